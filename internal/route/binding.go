@@ -1,0 +1,42 @@
+// Package route matches events against the bindings of one topic.
+package route
+
+// Kind is how a topic reads the bindings made to it.
+type Kind string
+
+const (
+	// Topic matches the event's type against dotted patterns: * is one word, # is any number.
+	Topic Kind = "topic"
+	// Direct matches the event's type exactly.
+	Direct Kind = "direct"
+	// Fanout matches every binding.
+	Fanout Kind = "fanout"
+	// Headers matches the event's headers.
+	Headers Kind = "headers"
+	// Hash gives each event to one binding, by its key; a pattern is an integer weight.
+	Hash Kind = "hash"
+)
+
+// Binding asks for the events of a topic that match it.
+type Binding struct {
+	Topic string `json:"topic"`
+	// Pattern, when empty, matches every event, unless Exact is set: then it matches only
+	// events with no type.
+	Pattern string `json:"pattern,omitempty"`
+	Exact   bool   `json:"exact,omitempty"`
+	// Headers is for Headers topics. All must match, or one if MatchAny is set.
+	Headers  []HeaderMatch `json:"headers,omitempty"`
+	MatchAny bool          `json:"match_any,omitempty"`
+	// Tag tells apart bindings that match alike. Routing ignores it.
+	Tag string `json:"tag,omitempty"`
+}
+
+// HeaderMatch is a condition on one header.
+type HeaderMatch struct {
+	Name  string `json:"name"`
+	Value []byte `json:"value,omitempty"`
+	// Type, if set, must equal the header's type where the header has one.
+	Type string `json:"type,omitempty"`
+	// Present matches any value.
+	Present bool `json:"present,omitempty"`
+}

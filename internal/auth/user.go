@@ -1,0 +1,63 @@
+// Package auth says who a caller is, what they may do, and in which namespace. Every door uses it.
+package auth
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+)
+
+var (
+	// ErrUnauthenticated does not say whether the name or the secret was wrong, so that it
+	// cannot be used to find names.
+	ErrUnauthenticated = errors.New("missing or wrong credentials")
+	// ErrForbidden means the user is known, and lacks the role or the namespace.
+	ErrForbidden = errors.New("forbidden")
+)
+
+const (
+	// DefaultNamespace is the namespace of whoever names none.
+	DefaultNamespace = "default"
+	// AllNamespaces, as an admin's namespace, lets them choose any.
+	AllNamespaces = "*"
+)
+
+// User is a caller. The values that Users returns are shared and must not be changed.
+type User struct {
+	Name string
+	// Secret is the password, the bearer token and the SigV4 secret key.
+	Secret string `json:"-"`
+	// Namespace is a name or AllNamespaces; empty means DefaultNamespace.
+	Namespace string
+	Roles     Role
+}
+
+// Can reports whether the user is an admin or has at least one of the roles.
+func (u *User) Can(anyOf Role) bool { return u.Roles&(anyOf|Admin) != 0 }
+
+// Require is Can as an error, which wraps ErrForbidden and names the missing role.
+func (u *User) Require(anyOf Role) error {
+	if !u.Can(anyOf) {
+		return fmt.Errorf("%w: user %q needs the role %s", ErrForbidden, u.Name, anyOf)
+	}
+	return nil
+}
+
+// Resolve returns the namespace in which a request runs. An empty request means the user's own.
+func (u *User) Resolve(requested string) (string, error) {
+	if u.Namespace == AllNamespaces {
+		return cmp.Or(requested, DefaultNamespace), nil
+	}
+	own := cmp.Or(u.Namespace, DefaultNamespace)
+	if requested != "" && requested != own {
+		return "", fmt.Errorf("%w: user %q has no access to namespace %q", ErrForbidden, u.Name, requested)
+	}
+	return own, nil
+}
+
+// String gives the name alone, which keeps the secret out of messages.
+func (u User) String() string { return u.Name }
+
+// LogValue gives the name alone, which keeps the secret out of logs.
+func (u User) LogValue() slog.Value { return slog.StringValue(u.Name) }

@@ -1,0 +1,153 @@
+package auth
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"unicode"
+)
+
+// Limits on a user.
+const (
+	MaxNameBytes   = 128
+	MaxSecretBytes = 1024
+)
+
+// Anonymous is the name of a caller who gives none to a server with no users.
+const Anonymous = "anonymous"
+
+// Users is a fixed set of users. An empty or nil one is open: it takes any credentials, or none,
+// as an admin of all namespaces.
+type Users struct {
+	accounts []account
+	byName   map[string]int
+}
+
+// account holds a digest because comparing secrets themselves would reveal their length.
+type account struct {
+	user   User
+	digest [sha256.Size]byte
+}
+
+// NewUsers returns the set, or the first error of Add.
+func NewUsers(users ...User) (*Users, error) {
+	set := &Users{}
+	for _, u := range users {
+		if err := set.Add(u); err != nil {
+			return nil, err
+		}
+	}
+	return set, nil
+}
+
+// Add checks a user and adds them. It must not be called once the set is in use.
+func (s *Users) Add(u User) error {
+	if err := s.check(u); err != nil {
+		return fmt.Errorf("user %q: %w", u.Name, err)
+	}
+	if s.byName == nil {
+		s.byName = map[string]int{}
+	}
+	u.Namespace = cmp.Or(u.Namespace, DefaultNamespace)
+	s.byName[u.Name] = len(s.accounts)
+	s.accounts = append(s.accounts, account{user: u, digest: sha256.Sum256([]byte(u.Secret))})
+	return nil
+}
+
+func (s *Users) check(u User) error {
+	_, taken := s.byName[u.Name]
+	switch {
+	case u.Name == "" || len(u.Name) > MaxNameBytes || strings.ContainsFunc(u.Name, splitsCredentials):
+		return fmt.Errorf("a name has 1 to %d bytes, and no space, colon, comma or slash", MaxNameBytes)
+	case taken:
+		return errors.New("the name is used twice")
+	case u.Secret == "" || len(u.Secret) > MaxSecretBytes || strings.ContainsFunc(u.Secret, unicode.IsControl):
+		return fmt.Errorf("a secret is one line of 1 to %d bytes", MaxSecretBytes)
+	case u.Roles&AnyRole == 0:
+		return fmt.Errorf("give at least one role: %s", AnyRole)
+	case u.Namespace == AllNamespaces && u.Roles&Admin == 0:
+		return errors.New("only an admin may be given all namespaces")
+	}
+	if other := s.bySecret(u.Secret); other != nil {
+		return fmt.Errorf("user %q has the same secret, so a bearer token could not tell them apart", other.Name)
+	}
+	return nil
+}
+
+// splitsCredentials reports the characters that basic auth and SigV4 use as separators.
+func splitsCredentials(r rune) bool {
+	return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune(":,/", r)
+}
+
+// Open reports whether there are no users, so that any credentials are accepted.
+func (s *Users) Open() bool { return s == nil || len(s.accounts) == 0 }
+
+// Basic checks a name and a secret, as in basic auth and SASL PLAIN.
+func (s *Users) Basic(name, secret string) (*User, error) {
+	if s.Open() {
+		return guest(name), nil
+	}
+	if u := s.bySecret(secret); u != nil && u.Name == name {
+		return u, nil
+	}
+	return nil, ErrUnauthenticated
+}
+
+// Bearer finds the user whose secret the token is.
+func (s *Users) Bearer(token string) (*User, error) {
+	if s.Open() {
+		return guest(""), nil
+	}
+	if u := s.bySecret(token); u != nil {
+		return u, nil
+	}
+	return nil, ErrUnauthenticated
+}
+
+// Request checks an HTTP request's Authorization header, basic or bearer.
+func (s *Users) Request(r *http.Request) (*User, error) {
+	if name, secret, ok := r.BasicAuth(); ok {
+		return s.Basic(name, secret)
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		token = ""
+	}
+	return s.Bearer(strings.TrimLeft(token, " "))
+}
+
+// Lookup finds a user without checking anything, for SigV4 and SCRAM, where the caller verifies a
+// proof against User.Secret. An open set gives a user with no secret, and there is nothing to verify.
+func (s *Users) Lookup(name string) (*User, error) {
+	if s.Open() {
+		return guest(name), nil
+	}
+	if i, ok := s.byName[name]; ok {
+		return &s.accounts[i].user, nil
+	}
+	return nil, ErrUnauthenticated
+}
+
+// bySecret looks at every account, so its time says nothing about the secrets.
+func (s *Users) bySecret(secret string) *User {
+	digest := sha256.Sum256([]byte(secret))
+	found := -1
+	for i := range s.accounts {
+		found = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], s.accounts[i].digest[:]), i, found)
+	}
+	if found < 0 {
+		return nil
+	}
+	return &s.accounts[found].user
+}
+
+func guest(name string) *User {
+	if name == "" || len(name) > MaxNameBytes {
+		name = Anonymous
+	}
+	return &User{Name: name, Namespace: AllNamespaces, Roles: AnyRole}
+}

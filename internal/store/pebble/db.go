@@ -1,0 +1,219 @@
+// Package pebble keeps every namespace of one server in a directory, on the Pebble storage engine.
+package pebble
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"waybill/internal/store"
+)
+
+const (
+	defaultMemTableBytes = 32 << 20
+	minMemTableBytes     = 64 << 10
+	blockCacheBytes      = 8 << 20
+	// queuedMemTables is how many full memtables may wait for a flush before commits stall.
+	queuedMemTables = 3
+)
+
+// Options tune a database. The zero value gives the defaults.
+type Options struct {
+	// FS is the real disk if nil.
+	FS vfs.FS
+	// MemTableBytes is the size that the write buffer grows to under load (default 32 MiB).
+	MemTableBytes int
+	// MustExist refuses a directory that holds no store, in place of making one.
+	MustExist bool
+	// Logger gets background errors. Nil discards.
+	Logger *slog.Logger
+	// OnFatal is called once if the disk fails in a way that only a restart can recover from.
+	// By then every call fails. It must not block.
+	OnFatal func(error)
+}
+
+// DB is one data directory. All its methods may be called concurrently.
+type DB struct {
+	dir    string
+	fs     vfs.FS
+	lock   *pebble.Lock
+	engine *pebble.DB
+	health *health
+
+	// gate is held shared by every call into the engine, which panics if used after it closes.
+	gate      sync.RWMutex
+	closed    bool
+	snapshots sync.Map // of *pebble.Snapshot; the engine cannot close while one is open
+
+	writtenBytes atomic.Int64
+	hasDeleted   atomic.Bool
+	stopReclaim  func()
+}
+
+var _ store.Database = (*DB)(nil)
+
+// Open opens the directory, making it if need be. It gives ErrLocked if another process has it
+// open, and store.ErrNewerFormat or store.ErrCorrupt for what it cannot read.
+func Open(dir string, opts Options) (*DB, error) {
+	if opts.FS == nil {
+		opts.FS = vfs.Default
+	}
+	opts.MemTableBytes = max(cmp.Or(opts.MemTableBytes, defaultMemTableBytes), minMemTableBytes)
+	lock, err := claimDirectory(opts.FS, dir, opts.MustExist)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	db := &DB{dir: dir, fs: opts.FS, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
+	err = db.health.guard(func() (err error) {
+		db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes))
+		return err
+	})
+	if err != nil {
+		if !db.health.wedged.Load() {
+			_ = lock.Close()
+		}
+		return nil, fmt.Errorf("open %s: %w", dir, nameCorruption(err))
+	}
+	db.stopReclaim = db.startReclaiming(int64(opts.MemTableBytes))
+	return db, nil
+}
+
+func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
+	o := &pebble.Options{
+		FS:            db.fs,
+		Lock:          db.lock,
+		Logger:        db.health,
+		EventListener: db.health.listener(),
+		// The default is the oldest format, whose log cannot tell corruption from a torn tail.
+		FormatMajorVersion:          pebble.FormatValueSeparation,
+		MemTableSize:                uint64(memTableBytes),
+		MemTableStopWritesThreshold: queuedMemTables,
+		// Memtables are charged to the cache, so without room for them it would hold nothing.
+		CacheSize:             int64(2*memTableBytes + blockCacheBytes),
+		L0CompactionThreshold: 4,
+		L0StopWritesThreshold: 100,
+		LBaseMaxBytes:         512 << 20,
+	}
+	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // deeper levels inherit it
+	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	// Chunks and pages go to blob files, so that compactions move keys and not bodies.
+	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
+		return pebble.ValueSeparationPolicy{
+			Enabled:               true,
+			MinimumSize:           512,
+			MaxBlobReferenceDepth: 100,
+			RewriteMinimumAge:     time.Minute,
+			TargetGarbageRatio:    0.3,
+		}
+	}
+	return o
+}
+
+// enter admits a call to the engine. After a nil result the caller must release db.gate.
+func (db *DB) enter() error {
+	db.gate.RLock()
+	err := db.health.err()
+	if db.closed {
+		err = store.ErrClosed
+	}
+	if err != nil {
+		db.gate.RUnlock()
+	}
+	return err
+}
+
+// Opener returns the opener of one namespace's store.
+func (db *DB) Opener(namespace string) store.Opener {
+	return func(context.Context) (store.Store, error) {
+		if err := db.enter(); err != nil {
+			return nil, err
+		}
+		defer db.gate.RUnlock()
+		prefix, err := prefixOf(namespace)
+		if err != nil {
+			return nil, err
+		}
+		return &namespaceStore{db: db, prefix: prefix, reader: db.engine}, nil
+	}
+}
+
+// Snapshot implements store.Database.
+func (db *DB) Snapshot(_ context.Context, namespace string) (store.Store, error) {
+	if err := db.enter(); err != nil {
+		return nil, err
+	}
+	defer db.gate.RUnlock()
+	prefix, err := prefixOf(namespace)
+	if err != nil {
+		return nil, err
+	}
+	snapshot := db.engine.NewSnapshot()
+	db.snapshots.Store(snapshot, nil)
+	return &namespaceStore{db: db, prefix: prefix, reader: snapshot, snapshot: snapshot}, nil
+}
+
+// Namespaces lists those that hold at least one row, by name.
+func (db *DB) Namespaces() ([]string, error) {
+	if err := db.enter(); err != nil {
+		return nil, err
+	}
+	defer db.gate.RUnlock()
+	iter, err := db.engine.NewIter(nil)
+	if err != nil {
+		return nil, nameCorruption(err)
+	}
+	var names []string
+	for ok := iter.First(); ok; {
+		name, _, _ := bytes.Cut(iter.Key(), []byte{namespaceEnd})
+		names = append(names, string(name))
+		ok = iter.SeekGE(append(bytes.Clone(name), namespaceEnd+1))
+	}
+	return names, nameCorruption(iter.Close())
+}
+
+// DiskSpace reports the bytes this process may still write, and the size of the file system.
+func (db *DB) DiskSpace() (free, total uint64, err error) {
+	usage, err := db.fs.GetDiskUsage(db.dir)
+	return usage.AvailBytes, usage.TotalBytes, err
+}
+
+// Close waits for the calls in flight; later ones give store.ErrClosed.
+func (db *DB) Close() error {
+	db.stopReclaim()
+	db.gate.Lock()
+	defer db.gate.Unlock()
+	if db.closed {
+		return nil
+	}
+	db.closed = true
+	if db.health.err() == nil {
+		// Damage near the end of the log passes for a torn write and is dropped in silence; in
+		// a table it is reported. An empty log also makes the next start quick.
+		_ = db.health.guard(db.engine.Flush) // the log has it all anyway
+	}
+	if db.health.wedged.Load() {
+		// Closing would wait for locks that are never released. The directory stays locked,
+		// since the engine's goroutines may still write to it.
+		return db.health.err()
+	}
+	for snapshot := range db.snapshots.Range {
+		db.releaseSnapshot(snapshot.(*pebble.Snapshot))
+	}
+	return errors.Join(db.engine.Close(), db.lock.Close())
+}
+
+func (db *DB) releaseSnapshot(snapshot *pebble.Snapshot) {
+	if _, open := db.snapshots.LoadAndDelete(snapshot); open {
+		_ = snapshot.Close() // it has no error to give
+	}
+}

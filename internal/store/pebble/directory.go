@@ -1,0 +1,114 @@
+package pebble
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"waybill/internal/store"
+)
+
+var (
+	// ErrLocked means the directory is open elsewhere.
+	ErrLocked = errors.New("the data directory is in use by another waybill process")
+	// ErrNoStore means Options.MustExist was set and the directory holds no store.
+	ErrNoStore = errors.New("the directory holds no Waybill data")
+)
+
+// formatFile holds store.FormatVersion. It is a file and not a row because opening the engine
+// rewrites the directory, which must not happen to a store that is too new.
+const formatFile = "WAYBILL_FORMAT"
+
+// claimDirectory checks the directory's format and locks it, recording the format if it is new.
+func claimDirectory(disk vfs.FS, dir string, mustExist bool) (*pebble.Lock, error) {
+	err := checkFormat(disk, dir)
+	isNew := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case isNew && mustExist:
+		return nil, ErrNoStore
+	case isNew:
+		err = makeDirectory(disk, dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lock, err := pebble.LockDirectory(dir, disk)
+	if err != nil {
+		// Failing to create the lock file is a PathError; failing to lock it is not.
+		if _, cannotCreate := errors.AsType[*fs.PathError](err); cannotCreate {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%w (%w)", ErrLocked, err)
+	}
+	if isNew {
+		if err := recordFormat(disk, dir); err != nil {
+			return nil, errors.Join(err, lock.Close())
+		}
+	}
+	return lock, nil
+}
+
+func checkFormat(disk vfs.FS, dir string) error {
+	file, err := disk.Open(disk.PathJoin(dir, formatFile))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, 32))
+	if err != nil {
+		return err
+	}
+	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil || version < 1 {
+		return fmt.Errorf("%w: %s holds %q, not a version number", store.ErrCorrupt, formatFile, text)
+	}
+	if version > store.FormatVersion {
+		return fmt.Errorf("%w: its format is %d, and this program reads up to %d", store.ErrNewerFormat, version, store.FormatVersion)
+	}
+	return nil
+}
+
+func recordFormat(disk vfs.FS, dir string) error {
+	path := disk.PathJoin(dir, formatFile)
+	file, err := disk.Create(path+".new", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, store.FormatVersion)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := disk.Rename(path+".new", path); err != nil {
+		return err
+	}
+	return syncDirectory(disk, dir)
+}
+
+// makeDirectory syncs the parent of each directory it makes, or a power loss could undo it.
+func makeDirectory(disk vfs.FS, dir string) error {
+	parent := disk.PathDir(dir)
+	if _, err := disk.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+		return err
+	}
+	if err := makeDirectory(disk, parent); err != nil {
+		return err
+	}
+	if err := disk.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return syncDirectory(disk, parent)
+}
+
+func syncDirectory(disk vfs.FS, dir string) error {
+	file, err := disk.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}

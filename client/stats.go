@@ -1,0 +1,86 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Stats describes a subscription's records.
+type Stats struct {
+	Pending                 int64   `json:"pending" doc:"Includes in_flight, delayed and in_backoff."`
+	InFlight                int64   `json:"in_flight"`
+	Delayed                 int64   `json:"delayed"`
+	InBackoff               int64   `json:"in_backoff"`
+	Delivered               int64   `json:"delivered" doc:"A total, which only rises."`
+	DeadLettered            int64   `json:"dead_lettered" doc:"The dead letters held now."`
+	OldestPendingAgeSeconds float64 `json:"oldest_pending_age_seconds"`
+	ObjectiveSeconds        float64 `json:"objective_seconds,omitempty"`
+
+	Discarded         int64 `json:"discarded"`
+	Forwarded         int64 `json:"forwarded"`
+	Duplicates        int64 `json:"duplicates" doc:"Repeats that receivers reported suppressing."`
+	Attempts          int64 `json:"attempts"`
+	Retries           int64 `json:"retries" doc:"Attempts that followed a failure."`
+	DeadLetteredTotal int64 `json:"dead_lettered_total"`
+
+	LeadingClass   Class           `json:"leading_class,omitempty" doc:"The commonest last failure among pending records, or else among dead letters."`
+	PendingByClass map[Class]int64 `json:"pending_by_class,omitempty"`
+	DeadByClass    map[Class]int64 `json:"dead_by_class,omitempty"`
+	Failures       map[Class]int64 `json:"failures,omitempty" doc:"All failed attempts, by class."`
+
+	Paused          bool      `json:"paused"`
+	PausedAt        time.Time `json:"paused_at,omitzero"`
+	PausedClasses   []Class   `json:"paused_classes,omitempty"`
+	Gone            bool      `json:"gone,omitempty" doc:"The endpoint's 410 paused the subscription."`
+	BreakerOpenedAt time.Time `json:"breaker_opened_at,omitzero"`
+	CatchingUp      bool      `json:"catching_up,omitempty" doc:"A replay or a late start is still reading the log."`
+	Consumers       int       `json:"consumers" doc:"Attached AMQP consumers."`
+	Receivers       int       `json:"receivers" doc:"Receives that are waiting."`
+}
+
+// Status is the state of a whole namespace.
+type Status struct {
+	Namespace     string               `json:"namespace"`
+	Time          time.Time            `json:"time" doc:"The server's clock."`
+	DiskShort     bool                 `json:"disk_short" doc:"Publishes are being refused for lack of disk."`
+	Subscriptions []SubscriptionStatus `json:"subscriptions" doc:"Those past their objective first, then the oldest."`
+}
+
+// SubscriptionStatus is one subscription's line of a Status.
+type SubscriptionStatus struct {
+	Name string `json:"name"`
+	Stats
+}
+
+// Backlog breaks down a subscription's pending records.
+type Backlog struct {
+	ByAge        []Bucket         `json:"by_age"`
+	ByAttempts   []Bucket         `json:"by_attempts"`
+	ByWait       map[string]int64 `json:"by_wait"`
+	ByClass      map[Class]int64  `json:"by_class" doc:"By last failure; those that have not failed are left out."`
+	BeyondWindow int64            `json:"beyond_window" doc:"Pending records that are only on disk, and in no bucket."`
+	BlockedKeys  []BlockedKey     `json:"blocked_keys" doc:"The keys with the most records behind a failure."`
+}
+
+// Bucket counts the records above the previous bucket's bound, up to its own.
+type Bucket struct {
+	UpTo  string `json:"up_to,omitempty" doc:"The last bucket has no bound."`
+	Count int64  `json:"count"`
+}
+
+// BlockedKey is a record and the number that wait behind it.
+type BlockedKey struct {
+	Head    Record `json:"head"`
+	Waiting int64  `json:"waiting"`
+}
+
+// Status returns the stats of every subscription, worst first.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	return call[Status](ctx, c, http.MethodGet, "/v1/status", nil)
+}
+
+// Backlog says why a subscription's pending records are waiting.
+func (c *Client) Backlog(ctx context.Context, subscription string) (Backlog, error) {
+	return call[Backlog](ctx, c, http.MethodGet, subscriptionPath(subscription, "backlog"), nil)
+}

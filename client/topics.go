@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Topic is a partitioned log and a way of routing. In a put, what is left unset takes its
+// default, but for Routing and Partitions, which stay as they are.
+type Topic struct {
+	Name           string    `json:"name,omitempty" readOnly:"true"`
+	Routing        string    `json:"routing,omitempty" enum:"topic,direct,fanout,headers,hash" doc:"How bindings match: topic by default. It cannot change."`
+	Partitions     int       `json:"partitions,omitempty" minimum:"1" doc:"1 by default. It can only grow."`
+	Retention      *Duration `json:"retention,omitempty" doc:"How long events are kept: 7d by default, 0s to delete on ack, or forever."`
+	RetentionBytes int64     `json:"retention_bytes,omitempty" minimum:"0" doc:"Bounds each partition."`
+	DedupWindow    *Duration `json:"dedup_window,omitempty" doc:"How long a dedup key is remembered: 1d by default."`
+	HashBy         string    `json:"hash_by,omitempty" doc:"What a hash topic spreads by: key, type or header:NAME."`
+	Bindings       []Binding `json:"bindings,omitempty" doc:"Draw events from other topics into this one's routing."`
+	Collect        bool      `json:"collect,omitempty" doc:"Log a copy of the events that the bindings draw."`
+	Alternate      string    `json:"alternate,omitempty" doc:"The topic that routes what matches no binding of this one."`
+	Internal       bool      `json:"internal,omitempty" doc:"Take events only from other topics."`
+	Transient      bool      `json:"transient,omitempty" doc:"Delete the topic when the server starts."`
+	AutoDelete     bool      `json:"auto_delete,omitempty" doc:"Delete the topic when the last binding to it goes."`
+
+	CreatedAt time.Time   `json:"created_at,omitzero" readOnly:"true"`
+	Stats     *TopicStats `json:"stats,omitempty" readOnly:"true"`
+}
+
+// TopicStats describes what a topic's log retains.
+type TopicStats struct {
+	Events     int64       `json:"events"`
+	Bytes      int64       `json:"bytes"`
+	Partitions []Partition `json:"partitions"`
+}
+
+// Partition holds the offsets from Start up to, not including, End.
+type Partition struct {
+	Partition int32 `json:"partition"`
+	Start     int64 `json:"start"`
+	End       int64 `json:"end"`
+	Bytes     int64 `json:"bytes"`
+}
+
+// Binding asks for the events of a topic that match it.
+type Binding struct {
+	Topic    string        `json:"topic" required:"true"`
+	Pattern  string        `json:"pattern,omitempty" doc:"Matches the event's type; on a hash topic it is a weight. None means everything."`
+	Exact    bool          `json:"exact,omitempty" doc:"Make an empty pattern match only events with no type."`
+	Headers  []HeaderMatch `json:"headers,omitempty" doc:"Conditions, for a headers topic."`
+	MatchAny bool          `json:"match_any,omitempty" doc:"One condition is enough."`
+	Tag      string        `json:"tag,omitempty" doc:"Tells apart bindings that match alike."`
+}
+
+// HeaderMatch is a condition on one header.
+type HeaderMatch struct {
+	Name        string `json:"name" required:"true"`
+	Value       string `json:"value,omitempty"`
+	ValueBase64 []byte `json:"value_base64,omitempty" doc:"Stands in for a value that is not UTF-8."`
+	Type        string `json:"type,omitempty" doc:"Must equal the header's type, where it has one."`
+	Present     bool   `json:"present,omitempty" doc:"Match any value."`
+}
+
+// TopicPage is one page of the list of topics.
+type TopicPage struct {
+	Topics []Topic `json:"topics"`
+	Next   string  `json:"next" doc:"The cursor of the next page; empty after the last."`
+}
+
+// Plan says what a put would do.
+type Plan struct {
+	Action string   `json:"action" enum:"create,update,none"`
+	Fields []string `json:"fields" doc:"The settings that an update would change, such as retry.max."`
+}
+
+func topicPath(name string, rest ...string) string {
+	return Path("v1", "topics", name) + Path(rest...)
+}
+
+// PutTopic creates the topic t.Name or replaces its settings.
+func (c *Client) PutTopic(ctx context.Context, t Topic) (Topic, error) {
+	return call[Topic](ctx, c, http.MethodPut, topicPath(t.Name), t)
+}
+
+// PlanTopic says what PutTopic would change. The put may still be refused.
+func (c *Client) PlanTopic(ctx context.Context, t Topic) (Plan, error) {
+	return call[Plan](ctx, c, http.MethodPost, topicPath(t.Name, "plan"), t)
+}
+
+// PatchTopic applies a JSON merge patch: a Topic with only the changes set, or a map, in which
+// nil restores a default.
+func (c *Client) PatchTopic(ctx context.Context, name string, patch any) (Topic, error) {
+	return call[Topic](ctx, c, http.MethodPatch, topicPath(name), patch)
+}
+
+// Topic returns a topic's settings and stats.
+func (c *Client) Topic(ctx context.Context, name string) (Topic, error) {
+	return call[Topic](ctx, c, http.MethodGet, topicPath(name), nil)
+}
+
+// Topics lists every topic, by name.
+func (c *Client) Topics(ctx context.Context) ([]Topic, error) {
+	return listAll(ctx, c, "/v1/topics", func(p TopicPage) ([]Topic, string) { return p.Topics, p.Next })
+}
+
+// DeleteTopic removes a topic and the bindings to it. Unsettled deliveries keep their events.
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	return c.Do(ctx, http.MethodDelete, topicPath(name), nil, nil)
+}

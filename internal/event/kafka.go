@@ -1,0 +1,264 @@
+package event
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// The headers that carry an event's labels in a Kafka record.
+const (
+	KafkaTypeHeader        = "ce_type"
+	KafkaVersionHeader     = "waybill-version"
+	KafkaContentTypeHeader = "content-type"
+)
+
+// Limits on one record batch, whatever its size on the wire.
+const (
+	MaxKafkaBatchBytes   = 64 << 20 // after decompression
+	MaxKafkaBatchRecords = 1 << 18
+	MaxKafkaBatchHeaders = 1 << 20 // of all its records together
+)
+
+// A refusal of a record batch wraps one of these, or ErrTooLarge.
+var (
+	// ErrKafkaCorrupt means the bytes are not what the producer built, so sending them again may work.
+	ErrKafkaCorrupt = errors.New("corrupt record batch")
+	// ErrKafkaInvalid means the batch arrived whole but breaks a rule of the format.
+	ErrKafkaInvalid = errors.New("invalid record batch")
+	// ErrKafkaCodec means the batch names no compression that Kafka has.
+	ErrKafkaCodec = errors.New("unknown compression codec")
+)
+
+// Where the fields of a record batch begin. The checksum covers the attributes and all after them.
+const (
+	kafkaLengthAt        = 8
+	kafkaLeaderEpochAt   = 12
+	kafkaMagicAt         = 16
+	kafkaChecksumAt      = 17
+	kafkaAttributesAt    = 21
+	kafkaLastDeltaAt     = 23
+	kafkaBaseTimestampAt = 27
+	kafkaMaxTimestampAt  = 35
+	kafkaProducerIDAt    = 43
+	kafkaProducerEpochAt = 51
+	kafkaSequenceAt      = 53
+	kafkaCountAt         = 57
+	kafkaRecordsAt       = 61
+
+	kafkaMagic          = 2
+	kafkaMinRecordBytes = 7
+)
+
+var kafkaChecksumTable = crc32.MakeTable(crc32.Castagnoli)
+
+// KafkaBatch is the bytes of one record batch. Its methods need one that DecodeKafka accepts.
+type KafkaBatch []byte
+
+func (b KafkaBatch) int32At(at int) int32 { return int32(binary.BigEndian.Uint32(b[at:])) }
+func (b KafkaBatch) int64At(at int) int64 { return int64(binary.BigEndian.Uint64(b[at:])) }
+func (b KafkaBatch) flags() byte          { return b[kafkaAttributesAt+1] }
+
+// Codec is how the records are compressed.
+func (b KafkaBatch) Codec() KafkaCodec { return KafkaCodec(b.flags() & 7) }
+
+// HasAppendTime reports whether the batch claims a broker's timestamp in place of a producer's.
+func (b KafkaBatch) HasAppendTime() bool { return b.flags()&(1<<3) != 0 }
+
+// Transactional reports whether the batch is part of a transaction.
+func (b KafkaBatch) Transactional() bool { return b.flags()&(1<<4) != 0 }
+
+// Control reports whether the batch holds a transaction's marker, not data.
+func (b KafkaBatch) Control() bool { return b.flags()&(1<<5) != 0 }
+
+// Producer returns the fields of an idempotent producer; id is negative for any other.
+func (b KafkaBatch) Producer() (id int64, epoch int16, firstSequence int32) {
+	return b.int64At(kafkaProducerIDAt), int16(binary.BigEndian.Uint16(b[kafkaProducerEpochAt:])), b.int32At(kafkaSequenceAt)
+}
+
+// Place overwrites the two fields that are the broker's to set, which the checksum leaves out.
+func (b KafkaBatch) Place(baseOffset int64, leaderEpoch int32) {
+	binary.BigEndian.PutUint64(b, uint64(baseOffset))
+	binary.BigEndian.PutUint32(b[kafkaLeaderEpochAt:], uint32(leaderEpoch))
+}
+
+// SetMaxTimestamp corrects that field, and with it the checksum. Some producers leave it unset.
+func (b KafkaBatch) SetMaxTimestamp(unixMilli int64) {
+	if b.int64At(kafkaMaxTimestampAt) != unixMilli {
+		binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(unixMilli))
+		b.seal()
+	}
+}
+
+func (b KafkaBatch) checksum() uint32 {
+	return crc32.Checksum(b[kafkaAttributesAt:], kafkaChecksumTable)
+}
+
+func (b KafkaBatch) seal() { binary.BigEndian.PutUint32(b[kafkaChecksumAt:], b.checksum()) }
+
+// checkHeader returns the number of records that the batch claims.
+func (b KafkaBatch) checkHeader() (int, error) {
+	if len(b) > kafkaMagicAt && b[kafkaMagicAt] != kafkaMagic {
+		return 0, fmt.Errorf("%w: its format is %d, and only format 2 (Kafka 0.11 and later) is taken", ErrKafkaInvalid, b[kafkaMagicAt])
+	}
+	if len(b) < kafkaRecordsAt {
+		return 0, fmt.Errorf("%w: %d bytes are too few for its header", ErrKafkaCorrupt, len(b))
+	}
+	claimed, present := int(b.int32At(kafkaLengthAt)), len(b)-kafkaLeaderEpochAt
+	count, lastDelta := int(b.int32At(kafkaCountAt)), int(b.int32At(kafkaLastDeltaAt))
+	switch {
+	case claimed > present || claimed < kafkaRecordsAt-kafkaLeaderEpochAt:
+		return 0, fmt.Errorf("%w: it claims %d bytes and has %d", ErrKafkaCorrupt, claimed, present)
+	case claimed < present:
+		return 0, fmt.Errorf("%w: %d bytes follow it, and a partition takes one batch at a time", ErrKafkaInvalid, present-claimed)
+	case b.checksum() != uint32(b.int32At(kafkaChecksumAt)):
+		return 0, fmt.Errorf("%w: its checksum is wrong", ErrKafkaCorrupt)
+	case count < 1 || lastDelta != count-1:
+		return 0, fmt.Errorf("%w: it counts %d records, and its last offset delta is %d", ErrKafkaInvalid, count, lastDelta)
+	case count > MaxKafkaBatchRecords:
+		return 0, TooLarge("records in a batch", count, MaxKafkaBatchRecords)
+	}
+	return count, nil
+}
+
+// DecodeKafka validates exactly one record batch and returns its records as events, without ID and
+// Time. Their slices alias batch unless it is compressed. The headers that give an event its labels
+// stay among its Headers, so that the record can be written again as it was.
+func DecodeKafka(batch []byte) ([]Event, error) {
+	b := KafkaBatch(batch)
+	count, err := b.checkHeader()
+	if err != nil {
+		return nil, err
+	}
+	records, err := b.Codec().decompress(batch[kafkaRecordsAt:])
+	if err != nil {
+		return nil, err
+	}
+	if count > len(records)/kafkaMinRecordBytes {
+		return nil, fmt.Errorf("%w: %d bytes cannot hold %d records", ErrKafkaInvalid, len(records), count)
+	}
+
+	d := kafkaDecoder{fields: kafkaFields{rest: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count}
+	events := make([]Event, count)
+	previous := new(Event)
+	for i := range events {
+		if err := d.record(&events[i], previous, i); err != nil {
+			return nil, err
+		}
+		previous = &events[i]
+	}
+	if len(d.fields.rest) > 0 {
+		return nil, fmt.Errorf("%w: bytes follow the last of its %d records", ErrKafkaInvalid, count)
+	}
+	return events, nil
+}
+
+type kafkaDecoder struct {
+	fields        kafkaFields
+	baseTimestamp int64
+	left          int // records
+	headersSeen   int
+	spareHeaders  []Header
+}
+
+// record reads the next record into e. It shares the strings that equal those of previous, which
+// mostly leaves a record with no allocation of its own.
+func (d *kafkaDecoder) record(e, previous *Event, index int) error {
+	f := kafkaFields{rest: d.fields.bytes()}
+	f.take(1) // attributes, which the format leaves unused
+	e.Origin = Kafka
+	e.ProducedAt = max(d.baseTimestamp+f.varint(), 0)
+	offsetDelta := f.varint()
+	e.Key, e.Body = f.bytes(), f.bytes()
+
+	headerCount := f.varint()
+	if headerCount < 0 || headerCount > int64(len(f.rest)/2) {
+		f.fail()
+	} else if err := d.makeHeaders(e, int(headerCount)); err != nil {
+		return err
+	}
+	for i := range e.Headers {
+		name, value := f.bytes(), f.bytes()
+		if name == nil {
+			f.fail()
+		}
+		h := &e.Headers[i]
+		if i < len(previous.Headers) {
+			h.Name = previous.Headers[i].Name
+		}
+		h.Name, h.Value = textLike(name, h.Name), value
+		switch h.Name {
+		case KafkaTypeHeader:
+			e.Type = textLike(value, previous.Type)
+		case KafkaVersionHeader:
+			e.Version = textLike(value, previous.Version)
+		case KafkaContentTypeHeader:
+			e.ContentType = textLike(value, previous.ContentType)
+		}
+	}
+	if f.failed || len(f.rest) > 0 || offsetDelta != int64(index) {
+		return fmt.Errorf("%w: record %d is malformed", ErrKafkaInvalid, index)
+	}
+	d.left--
+	return nil
+}
+
+// makeHeaders gives e room for n headers, out of a slab that the next records share.
+func (d *kafkaDecoder) makeHeaders(e *Event, n int) error {
+	if n == 0 {
+		return nil
+	}
+	if d.headersSeen += n; d.headersSeen > MaxKafkaBatchHeaders {
+		return TooLarge("headers in a batch", d.headersSeen, MaxKafkaBatchHeaders)
+	}
+	if n > len(d.spareHeaders) {
+		const slab = 1024
+		d.spareHeaders = make([]Header, max(n, min(n*min(d.left, slab), slab)))
+	}
+	e.Headers, d.spareHeaders = d.spareHeaders[:n:n], d.spareHeaders[n:]
+	return nil
+}
+
+func textLike(b []byte, like string) string {
+	if string(b) == like {
+		return like
+	}
+	return string(b)
+}
+
+// kafkaFields takes a record's fields off the front of a slice. After a bad one all are zero.
+type kafkaFields struct {
+	rest   []byte
+	failed bool
+}
+
+func (f *kafkaFields) fail() { f.rest, f.failed = nil, true }
+
+func (f *kafkaFields) varint() int64 {
+	v, n := binary.Varint(f.rest)
+	if n <= 0 {
+		f.fail()
+		return 0
+	}
+	f.rest = f.rest[n:]
+	return v
+}
+
+func (f *kafkaFields) bytes() []byte {
+	n := f.varint()
+	if n == -1 {
+		return nil
+	}
+	return f.take(n)
+}
+
+func (f *kafkaFields) take(n int64) []byte {
+	if n < 0 || n > int64(len(f.rest)) {
+		f.fail()
+		return nil
+	}
+	b := f.rest[:n:n]
+	f.rest = f.rest[n:]
+	return b
+}

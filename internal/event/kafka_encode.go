@@ -1,0 +1,97 @@
+package event
+
+import (
+	"encoding/binary"
+
+	"waybill/internal/pack"
+)
+
+// KafkaTimestamp is the time that a Kafka consumer sees: the producer's, or else the server's.
+func (e *Event) KafkaTimestamp() int64 {
+	if e.ProducedAt != 0 {
+		return e.ProducedAt
+	}
+	return e.Time
+}
+
+// AppendKafka lays out one or more events at consecutive offsets as an uncompressed record batch.
+// Type, Version and ContentType become headers, after the event's own.
+func AppendKafka(dst []byte, events []*Event, leaderEpoch int32) []byte {
+	start := len(dst)
+	dst = append(dst, make([]byte, kafkaRecordsAt)...)
+	base := events[0].KafkaTimestamp()
+	latest := base
+	for i, e := range events {
+		latest = max(latest, e.KafkaTimestamp())
+		dst = e.appendKafkaRecord(dst, e.KafkaTimestamp()-base, int64(i))
+	}
+
+	b := KafkaBatch(dst[start:])
+	b.Place(events[0].ID.Offset, leaderEpoch)
+	b[kafkaMagicAt] = kafkaMagic
+	binary.BigEndian.PutUint32(b[kafkaLengthAt:], uint32(len(b)-kafkaLeaderEpochAt))
+	binary.BigEndian.PutUint32(b[kafkaLastDeltaAt:], uint32(len(events)-1))
+	binary.BigEndian.PutUint64(b[kafkaBaseTimestampAt:], uint64(base))
+	binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(latest))
+	for at := kafkaProducerIDAt; at < kafkaCountAt; at++ {
+		b[at] = 0xff // a producer id, epoch and sequence of -1
+	}
+	binary.BigEndian.PutUint32(b[kafkaCountAt:], uint32(len(events)))
+	b.seal()
+	return dst
+}
+
+type kafkaLabel struct{ header, value string }
+
+// appendKafkaLabels appends the labels that the event's own headers do not already give.
+func (e *Event) appendKafkaLabels(labels []kafkaLabel) []kafkaLabel {
+	for _, l := range [...]kafkaLabel{{KafkaTypeHeader, e.Type}, {KafkaVersionHeader, e.Version}, {KafkaContentTypeHeader, e.ContentType}} {
+		if l.value == "" {
+			continue
+		}
+		if given, _ := e.Header(l.header); string(given) != l.value {
+			labels = append(labels, l)
+		}
+	}
+	return labels
+}
+
+func (e *Event) appendKafkaRecord(dst []byte, timestampDelta, offsetDelta int64) []byte {
+	labels := e.appendKafkaLabels(make([]kafkaLabel, 0, 3))
+	headerCount := int64(len(e.Headers) + len(labels))
+
+	size := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) +
+		kafkaFieldSize(e.Key) + kafkaFieldSize(e.Body) + varintSize(headerCount)
+	for i := range e.Headers {
+		size += kafkaFieldSize(e.Headers[i].Name) + kafkaFieldSize(e.Headers[i].Value)
+	}
+	for _, l := range labels {
+		size += kafkaFieldSize(l.header) + kafkaFieldSize(l.value)
+	}
+
+	dst = append(pack.Int(dst, int64(size)), 0)
+	dst = pack.Int(pack.Int(dst, timestampDelta), offsetDelta)
+	dst = appendKafkaBytes(appendKafkaBytes(dst, e.Key), e.Body)
+	dst = pack.Int(dst, headerCount)
+	for i := range e.Headers {
+		dst = appendKafkaBytes(appendKafkaText(dst, e.Headers[i].Name), e.Headers[i].Value)
+	}
+	for _, l := range labels {
+		dst = appendKafkaText(appendKafkaText(dst, l.header), l.value)
+	}
+	return dst
+}
+
+func varintSize(v int64) int { return pack.UintSize(uint64(v<<1 ^ v>>63)) }
+
+// kafkaFieldSize holds for null too, whose length of -1 takes one byte as zero does.
+func kafkaFieldSize[T string | []byte](v T) int { return varintSize(int64(len(v))) + len(v) }
+
+func appendKafkaText(dst []byte, v string) []byte { return append(pack.Int(dst, int64(len(v))), v...) }
+
+func appendKafkaBytes(dst, v []byte) []byte {
+	if v == nil {
+		return pack.Int(dst, int64(-1))
+	}
+	return append(pack.Int(dst, int64(len(v))), v...)
+}

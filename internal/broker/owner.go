@@ -1,0 +1,86 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"time"
+)
+
+// Names of the doors, as nodes know them.
+const (
+	DoorHTTP  = "http"
+	DoorAMQP  = "amqp"
+	DoorKafka = "kafka"
+	DoorSQS   = "sqs"
+)
+
+// Node is one server of a cluster.
+type Node struct {
+	// ID is positive and never used again, not even by the same server after a restart.
+	ID   int32
+	Name string
+	// Doors holds the host:port at which clients reach each open door.
+	Doors     map[string]string
+	StartedAt time.Time
+}
+
+// Ownership says where a namespace is served.
+type Ownership struct {
+	Namespace string
+	// Owner is a node's ID, or zero while the namespace is between owners.
+	Owner int32
+	// PinnedTo names the node that an operator moved it to, if any.
+	PinnedTo string
+}
+
+// Cluster is a Directory whose namespaces are spread over several nodes.
+type Cluster interface {
+	Directory
+	// Self, Nodes and Ownerships answer from memory, as of this node's last look at the database.
+	Self() Node
+	Nodes() []Node
+	Ownerships() []Ownership
+}
+
+// NotOwnerError is a Cluster's answer for a namespace that another node serves. It is an
+// ErrUnavailable, which is all that a door needs to know if it does not forward.
+type NotOwnerError struct {
+	Namespace string
+	Owner     Node
+	// Dial connects to a door of the owner, on behalf of a client that this node has
+	// authenticated as user. The connection is closed when the namespace changes hands.
+	Dial func(ctx context.Context, door, user string, client net.Addr) (net.Conn, error)
+}
+
+func (e *NotOwnerError) Error() string {
+	return fmt.Sprintf("%v: namespace %q is served by node %s", ErrUnavailable, e.Namespace, e.Owner.Name)
+}
+
+func (e *NotOwnerError) Unwrap() error { return ErrUnavailable }
+
+// ForwardedConn is what a door accepts when another node dials it. RemoteAddr is the client's.
+// A door must not forward one again: two nodes that disagree would pass it round for ever.
+type ForwardedConn interface {
+	net.Conn
+	// ForwardedUser is the name that the other node authenticated.
+	ForwardedUser() string
+}
+
+// Splice copies bytes both ways until either side ends, then closes both connections.
+// fromClient reads client, beginning with whatever the door has already buffered.
+func Splice(client net.Conn, fromClient io.Reader, owner net.Conn) {
+	_ = client.SetDeadline(time.Time{})
+	_ = owner.SetDeadline(time.Time{})
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = io.Copy(owner, fromClient)
+		_ = owner.Close()
+	}()
+	_, _ = io.Copy(client, owner)
+	_ = client.Close()
+	_ = owner.Close()
+	<-done
+}

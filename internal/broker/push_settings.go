@@ -1,8 +1,34 @@
 package broker
 
 import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"maps"
 	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
+	"unicode"
+)
+
+// Defaults and bounds of a Push.
+const (
+	DefaultPushConcurrency = 16
+	DefaultPushTimeout     = 30 * time.Second
+	DefaultBreakerFailures = 10
+
+	MaxPushConcurrency = 1024
+	MaxPushTimeout     = 15 * time.Minute
+	MaxPushRate        = 1_000_000
+	MinPushRate        = 1.0 / (24 * 60 * 60)
+	MaxBreakerFailures = 10_000
+	MaxPushURLBytes    = 8 << 10
+	MaxPushSecretBytes = 1024
+	MaxPushHeaders     = 32
+	MaxPushHeaderBytes = 16 << 10 // all names and values together
 )
 
 // Push says where and how the server sends a subscription's deliveries. The broker stores it;
@@ -26,10 +52,134 @@ type Push struct {
 	BreakerFailures int `json:"breaker_failures,omitempty"`
 }
 
-// validate runs on every put.
+// Slots is how many attempts may be in flight.
+func (p *Push) Slots() int { return cmp.Or(p.Concurrency, DefaultPushConcurrency) }
+
+// Deadline is how long an attempt may take.
+func (p *Push) Deadline() time.Duration { return cmp.Or(p.Timeout, DefaultPushTimeout) }
+
+// BreakerThreshold is how many failures open the breaker; negative if nothing does.
+func (p *Push) BreakerThreshold() int { return cmp.Or(p.BreakerFailures, DefaultBreakerFailures) }
+
+// SafeURL is the URL without its credentials and query, for showing and logging.
+func (p *Push) SafeURL() string {
+	u, err := url.Parse(p.URL)
+	if err != nil {
+		return ""
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
+}
+
+// SigningKey returns the key that a secret stands for: what follows whsec_ is base64, and any
+// other secret is its own bytes.
+func SigningKey(secret string) ([]byte, error) {
+	encoded, ok := strings.CutPrefix(secret, "whsec_")
+	if !ok {
+		return []byte(secret), nil
+	}
+	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	if err != nil || len(key) == 0 {
+		return nil, errors.New("what follows whsec_ must be base64")
+	}
+	return key, nil
+}
+
+// validate runs on every put. Its messages never quote the URL, a secret or a header's value.
 func (p *Push) validate() error {
-	if u, err := url.Parse(p.URL); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-		return invalid("push.url must be an http or https URL")
+	return cmp.Or(
+		p.validateURL(),
+		validateSecret("push.secret", p.Secret),
+		validateSecret("push.previous_secret", p.PreviousSecret),
+		p.validateHeaders(),
+		p.validatePolicy(),
+	)
+}
+
+func (p *Push) validateURL() error {
+	if len(p.URL) > MaxPushURLBytes {
+		return invalid("push.url has %d bytes, and the limit is %d", len(p.URL), MaxPushURLBytes)
+	}
+	u, err := url.Parse(p.URL)
+	if err != nil || u.Hostname() == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return invalid("push.url must be an http or https URL with a host")
+	}
+	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "80"), 10, 16); err != nil || port == 0 {
+		return invalid("push.url's port must be from 1 to 65535")
+	}
+	if strings.Contains(p.URL, " ") {
+		return invalid("push.url holds a space: remove it, or write it as %%20")
+	}
+	return nil
+}
+
+func validateSecret(field, secret string) error {
+	if len(secret) > MaxPushSecretBytes {
+		return invalid("%s has %d bytes, and the limit is %d", field, len(secret), MaxPushSecretBytes)
+	}
+	// These come along unseen from a file, and the receiver's copy would not have them.
+	if secret != strings.Trim(secret, " \uFEFF") || strings.ContainsFunc(secret, unicode.IsControl) {
+		return invalid("%s holds a line break or other control character, or a space or byte order mark at one end", field)
+	}
+	if _, err := SigningKey(secret); err != nil {
+		return invalid("%s: %v", field, err)
+	}
+	return nil
+}
+
+var (
+	pushHeaderName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
+	// These describe the delivery or the connection, so a fixed value would be a lie.
+	reservedPushHeader = regexp.MustCompile(`^(waybill-.*|webhook-.*|idempotency-key|traceparent|tracestate|` +
+		`host|content-length|transfer-encoding|connection|keep-alive|proxy-connection|te|trailer|upgrade|expect)$`)
+)
+
+func (p *Push) validateHeaders() error {
+	if len(p.Headers) > MaxPushHeaders {
+		return invalid("push.headers has %d entries, and the limit is %d", len(p.Headers), MaxPushHeaders)
+	}
+	size, seen := 0, map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(p.Headers)) {
+		value, lower := p.Headers[name], strings.ToLower(name)
+		size += len(name) + len(value)
+		switch {
+		case size > MaxPushHeaderBytes:
+			return invalid("push.headers is over its limit of %d bytes", MaxPushHeaderBytes)
+		case !pushHeaderName.MatchString(name):
+			// A whole "Name: value" line put here by mistake would show its value.
+			shown, _, _ := strings.Cut(name, ":")
+			return invalid("push.headers: the name that starts %q may hold only letters, digits and hyphens or the like", shown)
+		case reservedPushHeader.MatchString(lower):
+			return invalid("push.headers: %s is set by the server", name)
+		case seen[lower]:
+			return invalid("push.headers: %s is given twice, in different letter case", name)
+		case strings.ContainsFunc(value, unicode.IsControl):
+			return invalid("push.headers: the value of %s holds a line break or other control character", name)
+		}
+		seen[lower] = true
+	}
+	return nil
+}
+
+func (p *Push) validatePolicy() error {
+	switch rate := p.RatePerSecond; {
+	case p.PreviousSecret != "" && p.Secret == "":
+		return invalid("push.previous_secret needs push.secret")
+	case p.Concurrency < 0 || p.Concurrency > MaxPushConcurrency:
+		return invalid("push.concurrency must be from 1 to %d", MaxPushConcurrency)
+	case p.Timeout != 0 && (p.Timeout < time.Millisecond || p.Timeout > MaxPushTimeout):
+		return invalid("push.timeout must be from 1ms to %.0fm", MaxPushTimeout.Minutes())
+	case rate != 0 && !(rate >= MinPushRate && rate <= MaxPushRate):
+		return invalid("push.rate_per_second must be from one a day to %d", MaxPushRate)
+	case p.BreakerFailures == 1 || p.BreakerFailures > MaxBreakerFailures:
+		return invalid("push.breaker_failures must be from 2 to %d, or negative for no breaker", MaxBreakerFailures)
+	}
+	for _, status := range slices.Sorted(maps.Keys(p.StatusClasses)) {
+		if status < 300 || status > 599 {
+			return invalid("push.status_classes: %d is not from 300 to 599; a 2xx status is always a delivery", status)
+		}
+		if class := p.StatusClasses[status]; class == NoClass || class == WorkerLost || class > InvalidPayload {
+			return invalid("push.status_classes: %d must be timeout, rate_limited, auth, unavailable, rejected, gone or invalid_payload", status)
+		}
 	}
 	return nil
 }

@@ -44,3 +44,9 @@ func (r Role) String() string {
 	}
 	return strings.Join(names, " or ")
 }
+
+// UnmarshalText takes one role's name.
+func (r *Role) UnmarshalText(name []byte) (err error) {
+	*r, err = ParseRole(string(name))
+	return err
+}

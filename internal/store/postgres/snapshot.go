@@ -1,0 +1,91 @@
+package postgres
+
+import (
+	"context"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"waybill/internal/store"
+)
+
+// While a snapshot is open, vacuum can remove nothing newer, so one whose reader stalls is ended.
+const sqlBeginSnapshot = `
+	BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+	SET LOCAL idle_in_transaction_session_timeout = '5min'`
+
+// snapshot is a transaction on a connection of its own, so that it takes none from the owners.
+type snapshot struct {
+	id   int32 // zero, which has no rows, if the namespace has never been opened
+	mu   sync.Mutex
+	conn *pgx.Conn
+	life context.Context
+	end  context.CancelFunc
+}
+
+// Snapshot implements store.Database.
+func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, error) {
+	s := &snapshot{}
+	s.life, s.end = context.WithCancel(db.life)
+	err := call(ctx, s.life, func(ctx context.Context) error {
+		return db.pool.AcquireFunc(ctx, func(pooled *pgxpool.Conn) error {
+			// Counted while the pool still holds the connection, and so before Close can be waiting.
+			db.snapshots.Add(1)
+			s.conn = pooled.Hijack()
+			return nil
+		})
+	})
+	if err != nil {
+		s.end()
+		return nil, err
+	}
+	context.AfterFunc(s.life, func() {
+		defer db.snapshots.Done()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		_ = s.conn.Close(s.life)
+	})
+	err = s.use(ctx, func(ctx context.Context) error {
+		if _, err := s.conn.Exec(ctx, sqlBeginSnapshot); err != nil {
+			return err
+		}
+		// The transaction's first query fixes what it sees.
+		return s.conn.QueryRow(ctx, `SELECT coalesce(max(id), 0) FROM waybill_namespaces WHERE name = $1`, namespace).Scan(&s.id)
+	})
+	if err != nil {
+		s.end()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *snapshot) use(ctx context.Context, exchange func(context.Context) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return call(ctx, s.life, exchange)
+}
+
+func (s *snapshot) query(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
+	err = s.use(ctx, func(ctx context.Context) error {
+		rows, _ := s.conn.Query(ctx, sql, append([]any{s.id}, args...)...)
+		found, err = collect(rows)
+		return err
+	})
+	return found, err
+}
+
+func (s *snapshot) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
+	return get(ctx, s, keys)
+}
+
+func (s *snapshot) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
+	return scan(ctx, s, r)
+}
+
+func (s *snapshot) Commit(context.Context, *store.Batch) error { return store.ErrReadOnly }
+
+func (s *snapshot) Close() error {
+	s.end()
+	return nil
+}

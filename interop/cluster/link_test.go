@@ -1,0 +1,117 @@
+package cluster_test
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"testing"
+)
+
+// link is a TCP proxy between a node and PostgreSQL that can fail as a network does: in silence.
+type link struct {
+	addr string
+
+	mu    sync.Mutex
+	conns []net.Conn
+	// down swallows everything, both ways.
+	down bool
+	// trap, if set, decides for each piece of a request whether the link goes down, and how.
+	trap func(request []byte) (goesDown, delivered bool)
+	// doomed is the connection whose answer will take the link down.
+	doomed net.Conn
+	fell   chan struct{}
+}
+
+func newLink(t *testing.T, target string) *link {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	l := &link{addr: listener.Addr().String()}
+	t.Cleanup(func() {
+		_ = listener.Close()
+		l.restore()
+	})
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			server, err := net.Dial("tcp", target)
+			if err != nil {
+				_ = client.Close()
+				continue
+			}
+			l.mu.Lock()
+			l.conns = append(l.conns, client, server)
+			l.mu.Unlock()
+			go l.pump(client, server, l.passRequest)
+			go l.pump(server, client, l.passAnswer)
+		}
+	}()
+	return l
+}
+
+func (l *link) pump(from, to net.Conn, pass func(from, to net.Conn, data []byte) bool) {
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := from.Read(buffer)
+		l.mu.Lock()
+		passes := !l.down && pass(from, to, buffer[:n])
+		l.mu.Unlock()
+		if passes {
+			_, _ = to.Write(buffer[:n]) // the other pump sees a broken connection
+		}
+		if err != nil {
+			if passes {
+				_ = to.Close()
+			}
+			return
+		}
+	}
+}
+
+func (l *link) passRequest(_, server net.Conn, data []byte) bool {
+	if l.trap == nil {
+		return true
+	}
+	goesDown, delivered := l.trap(data)
+	switch {
+	case goesDown && delivered:
+		l.trap, l.doomed = nil, server
+	case goesDown:
+		l.fall()
+	}
+	return !l.down
+}
+
+func (l *link) passAnswer(server, _ net.Conn, _ []byte) bool {
+	if server == l.doomed {
+		l.fall()
+	}
+	return !l.down
+}
+
+func (l *link) fall() {
+	l.down, l.trap, l.doomed = true, nil, nil
+	close(l.fell)
+}
+
+// cutAt takes the link down at the next request that holds marker. If delivered, that request
+// arrives whole and only its answer is lost; otherwise it is cut off before the marker.
+func (l *link) cutAt(marker string, delivered bool) (fell <-chan struct{}) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.fell = make(chan struct{})
+	l.trap = func(request []byte) (bool, bool) { return bytes.Contains(request, []byte(marker)), delivered }
+	return l.fell
+}
+
+// restore resets the old connections and lets new ones through.
+func (l *link) restore() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, conn := range l.conns {
+		_ = conn.Close()
+	}
+	l.conns, l.down = nil, false
+}

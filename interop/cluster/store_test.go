@@ -1,0 +1,190 @@
+package cluster_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"waybill/internal/store"
+	"waybill/internal/store/postgres"
+	"waybill/internal/store/storetest"
+)
+
+func openDB(t *testing.T, url string) *postgres.DB {
+	t.Helper()
+	db, err := postgres.Open(t.Context(), url, postgres.Options{})
+	must(t, err)
+	t.Cleanup(func() { must(t, db.Close()) })
+	return db
+}
+
+func takeStore(t *testing.T, db *postgres.DB) store.Store {
+	t.Helper()
+	s, err := db.Opener("n")(t.Context())
+	must(t, err)
+	return s
+}
+
+func setRow(t *testing.T, s store.Store, key string) error {
+	return s.Commit(t.Context(), &store.Batch{Writes: []store.Write{{Key: []byte(key)}}})
+}
+
+func wantKeys(t *testing.T, s store.Store, want string) {
+	t.Helper()
+	rows, err := s.Scan(t.Context(), store.Range{MaxRows: 100})
+	must(t, err)
+	var keys []string
+	for _, row := range rows {
+		keys = append(keys, string(row.Key))
+	}
+	if got := strings.Join(keys, " "); got != want {
+		t.Fatalf("keys = %q, want %q", got, want)
+	}
+}
+
+func TestStoreConformance(t *testing.T) {
+	t.Parallel()
+	storetest.Run(t, func(t *testing.T) func() (store.Database, error) {
+		url := newStoreURL(t)
+		return func() (store.Database, error) { return postgres.Open(t.Context(), url, postgres.Options{}) }
+	})
+}
+
+func TestStoresOpenedTogetherShareOneSchema(t *testing.T) {
+	url := newStoreURL(t)
+	ids := make([]string, 8)
+	var group errgroup.Group
+	for i := range ids {
+		group.Go(func() error {
+			db, err := postgres.Open(t.Context(), url, postgres.Options{})
+			if err != nil {
+				return err
+			}
+			defer db.Close()
+			ids[i] = db.ID()
+			_, err = db.Opener("n")(t.Context())
+			return err
+		})
+	}
+	must(t, group.Wait())
+	for _, id := range ids {
+		if id == "" || id != ids[0] {
+			t.Fatalf("ids = %q", ids)
+		}
+	}
+}
+
+func TestStoreRefusals(t *testing.T) {
+	url := newStoreURL(t)
+	if _, err := postgres.Open(t.Context(), url, postgres.Options{MustExist: true}); !errors.Is(err, postgres.ErrNoStore) {
+		t.Fatalf("empty database: %v", err)
+	}
+	openDB(t, url)
+	for _, newer := range []string{"schema_version = 99", "schema_version = 1, format_version = 99"} {
+		_, err := connect(t, url).Exec(t.Context(), "UPDATE waybill_meta SET "+newer)
+		must(t, err)
+		if _, err := postgres.Open(t.Context(), url, postgres.Options{}); !errors.Is(err, store.ErrNewerFormat) {
+			t.Fatalf("%s: %v", newer, err)
+		}
+	}
+	for _, bad := range []string{"postgres://u:hunter2@" + shared.Addr + "/none", "postgres://u:hunter2%@127.0.0.1:x/", "mysql://u:hunter2@127.0.0.1/"} {
+		if _, err := postgres.Open(t.Context(), bad, postgres.Options{}); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Fatalf("%s: %v", bad, err)
+		}
+	}
+}
+
+func TestStoreIsFencedByANewerEpoch(t *testing.T) {
+	url := newStoreURL(t)
+	old := takeStore(t, openDB(t, url))
+	must(t, setRow(t, old, "before"))
+	successor := takeStore(t, openDB(t, url))
+	_, readErr := old.Get(t.Context(), []byte("before"))
+	if err := setRow(t, old, "after"); !errors.Is(err, store.ErrFenced) || !errors.Is(readErr, store.ErrFenced) {
+		t.Fatalf("commit: %v; read: %v", err, readErr)
+	}
+	wantKeys(t, successor, "before")
+}
+
+func TestStoreNoticesThatTheDatabaseLostACommit(t *testing.T) {
+	url := newStoreURL(t)
+	s := takeStore(t, openDB(t, url))
+	must(t, setRow(t, s, "lost"))
+	// What failing over to a replica that is one commit behind would leave.
+	_, err := connect(t, url).Exec(t.Context(), "DELETE FROM waybill_rows; UPDATE waybill_namespaces SET stamp = stamp - 1")
+	must(t, err)
+	if err := setRow(t, s, "built on it"); !errors.Is(err, store.ErrFenced) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestStoreTakeoverOfAnOwnerCutOffInsideACommit(t *testing.T) {
+	for want, delivered := range map[string]bool{"a marker warm": true, "warm": false} {
+		t.Run(fmt.Sprint("delivered=", delivered), func(t *testing.T) {
+			url := newStoreURL(t)
+			link := newLink(t, shared.Addr)
+			old := takeStore(t, openDB(t, strings.Replace(url, shared.Addr, link.addr, 1)))
+			must(t, setRow(t, old, "warm"))
+
+			fell := link.cutAt("marker", delivered)
+			var batch store.Batch
+			batch.Set([]byte("a"), bytes.Repeat([]byte{1}, 1<<20))
+			batch.Set([]byte("marker"), nil)
+			outcome := make(chan error)
+			go func() { outcome <- old.Commit(t.Context(), &batch) }()
+			<-fell
+
+			successor := takeStore(t, openDB(t, url))
+			wantKeys(t, successor, want)
+			link.restore()
+			if err := <-outcome; err == nil || errors.Is(err, store.ErrFenced) {
+				t.Fatalf("the outcome should be unknown, not %v", err)
+			}
+		})
+	}
+}
+
+func TestStoreDoesNotConfirmAnUnreplicatedCommit(t *testing.T) {
+	t.Parallel()
+	primary := ownPostgres(t)
+	standby := standbyOf(t, primary)
+	s := takeStore(t, openDB(t, primary.URL("postgres")+"&synchronous_commit=off"))
+	standby.Crash()
+	outcome := make(chan error)
+	go func() { outcome <- setRow(t, s, "k") }()
+	admin := connect(t, primary.URL("postgres"))
+	eventually(t, "the commit waits for the standby", func() bool {
+		return queryNumber(t, admin, `SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = 'waybill'`) > 0
+	})
+	if err := <-outcome; err == nil {
+		t.Fatal("the commit was confirmed")
+	}
+}
+
+func TestStoreGivesBackDeletedSpace(t *testing.T) {
+	t.Parallel()
+	// A database of its own, where other tests' snapshots do not hold vacuum back.
+	url, err := shared.NewDatabase(t.Context())
+	must(t, err)
+	s, admin := takeStore(t, openDB(t, url)), connect(t, url)
+	size := func() int64 { return queryNumber(t, admin, `SELECT pg_total_relation_size('waybill_rows')`) }
+	chunk := make([]byte, 256<<10)
+	_, _ = rand.Read(chunk)
+	var fill, drain store.Batch
+	for i := range 100 {
+		fill.Set(fmt.Append(nil, "chunk", i), chunk)
+	}
+	drain.DeleteRange([]byte("a"), []byte("z"))
+	must(t, s.Commit(t.Context(), &fill))
+	full := size()
+	must(t, s.Commit(t.Context(), &drain))
+	eventually(t, "vacuum has given the space back", func() bool {
+		must(t, setRow(t, s, "tick")) // an idle session is slow to report its deletes
+		return size() < full/10
+	})
+}

@@ -1,0 +1,183 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"waybill/internal/store"
+)
+
+const (
+	restoreBatchBytes = 4 << 20
+	restoreBatchRows  = 8192
+)
+
+var (
+	// ErrNotEmpty means a restore would have mixed two histories.
+	ErrNotEmpty = errors.New("the target is not empty")
+	// ErrInterrupted means a restore into the namespace did not finish.
+	ErrInterrupted = errors.New("a restore into it was interrupted: run the restore again")
+)
+
+// unfinishedKey is in a namespace from the first commit of a restore to the last. No one
+// transaction could hold a whole backup, and half of one must never be served.
+var unfinishedKey = []byte("\x00restoring")
+
+// RequireWhole gives ErrInterrupted for a store that holds part of a backup.
+func RequireWhole(ctx context.Context, s store.Store) error {
+	values, err := s.Get(ctx, unfinishedKey)
+	if err == nil && values[0] != nil {
+		return ErrInterrupted
+	}
+	return err
+}
+
+// Guard makes an opener refuse what RequireWhole does.
+func Guard(open store.Opener) store.Opener {
+	return func(ctx context.Context) (store.Store, error) {
+		s, err := open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := RequireWhole(ctx, s); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
+		return s, nil
+	}
+}
+
+// Restore writes a backup into db, given the manifest from a Verify of the same bytes. db must
+// hold nothing but what an interrupted restore left. If only names a namespace, the others are
+// neither restored nor required to be empty. It returns what it restored.
+func Restore(ctx context.Context, db store.Database, r io.Reader, verified Manifest, only string) (Manifest, error) {
+	var names []string
+	for _, namespace := range verified.Namespaces {
+		names = append(names, namespace.Name)
+	}
+	names, err := narrow(names, only)
+	if err != nil {
+		return Manifest{}, err
+	}
+	if err := requireEmpty(ctx, db, only); err != nil {
+		return Manifest{}, err
+	}
+	loader := loader{stores: map[string]store.Store{}}
+	defer loader.close()
+	for _, name := range names {
+		if err := loader.begin(ctx, db, name); err != nil {
+			return Manifest{}, err
+		}
+	}
+	restored, err := read(r, func(namespace string, row store.Row) error { return loader.add(ctx, namespace, row) })
+	if err != nil {
+		return Manifest{}, err
+	}
+	if !slices.Equal(restored.Namespaces, verified.Namespaces) {
+		return Manifest{}, damaged("it changed while it was being read")
+	}
+	restored.Namespaces = slices.DeleteFunc(restored.Namespaces, func(n Namespace) bool { return loader.stores[n.Name] == nil })
+	return restored, loader.finish(ctx)
+}
+
+// requireEmpty looks through snapshots, since opening a namespace would depose its owner.
+func requireEmpty(ctx context.Context, db store.Database, only string) error {
+	names, err := db.Namespaces()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if only != "" && name != only {
+			continue
+		}
+		snapshot, err := db.Snapshot(ctx, name)
+		if err != nil {
+			return err
+		}
+		err = RequireWhole(ctx, snapshot)
+		_ = snapshot.Close()
+		if err == nil {
+			return fmt.Errorf("%w: it holds namespace %q", ErrNotEmpty, name)
+		} else if !errors.Is(err, ErrInterrupted) {
+			return err
+		}
+	}
+	return nil
+}
+
+// loader gathers rows into commits.
+type loader struct {
+	stores map[string]store.Store
+
+	current    store.Store
+	batch      store.Batch
+	batchBytes int
+}
+
+// begin leaves the namespace with nothing in it but the mark.
+func (l *loader) begin(ctx context.Context, db store.Database, name string) error {
+	s, err := db.Opener(name)(ctx)
+	if err != nil {
+		return err
+	}
+	l.stores[name] = s
+	last, err := s.Scan(ctx, store.Range{Reverse: true, MaxRows: 1})
+	if err != nil {
+		return err
+	}
+	var batch store.Batch
+	if len(last) > 0 {
+		batch.DeleteRange(nil, append(bytes.Clone(last[0].Key), 0))
+	}
+	batch.Set(unfinishedKey, nil)
+	return s.Commit(ctx, &batch)
+}
+
+func (l *loader) add(ctx context.Context, namespace string, row store.Row) error {
+	s := l.stores[namespace]
+	if s == nil {
+		return ctx.Err()
+	}
+	if s != l.current || l.batchBytes >= restoreBatchBytes || len(l.batch.Writes) >= restoreBatchRows {
+		if err := l.flush(ctx); err != nil {
+			return err
+		}
+	}
+	l.current = s
+	l.batch.Set(row.Key, row.Value)
+	l.batchBytes += len(row.Value)
+	return nil
+}
+
+func (l *loader) flush(ctx context.Context) error {
+	batch := l.batch
+	l.batch, l.batchBytes = store.Batch{}, 0
+	if batch.Empty() {
+		return nil
+	}
+	return l.current.Commit(ctx, &batch)
+}
+
+func (l *loader) finish(ctx context.Context) error {
+	if err := l.flush(ctx); err != nil {
+		return err
+	}
+	var unmark store.Batch
+	unmark.Delete(unfinishedKey)
+	// A namespace that is unmarked would stop a second try, so Ctrl-C no longer counts.
+	for _, s := range l.stores {
+		if err := s.Commit(context.WithoutCancel(ctx), &unmark); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) close() {
+	for _, s := range l.stores {
+		_ = s.Close() // every commit has already been reported
+	}
+}

@@ -148,6 +148,10 @@ type Death struct {
 	Count        int64
 	// FirstAt and LastAt are Unix milliseconds.
 	FirstAt, LastAt int64
+	// Event and PublishedAt are the id and time of the event that died, and Attempts its count of them.
+	Event       ID
+	PublishedAt int64
+	Attempts    uint32
 	// Topic is where the event had been published; empty if it was sent straight to a subscription.
 	Topic string
 	// Types is its type followed by its AlsoTypes.

@@ -1,0 +1,69 @@
+package event
+
+import (
+	"fmt"
+	"sync"
+
+	"waybill/internal/pack"
+)
+
+// Batch is a run of events at consecutive offsets of one partition.
+type Batch struct {
+	// First and Time are the id and server time of the first event.
+	First ID
+	Time  int64
+	Count int
+	// Kafka, if set, is a producer's record batch exactly as it came, and the only stored form
+	// of these events. Its base offset and leader epoch are still the producer's.
+	Kafka []byte
+
+	// contentBytes is the sum of the events' sizes, known without unpacking Kafka.
+	contentBytes int
+	events       []*Event
+	unpack       sync.Once
+	unpackErr    error
+}
+
+// End is the offset after the batch's last.
+func (b *Batch) End() int64 { return b.First.Offset + int64(b.Count) }
+
+// Size is about the number of bytes that the batch takes in the log.
+func (b *Batch) Size() int {
+	if b.Kafka != nil {
+		return len(b.Kafka)
+	}
+	return b.contentBytes + b.Count*framingBytes
+}
+
+// framingBytes stands for an event's lengths and position, so that empty events are not free.
+const framingBytes = 8
+
+// Events returns the batch's events. A stored Kafka batch is unpacked on first use, so a
+// reader that only copies it never pays for that.
+func (b *Batch) Events() ([]*Event, error) {
+	b.unpack.Do(func() {
+		if b.events == nil {
+			b.events, b.unpackErr = b.unpackKafka()
+		}
+	})
+	return b.events, b.unpackErr
+}
+
+func (b *Batch) unpackKafka() ([]*Event, error) {
+	decoded, err := DecodeKafka(b.Kafka)
+	if err != nil {
+		return nil, fmt.Errorf("%w: Kafka batch at offset %d: %w", pack.ErrDamaged, b.First.Offset, err)
+	}
+	if len(decoded) != b.Count {
+		return nil, fmt.Errorf("%w: Kafka batch at offset %d has the wrong count", pack.ErrDamaged, b.First.Offset)
+	}
+	events := make([]*Event, len(decoded))
+	for i := range decoded {
+		e := &decoded[i]
+		e.ID, e.Time = b.First, b.Time
+		e.ID.Seq += uint64(i)
+		e.ID.Offset += int64(i)
+		events[i] = e
+	}
+	return events, nil
+}

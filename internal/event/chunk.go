@@ -1,0 +1,136 @@
+package event
+
+import (
+	"sort"
+	"unsafe"
+
+	"waybill/internal/pack"
+)
+
+// Chunk is the unit of the log: batches that one commit added to one partition, at consecutive
+// offsets. It is never empty once stored, and never changes.
+type Chunk struct {
+	Batches []*Batch
+	// size is the sum of the batches' sizes.
+	size int
+}
+
+// Append adds an event whose ID and Time are set.
+func (c *Chunk) Append(e *Event) {
+	if len(c.Batches) == 0 || c.last().Kafka != nil {
+		c.Batches = append(c.Batches, &Batch{First: e.ID, Time: e.Time})
+	}
+	b, size := c.last(), e.Size()
+	b.events = append(b.events, e)
+	b.Count++
+	b.contentBytes += size
+	c.size += size + framingBytes
+}
+
+// AppendKafka adds a record batch with the events decoded from it, whose sequence numbers must
+// be consecutive and whose times must be equal.
+func (c *Chunk) AppendKafka(raw []byte, events []Event) {
+	b := &Batch{First: events[0].ID, Time: events[0].Time, Count: len(events), Kafka: raw}
+	b.events = make([]*Event, len(events))
+	for i := range events {
+		b.events[i] = &events[i]
+		b.contentBytes += events[i].Size()
+	}
+	c.Batches = append(c.Batches, b)
+	c.size += len(raw)
+}
+
+func (c *Chunk) last() *Batch { return c.Batches[len(c.Batches)-1] }
+
+// First is the offset of the first event.
+func (c *Chunk) First() int64 { return c.Batches[0].First.Offset }
+
+// End is the offset after the last event.
+func (c *Chunk) End() int64 { return c.last().End() }
+
+// Size is about the number of bytes that the chunk takes in the log.
+func (c *Chunk) Size() int { return c.size }
+
+// Footprint is about the memory that the chunk holds once all of it is unpacked.
+func (c *Chunk) Footprint() int {
+	n := int(unsafe.Sizeof(*c))
+	for _, b := range c.Batches {
+		n += int(unsafe.Sizeof(*b)) + max(len(b.Kafka), b.contentBytes) + b.Count*int(unsafe.Sizeof(Event{}))
+	}
+	return n
+}
+
+// From returns the batches from the one that holds offset.
+func (c *Chunk) From(offset int64) []*Batch {
+	return c.Batches[sort.Search(len(c.Batches), func(i int) bool { return c.Batches[i].End() > offset }):]
+}
+
+// At returns the event at an offset inside the chunk.
+func (c *Chunk) At(offset int64) (*Event, error) {
+	b := c.From(offset)[0]
+	events, err := b.Events()
+	if err != nil {
+		return nil, err
+	}
+	return events[offset-b.First.Offset], nil
+}
+
+// Encode appends the stored form of a chunk that was built by Append and AppendKafka.
+func (c *Chunk) Encode(out []byte) []byte {
+	start := len(out)
+	for _, b := range c.Batches {
+		out = b.First.Pack(out)
+		out = pack.Int(out, b.Time)
+		out = pack.Uint(out, b.contentBytes)
+		out = pack.Bytes(out, b.Kafka)
+		out = pack.Uint(out, b.Count)
+		if b.Kafka != nil {
+			continue
+		}
+		for _, e := range b.events {
+			out = pack.Uint(out, e.ID.Seq-b.First.Seq)
+			out = pack.Int(out, e.Time-b.Time)
+			out = e.encode(out)
+		}
+	}
+	return pack.Seal(out, start)
+}
+
+// DecodeChunk is the inverse of Encode. The chunk aliases stored.
+func DecodeChunk(stored []byte) (*Chunk, error) {
+	r := pack.Unseal(stored)
+	c := &Chunk{}
+	for r.More() {
+		b := &Batch{First: UnpackID(r), Time: r.Int(), contentBytes: int(r.Uint()), Kafka: r.Bytes()}
+		if b.Kafka != nil {
+			b.Count = int(r.Uint())
+		} else {
+			b.decodeEvents(r)
+		}
+		if b.Count <= 0 || (len(c.Batches) > 0 && b.First.Offset != c.End()) {
+			r.Fail()
+		}
+		c.Batches = append(c.Batches, b)
+		c.size += b.Size()
+	}
+	if r.Err() != nil || len(c.Batches) == 0 {
+		return nil, pack.ErrDamaged
+	}
+	return c, nil
+}
+
+func (b *Batch) decodeEvents(r *pack.Reader) {
+	b.Count = r.Count()
+	events := make([]Event, b.Count)
+	b.events = make([]*Event, b.Count)
+	previous := &Event{}
+	for i := range events {
+		e := &events[i]
+		e.ID = b.First
+		e.ID.Offset += int64(i)
+		e.ID.Seq += r.Uint()
+		e.Time = b.Time + r.Int()
+		e.decode(r, previous)
+		b.events[i], previous = e, e
+	}
+}

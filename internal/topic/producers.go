@@ -1,0 +1,111 @@
+package topic
+
+import (
+	"math"
+
+	"waybill/internal/pack"
+)
+
+// rememberedBatches is how many requests a Kafka producer may have in flight.
+const rememberedBatches = 5
+
+// Stamp is what an idempotent producer puts on a batch.
+type Stamp struct {
+	ID            int64
+	Epoch         int16
+	FirstSequence int32
+}
+
+// producer is what a partition remembers of one idempotent producer.
+type producer struct {
+	epoch   int16
+	seenAt  int64
+	batches []producedBatch
+}
+
+type producedBatch struct {
+	firstSequence, count int32
+	offset               int64
+}
+
+// Standing is how a batch relates to its producer's earlier ones.
+type Standing uint8
+
+// The standings.
+const (
+	Next Standing = iota
+	Repeat
+	Gap
+	Fenced
+)
+
+// CheckStamp places a batch of count events. For a Repeat it gives the offset of the original.
+func (p *Partition) CheckStamp(s Stamp, count int) (Standing, int64) {
+	known := p.producers[s.ID]
+	switch {
+	case known == nil:
+		return Next, 0
+	case s.Epoch < known.epoch:
+		return Fenced, 0
+	}
+	var expected int32
+	if s.Epoch == known.epoch {
+		for _, b := range known.batches {
+			if b.firstSequence == s.FirstSequence && int(b.count) == count {
+				return Repeat, b.offset
+			}
+			expected = (b.firstSequence + b.count) & math.MaxInt32
+		}
+	}
+	if s.FirstSequence != expected {
+		return Gap, 0
+	}
+	return Next, 0
+}
+
+// RecordStamp notes a batch that is about to be appended, and returns the producer's row.
+func (p *Partition) RecordStamp(now int64, s Stamp, count int) []byte {
+	known := p.producers[s.ID]
+	if known == nil || known.epoch != s.Epoch {
+		known = &producer{epoch: s.Epoch}
+		p.setProducer(s.ID, known)
+	}
+	known.seenAt = now
+	known.batches = append(known.batches, producedBatch{s.FirstSequence, int32(count), p.End.Offset})
+	known.batches = known.batches[max(0, len(known.batches)-rememberedBatches):]
+
+	row := pack.Int(pack.Int(nil, int32(known.epoch)), known.seenAt)
+	for _, b := range known.batches {
+		row = pack.Int(pack.Int(pack.Int(row, b.firstSequence), b.count), b.offset)
+	}
+	return row
+}
+
+// RestoreProducer reads a row that RecordStamp returned.
+func (p *Partition) RestoreProducer(id int64, stored []byte) error {
+	r := pack.NewReader(stored)
+	known := &producer{epoch: int16(r.Int()), seenAt: r.Int()}
+	for r.More() {
+		known.batches = append(known.batches, producedBatch{int32(r.Int()), int32(r.Int()), r.Int()})
+	}
+	p.setProducer(id, known)
+	return r.Err()
+}
+
+func (p *Partition) setProducer(id int64, known *producer) {
+	if p.producers == nil {
+		p.producers = map[int64]*producer{}
+	}
+	p.producers[id] = known
+}
+
+// ForgetProducers drops those last seen at or before cutoff, and returns their ids.
+func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
+	for id, known := range p.producers {
+		if known.seenAt <= cutoff {
+			ids = append(ids, id)
+			delete(p.producers, id)
+		}
+	}
+	return ids
+}

@@ -31,7 +31,7 @@ type Outcome struct {
 	Status  int
 	Excerpt string
 	Lease   time.Duration
-	// OnlyInFlight refuses, with Lapsed, a receipt whose attempt has ended.
+	// OnlyInFlight refuses, with Lapsed, a receipt whose attempt has ended, but for a repeated ack.
 	OnlyInFlight bool
 }
 

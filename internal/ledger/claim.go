@@ -1,0 +1,112 @@
+package ledger
+
+// Terms are how a worker wants its leases.
+type Terms struct {
+	LeaseMillis int64
+	// Volatile leases have no deadline, and end with the process.
+	Volatile      bool
+	PreferUntried bool
+	Holder        Holder
+}
+
+// horizon is the sequence number from which nothing is handed out, because an earlier record of
+// the same key may be on disk only, or not written yet.
+func (l *Ledger) horizon() uint64 { return min(l.frontier(), l.catchUpSeq) }
+
+// HasReady reports whether Claim would find something.
+func (l *Ledger) HasReady() bool { return l.nextReady(false) != nil }
+
+// Claim leases the next record, by priority and then by age, or returns nil.
+func (l *Ledger) Claim(now int64, terms *Terms) *Record {
+	l.now = now
+	r := l.nextReady(terms.PreferUntried)
+	if r != nil {
+		l.lease(r, terms)
+	}
+	return r
+}
+
+// ClaimAfter leases the record that follows a just-claimed one in its key, if that is due.
+func (l *Ledger) ClaimAfter(previous *Record, terms *Terms) *Record {
+	r := previous.next
+	if r == nil || r.State != Pending || r.InFlight() || r.Due > l.now || l.paused(r.Class) || r.Event.Seq >= l.horizon() {
+		return nil
+	}
+	l.lease(r, terms)
+	return r
+}
+
+func (l *Ledger) nextReady(preferUntried bool) *Record {
+	if l.paused(NoClass) {
+		return nil
+	}
+	horizon := l.horizon()
+	parked := &l.queues[parkedQueue]
+	for parked.len() > 0 && parked.topKey() < horizon {
+		l.reschedule(parked.top())
+	}
+	var best *heap
+	for class := range NumClasses {
+		ready := &l.queues[readyQueue+queueID(class)]
+		if ready.len() == 0 || l.paused(class) || !l.surface(ready, horizon) {
+			continue
+		}
+		if class == NoClass && preferUntried {
+			return ready.top()
+		}
+		if best == nil || ready.topKey() < best.topKey() {
+			best = ready
+		}
+	}
+	if best == nil {
+		return nil
+	}
+	return best.top()
+}
+
+// surface reports whether a ready queue has a record below the horizon, and brings it to the top.
+func (l *Ledger) surface(ready *heap, horizon uint64) bool {
+	for r := ready.top(); r != nil; r = ready.top() {
+		if r.Event.Seq < horizon {
+			return true
+		}
+		if r.Priority == 0 {
+			return false // all the others are later still
+		}
+		l.dequeue(r)
+		l.enqueue(r, parkedQueue, r.Event.Seq)
+	}
+	return false
+}
+
+func (l *Ledger) lease(r *Record, terms *Terms) {
+	l.lift(r)
+	r.Attempt++
+	r.LastAttemptAt = l.now
+	if r.FirstAttemptAt == 0 {
+		r.FirstAttemptAt = l.now
+	}
+	if !r.is(budgeted) {
+		r.budgetStart = l.unpausedClock(r.Class)
+	}
+	r.flags = r.flags&^voided | inFlight | budgeted
+	r.Due, r.holder = l.now+terms.LeaseMillis, terms.Holder
+	if terms.Volatile {
+		r.flags |= volatile
+		r.Due = 0
+	}
+	l.counters.Attempts++
+	if r.Class != NoClass {
+		l.counters.Retries++
+	}
+	l.lay(r)
+}
+
+// endLease is harmless on a lifted record that has none.
+func (l *Ledger) endLease(r *Record) {
+	if r.holder != nil {
+		r.holder.LeaseEnded()
+	}
+	r.flags &^= inFlight | volatile
+	r.holder, r.Due = nil, 0
+}

@@ -1,0 +1,195 @@
+// Package ledger holds one subscription's delivery records, and every rule about them: leases,
+// key order, retries, dead letters, pauses and limits. It does no I/O and starts no goroutine.
+// Time and randomness are arguments, and Flush returns what must be stored.
+package ledger
+
+import (
+	"math"
+	"math/rand/v2"
+
+	"waybill/internal/event"
+)
+
+// Never is a time that does not come.
+const Never = math.MaxInt64
+
+// Policy is the part of a subscription's settings that the ledger applies. Durations are in milliseconds.
+type Policy struct {
+	// Window is how many active records are kept in memory.
+	Window  int
+	Ordered bool
+	// HoldKeys makes a dead letter block its key.
+	HoldKeys bool
+
+	InitialBackoff, MaxBackoff int64
+	// MaxAttempts of zero and a negative MaxAge are no limit.
+	MaxAttempts uint32
+	MaxAge      int64
+
+	// MaxWaiting and MaxWaitingBytes bound the pending records not in flight; negative is no bound.
+	MaxWaiting, MaxWaitingBytes int64
+	// RejectNew gives up the newest record on overflow, not the oldest. Such a record is
+	// forwarded only with ForwardRejected.
+	RejectNew, ForwardRejected bool
+
+	Forward, ForwardExpired bool
+	// DiscardUnwanted discards, where it is not forwarded, what expired or overflowed.
+	DiscardUnwanted bool
+}
+
+// Ledger is one subscription's records. It is not safe for concurrent use.
+//
+// Invariants:
+//   - Every change to a record lies between lift and lay, which keep the counters, the key
+//     chains and the queues true.
+//   - Every record in memory is indexed, but only those below horizon are handed out. All active
+//     records below it are in memory, which is why key order is exact whatever the backlog.
+type Ledger struct {
+	policy Policy
+	random *rand.Rand
+	now    int64
+
+	header
+	headerChanged bool
+	window
+
+	chains map[uint64]*chain
+	queues [numQueues]heap
+	expiry heap
+	// addedAt is when the first record since the last flush was added, or Never.
+	addedAt int64
+	// lastVersion lets consecutive records share their version.
+	lastVersion *string
+
+	// While a cursor walks the log, records from catchUpSeq on wait for it.
+	catchUpSeq   uint64
+	catchUpSince int64
+
+	effects Effects
+	// OnDelivered, if set, is told how long each delivered record had been due.
+	OnDelivered func(milliseconds int64)
+}
+
+// New returns an empty ledger.
+func New(policy Policy, random *rand.Rand) *Ledger {
+	return &Ledger{
+		policy: policy, random: random, chains: map[uint64]*chain{},
+		expiry: heap{slot: 1}, addedAt: Never, catchUpSeq: math.MaxUint64, catchUpSince: Never,
+	}
+}
+
+// SetPolicy applies a new policy, to the records that exist as well.
+func (l *Ledger) SetPolicy(now int64, p Policy) {
+	l.now = now
+	old := l.policy
+	if old.Ordered == p.Ordered && old.HoldKeys == p.HoldKeys {
+		l.policy = p
+		return
+	}
+	l.eachResident(l.unindex)
+	l.policy = p
+	l.eachResident(l.index)
+	l.eachResident(l.releaseKeyIfAllowed)
+}
+
+// Entry is what a new record needs to know about its event.
+type Entry struct {
+	Event     event.ID
+	KeyHash   uint64
+	Version   string
+	BodyBytes int
+	Priority  uint8
+	// DueAt is when it may first be tried. ExpiresAt of zero is never.
+	DueAt, ExpiresAt int64
+}
+
+// Add makes the record of a newly published event, whose sequence number must be the highest
+// yet. It returns false if the length limit rejected it, which leaves it a dead letter.
+func (l *Ledger) Add(now int64, e *Entry) bool {
+	l.now = now
+	rejected := l.policy.RejectNew && l.overLimit(1, int64(e.BodyBytes))
+	r := l.newRecord(e)
+	l.append(r)
+	l.lay(r)
+	if rejected {
+		l.lift(r)
+		l.kill(r, Overflow, l.policy.ForwardRejected)
+		l.lay(r)
+	}
+	return !rejected
+}
+
+func (l *Ledger) newRecord(e *Entry) *Record {
+	if e.Version != "" && (l.lastVersion == nil || *l.lastVersion != e.Version) {
+		l.lastVersion = new(e.Version)
+	}
+	r := &Record{
+		Event: e.Event, KeyHash: e.KeyHash, BodyBytes: uint32(e.BodyBytes), Priority: e.Priority,
+		Since: e.DueAt, Due: e.DueAt, ExpiresAt: e.ExpiresAt, Progress: untouched,
+	}
+	if e.Version != "" {
+		r.version = l.lastVersion
+	}
+	l.addedAt = min(l.addedAt, l.now)
+	return r
+}
+
+// lift takes a record out of the books, so that it can be changed.
+func (l *Ledger) lift(r *Record) {
+	if r.Progress == untouched {
+		r.Progress = &Progress{}
+	}
+	l.count(r, -1)
+	l.withdraw(r)
+}
+
+// lay puts a new or lifted record into the books.
+func (l *Ledger) lay(r *Record) {
+	l.count(r, +1)
+	l.index(r)
+	l.markChanged(r.page)
+}
+
+// Effects is what a ledger's owner must do, in the commit that stores its pages.
+type Effects struct {
+	Pages []PageWrite
+	// Header is the new row of counters and pauses, or nil if it has not changed.
+	Header []byte
+	// Attempts are to be added to their records' histories.
+	Attempts []EndedAttempt
+	// Settled holds the event of each record that has stopped needing it.
+	Settled []event.ID
+}
+
+// EndedAttempt is a history row, with what became of its record.
+type EndedAttempt struct {
+	Attempt
+	Event         event.ID
+	Version       string
+	State         State
+	NextAttemptAt int64
+}
+
+// Flush returns the effects of all that has happened since the last flush, to be stored by the
+// commit with that number. They are valid until the ledger is next used. Rows are appended to
+// arena, which is returned.
+func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
+	arena = l.flushPages(commit, arena)
+	fx := l.effects
+	if l.headerChanged {
+		start := len(arena)
+		arena = l.header.encode(arena)
+		fx.Header, l.headerChanged = arena[start:], false
+	}
+	l.effects = Effects{Pages: reuse(fx.Pages), Attempts: reuse(fx.Attempts), Settled: reuse(fx.Settled)}
+	l.addedAt = Never
+	return fx, arena
+}
+
+// reuse empties a buffer, and lets go of one that a burst has made large.
+func reuse[T any](buffer []T) []T {
+	if cap(buffer) > 4096 {
+		return nil
+	}
+	return buffer[:0]
+}

@@ -1,0 +1,140 @@
+package ledger
+
+import "waybill/internal/event"
+
+// Record is the delivery record of one event. Times are Unix milliseconds, and zero when unset.
+// Only the ledger changes a record.
+type Record struct {
+	Event event.ID
+	// KeyHash stands for the key; zero is no key. Two keys that collide are ordered as one,
+	// which costs concurrency and never order.
+	KeyHash uint64
+	// Since is when the record first became due.
+	Since int64
+	// Due is when its lease ends if it is in flight, and otherwise when it may next be tried.
+	Due       int64
+	ExpiresAt int64
+	// Progress is never nil. Until something happens to the record it is the shared, read-only
+	// untouched, so a backlog does not pay for it.
+	*Progress
+	version *string
+
+	page       *page
+	prev, next *Record // in its key's chain
+
+	// BodyBytes counts against length limits and receive sizes.
+	BodyBytes uint32
+	// slots holds its place in the queue that queue names, and in the expiry heap.
+	slots    [2]int32
+	flags    flags
+	State    State
+	Class    Class
+	Priority uint8
+	queue    queueID
+	chained  bool
+	expiring bool
+}
+
+// Progress is what has been done about a record.
+type Progress struct {
+	Attempt    uint32
+	Generation uint32
+	// failures is how much of max_attempts is spent.
+	failures uint32
+	// Status is the receiver's on a successful attempt; failed ones have rows of their own.
+	Status uint16
+
+	FirstAttemptAt, LastAttemptAt int64
+	// EndedAt is when it was delivered, dead-lettered, forwarded or discarded.
+	EndedAt int64
+	// budgetStart is when the current retry budget began, on the unpaused clock of its Class.
+	budgetStart int64
+	holder      Holder
+}
+
+var untouched = &Progress{}
+
+// Holder is told when a lease that it took ends, however it ends.
+type Holder interface{ LeaseEnded() }
+
+// The values are stored.
+type flags uint16
+
+const (
+	inFlight flags = 1 << iota
+	// volatile marks a lease that ends with the process.
+	volatile
+	// budgeted is set once budgetStart is.
+	budgeted
+	duplicate
+	// voided refuses the receipt of the latest attempt. Without it, repeating an old ack would
+	// cancel a replay.
+	voided
+	// holdsKey, forwardDue, forwarded and exhausted describe a dead letter.
+	holdsKey
+	forwardDue
+	forwarded
+	exhausted
+	hasHistory
+
+	deadLetterFlags = holdsKey | forwardDue | forwarded | exhausted
+)
+
+func (r *Record) is(f flags) bool { return r.flags&f != 0 }
+
+// InFlight reports whether the record is leased.
+func (r *Record) InFlight() bool { return r.is(inFlight) }
+
+// Forwarded reports whether the record is a dead letter that was published elsewhere.
+func (r *Record) Forwarded() bool { return r.is(forwarded) }
+
+// ForwardDue reports whether the record is a dead letter that has yet to be forwarded.
+func (r *Record) ForwardDue() bool { return r.is(forwardDue) }
+
+// Settled reports whether the record no longer needs its event.
+func (r *Record) Settled() bool {
+	return r.State == Delivered || r.State == Discarded || r.is(forwarded)
+}
+
+// active reports whether the record bears on what is handed out, and so belongs in the window.
+func (r *Record) active() bool { return r.State == Pending || r.is(holdsKey|forwardDue) }
+
+// Version is the event's payload version, which the record keeps because it outlives the event.
+func (r *Record) Version() string {
+	if r.version == nil {
+		return ""
+	}
+	return *r.version
+}
+
+// DeathReason says why a dead letter is one.
+func (r *Record) DeathReason() event.DeathReason {
+	switch {
+	case r.is(exhausted):
+		return event.DeathExhausted
+	case r.Class == Expired:
+		return event.DeathExpired
+	case r.Class == Overflow:
+		return event.DeathOverflow
+	}
+	return event.DeathRejected
+}
+
+// Current is the attempt that has no history row, because it is in flight or succeeded.
+func (r *Record) Current() (a Attempt, ok bool) {
+	a = Attempt{Number: r.Attempt, Generation: r.Generation, StartedAt: r.LastAttemptAt}
+	if r.State == Delivered {
+		a.EndedAt, a.Status, a.Duplicate = r.EndedAt, int(r.Status), r.is(duplicate)
+	}
+	return a, r.State == Delivered || r.InFlight()
+}
+
+// Snapshot returns a copy that later changes to the ledger do not reach.
+func (r *Record) Snapshot() *Record {
+	c, progress := *r, *r.Progress
+	c.Progress, c.page, c.prev, c.next = &progress, nil, nil, nil
+	return &c
+}
+
+// HasHistory reports whether any of the record's attempts may have a row of its own.
+func (r *Record) HasHistory() bool { return r.is(hasHistory) }

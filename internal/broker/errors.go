@@ -46,3 +46,13 @@ func notFound(kind, name string) error { return fmt.Errorf("%s %q %w", kind, nam
 func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
+
+func conflict(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrConflict, fmt.Sprintf(format, args...))
+}
+
+func unavailable(reason string) error { return fmt.Errorf("%w: %s", ErrUnavailable, reason) }
+
+func notFoundPartition(t *topicState, index int32) error {
+	return fmt.Errorf("partition %d of topic %q %w", index, t.Name, ErrNotFound)
+}

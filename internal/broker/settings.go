@@ -170,6 +170,8 @@ type Forward struct {
 	Subscription string `json:"subscription,omitempty"`
 	// Type, if set, replaces the event's type and AlsoTypes.
 	Type *string `json:"type,omitempty"`
+	// SkipExpired forwards nothing whose TTL ran out.
+	SkipExpired bool `json:"skip_expired,omitempty"`
 }
 
 // NewSubscription returns a subscription with the defaults of the HTTP API.

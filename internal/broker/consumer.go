@@ -1,0 +1,232 @@
+package broker
+
+import (
+	"context"
+	"slices"
+
+	"waybill/internal/ledger"
+)
+
+// Credit bounds the unsettled deliveries of several consumers together.
+type Credit struct {
+	ns          *Namespace
+	limit, held int
+	// engine is the one whose leases are counted; they do not outlive it.
+	engine    *engine
+	consumers []*Consumer
+}
+
+// NewCredit makes one with no limit.
+func (n *Namespace) NewCredit() *Credit { return &Credit{ns: n} }
+
+// SetLimit may be called at any time; zero is no limit.
+func (c *Credit) SetLimit(limit int) {
+	c.ns.mu.Lock()
+	defer c.ns.mu.Unlock()
+	c.limit = limit
+	c.touchAll()
+}
+
+func (c *Credit) spent() bool { return c != nil && c.limit > 0 && c.held >= c.limit }
+
+func (c *Credit) touchAll() {
+	for _, consumer := range c.consumers {
+		c.engine.touch(consumer.subscription)
+	}
+}
+
+// ConsumerOptions are the terms of an attached consumer.
+type ConsumerOptions struct {
+	// Prefetch bounds this consumer's unsettled deliveries; zero is no limit.
+	Prefetch int
+	Shared   *Credit
+	// A consumer gets deliveries only when those of higher Priority are full. Equals take turns.
+	Priority int
+	// Exclusive gives ErrExclusive if there is another consumer, and to any that comes later.
+	Exclusive bool
+	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
+	AutoAck bool
+}
+
+// consumerBacklog is how many deliveries may wait for Next, whatever the prefetch.
+const consumerBacklog = 1024
+
+// Consumer is a standing claim on a subscription, with volatile leases. A consumer that stops
+// calling Next costs bounded memory and holds a bounded number of records.
+type Consumer struct {
+	ConsumerOptions
+	engine       *engine
+	subscription *subscription
+	terms        ledger.Terms
+	// A waiting receive is a consumer that leaves after its first deliveries. These are for it.
+	maxLeases        int
+	keyRuns, forPush bool
+
+	// claimed holds the leases in the commit that is syncing, and ready those that are durable.
+	claimed, ready []lease
+	claimedBytes   int
+	// held counts the leases that have not ended.
+	held  int
+	ended error
+	wake  chan struct{}
+}
+
+// Attach adds a consumer to a subscription.
+func (n *Namespace) Attach(subscription string, opts ConsumerOptions) (*Consumer, error) {
+	if opts.AutoAck {
+		opts.Prefetch, opts.Shared = 0, nil
+	}
+	return view(n, func(e *engine) (*Consumer, error) {
+		s, err := e.subscription(subscription)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.admits(false); err != nil {
+			return nil, err
+		}
+		if len(s.consumers) > 0 && (opts.Exclusive || s.consumers[0].Exclusive) {
+			return nil, ErrExclusive
+		}
+		c := &Consumer{ConsumerOptions: opts, engine: e, subscription: s, wake: make(chan struct{}, 1)}
+		c.terms = ledger.Terms{Volatile: true, Holder: (*leaseHolder)(c)}
+		at := len(s.consumers)
+		for at > 0 && s.consumers[at-1].Priority < c.Priority {
+			at--
+		}
+		s.consumers = slices.Insert(s.consumers, at, c)
+		if credit := c.Shared; credit != nil {
+			if credit.engine != e {
+				credit.engine, credit.held, credit.consumers = e, 0, nil
+			}
+			credit.consumers = append(credit.consumers, c)
+		}
+		e.touch(s)
+		return c, nil
+	})
+}
+
+func (s *subscription) admits(forPush bool) error {
+	switch {
+	case s.Push != nil && !forPush:
+		return conflict("subscription %q is pushed, so workers cannot pull from it", s.Name)
+	case s.Push == nil && forPush:
+		return conflict("subscription %q is not pushed", s.Name)
+	}
+	return nil
+}
+
+// leaseHolder is a Consumer as the ledger sees it.
+type leaseHolder Consumer
+
+func (h *leaseHolder) LeaseEnded() {
+	h.held--
+	if credit := h.Shared; credit != nil {
+		if credit.spent() {
+			credit.touchAll()
+		}
+		credit.held--
+	}
+}
+
+// Next waits for deliveries, and returns at most MaxReceiveBytes of them. It gives ErrNotFound
+// once the subscription is deleted, and ErrUnavailable after Detach or if the namespace reloads
+// or closes. One goroutine calls it.
+func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
+	e := c.engine
+	for {
+		var leases []lease
+		if err := e.locked(func() error { leases = c.takeReady(); return c.ended }); err != nil {
+			return nil, err
+		}
+		if len(leases) == 0 {
+			select {
+			case <-c.wake:
+			case <-e.done:
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+			continue
+		}
+		deliveries, err := e.deliveries(ctx, c.subscription, leases)
+		if err == nil && c.AutoAck {
+			// The ack comes after the read because it frees the body, and before the return
+			// because at most once was asked for.
+			err = e.commit(context.WithoutCancel(ctx), func() error {
+				e.report(c.subscription, leases, Ack)
+				return nil
+			})
+		}
+		if err != nil || len(deliveries) > 0 {
+			return deliveries, err
+		}
+	}
+}
+
+func (c *Consumer) takeReady() []lease {
+	n := 0
+	for bytes := 0; n < len(c.ready) && bytes < MaxReceiveBytes; n++ {
+		bytes += int(c.ready[n].bodyBytes)
+	}
+	if n > 0 && len(c.ready)+len(c.claimed) >= consumerBacklog {
+		c.engine.touch(c.subscription)
+	}
+	taken := c.ready[:n:n]
+	if c.ready = c.ready[n:]; len(c.ready) == 0 {
+		c.ready = nil
+	}
+	return taken
+}
+
+func (c *Consumer) reveal() {
+	if c.ready == nil {
+		c.ready = c.claimed
+	} else {
+		c.ready = append(c.ready, c.claimed...)
+	}
+	c.claimed, c.claimedBytes = nil, 0
+	signal(c.wake)
+}
+
+var errDetached = unavailable("the consumer is detached")
+
+// Detach stops new deliveries and takes back those that Next has not taken. Those it has taken
+// stay leased until the door settles them.
+func (c *Consumer) Detach() {
+	// A stopped engine's consumers have ended with it.
+	_ = c.engine.locked(func() error {
+		s := c.subscription
+		if c.ended == nil {
+			c.end(errDetached)
+			if s.AutoDelete && len(s.consumers) == 0 {
+				c.engine.deleteSubscription(s)
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Consumer) end(reason error) {
+	c.leave()
+	c.engine.report(c.subscription, slices.Concat(c.ready, c.claimed), Unsent)
+	c.ready, c.claimed, c.ended = nil, nil, reason
+	signal(c.wake)
+}
+
+// leave takes the consumer out of the running for new deliveries.
+func (c *Consumer) leave() {
+	s := c.subscription
+	same := func(other *Consumer) bool { return other == c }
+	if i := slices.Index(s.consumers, c); i >= 0 && i < s.turn {
+		s.turn--
+	}
+	s.consumers, s.receivers = slices.DeleteFunc(s.consumers, same), slices.DeleteFunc(s.receivers, same)
+	if c.Shared != nil {
+		c.Shared.consumers = slices.DeleteFunc(c.Shared.consumers, same)
+	}
+	if s.active == c {
+		s.active = nil
+	}
+	if s.usedAt = c.engine.now; s.IdleExpiry > 0 {
+		c.engine.touch(s)
+	}
+}

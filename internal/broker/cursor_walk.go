@@ -1,0 +1,181 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+	"waybill/internal/topic"
+)
+
+// A slice of a cursor's walk takes at most walkEvents, from about walkBytes of chunks.
+const (
+	walkEvents = 4096
+	walkBytes  = 8 << 20
+)
+
+type walkedEvent struct {
+	*event.Event
+	source *cursorSource
+	chunk  topic.Span
+}
+
+// cursorSlice writes the records of the next events, in order of sequence across partitions.
+// The caller holds the subscription's working lock.
+func (e *engine) cursorSlice(ctx context.Context, s *subscription) error {
+	var c *cursor
+	if err := e.locked(func() error { c = s.cursor; return nil }); err != nil || c == nil {
+		return err
+	}
+	if !c.placed {
+		if err := e.placeCursor(ctx, c); err != nil {
+			return err
+		}
+	}
+	events, err := e.readAhead(ctx, c)
+	if err != nil {
+		// A cursor that has been replaced no longer holds retention back, so its reads may fail.
+		return e.locked(func() error {
+			if s.cursor != c {
+				return nil
+			}
+			return err
+		})
+	}
+	commit, err := e.withPages(s, func() (pages []ledger.Page, err error) {
+		pages, events, err = e.pagesAround(ctx, s, events)
+		return pages, err
+	}, func() error {
+		if s.cursor == c {
+			e.writeWalked(s, events)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return commit.Wait(ctx)
+}
+
+func (e *engine) placeCursor(ctx context.Context, c *cursor) error {
+	// The ends that the cursor noted may not have been durable.
+	if err := e.barrier(ctx); err != nil {
+		return err
+	}
+	offsets := make([]int64, len(c.sources))
+	for i, source := range c.sources {
+		var err error
+		if offsets[i], err = e.offsetAt(ctx, source.partition, e.bounds(source.partition), c.from); err != nil {
+			return err
+		}
+	}
+	return e.locked(func() error {
+		for i, source := range c.sources {
+			source.next, source.placed = min(source.next, offsets[i]), true
+		}
+		c.placed = true
+		return nil
+	})
+}
+
+// readAhead returns the next events that are certain to come before all unread ones.
+func (e *engine) readAhead(ctx context.Context, c *cursor) (events []walkedEvent, _ error) {
+	certain := uint64(math.MaxUint64)
+	for _, source := range c.sources {
+		unread, err := e.topUp(ctx, source, max(walkEvents/len(c.sources), 16), walkBytes/len(c.sources))
+		if err != nil {
+			return nil, err
+		}
+		if unread {
+			certain = min(certain, source.read[len(source.read)-1].ID.Seq)
+		}
+	}
+	for _, source := range c.sources {
+		for _, ev := range source.read[:min(len(source.read), walkEvents)] {
+			if ev.ID.Seq <= certain {
+				events = append(events, ev)
+			}
+		}
+	}
+	slices.SortFunc(events, func(a, b walkedEvent) int { return cmp.Compare(a.ID.Seq, b.ID.Seq) })
+	return events[:min(len(events), walkEvents)], nil
+}
+
+// topUp reads chunks until the source has enough in hand, and reports whether it has more.
+func (e *engine) topUp(ctx context.Context, source *cursorSource, wantEvents, wantBytes int) (unread bool, _ error) {
+	bytes := 0
+	for _, ev := range source.read[:min(len(source.read), wantEvents)] {
+		bytes += len(ev.Body)
+	}
+	for {
+		offset := source.next + int64(len(source.read))
+		if offset >= source.end || (len(source.read) > 0 && (len(source.read) >= wantEvents || bytes >= wantBytes)) {
+			return offset < source.end, nil
+		}
+		chunk, err := e.chunkAt(ctx, source.partition, offset, wantEvents)
+		if chunk == nil {
+			return false, firstError(err, missingEvent(source.partition, offset))
+		}
+		for ; offset < min(chunk.End(), source.end); offset++ {
+			ev, err := chunk.At(offset)
+			if err != nil {
+				return false, damaged("%v", err)
+			}
+			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}})
+			bytes += len(ev.Body)
+		}
+	}
+}
+
+// pagesAround reads the pages that could hold the events' records. If they are too many, it
+// returns fewer events.
+func (e *engine) pagesAround(ctx context.Context, s *subscription, events []walkedEvent) ([]ledger.Page, []walkedEvent, error) {
+	if len(events) == 0 {
+		return nil, nil, nil
+	}
+	const limit = 8 * slicePages
+	first, last := events[0].ID.Seq, events[len(events)-1].ID.Seq
+	before, err := e.pageAt(ctx, s, first)
+	if err != nil {
+		return nil, nil, err
+	}
+	pages, err := e.scanPages(ctx, s, first+1, last+1, limit, false)
+	if len(pages) == limit {
+		events = slices.DeleteFunc(events, func(ev walkedEvent) bool { return ev.ID.Seq > pages[limit-1].First })
+	}
+	return append(before, pages...), events, err
+}
+
+func (e *engine) writeWalked(s *subscription, events []walkedEvent) {
+	c := s.cursor
+	var reached []target
+	for _, ev := range events {
+		p := ev.source.partition
+		if reached = e.route(reached[:0], p.topic, ev.Event); slices.Contains(reached, target{subscription: s}) {
+			entry := s.entry(ev.Event, max(c.requestedAt, ev.Time+ev.Delay.Milliseconds()))
+			if s.ledger.Replay(e.now, c.requestedAt, &entry, c.generation) {
+				p.Pin(ev.chunk)
+				e.touchPartition(p)
+			}
+		}
+		ev.source.next++
+		ev.source.read[0], ev.source.read = walkedEvent{}, ev.source.read[1:]
+		c.nextSeq = ev.ID.Seq + 1
+	}
+	e.open.records += len(events)
+	c.sources = slices.DeleteFunc(c.sources, func(source *cursorSource) bool {
+		if source.next >= source.end {
+			source.release()
+		}
+		return source.next >= source.end
+	})
+	if len(c.sources) == 0 {
+		e.endCursor(s)
+		return
+	}
+	s.ledger.HoldFrom(c.nextSeq, c.requestedAt)
+	e.saveCursor(s)
+}

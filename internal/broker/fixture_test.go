@@ -1,0 +1,200 @@
+package broker_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
+	"waybill/internal/event"
+	"waybill/internal/route"
+)
+
+// fixture is a namespace with a topic "t", a clock to move and a disk that can lose power.
+type fixture struct {
+	*testing.T
+	ns    *broker.Namespace
+	clock *brokertest.Clock
+	disk  brokertest.Disk
+	opts  broker.Options
+}
+
+func start(t *testing.T, opts broker.Options) *fixture {
+	t.Parallel()
+	f := &fixture{T: t, clock: brokertest.NewClock(), disk: brokertest.NewCrashableDisk(t), opts: opts}
+	f.opts.Now = f.clock.Now
+	f.open()
+	f.topic("t", nil)
+	return f
+}
+
+func (f *fixture) open() {
+	ns, err := broker.Open(f.Context(), "default", f.disk.Open, f.opts)
+	f.ok(err)
+	f.ns = ns
+	f.Cleanup(func() { _ = ns.Close() })
+}
+
+func (f *fixture) crash() {
+	old := f.ns
+	f.disk.PowerLoss()
+	f.ok(old.Close())
+	f.open()
+}
+
+func (f *fixture) ok(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) advance(d time.Duration) {
+	f.Helper()
+	f.clock.Advance(d)
+	f.ok(f.ns.Tick(f.Context()))
+}
+
+func (f *fixture) topic(name string, edit func(*broker.Topic)) {
+	f.Helper()
+	_, err := f.ns.PutTopic(f.Context(), name, func(t *broker.Topic, _ bool) error {
+		if edit != nil {
+			edit(t)
+		}
+		return nil
+	})
+	f.ok(err)
+}
+
+// subscribe binds a new subscription to all of "t", unless edit says otherwise.
+func (f *fixture) subscribe(name string, edit func(*broker.Subscription)) {
+	f.Helper()
+	_, err := f.ns.PutSubscription(f.Context(), name, func(s *broker.Subscription, exists bool) error {
+		if !exists {
+			s.Bindings = []route.Binding{{Topic: "t"}}
+		}
+		if edit != nil {
+			edit(s)
+		}
+		return nil
+	})
+	f.ok(err)
+}
+
+func (f *fixture) send(events ...event.Event) []broker.Placement {
+	f.Helper()
+	placements, err := f.ns.Publish(f.Context(), broker.Publication{Topic: "t", Events: events})
+	f.ok(err)
+	return placements
+}
+
+// publish sends bodies such as "a1", whose first letter is the key.
+func (f *fixture) publish(bodies ...string) []broker.Placement {
+	f.Helper()
+	events := make([]event.Event, len(bodies))
+	for i, body := range bodies {
+		events[i] = event.Event{Key: []byte(body[:1]), Body: []byte(body)}
+	}
+	return f.send(events...)
+}
+
+// numbered returns events whose bodies count from first, spread over that many keys.
+func numbered(first, count, keys int) []event.Event {
+	events := make([]event.Event, count)
+	for i := range events {
+		events[i].Body = fmt.Append(nil, first+i)
+		if keys > 0 {
+			events[i].Key = fmt.Append(nil, "k", (first+i)%keys)
+		}
+	}
+	return events
+}
+
+func (f *fixture) receive(subscription string, limit int) []broker.Delivery {
+	f.Helper()
+	deliveries, err := f.ns.Receive(f.Context(), subscription, broker.ReceiveOptions{Max: limit})
+	f.ok(err)
+	return deliveries
+}
+
+// expect receives all that is available, which must be exactly these bodies.
+func (f *fixture) expect(subscription string, want ...string) []broker.Delivery {
+	f.Helper()
+	deliveries := f.receive(subscription, 1000)
+	if got := bodies(deliveries); !slices.Equal(got, want) {
+		f.Fatalf("%s received %q, want %q", subscription, got, want)
+	}
+	return deliveries
+}
+
+func bodies(deliveries []broker.Delivery) (all []string) {
+	for _, d := range deliveries {
+		all = append(all, string(d.Event.Body))
+	}
+	return all
+}
+
+func (f *fixture) settle(subscription string, outcome broker.Outcome, want broker.Verdict, deliveries ...broker.Delivery) {
+	f.Helper()
+	receipts := make([]broker.Receipt, len(deliveries))
+	for i, d := range deliveries {
+		receipts[i] = d.Receipt
+	}
+	verdicts, err := f.ns.Settle(f.Context(), subscription, outcome, receipts...)
+	f.ok(err)
+	for i, got := range verdicts {
+		if got != want {
+			f.Fatalf("verdict on %s is %v, want %v", deliveries[i].Event.Body, got, want)
+		}
+	}
+}
+
+func (f *fixture) ack(subscription string, deliveries ...broker.Delivery) {
+	f.Helper()
+	f.settle(subscription, broker.Outcome{Action: broker.Ack}, broker.Accepted, deliveries...)
+}
+
+func (f *fixture) nack(subscription string, class broker.Class, deliveries ...broker.Delivery) {
+	f.Helper()
+	f.settle(subscription, broker.Outcome{Action: broker.Nack, Class: class}, broker.Accepted, deliveries...)
+}
+
+// drain acks everything that can be received, and returns it.
+func (f *fixture) drain(subscription string) (all []broker.Delivery) {
+	f.Helper()
+	for {
+		f.advance(0)
+		deliveries := f.receive(subscription, 2000)
+		if len(deliveries) == 0 {
+			return all
+		}
+		f.ack(subscription, deliveries...)
+		all = append(all, deliveries...)
+	}
+}
+
+func (f *fixture) stats(subscription string) broker.Stats {
+	f.Helper()
+	stats, err := f.ns.Stats(subscription)
+	f.ok(err)
+	return stats
+}
+
+func (f *fixture) record(subscription string, id event.ID) broker.Record {
+	f.Helper()
+	records, _, err := f.ns.Records(f.Context(), subscription, broker.Filter{Event: &id}, 0, 0)
+	f.ok(err)
+	if len(records) != 1 {
+		f.Fatalf("%s has %d records of %s", subscription, len(records), id)
+	}
+	return records[0]
+}
+
+func equal[T comparable](f *fixture, what string, got, want T) {
+	f.Helper()
+	if got != want {
+		f.Fatalf("%s is %v, want %v", what, got, want)
+	}
+}

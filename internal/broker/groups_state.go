@@ -1,0 +1,4 @@
+package broker
+
+// groupState is what consumer groups keep in memory.
+type groupState struct{}

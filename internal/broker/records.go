@@ -1,0 +1,207 @@
+package broker
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+	"waybill/internal/store"
+)
+
+// Record is the delivery record of one event for one subscription. Unset times are zero.
+type Record struct {
+	EventID      event.ID
+	Subscription string
+	Topic        string
+	State        State
+	WaitingOn    Wait
+	// Forwarded marks a dead letter that was settled by publishing it elsewhere.
+	Forwarded  bool
+	Attempt    uint32
+	Generation uint32
+	ErrorClass Class
+	Version    string
+	// Key and Type come from the event, and are empty once it is gone.
+	Key  []byte
+	Type string
+	// DueAt is when it first became due; EndedAt when it was delivered, dead-lettered or discarded.
+	DueAt, FirstAttemptAt, LastAttemptAt, NextAttemptAt, LeaseEndsAt, EndedAt time.Time
+	// Attempts holds the first and the latest 19.
+	Attempts []Attempt
+}
+
+// searchSlices bounds what one page of Records looks at to about a million records.
+const searchSlices = 256
+
+// Records lists matching records in order of publishing, from the cursor on (zero at first). It
+// looks at a bounded number, so a page may be short or empty; the list ends when next is zero.
+func (n *Namespace) Records(ctx context.Context, name string, f Filter, cursor uint64, limit int) (records []Record, next uint64, _ error) {
+	e, s, err := n.find(name)
+	if err != nil {
+		return nil, 0, err
+	}
+	var matches func(*ledger.Record) bool
+	if err := e.commit(ctx, func() error { matches = f.matcher(e.now); return nil }); err != nil {
+		return nil, 0, err
+	}
+	limit = pageLimit(limit)
+	if f.Event != nil {
+		cursor = max(cursor, f.Event.Seq)
+	}
+	cursor = min(cursor, math.MaxUint64-1)
+	pages, err := e.pageAt(ctx, s, cursor)
+	from := cursor + 1
+	if f.Event != nil {
+		from = math.MaxUint64
+	}
+	var found []foundRecord
+	for slice := 0; err == nil; slice++ {
+		for _, page := range pages {
+			for _, r := range page.Records {
+				if r.Event.Seq >= cursor && matches(r) && len(found) <= limit {
+					found = append(found, foundRecord{s, r})
+				}
+				cursor = max(cursor, r.Event.Seq+1)
+			}
+		}
+		if len(found) > limit {
+			found, next = found[:limit], found[limit].Event.Seq
+			break
+		}
+		if from == math.MaxUint64 {
+			break
+		}
+		if slice == searchSlices {
+			next = max(cursor, from)
+			break
+		}
+		pages, from, err = e.markedPages(ctx, s, f.markers(), from)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	records, err = e.describe(ctx, found)
+	return records, next, err
+}
+
+// Trace returns an event's record in each subscription that has one, by name. It is ErrNotFound
+// if neither the event nor a record exists.
+func (n *Namespace) Trace(ctx context.Context, id event.ID) ([]Record, error) {
+	e, err := n.current()
+	if err != nil {
+		return nil, err
+	}
+	var all []*subscription
+	if err := e.commit(ctx, func() error { all = slices.Collect(maps.Values(e.subscriptions)); return nil }); err != nil {
+		return nil, err
+	}
+	var found []foundRecord
+	for _, s := range all {
+		pages, err := e.pageAt(ctx, s, id.Seq)
+		if err != nil {
+			return nil, err
+		}
+		for _, page := range pages {
+			if r := page.Find(id.Seq); r != nil && r.Event == id {
+				found = append(found, foundRecord{s, r})
+			}
+		}
+	}
+	if len(found) == 0 {
+		_, _, err := n.Event(ctx, id)
+		return nil, err
+	}
+	records, err := e.describe(ctx, found)
+	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Subscription, b.Subscription) })
+	return records, err
+}
+
+// foundRecord is a copy of a record, which the ledger does not know.
+type foundRecord struct {
+	subscription *subscription
+	*ledger.Record
+}
+
+// describe adds to each record what it waits on, its event's key and type, and its history.
+func (e *engine) describe(ctx context.Context, found []foundRecord) ([]Record, error) {
+	records := make([]Record, len(found))
+	err := e.locked(func() error {
+		for i, r := range found {
+			records[i] = r.subscription.describe(e.now, r.Record)
+		}
+		return nil
+	})
+	reader := &eventReader{engine: e}
+	for i := 0; i < len(found) && err == nil; i++ {
+		var ev *event.Event
+		if ev, records[i].Topic, err = e.keptEvent(ctx, reader, found[i].Event); ev != nil {
+			records[i].Key, records[i].Type = slices.Clone(ev.Key), ev.Type
+		}
+		if err == nil {
+			records[i].Attempts, err = e.history(ctx, found[i])
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return records, e.barrier(ctx)
+}
+
+func (s *subscription) describe(now int64, r *ledger.Record) Record {
+	record := Record{
+		EventID: r.Event, Subscription: s.Name, State: r.State, WaitingOn: s.waitOf(now, r), Forwarded: r.Forwarded(),
+		Attempt: r.Attempt, Generation: r.Generation, ErrorClass: r.Class, Version: r.Version(),
+		DueAt: timeOf(r.Since), FirstAttemptAt: timeOf(r.FirstAttemptAt), LastAttemptAt: timeOf(r.LastAttemptAt),
+		EndedAt: timeOf(r.EndedAt),
+	}
+	if r.InFlight() {
+		record.LeaseEndsAt = timeOf(r.Due)
+	} else if r.State == Pending {
+		record.NextAttemptAt = timeOf(r.Due)
+	}
+	return record
+}
+
+func (s *subscription) waitOf(now int64, r *ledger.Record) Wait {
+	wait := s.ledger.WaitOf(now, r)
+	if wait == OnWorker && s.breakerOpenedAt != 0 {
+		return OnBreaker
+	}
+	return wait
+}
+
+func (s rows) history(ctx context.Context, r foundRecord) (attempts []Attempt, _ error) {
+	current, hasCurrent := r.Current()
+	if r.HasHistory() {
+		// Newer attempts than the copy knows of are left out, so that the two agree.
+		seq := r.Event.Seq
+		found, err := s.scan(ctx, store.Range{
+			From: r.subscription.key(attemptRow, seq), To: r.subscription.key(attemptRow, seq).add32(r.Attempt).next(), MaxRows: MaxPage,
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range found {
+			a, err := ledger.DecodeAttempt(row.Value)
+			if err != nil {
+				return nil, damaged("an attempt at event %s is malformed", r.Event)
+			}
+			// A lease that ran out has a row, which a late ack or extension outdates.
+			if !hasCurrent || a.Number != current.Number {
+				attempts = append(attempts, a)
+			}
+		}
+	}
+	if hasCurrent {
+		attempts = append(attempts, current)
+	}
+	if surplus := len(attempts) - 1 - ledger.KeptAttempts; surplus > 0 {
+		attempts = slices.Delete(attempts, 1, 1+surplus)
+	}
+	return attempts, nil
+}

@@ -1,0 +1,102 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"waybill/internal/event"
+	"waybill/internal/store"
+)
+
+// DefaultNamespace is the one used when none is named.
+const DefaultNamespace = "default"
+
+// MaxNamespaces bounds the namespaces of one server.
+const MaxNamespaces = 1000
+
+// Directory is how doors find namespaces.
+type Directory interface {
+	// Namespace returns the named namespace, making it on first use. A bad name is ErrInvalid.
+	Namespace(ctx context.Context, name string) (*Namespace, error)
+	// Namespaces lists those served by this process, by name.
+	Namespaces() []*Namespace
+}
+
+// Registry is the Directory of a server that owns all its namespaces.
+type Registry struct {
+	opener func(namespace string) store.Opener
+	opts   Options
+	onOpen func(*Namespace)
+
+	// opening is held while a namespace loads, so that look-ups of the others go on.
+	opening sync.Mutex
+	closed  bool
+	mu      sync.RWMutex
+	open    map[string]*Namespace
+}
+
+// NewRegistry opens nothing yet: call Namespace for each that exists in the store.
+// onOpen, if set, is called once for each namespace as it opens.
+func NewRegistry(opener func(namespace string) store.Opener, opts Options, onOpen func(*Namespace)) *Registry {
+	return &Registry{opener: opener, opts: opts, onOpen: onOpen, open: map[string]*Namespace{}}
+}
+
+// Namespace implements Directory.
+func (r *Registry) Namespace(ctx context.Context, name string) (*Namespace, error) {
+	if n := r.find(name); n != nil {
+		return n, nil
+	}
+	if err := ValidateName("namespace", name); err != nil {
+		return nil, err
+	}
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	if n := r.find(name); n != nil {
+		return n, nil
+	}
+	if r.closed {
+		return nil, errClosed
+	}
+	if len(r.open) >= MaxNamespaces {
+		return nil, event.TooLarge("namespaces", len(r.open)+1, MaxNamespaces)
+	}
+	n, err := Open(ctx, name, r.opener(name), r.opts)
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	r.open[name] = n
+	r.mu.Unlock()
+	if r.onOpen != nil {
+		r.onOpen(n)
+	}
+	return n, nil
+}
+
+func (r *Registry) find(name string) *Namespace {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.open[name]
+}
+
+// Namespaces implements Directory.
+func (r *Registry) Namespaces() []*Namespace {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(r.open), func(a, b *Namespace) int { return strings.Compare(a.name, b.name) })
+}
+
+// Close closes every namespace.
+func (r *Registry) Close() (err error) {
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	r.closed = true
+	for _, n := range r.Namespaces() {
+		err = errors.Join(err, n.Close())
+	}
+	return err
+}

@@ -1,0 +1,171 @@
+package broker
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"waybill/internal/event"
+	"waybill/internal/route"
+)
+
+// Limits on a namespace's topics and subscriptions.
+const (
+	MaxNameBytes     = 255
+	MaxTopics        = 100_000
+	MaxSubscriptions = 100_000
+	MaxPartitions    = 1024
+	MaxBindings      = 20_000
+	// MaxSettingsBytes bounds one topic's or subscription's settings, as stored.
+	MaxSettingsBytes = 4 << 20
+	MaxLease         = 24 * time.Hour
+)
+
+// ValidateName checks the name of a namespace, topic or subscription, which kind says.
+func ValidateName(kind, name string) error {
+	switch {
+	case name == "":
+		return invalid("a %s needs a name", kind)
+	case len(name) > MaxNameBytes:
+		return invalid("a %s's name has %d bytes, and the limit is %d", kind, len(name), MaxNameBytes)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return invalid("the %s name %q is not UTF-8 or has a control character", kind, name)
+	}
+	return nil
+}
+
+func (r Retention) validate(field string) error {
+	if (r.Age < 0 && r.Age != Forever) || r.Bytes < 0 || r.DedupWindow < 0 {
+		return invalid("%s cannot be negative", field)
+	}
+	return nil
+}
+
+func (f Field) validate(field string) error {
+	name, isHeader := strings.CutPrefix(string(f), string(FieldHeader))
+	if f != "" && f != FieldKey && f != FieldType && (!isHeader || name == "") {
+		return invalid("%s must be key, type or header:NAME, not %q", field, f)
+	}
+	return nil
+}
+
+func (t *Topic) validate(was *Topic) error {
+	switch {
+	case !t.Routing.Known():
+		return invalid("routing must be topic, direct, fanout, headers or hash, not %q", t.Routing)
+	case t.Partitions < 1 || t.Partitions > MaxPartitions:
+		return invalid("partitions must be from 1 to %d, not %d", MaxPartitions, t.Partitions)
+	case was != nil && t.Routing != was.Routing:
+		return conflict("topic %q routes by %s, which cannot change", t.Name, was.Routing)
+	case was != nil && t.Partitions < was.Partitions:
+		return conflict("topic %q has %d partitions, which can only grow", t.Name, was.Partitions)
+	}
+	return firstError(t.Retention.validate("retention"), t.HashBy.validate("hash_by"))
+}
+
+func (s *Subscription) validate() error {
+	retry := s.Retry
+	switch {
+	case s.Lease < 0 || s.Lease > MaxLease:
+		return invalid("lease must be from 0s to 24h")
+	case retry.Initial < 0 || retry.MaxAttempts < 0 || (retry.MaxAge < 0 && retry.MaxAge != Forever):
+		return invalid("retry settings cannot be negative")
+	case retry.Max < retry.Initial:
+		return invalid("retry.max (%v) is below retry.initial (%v)", retry.Max, retry.Initial)
+	case s.Objective < 0 || s.TTL < 0 || s.RecordRetention < 0 || s.IdleExpiry < 0:
+		return invalid("objective, ttl, record_retention and idle_expiry cannot be negative")
+	case s.Forward != nil && s.Forward.Topic != "" && s.Forward.Subscription != "":
+		return invalid("dead letters go to a topic or to a subscription, not both")
+	case s.Forward != nil && s.Forward.Type != nil && len(*s.Forward.Type) > event.MaxLabelBytes:
+		return event.TooLarge("bytes in the type for dead letters", len(*s.Forward.Type), event.MaxLabelBytes)
+	}
+	if l := s.Limit; l != nil && l.Overflow != DropOldest && l.Overflow != RejectNew && l.Overflow != RejectNewAndForward {
+		return invalid("overflow must be %s, %s or %s, not %q", DropOldest, RejectNew, RejectNewAndForward, l.Overflow)
+	}
+	if s.Push != nil {
+		if err := s.Push.validate(); err != nil {
+			return err
+		}
+	}
+	return firstError(s.Inbox.validate("the inbox's retention"), s.OrderBy.validate("order_by"))
+}
+
+// checkBindings returns them without repeats.
+func (e *engine) checkBindings(bindings []route.Binding, self *Topic) ([]route.Binding, error) {
+	if len(bindings) > MaxBindings {
+		return nil, event.TooLarge("bindings", len(bindings), MaxBindings)
+	}
+	type identity struct{ topic, pattern, tag string }
+	seen := make(map[identity][]route.Binding, len(bindings))
+	var unique []route.Binding
+next:
+	for _, b := range bindings {
+		source := self
+		if self == nil || b.Topic != self.Name {
+			t, err := e.topic(b.Topic)
+			if err != nil {
+				return nil, err
+			}
+			source = &t.Topic
+		}
+		if len(b.Pattern) > event.MaxLabelBytes {
+			return nil, event.TooLarge("pattern bytes", len(b.Pattern), event.MaxLabelBytes)
+		}
+		if err := source.Routing.Check(b); err != nil {
+			return nil, invalid("binding to %q: %v", b.Topic, err)
+		}
+		id := identity{b.Topic, b.Pattern, b.Tag}
+		for _, other := range seen[id] {
+			if reflect.DeepEqual(b, other) {
+				continue next
+			}
+		}
+		seen[id], unique = append(seen[id], b), append(unique, b)
+	}
+	return unique, nil
+}
+
+// encodeSettings refuses text that is not UTF-8, which JSON would store as something else.
+func encodeSettings(settings any) ([]byte, error) {
+	row, err := json.Marshal(settings)
+	switch {
+	case err != nil:
+		return nil, invalid("%v", err)
+	case len(row) > MaxSettingsBytes:
+		return nil, event.TooLarge("bytes of settings", len(row), MaxSettingsBytes)
+	case !allUTF8(reflect.ValueOf(settings)):
+		return nil, invalid("names, patterns and other settings must be UTF-8")
+	}
+	return row, nil
+}
+
+func allUTF8(v reflect.Value) bool {
+	ok := true
+	switch v.Kind() {
+	case reflect.String:
+		return utf8.ValidString(v.String())
+	case reflect.Pointer:
+		return v.IsNil() || allUTF8(v.Elem())
+	case reflect.Struct:
+		for i := range v.NumField() {
+			ok = ok && (!v.Type().Field(i).IsExported() || allUTF8(v.Field(i)))
+		}
+	case reflect.Slice, reflect.Map:
+		for k, element := range v.Seq2() {
+			ok = ok && allUTF8(k) && allUTF8(element)
+		}
+	}
+	return ok
+}
+
+func firstError(errs ...error) error {
+	for _, err := range errs {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+	"waybill/internal/broker"
+)
+
+// completionTimeout keeps a server that is away from freezing the shell.
+const completionTimeout = 2 * time.Second
+
+// completeFromUse offers the server's names for an argument that the command's Use calls TOPIC or SUBSCRIPTION.
+func completeFromUse(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	var offers []cobra.Completion
+	if kinds := strings.Fields(cmd.Use)[1:]; len(args) < len(kinds) {
+		for _, name := range namesOnServer(cmd, strings.Trim(kinds[len(args)], "[].")) {
+			if strings.HasPrefix(name, typed) && name == printable(name) {
+				offers = append(offers, name)
+			}
+		}
+	}
+	return offers, cobra.ShellCompDirectiveNoFileComp
+}
+
+// namesOnServer gives none on an error, which a shell has no way to show.
+func namesOnServer(cmd *cobra.Command, kind string) (names []string) {
+	c, err := newClient(cmd)
+	if err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	switch kind {
+	case "TOPIC":
+		topics, _ := c.Topics(ctx)
+		for _, t := range topics {
+			names = append(names, t.Name)
+		}
+	case "SUBSCRIPTION":
+		subscriptions, _ := c.Subscriptions(ctx)
+		for _, s := range subscriptions {
+			names = append(names, s.Name)
+		}
+	}
+	return names
+}
+
+// offer has the shell complete a flag from a fixed list.
+func offer(cmd *cobra.Command, flag string, values ...string) {
+	if err := cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)); err != nil {
+		panic(err)
+	}
+}
+
+// addClassFlag adds --class.
+func addClassFlag(cmd *cobra.Command, class *client.Class, usage string) {
+	cmd.Flags().StringVar((*string)(class), "class", "", usage)
+	var names []string
+	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+		names = append(names, c.String())
+	}
+	offer(cmd, "class", names...)
+}

@@ -1,0 +1,105 @@
+// Waybill is a message broker, and the command line that operates it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// The headings of the help.
+const (
+	groupRun     = "Run"
+	groupDefine  = "Define"
+	groupEvents  = "Publish and consume"
+	groupOperate = "Operate"
+)
+
+type subcommand struct {
+	group string
+	build func() *cobra.Command
+}
+
+var subcommands []subcommand
+
+// addCommand is called by each subcommand's file, from init.
+func addCommand(group string, build func() *cobra.Command) {
+	subcommands = append(subcommands, subcommand{group, build})
+}
+
+// exitStatus, as an error, ends the program with that status and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+const (
+	exitFailure exitStatus = 1
+	exitUsage   exitStatus = 2
+)
+
+func main() { os.Exit(int(execute())) }
+
+func execute() exitStatus {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// The first signal asks for a graceful stop; a second ends the program at once.
+	context.AfterFunc(ctx, stop)
+
+	root := newRootCommand()
+	ran := false
+	noteRuns(root, &ran)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return status
+	}
+	for line := range strings.Lines("waybill: " + err.Error()) {
+		fmt.Fprintln(os.Stderr, printable(strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "  ")))
+	}
+	if _, misused := errors.AsType[usageError](err); misused || !ran {
+		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "waybill",
+		Short:         "A message broker that keeps a delivery record for every event and subscriber",
+		Version:       programVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	addSessionFlags(root)
+	for _, group := range []string{groupRun, groupDefine, groupEvents, groupOperate} {
+		root.AddGroup(&cobra.Group{ID: group, Title: group + ":"})
+	}
+	for _, sub := range subcommands {
+		cmd := sub.build()
+		cmd.GroupID = sub.group
+		root.AddCommand(cmd)
+	}
+	return root
+}
+
+// noteRuns sets ran once any command's own code starts. An error before that is one of usage.
+func noteRuns(cmd *cobra.Command, ran *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*ran = true
+			return run(cmd, args)
+		}
+	}
+	for _, child := range cmd.Commands() {
+		noteRuns(child, ran)
+	}
+}

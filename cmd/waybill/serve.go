@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"waybill/internal/server"
+)
+
+func init() { addCommand(groupRun, newServeCommand) }
+
+func newServeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the broker",
+		Long: `Run the broker until SIGTERM or Ctrl-C.
+
+Each flag is also a variable: --tls-cert is WAYBILL_TLS_CERT. A flag wins over its variable, and
+both win over the settings file. With no users, the server listens on loopback only;
+` + server.AdminSecretVariable + ` makes a first one, named ` + server.AdminName + `.`,
+		Example: `  waybill serve
+  waybill serve --data /var/lib/waybill --config /etc/waybill.yaml --http 0.0.0.0:7420`,
+		Args: argsFromUse,
+	}
+	loadSettings := addSettingsFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, err := loadSettings()
+		if err != nil {
+			return err
+		}
+		s, err := server.Start(cmd.Context(), settings)
+		if err != nil {
+			return err
+		}
+		if err := announce(newOutput(cmd), s); err != nil {
+			return errors.Join(err, s.Close())
+		}
+		select {
+		case <-cmd.Context().Done():
+			s.Logger.Info("stopping")
+		case <-s.Done():
+		}
+		return s.Close()
+	}
+	return cmd
+}
+
+// addSettingsFlags gives cmd --config and the server's flags: those named, or else all. The
+// function it returns layers them over the variables and the settings file.
+func addSettingsFlags(cmd *cobra.Command, only ...string) func() (*server.Settings, error) {
+	cmd.Flags().String("config", "", "YAML settings `file`")
+	values := map[string]*string{}
+	for _, flag := range server.Flags() {
+		if len(only) == 0 || slices.Contains(only, flag.Name) {
+			values[flag.Name] = cmd.Flags().String(flag.Name, "", flag.Usage)
+		}
+	}
+	return func() (*server.Settings, error) {
+		given := map[string]string{}
+		for name, value := range values {
+			given[name] = *value
+		}
+		settings, err := server.LoadSettings(flagOrVariable(cmd, "config"), given)
+		if err != nil {
+			return nil, err
+		}
+		settings.Version = programVersion()
+		return settings, nil
+	}
+}
+
+// announce is the sign, for scripts too, that the doors are open.
+func announce(out *output, s *server.Server) error {
+	addresses := s.Addrs()
+	return out.show(map[string]any{"version": s.Settings.Version, "listen": addresses}, func() {
+		out.linef("Waybill %s is ready", s.Settings.Version)
+		doors := out.table()
+		for _, name := range slices.Sorted(maps.Keys(addresses)) {
+			address := addresses[name]
+			if s.Settings.TLS.Covers(name) {
+				address += " (TLS)"
+			}
+			doors.row("  "+name, address)
+		}
+		doors.field("  dashboard", s.URL())
+		doors.print()
+	})
+}

@@ -1,0 +1,61 @@
+package server
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"waybill/internal/units"
+)
+
+// diskPollInterval is short enough that, at the fastest the store writes, the default reserve
+// outlasts it.
+const diskPollInterval = 200 * time.Millisecond
+
+// diskGauge says whether free space is below the reserve.
+type diskGauge struct {
+	measure func() (free, total uint64, err error)
+	reserve uint64
+	short   atomic.Bool
+}
+
+// update reports whether the answer changed. A failed measurement leaves it as it was.
+func (g *diskGauge) update() (free uint64, changed bool) {
+	free, _, err := g.measure()
+	if err != nil {
+		return 0, false
+	}
+	threshold := g.reserve
+	if g.short.Load() {
+		// Without a margin, publishers would be let in and shut out on every poll.
+		threshold += g.reserve / 8
+	}
+	short := free < threshold
+	return free, g.short.Swap(short) != short
+}
+
+// watchDisk polls free space until the server stops, and returns broker.Options.DiskShort.
+func (s *Server) watchDisk(measure func() (free, total uint64, err error)) func() bool {
+	s.DiskSpace = measure
+	gauge := &diskGauge{measure: measure, reserve: uint64(s.Settings.DiskReserve)}
+	poll := func() {
+		switch free, changed := gauge.update(); {
+		case changed && gauge.short.Load():
+			s.Logger.Error("free disk space is below disk_reserve, so publishes are refused",
+				"free", units.Size(free).String(), "disk_reserve", s.Settings.DiskReserve.String())
+		case changed:
+			s.Logger.Info("the disk has room again", "free", units.Size(free).String())
+		}
+	}
+	poll()
+	s.Go(func(ctx context.Context) {
+		for ticks := time.Tick(diskPollInterval); ; poll() {
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return gauge.short.Load
+}

@@ -1,0 +1,62 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"waybill/internal/broker"
+	"waybill/internal/store"
+	"waybill/internal/store/pebble"
+)
+
+func init() { addStore(embeddedScheme, openEmbedded) }
+
+// embedded serves every namespace of a data directory.
+type embedded struct {
+	*broker.Registry
+	db *pebble.DB
+}
+
+func openEmbedded(_ context.Context, s *Server) (storage, error) {
+	dir := cmp.Or(s.Settings.Data, DefaultData)
+	db, err := pebble.Open(dir, pebble.Options{MemTableBytes: int(s.Settings.WriteBuffer), Logger: s.Logger, OnFatal: s.Fail})
+	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: choose another directory with --data", err)
+	}
+	options := s.brokerOptions()
+	options.DiskShort = s.watchDisk(db.DiskSpace)
+	registry := broker.NewRegistry(db.Opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
+	return &embedded{Registry: registry, db: db}, nil
+}
+
+// Start opens every stored namespace, since each may have pushes and timers due.
+func (e *embedded) Start(ctx context.Context) error {
+	names, err := e.db.Namespaces()
+	if err != nil {
+		return err
+	}
+	for _, name := range append(names, broker.DefaultNamespace) {
+		if _, err := e.Namespace(ctx, name); err != nil {
+			return fmt.Errorf("open namespace %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (e *embedded) Ready() error {
+	for _, ns := range e.Namespaces() {
+		if err := ns.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *embedded) Close() error { return errors.Join(e.Registry.Close(), e.db.Close()) }
+
+// Database is the store under the namespaces.
+func (e *embedded) Database() store.Database { return e.db }

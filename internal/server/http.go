@@ -1,0 +1,127 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+const httpDoorName = "http"
+
+// Limits on every door that speaks HTTP.
+const (
+	maxHeaderBytes    = 2 << 20
+	readHeaderTimeout = 10 * time.Second
+	idleTimeout       = 2 * time.Minute
+	// shutdownGrace is how long a request may go on, once the server is stopping, before its
+	// context ends. A commit takes far less, and a long poll is not worth waiting for.
+	shutdownGrace = 500 * time.Millisecond
+)
+
+// errStopping is the cause with which a request's context ends at shutdown.
+var errStopping = fmt.Errorf("%w: the server is stopping", broker.ErrUnavailable)
+
+func init() {
+	addDoor(DoorInfo{Name: httpDoorName, DefaultAddress: "127.0.0.1:7420", Serves: "the HTTP API and the dashboard"},
+		func(s *Server) (Door, error) { return s.httpDoor(httpDoorName, s.Mux), nil })
+}
+
+// WrapHandler puts middleware in front of a door that speaks HTTP. The last added runs first.
+func (s *Server) WrapHandler(door string, wrap func(http.Handler) http.Handler) {
+	s.middleware[door] = append(s.middleware[door], wrap)
+}
+
+// httpServer is the Door of an http.Handler.
+type httpServer struct {
+	server      *http.Server
+	endRequests context.CancelCauseFunc
+
+	maxConnections int64
+	connections    atomic.Int64
+	// silent holds the connections that have sent nothing yet. Clients open spare ones, and
+	// http.Server.Shutdown would wait five seconds for them.
+	silent sync.Map
+}
+
+// overLimit marks the context of a connection that is accepted only to be told so.
+type overLimit struct{}
+
+// httpDoor serves handler with the timeouts, the connection limit and the prompt shutdown that
+// all HTTP doors share.
+func (s *Server) httpDoor(name string, handler http.Handler) Door {
+	for _, wrap := range s.middleware[name] {
+		handler = wrap(handler)
+	}
+	requests, endRequests := context.WithCancelCause(context.Background())
+	d := &httpServer{endRequests: endRequests, maxConnections: int64(s.Settings.MaxHTTPConnections)}
+	d.server = &http.Server{
+		Handler:           d.refuseOverLimit(handler),
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: readHeaderTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          slog.NewLogLogger(s.Logger.With("door", name).Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ConnContext:       d.admit,
+		ConnState:         d.track,
+	}
+	return d
+}
+
+func (d *httpServer) admit(ctx context.Context, conn net.Conn) context.Context {
+	open := d.connections.Add(1)
+	if open > 2*d.maxConnections {
+		_ = conn.Close() // Refusals in words are bounded too.
+	}
+	if open > d.maxConnections {
+		return context.WithValue(ctx, overLimit{}, true)
+	}
+	return ctx
+}
+
+func (d *httpServer) track(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		d.silent.Store(conn, nil)
+	case http.StateActive:
+		d.silent.Delete(conn)
+	case http.StateClosed, http.StateHijacked:
+		d.silent.Delete(conn)
+		d.connections.Add(-1)
+	}
+}
+
+func (d *httpServer) refuseOverLimit(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Context().Value(overLimit{}) == nil {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Connection", "close")
+		writeUnavailable(w, fmt.Sprintf("too many connections: max_http_connections is %d", d.maxConnections))
+	})
+}
+
+func (d *httpServer) Serve(l net.Listener) error { return d.server.Serve(l) }
+
+func (d *httpServer) Shutdown(ctx context.Context) error {
+	defer d.endRequests(errStopping)
+	grace := time.AfterFunc(shutdownGrace, func() {
+		d.endRequests(errStopping)
+		for conn := range d.silent.Range {
+			_ = conn.(net.Conn).Close()
+		}
+	})
+	defer grace.Stop()
+	if err := d.server.Shutdown(ctx); err != nil {
+		return errors.Join(err, d.server.Close())
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// listenAddress checks an address as a user wrote it. It gives "" for a door that is off, and
+// puts a bare port on loopback.
+func listenAddress(address string) (string, error) {
+	if strings.EqualFold(address, Off) {
+		return "", nil
+	}
+	hostPort := address
+	if !strings.Contains(address, ":") {
+		hostPort = "127.0.0.1:" + address
+	}
+	_, port, _ := net.SplitHostPort(hostPort)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", fmt.Errorf("%q is not an address: write HOST:PORT, or %s", address, Off)
+	}
+	return hostPort, nil
+}
+
+// listen binds every door before the store opens, so that a taken port changes nothing on disk.
+func (s *Server) listen() error {
+	tlsConfig, err := s.Settings.TLS.config(s.Logger)
+	if err != nil {
+		return err
+	}
+	for _, d := range doors {
+		listener, err := s.bind(d.Name)
+		if err != nil {
+			return err
+		}
+		if listener == nil {
+			continue
+		}
+		if s.Settings.TLS.Covers(d.Name) {
+			listener = tls.NewListener(listener, tlsConfig)
+		} else if !isLoopback(listener) {
+			s.Logger.Warn("this door is on the network without TLS, so its traffic can be read", "door", d.Name)
+		}
+		s.listeners[d.Name] = listener
+	}
+	return nil
+}
+
+// bind gives no listener for a door that is off.
+func (s *Server) bind(door string) (net.Listener, error) {
+	address, err := listenAddress(cmp.Or(s.Settings.Listen[door], Off))
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", door, err)
+	}
+	if address == "" {
+		return nil, nil
+	}
+	// The address that is checked is the one that is bound: a name is resolved only once.
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", door, err)
+	}
+	if s.Users.Open() && !resolved.IP.IsLoopback() {
+		return nil, fmt.Errorf("--%s %s is not a loopback address, and with no users anyone who reached it could do anything: "+
+			"add a user first, by setting WAYBILL_ADMIN_SECRET or under \"users\" in the settings file (--config)", door, address)
+	}
+	listener, err := net.ListenTCP("tcp", resolved)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is in use: choose another address with --%s, or close that door with --%[2]s %s", address, door, Off)
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: choose another address with --%s", err, door)
+	}
+	return listener, nil
+}
+
+func isLoopback(l net.Listener) bool { return l.Addr().(*net.TCPAddr).IP.IsLoopback() }
+
+// LoopbackOnly reports whether no other machine can reach any door.
+func (s *Server) LoopbackOnly() bool {
+	for _, l := range s.listeners {
+		if !isLoopback(l) {
+			return false
+		}
+	}
+	return true
+}
+
+// Addr is the HOST:PORT that a door is bound to, or "" if it is off.
+func (s *Server) Addr(door string) string {
+	if l, open := s.listeners[door]; open {
+		return l.Addr().String()
+	}
+	return ""
+}
+
+// Addrs holds the Addr of each open door, by name.
+func (s *Server) Addrs() map[string]string {
+	addrs := map[string]string{}
+	for door := range s.listeners {
+		addrs[door] = s.Addr(door)
+	}
+	return addrs
+}
+
+// AdvertisedAddr is the HOST:PORT by which others reach a door, or "" if it is off.
+func (s *Server) AdvertisedAddr(door string) string {
+	host, port, err := net.SplitHostPort(s.Addr(door))
+	if err != nil {
+		return ""
+	}
+	if net.ParseIP(host).IsUnspecified() {
+		name, _ := os.Hostname()
+		host = cmp.Or(name, "localhost")
+	}
+	return net.JoinHostPort(cmp.Or(strings.Trim(s.Settings.Advertise, "[]"), host), port)
+}
+
+// URL is where the HTTP API and the dashboard are, with no final slash; "" if that door is off.
+func (s *Server) URL() string {
+	if s.Addr(httpDoorName) == "" {
+		return ""
+	}
+	if s.Settings.TLS.Covers(httpDoorName) {
+		return "https://" + s.AdvertisedAddr(httpDoorName)
+	}
+	return "http://" + s.AdvertisedAddr(httpDoorName)
+}

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/internal/units"
+	"waybill/internal/yamlfile"
+)
+
+// Off, as an address, closes a door.
+const Off = "off"
+
+// DefaultData is the data directory when neither a directory nor a store is named.
+const DefaultData = "./waybill-data"
+
+// Settings is the settings file. Get one from DefaultSettings, LocalSettings or ReadSettings.
+type Settings struct {
+	// Data is the embedded store's directory, and Store a database's URL. At most one is set.
+	Data  string `yaml:"data"`
+	Store string `yaml:"store"`
+	// Listen holds each door's address, or Off, by the door's name.
+	Listen map[string]string `yaml:"listen"`
+	// Advertise is the host by which clients and other nodes reach this one.
+	Advertise string         `yaml:"advertise"`
+	TLS       TLSSettings    `yaml:"tls"`
+	Users     []UserSettings `yaml:"users"`
+	Log       LogSettings    `yaml:"log"`
+
+	// Window, CacheSize and WriteBuffer bound memory. Zero leaves each at its owner's default.
+	Window      int        `yaml:"window"`
+	CacheSize   units.Size `yaml:"cache_size"`
+	WriteBuffer units.Size `yaml:"write_buffer"`
+	// DiskReserve is the free space below which publishes are refused.
+	DiskReserve units.Size `yaml:"disk_reserve"`
+	// MaxHTTPConnections bounds each door that speaks HTTP.
+	MaxHTTPConnections int           `yaml:"max_http_connections"`
+	ShutdownTimeout    time.Duration `yaml:"shutdown_timeout"`
+
+	// AdminSecret, if set, adds the user "admin", who may do anything in every namespace.
+	AdminSecret string
+	// Logger, if set, is used in place of the one that Log describes.
+	Logger *slog.Logger
+	// Version is the program's.
+	Version string
+
+	sections map[string]any
+	// file is nil unless the settings were read from one.
+	file *yamlfile.File
+}
+
+// DefaultSettings are those of a server with no flags and no file.
+func DefaultSettings() *Settings {
+	s := &Settings{
+		Listen:             map[string]string{},
+		DiskReserve:        512 * units.MiB,
+		MaxHTTPConnections: 10_000,
+		ShutdownTimeout:    10 * time.Second,
+		Version:            "unknown",
+		sections:           map[string]any{},
+	}
+	for _, d := range doors {
+		s.Listen[d.Name] = d.DefaultAddress
+	}
+	for key, defaults := range sections {
+		s.sections[key] = defaults()
+	}
+	return s
+}
+
+// LocalSettings are for a server inside another program: every door on a free loopback port, and no log.
+func LocalSettings(dataDir string) *Settings {
+	s := DefaultSettings()
+	s.Data, s.Logger = dataDir, slog.New(slog.DiscardHandler)
+	for name := range s.Listen {
+		s.Listen[name] = "127.0.0.1:0"
+	}
+	return s
+}
+
+// ReadSettings reads a settings file over the defaults. Paths in it start from its directory.
+func ReadSettings(path string) (*Settings, error) {
+	s := DefaultSettings()
+	var err error
+	if s.file, err = yamlfile.Read(path, s); err != nil {
+		return nil, err
+	}
+	paths := []*string{&s.Data, &s.TLS.Cert, &s.TLS.Key}
+	for i := range s.Users {
+		paths = append(paths, &s.Users[i].SecretFile)
+	}
+	for _, p := range paths {
+		if *p != "" && !filepath.IsAbs(*p) {
+			*p = filepath.Join(filepath.Dir(path), *p)
+		}
+	}
+	return s, s.check()
+}
+
+// ExtraFields implements yamlfile.Extensible.
+func (s *Settings) ExtraFields() map[string]any { return s.sections }
+
+func (s *Settings) check() error {
+	for _, name := range slices.Sorted(maps.Keys(s.Listen)) {
+		if err := checkDoorName(name); err != nil {
+			return s.file.At("listen."+name, err)
+		}
+		if _, err := listenAddress(s.Listen[name]); err != nil {
+			return s.file.At("listen."+name, err)
+		}
+	}
+	for _, rule := range []struct {
+		field   string
+		broken  bool
+		message string
+	}{
+		{"store", s.Data != "" && s.Store != "", "give a data directory or a store, not both"},
+		{"window", s.Window < 0, "must not be negative"},
+		{"max_http_connections", s.MaxHTTPConnections < 1, "must be at least 1"},
+		{"shutdown_timeout", s.ShutdownTimeout < time.Second, "must be at least 1s"},
+	} {
+		if rule.broken {
+			return s.file.At(rule.field, errors.New(rule.message))
+		}
+	}
+	return nil
+}
+
+func checkDoorName(name string) error {
+	var names []string
+	for _, d := range doors {
+		names = append(names, d.Name)
+	}
+	if !slices.Contains(names, name) {
+		return fmt.Errorf("unknown door %q: use one of %s", name, strings.Join(names, ", "))
+	}
+	return nil
+}

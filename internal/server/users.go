@@ -1,0 +1,78 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"waybill/internal/auth"
+)
+
+// AdminName is the user that Settings.AdminSecret makes.
+const AdminName = "admin"
+
+// UserSettings is one user. Exactly one of the three secret fields is set.
+type UserSettings struct {
+	Name       string      `yaml:"name"`
+	Secret     string      `yaml:"secret"`
+	SecretFile string      `yaml:"secret_file"`
+	SecretEnv  string      `yaml:"secret_env"`
+	Namespace  string      `yaml:"namespace"`
+	Roles      []auth.Role `yaml:"roles"`
+}
+
+func (s *Settings) loadUsers() (*auth.Users, error) {
+	users := &auth.Users{}
+	if s.AdminSecret != "" {
+		admin := auth.User{Name: AdminName, Secret: s.AdminSecret, Namespace: auth.AllNamespaces, Roles: auth.Admin}
+		if err := users.Add(admin); err != nil {
+			return nil, fmt.Errorf("%s: %w", AdminSecretVariable, err)
+		}
+	}
+	for i, u := range s.Users {
+		secret, err := ReadSecret(u.Secret, u.SecretFile, u.SecretEnv)
+		if err == nil {
+			user := auth.User{Name: u.Name, Secret: secret, Namespace: u.Namespace}
+			for _, role := range u.Roles {
+				user.Roles |= role
+			}
+			err = users.Add(user)
+		}
+		if err != nil {
+			return nil, s.file.At(fmt.Sprintf("users[%d]", i), err)
+		}
+	}
+	return users, nil
+}
+
+// ReadSecret returns the secret that is given in one of three ways: in place, as the file that
+// holds it, or as the name of a variable.
+func ReadSecret(literal, file, variable string) (string, error) {
+	switch {
+	case literal != "" && file == "" && variable == "":
+		return literal, nil
+	case literal == "" && file != "" && variable == "":
+		text, err := os.ReadFile(file)
+		if err == nil {
+			text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+		}
+		if err != nil {
+			return "", err
+		}
+		return nonEmpty(strings.TrimSpace(string(text)), "the file "+file+" is empty")
+	case literal == "" && file == "" && variable != "":
+		return nonEmpty(os.Getenv(variable), "the variable "+variable+" is not set")
+	}
+	return "", errors.New("give exactly one of secret, secret_file and secret_env")
+}
+
+func nonEmpty(secret, otherwise string) (string, error) {
+	if secret == "" {
+		return "", errors.New(otherwise)
+	}
+	return secret, nil
+}

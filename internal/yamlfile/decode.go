@@ -140,8 +140,11 @@ func (d *decoder) decodeStruct(field string, entries []entry, v reflect.Value) e
 			return d.At(name, errors.New("this field is given twice"))
 		}
 		seen[key] = true
-		if err := d.decode(name, e.value, target); err != nil {
+		if err := d.decode(name, e.value, target.value); err != nil {
 			return err
+		}
+		if err := checkChoice(target.value, target.enum); err != nil {
+			return d.At(name, err)
 		}
 	}
 	return nil
@@ -184,18 +187,23 @@ func (d *decoder) entries(node ast.Node, depth int) ([]entry, error) {
 	return append(own, slices.DeleteFunc(merged, func(e entry) bool { return overridden[e.name] })...), nil
 }
 
+type structField struct {
+	value reflect.Value
+	enum  string
+}
+
 // fieldsOf returns a struct's tagged fields by name, with those of the structs it embeds.
-func fieldsOf(v reflect.Value) map[string]reflect.Value {
-	fields := map[string]reflect.Value{}
+func fieldsOf(v reflect.Value) map[string]structField {
+	fields := map[string]structField{}
 	for _, f := range reflect.VisibleFields(v.Type()) {
 		name, _, _ := strings.Cut(cmp.Or(f.Tag.Get("yaml"), f.Tag.Get("json")), ",")
 		if name != "" && name != "-" {
-			fields[name] = v.FieldByIndex(f.Index)
+			fields[name] = structField{v.FieldByIndex(f.Index), f.Tag.Get("enum")}
 		}
 	}
 	if extensible, ok := v.Addr().Interface().(Extensible); ok {
 		for name, pointer := range extensible.ExtraFields() {
-			fields[name] = reflect.ValueOf(pointer).Elem()
+			fields[name] = structField{value: reflect.ValueOf(pointer).Elem()}
 		}
 	}
 	return fields

@@ -16,7 +16,9 @@ import (
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -25,6 +27,7 @@ import (
 const (
 	MaxBytes  = 4 << 20
 	MaxValues = 1 << 20
+	MaxDepth  = 64
 )
 
 // Validator is a value that checks itself once it has been read. Its error gets the value's line.
@@ -83,7 +86,11 @@ func parse(name, text string) (body ast.Node, err error) {
 		return nil, err
 	}
 	// The parser counts a comment that ends in CRLF as two lines.
-	file, err := parser.ParseBytes([]byte(strings.ReplaceAll(text, "\r\n", "\n")), 0)
+	tokens := lexer.Tokenize(strings.ReplaceAll(text, "\r\n", "\n"))
+	if err := checkDepth(name, tokens); err != nil {
+		return nil, err
+	}
+	file, err := parser.Parse(tokens, 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
 		return nil, fmt.Errorf("%s:%d: %s", name, syntax.GetToken().Position.Line, syntax.GetMessage())
 	} else if err != nil {
@@ -111,6 +118,27 @@ func checkText(name, text string) error {
 	return nil
 }
 
+// checkDepth runs first because the parser's memory grows with the square of the depth.
+func checkDepth(name string, tokens token.Tokens) error {
+	brackets, dashes := 0, 0
+	for _, t := range tokens {
+		switch t.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			brackets++
+		case token.SequenceEndType, token.MappingEndType:
+			brackets--
+		case token.SequenceEntryType:
+			dashes++
+		default:
+			dashes = 0
+		}
+		if brackets+dashes > MaxDepth {
+			return fmt.Errorf("%s:%d: nested deeper than the limit of %d", name, t.Position.Line, MaxDepth)
+		}
+	}
+	return nil
+}
+
 func lineOf(node ast.Node) int { return node.GetToken().Position.Line }
 
 // Has reports whether the file gives a field, named like "users[2].roles".
@@ -129,4 +157,17 @@ func (f *File) At(field string, err error) error {
 		field = field[:max(0, strings.LastIndexAny(field, ".["))]
 	}
 	return fmt.Errorf("%s:%d: %w", f.name, f.lines[field], err)
+}
+
+// Within is At for an error from elsewhere about something in parent. It points at the longest
+// field of parent that the message names, or else at parent.
+func (f *File) Within(parent string, err error) error {
+	field := parent
+	for word := range strings.FieldsSeq(err.Error()) {
+		named := parent + "." + strings.TrimPrefix(strings.Trim(word, `:;,.()'`), "body.")
+		if f.Has(named) && len(named) > len(field) {
+			field = named
+		}
+	}
+	return f.At(field, err)
 }

@@ -2,10 +2,12 @@ package yamlfile
 
 import (
 	"encoding"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,8 +21,11 @@ var truth = map[string]bool{"true": true, "yes": true, "on": true, "false": fals
 
 // isScalar reports whether v is written as one value, not as a list or a mapping.
 func isScalar(v reflect.Value) bool {
-	_, parsesText := v.Addr().Interface().(encoding.TextUnmarshaler)
-	return parsesText || (v.Kind() != reflect.Struct && v.Kind() != reflect.Slice && v.Kind() != reflect.Map)
+	switch v.Addr().Interface().(type) {
+	case encoding.TextUnmarshaler, *[]byte:
+		return true
+	}
+	return v.Kind() != reflect.Struct && v.Kind() != reflect.Slice && v.Kind() != reflect.Map
 }
 
 func decodeScalar(node ast.Node, v reflect.Value) error {
@@ -39,6 +44,10 @@ func parseScalar(text string, v reflect.Value) error {
 		return target.UnmarshalText([]byte(text))
 	case *time.Duration:
 		return (*client.Duration)(target).UnmarshalText([]byte(text))
+	case *[]byte:
+		decoded, err := base64.StdEncoding.DecodeString(text)
+		*target = decoded
+		return err
 	}
 	switch {
 	case v.Kind() == reflect.String:
@@ -73,5 +82,18 @@ func parseInteger(text string, v reflect.Value) error {
 	default:
 		return fmt.Errorf("%s is out of range", text)
 	}
+	return nil
+}
+
+// checkChoice holds a text field to its enum tag, if it has one, in any letter case.
+func checkChoice(v reflect.Value, enum string) error {
+	if enum == "" || v.Kind() != reflect.String || v.String() == "" {
+		return nil
+	}
+	choices, choice := strings.Split(enum, ","), strings.ToLower(v.String())
+	if !slices.Contains(choices, choice) {
+		return fmt.Errorf("%q is not one of %s", v.String(), strings.Join(choices, ", "))
+	}
+	v.SetString(choice)
 	return nil
 }

@@ -1,0 +1,74 @@
+# Alerting rules for Waybill's /metrics. docs/runbook.md says what to do about each.
+# The first six repeat the server's own alerts: use them or alerts.alertmanagers, not both.
+groups:
+  - name: waybill-deliveries
+    rules:
+      - alert: WaybillOldestPendingAge
+        expr: waybill_oldest_pending_age_seconds > waybill_objective_seconds
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} is past its objective: its oldest pending delivery has waited {{ $value | humanizeDuration }}."
+
+      - alert: WaybillEndpointGone
+        expr: waybill_endpoint_gone == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} is paused because its endpoint is gone."
+
+      - alert: WaybillBreakerOpen
+        expr: waybill_breaker_open == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The breaker of {{ $labels.subscription }} is open."
+
+      # One burst leaves the window before the five minutes are up.
+      - alert: WaybillDeadLettersRising
+        expr: >
+          sum without (state) (increase(waybill_deliveries_total{state="dead_lettered"}[3m]))
+          - increase(waybill_forwarded_total[3m]) >= 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscription }} keeps making dead letters."
+
+      - alert: WaybillDuplicates
+        expr: increase(waybill_duplicates_total[5m]) >= 100
+        for: 1m
+        labels: {severity: info}
+        annotations:
+          summary: "The receiver of {{ $labels.subscription }} is suppressing many duplicates."
+
+      - alert: WaybillLowDisk
+        expr: >
+          waybill_disk_free_bytes < 2 * waybill_disk_reserve_bytes
+          or waybill_disk_free_bytes < clamp_max(waybill_disk_size_bytes / 20, 20 * 2^30)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
+
+  # What a server cannot report about itself.
+  - name: waybill-server
+    rules:
+      - alert: WaybillDown
+        expr: up{job="waybill"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: WaybillNamespaceDown
+        expr: waybill_namespace_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load the namespace {{ $labels.namespace }} from its store."
+
+      - alert: WaybillSlowCommits
+        expr: histogram_quantile(0.99, rate(waybill_commit_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commits are slow in the namespace {{ $labels.namespace }}."

@@ -1,0 +1,41 @@
+// Package push claims the deliveries of push subscriptions and sends them to their destinations.
+//
+// The engine owns backoff, retry budgets, dead letters and key order. This package decides only
+// how fast to claim (throttle.go), and what an answer means (the Destination).
+package push
+
+import (
+	"context"
+
+	"waybill/internal/broker"
+)
+
+// Destination is somewhere to send deliveries. It connects when it first needs to.
+type Destination interface {
+	// Send makes one attempt, and returns soon after ctx ends. It is called concurrently. The
+	// outcome is an Ack, or a Nack with a class; the sender takes the secrets out of its excerpt.
+	Send(ctx context.Context, d *broker.Delivery) broker.Outcome
+	// Close is called once no Send is running.
+	Close()
+}
+
+// Opener makes the destination that a subscription's Push describes. It must not block.
+type Opener func(subscription broker.Subscription) (Destination, error)
+
+// failed is the outcome of an attempt that got no answer.
+func failed(ctx context.Context, err error) broker.Outcome {
+	if ctx.Err() != nil {
+		return broker.Outcome{Action: broker.Nack, Class: broker.Timeout, Excerpt: "no answer within push.timeout"}
+	}
+	return broker.Outcome{Action: broker.Nack, Class: broker.Unavailable, Excerpt: err.Error()}
+}
+
+// unusable stands in for a destination that could not be made, so that the reason shows in the
+// delivery records, the breaker and the alerts like any other outage.
+type unusable struct{ err error }
+
+func (u unusable) Send(ctx context.Context, _ *broker.Delivery) broker.Outcome {
+	return failed(ctx, u.err)
+}
+
+func (unusable) Close() {}

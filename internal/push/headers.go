@@ -1,0 +1,188 @@
+package push
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// HeaderDuplicate, set to true in a 2xx answer, says that the receiver suppressed a repeat.
+const HeaderDuplicate = "Waybill-Duplicate"
+
+// An event may carry a megabyte of key and headers, and common servers refuse a request with more
+// than 8 KiB or 100 lines of them. What does not fit is left out, so the event can still arrive.
+const (
+	maxKeyHeaderBytes   = 2048
+	maxEventHeaderBytes = 4096
+	maxEventHeaders     = 50
+)
+
+// headerMaker builds the headers of a subscription's requests.
+type headerMaker struct {
+	subscription string
+	fixed        http.Header
+	signers      []*standardwebhooks.Webhook
+}
+
+func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*headerMaker, error) {
+	m := &headerMaker{subscription: subscription, fixed: http.Header{"User-Agent": {"Waybill"}}}
+	if user != nil {
+		m.fixed.Set("Authorization", "Basic "+basicCredentials(user))
+	}
+	for name, value := range p.Headers {
+		m.fixed.Set(name, value)
+	}
+	for _, secret := range []string{p.Secret, p.PreviousSecret} {
+		if secret == "" {
+			continue
+		}
+		key, err := broker.SigningKey(secret)
+		if err != nil {
+			return nil, err
+		}
+		signer, err := standardwebhooks.NewWebhookRaw(key)
+		if err != nil {
+			return nil, err
+		}
+		m.signers = append(m.signers, signer)
+	}
+	return m, nil
+}
+
+func (m *headerMaker) make(d *broker.Delivery, now time.Time) (http.Header, error) {
+	const ownHeaders = 12
+	header := make(http.Header, ownHeaders+len(m.fixed))
+	for name, values := range m.fixed {
+		header[name] = values[:1:1]
+	}
+	// One array backs all the values, and the names are already canonical.
+	values := make([]string, 0, ownHeaders)
+	set := func(name, value string) {
+		if value != "" {
+			values = append(values, value)
+			header[name] = values[len(values)-1 : len(values) : len(values)]
+		}
+	}
+
+	e := d.Event
+	key := event.IdempotencyKey(e.ID, m.subscription)
+	eventID, _, _ := strings.Cut(key, ":")
+	set("Idempotency-Key", key)
+	set("Waybill-Event-Id", eventID)
+	set("Waybill-Attempt", strconv.FormatUint(uint64(d.Receipt.Attempt), 10))
+	set("Waybill-Generation", strconv.FormatUint(uint64(d.Generation), 10))
+	set("Waybill-Type", encodeValue(e.Type))
+	set("Waybill-Version", encodeValue(e.Version))
+	set("Content-Type", verbatimIfSafe(e.ContentType))
+	if encoded := encodeValue(string(e.Key)); len(encoded) <= maxKeyHeaderBytes {
+		set("Waybill-Key", encoded)
+	} else {
+		digest := sha256.Sum256(e.Key)
+		set("Waybill-Key-Sha256", hex.EncodeToString(digest[:]))
+	}
+	if omitted := addEventHeaders(header, e); omitted > 0 {
+		set("Waybill-Headers-Omitted", strconv.Itoa(omitted))
+	}
+
+	id := webhookID(key)
+	set("Webhook-Id", id)
+	set("Webhook-Timestamp", strconv.FormatInt(now.Unix(), 10))
+	signatures := make([]string, 0, 2)
+	for _, signer := range m.signers {
+		signature, err := signer.Sign(id, now, e.Body)
+		if err != nil {
+			return nil, err
+		}
+		signatures = append(signatures, signature)
+	}
+	set("Webhook-Signature", strings.Join(signatures, " "))
+	return header, nil
+}
+
+// webhookID stands in for the idempotency key in the signature, whose fields are joined by dots
+// that a subscription's name may also hold. Receivers store it, so it must never change.
+func webhookID(idempotencyKey string) string {
+	digest := sha256.Sum256([]byte(idempotencyKey))
+	return "msg_" + hex.EncodeToString(digest[:16])
+}
+
+// addEventHeaders adds those that fit, the trace context first, and counts the rest. A prefix
+// keeps a producer from setting a header that means something to the receiver or its proxies.
+func addEventHeaders(header http.Header, e *event.Event) (omitted int) {
+	bytesLeft, linesLeft := maxEventHeaderBytes, maxEventHeaders
+	add := func(name, value string) {
+		if size := len(name) + len(value); size <= bytesLeft && linesLeft > 0 {
+			bytesLeft, linesLeft = bytesLeft-size, linesLeft-1
+			header.Add(name, value)
+		} else {
+			omitted++
+		}
+	}
+	for _, h := range e.Headers {
+		if isTraceContext(h.Name) {
+			add(h.Name, verbatimIfSafe(string(h.Value)))
+		}
+	}
+	for _, h := range e.Headers {
+		if attribute, ok := cloudEventsAttribute(h.Name); ok {
+			add("Ce-"+encodeName(attribute), encodeAttribute(string(h.Value)))
+		} else if !isTraceContext(h.Name) {
+			add("Waybill-Header-"+encodeName(h.Name), encodeValue(string(h.Value)))
+		}
+	}
+	// A CloudEvent's type is kept as the event's own, not among its headers.
+	if header["Ce-Specversion"] != nil && header["Ce-Type"] == nil {
+		header.Set("Ce-Type", encodeAttribute(e.Type))
+	}
+	return omitted
+}
+
+func isTraceContext(name string) bool {
+	return strings.EqualFold(name, "traceparent") || strings.EqualFold(name, "tracestate")
+}
+
+func cloudEventsAttribute(name string) (string, bool) {
+	if attribute, ok := strings.CutPrefix(name, "ce_"); ok {
+		return attribute, true
+	}
+	return strings.CutPrefix(name, "ce-")
+}
+
+func encodeName(name string) string { return string(event.AppendEscaped(nil, name)) }
+
+// encodeValue makes any bytes a header's value, from which one percent-decoding gets them back.
+func encodeValue(value string) string { return percentEncode(value, "%") }
+
+// encodeAttribute follows the CloudEvents HTTP binding.
+func encodeAttribute(value string) string { return percentEncode(value, ` "%`) }
+
+// verbatimIfSafe is for values with a syntax of their own, which no receiver will decode.
+func verbatimIfSafe(value string) string { return percentEncode(value, "") }
+
+// percentEncode encodes the bytes in also, those outside printable ASCII, and a space at either
+// end, which HTTP would trim.
+func percentEncode(value, also string) string {
+	const digits = "0123456789ABCDEF"
+	var out []byte
+	copied := 0
+	for i := range len(value) {
+		c := value[i]
+		if c < ' ' || c > '~' || c == ' ' && (i == 0 || i == len(value)-1) || strings.IndexByte(also, c) >= 0 {
+			out = append(append(out, value[copied:i]...), '%', digits[c>>4], digits[c&15])
+			copied = i + 1
+		}
+	}
+	if out == nil {
+		return value
+	}
+	return string(out) + value[copied:]
+}

@@ -1,0 +1,161 @@
+package push
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+const (
+	// The status decides an attempt. The body is read only for the excerpt and to keep the
+	// connection, so it gets little room and little time.
+	maxReplyBytes = 64 << 10
+	maxReplyWait  = 500 * time.Millisecond
+
+	idleConnectionTime = time.Minute
+	// A request that fits the buffer leaves in one write.
+	writeBufferBytes = 16 << 10
+)
+
+// HTTP returns the Opener for http and https URLs. Nil roots means the system's.
+func HTTP(guard Guard, roots *x509.CertPool) Opener {
+	return func(subscription broker.Subscription) (Destination, error) {
+		p := subscription.Push
+		target, err := url.Parse(p.URL)
+		if err != nil {
+			return nil, errors.New("push.url is not a URL")
+		}
+		headers, err := newHeaderMaker(subscription.Name, p, target.User)
+		if err != nil {
+			return nil, err
+		}
+		target.User = nil
+
+		// There is no proxy, which would connect on the guard's behalf. Using the transport
+		// without a client is what leaves redirects unfollowed.
+		transport := &http.Transport{
+			DialContext:            (&net.Dialer{Timeout: p.Deadline(), Control: guard.Control}).DialContext,
+			TLSClientConfig:        &tls.Config{RootCAs: roots},
+			TLSHandshakeTimeout:    p.Deadline(),
+			ForceAttemptHTTP2:      true,
+			HTTP2:                  &http.HTTP2Config{SendPingTimeout: idleConnectionTime / 4},
+			MaxIdleConnsPerHost:    p.Slots(),
+			IdleConnTimeout:        idleConnectionTime,
+			DisableCompression:     true,
+			MaxResponseHeaderBytes: maxReplyBytes,
+			WriteBufferSize:        writeBufferBytes,
+		}
+		return &endpoint{target: target, headers: headers, classes: p.StatusClasses, transport: transport}, nil
+	}
+}
+
+type endpoint struct {
+	target    *url.URL
+	headers   *headerMaker
+	classes   map[int]broker.Class
+	transport *http.Transport
+}
+
+func (e *endpoint) Close() { e.transport.CloseIdleConnections() }
+
+func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome {
+	header, err := e.headers.make(d, time.Now())
+	if err != nil {
+		return failed(ctx, err)
+	}
+	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: header}
+	setBody(request, d.Event.Body)
+
+	response, err := e.transport.RoundTrip(request.WithContext(ctx))
+	if err != nil {
+		return failed(ctx, err)
+	}
+	defer response.Body.Close()
+
+	if response.StatusCode/100 == 2 {
+		readReply(io.Discard, response)
+		duplicate := strings.EqualFold(response.Header.Get(HeaderDuplicate), "true")
+		return broker.Outcome{Action: broker.Ack, Status: response.StatusCode, Duplicate: duplicate}
+	}
+	var reply strings.Builder
+	readReply(&reply, response)
+	return broker.Outcome{
+		Action: broker.Nack, Class: e.classOf(response.StatusCode), Status: response.StatusCode,
+		Excerpt: reply.String(), RetryAfter: retryAfter(response.Header, time.Now()),
+	}
+}
+
+var errHungUp = errors.New("the endpoint closed the connection without answering")
+
+// setBody lets the transport send the request once more if a kept-alive connection turns out to
+// be closed. Without the limit, a body that crashes its handler would be tried on every one.
+func setBody(request *http.Request, body []byte) {
+	if len(body) == 0 {
+		return
+	}
+	sends := 0
+	request.ContentLength = int64(len(body))
+	request.GetBody = func() (io.ReadCloser, error) {
+		if sends++; sends > 2 {
+			return nil, errHungUp
+		}
+		return io.NopCloser(bytes.NewReader(body)), nil
+	}
+	request.Body, _ = request.GetBody()
+}
+
+func readReply(to io.Writer, response *http.Response) {
+	if response.ContentLength == 0 {
+		return
+	}
+	giveUp := time.AfterFunc(maxReplyWait, func() { response.Body.Close() })
+	defer giveUp.Stop()
+	_, _ = io.Copy(to, io.LimitReader(response.Body, maxReplyBytes)) // whatever came is enough
+}
+
+func (e *endpoint) classOf(status int) broker.Class {
+	if class, ok := e.classes[status]; ok {
+		return class
+	}
+	switch status {
+	case http.StatusRequestTimeout, http.StatusGatewayTimeout:
+		return broker.Timeout
+	case http.StatusTooManyRequests:
+		return broker.RateLimited
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		return broker.Auth
+	case http.StatusGone:
+		return broker.Gone
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
+		return broker.InvalidPayload
+	}
+	if status >= 500 {
+		return broker.Unavailable
+	}
+	return broker.Rejected
+}
+
+// retryAfter reads either form of Retry-After. The engine caps it.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	value := header.Get("Retry-After")
+	// Past 32 bits ParseUint gives its largest value, which still fits a Duration.
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second
+	}
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	return max(at.Sub(now), 0)
+}

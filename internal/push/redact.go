@@ -1,0 +1,91 @@
+package push
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"html"
+	"net/url"
+	"slices"
+	"strings"
+
+	"waybill/internal/broker"
+)
+
+const (
+	hidden = "[hidden]"
+	// A header or query value shorter than this is a flag, and hiding it would garble every excerpt.
+	minSecretBytes = 4
+	// The engine keeps less than this, even once secrets have been cut out.
+	maxExcerptBytes = 1024
+)
+
+// secrets lists the texts that must stay out of delivery records and logs. Endpoints often quote
+// the request in their errors, and anyone who may view a subscription can read its excerpts.
+type secrets []string
+
+func secretsOf(p *broker.Push) secrets {
+	always := []string{p.Secret, p.PreviousSecret}
+	parts := []string{strings.TrimPrefix(p.Secret, "whsec_"), strings.TrimPrefix(p.PreviousSecret, "whsec_")}
+	for _, value := range p.Headers {
+		// "Bearer TOKEN" and "session=TOKEN; a=b" are also quoted in pieces.
+		parts = append(parts, value)
+		parts = append(parts, strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" =;,", r) })...)
+	}
+	if u, err := url.Parse(p.URL); err == nil {
+		password, _ := u.User.Password()
+		always = append(always, u.RawQuery, u.User.String(), password, basicCredentials(u.User))
+		parts = append(parts, u.User.Username())
+		for pair := range strings.SplitSeq(u.RawQuery, "&") {
+			value := pair[strings.IndexByte(pair, '=')+1:]
+			decoded, _ := url.QueryUnescape(value)
+			parts = append(parts, value, decoded)
+		}
+	}
+
+	var all secrets
+	for _, secret := range append(always, slices.DeleteFunc(parts, func(s string) bool { return len(s) < minSecretBytes })...) {
+		if secret != "" {
+			quoted, _ := json.Marshal(secret) // a string cannot fail
+			all = append(all, secret, url.QueryEscape(secret), html.EscapeString(secret), string(quoted[1:len(quoted)-1]))
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func basicCredentials(user *url.Userinfo) string {
+	if user == nil {
+		return ""
+	}
+	password, _ := user.Password()
+	return base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
+}
+
+// hide returns the start of text as one line of UTF-8, without the secrets.
+func (s secrets) hide(text string) string {
+	var out strings.Builder
+	hiddenUntil := 0
+	for i := range min(len(text), maxExcerptBytes) {
+		// Secrets may overlap, so each position is tried, those inside a secret too.
+		if n := s.longestAt(text[i:]); n > 0 {
+			if i >= hiddenUntil {
+				out.WriteString(hidden)
+			}
+			hiddenUntil = max(hiddenUntil, i+n)
+		}
+		if i >= hiddenUntil {
+			out.WriteByte(text[i])
+		}
+	}
+	return strings.Join(strings.Fields(strings.ToValidUTF8(out.String(), "\uFFFD")), " ")
+}
+
+// longestAt measures the secret that text starts with, or that it breaks off in the middle of.
+func (s secrets) longestAt(text string) (longest int) {
+	for _, secret := range s {
+		if strings.HasPrefix(text, secret) || len(text) >= minSecretBytes && strings.HasPrefix(secret, text) {
+			longest = max(longest, len(secret))
+		}
+	}
+	return longest
+}

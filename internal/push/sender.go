@@ -1,0 +1,294 @@
+package push
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"sync"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+const (
+	claimWait = time.Hour
+	// errorPause is the wait after the engine refuses a claim, unless something changes sooner.
+	errorPause = time.Second
+)
+
+// sender serves one subscription. One goroutine claims as many deliveries as the throttle has
+// room for; each is then sent and settled on a goroutine of its own.
+//
+// Leases are volatile: if the process dies or the namespace reloads they end at no cost, so an
+// outcome that cannot be reported is simply dropped, and the delivery is sent again.
+type sender struct {
+	ns     *broker.Namespace
+	name   string
+	config Config
+	logger *slog.Logger
+
+	// These belong to the claiming goroutine. changed is nil when the settings must be read again.
+	changed  <-chan struct{}
+	settings broker.Subscription
+	link     *link
+	closing  sync.WaitGroup
+
+	// wake says that the throttle may have room.
+	wake chan struct{}
+
+	// mu is taken before any lock of the engine.
+	mu       sync.Mutex
+	throttle throttle
+	pauses   pauses
+}
+
+// link is a destination under one version of the settings. Attempts outlive a change of those.
+type link struct {
+	destination Destination
+	timeout     time.Duration
+	secrets     secrets
+	attempts    sync.WaitGroup
+}
+
+type pauses struct {
+	whole   bool
+	classes int
+}
+
+func newSender(ns *broker.Namespace, name string, config Config) *sender {
+	return &sender{
+		ns: ns, name: name, config: config, wake: make(chan struct{}, 1),
+		logger: config.Logger.With("namespace", ns.Name(), "subscription", name),
+	}
+}
+
+// run claims until ctx ends, and returns once every attempt has been settled.
+func (s *sender) run(ctx context.Context) {
+	attempts, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
+
+	for ctx.Err() == nil {
+		if err := s.claimAndStart(ctx, attempts); err != nil && ctx.Err() == nil {
+			s.recoverFrom(ctx, err)
+		}
+	}
+
+	grace := time.AfterFunc(s.config.Grace, cutOff)
+	defer grace.Stop()
+	s.retireLink()
+	s.closing.Wait()
+	if s.throttle.open {
+		s.ns.SetBreaker(s.name, false)
+	}
+}
+
+func (s *sender) recoverFrom(ctx context.Context, err error) {
+	// These three mean a reload, a deletion or a switch to pull, which are no news.
+	if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) && !errors.Is(err, broker.ErrConflict) {
+		s.logger.Error("cannot claim deliveries to push", "error", err)
+	}
+	select {
+	case <-ctx.Done():
+	case <-s.changed:
+	case <-time.After(errorPause):
+	}
+	s.changed = nil
+}
+
+func (s *sender) claimAndStart(ctx, attempts context.Context) error {
+	if err := s.refresh(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	room, wait := s.throttle.room(time.Now())
+	probe := s.throttle.open
+	s.mu.Unlock()
+	if room == 0 {
+		s.awaitRoom(ctx, wait)
+		return nil
+	}
+
+	deliveries, err := s.ns.Receive(ctx, s.name, broker.ReceiveOptions{
+		Max: room, Wait: claimWait, Volatile: true, ForPush: true, PreferUntried: probe,
+	})
+	if err != nil {
+		return err
+	}
+	// The claim may have waited a long time. What is published after a change of the URL or the
+	// secret must go by the new one, and the throttle may have less room than it had.
+	started := 0
+	if err = s.refresh(); err == nil && ctx.Err() == nil {
+		started = s.start(attempts, deliveries, probe)
+	}
+	s.giveBack(attempts, deliveries[started:])
+	return err
+}
+
+func (s *sender) awaitRoom(ctx context.Context, wait time.Duration) {
+	var due <-chan time.Time
+	if wait > 0 {
+		due = time.After(wait)
+	}
+	select {
+	case <-ctx.Done():
+	case <-s.changed:
+	case <-s.wake:
+	case <-due:
+	}
+}
+
+func (s *sender) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+var errNotPushed = errors.Join(broker.ErrConflict, errors.New("the subscription is no longer pushed"))
+
+// refresh brings the settings up to date. It costs nothing while nothing has changed.
+func (s *sender) refresh() error {
+	if s.changed != nil {
+		select {
+		case <-s.changed:
+		default:
+			return nil
+		}
+	}
+	s.changed = s.ns.Changed()
+	settings, err := s.ns.Subscription(s.name)
+	if err != nil {
+		return err
+	}
+	if settings.Push == nil {
+		return errNotPushed
+	}
+
+	old := s.settings
+	s.settings = settings
+	samePush := reflect.DeepEqual(settings.Push, old.Push)
+	if !samePush {
+		s.retireLink()
+		s.link = s.openLink()
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !samePush || settings.Retry != old.Retry || settings.ID != old.ID {
+		s.throttle.configure(settings, time.Now())
+	}
+	// A reload makes the engine forget the breaker.
+	s.ns.SetBreaker(s.name, s.throttle.open)
+	return nil
+}
+
+func (s *sender) openLink() *link {
+	destination, err := s.config.Open(s.settings)
+	if err != nil {
+		destination = unusable{err}
+	}
+	return &link{destination: destination, timeout: s.settings.Push.Deadline(), secrets: secretsOf(s.settings.Push)}
+}
+
+func (s *sender) retireLink() {
+	if old := s.link; old != nil {
+		s.closing.Go(func() {
+			old.attempts.Wait()
+			old.destination.Close()
+		})
+	}
+}
+
+// notePauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
+// because the claim that is waiting is served the moment it resumes.
+func (s *sender) notePauses(stats *broker.Stats) {
+	now := pauses{whole: !stats.PausedAt.IsZero(), classes: len(stats.PausedClasses)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	resumed := s.pauses.whole && !now.whole || now.classes < s.pauses.classes
+	if resumed || now.whole {
+		s.throttle.restartRamp()
+	}
+	if resumed {
+		s.throttle.probeAtOnce()
+		s.signal()
+	}
+	s.pauses = now
+}
+
+// start begins as many of the deliveries as there is room for, and counts them.
+func (s *sender) start(ctx context.Context, deliveries []broker.Delivery, claimedAsProbe bool) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.throttle.open && !claimedAsProbe {
+		return 0
+	}
+	now, link := time.Now(), s.link
+	room, _ := s.throttle.room(now)
+	count := min(room, len(deliveries))
+	for i := range count {
+		d := &deliveries[i]
+		k := s.throttle.start(d.Receipt.Seq, len(d.Event.Body), now)
+		link.attempts.Go(func() { s.attempt(ctx, link, d, k) })
+	}
+	return count
+}
+
+func (s *sender) giveBack(ctx context.Context, deliveries []broker.Delivery) {
+	if len(deliveries) == 0 {
+		return
+	}
+	receipts := make([]broker.Receipt, len(deliveries))
+	for i := range deliveries {
+		receipts[i] = deliveries[i].Receipt
+	}
+	s.settle(ctx, broker.Outcome{Action: broker.Unsent}, receipts...)
+}
+
+func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k ticket) {
+	deadline, cancel := context.WithTimeout(ctx, link.timeout)
+	outcome := link.destination.Send(deadline, d)
+	cancel()
+
+	if outcome.Action == broker.Nack {
+		if ctx.Err() != nil && outcome.Status == 0 {
+			// The receiver may have it, so the attempt stays on record; but it is not to blame.
+			s.settle(ctx, broker.Outcome{
+				Action: broker.Nack, Class: broker.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped",
+			}, d.Receipt)
+			return
+		}
+		outcome.Excerpt = link.secrets.hide(outcome.Excerpt)
+	}
+
+	// The slot is freed and the outcome reported in one step. Otherwise the next claim could
+	// come between them, and pass a 410 that is about to pause the subscription.
+	s.mu.Lock()
+	wasOpen := s.throttle.open
+	outcome.Uncharged = s.throttle.finish(k, outcome, time.Now())
+	if open := s.throttle.open; open != wasOpen {
+		s.ns.SetBreaker(s.name, open)
+		s.logBreaker(open, outcome.Class)
+	}
+	s.settle(ctx, outcome, d.Receipt)
+	s.mu.Unlock()
+	s.signal()
+}
+
+func (s *sender) logBreaker(open bool, class broker.Class) {
+	if open {
+		s.logger.Warn("breaker opened", "error_class", class.String())
+	} else {
+		s.logger.Info("breaker closed")
+	}
+}
+
+// settle does not wait for the commit: nobody is owed an answer, and the claim of whatever the
+// outcome releases is committed after it.
+func (s *sender) settle(ctx context.Context, outcome broker.Outcome, receipts ...broker.Receipt) {
+	_, _, err := s.ns.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
+	if err != nil && !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) {
+		s.logger.Error("cannot record the outcome of a push", "error", err)
+	}
+}

@@ -1,0 +1,56 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/push"
+)
+
+// PushSettings is the push section of the settings file.
+type PushSettings struct {
+	// Allow lists the private ranges and addresses that a server on a network may push to.
+	Allow []string `yaml:"allow"`
+}
+
+// Push finds the section in a Settings.
+var Push = addSection("push", PushSettings{})
+
+// Validate is called when the file is read.
+func (p PushSettings) Validate() error {
+	_, err := p.ranges()
+	return err
+}
+
+func (p PushSettings) ranges() ([]netip.Prefix, error) {
+	ranges := make([]netip.Prefix, len(p.Allow))
+	for i, text := range p.Allow {
+		if address, err := netip.ParseAddr(text); err == nil {
+			ranges[i] = netip.PrefixFrom(address, address.BitLen())
+		} else if ranges[i], err = netip.ParsePrefix(text); err != nil {
+			return nil, fmt.Errorf("allow: %q is not an address, or a range such as 10.0.0.0/8", text)
+		}
+	}
+	return ranges, nil
+}
+
+const maxPushGrace = 3 * time.Second
+
+func init() {
+	addFeature(func(s *Server) error {
+		ranges, err := Push.Of(s.Settings).ranges()
+		if err != nil {
+			return err
+		}
+		config := push.Config{
+			Open:   push.HTTP(push.Guard{AllowPrivate: s.LoopbackOnly(), Allow: ranges}, nil),
+			Grace:  min(maxPushGrace, s.Settings.ShutdownTimeout/2),
+			Logger: s.Logger,
+		}
+		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) { push.Run(ctx, ns, config) })
+		return nil
+	})
+}

@@ -12,8 +12,10 @@ import (
 	"slices"
 	"sync"
 
+	"waybill/internal/alert"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/metrics"
 )
 
 // errClosed is the cause of a stop that was asked for.
@@ -29,6 +31,9 @@ type Server struct {
 	Mux *http.ServeMux
 	// DiskSpace measures the data directory's file system. It is nil for a store elsewhere.
 	DiskSpace func() (free, total uint64, err error)
+	// A feature's setup may append to AlertChecks. Metrics takes sources at any time.
+	AlertChecks []alert.Check
+	Metrics     metrics.Exporter
 
 	storage   storage
 	listeners map[string]net.Listener

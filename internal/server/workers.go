@@ -48,6 +48,7 @@ func (s *Server) EachNamespace(work func(context.Context, *broker.Namespace)) {
 // the server runs calls stop first, which returns once the workers have.
 func (s *Server) startWorkers(ns *broker.Namespace) (stop func()) {
 	ctx, cancel := context.WithCancel(s.life)
+	s.createSystemTopic(ctx, ns)
 	var running sync.WaitGroup
 	for _, work := range s.namespaceWorkers {
 		running.Add(1)

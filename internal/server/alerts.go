@@ -1,0 +1,79 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"waybill/internal/alert"
+	"waybill/internal/broker"
+)
+
+// AlertSettings is the alerts section of the settings file. A zero field means its default.
+type AlertSettings struct {
+	Alertmanagers []string      `yaml:"alertmanagers"`
+	Interval      time.Duration `yaml:"interval"`
+	Window        time.Duration `yaml:"window"`
+	DeadLetters   int64         `yaml:"dead_letters"`
+	Duplicates    int64         `yaml:"duplicates"`
+
+}
+
+// Alerts finds the section in a Settings.
+var Alerts = addSection("alerts", AlertSettings{})
+
+// Validate is called when the file is read.
+func (a AlertSettings) Validate() error {
+	for i, address := range a.Alertmanagers {
+		// The message leaves the URL out, since it may hold a password.
+		if u, err := url.Parse(address); err != nil || u.Host == "" || u.RawQuery != "" || u.Scheme != "http" && u.Scheme != "https" {
+			return fmt.Errorf("alertmanagers: entry %d must be a URL such as http://localhost:9093", i+1)
+		}
+	}
+	switch {
+	case a.Interval != 0 && (a.Interval < 100*time.Millisecond || a.Interval > time.Minute):
+		return errors.New("interval must be from 100ms to 1m")
+	case a.Window != 0 && (a.Window < 4*max(a.Interval, 3*time.Second) || a.Window > 24*time.Hour):
+		return errors.New("window must be from 12s, or four intervals, to 1d")
+	case a.DeadLetters < 0 || a.Duplicates < 0:
+		return errors.New("dead_letters and duplicates must not be negative")
+	}
+	return nil
+}
+
+// measureDisk is nil for a store that is not on this machine's disk.
+func (s *Server) measureDisk() func() (alert.Disk, error) {
+	if s.DiskSpace == nil {
+		return nil
+	}
+	return func() (alert.Disk, error) {
+		free, total, err := s.DiskSpace()
+		return alert.Disk{FreeBytes: free, TotalBytes: total, ReserveBytes: uint64(s.Settings.DiskReserve)}, err
+	}
+}
+
+// createSystemTopic runs before a namespace's first request, so that a subscription can be bound
+// to the topic before any alert has fired. If it fails, the first alert tries again.
+func (s *Server) createSystemTopic(ctx context.Context, ns *broker.Namespace) {
+	if err := alert.EnsureTopic(ctx, ns); err != nil && ctx.Err() == nil {
+		s.Logger.Warn("cannot create the alerts topic", "namespace", ns.Name(), "error", err)
+	}
+}
+
+func init() {
+	addFeature(func(s *Server) error {
+		s.Metrics.Disk = s.measureDisk()
+		settings := Alerts.Of(s.Settings)
+		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) {
+			alert.NewWatcher(ns, alert.Config{
+				Interval: settings.Interval, Window: settings.Window,
+				DeadLetters: settings.DeadLetters, Duplicates: settings.Duplicates,
+				Alertmanagers: settings.Alertmanagers,
+				Disk:          s.measureDisk(), Checks: s.AlertChecks, Logger: s.Logger,
+			}).Run(ctx)
+		})
+		return nil
+	})
+}

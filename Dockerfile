@@ -1,0 +1,19 @@
+# CI has no container runtime, so it does not build this file.
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY . .
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w" -o /waybill ./cmd/waybill && mkdir /empty
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /waybill /waybill
+COPY --from=build --chown=65532:65532 /empty /data
+COPY --from=build --chown=65532:65532 /empty /tmp
+USER 65532:65532
+WORKDIR /data
+VOLUME /data
+# These are not loopback addresses, so the server wants a user: set WAYBILL_ADMIN_SECRET.
+ENV WAYBILL_HTTP=0.0.0.0:7420 WAYBILL_AMQP=0.0.0.0:5672 WAYBILL_KAFKA=0.0.0.0:9092 WAYBILL_SQS=0.0.0.0:9324
+EXPOSE 7420 5672 9092 9324
+ENTRYPOINT ["/waybill"]
+CMD ["serve"]

@@ -12,6 +12,9 @@ import (
 	"waybill/internal/store"
 )
 
+// Source is a running server's directory of namespaces, which can be backed up.
+type Source interface{ Database() store.Database }
+
 // ErrNoNamespace means the namespace that was asked for is not there to copy.
 var ErrNoNamespace = errors.New("no such namespace")
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"waybill/internal/backup"
 	"waybill/internal/broker"
 	"waybill/internal/store"
 	"waybill/internal/store/pebble"
@@ -29,7 +30,8 @@ func openEmbedded(_ context.Context, s *Server) (storage, error) {
 	}
 	options := s.brokerOptions()
 	options.DiskShort = s.watchDisk(db.DiskSpace)
-	registry := broker.NewRegistry(db.Opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
+	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
+	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
 	return &embedded{Registry: registry, db: db}, nil
 }
 

@@ -62,6 +62,11 @@ func (s *Server) bind(door string) (net.Listener, error) {
 	if address == "" {
 		return nil, nil
 	}
+	return s.listenOn(door, address)
+}
+
+// listenOn binds the address that the flag named door gave.
+func (s *Server) listenOn(door, address string) (net.Listener, error) {
 	// The address that is checked is the one that is bound: a name is resolved only once.
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -110,8 +115,10 @@ func (s *Server) Addrs() map[string]string {
 }
 
 // AdvertisedAddr is the HOST:PORT by which others reach a door, or "" if it is off.
-func (s *Server) AdvertisedAddr(door string) string {
-	host, port, err := net.SplitHostPort(s.Addr(door))
+func (s *Server) AdvertisedAddr(door string) string { return s.advertised(s.Addr(door)) }
+
+func (s *Server) advertised(bound string) string {
+	host, port, err := net.SplitHostPort(bound)
 	if err != nil {
 		return ""
 	}

@@ -1,0 +1,266 @@
+// Package cluster spreads namespaces over the nodes that share a PostgreSQL database.
+//
+// There is no leader and no consensus here. Each node renews a lease in the roster, reads who
+// has what, and opens or closes namespaces to match. That can be late or wrong without harm:
+// the store's epoch alone decides whose commits count.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/store/postgres"
+)
+
+// DefaultLease lets a dead node's namespaces be served again within ten seconds.
+const DefaultLease = 6 * time.Second
+
+// handoverWait is how long a request waits for a namespace that is opening or changing hands.
+const handoverWait = 5 * time.Second
+
+var (
+	errNoLease = fmt.Errorf("%w: this node has lost touch with the database", broker.ErrUnavailable)
+	errLeft    = fmt.Errorf("%w: this node is leaving the cluster", broker.ErrUnavailable)
+)
+
+// Config describes a node.
+type Config struct {
+	Databases *postgres.Group
+	// Name is unique among the nodes, and the same after a restart.
+	Name  string
+	Lease time.Duration
+	// Listener takes other nodes' connections, which reach it at PeerAddress. The node closes it.
+	Listener    net.Listener
+	PeerAddress string
+	// Doors holds the address at which clients reach each open door.
+	Doors  map[string]string
+	Broker broker.Options
+	// OnOpen is called as each namespace opens here, and its result before the namespace closes.
+	OnOpen func(*broker.Namespace) (stop func())
+	Logger *slog.Logger
+}
+
+// Node is one server's part in a cluster.
+type Node struct {
+	config Config
+	roster *postgres.Roster
+	peers  *peers
+	wakeUp chan struct{}
+
+	life     context.Context
+	end      context.CancelFunc
+	stewards sync.WaitGroup
+	tenants  sync.WaitGroup
+	leave    func()
+
+	mu sync.Mutex
+	// id is zero until the node has joined.
+	id   int32
+	view view
+	// trouble is why nothing can be served, or nil while the lease holds.
+	trouble error
+	// inTouch is whether the last round reached the database.
+	inTouch   bool
+	tenancies map[string]*tenancy
+	routes    map[string]*route
+	// changed is closed, and replaced, whenever any of the above changes.
+	changed chan struct{}
+}
+
+var _ broker.Cluster = (*Node)(nil)
+
+// New prepares a node, which takes no part until Start. The caller must Close it.
+func New(config Config) (*Node, error) {
+	n := &Node{
+		config: config, wakeUp: make(chan struct{}, 1), trouble: errNoLease,
+		tenancies: map[string]*tenancy{}, routes: map[string]*route{}, changed: make(chan struct{}),
+	}
+	var err error
+	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), n.wake, n.expect); err != nil {
+		return nil, err
+	}
+	if n.roster, err = config.Databases.Main.OpenRoster(); err != nil {
+		return nil, err
+	}
+	n.life, n.end = context.WithCancel(context.Background())
+	n.leave = sync.OnceFunc(n.handEverythingOver)
+	return n, nil
+}
+
+// Namespace returns the namespace if this node serves it, and a *broker.NotOwnerError if another
+// does. On first use it gives the namespace to the node that has the fewest.
+func (n *Node) Namespace(ctx context.Context, name string) (*broker.Namespace, error) {
+	var patience <-chan time.Time
+	for {
+		ns, listed, changed, err := n.lookUp(name)
+		if ns != nil || err != nil {
+			return ns, err
+		}
+		if patience == nil {
+			patience = time.After(handoverWait)
+			if !listed {
+				if err := n.register(ctx, name); err != nil {
+					return nil, err
+				}
+			}
+			n.wake()
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-patience:
+			return nil, fmt.Errorf("%w: namespace %q is still being opened", broker.ErrUnavailable, name)
+		}
+	}
+}
+
+// lookUp gives neither a namespace nor an error if the caller should wait for a change.
+func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, changed <-chan struct{}, err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	assignment, listed := n.view.assignment(name)
+	owner, owned := n.view.member(assignment.Node)
+	switch t := n.tenancies[name]; {
+	case n.trouble != nil:
+		err = n.trouble
+	case owned && owner.ID != n.id:
+		err = n.routeTo(name, owner).notOwner
+	case t != nil && !t.isEnding():
+		ns, err = t.ns, t.failure
+	}
+	return ns, listed, n.changed, err
+}
+
+func (n *Node) register(ctx context.Context, name string) error {
+	if err := broker.ValidateName("namespace", name); err != nil {
+		return err
+	}
+	if len(n.Ownerships()) >= broker.MaxNamespaces {
+		return fmt.Errorf("%w: a cluster holds at most %d namespaces", broker.ErrTooLarge, broker.MaxNamespaces)
+	}
+	ctx, cancel := context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	return n.unavailable(n.roster.Register(ctx, name))
+}
+
+// unavailable keeps the database's own words, which name hosts and users, from clients.
+func (n *Node) unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	n.config.Logger.Warn("the roster could not be changed", "error", err)
+	return errNoLease
+}
+
+// expect is for a connection forwarded by a node that may have newer news than this one.
+func (n *Node) expect(ctx context.Context, namespace string) {
+	for woken := false; ; woken = true {
+		_, _, changed, err := n.lookUp(namespace)
+		if _, elsewhere := errors.AsType[*broker.NotOwnerError](err); !elsewhere {
+			return
+		}
+		if !woken {
+			n.wake()
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Namespaces lists those served by this node, by name.
+func (n *Node) Namespaces() []*broker.Namespace {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	var served []*broker.Namespace
+	for _, name := range slices.Sorted(maps.Keys(n.tenancies)) {
+		if t := n.tenancies[name]; t.ns != nil && !t.isEnding() {
+			served = append(served, t.ns)
+		}
+	}
+	return served
+}
+
+// Self implements broker.Cluster.
+func (n *Node) Self() broker.Node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	member, _ := n.view.member(n.id)
+	return broker.Node{ID: n.id, Name: n.config.Name, Doors: n.config.Doors, StartedAt: member.StartedAt}
+}
+
+// Nodes lists the cluster's nodes, oldest first.
+func (n *Node) Nodes() []broker.Node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	nodes := make([]broker.Node, len(n.view.members))
+	for i, member := range n.view.members {
+		nodes[i] = nodeOf(member)
+	}
+	return nodes
+}
+
+func nodeOf(m postgres.Member) broker.Node {
+	return broker.Node{ID: m.ID, Name: m.Name, Doors: m.Doors, StartedAt: m.StartedAt}
+}
+
+// Ownerships lists every namespace of the cluster, by name.
+func (n *Node) Ownerships() []broker.Ownership {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ownerships := make([]broker.Ownership, len(n.view.assignments))
+	for i, a := range n.view.assignments {
+		ownerships[i] = broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PinnedTo: a.PinnedTo}
+	}
+	return ownerships
+}
+
+// Ready is nil while the node can reach the database. It does not depend on any one namespace:
+// a load balancer that dropped a node for that would gain nothing, as all nodes lead to it.
+func (n *Node) Ready() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.inTouch {
+		return cmp.Or(n.trouble, errNoLease)
+	}
+	return n.trouble
+}
+
+// Listener yields the connections that other nodes forward to one of Config.Doors.
+func (n *Node) Listener(door string) net.Listener { return n.peers.doorListener(door) }
+
+// Leave closes this node's namespaces and has the other nodes take them at once.
+func (n *Node) Leave() { n.leave() }
+
+// Close leaves the cluster. It does not close the databases.
+func (n *Node) Close() {
+	n.Leave()
+	n.peers.close()
+	n.roster.Close()
+}
+
+// wake asks for a round now.
+func (n *Node) wake() {
+	select {
+	case n.wakeUp <- struct{}{}:
+	default:
+	}
+}
+
+// announce needs n.mu.
+func (n *Node) announce() {
+	close(n.changed)
+	n.changed = make(chan struct{})
+}

@@ -1,0 +1,146 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/cluster"
+	"waybill/internal/store"
+	"waybill/internal/store/postgres"
+)
+
+// leaveAfter is how long the doors may drain before a stopping node hands its namespaces over
+// regardless. One slow client must not keep them from everyone else.
+const leaveAfter = time.Second
+
+// ClusterSettings are those of a node on a PostgreSQL store.
+type ClusterSettings struct {
+	// Listen is the address for other nodes. The default is any free port beside the doors.
+	Listen string `yaml:"listen"`
+	// NodeName defaults to the advertised address of the first open door.
+	NodeName string        `yaml:"node_name"`
+	Lease    time.Duration `yaml:"lease"`
+	// NamespaceStores holds the URL of each namespace that has a database of its own.
+	NamespaceStores map[string]string `yaml:"namespace_stores"`
+}
+
+func (c ClusterSettings) Validate() error {
+	if c.Lease < time.Second || c.Lease > 10*time.Minute {
+		return errors.New("the lease must be from 1s to 10m")
+	}
+	for namespace, url := range c.NamespaceStores {
+		if err := broker.ValidateName("namespace", namespace); err != nil {
+			return err
+		}
+		if err := postgres.CheckURL(url); err != nil {
+			return fmt.Errorf("namespace %q: %w", namespace, err)
+		}
+	}
+	return nil
+}
+
+var clusterSection = addSection("cluster", ClusterSettings{Lease: cluster.DefaultLease})
+
+func init() {
+	addStore("postgres", openCluster)
+	addStore("postgresql", openCluster)
+	addTextFlag("cluster", "`address` for other nodes, with --store (default: a free port)", func(s *Settings) *string { return &clusterSection.Of(s).Listen })
+	addTextFlag("node-name", "`name` of this node, with --store (default: its HTTP address)", func(s *Settings) *string { return &clusterSection.Of(s).NodeName })
+}
+
+// clustered serves this node's share of the namespaces of a PostgreSQL store.
+type clustered struct {
+	*cluster.Node
+	databases *postgres.Group
+}
+
+func (c *clustered) Close() error {
+	c.Node.Close()
+	return c.databases.Close()
+}
+
+// Database is the store under the namespaces, those of other nodes too.
+func (c *clustered) Database() store.Database { return c.databases }
+
+func openDatabases(ctx context.Context, settings *Settings, opts postgres.Options) (*postgres.Group, error) {
+	return postgres.OpenGroup(ctx, settings.Store, clusterSection.Of(settings).NamespaceStores, opts)
+}
+
+func openCluster(ctx context.Context, s *Server) (storage, error) {
+	config, err := s.nodeConfig()
+	if err != nil {
+		return nil, err
+	}
+	if config.Databases, err = openDatabases(ctx, s.Settings, postgres.Options{}); err != nil {
+		return nil, errors.Join(err, config.Listener.Close())
+	}
+	node, err := cluster.New(config)
+	if err != nil {
+		return nil, errors.Join(err, config.Listener.Close(), config.Databases.Close())
+	}
+	for door := range config.Doors {
+		s.WrapDoor(door, func(d Door) Door { return &forwardedTo{Door: d, fromNodes: node.Listener(door)} })
+	}
+	context.AfterFunc(s.life, func() { time.AfterFunc(leaveAfter, node.Leave) })
+	return &clustered{Node: node, databases: config.Databases}, nil
+}
+
+// nodeConfig binds the node's listener, and leaves Databases to the caller.
+func (s *Server) nodeConfig() (config cluster.Config, err error) {
+	settings := clusterSection.Of(s.Settings)
+	config = cluster.Config{Lease: settings.Lease, Doors: map[string]string{}, Broker: s.brokerOptions(), OnOpen: s.startWorkers, Logger: s.Logger}
+	if len(s.listeners) == 0 {
+		return config, errors.New("a node needs at least one open door")
+	}
+	for door := range s.listeners {
+		config.Doors[door] = s.AdvertisedAddr(door)
+	}
+	first := httpDoorName
+	if s.Addr(first) == "" {
+		first = slices.Min(slices.Collect(maps.Keys(s.listeners)))
+	}
+	config.Name = cmp.Or(settings.NodeName, config.Doors[first])
+
+	host, _, _ := net.SplitHostPort(s.Addr(first))
+	address, err := listenAddress(cmp.Or(settings.Listen, net.JoinHostPort(host, "0")))
+	if err == nil && address == "" {
+		err = errors.New("--cluster cannot be off: nodes forward clients to each other")
+	}
+	if err == nil {
+		config.Listener, err = s.listenOn("cluster", address)
+	}
+	if err != nil {
+		return config, err
+	}
+	config.PeerAddress = s.advertised(config.Listener.Addr().String())
+	return config, nil
+}
+
+// forwardedTo is a door that also serves what other nodes forward to it.
+type forwardedTo struct {
+	Door
+	fromNodes net.Listener
+}
+
+func (d *forwardedTo) Serve(clients net.Listener) error {
+	defer d.fromNodes.Close()
+	// It fails only once it is closed, and that the result below reports.
+	go func() { _ = d.Door.Serve(d.fromNodes) }()
+	return d.Door.Serve(clients)
+}
+
+// forwarding sends the requests for other nodes' namespaces to them, if there are other nodes.
+func (s *Server) forwarding(front cluster.Frontage, local http.Handler) http.Handler {
+	if c, ok := s.storage.(*clustered); ok {
+		return c.Forward(front, local)
+	}
+	return local
+}

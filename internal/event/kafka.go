@@ -63,9 +63,6 @@ func (b KafkaBatch) flags() byte          { return b[kafkaAttributesAt+1] }
 // Codec is how the records are compressed.
 func (b KafkaBatch) Codec() KafkaCodec { return KafkaCodec(b.flags() & 7) }
 
-// HasAppendTime reports whether the batch claims a broker's timestamp in place of a producer's.
-func (b KafkaBatch) HasAppendTime() bool { return b.flags()&(1<<3) != 0 }
-
 // Transactional reports whether the batch is part of a transaction.
 func (b KafkaBatch) Transactional() bool { return b.flags()&(1<<4) != 0 }
 
@@ -83,10 +80,13 @@ func (b KafkaBatch) Place(baseOffset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint32(b[kafkaLeaderEpochAt:], uint32(leaderEpoch))
 }
 
-// SetMaxTimestamp corrects that field, and with it the checksum. Some producers leave it unset.
-func (b KafkaBatch) SetMaxTimestamp(unixMilli int64) {
-	if b.int64At(kafkaMaxTimestampAt) != unixMilli {
-		binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(unixMilli))
+// CorrectTimes does what Kafka does to a batch whose producer left its highest timestamp unset,
+// or marked its timestamps as a broker's.
+func (b KafkaBatch) CorrectTimes(maxUnixMilli int64) {
+	const brokerTimes = 1 << 3
+	if b.int64At(kafkaMaxTimestampAt) != maxUnixMilli || b.flags()&brokerTimes != 0 {
+		b[kafkaAttributesAt+1] &^= brokerTimes
+		binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(maxUnixMilli))
 		b.seal()
 	}
 }

@@ -1,0 +1,131 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// MeasureAges sets the Age of each of the group's offsets. It reads from every log that lags.
+func (n *Namespace) MeasureAges(ctx context.Context, g *Group) error {
+	now := n.Now()
+	for i := range g.Offsets {
+		o := &g.Offsets[i]
+		if o.Lag == 0 {
+			continue
+		}
+		batches, bounds, err := n.ReadLog(ctx, o.Topic, o.Partition, max(o.Offset, o.Log.Start), 1)
+		if errors.Is(err, ErrOffsetOutOfRange) {
+			batches, _, err = n.ReadLog(ctx, o.Topic, o.Partition, bounds.Start, 1)
+		}
+		switch {
+		case errors.Is(err, ErrOffsetOutOfRange), errors.Is(err, ErrNotFound):
+			// The events went while they were being looked for, so they have no age.
+		case err != nil:
+			return err
+		case len(batches) > 0:
+			o.Age = max(now.Sub(time.UnixMilli(batches[0].Time)), 0)
+		}
+	}
+	return nil
+}
+
+// LatestOffset, as the offset of a reset, means the end of each log.
+const LatestOffset = math.MaxInt64
+
+// GroupReset moves a group's positions.
+type GroupReset struct {
+	// Topic selects all its partitions, or those in Partitions. With no topic, the group moves
+	// wherever it has a position.
+	Topic      string
+	Partitions []int32
+	// The group goes to the first event published at or after Time, if that is set. Otherwise it goes
+	// to Offset, or as near as each log allows: zero is the earliest.
+	Time   time.Time
+	Offset int64
+	DryRun bool
+}
+
+// ResetGroup returns the new positions. It gives ErrInUse while the group has members, who would
+// overwrite them with their next commit.
+func (n *Namespace) ResetGroup(ctx context.Context, name string, reset GroupReset) ([]Position, error) {
+	var positions []Position
+	err := n.withGroups(ctx, func(tx *groupTx) error {
+		g, err := tx.find(name)
+		if err == nil {
+			positions, err = tx.selectPositions(g, reset)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !reset.Time.IsZero() {
+		for i, p := range positions {
+			if positions[i].Offset, err = n.OffsetAt(ctx, p.Topic, p.Partition, reset.Time); err != nil {
+				return nil, err
+			}
+		}
+	}
+	err = n.withGroups(ctx, func(tx *groupTx) error { return tx.reset(name, positions, reset.DryRun) })
+	return positions, err
+}
+
+func (tx *groupTx) selectPositions(g *storedGroup, reset GroupReset) (positions []Position, err error) {
+	add := func(at TopicPartition) {
+		positions = append(positions, Position{TopicPartition: at, Offset: reset.Offset, LeaderEpoch: -1})
+	}
+	switch {
+	case reset.Topic == "" && len(reset.Partitions) > 0:
+		return nil, invalid("partitions need a topic")
+	case reset.Topic == "" && len(g.offsets) == 0:
+		return nil, invalid("group %q has no offsets yet, so name a topic", g.Name)
+	case reset.Topic == "":
+		for _, o := range tx.view(g).Offsets {
+			add(o.TopicPartition)
+		}
+	case len(reset.Partitions) > 0:
+		for _, p := range slices.Compact(slices.Sorted(slices.Values(reset.Partitions))) {
+			add(TopicPartition{reset.Topic, p})
+		}
+	default:
+		log := tx.log(reset.Topic)
+		for p := range log.partitions {
+			add(TopicPartition{reset.Topic, int32(p)})
+		}
+		return positions, log.err
+	}
+	return positions, tx.check(positions)
+}
+
+func (tx *groupTx) reset(name string, positions []Position, dryRun bool) error {
+	g, err := tx.findIdle(name)
+	if err != nil {
+		return err
+	}
+	if err := tx.check(positions); err != nil {
+		return err
+	}
+	for i := range positions {
+		p := &positions[i]
+		log := tx.log(p.Topic).partitions[p.Partition]
+		p.Offset = min(max(p.Offset, log.Start), log.End)
+		if !dryRun {
+			o := tx.moved(g, *p)
+			o.MovedOnAt = time.Time{}
+			tx.putOffset(g, o)
+		}
+	}
+	return nil
+}
+
+func (tx *groupTx) findIdle(name string) (*storedGroup, error) {
+	g, err := tx.find(name)
+	if err == nil && len(g.Members) > 0 {
+		return nil, fmt.Errorf("%w: group %q has members; stop its consumers first", ErrInUse, name)
+	}
+	return g, err
+}

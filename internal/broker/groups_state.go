@@ -1,4 +1,0 @@
-package broker
-
-// groupState is what consumer groups keep in memory.
-type groupState struct{}

@@ -1,0 +1,251 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"waybill/internal/event"
+)
+
+const (
+	groupKind       = "group"
+	groupOffsetKind = "group_offset"
+
+	// Console tools leave behind a group with no offsets at every run.
+	bareGroupLifetime = 10 * time.Minute
+)
+
+// groupState mirrors a namespace's group documents. Its lock comes before the namespace's.
+type groupState struct {
+	mu sync.Mutex
+	// groups is nil until first use, and is read again when the namespace has reloaded.
+	groups  map[string]*storedGroup
+	reloads int64
+	// written is the latest commit with a change to them, or nil.
+	written *Commit
+}
+
+type storedGroup struct {
+	Name string `json:"name"`
+	Roster
+	ChangedAt time.Time `json:"changed_at"`
+
+	offsets map[TopicPartition]storedOffset
+	// lapsesAt is when members known only from before a restart are taken for gone. It is zero once
+	// a door has set the roster, and so watches them.
+	lapsesAt time.Time
+}
+
+type storedOffset struct {
+	Group string `json:"group"`
+	Position
+	TopicUID    [16]byte  `json:"topic_uid"`
+	CommittedAt time.Time `json:"committed_at"`
+	// Reached is the highest offset ever committed. A group that goes back to read events again has
+	// not missed them if they expire meanwhile.
+	Reached int64 `json:"reached"`
+	// Missed leaves out the gap that the group is still behind.
+	Missed    int64     `json:"missed,omitempty"`
+	MovedOnAt time.Time `json:"moved_on_at,omitzero"`
+}
+
+func (o *storedOffset) gap(log Bounds) int64 { return max(log.Start-o.Reached, 0) }
+
+// groupTx is one turn at the groups. Its changes are made in memory at once and written together.
+type groupTx struct {
+	ns     *Namespace
+	now    time.Time
+	groups map[string]*storedGroup
+	logs   map[string]groupLog
+	writes []Document
+	// failed is set if a topic could not be looked at, which makes the turn's results worthless.
+	failed error
+}
+
+type groupLog struct {
+	uid        [16]byte
+	partitions []Bounds
+	err        error
+}
+
+// withGroups returns once everything that use wrote or saw is durable.
+func (n *Namespace) withGroups(ctx context.Context, use func(*groupTx) error) error {
+	commit, err := n.beginWithGroups(ctx, use)
+	if err != nil || commit == nil {
+		return err
+	}
+	return commit.Wait(ctx)
+}
+
+func (n *Namespace) beginWithGroups(ctx context.Context, use func(*groupTx) error) (*Commit, error) {
+	s := &n.groups
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := n.Err(); err != nil {
+		return nil, err
+	}
+	if reloads := n.NamespaceStats().Reloads; s.groups == nil || s.reloads != reloads {
+		groups, err := n.loadGroups(ctx, s.groups)
+		if err != nil {
+			return nil, err
+		}
+		s.groups, s.reloads, s.written = groups, reloads, nil
+	}
+
+	tx := &groupTx{ns: n, now: n.Now(), groups: s.groups, logs: map[string]groupLog{}}
+	err := use(tx)
+	if tx.failed == nil && len(tx.writes) > 0 {
+		s.written, tx.failed = n.BeginPutDocuments(tx.writes...)
+	}
+	if tx.failed != nil {
+		s.reloads = -1 // Memory may be ahead of the store.
+		return nil, tx.failed
+	}
+	return s.written, err
+}
+
+// loadGroups keeps the rosters that a door has set in previous: their members are still connected.
+func (n *Namespace) loadGroups(ctx context.Context, previous map[string]*storedGroup) (map[string]*storedGroup, error) {
+	stored, err := loadGroupDocuments[storedGroup](ctx, n, groupKind)
+	if err != nil {
+		return nil, err
+	}
+	groups := make(map[string]*storedGroup, len(stored))
+	now := n.Now()
+	for i := range stored {
+		g := &stored[i]
+		g.offsets = map[TopicPartition]storedOffset{}
+		if live := previous[g.Name]; live != nil && live.lapsesAt.IsZero() {
+			g.Roster = live.Roster
+		} else {
+			var longest time.Duration
+			for _, m := range g.Members {
+				longest = max(longest, m.SessionTimeout)
+			}
+			g.lapsesAt = now.Add(longest)
+		}
+		groups[g.Name] = g
+	}
+
+	offsets, err := loadGroupDocuments[storedOffset](ctx, n, groupOffsetKind)
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range offsets {
+		g := groups[o.Group]
+		if g == nil {
+			return nil, damaged("group %q has offsets but is missing", o.Group)
+		}
+		g.offsets[o.TopicPartition] = o
+	}
+	return groups, nil
+}
+
+func loadGroupDocuments[T any](ctx context.Context, n *Namespace, kind string) ([]T, error) {
+	docs, err := n.Documents(ctx, DocumentQuery{Kind: kind})
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(docs))
+	for i, doc := range docs {
+		if err := json.Unmarshal(doc.Value, &values[i]); err != nil {
+			return nil, damaged("%s %q: %v", kind, doc.Name, err)
+		}
+	}
+	return values, nil
+}
+
+// log looks at a topic once in a turn, so that all the turn's figures agree.
+func (tx *groupTx) log(name string) groupLog {
+	log, seen := tx.logs[name]
+	if seen {
+		return log
+	}
+	topic, err := tx.ns.Topic(name)
+	if err == nil {
+		log.uid = topic.UID
+		log.partitions, err = tx.ns.Partitions(name)
+	}
+	if log.err = err; err != nil && !errors.Is(err, ErrNotFound) {
+		tx.failed = err
+	}
+	tx.logs[name] = log
+	return log
+}
+
+// find returns a group after dropping from it whatever has lapsed, so each of its offsets has a log.
+func (tx *groupTx) find(name string) (*storedGroup, error) {
+	g := tx.groups[name]
+	if g == nil {
+		return nil, notFound("group", name)
+	}
+	if len(g.Members) > 0 && !g.lapsesAt.IsZero() && tx.now.After(g.lapsesAt) {
+		g.Roster, g.ChangedAt = Roster{State: GroupEmpty, Generation: g.Generation + 1, ProtocolType: g.ProtocolType}, tx.now
+		tx.putGroup(g)
+	}
+	for at, o := range g.offsets {
+		if log := tx.log(at.Topic); log.uid != o.TopicUID || int(at.Partition) >= len(log.partitions) {
+			tx.deleteOffset(g, at)
+		}
+	}
+	if len(g.Members) == 0 && len(g.offsets) == 0 && tx.now.Sub(g.ChangedAt) > bareGroupLifetime {
+		tx.deleteGroup(g)
+		return nil, notFound("group", name)
+	}
+	return g, nil
+}
+
+func (tx *groupTx) findOrMake(name string) (*storedGroup, error) {
+	if g, err := tx.find(name); err == nil {
+		return g, nil
+	}
+	if err := ValidateName("group", name); err != nil {
+		return nil, err
+	}
+	if len(tx.groups) >= MaxGroups {
+		return nil, event.TooLarge("groups", len(tx.groups)+1, MaxGroups)
+	}
+	g := &storedGroup{Name: name, Roster: Roster{State: GroupEmpty}, ChangedAt: tx.now, offsets: map[TopicPartition]storedOffset{}}
+	tx.groups[name] = g
+	tx.putGroup(g)
+	return g, nil
+}
+
+func (tx *groupTx) put(kind, name string, value any) {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		panic(fmt.Sprintf("encode %s %q: %v", kind, name, err))
+	}
+	tx.writes = append(tx.writes, Document{Kind: kind, Name: name, Value: encoded})
+}
+
+func (tx *groupTx) putGroup(g *storedGroup) { tx.put(groupKind, g.Name, g) }
+
+func (tx *groupTx) deleteGroup(g *storedGroup) {
+	for at := range g.offsets {
+		tx.deleteOffset(g, at)
+	}
+	delete(tx.groups, g.Name)
+	tx.writes = append(tx.writes, Document{Kind: groupKind, Name: g.Name})
+}
+
+// offsetName is unambiguous because names hold no control characters.
+func offsetName(group string, at TopicPartition) string {
+	return fmt.Sprintf("%s\x1f%s\x1f%d", group, at.Topic, at.Partition)
+}
+
+func (tx *groupTx) putOffset(g *storedGroup, o storedOffset) {
+	g.offsets[o.TopicPartition] = o
+	tx.put(groupOffsetKind, offsetName(g.Name, o.TopicPartition), o)
+}
+
+func (tx *groupTx) deleteOffset(g *storedGroup, at TopicPartition) {
+	if _, known := g.offsets[at]; known {
+		delete(g.offsets, at)
+		tx.writes = append(tx.writes, Document{Kind: groupOffsetKind, Name: offsetName(g.Name, at)})
+	}
+}

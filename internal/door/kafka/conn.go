@@ -1,0 +1,222 @@
+package kafka
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const (
+	maxPipelined  = 256
+	socketBuffer  = 16 << 10
+	loginTimeout  = 30 * time.Second
+	idleTimeout   = 10 * time.Minute
+	writeTimeout  = 2 * time.Minute
+	maxPooledSize = 2 * maxFetchBytes
+)
+
+// conn is one client. Its reader starts each request, and its writer finishes and answers them in
+// the same order.
+//
+// A produce is handed to the engine by the reader, which goes straight on to the next, so that one
+// connection can fill a commit. Any other request runs in the writer, and nothing after it starts
+// until it is done. That keeps Kafka's one-at-a-time meaning, and lets the two share the fields
+// below without a lock.
+type conn struct {
+	*Server
+	socket net.Conn
+	in     *bufio.Reader
+
+	// present ends when the client has gone or the door is closing. It cuts waits short but not work,
+	// because a client may commit or leave its group and hang up without reading the answer.
+	present context.Context
+	hangUp  context.CancelFunc
+
+	replies   chan reply
+	exclusive sync.WaitGroup
+
+	user       *auth.User // nil until it has logged in
+	login      login
+	loginTimer *time.Timer
+	software   string
+}
+
+// reply finishes a request and appends its answer, if it has one. An error ends the connection,
+// after that answer.
+type reply func(dst []byte) ([]byte, error)
+
+// request is what a handler works with.
+type request struct {
+	*conn
+	header
+	ns *broker.Namespace
+	// abandon, if a handler sets it, ends the connection in place of the response.
+	abandon error
+	// afterwards, if set, runs once the response is encoded. Its error ends the connection.
+	afterwards func() error
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func recycle(buffer *[]byte) {
+	if cap(*buffer) <= maxPooledSize {
+		buffers.Put(buffer)
+	}
+}
+
+func newConn(s *Server, socket net.Conn) *conn {
+	c := &conn{
+		Server: s, socket: socket, replies: make(chan reply, maxPipelined),
+		in: bufio.NewReaderSize(socket, socketBuffer),
+	}
+	c.present, c.hangUp = context.WithCancel(s.accepting)
+	if forwarded, ok := socket.(broker.ForwardedConn); ok {
+		c.user, _ = s.cfg.Users.Lookup(forwarded.ForwardedUser())
+	} else if s.cfg.Users.Open() {
+		c.user, _ = s.cfg.Users.Lookup("")
+	}
+	return c
+}
+
+func (c *conn) serve() {
+	defer c.socket.Close()
+	defer context.AfterFunc(c.working, func() { c.socket.Close() })()
+	context.AfterFunc(c.present, func() { _ = c.socket.SetReadDeadline(time.Now()) })
+
+	if c.user == nil {
+		c.loginTimer = time.AfterFunc(loginTimeout, c.hangUp)
+		defer c.loginTimer.Stop()
+	}
+	go func() {
+		c.report(c.readRequests())
+		c.hangUp()
+		close(c.replies)
+	}()
+	c.report(c.writeReplies())
+	c.hangUp()
+	for unanswered := range c.replies {
+		_, _ = unanswered(nil) // The reader may be waiting for it.
+	}
+}
+
+func (c *conn) report(err error) {
+	var network *net.OpError
+	if err != nil && !errors.Is(err, io.EOF) && !errors.As(err, &network) && !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.cfg.Logger.Warn("closed a Kafka connection", "client", c.socket.RemoteAddr(), "reason", err)
+	}
+}
+
+func (c *conn) readRequests() error {
+	for {
+		// Looking ahead first is what notices a client that leaves during a long poll.
+		if _, err := c.in.Peek(1); err != nil {
+			return err
+		}
+		c.exclusive.Wait()
+		if c.login.failure != nil {
+			return nil // The writer reports it.
+		}
+		frame, err := c.readFrame()
+		if err != nil {
+			return err
+		}
+		next, err := c.start(frame)
+		if err != nil {
+			return err
+		}
+		c.replies <- next
+	}
+}
+
+func (c *conn) writeReplies() error {
+	idle := time.AfterFunc(idleTimeout, c.hangUp)
+	defer idle.Stop()
+	for next := range c.replies {
+		idle.Stop()
+		if err := c.answer(next); err != nil {
+			return err
+		}
+		idle.Reset(idleTimeout)
+	}
+	return nil
+}
+
+func (c *conn) answer(next reply) (failure error) {
+	buffer := buffers.Get().(*[]byte)
+	defer recycle(buffer)
+	if *buffer, failure = next((*buffer)[:0]); len(*buffer) > 0 {
+		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
+		if _, err := c.socket.Write(*buffer); err != nil {
+			return err
+		}
+	}
+	return failure
+}
+
+// start does the reader's part of a request. The protocol has no answer to one that cannot be
+// understood or is not allowed yet, so those end the connection, as they do with Kafka.
+func (c *conn) start(frame []byte) (reply, error) {
+	if c.login.bare {
+		return c.alone(func(dst []byte) ([]byte, error) { return c.answerBareToken(dst, frame) }), nil
+	}
+	h, req, err := parseRequest(frame)
+	if err != nil {
+		return nil, err
+	}
+	r := &request{conn: c, header: h}
+	api := apis[kmsg.Key(req.Key())]
+	if !api.beforeLogin {
+		if c.user == nil {
+			return nil, fmt.Errorf("%s came before a login: this server has users, so the client needs SASL", kmsg.NameForKey(req.Key()))
+		}
+		r.ns, err = c.namespace()
+		if elsewhere, ok := errors.AsType[*broker.NotOwnerError](err); ok {
+			err = c.forward(elsewhere, frame)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if produce, ok := req.(*kmsg.ProduceRequest); ok {
+		return r.produce(produce), nil
+	}
+	return c.alone(func(dst []byte) ([]byte, error) {
+		resp := req.ResponseKind()
+		if api.handle(r, req, resp); r.abandon != nil {
+			return dst, r.abandon
+		}
+		dst = h.appendResponse(dst, resp)
+		if r.afterwards != nil {
+			return dst, r.afterwards()
+		}
+		return dst, nil
+	}), nil
+}
+
+// alone keeps later requests from starting until run is done.
+func (c *conn) alone(run reply) reply {
+	c.exclusive.Add(1)
+	return func(dst []byte) ([]byte, error) {
+		defer c.exclusive.Done()
+		return run(dst)
+	}
+}
+
+func (c *conn) namespace() (*broker.Namespace, error) {
+	name, err := c.user.Resolve("")
+	if err != nil {
+		return nil, err
+	}
+	return c.cfg.Directory.Namespace(c.working, name)
+}

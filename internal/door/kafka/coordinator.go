@@ -1,0 +1,160 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// coordinator runs the groups that have members. All else about a group is the engine's, to which
+// it passes every change of roster.
+//
+// Lock order: a liveGroup, then the coordinator or the engine.
+type coordinator struct {
+	ctx  context.Context
+	mu   sync.Mutex
+	live map[groupKey]*liveGroup
+}
+
+// groupKey holds the namespace itself, because one that moves away and back is a new one.
+type groupKey struct {
+	ns   *broker.Namespace
+	name string
+}
+
+type liveGroup struct {
+	key groupKey
+
+	mu sync.Mutex
+	// group is nil until it has been read from the engine.
+	group *group
+	timer *time.Timer
+	// saved is the commit with the latest roster, or nil.
+	saved *broker.Commit
+	// retired says that this is no longer the coordinator's entry for the group.
+	retired bool
+}
+
+func newCoordinator(ctx context.Context) *coordinator {
+	return &coordinator{ctx: ctx, live: map[groupKey]*liveGroup{}}
+}
+
+// with runs use on a group, alone.
+func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error) error {
+	l := c.lock(key)
+	defer l.mu.Unlock()
+	if l.group == nil {
+		stored, err := key.ns.Group(c.ctx, key.name)
+		if errors.Is(err, broker.ErrNotFound) {
+			stored.State, err = broker.GroupEmpty, nil
+		}
+		if err != nil {
+			c.retire(l)
+			return err
+		}
+		l.group = restoreGroup(stored.Roster, time.Now())
+	}
+	err := use(l.group, time.Now())
+	if failed := c.settle(l); failed != nil {
+		return failed
+	}
+	return err
+}
+
+func (c *coordinator) lock(key groupKey) *liveGroup {
+	for {
+		c.mu.Lock()
+		l := c.live[key]
+		if l == nil {
+			l = &liveGroup{key: key}
+			c.live[key] = l
+		}
+		c.mu.Unlock()
+
+		l.mu.Lock()
+		if !l.retired {
+			return l
+		}
+		l.mu.Unlock()
+	}
+}
+
+// settle tells the engine what changed, and sets the timer or lets go of a group with nobody in it.
+func (c *coordinator) settle(l *liveGroup) (err error) {
+	g := l.group
+	if g.changed {
+		if l.saved, err = l.key.ns.BeginSetRoster(c.ctx, l.key.name, g.roster()); err != nil {
+			// The members go back to what the engine knows, or join afresh.
+			for _, m := range g.members {
+				m.interrupt(err)
+			}
+			c.retire(l)
+			return err
+		}
+		g.changed = false
+	}
+	switch due := g.nextDue(); {
+	case due.IsZero():
+		c.retire(l)
+	case l.timer == nil:
+		l.timer = time.AfterFunc(time.Until(due), func() { c.expire(l) })
+	default:
+		l.timer.Reset(time.Until(due))
+	}
+	return nil
+}
+
+func (c *coordinator) expire(l *liveGroup) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.retired {
+		l.group.expire(time.Now())
+		_ = c.settle(l) // Whoever waits has been told.
+	}
+}
+
+// awaitSaved waits until the group's roster is durable, so that a member who has been told its
+// partitions is still known after a crash.
+func (c *coordinator) awaitSaved(key groupKey) error {
+	var saved *broker.Commit
+	c.mu.Lock()
+	l := c.live[key]
+	c.mu.Unlock()
+	if l != nil {
+		l.mu.Lock()
+		saved = l.saved
+		l.mu.Unlock()
+	}
+	if saved == nil {
+		return nil
+	}
+	return saved.Wait(c.ctx)
+}
+
+func (c *coordinator) retire(l *liveGroup) {
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.retired = true
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.live, l.key)
+}
+
+func (c *coordinator) stop() {
+	c.mu.Lock()
+	live := slices.Collect(maps.Values(c.live))
+	c.mu.Unlock()
+	for _, l := range live {
+		l.mu.Lock()
+		if !l.retired {
+			c.retire(l)
+		}
+		l.mu.Unlock()
+	}
+}

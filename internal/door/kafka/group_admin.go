@@ -1,0 +1,87 @@
+package kafka
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const (
+	classicGroupType = "classic"
+	seesGroups       = auth.Consume | auth.View
+)
+
+var stateNames = map[broker.GroupState]string{
+	broker.GroupEmpty:     "Empty",
+	broker.GroupJoining:   "PreparingRebalance",
+	broker.GroupAssigning: "CompletingRebalance",
+	broker.GroupStable:    "Stable",
+}
+
+func (r *request) lookAtGroup(name string) (broker.Group, error) {
+	if err := r.user.Require(seesGroups); err != nil {
+		return broker.Group{}, err
+	}
+	return r.ns.Group(r.working, name)
+}
+
+func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
+	passes := func(filter []string, value string) bool {
+		return len(filter) == 0 || slices.ContainsFunc(filter, func(want string) bool { return strings.EqualFold(want, value) })
+	}
+	if !r.user.Can(seesGroups) || !passes(req.TypesFilter, classicGroupType) {
+		return
+	}
+	wanted := map[broker.GroupState]bool{}
+	for state, name := range stateNames {
+		wanted[state] = passes(req.StatesFilter, name)
+	}
+	groups, err := r.ns.Groups(r.working)
+	resp.ErrorCode = groupCodes.of(err)
+	for _, g := range groups {
+		if wanted[g.State] {
+			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
+				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: stateNames[g.State], GroupType: classicGroupType,
+			})
+		}
+	}
+}
+
+func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
+	for _, name := range distinct(req.Groups, itself) {
+		g, err := r.lookAtGroup(name)
+		if errors.Is(err, broker.ErrNotFound) && req.Version < 6 {
+			err = nil // Older clients expect a dead group instead.
+		}
+		out := kmsg.NewDescribeGroupsResponseGroup()
+		out.ErrorCode, out.ErrorMessage = groupCodes.explain(err)
+		out.Group, out.State, out.ProtocolType = name, cmp.Or(stateNames[g.State], "Dead"), g.ProtocolType
+		for _, m := range g.Members {
+			member := kmsg.DescribeGroupsResponseGroupMember{
+				MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: "/" + m.Host,
+			}
+			if g.State == broker.GroupStable {
+				out.Protocol, member.MemberAssignment = g.Protocol, m.Assignment
+				member.ProtocolMetadata, _ = offered(&m, g.Protocol)
+			}
+			out.Members = append(out.Members, member)
+		}
+		resp.Groups = append(resp.Groups, out)
+	}
+}
+
+func (r *request) deleteGroups(req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse) {
+	for _, name := range distinct(req.Groups, itself) {
+		err := r.user.Require(auth.Admin)
+		if err == nil {
+			err = r.ns.DeleteGroup(r.working, name)
+		}
+		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCodes.of(err)})
+	}
+}

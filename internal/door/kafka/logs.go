@@ -1,0 +1,161 @@
+package kafka
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// topicRef is a topic as a request gives it: by id if that is set, otherwise by name.
+type topicRef struct {
+	name string
+	id   [16]byte
+}
+
+func (r *request) topic(ref topicRef) (broker.Topic, error) {
+	if ref.id == [16]byte{} {
+		return r.ns.Topic(ref.name)
+	}
+	topic, err := r.ns.TopicByUID(ref.id)
+	if errors.Is(err, broker.ErrNotFound) {
+		err = kerr.UnknownTopicID
+	}
+	return topic, err
+}
+
+// topicLog is a topic with the bounds of its partitions, or the reason why the user cannot have it.
+type topicLog struct {
+	broker.Topic
+	bounds []broker.Bounds
+	err    error
+}
+
+func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
+	if log.err = r.user.Require(anyOf); log.err != nil {
+		return log
+	}
+	if log.Topic, log.err = r.topic(ref); log.err == nil {
+		log.bounds, log.err = r.ns.Partitions(log.Name)
+	}
+	return log
+}
+
+// partition also checks the leader epoch that the client believes in.
+func (l *topicLog) partition(index, epoch int32) (broker.Bounds, error) {
+	switch {
+	case l.err != nil:
+		return broker.Bounds{}, l.err
+	case index < 0 || int(index) >= len(l.bounds):
+		return broker.Bounds{}, kerr.UnknownTopicOrPartition
+	case epoch > leaderEpoch:
+		return broker.Bounds{}, kerr.UnknownLeaderEpoch
+	case epoch < noEpoch:
+		return broker.Bounds{}, kerr.FencedLeaderEpoch
+	}
+	return l.bounds[index], nil
+}
+
+// The timestamps that stand for places in a log.
+const (
+	atLatest        = -1
+	atEarliest      = -2
+	atMaxTimestamp  = -3
+	atEarliestLocal = -4
+	atLatestTiered  = -5
+)
+
+func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
+	asked := map[broker.TopicPartition]int{}
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			asked[broker.TopicPartition{Topic: t.Topic, Partition: p.Partition}]++
+		}
+	}
+	for _, t := range req.Topics {
+		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out := kmsg.NewListOffsetsResponseTopicPartition()
+			err := error(kerr.InvalidRequest)
+			if asked[broker.TopicPartition{Topic: t.Topic, Partition: p.Partition}] == 1 {
+				err = r.findOffset(&log, p, &out)
+			}
+			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
+			topic.Partitions = append(topic.Partitions, out)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartition, out *kmsg.ListOffsetsResponseTopicPartition) error {
+	bounds, err := log.partition(p.Partition, p.CurrentLeaderEpoch)
+	if err != nil {
+		return err
+	}
+	var found *event.Event
+	switch {
+	case p.Timestamp == atLatest:
+		out.Offset, out.LeaderEpoch = bounds.End, leaderEpoch
+	case p.Timestamp == atEarliest, p.Timestamp == atEarliestLocal:
+		out.Offset, out.LeaderEpoch = bounds.Start, leaderEpoch
+	case p.Timestamp == atMaxTimestamp:
+		found, err = r.ns.LatestProduced(r.present, log.Name, p.Partition)
+	case p.Timestamp >= 0:
+		found, err = r.ns.FirstProducedAt(r.present, log.Name, p.Partition, p.Timestamp)
+	case p.Timestamp != atLatestTiered:
+		err = kerr.UnsupportedVersion
+	}
+	if found != nil {
+		out.Offset, out.Timestamp, out.LeaderEpoch = found.ID.Offset, found.KafkaTimestamp(), leaderEpoch
+	}
+	return err
+}
+
+func (r *request) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
+	for _, t := range req.Topics {
+		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
+			bounds, err := log.partition(p.Partition, p.CurrentLeaderEpoch)
+			if err == nil && p.LeaderEpoch == leaderEpoch {
+				out.LeaderEpoch, out.EndOffset = leaderEpoch, bounds.End
+			}
+			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
+			topic.Partitions = append(topic.Partitions, out)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
+	for _, t := range req.Topics {
+		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
+		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			start, err := r.truncate(&log, p.Partition, p.Offset)
+			topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
+				Partition: p.Partition, LowWatermark: start, ErrorCode: partitionCodes.of(err),
+			})
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+}
+
+func (r *request) truncate(log *topicLog, partition int32, offset int64) (start int64, err error) {
+	bounds, err := log.partition(partition, noEpoch)
+	switch {
+	case err != nil:
+		return -1, err
+	case offset == atLatest:
+		offset = bounds.End
+	case offset < 0 || offset > bounds.End:
+		return -1, kerr.OffsetOutOfRange
+	}
+	return r.ns.Truncate(r.working, log.Name, partition, offset)
+}

@@ -1,0 +1,150 @@
+package kafka
+
+import (
+	"bytes"
+	"cmp"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+// Limits on a member.
+const (
+	minSessionTimeout = time.Second
+	maxSessionTimeout = 30 * time.Minute
+	maxProtocols      = 16
+	maxLabelBytes     = 255 // each of its instance id and its protocols' type and names
+)
+
+func (r *request) inGroup(name string, use func(g *group, now time.Time) error) error {
+	if err := r.user.Require(auth.Consume); err != nil {
+		return err
+	}
+	if err := broker.ValidateName("group", name); err != nil {
+		return err
+	}
+	return r.groups.with(groupKey{r.ns, name}, use)
+}
+
+// awaitRound waits for a member's answer, which may take until the slowest member has caught up.
+func awaitRound[T any](r *request, groupName string, answer <-chan T) (result T, err error) {
+	select {
+	case result = <-answer:
+		return result, r.groups.awaitSaved(groupKey{r.ns, groupName})
+	case <-r.present.Done():
+		return result, r.present.Err()
+	}
+}
+
+func (r *request) joinGroup(req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) {
+	resp.MemberID, resp.Generation = req.MemberID, -1
+	result, err := r.join(req)
+	if err == nil {
+		resp.MemberID, err = result.memberID, result.err
+	}
+	if resp.ErrorCode = groupCodes.of(err); err != nil {
+		return
+	}
+	resp.Generation, resp.LeaderID, resp.SkipAssignment = result.generation, result.leader, result.skipAssignment
+	resp.ProtocolType, resp.Protocol = &result.protocolType, &result.protocol
+	for _, m := range result.members {
+		metadata, _ := offered(&m, result.protocol)
+		resp.Members = append(resp.Members, kmsg.JoinGroupResponseMember{MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ProtocolMetadata: metadata})
+	}
+}
+
+func (r *request) join(req *kmsg.JoinGroupRequest) (joined, error) {
+	join, err := r.readJoin(req)
+	if err != nil {
+		return joined{}, err
+	}
+	var answer <-chan joined
+	err = r.inGroup(req.Group, func(g *group, now time.Time) error {
+		answer = g.join(join, now)
+		// The engine must know a group from its first invitation, for its limit to bound those too.
+		g.changed = g.changed || (len(g.members) == 0 && len(g.invited) > 0)
+		return nil
+	})
+	if err != nil {
+		return joined{}, err
+	}
+	return awaitRound(r, req.Group, answer)
+}
+
+func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
+	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
+	join := joinRequest{
+		protocolType: req.ProtocolType, invite: req.Version >= 4, canSkipAssignment: req.Version >= 9,
+		GroupMember: broker.GroupMember{
+			ID: req.MemberID, InstanceID: text(req.InstanceID), ClientID: clip(r.clientID, maxLabelBytes), Host: host,
+			SessionTimeout:   milliseconds(req.SessionTimeoutMillis),
+			RebalanceTimeout: milliseconds(cmp.Or(max(req.RebalanceTimeoutMillis, 0), req.SessionTimeoutMillis)),
+		},
+	}
+	badLabel := func(s string) bool { return clip(s, maxLabelBytes) != s }
+	switch {
+	case join.SessionTimeout < minSessionTimeout || join.SessionTimeout > maxSessionTimeout:
+		return join, kerr.InvalidSessionTimeout
+	case len(req.Protocols) == 0:
+		return join, kerr.InconsistentGroupProtocol
+	case len(req.Protocols) > maxProtocols, badLabel(join.InstanceID), badLabel(req.ProtocolType),
+		slices.ContainsFunc(req.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return badLabel(p.Name) }):
+		return join, kerr.InvalidRequest
+	}
+	for _, p := range req.Protocols {
+		join.Protocols = append(join.Protocols, broker.GroupProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+	}
+	join.Topics = subscribedTopics(req.ProtocolType, req.Protocols[0].Metadata)
+	return join, nil
+}
+
+func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
+	sync := syncRequest{
+		identity:     identity{req.MemberID, text(req.InstanceID), req.Generation},
+		protocolType: text(req.ProtocolType), protocol: text(req.Protocol), assignments: map[string][]byte{},
+	}
+	for _, a := range req.GroupAssignment {
+		sync.assignments[a.MemberID] = a.MemberAssignment
+	}
+	var answer <-chan synced
+	var result synced
+	err := r.inGroup(req.Group, func(g *group, now time.Time) error {
+		answer = g.sync(sync, now)
+		return nil
+	})
+	if err == nil {
+		result, err = awaitRound(r, req.Group, answer)
+	}
+	if resp.ErrorCode = groupCodes.of(cmp.Or(err, result.err)); resp.ErrorCode == 0 {
+		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &result.protocolType, &result.protocol, result.assignment
+	}
+}
+
+func (r *request) heartbeat(req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
+	resp.ErrorCode = groupCodes.of(r.inGroup(req.Group, func(g *group, now time.Time) error {
+		return g.heartbeat(identity{req.MemberID, text(req.InstanceID), req.Generation}, now)
+	}))
+}
+
+func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
+	err := r.inGroup(req.Group, func(g *group, now time.Time) error {
+		if req.Version < 3 {
+			return g.leave(req.MemberID, "", now)
+		}
+		if len(req.Members) > maxMembers {
+			return kerr.InvalidRequest
+		}
+		for _, m := range req.Members {
+			code := groupCodes.of(g.leave(m.MemberID, text(m.InstanceID), now))
+			resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: code})
+		}
+		return nil
+	})
+	resp.ErrorCode = groupCodes.of(cmp.Or(err, r.groups.awaitSaved(groupKey{r.ns, req.Group})))
+}

@@ -1,0 +1,107 @@
+package kafka
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/alert"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const (
+	// Kafka raises the epoch when a new leader may lack records that the old one showed. Nothing
+	// is shown here before it is durable, so there is only ever one.
+	leaderEpoch = 0
+	noEpoch     = -1
+
+	// A client asks again for the topics that one request did not get to make.
+	maxAutoCreations = 100
+)
+
+func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
+	resp.Brokers = r.nodes()
+	leader := resp.Brokers[0].NodeID
+	resp.ClusterID, resp.ControllerID = new(r.clusterID()), leader
+
+	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
+		topics, err := r.ns.Topics()
+		// The answer has no room for this error, and an empty list would say that the topics are gone.
+		r.abandon = err
+		for _, t := range topics {
+			resp.Topics = append(resp.Topics, describeTopic(t, leader, nil))
+		}
+		return
+	}
+
+	mayCreate := (req.Version < 4 || req.AllowAutoTopicCreation) && !r.cfg.NoAutoCreate && r.user.Can(auth.Admin)
+	creations := 0
+	for _, asked := range distinct(req.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{text(t.Topic), t.TopicID} }) {
+		ref := topicRef{text(asked.Topic), asked.TopicID}
+		topic, err := r.topic(ref)
+		if errors.Is(err, broker.ErrNotFound) {
+			err = cmp.Or(checkTopicName(ref.name), err)
+		}
+		if mayCreate && errors.Is(err, broker.ErrNotFound) {
+			if err = kerr.LeaderNotAvailable; creations < maxAutoCreations {
+				creations++
+				topic, err = r.autoCreate(ref.name)
+			}
+		}
+		if err != nil {
+			topic = broker.Topic{Name: ref.name, UID: ref.id}
+		}
+		resp.Topics = append(resp.Topics, describeTopic(topic, leader, err))
+	}
+}
+
+func (r *request) autoCreate(name string) (broker.Topic, error) {
+	return r.ns.PutTopic(r.working, name, func(t *broker.Topic, exists bool) error {
+		if !exists {
+			t.Partitions = r.cfg.DefaultPartitions
+		}
+		return nil
+	})
+}
+
+func describeTopic(t broker.Topic, leader int32, err error) kmsg.MetadataResponseTopic {
+	out := kmsg.NewMetadataResponseTopic()
+	out.ErrorCode, out.Topic, out.TopicID, out.IsInternal = topicCodes.of(err), new(t.Name), t.UID, t.Name == alert.Topic
+	replicas := []int32{leader}
+	for p := range int32(t.Partitions) {
+		out.Partitions = append(out.Partitions, kmsg.MetadataResponseTopicPartition{
+			Partition: p, Leader: leader, LeaderEpoch: leaderEpoch, Replicas: replicas, ISR: replicas,
+		})
+	}
+	return out
+}
+
+func (r *request) findCoordinator(req *kmsg.FindCoordinatorRequest, resp *kmsg.FindCoordinatorResponse) {
+	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
+	if found.ErrorCode, found.ErrorMessage = groupCodes.explain(r.checkCoordinatorType(req.CoordinatorType)); found.ErrorCode == 0 {
+		self := r.self()
+		found.NodeID, found.Host, found.Port = self.NodeID, self.Host, self.Port
+	}
+	resp.ErrorCode, resp.ErrorMessage = found.ErrorCode, found.ErrorMessage
+	resp.NodeID, resp.Host, resp.Port = found.NodeID, found.Host, found.Port
+	for _, found.Key = range distinct(req.CoordinatorKeys, itself) {
+		resp.Coordinators = append(resp.Coordinators, found)
+	}
+}
+
+func (r *request) checkCoordinatorType(kind int8) error {
+	const group, transaction = 0, 1
+	switch {
+	case kind == group:
+		return nil
+	case kind != transaction:
+		return refuse(kerr.InvalidRequest, "Waybill does not support share groups")
+	case r.software == "apache-kafka-java":
+		// Other clients give up at once only on an authorization error, whose message Java would hide.
+		return refuse(kerr.UnsupportedVersion, "%v", errNoTransactions)
+	}
+	return errNoTransactions
+}

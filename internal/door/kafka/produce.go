@@ -1,0 +1,182 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+const (
+	// Older versions are advertised, because librdkafka compresses only if they are, and refused.
+	firstProduceVersion = 3
+	firstZstdProduce    = 7
+
+	// maxUnpackedBytes bounds what all the batches of one request may decompress to.
+	maxUnpackedBytes = 4 * event.MaxKafkaBatchBytes
+	// unpackedEventBytes is about what an event costs in memory beyond its content.
+	unpackedEventBytes = 256
+)
+
+// decoders bounds the memory that batches being decompressed take together, whatever the number
+// of connections. More of them than cores would be no faster.
+var decoders = make(chan struct{}, runtime.GOMAXPROCS(0))
+
+// production is a produce request whose batches are on their way to disk.
+type production struct {
+	*request
+	resp     *kmsg.ProduceResponse
+	waiting  []appended
+	unpacked int
+	// refused is the latest error, if there was one.
+	refused error
+}
+
+type appended struct {
+	out    *kmsg.ProduceResponseTopicPartition
+	offset int64
+	commit *broker.Commit
+}
+
+// produce hands each batch to the engine, and leaves the wait for the disk to the reply.
+func (r *request) produce(req *kmsg.ProduceRequest) reply {
+	p := &production{request: r, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
+	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	for i, t := range req.Topics {
+		log := r.openLog(topicRef{name: t.Topic}, auth.Publish)
+		if err := checkProduce(req); err != nil {
+			log.err = err
+		}
+		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
+		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
+		for j, batch := range t.Partitions {
+			out := &partitions[j]
+			out.Default()
+			out.Partition, out.BaseOffset = batch.Partition, -1
+			if err := p.append(&log, batch.Records, out); err != nil {
+				p.fail(out, err)
+			}
+		}
+	}
+	if req.Acks == 0 {
+		return p.stayQuiet
+	}
+	return p.acknowledge
+}
+
+func checkProduce(req *kmsg.ProduceRequest) error {
+	switch {
+	case req.Version < firstProduceVersion:
+		return kerr.UnsupportedVersion
+	case req.Acks < -1 || req.Acks > 1:
+		return kerr.InvalidRequiredAcks
+	case req.TransactionID != nil:
+		return errNoTransactions
+	}
+	return nil
+}
+
+func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.ProduceResponseTopicPartition) error {
+	bounds, err := log.partition(out.Partition, noEpoch)
+	if err != nil {
+		return err
+	}
+	if limit := maxBatchBytes(&log.Topic); len(batch) > limit {
+		return event.TooLarge("bytes in a batch (max.message.bytes)", len(batch), limit)
+	}
+	events, err := p.decode(batch)
+	if err != nil {
+		return err
+	}
+	pub := broker.Publication{Topic: log.Name, Partition: out.Partition, HasPartition: true, Events: events, Kafka: batch}
+	id, epoch, sequence := batch.Producer()
+	switch {
+	case batch.Control():
+		return refuse(kerr.InvalidRecord, "a client cannot write a control batch")
+	case batch.Transactional():
+		return errNoTransactions
+	case batch.Codec() == event.KafkaZstd && p.resp.Version < firstZstdProduce:
+		return kerr.UnsupportedCompressionType
+	case id >= 0 && sequence < 0:
+		return refuse(kerr.InvalidRecord, "an idempotent producer's sequence number cannot be negative")
+	case id >= 0:
+		pub.Producer = &broker.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
+	}
+
+	placements, commit, err := p.ns.BeginPublish(p.working, pub)
+	if err != nil {
+		return err
+	}
+	out.LogStartOffset = bounds.Start
+	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, commit})
+	return nil
+}
+
+func (p *production) decode(batch event.KafkaBatch) ([]event.Event, error) {
+	if p.unpacked > maxUnpackedBytes {
+		return nil, event.TooLarge("bytes of decompressed records in a request", p.unpacked, maxUnpackedBytes)
+	}
+	decoders <- struct{}{}
+	events, err := event.DecodeKafka(batch)
+	<-decoders
+	if err != nil {
+		if !errors.Is(err, event.ErrKafkaCorrupt) {
+			p.unpacked += event.MaxKafkaBatchBytes // It may have got that far before it failed.
+		}
+		return nil, err
+	}
+	var latest int64
+	for i := range events {
+		p.unpacked += events[i].Size() + unpackedEventBytes
+		latest = max(latest, events[i].ProducedAt)
+	}
+	if latest > 0 {
+		batch.CorrectTimes(latest)
+	}
+	return events, nil
+}
+
+func (p *production) fail(out *kmsg.ProduceResponseTopicPartition, err error) {
+	out.ErrorCode, out.ErrorMessage = partitionCodes.explain(err)
+	p.refused = err
+}
+
+func (p *production) acknowledge(dst []byte) ([]byte, error) {
+	for _, a := range p.waiting {
+		if err := a.commit.Wait(p.working); err != nil {
+			p.fail(a.out, err)
+		} else {
+			a.out.BaseOffset = a.offset
+		}
+	}
+	return p.appendResponse(dst, p.resp), nil
+}
+
+// stayQuiet is the reply to acks=0. Hanging up is then the only way to tell the client of an error.
+func (p *production) stayQuiet(dst []byte) ([]byte, error) {
+	if p.refused != nil {
+		return dst, fmt.Errorf("a produce with acks=0 was refused: %w", p.refused)
+	}
+	return dst, nil
+}
+
+// initProducerID gives a new id even to a producer that names its old one, as Kafka does outside
+// transactions.
+func (r *request) initProducerID(req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) {
+	err := r.user.Require(auth.Publish)
+	if req.TransactionalID != nil {
+		err = errNoTransactions
+	}
+	if err == nil {
+		resp.ProducerID, err = r.ns.NewProducerID(r.working)
+	}
+	if err != nil {
+		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = producerIDCodes.of(err), -1, -1
+	}
+}

@@ -1,0 +1,116 @@
+// Package kafka is the door for Kafka's clients. To them a namespace is a cluster in which one
+// broker leads everything.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const (
+	maxConnections = 10_000
+	acceptBackoff  = 100 * time.Millisecond
+)
+
+// Config is what the door needs. Only Directory is required.
+type Config struct {
+	Directory broker.Directory
+	Users     *auth.Users
+	Logger    *slog.Logger
+	// Advertise is the HOST or HOST:PORT that clients are told to connect to. What it leaves out is
+	// taken from the address on which each client arrived.
+	Advertise string
+	// NoAutoCreate stops a topic from being made when a client first asks for it.
+	NoAutoCreate bool
+	// DefaultPartitions is for topics whose creator names no number; zero means one.
+	DefaultPartitions int
+}
+
+// Server speaks the Kafka protocol.
+type Server struct {
+	cfg    Config
+	groups *coordinator
+	// saltKey gives each name a steady SCRAM salt, whether or not there is such a user.
+	saltKey []byte
+
+	// accepting ends when Shutdown is called, and working when it stops waiting for requests.
+	accepting, working         context.Context
+	stopAccepting, stopWorking context.CancelFunc
+
+	mu          sync.Mutex
+	connections int
+	served      sync.WaitGroup
+}
+
+// New returns a door that is not yet listening.
+func New(cfg Config) *Server {
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	cfg.DefaultPartitions = cmp.Or(cfg.DefaultPartitions, 1)
+	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
+	s.working, s.stopWorking = context.WithCancel(context.Background())
+	s.accepting, s.stopAccepting = context.WithCancel(s.working)
+	s.groups = newCoordinator(s.working)
+	return s
+}
+
+// Serve takes connections until Shutdown, and then returns nil.
+func (s *Server) Serve(listener net.Listener) error {
+	defer context.AfterFunc(s.accepting, func() { listener.Close() })()
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.admit(socket)
+		case s.accepting.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			// Running out of file descriptors passes when other connections end.
+			s.cfg.Logger.Warn("cannot accept a Kafka connection", "error", err)
+			time.Sleep(acceptBackoff)
+		}
+	}
+}
+
+func (s *Server) admit(socket net.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.connections >= maxConnections {
+		s.cfg.Logger.Warn("refused a Kafka connection", "client", socket.RemoteAddr(), "limit", maxConnections)
+	}
+	if s.connections >= maxConnections || s.accepting.Err() != nil {
+		socket.Close()
+		return
+	}
+	s.connections++
+	s.served.Go(func() {
+		newConn(s, socket).serve()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.connections--
+	})
+}
+
+// Shutdown answers the requests already read, cutting long polls short, and closes every
+// connection. Groups keep their members, who carry on when the door is back.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.stopAccepting()
+	s.mu.Unlock()
+
+	defer context.AfterFunc(ctx, s.stopWorking)()
+	s.served.Wait()
+	s.stopWorking()
+	s.groups.stop()
+	return ctx.Err()
+}

@@ -1,0 +1,196 @@
+package kafka
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/broker"
+)
+
+// A config that was set is kept among the topic's notes, under this prefix.
+const configNote = "kafka."
+
+const (
+	retentionMs     = "retention.ms"
+	retentionBytes  = "retention.bytes"
+	maxMessageSize  = "max.message.bytes"
+	longestInt      = "9223372036854775807"
+	noLimit         = -1
+	longestDuration = math.MaxInt64 / int64(time.Millisecond)
+)
+
+type topicConfig struct {
+	kind     kmsg.ConfigType
+	standard string
+	// without, if set, is the feature that any other value than the standard one would need.
+	without string
+}
+
+// topicConfigs lists Kafka's. Those not named above tune things that Waybill does not have, and are
+// only remembered, unless they would change what is kept: those are refused.
+var topicConfigs = map[string]topicConfig{
+	retentionMs:    {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(broker.NewTopic("").Retention.Age.Milliseconds(), 10)},
+	retentionBytes: {kind: kmsg.ConfigTypeLong, standard: "-1"},
+	maxMessageSize: {kind: kmsg.ConfigTypeInt, standard: strconv.Itoa(maxProduceBytes)},
+
+	"cleanup.policy":                  {kmsg.ConfigTypeList, "delete", "compaction"},
+	"message.timestamp.type":          {kmsg.ConfigTypeString, "CreateTime", "replacing a producer's timestamps"},
+	"message.timestamp.after.max.ms":  {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
+	"message.timestamp.before.max.ms": {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
+	"remote.storage.enable":           {kmsg.ConfigTypeBoolean, "false", "tiered storage"},
+
+	"compression.type":                        {kind: kmsg.ConfigTypeString, standard: "producer"},
+	"compression.gzip.level":                  {kind: kmsg.ConfigTypeInt, standard: "-1"},
+	"compression.lz4.level":                   {kind: kmsg.ConfigTypeInt, standard: "9"},
+	"compression.zstd.level":                  {kind: kmsg.ConfigTypeInt, standard: "3"},
+	"delete.retention.ms":                     {kind: kmsg.ConfigTypeLong, standard: "86400000"},
+	"file.delete.delay.ms":                    {kind: kmsg.ConfigTypeLong, standard: "60000"},
+	"flush.messages":                          {kind: kmsg.ConfigTypeLong, standard: "1"},
+	"flush.ms":                                {kind: kmsg.ConfigTypeLong, standard: "0"},
+	"follower.replication.throttled.replicas": {kind: kmsg.ConfigTypeList},
+	"index.interval.bytes":                    {kind: kmsg.ConfigTypeInt, standard: "4096"},
+	"leader.replication.throttled.replicas":   {kind: kmsg.ConfigTypeList},
+	"local.retention.bytes":                   {kind: kmsg.ConfigTypeLong, standard: "-2"},
+	"local.retention.ms":                      {kind: kmsg.ConfigTypeLong, standard: "-2"},
+	"max.compaction.lag.ms":                   {kind: kmsg.ConfigTypeLong, standard: longestInt},
+	"message.downconversion.enable":           {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+	"min.cleanable.dirty.ratio":               {kind: kmsg.ConfigTypeDouble, standard: "0.5"},
+	"min.compaction.lag.ms":                   {kind: kmsg.ConfigTypeLong, standard: "0"},
+	"min.insync.replicas":                     {kind: kmsg.ConfigTypeInt, standard: "1"},
+	"preallocate":                             {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+	"remote.log.copy.disable":                 {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+	"remote.log.delete.on.disable":            {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+	"segment.bytes":                           {kind: kmsg.ConfigTypeInt, standard: "1073741824"},
+	"segment.index.bytes":                     {kind: kmsg.ConfigTypeInt, standard: "10485760"},
+	"segment.jitter.ms":                       {kind: kmsg.ConfigTypeLong, standard: "0"},
+	"segment.ms":                              {kind: kmsg.ConfigTypeLong, standard: "604800000"},
+	"unclean.leader.election.enable":          {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+}
+
+func maxBatchBytes(t *broker.Topic) int {
+	if value, set := t.Notes[configNote+maxMessageSize]; set {
+		if limit, err := strconv.Atoi(value); err == nil {
+			return limit
+		}
+	}
+	return maxProduceBytes
+}
+
+// configValue takes retention from the topic itself, because other doors change it too.
+func configValue(t *broker.Topic, name string) (value string, set bool) {
+	standard := topicConfigs[name].standard
+	value, set = t.Notes[configNote+name]
+	switch {
+	case name == retentionMs && t.Retention.Age == broker.Forever, name == retentionBytes && t.Retention.Bytes <= 0:
+		value = strconv.Itoa(noLimit)
+	case name == retentionMs:
+		value = strconv.FormatInt(t.Retention.Age.Milliseconds(), 10)
+	case name == retentionBytes:
+		value = strconv.FormatInt(t.Retention.Bytes, 10)
+	case !set:
+		value = standard
+	}
+	return value, set || value != standard
+}
+
+type describedConfig = kmsg.DescribeConfigsResponseResourceConfig
+
+func describeTopicConfigs(t *broker.Topic) (configs []describedConfig) {
+	for _, name := range slices.Sorted(maps.Keys(topicConfigs)) {
+		value, set := configValue(t, name)
+		c := describedConfig{Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: topicConfigs[name].kind}
+		if set {
+			c.Source = kmsg.ConfigSourceDynamicTopicConfig
+		}
+		configs = append(configs, c)
+	}
+	return configs
+}
+
+// configChange sets a value, unless its Op says otherwise.
+type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
+
+func applyConfigs(t *broker.Topic, changes []configChange) error {
+	notes := map[string]string{}
+	maps.Copy(notes, t.Notes)
+	t.Notes = notes
+	for _, change := range changes {
+		config, known := topicConfigs[change.Name]
+		if !known {
+			return refuse(kerr.InvalidConfig, "unknown topic config %q", change.Name)
+		}
+		value, err := changedValue(t, config, change)
+		if err != nil {
+			return err
+		}
+		if err := setConfig(t, change.Name, config, value); err != nil {
+			return err
+		}
+		if notes[configNote+change.Name] = value; change.Op == kmsg.IncrementalAlterConfigOpDelete {
+			delete(notes, configNote+change.Name)
+		}
+	}
+	return nil
+}
+
+func changedValue(t *broker.Topic, config topicConfig, change configChange) (string, error) {
+	given := strings.TrimSpace(text(change.Value))
+	switch {
+	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
+		return config.standard, nil
+	case change.Value == nil:
+		return "", refuse(kerr.InvalidConfig, "%s needs a value", change.Name)
+	case change.Op == kmsg.IncrementalAlterConfigOpSet:
+		return given, nil
+	case config.kind != kmsg.ConfigTypeList:
+		return "", refuse(kerr.InvalidConfig, "%s is not a list", change.Name)
+	}
+	current, _ := configValue(t, change.Name)
+	items := splitList(given)
+	list := slices.DeleteFunc(splitList(current), func(item string) bool { return slices.Contains(items, item) })
+	if change.Op == kmsg.IncrementalAlterConfigOpAppend {
+		list = append(list, items...)
+	}
+	return strings.Join(list, ","), nil
+}
+
+func splitList(s string) []string {
+	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func setConfig(t *broker.Topic, name string, config topicConfig, value string) (err error) {
+	const maxValueBytes = 4096
+	var number int64
+	switch config.kind {
+	case kmsg.ConfigTypeInt:
+		number, err = strconv.ParseInt(value, 10, 32)
+	case kmsg.ConfigTypeLong:
+		number, err = strconv.ParseInt(value, 10, 64)
+	case kmsg.ConfigTypeDouble:
+		_, err = strconv.ParseFloat(value, 64)
+	case kmsg.ConfigTypeBoolean:
+		_, err = strconv.ParseBool(strings.ToLower(value))
+	}
+	switch {
+	case err != nil, len(value) > maxValueBytes, name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
+		return refuse(kerr.InvalidConfig, "%s cannot be %q", name, value)
+	case config.without != "" && !strings.EqualFold(value, config.standard):
+		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)
+	case name == retentionMs && (number == noLimit || number > longestDuration):
+		t.Retention.Age = broker.Forever
+	case name == retentionMs:
+		t.Retention.Age = time.Duration(number) * time.Millisecond
+	case name == retentionBytes && number < 0:
+		t.Retention.Bytes = 0
+	case name == retentionBytes:
+		t.Retention.Bytes = max(number, 1) // To the engine, zero is no limit.
+	}
+	return nil
+}

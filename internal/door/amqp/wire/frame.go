@@ -54,6 +54,7 @@ type Reader struct {
 	source     io.Reader
 	buf        []byte
 	start, end int
+	progressed bool
 }
 
 // NewReader returns a reader that takes frames of up to maxPayloadBytes.
@@ -67,6 +68,9 @@ func (r *Reader) Ready() bool {
 	return len(unread) >= FrameOverheadBytes &&
 		uint64(len(unread)-FrameOverheadBytes) >= uint64(binary.BigEndian.Uint32(unread[3:]))
 }
+
+// Progressed reports whether the latest wait for the source brought any bytes.
+func (r *Reader) Progressed() bool { return r.progressed }
 
 // Next returns the next frame. After an error of the source it may be called again.
 func (r *Reader) Next() (Frame, error) {
@@ -103,5 +107,16 @@ func (r *Reader) fill(need int) error {
 	r.start, r.end = 0, copy(r.buf, unread)
 	n, err := io.ReadAtLeast(r.source, r.buf[r.end:], need-r.end)
 	r.end += n
+	r.progressed = n > 0
+	return err
+}
+
+// SkipFrame drops one frame from source, and reads nothing beyond it.
+func SkipFrame(source io.Reader) error {
+	var prefix [framePrefixBytes]byte
+	if _, err := io.ReadFull(source, prefix[:]); err != nil {
+		return err
+	}
+	_, err := io.CopyN(io.Discard, source, int64(binary.BigEndian.Uint32(prefix[3:]))+1)
 	return err
 }

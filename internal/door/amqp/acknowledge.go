@@ -1,0 +1,107 @@
+package amqp
+
+import (
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+var (
+	acked    = broker.Outcome{Action: broker.Ack}
+	requeued = broker.Outcome{Action: broker.Nack, Class: broker.Rejected}
+	refused  = broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload}
+)
+
+// acknowledge runs basic.ack, basic.nack and basic.reject.
+func (ch *channel) acknowledge(method wire.Method, d *wire.Decoder) error {
+	c := ch.conn
+	tag := d.LongLong()
+	var multiple, requeue bool
+	if method == wire.BasicReject {
+		d.Flags(&requeue)
+	} else {
+		d.Flags(&multiple, &requeue)
+	}
+	err := d.End()
+	if err != nil {
+		return err
+	}
+	if method == wire.BasicAck && ch.tx == nil {
+		c.batch.acks, err = ch.takeLeases(c.batch.acks, tag, multiple)
+		return err
+	}
+	s := settlement{outcome: refused}
+	if method == wire.BasicAck {
+		s.outcome = acked
+	} else if requeue {
+		s.outcome = requeued
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	if s.leases, err = ch.takeLeases(nil, tag, multiple); err != nil || len(s.leases) == 0 {
+		return err
+	}
+	if ch.tx != nil {
+		ch.tx.settlements = append(ch.tx.settlements, s)
+		return nil
+	}
+	return c.settle(s.leases, s.outcome)
+}
+
+func (ch *channel) takeLeases(taken []lease, tag uint64, multiple bool) ([]lease, error) {
+	ch.mu.Lock()
+	taken, known := ch.unacked.take(taken, tag, multiple)
+	ch.mu.Unlock()
+	if !known {
+		return taken, preconditionFailed.because("unknown delivery tag %d", tag)
+	}
+	return taken, nil
+}
+
+// settle reports one outcome for leases, in one call for each run from the same queue. A lease
+// whose queue has been deleted or purged is no error.
+func (c *connection) settle(leases []lease, outcome broker.Outcome) error {
+	for len(leases) > 0 {
+		from, receipts := leases[0].from, c.batch.receipts[:0]
+		for len(leases) > 0 && leases[0].from == from {
+			receipts, leases = append(receipts, leases[0].receipt), leases[1:]
+		}
+		c.batch.receipts = receipts
+		if from.window != nil {
+			from.window.give(len(receipts))
+			continue
+		}
+		_, commit, err := c.ns.BeginSettle(c.lasting, from.queue, outcome, receipts...)
+		if err := unlessNotFound(err); err != nil {
+			return err
+		}
+		if commit != nil {
+			c.lastCommit = commit
+		}
+	}
+	return nil
+}
+
+func (ch *channel) requeueAll(outcome broker.Outcome) error {
+	leases, err := ch.takeLeases(nil, 0, true)
+	if err != nil {
+		return err
+	}
+	return ch.conn.settle(leases, outcome)
+}
+
+func (ch *channel) recover(d *wire.Decoder) error {
+	var requeue bool
+	d.Flags(&requeue)
+	if err := d.End(); err != nil {
+		return err
+	}
+	if !requeue {
+		return notImplemented.because("requeue=false")
+	}
+	return ch.requeueAll(requeued)
+}
+
+func (ch *channel) recoverAndAnswer(d *wire.Decoder) error {
+	return ch.replyUnless(ch.recover(d), wire.BasicRecoverOK, false)
+}

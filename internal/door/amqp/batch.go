@@ -1,0 +1,210 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
+)
+
+const (
+	// A batch goes to the broker early once it has this many messages or bytes.
+	batchMessages = 1024
+	batchBytes    = 1 << 20
+
+	diskPollInterval = 100 * time.Millisecond
+)
+
+// batch gathers the publishes and acks that arrived together, so that they cost the broker one
+// call each. It never waits for more: it is flushed when the input runs dry, and before any
+// other command.
+type batch struct {
+	messages  []message
+	bytes     int
+	acks      []lease
+	exchanges []checkedExchange
+
+	// The rest is scratch space.
+	plan     plan
+	receipts []broker.Receipt
+}
+
+type checkedExchange struct {
+	name    string
+	delayed bool
+}
+
+// fate is what became of a message.
+type fate struct{ routed, refused bool }
+
+// plan is how some messages go to the broker.
+type plan struct {
+	publications []broker.Publication
+	// senders gives, for each event of the publications in turn, the index of its message.
+	senders []int
+	fates   []fate
+}
+
+func (c *connection) gather(m *message) error {
+	b := &c.batch
+	// The default exchange makes a copy for each routing key.
+	size := m.Size() * (1 + len(m.AlsoTypes))
+	if len(b.messages) == batchMessages || b.bytes+size > batchBytes {
+		if err := c.flush(); err != nil {
+			return err
+		}
+	}
+	b.messages, b.bytes = append(b.messages, *m), b.bytes+size
+	return nil
+}
+
+// flush hands the batch to the broker. Publishes go first, so a crash cannot keep a worker's ack
+// and lose the result that it published before it. An error ends the connection.
+func (c *connection) flush() error {
+	b := &c.batch
+	messages, acks := b.messages, b.acks
+	b.messages, b.acks, b.exchanges, b.bytes = messages[:0], acks[:0], b.exchanges[:0], 0
+	if len(messages) > 0 {
+		defer clear(messages)
+		fates, commit, err := c.store(messages)
+		if err != nil {
+			// Which channel is at fault is unknown, and a publisher without confirms must hear of it.
+			e := asException(err, wire.BasicPublish)
+			if e.closesChannelOnly() {
+				e.code = internalError
+			}
+			return e
+		}
+		c.confirmer.expect(messages, fates, commit)
+	}
+	return c.settle(acks, acked)
+}
+
+// store publishes messages atomically, and returns to their publisher the mandatory ones that
+// reached no queue. The commit is nil if there was nothing to store.
+func (c *connection) store(messages []message) ([]fate, *broker.Commit, error) {
+	p := &c.batch.plan
+	defer func() { clear(p.publications) }()
+	var placements []broker.Placement
+	var commit *broker.Commit
+	for checkExchanges := false; ; checkExchanges = true {
+		err := c.makePlan(p, messages, checkExchanges)
+		if err == nil && len(p.publications) > 0 {
+			placements, commit, err = c.ns.BeginPublish(c.lasting, p.publications...)
+		}
+		switch {
+		case errors.Is(err, broker.ErrDiskShort):
+			err = c.awaitDisk()
+		case errors.Is(err, broker.ErrNotFound):
+			// A target was deleted since it was looked up. The next plan leaves it out.
+			err = context.Cause(c.ctx)
+		case err == nil:
+			c.finishPlan(p, messages, placements, commit)
+			return p.fates, commit, nil
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+func (c *connection) makePlan(p *plan, messages []message, checkExchanges bool) error {
+	p.publications, p.senders = p.publications[:0], p.senders[:0]
+	// The broker keeps the events, so they cannot be scratch space.
+	events := make([]event.Event, 0, len(messages))
+	add := func(target broker.Publication, sender int) {
+		events = append(events, messages[sender].Event)
+		p.senders = append(p.senders, sender)
+		last := len(p.publications) - 1
+		if last < 0 || p.publications[last].Topic != target.Topic || p.publications[last].Subscription != target.Subscription {
+			p.publications = append(p.publications, target)
+			last++
+		}
+		run := &p.publications[last].Events
+		*run = events[len(events)-len(*run)-1 : len(events) : len(events)]
+	}
+	for i := range messages {
+		m := &messages[i]
+		if m.exchange != "" {
+			if checkExchanges {
+				if _, err := c.ns.Topic(m.exchange); errors.Is(err, broker.ErrNotFound) {
+					continue
+				}
+			}
+			add(broker.Publication{Topic: m.exchange}, i)
+			continue
+		}
+		for _, name := range queueNames(&m.Event) {
+			if last := len(p.publications) - 1; last >= 0 && name != "" && p.publications[last].Subscription == name {
+				add(broker.Publication{Subscription: name}, i)
+			} else if target, found, err := c.queueTarget(name); found {
+				add(target, i)
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// queueNames lists, once each, the queues that a message names to the default exchange.
+func queueNames(e *event.Event) []string {
+	if len(e.AlsoTypes) == 0 {
+		return []string{e.Type}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(append([]string{e.Type}, e.AlsoTypes...))))
+}
+
+func (c *connection) finishPlan(p *plan, messages []message, placements []broker.Placement, commit *broker.Commit) {
+	if commit != nil {
+		c.lastCommit = commit
+	}
+	p.fates = append(p.fates[:0], make([]fate, len(messages))...)
+	for i, sender := range p.senders {
+		f := &p.fates[sender]
+		f.routed = f.routed || placements[i].Routed || placements[i].Overflowed || messages[sender].exchange == ""
+		f.refused = f.refused || placements[i].Overflowed
+	}
+	for i := range messages {
+		m := &messages[i]
+		if m.exchange == "" && strings.HasPrefix(m.Type, replyPrefix) {
+			c.sendReply(m)
+		} else if m.mandatory && !p.fates[i].routed {
+			c.giveBack(m)
+		}
+	}
+}
+
+func (c *connection) giveBack(m *message) {
+	_, properties := storedProperties(&m.Event)
+	c.out.answer(func(w *wire.Writer) {
+		w.Method(m.channel.id, wire.BasicReturn).Short(uint16(noRoute)).ShortString(replyNames[noRoute]).
+			ShortString(m.exchange).ShortString(m.Type).End()
+		w.Content(m.channel.id, properties, m.Body, c.frameBytes)
+	})
+}
+
+// awaitDisk holds a publishing connection, unread, until the disk has room.
+func (c *connection) awaitDisk() error {
+	if c.wantsBlocked {
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString("low on disk").End() })
+	}
+	ticker := time.NewTicker(diskPollInterval)
+	defer ticker.Stop()
+	for short := true; short; short = c.ns.DiskShort() {
+		select {
+		case <-ticker.C:
+		case <-c.ctx.Done():
+			return context.Cause(c.ctx)
+		}
+	}
+	if c.wantsBlocked {
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUnblocked).End() })
+	}
+	return nil
+}

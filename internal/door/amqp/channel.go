@@ -1,0 +1,177 @@
+package amqp
+
+import (
+	"errors"
+	"sync"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+// channel is an open AMQP channel. The fields above mu belong to the goroutine that reads.
+type channel struct {
+	conn *connection
+	id   uint16
+	// closing is set from the server's close until the client's answer.
+	closing bool
+	// lastQueue is what an empty queue name stands for.
+	lastQueue string
+
+	incoming incoming
+	// confirming counts publishes in published, which are the tags of their confirms.
+	confirming bool
+	published  uint64
+	tx         *transaction
+
+	// prefetch is for each consumer started from now on, and credit for all of them together.
+	prefetch int
+	credit   *broker.Credit
+	// replyConsumer is the consumer of direct replies, if any.
+	replyConsumer *consumer
+
+	mu        sync.Mutex
+	consumers map[string]*consumer
+	// lastTag is that of the latest delivery. Tags go out in order, so it is raised and the
+	// delivery written under one hold of mu.
+	lastTag uint64
+	unacked unacked
+}
+
+func newChannel(c *connection, id uint16) *channel {
+	return &channel{conn: c, id: id, credit: c.ns.NewCredit(), consumers: map[string]*consumer{}}
+}
+
+// commands are the methods that must see the effect of everything the client sent before them.
+var commands = map[wire.Method]func(*channel, *wire.Decoder) error{
+	wire.ChannelOpen:       (*channel).reopen,
+	wire.ChannelClose:      (*channel).close,
+	wire.ChannelFlow:       (*channel).flow,
+	wire.AccessRequest:     (*channel).requestAccess,
+	wire.ExchangeDeclare:   (*channel).declareExchange,
+	wire.ExchangeDelete:    (*channel).deleteExchange,
+	wire.ExchangeBind:      (*channel).bindExchange,
+	wire.ExchangeUnbind:    (*channel).unbindExchange,
+	wire.QueueDeclare:      (*channel).declareQueue,
+	wire.QueueBind:         (*channel).bindQueue,
+	wire.QueueUnbind:       (*channel).unbindQueue,
+	wire.QueuePurge:        (*channel).purgeQueue,
+	wire.QueueDelete:       (*channel).deleteQueue,
+	wire.BasicQos:          (*channel).setPrefetch,
+	wire.BasicConsume:      (*channel).consume,
+	wire.BasicCancel:       (*channel).cancel,
+	wire.BasicCancelOK:     func(*channel, *wire.Decoder) error { return nil },
+	wire.BasicGet:          (*channel).get,
+	wire.BasicRecover:      (*channel).recoverAndAnswer,
+	wire.BasicRecoverAsync: (*channel).recover,
+	wire.ConfirmSelect:     (*channel).selectConfirms,
+	wire.TxSelect:          (*channel).selectTx,
+	wire.TxCommit:          (*channel).commitTx,
+	wire.TxRollback:        (*channel).rollbackTx,
+}
+
+func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
+	switch {
+	case ch.closing:
+		if method == wire.ChannelClose {
+			ch.reply(wire.ChannelCloseOK, false)
+		} else if method == wire.ChannelCloseOK {
+			delete(ch.conn.open, ch.id)
+		}
+		return nil
+	case ch.incoming.stage != awaitingMethod:
+		return unexpectedFrame.because("expected the content of a publish, got method %v instead", method)
+	case method == wire.BasicPublish:
+		return ch.beginPublish(d)
+	case method == wire.BasicAck, method == wire.BasicNack, method == wire.BasicReject:
+		return ch.acknowledge(method, d)
+	}
+	run, known := commands[method]
+	if !known {
+		return commandInvalid.because("unknown or unexpected method %v", method)
+	}
+	if err := ch.conn.flush(); err != nil {
+		return err
+	}
+	// One small command can have a large answer, so a buffer full of them is not run blindly.
+	if err := ch.conn.out.awaitAnswerRoom(ch.conn.ctx); err != nil {
+		return err
+	}
+	return run(ch, d)
+}
+
+// reply sends a method that has no fields, unless the client asked for no answer.
+func (ch *channel) reply(method wire.Method, noWait bool) {
+	ch.replyWith(method, noWait, func(*wire.Writer) {})
+}
+
+func (ch *channel) replyWith(method wire.Method, noWait bool, fields func(*wire.Writer)) {
+	if noWait {
+		return
+	}
+	ch.conn.out.answer(func(w *wire.Writer) {
+		fields(w.Method(ch.id, method))
+		w.End()
+	})
+}
+
+func (ch *channel) reopen(*wire.Decoder) error {
+	return channelError.because("second 'channel.open' seen")
+}
+
+func (ch *channel) close(*wire.Decoder) error {
+	if err := ch.quiesce(); err != nil {
+		return err
+	}
+	delete(ch.conn.open, ch.id)
+	ch.reply(wire.ChannelCloseOK, false)
+	return nil
+}
+
+// fail closes the channel from this side. Its own error ends the connection.
+func (ch *channel) fail(e exception) error {
+	ch.conn.log.Info("channel closed", "channel", ch.id, "error", e)
+	if err := errors.Join(ch.conn.flush(), ch.quiesce()); err != nil {
+		return err
+	}
+	ch.closing = true
+	ch.conn.out.answer(func(w *wire.Writer) { e.write(w, ch.id, wire.ChannelClose) })
+	return nil
+}
+
+// quiesce sends the confirms that are owed and releases the channel. Nothing more is written on
+// it afterwards, which matters because the client may open its number again.
+func (ch *channel) quiesce() error {
+	if ch.confirming {
+		ch.conn.confirmer.drain()
+	}
+	ch.stopConsumers()
+	return ch.release()
+}
+
+// release drops what is half done and requeues what is unacknowledged.
+func (ch *channel) release() error {
+	ch.dropIncoming()
+	ch.abandonTx()
+	// A worker is not to blame when it is the server that stops.
+	uncharged := ch.conn.server.running.Err() != nil
+	return ch.requeueAll(broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: uncharged})
+}
+
+func (ch *channel) flow(d *wire.Decoder) error {
+	var active bool
+	d.Flags(&active)
+	if err := d.End(); err != nil {
+		return err
+	}
+	if !active {
+		return notImplemented.because("active=false")
+	}
+	ch.replyWith(wire.ChannelFlowOK, false, func(w *wire.Writer) { w.Flags(true) })
+	return nil
+}
+
+// requestAccess answers the ticket request of AMQP 0-8, which some clients still send.
+func (ch *channel) requestAccess(*wire.Decoder) error {
+	ch.replyWith(wire.AccessRequestOK, false, func(w *wire.Writer) { w.Short(1) })
+	return nil
+}

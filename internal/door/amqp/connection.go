@@ -1,0 +1,267 @@
+package amqp
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+// closeTimeout is how long a client has to take the last frames and answer a close.
+const closeTimeout = 3 * time.Second
+
+// connection is an open AMQP connection. Its changing fields belong to the goroutine that reads.
+type connection struct {
+	terms
+	topology topology
+	ns       *broker.Namespace
+	server   *Server
+	socket   net.Conn
+	frames   *wire.Reader
+	out      *outbox
+	log      *slog.Logger
+
+	// ctx ends, with the reason as its cause, when the connection must.
+	ctx   context.Context
+	abort context.CancelCauseFunc
+	// lasting outlives ctx, for what must reach the broker even so: acks, requeues and deletions.
+	lasting context.Context
+
+	open map[uint16]*channel
+	// exclusiveQueues are deleted when the connection ends.
+	exclusiveQueues map[string]struct{}
+	// heldBytes counts messages that are half received or in an open transaction.
+	heldBytes int
+
+	batch     batch
+	confirmer *confirmer
+	// lastCommit holds the latest publish or settlement, which a clean close waits for.
+	lastCommit *broker.Commit
+}
+
+func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
+	c := &connection{
+		terms: t, ns: ns, server: s, socket: socket, frames: frames, out: newOutbox(),
+		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text()},
+		log:             s.config.Logger.With("client", socket.RemoteAddr().String(), "user", t.user.Name, "namespace", ns.Name()),
+		lasting:         s.graceful,
+		open:            map[uint16]*channel{},
+		exclusiveQueues: map[string]struct{}{},
+	}
+	c.ctx, c.abort = context.WithCancelCause(s.whileServing(ns))
+	return c
+}
+
+func (c *connection) serve() {
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		if err := c.out.writeTo(c.socket, c.heartbeat); err != nil {
+			c.abort(lostPeer{err})
+		}
+	}()
+	interrupted := make(chan struct{})
+	context.AfterFunc(c.ctx, func() {
+		defer close(interrupted)
+		_ = c.socket.SetReadDeadline(time.Now())
+	})
+	c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionOpenOK).ShortString("").End() })
+
+	c.abort(c.read())
+	<-interrupted
+	reason := context.Cause(c.ctx)
+	if err := c.release(); err != nil && errors.Is(reason, errClientClosed) {
+		reason = err
+	}
+
+	_ = c.socket.SetDeadline(time.Now().Add(closeTimeout))
+	switch {
+	case errors.Is(reason, errClientClosed):
+		c.out.close(func(w *wire.Writer) { w.Method(0, wire.ConnectionCloseOK).End() })
+	case isLostPeer(reason):
+		c.log.Info("connection lost", "error", reason)
+		c.out.close(func(*wire.Writer) {})
+		_ = c.socket.Close()
+	default:
+		if !errors.Is(reason, errShutdown) {
+			c.log.Warn("connection closed", "error", reason)
+		}
+		c.out.close(func(w *wire.Writer) { asException(reason, 0).write(w, 0, wire.ConnectionClose) })
+		awaitCloseOK(c.frames, c.socket)
+	}
+	<-written
+}
+
+// read runs the client's commands until one of them, or the socket, ends the connection.
+func (c *connection) read() error {
+	for {
+		if !c.frames.Ready() {
+			if err := c.beforeWaiting(); err != nil {
+				return err
+			}
+		}
+		frame, err := nextFrame(c.frames)
+		if err != nil {
+			if c.heartbeat > 0 && isTimeout(err) && c.frames.Progressed() {
+				// A frame that trickles in is traffic too.
+				continue
+			}
+			return err
+		}
+		if err := c.handle(frame); err != nil {
+			return err
+		}
+	}
+}
+
+func isTimeout(err error) bool {
+	var timeout net.Error
+	return errors.As(err, &timeout) && timeout.Timeout()
+}
+
+func (c *connection) beforeWaiting() error {
+	if err := c.flush(); err != nil {
+		return err
+	}
+	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
+		return err
+	}
+	if c.heartbeat > 0 {
+		_ = c.socket.SetReadDeadline(time.Now().Add(2 * c.heartbeat))
+	}
+	// This comes after the deadline, which may have replaced the one that an abort set.
+	return c.ctx.Err()
+}
+
+func nextFrame(frames *wire.Reader) (wire.Frame, error) {
+	frame, err := frames.Next()
+	if err != nil && !errors.Is(err, wire.ErrMalformed) {
+		err = lostPeer{err}
+	}
+	return frame, err
+}
+
+// awaitCloseOK reads on after a close was sent. Closing a socket with unread input resets it,
+// and the client might then never see why.
+func awaitCloseOK(frames *wire.Reader, socket io.Reader) {
+	for {
+		frame, err := frames.Next()
+		if err != nil {
+			_, _ = io.Copy(io.Discard, socket)
+			return
+		}
+		d := wire.Decode(frame.Payload)
+		if m := d.Method(); frame.Kind == wire.FrameMethod && (m == wire.ConnectionCloseOK || m == wire.ConnectionClose) {
+			return
+		}
+	}
+}
+
+func (c *connection) handle(frame wire.Frame) error {
+	ch := c.open[frame.Channel]
+	d := wire.Decode(frame.Payload)
+	var method wire.Method
+	var err error
+	switch {
+	case frame.Kind == wire.FrameHeartbeat:
+		if frame.Channel != 0 {
+			return unexpectedFrame.because("heartbeat on channel %d", frame.Channel)
+		}
+	case frame.Kind == wire.FrameMethod:
+		if len(frame.Payload) < 4 {
+			return frameError.because("a method frame of %d bytes names no method", len(frame.Payload))
+		}
+		method = d.Method()
+		err = c.handleMethod(frame.Channel, ch, method, &d)
+	case frame.Channel == 0:
+		return unexpectedFrame.because("content on channel 0")
+	case ch == nil:
+		return channelError.because("expected 'channel.open'")
+	case ch.closing:
+	default:
+		method = wire.BasicPublish
+		err = ch.content(frame.Kind, &d)
+	}
+	if err == nil || errors.Is(err, errClientClosed) || isLostPeer(err) {
+		return err
+	}
+	e := asException(err, method)
+	if ch == nil || !e.closesChannelOnly() {
+		return e
+	}
+	return ch.fail(e)
+}
+
+func (c *connection) handleMethod(id uint16, ch *channel, method wire.Method, d *wire.Decoder) error {
+	switch {
+	case id == 0:
+		return c.control(method, d)
+	case method.Class() == wire.ClassConnection:
+		return commandInvalid.because("connection method %v on channel %d", method, id)
+	case ch != nil:
+		return ch.command(method, d)
+	case method == wire.ChannelCloseOK:
+		// The two sides closed the channel at the same moment.
+		return nil
+	case method != wire.ChannelOpen:
+		return channelError.because("expected 'channel.open'")
+	case id > c.channels:
+		return notAllowed.because("channel %d is beyond the negotiated channel_max (%d)", id, c.channels)
+	}
+	c.open[id] = newChannel(c, id)
+	c.out.answer(func(w *wire.Writer) { w.Method(id, wire.ChannelOpenOK).LongBytes(nil).End() })
+	return nil
+}
+
+func (c *connection) control(method wire.Method, d *wire.Decoder) error {
+	switch method {
+	case wire.ConnectionClose:
+		if err := c.flush(); err != nil {
+			return err
+		}
+		return errClientClosed
+	case wire.ConnectionUpdateSecret:
+		secret := d.LongBytes()
+		d.ShortBytes()
+		if err := d.End(); err != nil {
+			return err
+		}
+		if _, err := c.server.config.Users.Basic(c.login, string(secret)); err != nil {
+			return notAllowed.because("the new secret was refused")
+		}
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUpdateSecretOK).End() })
+		return nil
+	}
+	return channelError.because("unexpected method %v on channel 0", method)
+}
+
+// release gives back all that the connection holds. If it returns nil, everything that the client
+// published or acknowledged is durable.
+func (c *connection) release() error {
+	err := c.flush()
+	c.confirmer.stop()
+	// No channel may be handed what another has just requeued.
+	for _, ch := range c.open {
+		ch.stopConsumers()
+	}
+	for _, ch := range c.open {
+		err = errors.Join(err, ch.release())
+	}
+	for name := range c.exclusiveQueues {
+		err = errors.Join(err, c.topology.deleteIfOwned(c.lasting, name))
+	}
+	return errors.Join(err, c.awaitLastCommit())
+}
+
+func (c *connection) awaitLastCommit() error {
+	if c.lastCommit == nil {
+		return nil
+	}
+	return c.lastCommit.Wait(c.lasting)
+}

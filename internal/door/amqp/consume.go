@@ -1,0 +1,231 @@
+package amqp
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+const maxConsumersPerChannel = 10_000
+
+// consumer is one basic.consume.
+type consumer struct {
+	source
+	channel *channel
+	tag     string
+	noAck   bool
+	// stop ends it. Nothing more is delivered once stop returns, and until then a graceful stop
+	// still sends what would otherwise be lost.
+	stop func(graceful bool)
+}
+
+func (ch *channel) setPrefetch(d *wire.Decoder) error {
+	size, count := d.Long(), int(d.Short())
+	var global bool
+	d.Flags(&global)
+	if err := d.End(); err != nil {
+		return err
+	}
+	switch {
+	case size != 0:
+		return notImplemented.because("prefetch_size!=0 (%d)", size)
+	case global:
+		ch.credit.SetLimit(count)
+	default:
+		ch.prefetch = count
+		if ch.conn.prefetchIsShared {
+			ch.credit.SetLimit(count)
+		}
+	}
+	ch.reply(wire.BasicQosOK, false)
+	return nil
+}
+
+func (ch *channel) consume(d *wire.Decoder) error {
+	name := readFirstName(d)
+	k := &consumer{channel: ch, tag: d.ShortString()}
+	var exclusive, noWait bool
+	d.Flags(nil, &k.noAck, &exclusive, &noWait)
+	given := d.Table()
+	if err := ch.finishQueueMethod(d, &name); err != nil {
+		return err
+	}
+	if k.tag == "" {
+		k.tag = "amq.ctag-" + rand.Text()
+	}
+	ch.mu.Lock()
+	_, reused := ch.consumers[k.tag]
+	full := len(ch.consumers) >= maxConsumersPerChannel
+	ch.mu.Unlock()
+	if reused {
+		return notAllowed.because("attempt to reuse consumer tag '%s'", k.tag)
+	}
+	if full {
+		return notAllowed.because("reached maximum (%d) of consumers per channel", maxConsumersPerChannel)
+	}
+	start, err := k.prepare(name, exclusive, given)
+	if err != nil {
+		return err
+	}
+	ch.mu.Lock()
+	ch.consumers[k.tag] = k
+	ch.mu.Unlock()
+	// No delivery may come before the answer.
+	ch.replyWith(wire.BasicConsumeOK, noWait, func(w *wire.Writer) { w.ShortString(k.tag) })
+	start()
+	return nil
+}
+
+// prepare does all of starting a consumer that can fail.
+func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start func(), err error) {
+	ch, c := k.channel, k.channel.conn
+	if name == replyQueue {
+		return k.prepareReplies()
+	}
+	q, err := c.queueToRead(name)
+	if err != nil {
+		return nil, err
+	}
+	r := c.topology.queueNamed(name)
+	k.source = sourceOf(&q)
+	opts := consumerSettings{ConsumerOptions: broker.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck}}
+	if _, err := consumerArguments.apply(&opts, given, "", r); err != nil {
+		return nil, err
+	}
+	k.alwaysKeyed = opts.alwaysKeyed
+	if q.isStream {
+		return k.prepareStream(given, r)
+	}
+	if !c.prefetchIsShared {
+		opts.Prefetch = ch.prefetch
+	}
+	attached, err := c.ns.Attach(name, opts.ConsumerOptions)
+	if errors.Is(err, broker.ErrExclusive) {
+		return nil, accessRefused.because("%v in exclusive use", r)
+	}
+	return func() { k.startQueue(attached) }, err
+}
+
+type consumerSettings struct {
+	broker.ConsumerOptions
+	alwaysKeyed bool
+}
+
+var consumerArguments = arguments[consumerSettings]{
+	{name: "x-priority", apply: typed(integerIn(math.MinInt32, math.MaxInt32), func(s *consumerSettings, n int64) { s.Priority = int(n) })},
+	{name: argIdempotencyKey, apply: typed(boolean, func(s *consumerSettings, on bool) { s.alwaysKeyed = on })},
+}
+
+func (c *connection) queueToRead(name string) (queue, error) {
+	if err := c.topology.require(auth.Consume, c.topology.queueNamed(name)); err != nil {
+		return queue{}, err
+	}
+	return c.topology.queue(name)
+}
+
+// spawn runs a consumer's loop. The stop that it returns interrupts the loop and waits for it.
+func (k *consumer) spawn(loop func(ctx context.Context) error) (stop func()) {
+	ch, c := k.channel, k.channel.conn
+	ctx, cancel := context.WithCancel(c.ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		defer cancel()
+		switch err := loop(ctx); {
+		case ctx.Err() != nil:
+		case errors.Is(err, broker.ErrNotFound), errors.Is(err, broker.ErrConflict):
+			ch.announceCancel(k)
+		default:
+			c.abort(err)
+		}
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+func (k *consumer) startQueue(attached *broker.Consumer) {
+	c := k.channel.conn
+	var unsent []broker.Delivery
+	interrupt := k.spawn(func(ctx context.Context) (err error) {
+		for err == nil {
+			if unsent, err = attached.Next(ctx); err == nil {
+				unsent, err = k.send(ctx, unsent)
+			}
+		}
+		if ctx.Err() == nil {
+			attached.Detach()
+		}
+		return err
+	})
+	k.stop = func(graceful bool) {
+		interrupt()
+		attached.Detach()
+		if !k.noAck {
+			c.takeBack(&k.source, unsent)
+			return
+		}
+		// These were settled as they were claimed, so this consumer is their only chance.
+		for err := error(nil); graceful && err == nil; {
+			if _, err = k.send(c.ctx, unsent); err == nil {
+				unsent, err = attached.Next(c.ctx)
+			}
+		}
+	}
+}
+
+func (c *connection) takeBack(from *source, deliveries []broker.Delivery) {
+	leases := make([]lease, len(deliveries))
+	for i := range deliveries {
+		leases[i] = lease{receipt: deliveries[i].Receipt, from: from}
+	}
+	if err := c.settle(leases, broker.Outcome{Action: broker.Unsent}); err != nil {
+		c.abort(err)
+	}
+}
+
+// announceCancel tells the client that a consumer's queue has gone, unless it is being stopped anyway.
+func (ch *channel) announceCancel(k *consumer) {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.consumers[k.tag] == k {
+		delete(ch.consumers, k.tag)
+		ch.replyWith(wire.BasicCancel, !ch.conn.wantsCancels, func(w *wire.Writer) { w.ShortString(k.tag).Flags(true) })
+	}
+}
+
+func (ch *channel) cancel(d *wire.Decoder) error {
+	tag := d.ShortString()
+	var noWait bool
+	d.Flags(&noWait)
+	if err := d.End(); err != nil {
+		return err
+	}
+	ch.mu.Lock()
+	k := ch.consumers[tag]
+	delete(ch.consumers, tag)
+	ch.mu.Unlock()
+	if k != nil {
+		k.stop(true)
+	}
+	ch.replyWith(wire.BasicCancelOK, noWait, func(w *wire.Writer) { w.ShortString(tag) })
+	return nil
+}
+
+func (ch *channel) stopConsumers() {
+	ch.mu.Lock()
+	consumers := slices.Collect(maps.Values(ch.consumers))
+	clear(ch.consumers)
+	ch.mu.Unlock()
+	for _, k := range consumers {
+		k.stop(false)
+	}
+}

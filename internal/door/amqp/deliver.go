@@ -1,0 +1,120 @@
+package amqp
+
+import (
+	"context"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
+)
+
+// source is a queue as its deliveries need it.
+type source struct {
+	queue string
+	// countsDeliveries adds x-delivery-count, as quorum queues do.
+	countsDeliveries bool
+	// alwaysKeyed adds the idempotency key to AMQP messages too, at the price of an exact round trip.
+	alwaysKeyed bool
+	// window is set for a stream, whose acks only make room for more.
+	window *window
+}
+
+func sourceOf(q *queue) source {
+	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum}
+}
+
+func (s *source) additions(d *broker.Delivery) (add additions) {
+	if s.window != nil {
+		add.inStream, add.streamOffset = true, d.Event.ID.Offset
+	}
+	if s.alwaysKeyed || d.Event.Origin != event.AMQP {
+		add.subscription = s.queue
+	}
+	if s.countsDeliveries {
+		add.deliveryCount = int64(d.Receipt.Attempt) - 1
+	}
+	return add
+}
+
+// send writes deliveries as fast as the client reads them, and returns those it did not get to.
+func (k *consumer) send(ctx context.Context, deliveries []broker.Delivery) ([]broker.Delivery, error) {
+	ch, out := k.channel, k.channel.conn.out
+	for len(deliveries) > 0 {
+		if err := out.awaitDeliveryRoom(ctx); err != nil {
+			return deliveries, err
+		}
+		ch.mu.Lock()
+		out.deliver(func(w *wire.Writer) {
+			for len(deliveries) > 0 && len(w.Bytes) < deliveryBacklogBytes {
+				k.write(w, &deliveries[0])
+				deliveries = deliveries[1:]
+			}
+		})
+		ch.mu.Unlock()
+	}
+	return nil, nil
+}
+
+// write needs the channel's lock.
+func (k *consumer) write(w *wire.Writer, d *broker.Delivery) {
+	ch := k.channel
+	w.Method(ch.id, wire.BasicDeliver).ShortString(k.tag)
+	ch.writeEnvelope(w, &k.source, d, k.noAck)
+	w.End()
+	ch.writeContent(w, &k.source, d)
+}
+
+// writeEnvelope gives a delivery its tag, and writes the fields that deliver and get-ok share.
+func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *broker.Delivery, noAck bool) {
+	ch.lastTag++
+	if !noAck {
+		ch.unacked.add(lease{tag: ch.lastTag, receipt: d.Receipt, from: from})
+	}
+	w.LongLong(ch.lastTag).Flags(d.Receipt.Attempt > 1).ShortString(d.Topic).ShortString(d.Event.Type)
+}
+
+func (ch *channel) writeContent(w *wire.Writer, from *source, d *broker.Delivery) {
+	frameBytes := ch.conn.frameBytes
+	w.Content(ch.id, render(d.Event, from.additions(d), frameBytes), d.Event.Body, frameBytes)
+}
+
+func (ch *channel) get(d *wire.Decoder) error {
+	c := ch.conn
+	name := readFirstName(d)
+	var noAck bool
+	d.Flags(&noAck)
+	if err := ch.finishQueueMethod(d, &name); err != nil {
+		return err
+	}
+	q, err := c.queueToRead(name)
+	if err != nil {
+		return err
+	}
+	if q.isStream {
+		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
+	}
+	got, err := c.ns.Receive(c.lasting, name, broker.ReceiveOptions{Max: 1, Volatile: true})
+	if err != nil {
+		return err
+	}
+	if len(got) == 0 {
+		ch.replyWith(wire.BasicGetEmpty, false, func(w *wire.Writer) { w.ShortString("") })
+		return nil
+	}
+	if noAck {
+		if _, err := c.ns.Settle(c.lasting, name, acked, got[0].Receipt); err != nil {
+			return err
+		}
+	}
+	// The count is only advice, and the delivery must go out even if its queue has just gone.
+	depth, _ := c.topology.depth(&q)
+	from := sourceOf(&q)
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	c.out.answer(func(w *wire.Writer) {
+		ch.writeEnvelope(w.Method(ch.id, wire.BasicGetOK), &from, &got[0], noAck)
+		w.Long(count32(depth.ready)).End()
+		ch.writeContent(w, &from, &got[0])
+	})
+	return nil
+}

@@ -1,0 +1,178 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+	"waybill/internal/route"
+)
+
+type exchangeSpec struct {
+	name, kind                    string
+	durable, autoDelete, internal bool
+	arguments                     wire.Table
+}
+
+const (
+	// A delayed exchange routes as its x-delayed-type says, and obeys the header x-delay.
+	delayedKind     = "x-delayed-message"
+	argDelayedType  = "x-delayed-type"
+	argHashHeader   = "hash-header"
+	argHashProperty = "hash-property"
+)
+
+var routingKinds = map[string]route.Kind{
+	"direct": route.Direct, "fanout": route.Fanout, "topic": route.Topic, "headers": route.Headers, "x-consistent-hash": route.Hash,
+}
+
+// standardExchanges exist in every virtual host. Each becomes a topic when it is first used.
+var standardExchanges = map[string]route.Kind{
+	"amq.direct": route.Direct, "amq.fanout": route.Fanout, "amq.topic": route.Topic,
+	"amq.headers": route.Headers, "amq.match": route.Headers, traceExchange: route.Topic,
+}
+
+const traceExchange = "amq.rabbitmq.trace"
+
+var errDefaultExchange = accessRefused.because("operation not permitted on the default exchange")
+
+var exchangeArguments = arguments[broker.Topic]{
+	{name: "alternate-exchange", apply: typed(shortText, func(t *broker.Topic, name string) { t.Alternate = name })},
+	{name: argDelayedType, apply: checked[broker.Topic](oneOf(routingKinds))},
+	{name: argHashHeader, apply: typed(shortText, hashByHeader)},
+	{name: argHashProperty, apply: typed(oneOf(map[string]string{
+		"message_id": headerMessageID, "correlation_id": headerCorrelationID, "timestamp": headerTimestamp,
+	}), hashByHeader)},
+	{name: "x-retention", addition: true, apply: typed(retention, func(t *broker.Topic, age time.Duration) { t.Retention.Age = age })},
+	{name: "x-retention-bytes", addition: true, apply: typed(nonNegative, func(t *broker.Topic, n int64) { t.Retention.Bytes = n })},
+}
+
+func hashByHeader(t *broker.Topic, name string) {
+	if t.Routing == route.Hash {
+		t.HashBy = broker.FieldHeader + broker.Field(name)
+	}
+}
+
+func retention(v wire.Value) (time.Duration, error) {
+	if string(v.Data) == "forever" {
+		return broker.Forever, nil
+	}
+	return duration(v)
+}
+
+func newExchange(name string, routing route.Kind) broker.Topic {
+	topic := broker.NewTopic(name)
+	topic.Routing, topic.Retention.Age = routing, 0
+	if routing == route.Hash {
+		topic.HashBy = broker.FieldType
+	}
+	return topic
+}
+
+func isDelayed(topic *broker.Topic) bool { return topic.Notes[notePrefix+argDelayedType] != "" }
+
+// topic gives the settings that the declaration asks for.
+func (spec exchangeSpec) topic(r resource) (topic broker.Topic, err error) {
+	kind, given := spec.kind, spec.arguments
+	if kind == delayedKind {
+		routesAs, ok := given.Get(argDelayedType)
+		if !ok {
+			return topic, preconditionFailed.because("invalid arg '%s' for %v: it is required", argDelayedType, r)
+		}
+		kind = string(routesAs.Text())
+	} else {
+		given = given.Without(func(name string) bool { return name == argDelayedType })
+	}
+	routing, known := routingKinds[kind]
+	if !known {
+		return topic, preconditionFailed.because("unknown exchange type '%s'", kind)
+	}
+	topic = newExchange(spec.name, routing)
+	topic.Transient, topic.AutoDelete, topic.Internal = !spec.durable, spec.autoDelete, spec.internal
+	if topic.Notes, err = exchangeArguments.apply(&topic, given, "", r); err != nil {
+		return topic, err
+	}
+	if topic.Notes[notePrefix+argHashHeader] != "" && topic.Notes[notePrefix+argHashProperty] != "" {
+		return topic, preconditionFailed.because("hash-header and hash-property are mutually exclusive")
+	}
+	return topic, nil
+}
+
+// exchange finds an exchange, which may be a topic that another door made.
+func (t topology) exchange(ctx context.Context, name string) (broker.Topic, error) {
+	if name == "" {
+		return broker.Topic{}, errDefaultExchange
+	}
+	topic, err := t.ns.Topic(name)
+	if routing, standard := standardExchanges[name]; standard && errors.Is(err, broker.ErrNotFound) {
+		return t.ns.PutTopic(ctx, name, func(topic *broker.Topic, exists bool) error {
+			if !exists {
+				*topic = newExchange(name, routing)
+				topic.Internal = name == traceExchange
+			}
+			return nil
+		})
+	}
+	if errors.Is(err, broker.ErrNotFound) || strings.HasPrefix(name, streamPrefix) {
+		return topic, t.exchangeNamed(name).missing()
+	}
+	return topic, err
+}
+
+func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error {
+	r := t.exchangeNamed(spec.name)
+	if _, err := t.exchange(ctx, spec.name); err != nil {
+		if err := unlessNotFound(err); err != nil {
+			return err
+		}
+		if err := r.refuseReservedName(); err != nil {
+			return err
+		}
+	}
+	wanted, err := spec.topic(r)
+	if err != nil {
+		return err
+	}
+	_, err = t.ns.PutTopic(ctx, spec.name, func(topic *broker.Topic, exists bool) error {
+		if !exists {
+			*topic = wanted
+			return t.require(auth.Admin, r)
+		}
+		if err := r.requireEquivalent(append([]attribute{
+			{"type", quote(string(wanted.Routing)), quote(string(topic.Routing))},
+			flagAttribute("durable", spec.durable, !topic.Transient),
+			flagAttribute("auto_delete", spec.autoDelete, topic.AutoDelete),
+			flagAttribute("internal", spec.internal, topic.Internal),
+		}, exchangeArguments.attributes(wanted.Notes, topic.Notes)...)); err != nil {
+			return err
+		}
+		before := topic.Retention
+		if _, err := exchangeArguments.additions().apply(topic, spec.arguments, "", r); err != nil || topic.Retention == before {
+			return err
+		}
+		return t.require(auth.Admin, r)
+	})
+	return err
+}
+
+func (t topology) deleteExchange(ctx context.Context, name string, ifUnused bool) error {
+	r := t.exchangeNamed(name)
+	if name == "" {
+		return errDefaultExchange
+	}
+	if strings.HasPrefix(name, reservedPrefix) {
+		return accessRefused.because("deletion of system %v not allowed", r)
+	}
+	if err := t.require(auth.Admin, r); err != nil {
+		return err
+	}
+	err := t.ns.DeleteTopic(ctx, name, ifUnused)
+	if errors.Is(err, broker.ErrInUse) {
+		return preconditionFailed.because("%v in use", r)
+	}
+	return unlessNotFound(err)
+}

@@ -1,0 +1,221 @@
+package amqp
+
+import (
+	"errors"
+	"slices"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
+)
+
+// maxHeldBytes bounds what a connection has half received or in open transactions.
+const maxHeldBytes = broker.MaxPublishBytes
+
+type stage uint8
+
+const (
+	awaitingMethod stage = iota
+	awaitingHeader
+	awaitingBody
+)
+
+// incoming is a publish whose frames are arriving.
+type incoming struct {
+	stage stage
+	// The names stay from one publish to the next, which mostly repeats them.
+	exchange, key string
+	mandatory     bool
+	// content is the stored properties and then the body, in one allocation.
+	content                 []byte
+	bodyStart, missingBytes int
+}
+
+// message is a whole publish on its way to the broker.
+type message struct {
+	event.Event
+	channel   *channel
+	exchange  string
+	mandatory bool
+	// tag is zero unless a confirm is owed.
+	tag uint64
+}
+
+func reuse(s *string, b []byte) {
+	if *s != string(b) {
+		*s = string(b)
+	}
+}
+
+func (ch *channel) beginPublish(d *wire.Decoder) error {
+	in := &ch.incoming
+	var immediate bool
+	d.Short()
+	reuse(&in.exchange, d.ShortBytes())
+	reuse(&in.key, d.ShortBytes())
+	d.Flags(&in.mandatory, &immediate)
+	if err := d.End(); err != nil {
+		return err
+	}
+	if immediate {
+		return notImplemented.because("immediate=true")
+	}
+	in.stage = awaitingHeader
+	return nil
+}
+
+func (ch *channel) content(kind byte, d *wire.Decoder) (err error) {
+	in := &ch.incoming
+	switch {
+	case kind == wire.FrameHeader && in.stage == awaitingHeader:
+		err = ch.readHeader(d)
+	case kind == wire.FrameBody && in.stage == awaitingBody:
+		err = ch.readBody(d.Rest())
+	default:
+		err = unexpectedFrame.because("a content frame of type %d is out of place", kind)
+	}
+	if err != nil || in.missingBytes > 0 {
+		return err
+	}
+	stored, body := in.content[:in.bodyStart:in.bodyStart], in.content[in.bodyStart:]
+	ch.dropIncoming()
+	return ch.publish(stored, body)
+}
+
+func (ch *channel) readHeader(d *wire.Decoder) error {
+	in := &ch.incoming
+	class, _, bodyBytes, properties := d.Short(), d.Short(), d.LongLong(), d.Rest()
+	if err := d.End(); err != nil {
+		return err
+	}
+	if class != wire.ClassBasic {
+		return unexpectedFrame.because("expected content header for class %d, got one for class %d instead", wire.ClassBasic, class)
+	}
+	if bodyBytes > event.MaxBodyBytes {
+		return preconditionFailed.because("message size %d is larger than configured max size %d", bodyBytes, event.MaxBodyBytes)
+	}
+	in.stage, in.bodyStart, in.missingBytes = awaitingBody, 1+len(in.exchange)+len(properties), int(bodyBytes)
+	// The size is only a claim, so room beyond the first frame is made as the bytes come.
+	in.content = appendStored(make([]byte, 0, in.bodyStart+min(in.missingBytes, ch.conn.frameBytes)), in.exchange, properties)
+	return ch.conn.hold(cap(in.content))
+}
+
+func (ch *channel) readBody(part []byte) error {
+	in := &ch.incoming
+	if len(part) > in.missingBytes {
+		return frameError.because("the body is longer than its header says")
+	}
+	if room := cap(in.content); len(in.content)+len(part) > room {
+		grown := make([]byte, 0, min(4*room, len(in.content)+in.missingBytes))
+		in.content = append(grown, in.content...)
+		if err := ch.conn.hold(cap(grown) - room); err != nil {
+			return err
+		}
+	}
+	in.content = append(in.content, part...)
+	in.missingBytes -= len(part)
+	return nil
+}
+
+func (c *connection) hold(bytes int) error {
+	if c.heldBytes += bytes; c.heldBytes > maxHeldBytes {
+		return preconditionFailed.because("the connection has more than %d bytes in unfinished messages and transactions", maxHeldBytes)
+	}
+	return nil
+}
+
+func (ch *channel) dropIncoming() {
+	in := &ch.incoming
+	ch.conn.heldBytes -= cap(in.content)
+	in.stage, in.content = awaitingMethod, nil
+}
+
+// publish checks a whole message, so that one that is refused fails alone and not its batch.
+func (ch *channel) publish(stored, body []byte) error {
+	c, in := ch.conn, &ch.incoming
+	m := message{
+		Event:   event.Event{Origin: event.AMQP, Type: in.key, Body: body, Properties: stored},
+		channel: ch, exchange: in.exchange, mandatory: in.mandatory,
+	}
+	var p wire.Properties
+	if err := p.Parse(stored[1+len(in.exchange):]); err != nil {
+		return err
+	}
+	delayed, err := c.checkExchange(in.exchange)
+	if err != nil {
+		return err
+	}
+	if user := p[wire.UserID]; user != nil && string(user) != c.login {
+		return preconditionFailed.because("user_id property set to '%s' but authenticated user was '%s'", user, c.login)
+	}
+	wantsReply := string(p[wire.ReplyTo]) == replyQueue
+	if wantsReply {
+		if ch.replyConsumer == nil {
+			return preconditionFailed.because("fast reply consumer does not exist")
+		}
+		p[wire.ReplyTo] = []byte(ch.replyConsumer.queue)
+	}
+	hasBCC, err := describe(&m.Event, &p, delayed)
+	if err != nil {
+		return err
+	}
+	if hasBCC {
+		p[wire.Headers] = wire.Table(p[wire.Headers]).Without(func(name string) bool { return name == "BCC" })
+	}
+	if hasBCC || wantsReply {
+		m.Properties = p.Append(appendStored(nil, in.exchange, nil))
+	}
+	if err := m.CheckLimits(); err != nil {
+		return err
+	}
+	if in.exchange == "" && len(m.AlsoTypes) > 0 && (1+len(m.AlsoTypes))*m.Size() > broker.MaxPublishBytes {
+		return event.TooLarge("bytes in copies for CC and BCC", (1+len(m.AlsoTypes))*m.Size(), broker.MaxPublishBytes)
+	}
+	if ch.tx != nil {
+		return ch.tx.addMessage(c, &m)
+	}
+	if ch.confirming {
+		ch.published++
+		m.tag = ch.published
+	}
+	return c.gather(&m)
+}
+
+// checkExchange is asked once for each exchange in a batch.
+func (c *connection) checkExchange(name string) (delayed bool, err error) {
+	checked := c.batch.exchanges
+	if i := slices.IndexFunc(checked, func(e checkedExchange) bool { return e.name == name }); i >= 0 {
+		return checked[i].delayed, nil
+	}
+	r := c.topology.exchangeNamed(name)
+	if err := c.topology.require(auth.Publish, r); err != nil {
+		return false, err
+	}
+	if name != "" {
+		topic, err := c.topology.exchange(c.lasting, name)
+		if err != nil {
+			return false, err
+		}
+		if topic.Internal {
+			return false, accessRefused.because("cannot publish to internal %v", r)
+		}
+		delayed = isDelayed(&topic)
+	}
+	c.batch.exchanges = append(checked, checkedExchange{name, delayed})
+	return delayed, nil
+}
+
+// queueTarget gives the publication through which the default exchange reaches a queue.
+func (c *connection) queueTarget(name string) (target broker.Publication, found bool, err error) {
+	q, err := c.topology.anyQueue(name)
+	switch {
+	case errors.Is(err, broker.ErrInvalid):
+		return target, false, nil
+	case err != nil:
+		return target, false, unlessNotFound(err)
+	case q.isStream:
+		return broker.Publication{Topic: streamTopic(name)}, true, nil
+	}
+	return broker.Publication{Subscription: name}, true, nil
+}

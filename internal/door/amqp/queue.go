@@ -1,0 +1,207 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+type queueSpec struct {
+	name                                        string
+	durable, exclusive, autoDelete, serverNamed bool
+	arguments                                   wire.Table
+}
+
+// queue is a subscription, which another door may have made, or a stream. A stream is a topic,
+// and has only a name and notes here.
+type queue struct {
+	broker.Subscription
+	isStream bool
+}
+
+type queueDepth struct {
+	ready     int64
+	consumers int
+}
+
+// queueType is empty for a subscription that another door made.
+func queueType(s *broker.Subscription) string { return s.Notes[notePrefix+argQueueType] }
+
+func roleToChange(s *broker.Subscription) auth.Role {
+	if s.Notes[noteOwner] != "" {
+		return auth.Consume
+	}
+	return auth.Admin
+}
+
+// anyQueue finds a queue, whoever owns it.
+func (t topology) anyQueue(name string) (queue, error) {
+	s, err := t.ns.Subscription(name)
+	if !errors.Is(err, broker.ErrNotFound) {
+		return queue{Subscription: s}, err
+	}
+	log, err := t.ns.Topic(streamTopic(name))
+	if errors.Is(err, broker.ErrNotFound) {
+		err = t.queueNamed(name).missing()
+	}
+	return queue{Subscription: broker.Subscription{Name: name, Notes: log.Notes}, isStream: true}, err
+}
+
+// queue finds a queue that is not another connection's.
+func (t topology) queue(name string) (queue, error) {
+	q, err := t.anyQueue(name)
+	if owner := q.Notes[noteOwner]; owner != "" && owner != t.owner {
+		return q, t.locked(name)
+	}
+	return q, err
+}
+
+func (t topology) locked(name string) error {
+	return resourceLocked.because("cannot obtain exclusive access to locked %v. It could be originally declared on "+
+		"another connection or the exclusive property value does not match that of the original declaration.", t.queueNamed(name))
+}
+
+func readyCount(stats *broker.Stats) int64 { return stats.Pending - stats.InFlight }
+
+func (t topology) depth(q *queue) (queueDepth, error) {
+	if q.isStream {
+		bounds, err := t.streamBounds(q.Name)
+		return queueDepth{ready: bounds.End - bounds.Start}, err
+	}
+	stats, err := t.ns.Stats(q.Name)
+	return queueDepth{readyCount(&stats), stats.Consumers}, err
+}
+
+// inspectQueue is a passive declaration, which counts as use of a queue that expires.
+func (t topology) inspectQueue(ctx context.Context, name string) (queueDepth, error) {
+	q, err := t.queue(name)
+	if err == nil && q.IdleExpiry > 0 {
+		_, err = t.ns.PutSubscription(ctx, name, func(_ *broker.Subscription, exists bool) error {
+			if !exists {
+				return t.queueNamed(name).missing()
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return queueDepth{}, err
+	}
+	return t.depth(&q)
+}
+
+func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth, error) {
+	r := t.queueNamed(spec.name)
+	wanted, err := spec.settings(r)
+	if err != nil {
+		return queueDepth{}, err
+	}
+	if spec.exclusive {
+		wanted.Notes[noteOwner] = t.owner
+	}
+	q, err := t.anyQueue(spec.name)
+	if err != nil {
+		if err := unlessNotFound(err); err != nil {
+			return queueDepth{}, err
+		}
+		if err := r.refuseReservedName(); err != nil && !spec.serverNamed {
+			return queueDepth{}, err
+		}
+		q.isStream = queueType(&wanted.Subscription) == stream
+	}
+	if q.isStream {
+		err = t.putStream(ctx, &wanted, r)
+	} else {
+		err = t.putQueue(ctx, &wanted, spec.arguments, r)
+	}
+	if err != nil {
+		return queueDepth{}, err
+	}
+	return t.depth(&q)
+}
+
+func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wire.Table, r resource) error {
+	_, err := t.ns.PutSubscription(ctx, wanted.Name, func(s *broker.Subscription, exists bool) error {
+		if !exists {
+			*s = wanted.Subscription
+			return t.require(roleToChange(s), r)
+		}
+		if err := t.requireSameQueue(&wanted.Subscription, s, r); err != nil {
+			return err
+		}
+		q := queueSettings{Subscription: *s}
+		if _, err := queueArguments.additions().apply(&q, given, classic, r); err != nil {
+			return err
+		}
+		if q.Ordered == s.Ordered && q.OrderBy == s.OrderBy && q.Retry == s.Retry && q.Inbox == s.Inbox {
+			return nil
+		}
+		*s = q.Subscription
+		return t.require(roleToChange(s), r)
+	})
+	return err
+}
+
+func (t topology) requireSameQueue(wanted, current *broker.Subscription, r resource) error {
+	if wanted.Notes[noteOwner] != current.Notes[noteOwner] {
+		return t.locked(r.name)
+	}
+	attributes := []attribute{
+		flagAttribute("durable", !wanted.Transient, !current.Transient),
+		flagAttribute("auto_delete", wanted.AutoDelete, current.AutoDelete),
+	}
+	// A subscription from another door passes for a classic queue and for a quorum queue.
+	if queueType(current) != "" || queueType(wanted) == stream {
+		attributes = append(attributes, attribute{argQueueType, quote(queueType(wanted)), quote(queueType(current))})
+	}
+	return r.requireEquivalent(append(attributes, queueArguments.attributes(wanted.Notes, current.Notes)...))
+}
+
+func (t topology) queueToChange(name string) (queue, error) {
+	q, err := t.queue(name)
+	if err != nil {
+		return q, err
+	}
+	return q, t.require(roleToChange(&q.Subscription), t.queueNamed(name))
+}
+
+func (t topology) purgeQueue(ctx context.Context, name string) (int64, error) {
+	q, err := t.queueToChange(name)
+	if err != nil {
+		return 0, err
+	}
+	if q.isStream {
+		return 0, notImplemented.because("queue.purge not supported by stream queues %v", t.queueNamed(name))
+	}
+	return t.ns.Discard(ctx, name, broker.Filter{States: []broker.State{broker.Pending}, NotInFlight: true}, false)
+}
+
+// deleteQueue returns how many messages were waiting.
+func (t topology) deleteQueue(ctx context.Context, name string, guard broker.DeleteGuard) (int64, error) {
+	q, err := t.queueToChange(name)
+	if err != nil {
+		return 0, err
+	}
+	if q.isStream {
+		return t.deleteStream(ctx, &q, guard)
+	}
+	stats, err := t.ns.DeleteSubscription(ctx, name, guard)
+	switch {
+	case errors.Is(err, broker.ErrInUse):
+		err = preconditionFailed.because("%v in use", t.queueNamed(name))
+	case errors.Is(err, broker.ErrNotEmpty):
+		err = preconditionFailed.because("%v not empty", t.queueNamed(name))
+	}
+	return readyCount(&stats), err
+}
+
+// deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.
+func (t topology) deleteIfOwned(ctx context.Context, name string) error {
+	s, err := t.ns.Subscription(name)
+	if err == nil && s.Notes[noteOwner] == t.owner {
+		_, err = t.ns.DeleteSubscription(ctx, name, broker.DeleteGuard{})
+	}
+	return unlessNotFound(err)
+}

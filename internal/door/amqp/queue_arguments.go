@@ -1,0 +1,175 @@
+package amqp
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+)
+
+// The queue types.
+const (
+	classic = "classic"
+	quorum  = "quorum"
+	stream  = "stream"
+)
+
+const (
+	argQueueType          = "x-queue-type"
+	argDeadLetterExchange = "x-dead-letter-exchange"
+	argDeadLetterKey      = "x-dead-letter-routing-key"
+	argIdempotencyKey     = "x-idempotency-key"
+
+	defaultDeliveryLimit = 20
+	quorumMaxPriority    = 31
+	defaultRetryMax      = time.Hour
+)
+
+var (
+	classicOnly = []string{classic}
+	quorumOnly  = []string{quorum}
+	streamOnly  = []string{stream}
+	notStream   = []string{classic, quorum}
+	notClassic  = []string{quorum, stream}
+
+	readQueueType = oneOf(map[string]string{classic: classic, quorum: quorum, stream: stream})
+	readOverflow  = oneOf(map[string]broker.OverflowMode{
+		"drop-head": broker.DropOldest, "reject-publish": broker.RejectNew, "reject-publish-dlx": broker.RejectNewAndForward,
+	})
+)
+
+// queueSettings is what a queue's arguments add up to. A stream uses only the retention.
+type queueSettings struct {
+	broker.Subscription
+	limit     broker.LengthLimit
+	retention broker.Retention
+}
+
+// queueArguments are applied in this order.
+var queueArguments = arguments[queueSettings]{
+	{name: "x-message-ttl", only: notStream, apply: typed(millisecondsFrom(0), func(q *queueSettings, ttl time.Duration) {
+		q.TTL, q.HasTTL = ttl, true
+	})},
+	{name: "x-expires", only: notStream, apply: typed(millisecondsFrom(1), func(q *queueSettings, idle time.Duration) {
+		q.IdleExpiry = idle
+	})},
+	{name: "x-max-length", only: notStream, apply: typed(nonNegative, func(q *queueSettings, n int64) { q.limit.Count = n })},
+	{name: "x-max-length-bytes", apply: typed(nonNegative, func(q *queueSettings, n int64) { q.limit.Bytes, q.retention.Bytes = n, n })},
+	{name: "x-overflow", only: notStream, apply: typed(readOverflow, func(q *queueSettings, mode broker.OverflowMode) {
+		q.limit.Overflow = mode
+	})},
+	{name: argDeadLetterExchange, only: notStream, apply: typed(shortText, func(q *queueSettings, name string) {
+		q.Forward = &broker.Forward{Topic: name}
+	})},
+	{name: argDeadLetterKey, only: notStream, apply: setDeadLetterKey},
+	{name: "x-max-priority", only: classicOnly, apply: typed(integerIn(0, math.MaxUint8), func(q *queueSettings, n int64) {
+		q.MaxPriority = uint8(n)
+	})},
+	{name: "x-single-active-consumer", only: notStream, apply: typed(boolean, func(q *queueSettings, on bool) { q.SingleActive = on })},
+	// The limit counts the deliveries after the first, and a negative one is none.
+	{name: "x-delivery-limit", only: quorumOnly, apply: typed(integerIn(math.MinInt64, math.MaxInt32-1), func(q *queueSettings, n int64) {
+		q.Retry.MaxAttempts = int(max(n, -1) + 1)
+	})},
+	{name: "x-max-age", only: streamOnly, apply: typed(interval, func(q *queueSettings, age time.Duration) { q.retention.Age = age })},
+
+	{name: "x-queue-mode", only: classicOnly, apply: checked[queueSettings](oneOf(map[string]bool{"default": true, "lazy": true}))},
+	{name: "x-queue-version", only: classicOnly, apply: checked[queueSettings](integerIn(1, 2))},
+	{name: "x-queue-leader-locator", apply: checked[queueSettings](shortText)},
+	{name: "x-dead-letter-strategy", only: quorumOnly, apply: checked[queueSettings](oneOf(map[string]bool{"at-most-once": true, "at-least-once": true}))},
+	{name: "x-quorum-initial-group-size", only: quorumOnly, apply: checked[queueSettings](nonNegative)},
+	{name: "x-max-in-memory-length", only: notStream, apply: checked[queueSettings](nonNegative)},
+	{name: "x-max-in-memory-bytes", only: notStream, apply: checked[queueSettings](nonNegative)},
+	{name: "x-initial-cluster-size", only: notClassic, apply: checked[queueSettings](nonNegative)},
+	{name: "x-stream-max-segment-size-bytes", only: streamOnly, apply: checked[queueSettings](nonNegative)},
+
+	{name: "x-order-by", only: notStream, addition: true, apply: typed(orderField, func(q *queueSettings, by broker.Field) {
+		q.Ordered, q.OrderBy = true, by
+	})},
+	{name: "x-retry-initial", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
+		if q.Retry.Initial = wait; q.Retry.Max < wait {
+			q.Retry.Max = max(wait, defaultRetryMax)
+		}
+	})},
+	{name: "x-retry-max", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
+		q.Retry.Max = wait
+	})},
+	{name: "x-retention", only: notStream, addition: true, apply: typed(retention, func(q *queueSettings, age time.Duration) {
+		q.Inbox.Age = age
+	})},
+}
+
+func setDeadLetterKey(q *queueSettings, v wire.Value) error {
+	key, err := shortText(v)
+	if err != nil {
+		return err
+	}
+	if q.Forward == nil {
+		return fmt.Errorf("it needs %s", argDeadLetterExchange)
+	}
+	q.Forward.Type = &key
+	return nil
+}
+
+func orderField(v wire.Value) (broker.Field, error) {
+	text, err := shortText(v)
+	header, isHeader := strings.CutPrefix(text, string(broker.FieldHeader))
+	switch {
+	case err != nil:
+		return "", err
+	case text == "routing-key":
+		return broker.FieldType, nil
+	case text == "key", isHeader && header == headerKey:
+		return broker.FieldKey, nil
+	case isHeader && header != "":
+		return broker.Field(text), nil
+	}
+	return "", fmt.Errorf("'%s' is not routing-key, key or header:NAME", text)
+}
+
+// settings gives what the declaration asks for.
+func (spec queueSpec) settings(r resource) (q queueSettings, err error) {
+	queueType := classic
+	if v, given := spec.arguments.Get(argQueueType); given && v.Tag != wire.TagVoid {
+		if queueType, err = readQueueType(v); err != nil {
+			return q, preconditionFailed.because("invalid arg '%s' for %v: %v", argQueueType, r, err)
+		}
+	}
+	if flag := spec.temporaryFlag(); flag != "" && queueType != classic {
+		return q, preconditionFailed.because("invalid property '%s' for %v", flag, r)
+	}
+	q = queueSettings{
+		Subscription: broker.NewQueue(spec.name),
+		limit:        broker.LengthLimit{Count: -1, Bytes: -1, Overflow: broker.DropOldest},
+		retention:    broker.NewTopic("").Retention,
+	}
+	q.Transient, q.AutoDelete, q.retention.Age = !spec.durable || spec.exclusive, spec.autoDelete, broker.Forever
+	if queueType == quorum {
+		q.Retry.MaxAttempts, q.MaxPriority = defaultDeliveryLimit+1, quorumMaxPriority
+	}
+	if q.Notes, err = queueArguments.apply(&q, spec.arguments, queueType, r); err != nil {
+		return q, err
+	}
+	q.Notes[notePrefix+argQueueType] = queueType
+	if limit := q.limit; limit.Count >= 0 || limit.Bytes >= 0 {
+		q.Limit = &limit
+	}
+	return q, nil
+}
+
+// temporaryFlag names a flag that only classic queues may have.
+func (spec queueSpec) temporaryFlag() string {
+	switch {
+	case spec.autoDelete:
+		return "auto-delete"
+	case spec.exclusive:
+		return "exclusive-owner"
+	case !spec.durable:
+		return "non-durable"
+	case spec.serverNamed:
+		return "server-named"
+	}
+	return ""
+}

@@ -1,0 +1,187 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
+)
+
+// A stream is a topic of one partition that logs whatever its bindings draw. Its name has a prefix
+// that no exchange may have, since an exchange and a queue may share a name.
+const (
+	streamPrefix    = reservedPrefix + "stream."
+	argStreamOffset = "x-stream-offset"
+	streamReadBytes = 1 << 20
+)
+
+func streamTopic(queue string) string { return streamPrefix + queue }
+
+func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resource) error {
+	_, err := t.ns.PutTopic(ctx, streamTopic(wanted.Name), func(log *broker.Topic, exists bool) error {
+		if exists {
+			return t.requireSameQueue(&wanted.Subscription, &broker.Subscription{Notes: log.Notes}, r)
+		}
+		log.Collect, log.Retention, log.Notes = true, wanted.retention, wanted.Notes
+		return t.require(auth.Admin, r)
+	})
+	return err
+}
+
+func (t topology) streamBounds(name string) (broker.Bounds, error) {
+	partitions, err := t.ns.Partitions(streamTopic(name))
+	if err != nil {
+		return broker.Bounds{}, err
+	}
+	return partitions[0], nil
+}
+
+func (t topology) deleteStream(ctx context.Context, q *queue, guard broker.DeleteGuard) (int64, error) {
+	if guard != (broker.DeleteGuard{}) {
+		return 0, notImplemented.because("cannot delete %v: if-unused and if-empty are not supported by stream queues", t.queueNamed(q.Name))
+	}
+	depth, err := t.depth(q)
+	if err != nil {
+		return 0, err
+	}
+	return depth.ready, t.ns.DeleteTopic(ctx, streamTopic(q.Name), false)
+}
+
+// window is how many more deliveries a stream's consumer may have before it acknowledges some.
+type window struct {
+	free  atomic.Int64
+	freed chan struct{}
+}
+
+func (w *window) give(n int) {
+	w.free.Add(int64(n))
+	notify(w.freed)
+}
+
+// take waits for room, and takes up to most of it. One goroutine calls it.
+func (w *window) take(ctx context.Context, most int) (int, error) {
+	for w.free.Load() == 0 {
+		select {
+		case <-w.freed:
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
+	}
+	n := min(w.free.Load(), int64(most))
+	w.free.Add(-n)
+	return int(n), nil
+}
+
+func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), err error) {
+	ch, c := k.channel, k.channel.conn
+	if k.noAck {
+		return nil, notImplemented.because("automatic acknowledgement not supported by stream queues %v", r)
+	}
+	if ch.prefetch == 0 {
+		return nil, preconditionFailed.because("consumer prefetch count is not set for stream %v", r)
+	}
+	// A consumer that starts at the end must not be given what this connection published before it.
+	if err := c.awaitLastCommit(); err != nil {
+		return nil, err
+	}
+	offset, err := c.topology.streamStart(c.lasting, given, r)
+	if err != nil {
+		return nil, err
+	}
+	k.window = &window{freed: make(chan struct{}, 1)}
+	k.window.give(ch.prefetch)
+	return func() {
+		interrupt := k.spawn(func(ctx context.Context) error { return k.followStream(ctx, offset) })
+		k.stop = func(bool) { interrupt() }
+	}, nil
+}
+
+func (t topology) streamStart(ctx context.Context, given wire.Table, r resource) (int64, error) {
+	bounds, err := t.streamBounds(r.name)
+	v, set := given.Get(argStreamOffset)
+	if err != nil || !set {
+		return bounds.End, err
+	}
+	if n, isOffset := v.Int(); isOffset {
+		return min(max(n, bounds.Start), bounds.End), nil
+	}
+	if v.Tag == wire.TagTimestamp {
+		return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, v.Time())
+	}
+	switch string(v.Data) {
+	case "first":
+		return bounds.Start, nil
+	case "next":
+		return bounds.End, nil
+	case "last":
+		return max(bounds.End-1, bounds.Start), nil
+	}
+	age, err := interval(v)
+	if err != nil {
+		return 0, preconditionFailed.because("invalid arg '%s' for %v: use first, last, next, an offset, a timestamp or an interval", argStreamOffset, r)
+	}
+	return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, t.ns.Now().Add(-age))
+}
+
+func (k *consumer) followStream(ctx context.Context, offset int64) error {
+	ns, name := k.channel.conn.ns, streamTopic(k.queue)
+	grown := make(chan struct{}, 1)
+	stopWatching, err := ns.WatchLog(name, grown)
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
+	for ctx.Err() == nil {
+		batches, bounds, err := ns.ReadLog(ctx, name, 0, offset, streamReadBytes)
+		switch {
+		case errors.Is(err, broker.ErrOffsetOutOfRange) && offset < bounds.Start:
+			// Retention has overtaken this consumer.
+			offset = bounds.Start
+		case errors.Is(err, broker.ErrOffsetOutOfRange):
+			// A log never shrinks, so this is another one of the same name.
+			return broker.ErrNotFound
+		case err != nil:
+			return err
+		case len(batches) == 0:
+			select {
+			case <-grown:
+			case <-ctx.Done():
+			}
+		}
+		for _, b := range batches {
+			if err := k.sendBatch(ctx, b, offset); err != nil {
+				return err
+			}
+			offset = b.First.Offset + int64(b.Count)
+		}
+	}
+	return ctx.Err()
+}
+
+func (k *consumer) sendBatch(ctx context.Context, b *event.Batch, from int64) error {
+	events, err := b.Events()
+	if err != nil {
+		return err
+	}
+	events = events[max(from-b.First.Offset, 0):]
+	deliveries := make([]broker.Delivery, len(events))
+	for i, e := range events {
+		exchange, _ := storedProperties(e)
+		deliveries[i] = broker.Delivery{Event: e, Topic: string(exchange)}
+	}
+	for len(deliveries) > 0 {
+		n, err := k.window.take(ctx, len(deliveries))
+		if err != nil {
+			return err
+		}
+		if _, err := k.send(ctx, deliveries[:n]); err != nil {
+			return err
+		}
+		deliveries = deliveries[n:]
+	}
+	return nil
+}

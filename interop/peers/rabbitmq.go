@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"syscall"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"waybill/interop/harness"
 )
 
 // RabbitMQ is a real RabbitMQ node with its own port mapper, installed by install/rabbitmq.sh.
@@ -23,23 +22,19 @@ type RabbitMQ struct {
 
 	dir, prefix        string
 	epmdPort, distPort string
-	epmd, node         *rabbitProcess
+	epmd, node         *harness.Process
 }
 
 // StartRabbitMQ starts a node that keeps its data and logs in dir, and returns once it takes
 // connections. ctx bounds only the start.
 func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
-	tools := os.Getenv("WAYBILL_TOOLS")
-	if tools == "" {
-		tools = os.ExpandEnv("$HOME/.cache/waybill-tools")
-	}
-	ports, err := rabbitPorts()
+	prefix, err := harness.Tool("rabbitmq")
 	if err != nil {
 		return nil, err
 	}
 	r := &RabbitMQ{
-		Addr: "127.0.0.1:" + ports[0], epmdPort: ports[1], distPort: ports[2],
-		dir: dir, prefix: filepath.Join(tools, "rabbitmq"),
+		Addr: harness.FreeAddr(), epmdPort: strconv.Itoa(harness.FreePort()), distPort: strconv.Itoa(harness.FreePort()),
+		dir: dir, prefix: prefix,
 	}
 	if err := errors.Join(
 		os.MkdirAll(dir, 0o700),
@@ -51,47 +46,30 @@ func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
 	return r, r.Start(ctx)
 }
 
-// rabbitPorts holds all three listeners until it returns, so that the ports differ.
-func rabbitPorts() (ports [3]string, err error) {
-	for i := range ports {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return ports, err
-		}
-		defer listener.Close()
-		ports[i] = strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports, nil
-}
-
 // URL is the default virtual host, as the default user.
 func (r *RabbitMQ) URL() string { return "amqp://guest:guest@" + r.Addr + "/" }
 
 // PID is the Erlang VM's process id.
-func (r *RabbitMQ) PID() int { return r.node.cmd.Process.Pid }
+func (r *RabbitMQ) PID() int { return r.node.PID() }
 
 // Start starts a node again after Stop or Kill, with the data it had.
 func (r *RabbitMQ) Start(ctx context.Context) (err error) {
 	defer func() {
 		if err != nil {
 			r.Kill()
-			log, _ := os.ReadFile(r.logPath())
-			err = fmt.Errorf("start RabbitMQ (interop/install/rabbitmq.sh installs it): %w\n%s", err, log[max(0, len(log)-4000):])
 		}
 	}()
 	// The node would otherwise start a port mapper that outlives it.
 	if r.epmd, err = r.spawn("bin/epmd"); err != nil {
 		return err
 	}
-	if err := r.epmd.await(ctx, func() error {
-		return r.command(ctx, "bin/epmd", "-names").Run()
-	}); err != nil {
+	if err := r.epmd.AwaitPort(ctx, "127.0.0.1:"+r.epmdPort); err != nil {
 		return err
 	}
 	if r.node, err = r.spawn("lib/rabbitmq/sbin/rabbitmq-server"); err != nil {
 		return err
 	}
-	return r.node.await(ctx, func() error {
+	return r.node.Await(ctx, func() error {
 		conn, err := amqp.Dial(r.URL())
 		if err != nil {
 			return err
@@ -101,14 +79,25 @@ func (r *RabbitMQ) Start(ctx context.Context) (err error) {
 }
 
 // Stop shuts the node down cleanly.
-func (r *RabbitMQ) Stop() { r.end(syscall.SIGTERM) }
+func (r *RabbitMQ) Stop() error {
+	defer r.Kill()
+	return r.node.Stop()
+}
 
-// Kill ends the node at once, as a crash would.
-func (r *RabbitMQ) Kill() { r.end(syscall.SIGKILL) }
+// Kill ends the node at once, as a crash would. It may be called on one that has ended.
+func (r *RabbitMQ) Kill() {
+	for _, p := range []*harness.Process{r.node, r.epmd} {
+		if p != nil {
+			p.Kill()
+		}
+	}
+}
 
 // Restart is Stop and then Start.
 func (r *RabbitMQ) Restart(ctx context.Context) error {
-	r.Stop()
+	if err := r.Stop(); err != nil {
+		return err
+	}
 	return r.Start(ctx)
 }
 
@@ -121,13 +110,9 @@ func (r *RabbitMQ) Control(ctx context.Context, args ...string) ([]byte, error) 
 	return out, nil
 }
 
-func (r *RabbitMQ) end(signal syscall.Signal) {
-	r.node.end(signal)
-	r.epmd.end(syscall.SIGKILL)
-	r.node, r.epmd = nil, nil
+func (r *RabbitMQ) spawn(program string) (*harness.Process, error) {
+	return harness.StartProcess(r.command(context.Background(), program), filepath.Join(r.dir, "output.log"))
 }
-
-func (r *RabbitMQ) logPath() string { return filepath.Join(r.dir, "output.log") }
 
 func (r *RabbitMQ) command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(r.prefix, program), args...)
@@ -151,54 +136,4 @@ func (r *RabbitMQ) command(ctx context.Context, program string, args ...string) 
 		"RABBITMQ_SERVER_START_ARGS=-noinput",
 	}
 	return cmd
-}
-
-type rabbitProcess struct {
-	cmd    *exec.Cmd
-	exited chan struct{}
-}
-
-func (r *RabbitMQ) spawn(program string) (*rabbitProcess, error) {
-	log, err := os.OpenFile(r.logPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	p := &rabbitProcess{cmd: r.command(context.Background(), program), exited: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr = log, log
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := p.cmd.Start(); err != nil {
-		return nil, err
-	}
-	go func() {
-		_ = p.cmd.Wait() // the log says why it ended
-		close(p.exited)
-	}()
-	return p, nil
-}
-
-func (p *rabbitProcess) await(ctx context.Context, ready func() error) error {
-	for {
-		err := ready()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-p.exited:
-			return fmt.Errorf("%s ended: %v", filepath.Base(p.cmd.Path), p.cmd.ProcessState)
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), err)
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-}
-
-func (p *rabbitProcess) end(signal syscall.Signal) {
-	if p == nil {
-		return
-	}
-	_ = p.cmd.Process.Signal(signal) // it may have ended already
-	overdue := time.AfterFunc(time.Minute, func() { _ = p.cmd.Process.Kill() })
-	defer overdue.Stop()
-	<-p.exited
 }

@@ -79,7 +79,7 @@ func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
 		}
 		return nil
 	case ch.incoming.stage != awaitingMethod:
-		return unexpectedFrame.because("expected the content of a publish, got method %v instead", method)
+		return asException(unexpectedFrame.because("expected the content of a publish, got method %v instead", method), wire.BasicPublish)
 	case method == wire.BasicPublish:
 		return ch.beginPublish(d)
 	case method == wire.BasicAck, method == wire.BasicNack, method == wire.BasicReject:

@@ -185,7 +185,9 @@ func (c *connection) handle(frame wire.Frame) error {
 		return channelError.because("expected 'channel.open'")
 	case ch.closing:
 	default:
-		method = wire.BasicPublish
+		if ch.incoming.stage != awaitingMethod {
+			method = wire.BasicPublish
+		}
 		err = ch.content(frame.Kind, &d)
 	}
 	if err == nil || errors.Is(err, errClientClosed) || isLostPeer(err) {
@@ -211,8 +213,8 @@ func (c *connection) handleMethod(id uint16, ch *channel, method wire.Method, d 
 		return nil
 	case method != wire.ChannelOpen:
 		return channelError.because("expected 'channel.open'")
-	case id > c.channels:
-		return notAllowed.because("channel %d is beyond the negotiated channel_max (%d)", id, c.channels)
+	case len(c.open) >= int(c.channels):
+		return notAllowed.because("number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.open), c.channels)
 	}
 	c.open[id] = newChannel(c, id)
 	c.out.answer(func(w *wire.Writer) { w.Method(id, wire.ChannelOpenOK).LongBytes(nil).End() })

@@ -156,7 +156,7 @@ func (k *consumer) startQueue(attached *broker.Consumer) {
 	c := k.channel.conn
 	var unsent []broker.Delivery
 	interrupt := k.spawn(func(ctx context.Context) (err error) {
-		for err == nil {
+		for err == nil && ctx.Err() == nil {
 			if unsent, err = attached.Next(ctx); err == nil {
 				unsent, err = k.send(ctx, unsent)
 			}

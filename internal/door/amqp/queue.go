@@ -94,6 +94,9 @@ func (t topology) inspectQueue(ctx context.Context, name string) (queueDepth, er
 
 func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth, error) {
 	r := t.queueNamed(spec.name)
+	if err := r.refuseReservedName(); err != nil && !spec.serverNamed {
+		return queueDepth{}, err
+	}
 	wanted, err := spec.settings(r)
 	if err != nil {
 		return queueDepth{}, err
@@ -104,9 +107,6 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 	q, err := t.anyQueue(spec.name)
 	if err != nil {
 		if err := unlessNotFound(err); err != nil {
-			return queueDepth{}, err
-		}
-		if err := r.refuseReservedName(); err != nil && !spec.serverNamed {
 			return queueDepth{}, err
 		}
 		q.isStream = queueType(&wanted.Subscription) == stream

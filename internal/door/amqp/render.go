@@ -50,11 +50,9 @@ func render(e *event.Event, add additions, frameBytes int) []byte {
 	if add.inStream {
 		added = added.With(argStreamOffset, wire.Int(add.streamOffset))
 	}
-	// A dead-letter routing key replaces the keys in CC too.
-	dropCC := len(e.Deaths) > 0 && len(e.AlsoTypes) == 0
 	p[wire.Headers] = append(wire.Table(p[wire.Headers]).Without(func(name string) bool {
 		_, replaced := added.Get(name)
-		return replaced || dropCC && name == "CC"
+		return replaced
 	}), added...)
 	return p.Append(nil)
 }

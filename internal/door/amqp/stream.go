@@ -88,6 +88,10 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err := c.awaitLastCommit(); err != nil {
 		return nil, err
 	}
+	log, err := c.ns.Topic(streamTopic(k.queue))
+	if err != nil {
+		return nil, err
+	}
 	offset, err := c.topology.streamStart(c.lasting, given, r)
 	if err != nil {
 		return nil, err
@@ -95,7 +99,7 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	k.window = &window{freed: make(chan struct{}, 1)}
 	k.window.give(ch.prefetch)
 	return func() {
-		interrupt := k.spawn(func(ctx context.Context) error { return k.followStream(ctx, offset) })
+		interrupt := k.spawn(func(ctx context.Context) error { return k.followStream(ctx, log.UID, offset) })
 		k.stop = func(bool) { interrupt() }
 	}, nil
 }
@@ -107,7 +111,7 @@ func (t topology) streamStart(ctx context.Context, given wire.Table, r resource)
 		return bounds.End, err
 	}
 	if n, isOffset := v.Int(); isOffset {
-		return min(max(n, bounds.Start), bounds.End), nil
+		return max(n, bounds.Start), nil
 	}
 	if v.Tag == wire.TagTimestamp {
 		return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, v.Time())
@@ -127,7 +131,7 @@ func (t topology) streamStart(ctx context.Context, given wire.Table, r resource)
 	return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, t.ns.Now().Add(-age))
 }
 
-func (k *consumer) followStream(ctx context.Context, offset int64) error {
+func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64) error {
 	ns, name := k.channel.conn.ns, streamTopic(k.queue)
 	grown := make(chan struct{}, 1)
 	stopWatching, err := ns.WatchLog(name, grown)
@@ -136,15 +140,16 @@ func (k *consumer) followStream(ctx context.Context, offset int64) error {
 	}
 	defer stopWatching()
 	for ctx.Err() == nil {
+		// A stream that was deleted and declared again is another stream.
+		if _, err := ns.TopicByUID(uid); err != nil {
+			return err
+		}
 		batches, bounds, err := ns.ReadLog(ctx, name, 0, offset, streamReadBytes)
 		switch {
 		case errors.Is(err, broker.ErrOffsetOutOfRange) && offset < bounds.Start:
 			// Retention has overtaken this consumer.
 			offset = bounds.Start
-		case errors.Is(err, broker.ErrOffsetOutOfRange):
-			// A log never shrinks, so this is another one of the same name.
-			return broker.ErrNotFound
-		case err != nil:
+		case err != nil && !errors.Is(err, broker.ErrOffsetOutOfRange):
 			return err
 		case len(batches) == 0:
 			select {

@@ -28,25 +28,59 @@ type argument[T any] struct {
 // arguments is a set of known arguments. Unknown ones are ignored, as RabbitMQ ignores them.
 type arguments[T any] []argument[T]
 
-// apply sets target from the given values, and returns the notes by which to compare them later.
-func (known arguments[T]) apply(target *T, given wire.Table, queueType string, r resource) (map[string]string, error) {
+// apply sets target from the given values.
+func (known arguments[T]) apply(target *T, given wire.Table, r resource) error {
+	for _, a := range known {
+		if v, ok := lookUp(given, a.name); ok {
+			if err := a.apply(target, v); err != nil {
+				return preconditionFailed.because("invalid arg '%s' for %v: %v", a.name, r, err)
+			}
+		}
+	}
+	return nil
+}
+
+// lookUp takes void, which clients send for a setting that is null, as absent.
+func lookUp(given wire.Table, name string) (wire.Value, bool) {
+	v, ok := given.Get(name)
+	return v, ok && v.Tag != wire.TagVoid
+}
+
+// notes records the given values that a repeated declaration must agree with.
+func (known arguments[T]) notes(given wire.Table) map[string]string {
 	notes := map[string]string{}
 	for _, a := range known {
-		v, ok := given.Get(a.name)
-		if !ok || v.Tag == wire.TagVoid {
-			continue
-		}
-		if a.only != nil && !slices.Contains(a.only, queueType) {
-			return nil, preconditionFailed.because("invalid arg '%s' for %v of queue type %s", a.name, r, queueType)
-		}
-		if err := a.apply(target, v); err != nil {
-			return nil, preconditionFailed.because("invalid arg '%s' for %v: %v", a.name, r, err)
-		}
-		if !a.addition {
+		if v, ok := lookUp(given, a.name); ok && !a.addition {
 			notes[notePrefix+a.name] = string(v.Text())
 		}
 	}
-	return notes, nil
+	return notes
+}
+
+// forQueueType keeps the arguments that a type of queue takes, and refuses any other that is given.
+func (known arguments[T]) forQueueType(queueType string, given wire.Table, r resource) (taken arguments[T], err error) {
+	for _, a := range known {
+		if a.only == nil || slices.Contains(a.only, queueType) {
+			taken = append(taken, a)
+		} else if _, ok := lookUp(given, a.name); ok {
+			return nil, preconditionFailed.because("invalid arg '%s' for %v of queue type %s", a.name, r, queueType)
+		}
+	}
+	return taken, nil
+}
+
+// underPolicy adds a policy's values to a declaration's. Where both have one, the declaration's
+// counts, or the lower of two limits. Of several values with one name, the first is the one read.
+func underPolicy(given, policy wire.Table) wire.Table {
+	var lower wire.Table
+	for name, v := range policy.All() {
+		own, _ := given.Get(string(name))
+		limit, isLimit := v.Int()
+		if ownLimit, set := own.Int(); set && isLimit && limit >= 0 && (limit < ownLimit || ownLimit < 0) {
+			lower = lower.With(string(name), v)
+		}
+	}
+	return slices.Concat(lower, given, policy)
 }
 
 func (known arguments[T]) additions() arguments[T] {

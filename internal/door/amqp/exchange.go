@@ -15,7 +15,8 @@ import (
 type exchangeSpec struct {
 	name, kind                    string
 	durable, autoDelete, internal bool
-	arguments                     wire.Table
+	// A policy, which only an import has, shapes a new exchange and need not be repeated.
+	arguments, policy wire.Table
 }
 
 const (
@@ -93,13 +94,12 @@ func (spec exchangeSpec) topic(r resource) (topic broker.Topic, err error) {
 	}
 	topic = newExchange(spec.name, routing)
 	topic.Transient, topic.AutoDelete, topic.Internal = !spec.durable, spec.autoDelete, spec.internal
-	if topic.Notes, err = exchangeArguments.apply(&topic, given, "", r); err != nil {
-		return topic, err
-	}
+	topic.Notes = exchangeArguments.notes(given)
 	if topic.Notes[notePrefix+argHashHeader] != "" && topic.Notes[notePrefix+argHashProperty] != "" {
 		return topic, preconditionFailed.because("hash-header and hash-property are mutually exclusive")
 	}
-	return topic, nil
+	err = exchangeArguments.apply(&topic, underPolicy(given, spec.policy), r)
+	return topic, err
 }
 
 // exchange finds an exchange, which may be a topic that another door made.
@@ -151,7 +151,7 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 			return err
 		}
 		before := topic.Retention
-		if _, err := exchangeArguments.additions().apply(topic, spec.arguments, "", r); err != nil || topic.Retention == before {
+		if err := exchangeArguments.additions().apply(topic, spec.arguments, r); err != nil || topic.Retention == before {
 			return err
 		}
 		return t.require(auth.Admin, r)

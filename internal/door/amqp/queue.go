@@ -12,7 +12,8 @@ import (
 type queueSpec struct {
 	name                                        string
 	durable, exclusive, autoDelete, serverNamed bool
-	arguments                                   wire.Table
+	// A policy, which only an import has, shapes a new queue and need not be repeated.
+	arguments, policy wire.Table
 }
 
 // queue is a subscription, which another door may have made, or a stream. A stream is a topic,
@@ -132,7 +133,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 			return err
 		}
 		q := queueSettings{Subscription: *s}
-		if _, err := queueArguments.additions().apply(&q, given, classic, r); err != nil {
+		if err := queueArguments.additions().apply(&q, given, r); err != nil {
 			return err
 		}
 		if q.Ordered == s.Ordered && q.OrderBy == s.OrderBy && q.Retry == s.Retry && q.Inbox == s.Inbox {

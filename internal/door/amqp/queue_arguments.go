@@ -132,7 +132,7 @@ func orderField(v wire.Value) (broker.Field, error) {
 // settings gives what the declaration asks for.
 func (spec queueSpec) settings(r resource) (q queueSettings, err error) {
 	queueType := classic
-	if v, given := spec.arguments.Get(argQueueType); given && v.Tag != wire.TagVoid {
+	if v, given := lookUp(spec.arguments, argQueueType); given {
 		if queueType, err = readQueueType(v); err != nil {
 			return q, preconditionFailed.because("invalid arg '%s' for %v: %v", argQueueType, r, err)
 		}
@@ -149,9 +149,14 @@ func (spec queueSpec) settings(r resource) (q queueSettings, err error) {
 	if queueType == quorum {
 		q.Retry.MaxAttempts, q.MaxPriority = defaultDeliveryLimit+1, quorumMaxPriority
 	}
-	if q.Notes, err = queueArguments.apply(&q, spec.arguments, queueType, r); err != nil {
+	known, err := queueArguments.forQueueType(queueType, spec.arguments, r)
+	if err != nil {
 		return q, err
 	}
+	if err := known.apply(&q, underPolicy(spec.arguments, spec.policy), r); err != nil {
+		return q, err
+	}
+	q.Notes = known.notes(spec.arguments)
 	q.Notes[notePrefix+argQueueType] = queueType
 	if limit := q.limit; limit.Count >= 0 || limit.Bytes >= 0 {
 		q.Limit = &limit

@@ -1,0 +1,200 @@
+package amqp
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"waybill/internal/door/amqp/wire"
+)
+
+// MaxDefinitionsBytes bounds a definitions file.
+const MaxDefinitionsBytes = 64 << 20
+
+// Definitions is the topology of one virtual host, in the words of RabbitMQ's export.
+type Definitions struct {
+	Exchanges []ExchangeDefinition `json:"exchanges,omitempty"`
+	Queues    []QueueDefinition    `json:"queues,omitempty"`
+	Bindings  []BindingDefinition  `json:"bindings,omitempty"`
+	Policies  []PolicyDefinition   `json:"policies,omitempty"`
+}
+
+// QueueDefinition is an exported queue.
+type QueueDefinition struct {
+	Vhost      string         `json:"vhost,omitempty"`
+	Name       string         `json:"name"`
+	Type       string         `json:"type,omitempty"`
+	Durable    bool           `json:"durable"`
+	AutoDelete bool           `json:"auto_delete"`
+	Arguments  map[string]any `json:"arguments,omitempty"`
+}
+
+// ExchangeDefinition is an exported exchange.
+type ExchangeDefinition struct {
+	QueueDefinition
+	Internal bool `json:"internal"`
+}
+
+// BindingDefinition is an exported binding.
+type BindingDefinition struct {
+	Vhost           string         `json:"vhost,omitempty"`
+	Source          string         `json:"source"`
+	Destination     string         `json:"destination"`
+	DestinationType string         `json:"destination_type"`
+	RoutingKey      string         `json:"routing_key"`
+	Arguments       map[string]any `json:"arguments,omitempty"`
+}
+
+// PolicyDefinition is an exported policy.
+type PolicyDefinition struct {
+	Vhost      string         `json:"vhost,omitempty"`
+	Name       string         `json:"name"`
+	Pattern    string         `json:"pattern"`
+	ApplyTo    string         `json:"apply-to,omitempty"`
+	Priority   int            `json:"priority"`
+	Definition map[string]any `json:"definition,omitempty"`
+}
+
+// Export is a definitions file, split by virtual host. One that was exported from a single
+// virtual host does not name it, and is under "/".
+type Export struct {
+	Vhosts map[string]*Definitions
+	// Omissions are the parts of the file that are not topology.
+	Omissions []Omission
+}
+
+// Omission is something that an import did not carry over.
+type Omission struct {
+	Kind   string `json:"kind"`
+	Name   string `json:"name"`
+	Reason string `json:"reason"`
+}
+
+type exportFile struct {
+	Definitions
+	Vhosts []struct {
+		Name     string
+		Metadata struct {
+			DefaultQueueType string `json:"default_queue_type"`
+		}
+	}
+	// Of these only the names are read, which keeps password hashes and shovels' URLs out of reports.
+	Users            []struct{ Name string }
+	Permissions      []struct{ User, Vhost string }
+	TopicPermissions []struct{ User, Exchange string } `json:"topic_permissions"`
+	Parameters       []struct{ Component, Name string }
+}
+
+// ReadExport reads what "rabbitmqctl export_definitions" or the management API wrote.
+func ReadExport(r io.Reader) (*Export, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxDefinitionsBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > MaxDefinitionsBytes {
+		return nil, fmt.Errorf("the limit for a definitions file is %d bytes", MaxDefinitionsBytes)
+	}
+	var file exportFile
+	if err := json.Unmarshal(text, &file); err != nil {
+		return nil, fmt.Errorf("not RabbitMQ's definitions in JSON: %w", err)
+	}
+	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil {
+		return nil, errors.New(`not RabbitMQ's definitions: it has no "exchanges", "queues" or "bindings"`)
+	}
+	return &Export{Vhosts: file.byVhost(), Omissions: file.omissions()}, nil
+}
+
+func (f *exportFile) byVhost() map[string]*Definitions {
+	vhosts := map[string]*Definitions{}
+	of := func(vhost string) *Definitions {
+		if vhost == "" {
+			vhost = "/"
+		}
+		if vhosts[vhost] == nil {
+			vhosts[vhost] = &Definitions{}
+		}
+		return vhosts[vhost]
+	}
+	for _, e := range f.Exchanges {
+		of(e.Vhost).Exchanges = append(of(e.Vhost).Exchanges, e)
+	}
+	for _, q := range f.Queues {
+		of(q.Vhost).Queues = append(of(q.Vhost).Queues, q)
+	}
+	for _, b := range f.Bindings {
+		of(b.Vhost).Bindings = append(of(b.Vhost).Bindings, b)
+	}
+	for _, p := range f.Policies {
+		of(p.Vhost).Policies = append(of(p.Vhost).Policies, p)
+	}
+	return vhosts
+}
+
+func (f *exportFile) omissions() (omitted []Omission) {
+	for _, v := range f.Vhosts {
+		if kind := v.Metadata.DefaultQueueType; kind == quorum || kind == stream {
+			omitted = append(omitted, Omission{"default queue type", v.Name, "a declaration with no x-queue-type means classic, not " + kind})
+		}
+	}
+	for _, u := range f.Users {
+		omitted = append(omitted, Omission{"user", u.Name, `add it under "users" in the settings file`})
+	}
+	for _, p := range f.Permissions {
+		omitted = append(omitted, Omission{"permission", p.User + " in " + p.Vhost, "give the user a namespace and roles"})
+	}
+	for _, p := range f.TopicPermissions {
+		omitted = append(omitted, Omission{"topic permission", p.User + " on " + p.Exchange, "roles cover a whole namespace"})
+	}
+	for _, p := range f.Parameters {
+		omitted = append(omitted, Omission{p.Component, p.Name, "runtime parameters are not supported"})
+	}
+	return omitted
+}
+
+func tableOf(fields map[string]any) (table wire.Table, err error) {
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		v, err := valueOf(fields[name])
+		if err != nil {
+			return nil, err
+		}
+		if len(name) > wire.MaxShortBytes {
+			return nil, preconditionFailed.because("an argument's name is longer than %d bytes", wire.MaxShortBytes)
+		}
+		table = table.With(name, v)
+	}
+	return wire.ParseTable(table)
+}
+
+func valueOf(decoded any) (wire.Value, error) {
+	switch v := decoded.(type) {
+	case string:
+		return wire.String(v), nil
+	case bool:
+		return wire.Bool(v), nil
+	case float64:
+		if v == math.Trunc(v) && math.Abs(v) < math.MaxInt64 {
+			return wire.Int(int64(v)), nil
+		}
+		return wire.Float(v), nil
+	case map[string]any:
+		table, err := tableOf(v)
+		return wire.Nested(table), err
+	case []any:
+		items := make([]wire.Value, len(v))
+		for i := range v {
+			var err error
+			if items[i], err = valueOf(v[i]); err != nil {
+				return wire.Value{}, err
+			}
+		}
+		return wire.Array(items...), nil
+	}
+	return wire.Value{Tag: wire.TagVoid}, nil
+}

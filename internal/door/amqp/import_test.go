@@ -1,0 +1,76 @@
+package amqp
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"waybill/internal/auth"
+)
+
+const definitions = `{
+ "vhosts": [{"name": "other", "metadata": {"default_queue_type": "quorum"}}],
+ "users": [{"name": "app", "password_hash": "never shown"}],
+ "parameters": [{"component": "shovel", "name": "s", "value": {"src-uri": "never shown"}}],
+ "policies": [
+  {"vhost": "/", "name": "low", "pattern": "", "apply-to": "queues", "priority": 0, "definition": {"max-length": 1}},
+  {"vhost": "/", "name": "high", "pattern": "^bill", "apply-to": "quorum_queues", "priority": 1,
+   "definition": {"dead-letter-exchange": "dead", "message-ttl": 60000, "ha-mode": "all"}}
+ ],
+ "exchanges": [
+  {"vhost": "/", "name": "orders", "type": "headers", "durable": true, "arguments": {}},
+  {"vhost": "/", "name": "odd", "type": "x-random", "durable": true}
+ ],
+ "queues": [
+  {"vhost": "/", "name": "billing", "durable": true, "type": "quorum", "arguments": {"x-message-ttl": 90000, "x-colour": "red"}},
+  {"vhost": "other", "name": "apart", "durable": true}
+ ],
+ "bindings": [
+  {"vhost": "/", "source": "orders", "destination": "billing", "destination_type": "queue", "arguments": {"n": 1}},
+  {"vhost": "/", "source": "amq.fanout", "destination": "orders", "destination_type": "exchange"},
+  {"vhost": "/", "source": "odd", "destination": "billing", "destination_type": "queue"}
+ ]
+}`
+
+func kindsAndNames(omissions []Omission) (all string) {
+	for _, o := range omissions {
+		all += fmt.Sprintf("%s %s; ", o.Kind, o.Name)
+	}
+	return all
+}
+
+func TestImport(t *testing.T) {
+	d := startPlainDoor(t)
+	export := must(ReadExport(strings.NewReader("\uFEFF" + strings.ReplaceAll(definitions, "\n", "\r\n"))))
+	if got := kindsAndNames(export.Omissions); got != "default queue type other; user app; shovel s; " || len(export.Vhosts["other"].Queues) != 1 {
+		t.Errorf("the file gave %s and %+v", got, export.Vhosts)
+	}
+	for range 2 {
+		report := must(Import(t.Context(), d.ns, &auth.User{Roles: auth.Admin}, export.Vhosts["/"]))
+		got := fmt.Sprint(report.Exchanges, report.Queues, report.Bindings, " ", kindsAndNames(report.Refused), kindsAndNames(report.Omitted))
+		if want := `1 1 2 exchange odd; binding odd to billing by ""; policy low; policy high; policy high; queue billing; `; got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+	if s := must(d.ns.Subscription("billing")); s.TTL != time.Minute || s.Forward.Topic != "dead" || s.Limit != nil {
+		t.Errorf("the policy gave %+v", s)
+	}
+	ch := d.channel()
+	d.check(ch.declare("billing", amqp091.Table{argQueueType: quorum, "x-message-ttl": 90000}))
+	ch.send("amq.fanout", "", "unmatched", amqp091.Table{"n": 2})
+	ch.send("amq.fanout", "", "matched", amqp091.Table{"n": 1})
+	ch.want("billing", "matched")
+}
+
+func TestFilesThatAreNoExportAreRefused(t *testing.T) {
+	for text, words := range map[string]string{
+		"": "JSON", "[]": "JSON", `{"queues": [{"durable": "yes"}]}`: "durable", `{"topics": []}`: `no "exchanges"`,
+	} {
+		if _, err := ReadExport(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("%s gave %v", text, err)
+		}
+	}
+}

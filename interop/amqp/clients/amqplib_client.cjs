@@ -1,0 +1,67 @@
+// Drives a broker with amqplib, and prints what it sees.
+const amqp = require("amqplib");
+
+async function take(channel, queue, options) {
+  let deliver;
+  const delivered = new Promise((resolve) => (deliver = resolve));
+  const { consumerTag } = await channel.consume(queue, deliver, options);
+  const message = await delivered;
+  await channel.cancel(consumerTag);
+  return message;
+}
+
+async function bulk(channel) {
+  const total = 2000;
+  const { queue } = await channel.assertQueue("amqplib.bulk", { durable: true });
+  for (let n = 0; n < total; n++) {
+    channel.sendToQueue(queue, Buffer.alloc(1000), { persistent: true, headers: { n } });
+  }
+  await channel.waitForConfirms();
+  await channel.prefetch(50);
+  let inOrder = 0;
+  await new Promise((resolve) =>
+    channel.consume(queue, (message) => {
+      channel.ack(message);
+      const { n } = message.properties.headers;
+      inOrder += n === inOrder ? 1 : 0;
+      if (n === total - 1) resolve();
+    }),
+  );
+  console.log("in order:", inOrder);
+}
+
+async function deadLetter(channel) {
+  await channel.assertExchange("amqplib.dead", "fanout");
+  await channel.assertQueue("amqplib.dead");
+  await channel.bindQueue("amqplib.dead", "amqplib.dead", "");
+  await channel.assertQueue("amqplib.work", { deadLetterExchange: "amqplib.dead", messageTtl: 600000 });
+  channel.sendToQueue("amqplib.work", Buffer.from("m"));
+  channel.reject(await take(channel, "amqplib.work"), false);
+  const [death] = (await take(channel, "amqplib.dead")).properties.headers["x-death"];
+  console.log("dead letter:", death.queue, death.reason, death.count);
+}
+
+async function call(channel) {
+  const replyTo = "amq.rabbitmq.reply-to";
+  const { queue } = await channel.assertQueue("", { exclusive: true });
+  await channel.consume(
+    queue,
+    ({ content, properties }) => channel.sendToQueue(properties.replyTo, Buffer.from(`${content}!`)),
+    { noAck: true },
+  );
+  const answer = take(channel, replyTo, { noAck: true });
+  channel.sendToQueue(queue, Buffer.from("hello"), { replyTo });
+  console.log("answer:", String((await answer).content));
+}
+
+async function main() {
+  const connection = await amqp.connect(process.argv[2]);
+  for (const step of [bulk, deadLetter, call]) {
+    const channel = await connection.createConfirmChannel();
+    await step(channel);
+    await channel.close();
+  }
+  await connection.close();
+}
+
+main();

@@ -171,13 +171,9 @@ func (k *consumer) startQueue(attached *broker.Consumer) {
 		attached.Detach()
 		if !k.noAck {
 			c.takeBack(&k.source, unsent)
-			return
-		}
-		// These were settled as they were claimed, so this consumer is their only chance.
-		for err := error(nil); graceful && err == nil; {
-			if _, err = k.send(c.ctx, unsent); err == nil {
-				unsent, err = attached.Next(c.ctx)
-			}
+		} else if graceful {
+			// These are settled already, so only the end of the connection may keep them from the client.
+			_, _ = k.send(c.ctx, unsent)
 		}
 	}
 }

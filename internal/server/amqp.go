@@ -1,0 +1,39 @@
+package server
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/door/amqp"
+)
+
+// AMQPSettings is the "amqp" section of the settings file.
+type AMQPSettings struct {
+	MaxConnections int           `yaml:"max_connections"`
+	Heartbeat      time.Duration `yaml:"heartbeat"`
+}
+
+// Validate implements yamlfile.Validator.
+func (a *AMQPSettings) Validate() error {
+	if a.MaxConnections < 1 {
+		return errors.New("max_connections must be at least 1")
+	}
+	if a.Heartbeat < time.Second || a.Heartbeat > math.MaxUint16*time.Second {
+		return errors.New("heartbeat must be from 1s to 65535s")
+	}
+	return nil
+}
+
+var amqpSection = addSection("amqp", AMQPSettings{MaxConnections: amqp.DefaultMaxConnections, Heartbeat: amqp.DefaultHeartbeat})
+
+func init() {
+	addDoor(DoorInfo{Name: broker.DoorAMQP, DefaultAddress: "127.0.0.1:5672", Serves: "AMQP 0-9-1 (RabbitMQ) clients"}, func(s *Server) (Door, error) {
+		settings := amqpSection.Of(s.Settings)
+		return amqp.New(amqp.Config{
+			Directory: s.Directory, Users: s.Users, Logger: s.Logger,
+			MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat,
+		}), nil
+	})
+}

@@ -72,9 +72,10 @@ var commands = map[wire.Method]func(*channel, *wire.Decoder) error{
 func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
 	switch {
 	case ch.closing:
-		if method == wire.ChannelClose {
+		switch method {
+		case wire.ChannelClose:
 			ch.reply(wire.ChannelCloseOK, false)
-		} else if method == wire.ChannelCloseOK {
+		case wire.ChannelCloseOK:
 			delete(ch.conn.open, ch.id)
 		}
 		return nil

@@ -3,7 +3,6 @@ package amqp
 import (
 	"context"
 	"errors"
-	"io"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -228,7 +227,7 @@ func FuzzConnection(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		d := startDoor(t, Config{}, broker.Options{})
 		c := d.connectRaw()
-		_, _ = io.WriteString(c.socket, string(input))
+		_, _ = c.socket.Write(input)
 		_ = c.socket.CloseWrite()
 		c.wantDropped()
 		d.check(d.channel().sync())

@@ -116,7 +116,8 @@ func withDeath(dead *event.Event, death event.Death) []event.Death {
 	})
 	if i >= 0 {
 		others[i].LastAt = death.LastAt
-		death, others = others[i], slices.Delete(others, i, i+1)
+		death = others[i]
+		others = slices.Delete(others, i, i+1)
 	} else {
 		death.FirstAt, death.TTL, death.HasTTL = death.LastAt, dead.TTL, dead.HasTTL
 		death.Event, death.PublishedAt = dead.ID, dead.Time

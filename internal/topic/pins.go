@@ -58,11 +58,19 @@ func (p *Partition) Pin(chunk Span) {
 
 // Unpin is called when a record of the event at offset settles.
 func (p *Partition) Unpin(offset int64) {
-	i, found := p.find(offset)
-	if !found || p.pins[i].Records == 0 {
+	pin := p.PinAt(offset)
+	if pin == nil {
 		panic(fmt.Sprintf("offset %d is not pinned", offset))
 	}
-	p.add(p.pins[i], -1)
+	p.add(pin, -1)
+}
+
+// PinAt returns the pin that holds offset for at least one record, or nil.
+func (p *Partition) PinAt(offset int64) *Pin {
+	if i, found := p.find(offset); found && p.pins[i].Records > 0 {
+		return p.pins[i]
+	}
+	return nil
 }
 
 // Keeps reports whether the event at offset is retained or pinned.
@@ -70,8 +78,7 @@ func (p *Partition) Keeps(offset int64) bool {
 	if offset >= p.Start.Offset {
 		return offset < p.End.Offset
 	}
-	i, found := p.find(offset)
-	return found && p.pins[i].Records > 0
+	return p.PinAt(offset) != nil
 }
 
 // Empty reports whether no chunk is stored any more.

@@ -1,0 +1,141 @@
+package broker_test
+
+import (
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/route"
+)
+
+// inKeyOrder requires numbered events from 0 up to count, each once and each key's in order.
+func (f *fixture) inKeyOrder(deliveries []broker.Delivery, count int) {
+	f.Helper()
+	equal(f, "deliveries", len(deliveries), count)
+	next := map[string]int{}
+	for _, d := range deliveries {
+		n, _ := strconv.Atoi(string(d.Event.Body))
+		if n < next[string(d.Event.Key)] {
+			f.Fatalf("%d came late or twice in key %s", n, d.Event.Key)
+		}
+		next[string(d.Event.Key)] = n + 1
+	}
+}
+
+func TestFreeKeyPassesOneWith150000Waiting(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	f.send(numbered(0, 150_001, 1)...)
+	head := f.expect("s", "0")
+	f.publish("free")
+	f.expect("s", "free")
+	f.ack("s", head...)
+	f.expect("s", "1")
+}
+
+func TestBacklogSeveralTimesTheWindow(t *testing.T) {
+	const window, count = 1000, 12_000
+	f := start(t, broker.Options{Window: window, CacheBytes: 64 << 10})
+	f.topic("t", func(t *broker.Topic) { t.Partitions = 4 })
+	f.subscribe("s", nil)
+	for first := 0; first < count; first += 500 {
+		f.send(numbered(first, 500, 300)...)
+		f.advance(time.Second)
+	}
+	f.crash()
+	f.advance(0)
+	stats := f.stats("s")
+	equal(f, "pending", stats.Pending, count)
+	equal(f, "age", stats.OldestPendingAge, 24*time.Second)
+	if stats.InMemory > window+256 {
+		t.Fatalf("%d records are in memory", stats.InMemory)
+	}
+	backlog, err := f.ns.Backlog(f.Context(), "s")
+	f.ok(err)
+	equal(f, "beyond the window", backlog.BeyondWindow, int64(count-stats.InMemory))
+	f.inKeyOrder(f.drain("s"), count)
+	equal(f, "in memory after the drain", f.stats("s").InMemory, 0)
+}
+
+func TestStragglersDoNotKeepTheirNeighboursInMemory(t *testing.T) {
+	f := start(t, broker.Options{Window: 1000})
+	f.subscribe("s", nil)
+	events := numbered(0, 10_000, 0)
+	for i := 0; i < len(events); i += 100 {
+		events[i].Delay = time.Hour
+	}
+	f.send(events...)
+	equal(f, "delivered first", len(f.drain("s")), 9_900)
+	if n := f.stats("s").InMemory; n > 400 {
+		t.Fatalf("%d records are in memory for 100 stragglers", n)
+	}
+	f.crash()
+	f.advance(time.Hour)
+	equal(f, "delivered later", len(f.drain("s")), 100)
+}
+
+func TestLateJoinerDuringLivePublishing(t *testing.T) {
+	const old, live = 80_000, 4_000
+	f := start(t, broker.Options{Window: 5000})
+	f.topic("t", func(t *broker.Topic) { t.Partitions = 3 })
+	f.send(numbered(0, old, 2000)...)
+	var publisher sync.WaitGroup
+	publisher.Go(func() {
+		for first := old; first < old+live; first += 20 {
+			if _, err := f.ns.Publish(f.Context(), broker.Publication{Topic: "t", Events: numbered(first, 20, 2000)}); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	f.subscribe("late", func(s *broker.Subscription) { s.Start = broker.Earliest })
+	got := f.receive("late", 500)
+	f.ack("late", got...)
+	publisher.Wait()
+	f.crash()
+	f.inKeyOrder(append(got, f.drain("late")...), old+live)
+}
+
+func TestReplayUsesTodaysBindingsAndDoublesNothingPending(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", func(s *broker.Subscription) { s.Bindings[0].Pattern = "old" })
+	typed := func(body, typ string) event.Event {
+		return event.Event{Key: []byte("k"), Type: typ, Body: []byte(body)}
+	}
+	f.send(typed("before", "old"))
+	f.advance(time.Minute)
+	from := f.clock.Now()
+	f.send(typed("done", "old"), typed("unbound", "new"))
+	done := f.drain("s")
+	f.send(typed("pending", "old"))
+	f.subscribe("s", func(s *broker.Subscription) { s.Bindings = []route.Binding{{Topic: "t"}} })
+	f.advance(time.Minute)
+
+	count, err := f.ns.CountReplay(f.Context(), "s", from)
+	f.ok(err)
+	equal(f, "count", count, 3)
+	f.ok(f.ns.Replay(f.Context(), "s", from))
+	f.settle("s", broker.Outcome{Action: broker.Ack}, broker.Stale, done[1]) // must not cancel the replay
+	var got []string
+	for _, d := range f.drain("s") {
+		got = append(got, fmt.Sprint(string(d.Event.Body), " ", d.Receipt.Attempt, d.Generation))
+	}
+	equal(f, "body, attempt and generation", fmt.Sprint(got), "[done 2 1 unbound 1 1 pending 1 0]")
+	equal(f, "attempts", len(f.record("s", done[1].Event.ID).Attempts), 2)
+}
+
+func TestPolicyChangesReachExistingRecords(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = false })
+	f.publish("a1", "a2", "a3")
+	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = true })
+	f.nack("s", broker.InvalidPayload, f.expect("s", "a1")...)
+	f.expect("s")
+	f.subscribe("s", func(s *broker.Subscription) { s.HoldOnDeadLetter = false })
+	f.expect("s", "a2")
+	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = false })
+	f.expect("s", "a3")
+}

@@ -1,0 +1,198 @@
+package brokertest
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/route"
+)
+
+// RunModel does random operations, clock jumps and power losses to a real namespace on an empty
+// disk, and checks every answer against a simple reference. The seed fixes the operations.
+func RunModel(t *testing.T, disk Disk, seed uint64, steps int) {
+	m := &model{t: t, disk: disk, clock: NewClock(), random: rand.New(rand.NewPCG(seed, 0)), dedup: map[string]event.ID{}}
+	// A small window and cache put most of the backlog on disk.
+	m.opts = broker.Options{Now: m.clock.Now, Window: pick(m, 1, 150, 1_000_000), CacheBytes: pick(m, 1, 1<<20)}
+	m.keys = pick(m, 3, 40)
+	defer func() {
+		_ = m.ns.Close()
+		if t.Failed() {
+			t.Logf("seed %d, window %d; the last steps: %q", seed, m.opts.Window, m.trail[max(0, len(m.trail)-12):])
+		}
+	}()
+	m.open()
+	_, err := m.ns.PutTopic(t.Context(), "t", func(topic *broker.Topic, _ bool) error {
+		topic.Partitions, topic.Retention.Age, topic.Retention.DedupWindow = 3, retention, 1000*time.Hour
+		return nil
+	})
+	m.ok(err)
+	m.subscribe(&refSubscription{name: "hold", ordered: true, hold: true}, false)
+	m.subscribe(&refSubscription{name: "continue", ordered: true, pattern: "x"}, false)
+	m.subscribe(&refSubscription{name: "unordered"}, false)
+
+	var weighted []step
+	for _, s := range allSteps {
+		weighted = append(weighted, slices.Repeat([]step{s}, s.weight)...)
+	}
+	for range steps {
+		next, s := pick(m, weighted...), pick(m, m.subscriptions...)
+		m.trail = append(m.trail, next.name+" "+s.name)
+		next.do(m, s)
+		m.checkStats()
+	}
+	m.drain()
+}
+
+type model struct {
+	t      *testing.T
+	disk   Disk
+	clock  *Clock
+	opts   broker.Options
+	random *rand.Rand
+	ns     *broker.Namespace
+	keys   int
+	trail  []string
+
+	events        []*refEvent
+	dedup         map[string]event.ID
+	subscriptions []*refSubscription
+	// receipts holds all that were ever given, so that old ones are tried too.
+	receipts map[*refSubscription][]broker.Receipt
+}
+
+func pick[T any](m *model, from ...T) T { return from[m.random.IntN(len(from))] }
+
+func (m *model) ok(err error) {
+	m.t.Helper()
+	if err != nil {
+		m.t.Fatal(err)
+	}
+}
+
+func (m *model) require(holds bool, format string, args ...any) {
+	m.t.Helper()
+	if !holds {
+		m.t.Fatalf(format, args...)
+	}
+}
+
+func (m *model) open() {
+	ns, err := broker.Open(m.t.Context(), "default", m.disk.Open, m.opts)
+	m.ok(err)
+	m.ns = ns
+}
+
+func (m *model) tick() { m.ok(m.ns.Tick(m.t.Context())) }
+
+func (m *model) subscribe(s *refSubscription, earliest bool) {
+	m.tick()
+	_, err := m.ns.PutSubscription(m.t.Context(), s.name, func(settings *broker.Subscription, _ bool) error {
+		settings.Bindings = []route.Binding{{Topic: "t", Pattern: s.pattern}}
+		settings.Ordered, settings.HoldOnDeadLetter, settings.Lease = s.ordered, s.hold, lease
+		settings.Retry = broker.Retry{Initial: backoff, Max: backoff, MaxAttempts: maxAttempts, MaxAge: broker.Forever}
+		settings.RecordRetention = recordRetention
+		if earliest {
+			settings.Start = broker.Earliest
+		}
+		return nil
+	})
+	m.ok(err)
+	m.subscriptions = append(m.subscriptions, s)
+	if earliest {
+		m.addRetained(s, broker.Earliest, 0)
+	}
+}
+
+func (m *model) retained(ev *refEvent) bool { return m.ns.Now().Sub(ev.at) < retention }
+
+func (m *model) addRetained(s *refSubscription, from time.Time, generation uint32) {
+	for _, ev := range m.events {
+		if m.retained(ev) && !ev.at.Before(from) && s.wants(ev) {
+			s.add(ev, m.ns.Now(), generation)
+		}
+	}
+	m.tick()
+}
+
+// checkStats holds the counters to the reference, and the age to promise 7.
+func (m *model) checkStats() {
+	for _, s := range m.subscriptions {
+		stats, err := m.ns.Stats(s.name)
+		m.ok(err)
+		got := fmt.Sprint(stats.Pending, stats.InFlight, stats.DeadLettered, stats.Delivered, stats.OldestPendingAge)
+		want := fmt.Sprint(
+			s.count(func(r *refRecord) bool { return r.state == broker.Pending }),
+			s.count(func(r *refRecord) bool { return r.leased }),
+			s.count(func(r *refRecord) bool { return r.state == broker.DeadLettered }),
+			s.delivered, s.oldestAge(m.ns.Now()))
+		m.require(got == want, "%s: pending, in flight, dead, delivered and age are %s, want %s", s.name, got, want)
+	}
+}
+
+// checkRecords requires every record, but for those that have outlived both event and retention.
+func (m *model) checkRecords(s *refSubscription) {
+	listed := map[event.ID]broker.Record{}
+	for cursor, more := uint64(0), true; more; more = cursor != 0 {
+		records, next, err := m.ns.Records(m.t.Context(), s.name, broker.Filter{}, cursor, pick(m, 100, 1000))
+		m.ok(err)
+		for _, r := range records {
+			listed[r.EventID] = r
+		}
+		cursor = next
+	}
+	for _, r := range s.records {
+		got, found := listed[r.id]
+		delete(listed, r.id)
+		if !found && m.mayBeForgotten(r) {
+			continue
+		}
+		m.require(found && got.State == r.state && got.Attempt == r.attempt && got.Generation == r.generation && got.ErrorClass == r.class,
+			"%s: the record of %s is %+v, want %+v", s.name, r.body, got, *r)
+		m.require(r.settled() || string(got.Key) == r.key, "%s: the event of unsettled %s is gone", s.name, r.body)
+	}
+	m.require(len(listed) == 0, "%s has records of nothing: %v", s.name, listed)
+}
+
+func (m *model) mayBeForgotten(r *refRecord) bool {
+	return r.settled() && !m.retained(r.refEvent) && m.ns.Now().Sub(r.endedAt) >= recordRetention
+}
+
+// drain shows that nothing is stuck: with every obstacle lifted, all that is unsettled arrives.
+func (m *model) drain() {
+	for _, s := range m.subscriptions {
+		s.paused = false
+		m.ok(m.ns.Resume(m.t.Context(), s.name, broker.NoClass))
+	}
+	m.crash()
+	m.moveClock(time.Minute)
+	m.moveClock(time.Minute)
+	for _, s := range m.subscriptions {
+		m.redriveWhere(s, "")
+		for s.count(func(r *refRecord) bool { return !r.settled() }) > 0 {
+			receipts := m.receiveUpTo(s, broker.MaxReceive, false)
+			m.require(len(receipts) > 0, "%s is stuck", s.name)
+			m.ackAll(s, receipts)
+		}
+		m.checkRecords(s)
+	}
+	m.checkStats()
+	m.moveClock(100 * recordRetention)
+	m.tick()
+	report := m.checkStore()
+	m.require(report.Events == 0 && report.Records == 0, "the store still holds %+v", report)
+}
+
+func (m *model) checkStore() broker.CheckReport {
+	m.ok(m.ns.Close())
+	s, err := m.disk.Open(m.t.Context())
+	m.ok(err)
+	report, err := broker.Check(m.t.Context(), s)
+	m.ok(err)
+	m.ok(s.Close())
+	return report
+}

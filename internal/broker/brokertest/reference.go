@@ -1,0 +1,140 @@
+package brokertest
+
+import (
+	"slices"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// The policy of every subscription in the model. The clock moves by nothing or by more than
+// backoff, so the reference need not know the jitter.
+const (
+	lease           = 10 * time.Second
+	backoff         = 2 * time.Second
+	maxAttempts     = 3
+	retention       = 30 * time.Minute
+	recordRetention = time.Hour
+)
+
+// refEvent is a confirmed event.
+type refEvent struct {
+	id        event.ID
+	key, body string
+	typ       string
+	at        time.Time
+	delay     time.Duration
+}
+
+type refRecord struct {
+	*refEvent
+	state               broker.State
+	class               broker.Class
+	attempt, generation uint32
+	failures            int
+	since, due, endedAt time.Time
+	// leaseEnds is zero for a volatile lease.
+	leased    bool
+	leaseEnds time.Time
+	// voided is set by a replay, until the next attempt.
+	voided bool
+}
+
+// refSubscription is the plainest statement of the delivery rules: a list, searched from the top.
+type refSubscription struct {
+	name          string
+	pattern       string
+	ordered, hold bool
+	paused        bool
+	records       []*refRecord
+	delivered     int64
+}
+
+func (s *refSubscription) wants(ev *refEvent) bool { return s.pattern == "" || s.pattern == ev.typ }
+
+func (s *refSubscription) find(seq uint64) (int, *refRecord) {
+	i, found := slices.BinarySearchFunc(s.records, seq, func(r *refRecord, seq uint64) int { return int(r.id.Seq - seq) })
+	if !found {
+		return i, nil
+	}
+	return i, s.records[i]
+}
+
+// add makes the event pending as of now, as a publish, a late start or a replay does.
+func (s *refSubscription) add(ev *refEvent, now time.Time, generation uint32) {
+	due := ev.at.Add(ev.delay)
+	if due.Before(now) {
+		due = now
+	}
+	switch i, r := s.find(ev.id.Seq); {
+	case r == nil:
+		s.records = slices.Insert(s.records, i, &refRecord{refEvent: ev, since: due, due: due, generation: generation})
+	case r.state != broker.Pending:
+		*r = refRecord{refEvent: ev, since: due, due: due, attempt: r.attempt, generation: r.generation + 1, voided: true}
+	}
+}
+
+// free returns the records that key order lets out, due or not.
+func (s *refSubscription) free() (free []*refRecord) {
+	blocked := map[string]bool{}
+	for _, r := range s.records {
+		blocked[r.key] = blocked[r.key] || r.leased
+	}
+	for _, r := range s.records {
+		inOrder := s.ordered && r.key != ""
+		if r.state == broker.Pending && !r.leased && (!inOrder || !blocked[r.key]) {
+			free = append(free, r)
+		}
+		blocked[r.key] = blocked[r.key] || r.state == broker.Pending || (r.state == broker.DeadLettered && s.hold)
+	}
+	return free
+}
+
+func (s *refSubscription) available(now time.Time) []*refRecord {
+	return slices.DeleteFunc(s.free(), func(r *refRecord) bool { return s.paused || r.due.After(now) })
+}
+
+func (r *refRecord) fail(now time.Time, class broker.Class) {
+	r.leased, r.class, r.due = false, class, now.Add(backoff)
+	if r.failures++; r.failures >= maxAttempts || class == broker.InvalidPayload {
+		r.end(now, broker.DeadLettered)
+	}
+}
+
+func (r *refRecord) end(now time.Time, state broker.State) {
+	r.state, r.endedAt, r.leased = state, now, false
+}
+
+func (r *refRecord) settled() bool { return r.state == broker.Delivered || r.state == broker.Discarded }
+
+// ack reports whether the receipt is honoured.
+func (s *refSubscription) ack(now time.Time, r *refRecord, attempt uint32) bool {
+	if attempt != r.attempt || r.voided || r.state == broker.Discarded {
+		return false
+	}
+	if r.state != broker.Delivered {
+		r.end(now, broker.Delivered)
+		r.class = broker.NoClass
+		s.delivered++
+	}
+	return true
+}
+
+func (s *refSubscription) count(matches func(*refRecord) bool) (n int64) {
+	for _, r := range s.records {
+		if matches(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func (s *refSubscription) oldestAge(now time.Time) (age time.Duration) {
+	for _, r := range s.records {
+		if r.state == broker.Pending {
+			age = max(age, now.Sub(r.since))
+		}
+	}
+	return age
+}

@@ -1,0 +1,255 @@
+package brokertest
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+type step struct {
+	name   string
+	weight int
+	do     func(*model, *refSubscription)
+}
+
+var allSteps = []step{
+	{"publish", 14, func(m *model, _ *refSubscription) { m.publish(false) }},
+	{"publish, then lose power", 2, func(m *model, _ *refSubscription) { m.publish(true) }},
+	{"receive", 14, func(m *model, s *refSubscription) { m.receiveUpTo(s, pick(m, 1, 5, 300), m.random.IntN(4) == 0) }},
+	{"work", 20, func(m *model, s *refSubscription) { m.ackAll(s, m.receiveUpTo(s, pick(m, 3, 300), false)) }},
+	{"ack", 12, func(m *model, s *refSubscription) { m.ackAll(s, m.someReceipts(s)) }},
+	{"nack", 10, (*model).nack},
+	{"extend", 3, (*model).extend},
+	{"move the clock", 10, func(m *model, _ *refSubscription) {
+		m.moveClock(pick(m, 3*time.Second, 3*time.Second, 12*time.Second, 20*time.Minute, -time.Minute))
+	}},
+	{"lose power", 2, func(m *model, _ *refSubscription) { m.crash() }},
+	{"pause or resume", 3, (*model).togglePause},
+	{"redrive", 4, func(m *model, s *refSubscription) { m.redriveWhere(s, pick(m, "", m.someKey())) }},
+	{"discard", 2, (*model).discard},
+	{"replay", 2, (*model).replay},
+	{"join late", 1, (*model).joinLate},
+	{"list", 1, (*model).checkRecords},
+}
+
+func (m *model) someKey() string { return fmt.Sprint("k", m.random.IntN(m.keys)) }
+
+func (m *model) logLength() (n int64) {
+	all, err := m.ns.Partitions("t")
+	m.ok(err)
+	for _, bounds := range all {
+		n += bounds.End
+	}
+	return n
+}
+
+// publish with losePower does not wait for the commit, so the events may or may not be stored,
+// but then all of them, with all their records.
+func (m *model) publish(losePower bool) {
+	events := make([]event.Event, pick(m, 1, 1, 4, 20, 140))
+	for i := range events {
+		events[i] = event.Event{
+			Key: []byte(pick(m, m.someKey(), m.someKey(), "")), Type: pick(m, "x", "y"), Body: fmt.Append(nil, len(m.trail), ".", i),
+		}
+		switch m.random.IntN(20) {
+		case 0:
+			events[i].Delay = 5 * time.Second
+		case 1:
+			events[i].DedupKey = fmt.Sprint(m.random.IntN(20))
+		}
+	}
+	length, now := m.logLength(), m.ns.Now()
+	placements, commit, err := m.ns.BeginPublish(m.t.Context(), broker.Publication{Topic: "t", Events: events})
+	m.ok(err)
+	if losePower {
+		for range pick(m, 0, 1, 10, 1000) {
+			runtime.Gosched() // lets the commit get some way
+		}
+		m.crash()
+		if m.logLength() == length {
+			fresh := slices.ContainsFunc(placements, func(p broker.Placement) bool { return !p.Duplicate })
+			m.require(!fresh || commit.Wait(m.t.Context()) != nil, "a confirmed publish was lost")
+			return
+		}
+	} else {
+		m.ok(commit.Wait(m.t.Context()))
+	}
+	for i, placement := range placements {
+		ev := &events[i]
+		first, repeated := m.dedup[ev.DedupKey]
+		m.require(placement.Duplicate == repeated && (!repeated || placement.ID == first), "dedup key %q gave %+v", ev.DedupKey, placement)
+		if repeated {
+			continue
+		}
+		if ev.DedupKey != "" {
+			m.dedup[ev.DedupKey] = placement.ID
+		}
+		stored := &refEvent{id: placement.ID, key: string(ev.Key), body: string(ev.Body), typ: ev.Type, at: now, delay: ev.Delay}
+		m.events = append(m.events, stored)
+		for _, s := range m.subscriptions {
+			if s.wants(stored) {
+				s.add(stored, now, 0)
+			}
+		}
+	}
+	m.require(m.logLength() == int64(len(m.events)), "the log has %d events, want %d", m.logLength(), len(m.events))
+}
+
+func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (receipts []broker.Receipt) {
+	now := m.ns.Now()
+	available := s.available(now)
+	available = available[:min(limit, len(available))]
+	deliveries, err := m.ns.Receive(m.t.Context(), s.name, broker.ReceiveOptions{Max: limit, Volatile: volatile})
+	m.ok(err)
+	// The search sees only the window, so a small one may find fewer; never others.
+	complete := len(deliveries) == len(available) || (m.opts.Window < len(s.records) && len(deliveries) < len(available))
+	m.require(complete, "%s gave %d deliveries, want %d", s.name, len(deliveries), len(available))
+	for i, d := range deliveries {
+		r := available[i]
+		r.attempt++
+		r.leased, r.leaseEnds, r.voided = true, now.Add(lease), false
+		if volatile {
+			r.leaseEnds = time.Time{}
+		}
+		m.require(d.Event.ID == r.id && string(d.Event.Body) == r.body && d.Receipt.Attempt == r.attempt && d.Generation == r.generation,
+			"%s gave %s, attempt %d, generation %d; want %s, %+v", s.name, d.Event.Body, d.Receipt.Attempt, d.Generation, r.body, *r)
+		receipts = append(receipts, d.Receipt)
+	}
+	if m.receipts == nil {
+		m.receipts = map[*refSubscription][]broker.Receipt{}
+	}
+	m.receipts[s] = append(m.receipts[s], receipts...)
+	return receipts
+}
+
+// someReceipts favours recent ones.
+func (m *model) someReceipts(s *refSubscription) (receipts []broker.Receipt) {
+	all := m.receipts[s]
+	for range min(len(all), pick(m, 1, 10, 100)) {
+		receipts = append(receipts, all[len(all)-1-m.random.IntN(min(len(all), pick(m, 5, 200, len(all))))])
+	}
+	return receipts
+}
+
+func (m *model) settle(s *refSubscription, outcome broker.Outcome, receipts []broker.Receipt, honour func(*refRecord, uint32) bool) {
+	verdicts, err := m.ns.Settle(m.t.Context(), s.name, outcome, receipts...)
+	m.ok(err)
+	for i, receipt := range receipts {
+		_, r := s.find(receipt.Seq)
+		if !m.mayBeForgotten(r) {
+			want := honour(r, receipt.Attempt)
+			m.require((verdicts[i] == broker.Accepted) == want, "%s: %+v on attempt %d of %+v gave %v", s.name, outcome, receipt.Attempt, *r, verdicts[i])
+		}
+	}
+}
+
+func (m *model) ackAll(s *refSubscription, receipts []broker.Receipt) {
+	now := m.ns.Now()
+	m.settle(s, broker.Outcome{Action: broker.Ack}, receipts, func(r *refRecord, attempt uint32) bool { return s.ack(now, r, attempt) })
+}
+
+func (m *model) whileLeased(s *refSubscription, outcome broker.Outcome, change func(*refRecord)) {
+	outcome.OnlyInFlight = true
+	m.settle(s, outcome, m.someReceipts(s), func(r *refRecord, attempt uint32) bool {
+		current := r.leased && attempt == r.attempt
+		if current {
+			change(r)
+		}
+		return current
+	})
+}
+
+func (m *model) nack(s *refSubscription) {
+	now, class := m.ns.Now(), pick(m, broker.Timeout, broker.Unavailable, broker.InvalidPayload)
+	m.whileLeased(s, broker.Outcome{Action: broker.Nack, Class: class}, func(r *refRecord) { r.fail(now, class) })
+}
+
+func (m *model) extend(s *refSubscription) {
+	now := m.ns.Now()
+	m.whileLeased(s, broker.Outcome{Action: broker.Extend, Lease: 2 * lease}, func(r *refRecord) {
+		if !r.leaseEnds.IsZero() {
+			r.leaseEnds = now.Add(2 * lease)
+		}
+	})
+}
+
+func (m *model) moveClock(by time.Duration) {
+	before := m.ns.Now()
+	m.clock.Advance(by)
+	m.tick()
+	now := m.ns.Now()
+	m.require(!now.Before(before) && (by < 0 || now.Sub(before) >= by*8/10), "the clock went from %v to %v on a jump of %v", before, now, by)
+	for _, s := range m.subscriptions {
+		for _, r := range s.records {
+			if r.leased && !r.leaseEnds.IsZero() && !r.leaseEnds.After(now) {
+				r.fail(now, broker.WorkerLost)
+			}
+		}
+	}
+}
+
+func (m *model) crash() {
+	before := m.ns.Now()
+	m.disk.PowerLoss()
+	m.checkStore()
+	// Only what was committed can bound the clock after a restart, so the wall clock is put right.
+	m.clock.Advance(max(0, before.Sub(m.clock.Now())))
+	m.open()
+	m.tick()
+	for _, s := range m.subscriptions {
+		for _, r := range s.records {
+			if r.leased && r.leaseEnds.IsZero() {
+				r.leased, r.class, r.due = false, broker.WorkerLost, time.Time{}
+			}
+		}
+	}
+}
+
+func (m *model) togglePause(s *refSubscription) {
+	if s.paused = !s.paused && m.random.IntN(2) == 0; s.paused {
+		m.ok(m.ns.Pause(m.t.Context(), s.name, broker.NoClass))
+	} else {
+		m.ok(m.ns.Resume(m.t.Context(), s.name, broker.NoClass))
+	}
+}
+
+func (m *model) redriveWhere(s *refSubscription, key string) {
+	count, err := m.ns.Redrive(m.t.Context(), s.name, broker.Filter{Key: []byte(key)}, false)
+	m.ok(err)
+	for _, r := range s.records {
+		if r.state == broker.DeadLettered && (key == "" || r.key == key) {
+			r.state, r.failures, r.due = broker.Pending, 0, time.Time{}
+			count--
+		}
+	}
+	m.require(count == 0, "%s: the redrive's count is off by %d", s.name, count)
+}
+
+func (m *model) discard(s *refSubscription) {
+	key := m.someKey()
+	count, err := m.ns.Discard(m.t.Context(), s.name, broker.Filter{Key: []byte(key)}, false)
+	m.ok(err)
+	for _, r := range s.records {
+		if !r.settled() && r.key == key {
+			r.end(m.ns.Now(), broker.Discarded)
+			count--
+		}
+	}
+	m.require(count == 0, "%s: the discard's count is off by %d", s.name, count)
+}
+
+func (m *model) replay(s *refSubscription) {
+	from := pick(m, broker.Earliest, m.ns.Now().Add(-10*time.Second))
+	m.ok(m.ns.Replay(m.t.Context(), s.name, from))
+	m.addRetained(s, from, 1)
+}
+
+func (m *model) joinLate(*refSubscription) {
+	if len(m.subscriptions) < 5 {
+		m.subscribe(&refSubscription{name: fmt.Sprint("late", len(m.subscriptions)), ordered: true, hold: true}, true)
+	}
+}

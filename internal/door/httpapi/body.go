@@ -1,0 +1,203 @@
+package httpapi
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"waybill/internal/event"
+	"waybill/internal/wire"
+)
+
+const (
+	// maxJSONBytes is for every request but a publish.
+	maxJSONBytes = 2 << 20
+	// maxBatchBytes leaves room for the largest event with each of its bytes escaped in JSON.
+	maxBatchBytes = 100 << 20
+	// maxJSONValues bounds what parsing allocates, which for tiny values is far more than they take to send.
+	maxJSONValues = 4 << 20
+	// maxUploadingBytes is shared by the requests larger than maxJSONBytes. Smaller ones are
+	// bounded by the number of connections, and never wait for a slow upload.
+	maxUploadingBytes = 256 << 20
+	// transferTimeout is how long a body may take to arrive, and an answer to be read.
+	transferTimeout = 2 * time.Minute
+)
+
+// mediaType is the request's Content-Type in lower case, without parameters.
+func mediaType(r *http.Request) string { return bareType(r.Header.Get("Content-Type")) }
+
+func bareType(contentType string) string {
+	name, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(name))
+}
+
+// readBody returns a buffer of the body's own, which the broker may keep.
+func readBody(w http.ResponseWriter, r *http.Request, limit int) (body []byte, err error) {
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return nil, refuse(http.StatusUnsupportedMediaType, "Content-Encoding is not supported: send the bytes that subscribers should get")
+	}
+	if r.ContentLength > int64(limit) {
+		return nil, event.TooLarge("bytes in the request", int(r.ContentLength), limit)
+	}
+	if r.ContentLength >= 0 {
+		body = make([]byte, r.ContentLength)
+		_, err = io.ReadFull(r.Body, body)
+	} else {
+		body, err = io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
+	}
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, refuse(http.StatusRequestTimeout, "the body did not arrive within %v", transferTimeout)
+	case err != nil:
+		return nil, refuse(http.StatusBadRequest, "the body was cut short: %v", err)
+	case len(body) > limit:
+		return nil, refuse(http.StatusRequestEntityTooLarge, "the request is over its limit of %d bytes", limit)
+	}
+	// A long poll outlasts the deadline.
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// readUpload is readBody for a publish. The caller calls done once it is answered.
+func (s *Server) readUpload(w http.ResponseWriter, r *http.Request, limit int) (body []byte, done func(), err error) {
+	size := r.ContentLength
+	done = func() {}
+	if size < 0 {
+		// Most bodies of unknown length are small, and must not each reserve the whole limit.
+		start, err := io.ReadAll(io.LimitReader(r.Body, maxJSONBytes))
+		if err != nil {
+			return nil, nil, refuse(http.StatusBadRequest, "the body was cut short: %v", err)
+		}
+		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(start), r.Body))
+		if len(start) == maxJSONBytes {
+			size = int64(limit)
+		}
+	}
+	if size > maxJSONBytes && size <= int64(limit) {
+		if !s.uploads.TryAcquire(size) {
+			return nil, nil, refuse(http.StatusTooManyRequests, "%d bytes of large requests are already arriving; try again", maxUploadingBytes)
+		}
+		done = func() { s.uploads.Release(size) }
+	}
+	if body, err = readBody(w, r, limit); err != nil {
+		done()
+		return nil, nil, err
+	}
+	return body, done, nil
+}
+
+func readJSON(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	body, err := readBody(w, r, maxJSONBytes)
+	if err != nil {
+		return nil, err
+	}
+	return cleanJSON(body)
+}
+
+// cleanJSON takes a body as people save it, and refuses text that encoding/json would silently
+// replace with U+FFFD. No body is an empty object.
+func cleanJSON(body []byte) ([]byte, error) {
+	const advice = "give bytes that are not UTF-8 in a _base64 field"
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
+	if len(body) == 0 {
+		return []byte("{}"), nil
+	}
+	if !utf8.Valid(body) {
+		return nil, refuse(http.StatusBadRequest, "JSON must be UTF-8; %s", advice)
+	}
+	values, inString := 0, false
+	for i := 0; i < len(body); i++ {
+		switch c := body[i]; {
+		case c == '"':
+			inString = !inString
+		case c == ',' && !inString:
+			values++
+		case c == '\\':
+			if unit := escapedUnit(body[i:]); utf16.IsSurrogate(unit) {
+				if utf16.DecodeRune(unit, escapedUnit(body[i+6:])) == utf8.RuneError {
+					return nil, refuse(http.StatusBadRequest, "%s is half a character; %s", body[i:i+6], advice)
+				}
+				i += 6
+			}
+			i++
+		}
+	}
+	if values > maxJSONValues {
+		return nil, event.TooLarge("JSON values", values, maxJSONValues)
+	}
+	return body, nil
+}
+
+// escapedUnit is the value of the \uXXXX that b starts with, or zero.
+func escapedUnit(b []byte) rune {
+	if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
+		return 0
+	}
+	unit, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
+	return rune(unit)
+}
+
+// decodeStrictly is json.Unmarshal, but refuses unknown fields and keeps numbers exact.
+func decodeStrictly(body []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	decoder.UseNumber()
+	err := decoder.Decode(into)
+	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax || errors.Is(err, io.ErrUnexpectedEOF) {
+		return refuse(http.StatusBadRequest, "the body is not JSON: %v", err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
+		return invalid("%s cannot be a JSON %s", cmp.Or(field, "the value"), mismatch.Value)
+	}
+	if err != nil {
+		return invalid("%s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if decoder.InputOffset() < int64(len(body)) {
+		return refuse(http.StatusBadRequest, "the body goes on after its JSON value")
+	}
+	return nil
+}
+
+func limitWrite(w http.ResponseWriter) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
+}
+
+func writeBytes(w http.ResponseWriter, contentType string, body []byte) {
+	limitWrite(w)
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	_, _ = w.Write(body) // A failure means that the caller has gone.
+}
+
+func writeJSON(w http.ResponseWriter, value any) error {
+	body, err := json.Marshal(value)
+	if err == nil {
+		writeBytes(w, "application/json", append(body, '\n'))
+	}
+	return err
+}
+
+const maxPooledBytes = 4 << 20
+
+var answerBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// writeBinary answers with what encode appends to a pooled buffer.
+func writeBinary(w http.ResponseWriter, encode func(b []byte) []byte) {
+	buffer := answerBuffers.Get().(*[]byte)
+	*buffer = encode(*buffer)
+	writeBytes(w, wire.MediaType, *buffer)
+	if cap(*buffer) <= maxPooledBytes {
+		answerBuffers.Put(buffer)
+	}
+}

@@ -1,0 +1,208 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/wire"
+)
+
+func init() { addRoutes(deliveryRoutes) }
+
+type (
+	deliveries struct {
+		Deliveries []client.Delivery `json:"deliveries"`
+	}
+	// Receipts is embedded in the body of a report on leases.
+	Receipts struct {
+		Receipts []string `json:"receipts" required:"true" maxItems:"10000"`
+	}
+	ack struct {
+		Receipts
+		Duplicate bool `json:"duplicate,omitempty" doc:"These were repeats, which the worker suppressed."`
+	}
+	nack struct {
+		Receipts
+		client.Failure
+	}
+	extension struct {
+		Receipts
+		Lease *client.Duration `json:"lease,omitempty" doc:"From now: the subscription's by default; 0s ends the lease."`
+	}
+)
+
+func deliveryRoutes(s *Server) {
+	action := func(name, summary string) Route {
+		return Route{Method: http.MethodPost, Path: subscriptionPath + "/" + name, ID: name, Summary: summary, Role: auth.Consume}
+	}
+	handleEither(s, action("receive", "Lease deliveries, waiting for the first if asked"), receiveBinary,
+		func(ctx context.Context, c *Caller, in *subscriptionInput[client.ReceiveOptions]) (deliveries, error) {
+			leased, lease, err := receive(ctx, c, in.Subscription, in.Body)
+			return deliveries{convertAll(leased, func(d broker.Delivery) client.Delivery { return deliveryOf(d, in.Subscription, lease) })}, err
+		})
+	handleEither(s, action("ack", "Settle deliveries as delivered"), ackBinary,
+		func(ctx context.Context, c *Caller, in *subscriptionInput[ack]) (client.Results, error) {
+			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Ack, Duplicate: in.Body.Duplicate}, in.Body.Receipts)
+		})
+	handle(s, action("nack", "Report failed attempts"),
+		func(ctx context.Context, c *Caller, in *subscriptionInput[nack]) (client.Results, error) {
+			class, classErr := broker.ParseClass(string(in.Body.Class))
+			floor, floorErr := finite("retry_after", in.Body.RetryAfter)
+			if err := cmp.Or(classErr, floorErr); err != nil {
+				return client.Results{}, err
+			}
+			return report(ctx, c, in.Subscription,
+				broker.Outcome{Action: broker.Nack, Class: class, RetryAfter: floor, Excerpt: in.Body.Excerpt}, in.Body.Receipts)
+		})
+	handle(s, action("extend", "Extend leases"),
+		func(ctx context.Context, c *Caller, in *subscriptionInput[extension]) (client.Results, error) {
+			lease, err := leaseOf(c, in.Subscription, in.Body.Lease)
+			if err != nil {
+				return client.Results{}, err
+			}
+			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Extend, Lease: lease}, in.Body.Receipts)
+		})
+	handle(s, action("release", "Give back deliveries that were not worked on, at no cost to their retry budget"),
+		func(ctx context.Context, c *Caller, in *subscriptionInput[Receipts]) (client.Results, error) {
+			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Unsent}, in.Body)
+		})
+}
+
+// leaseOf is the lease that was asked for, or else the subscription's.
+func leaseOf(c *Caller, subscription string, asked *client.Duration) (time.Duration, error) {
+	if asked == nil {
+		sub, err := c.Namespace.Subscription(subscription)
+		return sub.Lease, err
+	}
+	if lease := time.Duration(*asked); lease >= 0 && lease <= broker.MaxLease {
+		return lease, nil
+	}
+	return 0, invalid("lease is %v, and the limit is %v", asked, client.Duration(broker.MaxLease))
+}
+
+// receive fixes the lease before it waits, so that the length it reports is the one granted even
+// if the subscription changes meanwhile.
+func receive(ctx context.Context, c *Caller, subscription string, opts client.ReceiveOptions) ([]broker.Delivery, time.Duration, error) {
+	if opts.Max < 0 || opts.Max > broker.MaxReceive {
+		return nil, 0, invalid("max must be from 1 to %d", broker.MaxReceive)
+	}
+	var asked *client.Duration
+	if opts.Lease != 0 {
+		asked = &opts.Lease
+	}
+	lease, err := leaseOf(c, subscription, asked)
+	if err = cmp.Or(err, checkWait(opts.Wait)); err != nil {
+		return nil, 0, err
+	}
+	leased, err := c.Namespace.Receive(ctx, subscription,
+		broker.ReceiveOptions{Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true})
+	return leased, lease, err
+}
+
+var errHalfBinary = refuse(http.StatusNotAcceptable, "a receive answers in %[1]s to a JSON request, and an ack to one in %[1]s", wire.MediaType)
+
+func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	if sendsBinary(r) {
+		return errHalfBinary
+	}
+	body, err := readJSON(w, r)
+	if err != nil {
+		return err
+	}
+	var opts client.ReceiveOptions
+	if err := decodeStrictly(body, &opts); err != nil {
+		return err
+	}
+	subscription := r.PathValue("subscription")
+	leased, lease, err := receive(r.Context(), c, subscription, opts)
+	if err != nil {
+		return err
+	}
+	const usualFramingBytes = 128
+	size := 0
+	for i := range leased {
+		size += leased[i].Event.Size() + len(leased[i].Topic) + usualFramingBytes
+	}
+	writeBinary(w, func(b []byte) []byte {
+		b = wire.BeginDeliveries(slices.Grow(b[:0], size), len(leased), subscription, lease)
+		var receipt [64]byte
+		for i := range leased {
+			d := &leased[i]
+			b = wire.AppendDelivery(b, d.Receipt.Append(receipt[:0]), d.Receipt.Attempt, d.Generation, d.Topic, d.Event)
+		}
+		return b
+	})
+	return nil
+}
+
+func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	if !sendsBinary(r) {
+		return errHalfBinary
+	}
+	body, err := readBody(w, r, maxJSONBytes)
+	if err != nil {
+		return err
+	}
+	receipts, duplicate, err := wire.ReadAcks(body, broker.MaxReceive)
+	if err != nil {
+		return err
+	}
+	verdicts, err := settle(r.Context(), c, r.PathValue("subscription"), broker.Outcome{Action: broker.Ack, Duplicate: duplicate}, receipts)
+	if err != nil {
+		return err
+	}
+	writeBinary(w, func(b []byte) []byte {
+		b = wire.Begin(b, len(verdicts))
+		for _, verdict := range verdicts {
+			b = wire.AppendResult(b, verdict == broker.Accepted)
+		}
+		return b
+	})
+	return nil
+}
+
+func report(ctx context.Context, c *Caller, subscription string, outcome broker.Outcome, body Receipts) (client.Results, error) {
+	verdicts, err := settle(ctx, c, subscription, outcome, body.Receipts)
+	return client.Results{Results: convertAll(verdicts, func(verdict broker.Verdict) client.Result {
+		if verdict == broker.Accepted {
+			return client.OK
+		}
+		return client.Stale
+	})}, err
+}
+
+func settle(ctx context.Context, c *Caller, subscription string, outcome broker.Outcome, texts []string) (_ []broker.Verdict, err error) {
+	receipts := make([]broker.Receipt, len(texts))
+	for i, text := range texts {
+		if receipts[i], err = broker.ParseReceipt(text); err != nil {
+			return nil, invalid("receipts[%d] is not a receipt that a receive gave", i)
+		}
+	}
+	return c.Namespace.Settle(ctx, subscription, outcome, receipts...)
+}
+
+func deliveryOf(d broker.Delivery, subscription string, lease time.Duration) client.Delivery {
+	e := d.Event
+	return client.Delivery{
+		Receipt: d.Receipt.String(), IdempotencyKey: event.IdempotencyKey(e.ID, subscription),
+		Attempt: d.Receipt.Attempt, Generation: d.Generation, Lease: client.Duration(lease),
+		EventID: e.ID.String(), Topic: d.Topic, Time: timeOf(e.Time), Key: string(e.Key),
+		Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headerMap(e), Body: e.Body,
+	}
+}
+
+// headerMap keeps the last value of a name that repeats.
+func headerMap(e *event.Event) map[string]string {
+	headers := make(map[string]string, len(e.Headers))
+	for _, h := range e.Headers {
+		headers[h.Name] = string(h.Value)
+	}
+	return headers
+}

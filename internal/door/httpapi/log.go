@@ -1,0 +1,120 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"net/http"
+	"strings"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/wire"
+)
+
+func init() { addRoutes(logRoutes) }
+
+// KeyQuery is embedded in the input of a route that searches by key.
+type KeyQuery struct {
+	Key       string `query:"key"`
+	KeyBase64 string `query:"key_base64" doc:"Stands in for a key that is not UTF-8."`
+}
+
+func (q KeyQuery) key() ([]byte, error) {
+	raw, err := base64.StdEncoding.DecodeString(q.KeyBase64)
+	if err != nil {
+		return nil, invalid("key_base64 is not base64")
+	}
+	return keyOf(q.Key, raw)
+}
+
+func keyOf(text string, raw []byte) ([]byte, error) {
+	key, err := wire.Join("key", text, raw)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return bytesOrNil(key), nil
+}
+
+// queryDuration parses here what huma would take for a plain number.
+func queryDuration(name, text string) (client.Duration, error) {
+	d, err := client.ParseDuration(cmp.Or(text, "0"))
+	if err != nil {
+		return 0, invalid("%s: %v", name, err)
+	}
+	return d, nil
+}
+
+type logQuery struct {
+	TopicName
+	PageQuery
+	KeyQuery
+	Partition int32  `query:"partition" default:"-1" minimum:"-1" doc:"All of them by default."`
+	Offset    int64  `query:"offset" minimum:"0" doc:"Where to start, unless there is a cursor or from."`
+	From      string `query:"from" doc:"earliest, latest or an RFC 3339 time."`
+	DedupKey  string `query:"dedup_key"`
+	Wait      string `query:"wait" doc:"How long to wait at the end of the log for a first event."`
+}
+
+type eventID struct {
+	ID string `path:"id"`
+}
+
+// parse answers 404 for a malformed id: ids are opaque, so to a caller it is one that does not exist.
+func (in *eventID) parse() (event.ID, error) {
+	id, err := event.ParseID(in.ID)
+	if err != nil {
+		return id, refuse(http.StatusNotFound, "event %q not found: it is %v", in.ID, err)
+	}
+	return id, nil
+}
+
+func logRoutes(s *Server) {
+	const readers = auth.View | auth.Consume
+	handle(s, Route{Method: http.MethodGet, Path: topicPath + "/events", ID: "read-log", Summary: "Read or search a topic's log", Role: readers}, readLog)
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}", ID: "get-event", Summary: "Look an event up", Role: readers},
+		func(ctx context.Context, c *Caller, in *eventID) (client.StoredEvent, error) {
+			id, err := in.parse()
+			if err != nil {
+				return client.StoredEvent{}, err
+			}
+			e, topic, err := c.Namespace.Event(ctx, id)
+			if err != nil {
+				return client.StoredEvent{}, err
+			}
+			return storedEventOf(e, topic), nil
+		})
+}
+
+func readLog(ctx context.Context, c *Caller, in *logQuery) (client.EventPage, error) {
+	key, keyErr := in.key()
+	from, fromErr := parsePoint("from", in.From)
+	wait, waitErr := queryDuration("wait", in.Wait)
+	if err := cmp.Or(keyErr, fromErr, waitErr, checkWait(wait)); err != nil {
+		return client.EventPage{}, err
+	}
+	page, err := c.Namespace.Events(ctx, in.Topic, broker.LogQuery{
+		Partition: max(in.Partition, 0), HasPartition: in.Partition >= 0,
+		Cursor: in.Cursor, Latest: strings.EqualFold(in.From, client.Latest), From: from, Offset: in.Offset,
+		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),
+	})
+	return client.EventPage{
+		Events: convertAll(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, in.Topic) }),
+		Next:   page.Next, More: page.More,
+	}, err
+}
+
+func storedEventOf(e *event.Event, topic string) client.StoredEvent {
+	shape := client.StoredEvent{
+		ID: e.ID.String(), Topic: topic, Partition: e.ID.Partition, Offset: e.ID.Offset, Time: timeOf(e.Time),
+		Key: string(e.Key), Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headerMap(e), Body: e.Body,
+		DedupKey: e.DedupKey, Priority: e.Priority, Delay: client.Duration(e.Delay),
+	}
+	if e.HasTTL {
+		shape.TTL = showDuration(e.TTL)
+	}
+	return shape
+}

@@ -1,0 +1,269 @@
+package httpapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"waybill/client"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/wire"
+)
+
+func init() { addRoutes(publishRoutes) }
+
+const eventHeaderPrefix = "Waybill-Header-"
+
+type (
+	batch struct {
+		Events []client.Event `json:"events" required:"true"`
+	}
+	placements struct {
+		Events []client.Placement `json:"events"`
+	}
+)
+
+func publishRoutes(s *Server) {
+	for _, to := range []struct{ path, id, name string }{
+		{topicPath, "publish", "to a topic"},
+		{subscriptionPath, "enqueue", "straight to a subscription"},
+	} {
+		op := handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/events", ID: to.id,
+			Summary: "Send the body, or CloudEvents in any mode, " + to.name, Role: auth.Publish}, s.publishBody)
+		documentPublish(op, &huma.Schema{AnyOf: []*huma.Schema{schemaOf[client.Placement](s), schemaOf[placements](s)}}, map[string]*huma.MediaType{
+			"*/*":          {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}},
+			structuredMode: {Schema: &huma.Schema{Type: huma.TypeObject}},
+			batchMode:      {Schema: &huma.Schema{Type: huma.TypeArray, Items: &huma.Schema{Type: huma.TypeObject}}},
+		})
+		for _, name := range []string{"Key", "Type", "Version", "Priority", "Delay", "TTL"} {
+			op.Parameters = append(op.Parameters, textParameter("header", "Waybill-"+name, "The event's "+strings.ToLower(name)+"."))
+		}
+		op = handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/batch", ID: to.id + "-batch",
+			Summary: "Send several events " + to.name + ", all or none", Role: auth.Publish}, s.publishBatch)
+		documentPublish(op, schemaOf[placements](s), map[string]*huma.MediaType{"application/json": {Schema: schemaOf[batch](s)}})
+	}
+}
+
+func documentPublish(op *huma.Operation, answer *huma.Schema, bodies map[string]*huma.MediaType) {
+	op.RequestBody = &huma.RequestBody{Content: bodies}
+	op.Responses["200"].Content = map[string]*huma.MediaType{"application/json": {Schema: answer}}
+	op.Parameters = append(op.Parameters,
+		textParameter("header", wire.IdempotencyHeader, "A repeat within the dedup window stores nothing and gets the first answer."),
+		textParameter("header", "Waybill-Partition", "Overrides the choice of partition by key."),
+		textParameter("header", "traceparent", "Kept as a header of each event, as is tracestate."))
+}
+
+// publishBody takes one event as the request's body, or CloudEvents.
+func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	template, err := eventFromHeaders(r.Header)
+	if err != nil {
+		return err
+	}
+	mode, limit := mediaType(r), event.MaxBodyBytes
+	enveloped := strings.HasPrefix(mode, cloudEventsPrefix)
+	if enveloped {
+		limit = maxBatchBytes
+	}
+	body, done, err := s.readUpload(w, r, limit)
+	if err != nil {
+		return err
+	}
+	defer done()
+
+	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader)}
+	switch {
+	case enveloped:
+		pub.Events, err = readEnvelopes(mode, body, template)
+	case isBinaryCloudEvent(r.Header):
+		pub.Events, err = readBinaryCloudEvent(r.Header, body, template)
+	default:
+		// As the event's own key, it can be searched for.
+		template.Body, template.DedupKey = body, pub.DedupKey
+		pub = broker.Publication{Events: []event.Event{template}}
+	}
+	if err != nil {
+		return err
+	}
+	placed, err := publish(r, c, pub)
+	if err != nil {
+		return err
+	}
+	if mode == batchMode {
+		return writeJSON(w, placements{convertAll(placed, placementShape)})
+	}
+	return writeJSON(w, placementShape(placed[0]))
+}
+
+func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	body, done, err := s.readUpload(w, r, maxBatchBytes)
+	if err != nil {
+		return err
+	}
+	defer done()
+	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader)}
+	if sendsBinary(r) {
+		pub.Events, err = wire.ReadEvents(body, broker.MaxPublishEvents)
+	} else {
+		pub.Events, err = readJSONBatch(body)
+	}
+	if err != nil {
+		return err
+	}
+	placed, err := publish(r, c, pub)
+	if err != nil {
+		return err
+	}
+	if !acceptsBinary(r) {
+		return writeJSON(w, placements{convertAll(placed, placementShape)})
+	}
+	writeBinary(w, func(b []byte) []byte {
+		b = wire.Begin(b, len(placed))
+		for i := range placed {
+			b = wire.AppendPlacement(b, placed[i].ID, placed[i].Duplicate, placed[i].Overflowed)
+		}
+		return b
+	})
+	return nil
+}
+
+// publish completes a publication from what every form of request has in common.
+func publish(r *http.Request, c *Caller, pub broker.Publication) ([]broker.Placement, error) {
+	pub.Topic, pub.Subscription = r.PathValue("topic"), r.PathValue("subscription")
+	if r.URL.RawQuery != "" {
+		return nil, invalid("a publish takes no query: the key and the type go in the headers Waybill-Key and Waybill-Type")
+	}
+	if text := r.Header.Get("Waybill-Partition"); text != "" {
+		partition, err := strconv.ParseUint(text, 10, 31)
+		if err != nil {
+			return nil, invalid("Waybill-Partition must be a number from 0")
+		}
+		pub.Partition, pub.HasPartition = int32(partition), true
+	}
+	if len(pub.DedupKey) > event.MaxLabelBytes {
+		return nil, event.TooLarge("bytes of "+wire.IdempotencyHeader, len(pub.DedupKey), event.MaxLabelBytes)
+	}
+	keepTrace(r.Header, pub.Events)
+	return c.Namespace.Publish(r.Context(), pub)
+}
+
+// keepTrace gives the request's trace context to the events that have none of their own.
+func keepTrace(header http.Header, events []event.Event) {
+	parent := header.Get("Traceparent")
+	if parent == "" {
+		return
+	}
+	trace := []event.Header{{Name: "traceparent", Value: []byte(parent)}}
+	state := strings.Join(header.Values("Tracestate"), ",")
+	if state != "" {
+		trace = append(trace, event.Header{Name: "tracestate", Value: []byte(state)})
+	}
+	for i := range events {
+		if _, traced := events[i].Header("traceparent"); !traced {
+			events[i].Headers = slices.Concat(events[i].Headers, trace)
+		}
+	}
+}
+
+// eventFromHeaders reads everything of an event but its body and dedup key.
+func eventFromHeaders(header http.Header) (event.Event, error) {
+	shape := client.Event{
+		Key: header.Get("Waybill-Key"), Type: header.Get("Waybill-Type"), Version: header.Get("Waybill-Version"),
+		ContentType: header.Get("Content-Type"), Headers: map[string]string{},
+	}
+	if !utf8.ValidString(shape.Type) || !utf8.ValidString(shape.Version) || !utf8.ValidString(shape.ContentType) {
+		return event.Event{}, invalid("Waybill-Type, Waybill-Version and Content-Type must be UTF-8")
+	}
+	for name, values := range header {
+		if own, ok := strings.CutPrefix(name, eventHeaderPrefix); ok {
+			shape.Headers[strings.ToLower(own)] = strings.Join(values, ", ")
+		}
+	}
+	if text := header.Get("Waybill-Priority"); text != "" {
+		priority, err := strconv.ParseUint(text, 10, 8)
+		if err != nil {
+			return event.Event{}, invalid("Waybill-Priority must be from 0 to 255")
+		}
+		shape.Priority = uint8(priority)
+	}
+	if err := shape.Delay.Set(cmp.Or(header.Get("Waybill-Delay"), "0")); err != nil {
+		return event.Event{}, invalid("Waybill-Delay: %v", err)
+	}
+	if text := header.Get("Waybill-TTL"); text != "" {
+		shape.TTL = new(client.Duration)
+		if err := shape.TTL.Set(text); err != nil {
+			return event.Event{}, invalid("Waybill-TTL: %v", err)
+		}
+	}
+	return eventOf(shape)
+}
+
+func readJSONBatch(body []byte) ([]event.Event, error) {
+	body, err := cleanJSON(body)
+	if err != nil {
+		return nil, err
+	}
+	var in struct {
+		Events []json.RawMessage `json:"events"`
+	}
+	if err := decodeStrictly(body, &in); err != nil {
+		return nil, err
+	}
+	if in.Events == nil {
+		return nil, invalid(`a batch is {"events": [...]}`)
+	}
+	return readEach(in.Events, func(item []byte) (event.Event, error) {
+		var shape client.Event
+		if err := decodeStrictly(item, &shape); err != nil {
+			return event.Event{}, err
+		}
+		return eventOf(shape)
+	})
+}
+
+// readEach counts a batch's events before it makes them, and says which one is wrong.
+func readEach(items []json.RawMessage, read func([]byte) (event.Event, error)) (_ []event.Event, err error) {
+	if len(items) > broker.MaxPublishEvents {
+		return nil, event.TooLarge("events", len(items), broker.MaxPublishEvents)
+	}
+	events := make([]event.Event, len(items))
+	for i, item := range items {
+		if item[0] != '{' {
+			return nil, invalid("events[%d] is not an object", i)
+		}
+		if events[i], err = read(item); err != nil {
+			return nil, fmt.Errorf("events[%d]: %w", i, err)
+		}
+	}
+	return events, nil
+}
+
+func eventOf(shape client.Event) (e event.Event, err error) {
+	e = event.Event{
+		Key: bytesOrNil(shape.Key), Type: shape.Type, Version: shape.Version, ContentType: shape.ContentType,
+		Body: shape.Body, DedupKey: shape.DedupKey, Priority: shape.Priority, HasTTL: shape.TTL != nil,
+	}
+	if e.Body == nil {
+		e.Body = []byte{}
+	}
+	for _, name := range slices.Sorted(maps.Keys(shape.Headers)) {
+		e.Headers = append(e.Headers, event.Header{Name: name, Value: []byte(shape.Headers[name])})
+	}
+	if e.Delay, err = finite("delay", shape.Delay); err == nil && e.HasTTL {
+		e.TTL, err = finite("ttl", *shape.TTL)
+	}
+	return e, cmp.Or(err, e.CheckLimits())
+}
+
+func placementShape(p broker.Placement) client.Placement {
+	return client.Placement{ID: p.ID.String(), Partition: p.ID.Partition, Offset: p.ID.Offset, Duplicate: p.Duplicate, Overflowed: p.Overflowed}
+}

@@ -1,0 +1,172 @@
+package httpapi
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/broker"
+)
+
+// pushShape includes the secrets, so it must go through hideSecrets before it leaves the server.
+func pushShape(p *broker.Push) *client.Push {
+	if p == nil {
+		return nil
+	}
+	shape := &client.Push{
+		URL: p.URL, Secret: p.Secret, PreviousSecret: p.PreviousSecret,
+		Concurrency: p.Slots(), RatePerSecond: p.RatePerSecond, Timeout: client.Duration(p.Deadline()),
+		StatusClasses: map[string]client.Class{}, BreakerFailures: p.BreakerThreshold(),
+	}
+	if len(p.Headers) > 0 {
+		shape.Headers = maps.Clone(p.Headers)
+	}
+	for status, class := range p.StatusClasses {
+		shape.StatusClasses[strconv.Itoa(status)] = client.Class(class.String())
+	}
+	return shape
+}
+
+func hideSecrets(p *client.Push) {
+	if p == nil {
+		return
+	}
+	p.HasSecret, p.HasPreviousSecret = p.Secret != "", p.PreviousSecret != ""
+	p.URL, p.Secret, p.PreviousSecret = hideCredentials(p.URL), "", ""
+	for name := range p.Headers {
+		p.Headers[name] = client.Hidden
+	}
+}
+
+// hideCredentials hides a URL's password or, if it has none, its user, which is then a token.
+func hideCredentials(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return ""
+	}
+	if u.User == nil {
+		return text
+	}
+	u.User = hiddenUser(u.User)
+	return u.String()
+}
+
+func hiddenUser(user *url.Userinfo) *url.Userinfo {
+	if password, _ := user.Password(); password != "" {
+		return url.UserPassword(user.Username(), client.Hidden)
+	}
+	return url.User(client.Hidden)
+}
+
+func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.Push, err error) {
+	if shape == nil {
+		return nil, nil
+	}
+	old := cmp.Or(current, &broker.Push{})
+	p := *old
+	p.Secret, p.PreviousSecret, p.RatePerSecond = shape.Secret, shape.PreviousSecret, shape.RatePerSecond
+	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, broker.DefaultPushConcurrency)
+	p.Timeout = unlessImplied(time.Duration(shape.Timeout), old.Timeout, broker.DefaultPushTimeout)
+	p.BreakerFailures = unlessImplied(shape.BreakerFailures, old.BreakerFailures, broker.DefaultBreakerFailures)
+	if !patched {
+		p.Secret, p.PreviousSecret = cmp.Or(p.Secret, old.Secret), cmp.Or(p.PreviousSecret, old.PreviousSecret)
+	}
+	// Without this, a get put into a new subscription would push unsigned without a word.
+	if shape.HasSecret && p.Secret == "" {
+		return nil, invalid("push.has_secret is set, and there is no secret to keep: give push.secret")
+	}
+	if p.URL, err = restoreCredentials(shape.URL, old.URL); err != nil {
+		return nil, err
+	}
+	if shape.Headers != nil || patched {
+		if p.Headers, err = restoreHeaders(shape.Headers, old.Headers); err != nil {
+			return nil, err
+		}
+	}
+	p.StatusClasses, err = statusClassesOf(shape.StatusClasses)
+	return &p, err
+}
+
+// unlessImplied keeps a setting unset where a get showed the default in its place.
+func unlessImplied[T comparable](given, stored, implied T) (unset T) {
+	if stored == unset && given == implied {
+		return unset
+	}
+	return given
+}
+
+// restoreCredentials undoes hideCredentials, but never sends stored credentials to another host.
+func restoreCredentials(given, stored string) (string, error) {
+	if given == hideCredentials(stored) {
+		return stored, nil
+	}
+	u, _ := url.Parse(given) // The broker refuses what is no URL.
+	if u == nil || u.User == nil || u.User.String() != hiddenUser(u.User).String() {
+		return given, nil
+	}
+	old, _ := url.Parse(stored)
+	if old == nil || old.User == nil || old.Host != u.Host || hiddenUser(old.User).String() != u.User.String() {
+		return "", invalid("push.url has %s for its credentials, and none are stored for that user and host", client.Hidden)
+	}
+	u.User = old.User
+	return u.String(), nil
+}
+
+func restoreHeaders(given, stored map[string]string) (map[string]string, error) {
+	if len(given) == 0 {
+		return nil, nil
+	}
+	headers := maps.Clone(given)
+	for name, value := range given {
+		if value != client.Hidden {
+			continue
+		}
+		found := false
+		for storedName, storedValue := range stored {
+			if strings.EqualFold(storedName, name) {
+				headers[name], found = storedValue, true
+			}
+		}
+		if !found {
+			return nil, invalid("push.headers: %s is %s, and there is no stored value to keep", name, client.Hidden)
+		}
+	}
+	return headers, nil
+}
+
+func statusClassesOf(shape map[string]client.Class) (map[int]broker.Class, error) {
+	if len(shape) == 0 {
+		return nil, nil
+	}
+	classes := map[int]broker.Class{}
+	for text, name := range shape {
+		status, err := strconv.Atoi(text)
+		if err != nil {
+			return nil, invalid("push.status_classes: %q is not a status code", text)
+		}
+		if classes[status], err = broker.ParseClass(string(name)); err != nil {
+			return nil, err
+		}
+	}
+	return classes, nil
+}
+
+func rotateSecret(s *broker.Subscription, exists bool, secret string) error {
+	if !exists {
+		return refuse(http.StatusNotFound, "subscription %q not found", s.Name)
+	}
+	if s.Push == nil {
+		return refuse(http.StatusConflict, "subscription %q is not pushed, so it has no secret", s.Name)
+	}
+	// A retried request must not drop the secret that receivers still use.
+	if push := *s.Push; push.Secret != secret {
+		push.Secret, push.PreviousSecret = secret, push.Secret
+		s.Push = &push
+	}
+	return nil
+}

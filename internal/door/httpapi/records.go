@@ -1,0 +1,127 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"strconv"
+
+	"waybill/client"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/wire"
+)
+
+func init() { addRoutes(recordRoutes) }
+
+type recordQuery struct {
+	SubscriptionName
+	PageQuery
+	KeyQuery
+	State     string `query:"state" enum:"pending,delivered,dead_lettered,discarded"`
+	Class     string `query:"class" doc:"The class of the last failure."`
+	EventID   string `query:"event_id"`
+	OlderThan string `query:"older_than" doc:"A duration, measured from when the record first became due."`
+	NewerThan string `query:"newer_than"`
+}
+
+func recordRoutes(s *Server) {
+	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/deliveries", ID: "list-deliveries",
+		Summary: "List a subscription's delivery records", Role: auth.View}, listRecords)
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}/deliveries", ID: "trace-event",
+		Summary: "Get an event's record in each subscription", Role: auth.View},
+		func(ctx context.Context, c *Caller, in *eventID) (client.RecordPage, error) {
+			id, err := in.parse()
+			if err != nil {
+				return client.RecordPage{}, err
+			}
+			records, err := c.Namespace.Trace(ctx, id)
+			return client.RecordPage{Deliveries: convertAll(records, recordShape)}, err
+		})
+}
+
+// maxLooksForAPage bounds how often a request goes back to the broker, each look being bounded,
+// to fill a page from sparse matches.
+const maxLooksForAPage = 16
+
+func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.RecordPage, error) {
+	filter, err := in.filter()
+	if err != nil {
+		return client.RecordPage{}, err
+	}
+	cursor, err := strconv.ParseUint(cmp.Or(in.Cursor, "0"), 10, 64)
+	if err != nil {
+		return client.RecordPage{}, errBadCursor
+	}
+	var records []broker.Record
+	for range maxLooksForAPage {
+		var more []broker.Record
+		if more, cursor, err = c.Namespace.Records(ctx, in.Subscription, filter, cursor, in.Limit-len(records)); err != nil {
+			return client.RecordPage{}, err
+		}
+		if records = append(records, more...); cursor == 0 || len(records) == in.Limit {
+			break
+		}
+	}
+	page := client.RecordPage{Deliveries: convertAll(records, recordShape)}
+	if cursor != 0 {
+		page.Next = strconv.FormatUint(cursor, 10)
+	}
+	return page, nil
+}
+
+func (q *recordQuery) filter() (broker.Filter, error) {
+	key, keyErr := q.key()
+	older, olderErr := queryDuration("older_than", q.OlderThan)
+	newer, newerErr := queryDuration("newer_than", q.NewerThan)
+	if err := cmp.Or(keyErr, olderErr, newerErr); err != nil {
+		return broker.Filter{}, err
+	}
+	return filterOf(client.Filter{
+		State: client.State(q.State), Class: client.Class(q.Class), KeyBase64: key, EventID: q.EventID, OlderThan: older, NewerThan: newer,
+	})
+}
+
+func filterOf(shape client.Filter) (f broker.Filter, err error) {
+	if shape.State != "" {
+		state, err := broker.ParseState(string(shape.State))
+		if err != nil {
+			return f, err
+		}
+		f.States = []broker.State{state}
+	}
+	if shape.EventID != "" {
+		id, err := event.ParseID(shape.EventID)
+		if err != nil {
+			return f, invalid("event_id %q is %v", shape.EventID, err)
+		}
+		f.Event = &id
+	}
+	var classErr, keyErr, olderErr, newerErr error
+	f.Class, classErr = broker.ParseClass(string(shape.Class))
+	f.Key, keyErr = keyOf(shape.Key, shape.KeyBase64)
+	f.OlderThan, olderErr = finite("older_than", shape.OlderThan)
+	f.NewerThan, newerErr = finite("newer_than", shape.NewerThan)
+	return f, cmp.Or(classErr, keyErr, olderErr, newerErr)
+}
+
+func recordShape(r broker.Record) client.Record {
+	shape := client.Record{
+		EventID: r.EventID.String(), Subscription: r.Subscription, IdempotencyKey: event.IdempotencyKey(r.EventID, r.Subscription),
+		Topic: r.Topic, State: client.State(r.State.String()), WaitingOn: r.WaitingOn.String(), Forwarded: r.Forwarded,
+		Attempt: r.Attempt, Generation: r.Generation, ErrorClass: classShape(r.ErrorClass), Type: r.Type, Version: r.Version,
+		DueAt: r.DueAt.UTC(), FirstAttemptAt: r.FirstAttemptAt.UTC(), LastAttemptAt: r.LastAttemptAt.UTC(),
+		NextAttemptAt: r.NextAttemptAt.UTC(), LeaseEndsAt: r.LeaseEndsAt.UTC(), EndedAt: r.EndedAt.UTC(),
+		Attempts: convertAll(r.Attempts, func(a broker.Attempt) client.Attempt {
+			return client.Attempt{
+				Number: a.Number, Generation: a.Generation, Time: timeOf(a.StartedAt), EndedAt: timeOf(a.EndedAt),
+				Outcome: a.Result(), Class: classShape(a.Class), Status: a.Status, Excerpt: a.Excerpt, Uncharged: a.Uncharged,
+			}
+		}),
+	}
+	shape.Key, shape.KeyBase64 = wire.Split(string(r.Key))
+	return shape
+}
+
+func classShape(class broker.Class) client.Class { return client.Class(class.String()) }

@@ -1,0 +1,195 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"waybill/client"
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
+
+// resource says how the settings that the broker stores, a Stored, relate to their Shape in JSON.
+// From that follow put, patch and plan, which are the same for topics and subscriptions.
+type resource[Stored, Shape any] struct {
+	server *Server
+	schema *huma.Schema
+	// put is the broker's.
+	put func(*broker.Namespace, context.Context, string, func(*Stored, bool) error) (Stored, error)
+	// shape gives every setting, secrets included, and nothing that is read-only.
+	shape func(Stored) Shape
+	// apply replaces the settings. A patch's shape is whole, so a secret that it lacks was removed.
+	apply func(stored *Stored, shape Shape, exists, patched bool) error
+	// show gives what a caller may see.
+	show func(*broker.Namespace, Stored) (Shape, error)
+	// subject names one in the log of actions.
+	subject func(name string) audit.Action
+}
+
+func (r resource[Stored, Shape]) replace(ctx context.Context, c *Caller, name string, shape Shape) (Shape, error) {
+	return r.edit(ctx, c, name, func(stored *Stored, exists bool) error { return r.apply(stored, shape, exists, false) })
+}
+
+// patch merges under the namespace's lock, so two patches of different fields both take effect.
+func (r resource[Stored, Shape]) patch(ctx context.Context, c *Caller, name string) (shape Shape, err error) {
+	var patch map[string]any
+	// The first decoding finds a misspelt field even where its value is null.
+	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &patch)); err != nil {
+		return shape, err
+	}
+	return r.edit(ctx, c, name, func(stored *Stored, exists bool) error {
+		if !exists {
+			return refuse(http.StatusNotFound, "%q not found: a patch changes what exists, and a put creates", name)
+		}
+		merged, err := r.validated(mergePatch(tree(r.shape(*stored)), patch))
+		if err != nil {
+			return err
+		}
+		return r.apply(stored, merged, true, true)
+	})
+}
+
+// edit records the action only if it changed something, so that applying a topology again and
+// again does not push everything else out of the log of actions.
+func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name string, change func(*Stored, bool) error) (shape Shape, err error) {
+	var before Stored
+	var existed bool
+	after, err := r.put(c.Namespace, ctx, name, func(stored *Stored, exists bool) error {
+		before, existed = *stored, exists
+		return change(stored, exists)
+	})
+	if err != nil {
+		return shape, err
+	}
+	if plan := r.compare(before, after, existed); plan.Action != "none" {
+		action := r.subject(name)
+		action.Verb, action.Detail = audit.Verb(plan.Action), strings.Join(plan.Fields, ", ")
+		r.server.record(ctx, c, action)
+	}
+	return r.show(c.Namespace, after)
+}
+
+var errOnlyPlanning = errors.New("only planning")
+
+func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name string, shape Shape) (plan client.Plan, err error) {
+	var stored Stored
+	var existed bool
+	// An edit that fails changes nothing, and sees exactly what a put would start from.
+	_, err = r.put(c.Namespace, ctx, name, func(current *Stored, exists bool) error {
+		stored, existed = *current, exists
+		return errOnlyPlanning
+	})
+	if !errors.Is(err, errOnlyPlanning) {
+		return plan, err
+	}
+	planned := stored
+	if err := r.apply(&planned, shape, existed, false); err != nil {
+		return plan, err
+	}
+	return r.compare(stored, planned, existed), nil
+}
+
+func (r resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {
+	if !existed {
+		return client.Plan{Action: "create", Fields: []string{}}
+	}
+	if fields := differences("", tree(r.shape(before)), tree(r.shape(after))); len(fields) > 0 {
+		return client.Plan{Action: "update", Fields: fields}
+	}
+	return client.Plan{Action: "none", Fields: []string{}}
+}
+
+// validated holds a merged patch to the schema that huma holds a put to.
+func (r resource[Stored, Shape]) validated(merged any) (shape Shape, err error) {
+	text, err := json.Marshal(merged)
+	if err != nil {
+		return shape, err
+	}
+	var plain any
+	if err := json.Unmarshal(text, &plain); err != nil {
+		return shape, invalid("%v", err)
+	}
+	var result huma.ValidateResult
+	huma.Validate(r.server.api.OpenAPI().Components.Schemas, r.schema, huma.NewPathBuffer(nil, 0), huma.ModeWriteToServer, plain, &result)
+	if faults := result.Errors[:min(len(result.Errors), maxFaultsShown)]; len(faults) > 0 {
+		return shape, invalid("%s", describeFaults(convertAll(faults, func(err error) *huma.ErrorDetail {
+			fault, _ := errors.AsType[*huma.ErrorDetail](err)
+			return fault
+		})))
+	}
+	return shape, decodeStrictly(text, &shape)
+}
+
+// tree is a shape as generic JSON.
+func tree(shape any) (object map[string]any) {
+	text, err := json.Marshal(shape)
+	if err == nil {
+		err = decodeStrictly(text, &object)
+	}
+	if err != nil {
+		panic("settings do not survive JSON: " + err.Error())
+	}
+	return object
+}
+
+// mergePatch is RFC 7396, except that names match in any letter case, as they do in a put.
+func mergePatch(target, patch any) any {
+	changes, ok := patch.(map[string]any)
+	if !ok {
+		return patch
+	}
+	object, _ := target.(map[string]any)
+	merged := maps.Clone(object)
+	if merged == nil {
+		merged = map[string]any{}
+	}
+	for name, change := range changes {
+		var old any
+		for existing, value := range object {
+			if strings.EqualFold(existing, name) {
+				old = value
+				delete(merged, existing)
+			}
+		}
+		if change != nil {
+			merged[name] = mergePatch(old, change)
+		}
+	}
+	return merged
+}
+
+// differences names the fields in which two objects differ.
+func differences(prefix string, before, after map[string]any) (fields []string) {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		old, wasObject := before[name].(map[string]any)
+		now, isObject := after[name].(map[string]any)
+		if wasObject && isObject {
+			fields = append(fields, differences(prefix+name+".", old, now)...)
+		} else if !reflect.DeepEqual(before[name], after[name]) {
+			fields = append(fields, prefix+name)
+		}
+	}
+	return fields
+}
+
+// record logs an action that has been carried out. It is too late to fail the request.
+func (s *Server) record(ctx context.Context, c *Caller, action audit.Action) {
+	action.Via = "api"
+	if !s.config.Users.Open() {
+		action.User = c.User.Name
+	}
+	if err := audit.Record(ctx, c.Namespace, action); err != nil {
+		s.logger.Error("an operator's action was not recorded", "action", action.Verb, "user", c.User, "error", err)
+	}
+}

@@ -1,0 +1,192 @@
+package httpapi
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"waybill/internal/auth"
+	"waybill/internal/wire"
+)
+
+// Route is one line of the route table, from which access is enforced, documented and tested.
+type Route struct {
+	// Path has a wildcard, such as {topic}, for each name in it.
+	Method, Path string
+	// ID and Summary are for the OpenAPI document.
+	ID, Summary string
+	// Role is a set, of which a caller needs one.
+	Role  auth.Role
+	Scope Scope
+}
+
+// Scope is what a route concerns.
+type Scope int
+
+const (
+	// InNamespace routes get the caller's namespace, opened.
+	InNamespace Scope = iota
+	// AcrossNamespaces routes open none, and must show only what the caller may see.
+	AcrossNamespaces
+	// WholeServer routes open none, and are for users of all namespaces alone.
+	WholeServer
+)
+
+// Routes returns the route table.
+func (s *Server) Routes() []Route { return slices.Clone(s.routes) }
+
+var routeSets []func(*Server)
+
+// addRoutes is called from the init of each file that has routes. add calls handle and handleRaw.
+func addRoutes(add func(*Server)) { routeSets = append(routeSets, add) }
+
+// rawHandler serves an admitted request. It returns an error only before it has written anything.
+type rawHandler func(w http.ResponseWriter, r *http.Request, c *Caller) error
+
+// handle adds a JSON route. In is a huma input: a struct with path and query tags and perhaps a
+// Body. Out is the answer's body, or noContent.
+func handle[In, Out any](s *Server, route Route, serve func(ctx context.Context, c *Caller, in *In) (Out, error)) {
+	handleEither(s, route, nil, serve)
+}
+
+// noContent, as a route's Out, makes its answer a 204.
+type noContent struct{}
+
+// handleEither is handle for a route that also speaks the binary encoding, which huma never sees.
+func handleEither[In, Out any](s *Server, route Route, binary rawHandler, serve func(context.Context, *Caller, *In) (Out, error)) {
+	run := func(ctx context.Context, in *In) (Out, error) {
+		x := ctx.Value(exchangeKey{}).(*exchange)
+		out, err := serve(ctx, x.caller, in)
+		limitWrite(x.w)
+		if err != nil {
+			return out, problemOf(x.w.Header(), s.explain(ctx, route, err))
+		}
+		return out, nil
+	}
+	op := s.operation(route)
+	op.Metadata = map[string]any{"route": route, "binary": binary}
+	if _, empty := any(*new(Out)).(noContent); empty {
+		huma.Register(s.api, op, func(ctx context.Context, in *In) (*struct{}, error) {
+			_, err := run(ctx, in)
+			return nil, err
+		})
+		return
+	}
+	huma.Register(s.api, op, func(ctx context.Context, in *In) (*struct{ Body Out }, error) {
+		out, err := run(ctx, in)
+		return &struct{ Body Out }{out}, err
+	})
+}
+
+// handleRaw adds a route that reads and writes for itself. The caller may add to the operation
+// that documents it.
+func handleRaw(s *Server, route Route, serve rawHandler) *huma.Operation {
+	s.mount(route, serve)
+	return s.document(route)
+}
+
+// exchange is what a huma handler needs of the request that huma hides.
+type exchange struct {
+	caller *Caller
+	w      http.ResponseWriter
+	body   []byte
+}
+
+type exchangeKey struct{}
+
+// requestBody is the JSON of the request that a handler of handle is serving.
+func requestBody(ctx context.Context) []byte { return ctx.Value(exchangeKey{}).(*exchange).body }
+
+// adapter mounts huma's handlers behind the guard, so that nothing is parsed for a stranger.
+type adapter struct{ *Server }
+
+func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
+	binary, _ := op.Metadata["binary"].(rawHandler)
+	a.mount(op.Metadata["route"].(Route), func(w http.ResponseWriter, r *http.Request, c *Caller) error {
+		if binary != nil && (sendsBinary(r) || acceptsBinary(r)) {
+			return binary(w, r, c)
+		}
+		// huma would drop a parameter that it cannot parse, and with it a filter.
+		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+			return refuse(http.StatusBadRequest, "the query is malformed: %v", err)
+		}
+		x := &exchange{caller: c, w: w}
+		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
+		if op.RequestBody != nil {
+			var err error
+			if x.body, err = readJSON(w, r); err != nil {
+				return err
+			}
+			// "curl -d" calls JSON a form. Cross-site forms are the guard's to stop.
+			r.Body, r.Header = io.NopCloser(bytes.NewReader(x.body)), r.Header.Clone()
+			r.Header.Set("Content-Type", "application/json")
+		}
+		serve(humago.NewContext(op, r, w))
+		return nil
+	})
+}
+
+var wildcard = regexp.MustCompile(`\{(\w+)\}`)
+
+func (s *Server) mount(route Route, serve rawHandler) {
+	if route.Role == 0 {
+		panic(fmt.Sprintf("%s %s has no role", route.Method, route.Path))
+	}
+	s.routes = append(s.routes, route)
+	wildcards := wildcard.FindAllStringSubmatch(route.Path, -1)
+	s.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
+		for _, match := range wildcards {
+			name, _ := url.PathUnescape(r.PathValue(match[1])) // It came from EscapedPath.
+			r.SetPathValue(match[1], name)
+		}
+		if r.ContentLength != 0 {
+			// Also for a refused request, whose body net/http reads to reuse the connection.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout))
+		}
+		caller, err := s.admit(r, route)
+		if err == nil {
+			err = serve(w, r, caller)
+		}
+		if err != nil {
+			WriteError(w, s.explain(r.Context(), route, err))
+		}
+	})
+}
+
+func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
+	if route.Scope == InNamespace {
+		return s.guard.Admit(r, route.Role, "")
+	}
+	user, _, err := s.guard.Identify(r, route.Role, "")
+	if err != nil {
+		return nil, err
+	}
+	if route.Scope == WholeServer && user.Namespace != auth.AllNamespaces {
+		return nil, fmt.Errorf("%w: this concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)
+	}
+	return &Caller{User: user}, nil
+}
+
+// explain gives the reason why a context ended, and logs what is the server's own fault.
+func (s *Server) explain(ctx context.Context, route Route, err error) error {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return context.Cause(ctx)
+	}
+	if StatusOf(err) == http.StatusInternalServerError {
+		s.logger.Error("request failed", "method", route.Method, "route", route.Path, "error", err)
+	}
+	return err
+}
+
+func sendsBinary(r *http.Request) bool   { return mediaType(r) == wire.MediaType }
+func acceptsBinary(r *http.Request) bool { return r.Header.Get("Accept") == wire.MediaType }

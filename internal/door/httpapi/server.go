@@ -1,0 +1,126 @@
+// Package httpapi is the HTTP door: the JSON API, its OpenAPI document, CloudEvents, and the
+// binary encoding that the Go client uses on the hot routes. It only translates.
+package httpapi
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"golang.org/x/sync/semaphore"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+// Config is what a Server needs.
+type Config struct {
+	Directory broker.Directory
+	Users     *auth.Users
+	Logger    *slog.Logger
+	// Hosts is as in Guard.
+	Hosts []string
+	// Services are what routes need beyond the broker. Each finds its own by type, with service.
+	Services []any
+}
+
+// Server is the http.Handler of the API. A long poll ends when its request's context does.
+type Server struct {
+	config Config
+	guard  Guard
+	logger *slog.Logger
+	mux    *http.ServeMux
+	api    huma.API
+	routes []Route
+	// uploads bounds the memory of the large request bodies that are being served.
+	uploads *semaphore.Weighted
+}
+
+// New returns a server with every route of this package.
+func New(config Config) *Server {
+	s := &Server{
+		config:  config,
+		guard:   Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
+		logger:  cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		mux:     http.NewServeMux(),
+		uploads: semaphore.NewWeighted(maxUploadingBytes),
+	}
+	s.api = huma.NewAPI(apiConfig(), adapter{s})
+	for _, add := range routeSets {
+		add(s)
+	}
+	s.serveOpenAPI()
+	s.mux.HandleFunc("/", s.noRoute)
+	return s
+}
+
+// service returns the first of Config.Services that is a T.
+func service[T any](s *Server) (found T, ok bool) {
+	for _, candidate := range s.config.Services {
+		if found, ok = candidate.(T); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	if err := s.guard.CheckOrigin(r); err != nil {
+		WriteError(w, err)
+		return
+	}
+	s.mux.ServeHTTP(w, stillEscaped(r))
+}
+
+// stillEscaped returns r with a path that the mux will not unescape, because it would take the
+// name "/" for the end of the path. The route unescapes its own wildcards.
+func stillEscaped(r *http.Request) *http.Request {
+	escaped, u := *r, *r.URL
+	u.Path, u.RawPath = r.URL.EscapedPath(), ""
+	escaped.URL = &u
+	return &escaped
+}
+
+// routeOf finds the route of a request that has been through stillEscaped.
+func (s *Server) routeOf(r *http.Request) (Route, bool) {
+	_, pattern := s.mux.Handler(r)
+	method, path, _ := strings.Cut(pattern, " ")
+	for _, route := range s.routes {
+		if route.Method == method && route.Path == path {
+			return route, true
+		}
+	}
+	return Route{}, false
+}
+
+// NamespaceOf names the namespace in which the server would run r. It is false for a request that
+// needs none or would be refused, which any node can answer.
+func (s *Server) NamespaceOf(r *http.Request) (string, bool) {
+	route, ok := s.routeOf(stillEscaped(r))
+	if !ok || route.Scope != InNamespace || s.guard.CheckOrigin(r) != nil {
+		return "", false
+	}
+	_, name, err := s.guard.Identify(r, route.Role, "")
+	return name, err == nil
+}
+
+func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range []string{http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodPost, http.MethodDelete} {
+		other := *r
+		other.Method = method
+		if _, pattern := s.mux.Handler(&other); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if len(allowed) == 0 {
+		WriteError(w, refuse(http.StatusNotFound, "there is no such route; /openapi.json lists them, and a / in a name is written %%2F"))
+		return
+	}
+	w.Header().Set("Allow", strings.Join(allowed, ", "))
+	WriteError(w, refuse(http.StatusMethodNotAllowed, "this route takes %s", strings.Join(allowed, ", ")))
+}

@@ -1,0 +1,109 @@
+package httpapi
+
+import (
+	"cmp"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/broker"
+)
+
+func subscriptionShape(s broker.Subscription) client.Subscription {
+	shape := client.Subscription{
+		Bindings: convertAll(s.Bindings, bindingShape), Start: showPoint(s.Start),
+		Order: "none", OrderBy: string(s.OrderBy), OnDeadLetter: "continue",
+		Lease: showDuration(s.Lease), Objective: client.Duration(s.Objective),
+		Retry: client.Retry{
+			Initial: showDuration(s.Retry.Initial), Max: showDuration(s.Retry.Max),
+			MaxAttempts: s.Retry.MaxAttempts, MaxAge: showDuration(s.Retry.MaxAge),
+		},
+		Push: pushShape(s.Push), MaxPriority: new(s.MaxPriority),
+		BriefDeadLetters: s.BriefDeadLetters, RecordRetention: showDuration(s.RecordRetention),
+		Inbox: client.Inbox{
+			Retention: client.Duration(s.Inbox.Age), RetentionBytes: s.Inbox.Bytes, DedupWindow: showDuration(s.Inbox.DedupWindow),
+		},
+		SingleActive: s.SingleActive, Transient: s.Transient, AutoDelete: s.AutoDelete, IdleExpiry: client.Duration(s.IdleExpiry),
+	}
+	if s.Ordered {
+		shape.Order = "key"
+	}
+	if s.HoldOnDeadLetter {
+		shape.OnDeadLetter = "hold"
+	}
+	if s.HasTTL {
+		shape.TTL = showDuration(s.TTL)
+	}
+	if s.Limit != nil {
+		shape.Limit = &client.Limit{Count: showBound(s.Limit.Count), Bytes: showBound(s.Limit.Bytes), Overflow: string(s.Limit.Overflow)}
+	}
+	if s.Forward != nil {
+		shape.Forward = new(client.Forward(*s.Forward))
+	}
+	return shape
+}
+
+// applySubscription leaves alone what has no shape, such as the doors' notes.
+func applySubscription(s *broker.Subscription, shape client.Subscription, exists, patched bool) (err error) {
+	start, err := parsePoint("start", shape.Start)
+	if err != nil {
+		return err
+	}
+	if !exists {
+		s.Start = start
+	}
+	if s.Bindings, err = bindingsOf(shape.Bindings, s.Bindings); err != nil {
+		return err
+	}
+	if s.Push, err = pushOf(shape.Push, s.Push, patched); err != nil {
+		return err
+	}
+	defaults := broker.NewSubscription(s.Name)
+	s.Ordered, s.OrderBy, s.HoldOnDeadLetter = shape.Order != "none", broker.Field(shape.OrderBy), shape.OnDeadLetter != "continue"
+	s.Lease, s.RecordRetention, s.Inbox = defaults.Lease, defaults.RecordRetention, defaults.Inbox
+	override(&s.Lease, shape.Lease)
+	override(&s.RecordRetention, shape.RecordRetention)
+	override(&s.Inbox.DedupWindow, shape.Inbox.DedupWindow)
+	s.Inbox.Age, s.Inbox.Bytes = time.Duration(shape.Inbox.Retention), shape.Inbox.RetentionBytes
+	s.Retry = retryOf(shape.Retry, defaults.Retry)
+	s.MaxPriority = *cmp.Or(shape.MaxPriority, &defaults.MaxPriority)
+	s.TTL, s.HasTTL = 0, shape.TTL != nil
+	override(&s.TTL, shape.TTL)
+	s.Objective, s.IdleExpiry = time.Duration(shape.Objective), time.Duration(shape.IdleExpiry)
+	s.BriefDeadLetters, s.SingleActive = shape.BriefDeadLetters, shape.SingleActive
+	s.Transient, s.AutoDelete = shape.Transient, shape.AutoDelete
+
+	s.Limit, s.Forward = nil, nil
+	if limit := shape.Limit; limit != nil {
+		unbounded := new(int64(-1))
+		s.Limit = &broker.LengthLimit{
+			Count: *cmp.Or(limit.Count, unbounded), Bytes: *cmp.Or(limit.Bytes, unbounded),
+			Overflow: cmp.Or(broker.OverflowMode(limit.Overflow), broker.DropOldest),
+		}
+	}
+	if shape.Forward != nil {
+		s.Forward = new(broker.Forward(*shape.Forward))
+	}
+	return nil
+}
+
+// retryOf lets a default give way to the bound that was given: {"max": "200ms"} is meant, though
+// the default first wait is longer.
+func retryOf(shape client.Retry, retry broker.Retry) broker.Retry {
+	override(&retry.Initial, shape.Initial)
+	override(&retry.Max, shape.Max)
+	override(&retry.MaxAge, shape.MaxAge)
+	retry.MaxAttempts = shape.MaxAttempts
+	if shape.Initial == nil {
+		retry.Initial = min(retry.Initial, retry.Max)
+	} else if shape.Max == nil {
+		retry.Max = max(retry.Initial, retry.Max)
+	}
+	return retry
+}
+
+func showBound(bound int64) *int64 {
+	if bound < 0 {
+		return nil
+	}
+	return &bound
+}

@@ -1,0 +1,118 @@
+package httpapi
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/broker"
+)
+
+// maxWait bounds a long poll.
+const maxWait = 10 * time.Minute
+
+// PageQuery is embedded in the input of a list route.
+type PageQuery struct {
+	Limit  int    `query:"limit" default:"100" minimum:"1" maximum:"1000"`
+	Cursor string `query:"cursor" doc:"The next of the page before."`
+}
+
+var errBadCursor = invalid("cursor must be the next of an earlier page")
+
+// pageByName cuts a page out of items that are sorted by name. A cursor holds a name and not a
+// position, so that a change between two pages skips nothing.
+func pageByName[T any](items []T, q PageQuery, name func(T) string) (page []T, next string, err error) {
+	after, err := base64.RawURLEncoding.DecodeString(q.Cursor)
+	if err != nil {
+		return nil, "", errBadCursor
+	}
+	start, found := slices.BinarySearchFunc(items, string(after), func(item T, after string) int {
+		return strings.Compare(name(item), after)
+	})
+	if found {
+		start++
+	}
+	if page = items[start:]; len(page) > q.Limit {
+		page = page[:q.Limit]
+		next = base64.RawURLEncoding.EncodeToString([]byte(name(page[q.Limit-1])))
+	}
+	return page, next, nil
+}
+
+// convertAll never returns nil, so an empty list is [] in JSON.
+func convertAll[From, To any](from []From, convert func(From) To) []To {
+	to := make([]To, len(from))
+	for i := range from {
+		to[i] = convert(from[i])
+	}
+	return to
+}
+
+// finite refuses "forever" in a field that has no use for it.
+func finite(field string, d client.Duration) (time.Duration, error) {
+	if d < 0 {
+		return 0, invalid("%s cannot be forever", field)
+	}
+	return time.Duration(d), nil
+}
+
+func checkWait(wait client.Duration) error {
+	if wait < 0 || time.Duration(wait) > maxWait {
+		return invalid("wait is %v, and the limit is %v", wait, client.Duration(maxWait))
+	}
+	return nil
+}
+
+// parsePoint reads a point in a log. The zero time stands for latest.
+func parsePoint(field, text string) (time.Time, error) {
+	switch strings.ToLower(text) {
+	case "", client.Latest:
+		return time.Time{}, nil
+	case client.Earliest:
+		return broker.Earliest, nil
+	}
+	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	if err != nil {
+		return at, invalid("%s must be earliest, latest or a time such as 2026-01-31T09:00:00Z, not %q", field, text)
+	}
+	if at.Before(broker.Earliest) {
+		return broker.Earliest, nil
+	}
+	return at.UTC(), nil
+}
+
+func showPoint(at time.Time) string {
+	switch {
+	case at.IsZero():
+		return client.Latest
+	case at.Equal(broker.Earliest):
+		return client.Earliest
+	}
+	return at.UTC().Format(time.RFC3339Nano)
+}
+
+// timeOf keeps an unset time zero.
+func timeOf(unixMilli int64) time.Time {
+	if unixMilli == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(unixMilli).UTC()
+}
+
+func showDuration(d time.Duration) *client.Duration { return new(client.Duration(d)) }
+
+// override replaces a default with what was given, if anything was.
+func override(setting *time.Duration, given *client.Duration) {
+	if given != nil {
+		*setting = time.Duration(*given)
+	}
+}
+
+func bytesOrNil(s string) []byte {
+	if s == "" {
+		return nil
+	}
+	return []byte(s)
+}

@@ -83,6 +83,7 @@ type Forward struct {
 	Topic        string  `json:"topic,omitempty"`
 	Subscription string  `json:"subscription,omitempty"`
 	Type         *string `json:"type,omitempty" doc:"Replaces the event's type."`
+	SkipExpired  bool    `json:"skip_expired,omitempty" doc:"Do not forward what only expired."`
 }
 
 // Inbox is the retention of the events sent straight to a subscription.

@@ -36,6 +36,7 @@ type Server struct {
 	Metrics     metrics.Exporter
 
 	storage   storage
+	api       lazyAPI
 	listeners map[string]net.Listener
 	serving   []Door
 	wrappers  map[string][]func(Door) Door

@@ -13,19 +13,20 @@ import (
 	"waybill/internal/wire"
 )
 
-// These are the shapes that the client's types of the same names marshal to.
+// These are the shapes that the client's types of the same names marshal to. Exact comes first
+// because, of two fields with one Go name, huma documents the first.
 type (
 	eventShape struct {
-		client.Event
 		wire.Exact
+		client.Event
 	}
 	storedEventShape struct {
-		client.StoredEvent
 		wire.Exact
+		client.StoredEvent
 	}
 	deliveryShape struct {
-		client.Delivery
 		wire.Exact
+		client.Delivery
 	}
 )
 

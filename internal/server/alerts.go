@@ -18,7 +18,6 @@ type AlertSettings struct {
 	Window        time.Duration `yaml:"window"`
 	DeadLetters   int64         `yaml:"dead_letters"`
 	Duplicates    int64         `yaml:"duplicates"`
-
 }
 
 // Alerts finds the section in a Settings.

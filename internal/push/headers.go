@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
-
 	"waybill/internal/broker"
 	"waybill/internal/event"
 )
@@ -30,7 +28,7 @@ const (
 type headerMaker struct {
 	subscription string
 	fixed        http.Header
-	signers      []*standardwebhooks.Webhook
+	signer       *signer
 }
 
 func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*headerMaker, error) {
@@ -41,24 +39,12 @@ func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*h
 	for name, value := range p.Headers {
 		m.fixed.Set(name, value)
 	}
-	for _, secret := range []string{p.Secret, p.PreviousSecret} {
-		if secret == "" {
-			continue
-		}
-		key, err := broker.SigningKey(secret)
-		if err != nil {
-			return nil, err
-		}
-		signer, err := standardwebhooks.NewWebhookRaw(key)
-		if err != nil {
-			return nil, err
-		}
-		m.signers = append(m.signers, signer)
-	}
-	return m, nil
+	var err error
+	m.signer, err = newSigner(p.Secret, p.PreviousSecret)
+	return m, err
 }
 
-func (m *headerMaker) make(d *broker.Delivery, now time.Time) (http.Header, error) {
+func (m *headerMaker) make(d *broker.Delivery, now time.Time) http.Header {
 	const ownHeaders = 12
 	header := make(http.Header, ownHeaders+len(m.fixed))
 	for name, values := range m.fixed {
@@ -93,26 +79,11 @@ func (m *headerMaker) make(d *broker.Delivery, now time.Time) (http.Header, erro
 		set("Waybill-Headers-Omitted", strconv.Itoa(omitted))
 	}
 
-	id := webhookID(key)
+	id, timestamp := webhookID(key), strconv.FormatInt(now.Unix(), 10)
 	set("Webhook-Id", id)
-	set("Webhook-Timestamp", strconv.FormatInt(now.Unix(), 10))
-	signatures := make([]string, 0, 2)
-	for _, signer := range m.signers {
-		signature, err := signer.Sign(id, now, e.Body)
-		if err != nil {
-			return nil, err
-		}
-		signatures = append(signatures, signature)
-	}
-	set("Webhook-Signature", strings.Join(signatures, " "))
-	return header, nil
-}
-
-// webhookID stands in for the idempotency key in the signature, whose fields are joined by dots
-// that a subscription's name may also hold. Receivers store it, so it must never change.
-func webhookID(idempotencyKey string) string {
-	digest := sha256.Sum256([]byte(idempotencyKey))
-	return "msg_" + hex.EncodeToString(digest[:16])
+	set("Webhook-Timestamp", timestamp)
+	set("Webhook-Signature", m.signer.sign(id, timestamp, e.Body))
+	return header
 }
 
 // addEventHeaders adds those that fit, the trace context first, and counts the rest. A prefix

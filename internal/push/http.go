@@ -70,11 +70,7 @@ type endpoint struct {
 func (e *endpoint) Close() { e.transport.CloseIdleConnections() }
 
 func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome {
-	header, err := e.headers.make(d, time.Now())
-	if err != nil {
-		return failed(ctx, err)
-	}
-	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: header}
+	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: e.headers.make(d, time.Now())}
 	setBody(request, d.Event.Body)
 
 	response, err := e.transport.RoundTrip(request.WithContext(ctx))

@@ -63,7 +63,6 @@ func (s *Server) createSystemTopic(ctx context.Context, ns *broker.Namespace) {
 
 func init() {
 	addFeature(func(s *Server) error {
-		s.Metrics.Disk = s.measureDisk()
 		settings := Alerts.Of(s.Settings)
 		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) {
 			alert.NewWatcher(ns, alert.Config{

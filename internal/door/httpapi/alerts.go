@@ -1,0 +1,41 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"waybill/client"
+	"waybill/internal/alert"
+	"waybill/internal/auth"
+	"waybill/internal/metrics"
+)
+
+func init() {
+	addRoutes(func(s *Server) {
+		handle(s, Route{Method: http.MethodGet, Path: "/v1/alerts", ID: "list-alerts",
+			Summary: "List the alerts that are firing", Role: auth.View}, listAlerts)
+		handleRaw(s, Route{Method: http.MethodGet, Path: "/metrics", ID: "get-metrics",
+			Summary: "Get this node's metrics in Prometheus's format", Role: auth.View, Scope: AcrossNamespaces}, s.serveMetrics)
+	})
+}
+
+func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, error) {
+	firing, err := alert.Firing(ctx, c.Namespace)
+	alerts := make([]client.Alert, len(firing))
+	for i, a := range firing {
+		alerts[i] = client.Alert{
+			Kind: a.Kind, Subscription: a.Subscription, Subject: a.Subject,
+			Severity: string(a.Severity), Since: a.Since, Detail: a.Detail,
+		}
+	}
+	return client.AlertList{Alerts: alerts}, err
+}
+
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	exporter, ok := service[*metrics.Exporter](s)
+	if !ok {
+		exporter = new(metrics.Exporter)
+	}
+	exporter.Serve(w, r, s.guard.Visible(c.User))
+	return nil
+}

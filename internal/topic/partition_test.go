@@ -1,0 +1,71 @@
+package topic
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// franz-go's default partitioner follows the Java client's.
+func TestKeysGoWhereKafkaClientsPutThem(t *testing.T) {
+	client := kgo.StickyKeyPartitioner(nil).ForTopic("t")
+	for n := 1; n < 2000; n++ {
+		key := fmt.Appendf(nil, "%c%0*d", 200+n%50, n%9, n)
+		if got, want := ForKey(key, n), client.Partition(&kgo.Record{Key: key}, n); int(got) != want {
+			t.Fatalf("key %q of %d partitions: got %d, want %d", key, n, got, want)
+		}
+	}
+}
+
+func TestSequenceNumbersWrap(t *testing.T) {
+	var p Partition
+	p.RecordStamp(0, Stamp{ID: 1, FirstSequence: math.MaxInt32 - 1}, 3)
+	if standing, _ := p.CheckStamp(Stamp{ID: 1, FirstSequence: 1}, 1); standing != Next {
+		t.Errorf("got %v", standing)
+	}
+}
+
+func TestSweepFreesExactlyWhatIsNeitherRetainedNorPinned(t *testing.T) {
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var p Partition
+		stored := map[Span]int{} // each chunk's unsettled records
+		var chunks []Span
+		for range 200 {
+			switch op := random.IntN(6); {
+			case op < 2 || len(chunks) == 0:
+				chunk, records := Span{p.End.Offset, p.End.Offset + 1 + random.Int64N(3)}, random.IntN(3)
+				p.Append(chunk.First, int(chunk.End-chunk.First), 1, int64(records))
+				stored[chunk], chunks = records, append(chunks, chunk)
+			case op < 4:
+				if chunk := chunks[random.IntN(len(chunks))]; stored[chunk] > 0 {
+					p.Unpin(chunk.End - 1)
+					stored[chunk]--
+				} else if chunk.End > p.Start.Offset {
+					p.Pin(chunk)
+					stored[chunk]++
+				}
+			case op == 4:
+				p.Start.Offset = min(p.End.Offset, p.Start.Offset+random.Int64N(8))
+			default:
+				p.FlushPins(func(int64, []byte) {})
+				_, free := p.Sweep()
+				for chunk, records := range stored {
+					freed := false
+					for _, span := range free {
+						freed = freed || span.First < chunk.End && chunk.End <= span.End
+					}
+					if want := records == 0 && chunk.End <= p.Start.Offset; freed != want {
+						t.Fatalf("seed %d: chunk %v with %d records, start %d: freed is %v", seed, chunk, records, p.Start.Offset, freed)
+					}
+					if freed {
+						delete(stored, chunk)
+					}
+				}
+			}
+		}
+	}
+}

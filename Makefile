@@ -1,0 +1,36 @@
+export CGO_ENABLED ?= 0
+export AWS_EC2_METADATA_DISABLED = true
+TOOLS := $(or $(WAYBILL_TOOLS),$(HOME)/.cache/waybill-tools)
+MODULES := . interop bench
+
+.PHONY: build test race tools interop lint bench dist
+
+build:
+	go build -o bin/waybill ./cmd/waybill
+
+test:
+	go test ./...
+
+race:
+	CGO_ENABLED=1 go test -race ./...
+
+# Installs the real brokers, clients, browser and linters that interop, bench and lint need.
+tools:
+	set -e; for script in interop/install/*.sh; do bash $$script; done
+
+interop: build
+	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test -p 2 -count 1 -timeout 15m ./...
+
+lint: export PATH := $(TOOLS)/lint/bin:$(TOOLS)/lint/node_modules/.bin:$(PATH)
+lint:
+	set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff && golangci-lint run ./...); done
+	ruff check --no-cache interop
+	NODE_PATH=$(TOOLS)/lint/node_modules eslint --config .ci/eslint.config.cjs $$(git ls-files '*.js' '*.mjs' '*.cjs')
+	shellcheck .ci/run $$(git ls-files '*.sh')
+
+# make bench ONLY="client amqp" runs some of the comparisons.
+bench: build
+	cd bench && WAYBILL_BIN=$(CURDIR)/bin/waybill go run . $(ONLY)
+
+dist:
+	packaging/dist.sh

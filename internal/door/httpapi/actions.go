@@ -1,0 +1,32 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"waybill/internal/audit"
+	"waybill/internal/auth"
+)
+
+func init() {
+	addRoutes(func(s *Server) {
+		handle(s, Route{
+			Method: http.MethodGet, Path: "/v1/actions", ID: "listActions", Summary: "List what operators did, newest first", Role: auth.View,
+		}, listActions)
+	})
+}
+
+type actionQuery struct {
+	Subscription string `query:"subscription" doc:"Only the actions on this subscription, which may since have been deleted."`
+	PageQuery
+}
+
+type actionPage struct {
+	Actions []audit.Action `json:"actions"`
+	Next    string         `json:"next" doc:"The cursor of the next page; empty after the last."`
+}
+
+func listActions(ctx context.Context, c *Caller, in *actionQuery) (page actionPage, err error) {
+	page.Actions, page.Next, err = audit.List(ctx, c.Namespace, audit.Query{Subscription: in.Subscription, Cursor: in.Cursor, Limit: in.Limit})
+	return page, err
+}

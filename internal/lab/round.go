@@ -118,7 +118,7 @@ func (l *lab) step(ctx context.Context) error {
 		parts = append(parts, fmt.Sprintf("%s: %s.", ln.kind, list(news)))
 		return nil
 	})
-	l.caption = fmt.Sprintf("Round %d is handled. %s", l.Round, strings.Join(parts, " "))
+	l.caption = fmt.Sprintf("Round %d ends. %s", l.Round, strings.Join(parts, " "))
 	l.unixMilli.Add(roundLength.Milliseconds())
 	return err
 }

@@ -85,7 +85,7 @@ var Scenarios = []Scenario{
 	}},
 	{"poison", "A poison message", []Beat{
 		{times(4, Publish, PublishC, PublishC, Fail("A1")), "Billing cannot handle A1, however often it tries. In the log, C shares partition 0 with A."},
-		{times(6, Step), "A1 loops on the queue while A2 overtakes it. It blocks the log's whole partition, C included. In Waybill it is a dead letter that holds only A2."},
+		{times(6, Step, HandOut), "A1 loops on the queue, and A2 overtakes it. In the log it blocks a whole partition, C included. Waybill holds only key A."},
 		{append(Moves{Fail("A1")}, times(4, Step)...), "The bug is fixed and the dead letter redriven. Every lane drains, but only the log and Waybill kept A in order."},
 	}},
 }

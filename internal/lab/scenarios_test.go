@@ -168,7 +168,7 @@ func TestCrashBeforeTheAck(t *testing.T) {
 
 func TestPoison(t *testing.T) {
 	l := after(t, "poison", 2)
-	want(t, "the queue's A1", l.queue.Services[0].Messages[0], "{A1 ready 6}")
+	want(t, "the queue's A1", l.queue.Services[0].Messages[0], "{A1 unacked 7}")
 	want(t, "queue", handled(l.queue.Services[0]), "A2 B1 B2 C1 C2")
 	want(t, "offsets and lags", l.log.Services[0].Offsets, "[{0 4} {2 0}]")
 	want(t, "records", byState(l.waybill.Services[0].Messages), "delivered B1 B2 C1 C2; dead A1; held A2")

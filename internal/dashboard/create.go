@@ -1,0 +1,146 @@
+package dashboard
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+	"waybill/internal/door/httpapi"
+	"waybill/internal/route"
+)
+
+func init() {
+	register(
+		Page{Path: "new-topic", Template: "new-topic.html", Section: "Topics", Load: topicForm, Submit: createTopic},
+		Page{Path: "new-subscription", Template: "new-subscription.html", Section: "Subscriptions", Load: subscriptionForm, Submit: createSubscription},
+	)
+}
+
+// form is a page that makes something. After a refusal it comes back with what was typed.
+type form struct {
+	Admin   bool
+	Problem string
+	// Choices fills the form's one list.
+	Choices []string
+	values  url.Values
+}
+
+func (f form) Typed(name string) string { return f.values.Get(name) }
+
+func (v *Visit) form(choices []string, refusal error) (any, error) {
+	problem, err := v.formProblem(refusal)
+	return form{Admin: v.Admin(), Problem: problem, Choices: choices, values: v.request.Form}, err
+}
+
+// formProblem turns an error that the visitor can correct into words for beside their form.
+// Any other comes back as it is.
+func (v *Visit) formProblem(err error) (string, error) {
+	if status := httpapi.StatusOf(err); err != nil && status < 500 {
+		v.status = status
+		return sentence(err), nil
+	}
+	return "", err
+}
+
+var routingKinds = []string{string(route.Topic), string(route.Direct), string(route.Fanout), string(route.Headers), string(route.Hash)}
+
+func topicForm(v *Visit) (any, error) { return v.form(routingKinds, nil) }
+
+func createTopic(v *Visit) (any, error) {
+	name := v.field("name")
+	_, err := v.NS.PutTopic(v.Ctx, name, func(t *broker.Topic, exists bool) error {
+		if exists {
+			return taken("topic", name)
+		}
+		t.Routing = cmp.Or(route.Kind(v.Param("routing")), t.Routing)
+		return cmp.Or(v.readCount("partitions", &t.Partitions), v.readDuration("retention", &t.Retention.Age))
+	})
+	if err != nil {
+		return v.form(routingKinds, err)
+	}
+	v.Record(audit.Action{Verb: audit.Create, Subject: "topic " + name})
+	return Redirect(link("topic", "name", name, "done", string(audit.Create))), nil
+}
+
+func subscriptionForm(v *Visit) (any, error) { return v.subscriptionForm(nil) }
+
+func (v *Visit) subscriptionForm(refusal error) (any, error) {
+	topics, err := v.NS.Topics()
+	if err != nil {
+		return nil, err
+	}
+	names := make([]string, len(topics))
+	for i, t := range topics {
+		names[i] = t.Name
+	}
+	return v.form(names, refusal)
+}
+
+func createSubscription(v *Visit) (any, error) {
+	name := v.field("name")
+	_, err := v.NS.PutSubscription(v.Ctx, name, func(s *broker.Subscription, exists bool) (err error) {
+		if exists {
+			return taken("subscription", name)
+		}
+		s.Bindings = []route.Binding{{Topic: v.Param("topic"), Pattern: v.field("pattern")}}
+		s.Ordered = v.Param("order") != "none"
+		if push := (broker.Push{URL: v.field("url"), Secret: v.field("secret")}); push.URL != "" || push.Secret != "" {
+			s.Push = &push
+		}
+		if start := v.field("start"); start != "" {
+			s.Start, err = v.startingPoint(start)
+		}
+		return cmp.Or(err, v.readDuration("objective", &s.Objective), v.readCount("max_attempts", &s.Retry.MaxAttempts))
+	})
+	if err != nil {
+		return v.subscriptionForm(err)
+	}
+	v.Record(audit.Action{Verb: audit.Create, Subscription: name})
+	return Redirect(link("subscription", "name", name, "done", string(audit.Create))), nil
+}
+
+func taken(kind, name string) error {
+	return fmt.Errorf("%w: there is already a %s named %q", broker.ErrConflict, kind, name)
+}
+
+// readCount and readDuration leave the default in place if the field is empty.
+func (v *Visit) readCount(field string, into *int) (err error) {
+	if text := v.field(field); text != "" {
+		if *into, err = strconv.Atoi(text); err != nil {
+			return invalid("%s: %q is not a whole number", field, text)
+		}
+	}
+	return nil
+}
+
+func (v *Visit) readDuration(field string, into *time.Duration) error {
+	if text := v.field(field); text != "" {
+		d, err := client.ParseDuration(text)
+		if err != nil {
+			return invalid("%s: %v", field, err)
+		}
+		*into = time.Duration(d)
+	}
+	return nil
+}
+
+// startingPoint reads a point in a log: "earliest", how long ago, or a time.
+func (v *Visit) startingPoint(text string) (time.Time, error) {
+	if strings.EqualFold(text, "earliest") {
+		return broker.Earliest, nil
+	}
+	if ago, err := client.ParseDuration(text); err == nil && ago != client.Forever {
+		return v.Now.Add(-time.Duration(ago)), nil
+	}
+	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	if err != nil {
+		return at, invalid("%q is not earliest, a duration such as 30m, or a time with its zone such as 2026-03-01T09:00:00Z", text)
+	}
+	return at, nil
+}

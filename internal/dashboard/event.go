@@ -1,0 +1,105 @@
+package dashboard
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+func init() {
+	register(
+		Page{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
+		Page{Path: "body", Load: downloadBody},
+	)
+}
+
+// A page shows this much of a body; the download has all of it.
+const (
+	maxShownText   = 64 << 10
+	maxShownBinary = 2 << 10
+)
+
+var protocolNames = []string{event.HTTP: "HTTP", event.AMQP: "AMQP", event.Kafka: "Kafka", event.SQS: "SQS"}
+
+type eventPage struct {
+	ID    event.ID
+	Admin bool
+	// Event is nil once retention has removed it; its records may outlive it.
+	Event     *event.Event
+	Topic     string
+	Origin    string
+	Published Moment
+	Body      shownBody
+	Timeline  timeline
+}
+
+type shownBody struct {
+	Text string
+	// Note says how Text differs from the bytes.
+	Note string
+	Size int64
+}
+
+func loadEvent(v *Visit) (any, error) {
+	id, err := parseEventID(v.Param("id"))
+	if err != nil {
+		return nil, err
+	}
+	records, err := v.NS.Trace(v.Ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	page := eventPage{ID: id, Admin: v.Admin()}
+	e, topic, err := v.NS.Event(v.Ctx, id)
+	switch {
+	case err == nil:
+		page.Event, page.Topic, page.Origin = e, topic, protocolNames[e.Origin]
+		page.Published, page.Body = v.Moment(time.UnixMilli(e.Time)), showBody(e.Body)
+	case !errors.Is(err, broker.ErrNotFound):
+		return nil, err
+	}
+	page.Timeline = v.timeline(page.Published.At, records)
+	return page, nil
+}
+
+func showBody(body []byte) shownBody {
+	shown := shownBody{Size: int64(len(body))}
+	var indented bytes.Buffer
+	switch {
+	case !utf8.Valid(body):
+		start := body[:min(len(body), maxShownBinary)]
+		shown.Text, shown.Note = hex.Dump(start), "not text; the first "+size(int64(len(start)))+" in hex"
+	case len(body) > maxShownText:
+		shown.Text, shown.Note = strings.ToValidUTF8(string(body[:maxShownText]), ""), "the first "+size(maxShownText)
+	case worthIndenting(body) && json.Indent(&indented, body, "", "  ") == nil:
+		shown.Text, shown.Note = indented.String(), "JSON, indented"
+	default:
+		shown.Text = string(body)
+	}
+	return shown
+}
+
+// worthIndenting bounds the nesting, because indenting grows a body by its length times its depth.
+func worthIndenting(body []byte) bool {
+	opened := bytes.Count(body, []byte("{")) + bytes.Count(body, []byte("["))
+	return opened > 0 && opened*len(body) <= 8<<20
+}
+
+func downloadBody(v *Visit) (any, error) {
+	id, err := parseEventID(v.Param("id"))
+	if err != nil {
+		return nil, err
+	}
+	e, _, err := v.NS.Event(v.Ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return Download{Name: id.String() + ".bin", Content: e.Body}, nil
+}

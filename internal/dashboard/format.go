@@ -1,0 +1,147 @@
+package dashboard
+
+import (
+	"fmt"
+	"html/template"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"waybill/internal/broker"
+)
+
+// templateFuncs may be used by every template.
+var templateFuncs = template.FuncMap{
+	"number": number, "plural": plural, "span": span, "size": size, "rate": rate, "text": shortText,
+	"retention": retention, "waitName": waitName,
+}
+
+var english = message.NewPrinter(language.English)
+
+// number groups the digits of any integer.
+func number(n any) string { return english.Sprintf("%d", n) }
+
+// plural gives "1 event" or "2 events".
+func plural(n any, noun string) string {
+	digits := number(n)
+	if digits == "1" {
+		return "1 " + noun
+	}
+	return digits + " " + noun + "s"
+}
+
+func rate(perSecond float64) string {
+	switch {
+	case perSecond == 0:
+		return "0"
+	case perSecond < 10:
+		return english.Sprintf("%.1f", perSecond)
+	}
+	return english.Sprintf("%.0f", perSecond)
+}
+
+// span gives a duration in its two largest units, rounded down.
+func span(d time.Duration) string {
+	const day = 24 * time.Hour
+	both := func(large time.Duration, largeName string, small time.Duration, smallName string) string {
+		if rest := d % large / small; rest > 0 {
+			return fmt.Sprintf("%d%s %d%s", d/large, largeName, rest, smallName)
+		}
+		return fmt.Sprintf("%d%s", d/large, largeName)
+	}
+	switch {
+	case d < time.Millisecond:
+		return "0s"
+	case d < time.Second:
+		return fmt.Sprintf("%dms", d.Milliseconds())
+	case d < time.Minute:
+		return fmt.Sprintf("%ds", d/time.Second)
+	case d < time.Hour:
+		return both(time.Minute, "m", time.Second, "s")
+	case d < day:
+		return both(time.Hour, "h", time.Minute, "m")
+	}
+	return both(day, "d", time.Hour, "h")
+}
+
+func size(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	value, unit := float64(bytes)/1024, 0
+	for ; value >= 1024; value /= 1024 {
+		unit++
+	}
+	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
+}
+
+func retention(r broker.Retention) string {
+	text := span(r.Age)
+	switch r.Age {
+	case 0:
+		return "until settled"
+	case broker.Forever:
+		text = "forever"
+	}
+	if r.Bytes > 0 {
+		text += ", at most " + size(r.Bytes) + " a partition"
+	}
+	return text
+}
+
+const maxLabelBytes = 200
+
+// shortText shows the start of a key or a header value, quoted with escapes if it is not UTF-8.
+func shortText(b []byte) string {
+	start, more := b[:min(len(b), maxLabelBytes)], ""
+	if len(start) < len(b) {
+		more = "…"
+	}
+	if !utf8.Valid(b) {
+		return strconv.Quote(string(start)) + more
+	}
+	return strings.ToValidUTF8(string(start), "") + more
+}
+
+var waitNames = [broker.NumWaits]string{
+	broker.OnWorker: "a worker", broker.OnInFlight: "an answer (in flight)", broker.OnDelay: "its delay",
+	broker.OnBackoff: "backoff", broker.OnKey: "its key", broker.OnPause: "a resume",
+	broker.OnBreaker: "the breaker", broker.OnCatchUp: "catch-up",
+}
+
+// waitName completes "waiting on …".
+func waitName(w broker.Wait) string { return waitNames[w] }
+
+// Moment is a time as the template "moment" shows it: relative to now, and exact under the pointer.
+type Moment struct{ At, now time.Time }
+
+// Exact is the time in UTC, to the millisecond.
+func (m Moment) Exact() string { return m.At.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Relative is "3m 5s ago" or "in 20s".
+func (m Moment) Relative() string {
+	switch elapsed := m.now.Sub(m.At); {
+	case elapsed.Abs() < time.Second:
+		return "just now"
+	case elapsed < 0:
+		return "in " + span(-elapsed)
+	default:
+		return span(elapsed) + " ago"
+	}
+}
+
+// link is a page's relative address with the given names and values; empty values are left out.
+func link(page string, namesAndValues ...string) string {
+	query := url.Values{}
+	for i := 0; i < len(namesAndValues); i += 2 {
+		if value := namesAndValues[i+1]; value != "" {
+			query.Set(namesAndValues[i], value)
+		}
+	}
+	return page + "?" + query.Encode()
+}

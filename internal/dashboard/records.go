@@ -1,0 +1,172 @@
+package dashboard
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+func init() {
+	register(Page{Path: "records", Template: "records.html", Section: "Subscriptions", Live: true, Load: loadRecords})
+}
+
+const (
+	pageRows = 50
+	// searchBudget is how long a page goes on looking for rare matches before it offers to continue.
+	searchBudget = 200 * time.Millisecond
+)
+
+func searchDeadline() time.Time { return time.Now().Add(searchBudget) }
+
+// recordList is what the template "records" shows.
+type recordList struct {
+	Rows  []recordRow
+	Admin bool
+}
+
+type recordRow struct {
+	broker.Record
+	Due, NextAttempt, Ended Moment
+	// Failure is the latest failed attempt, if there is one.
+	Failure *broker.Attempt
+}
+
+func (v *Visit) recordRow(r broker.Record) recordRow {
+	row := recordRow{Record: r, Due: v.Moment(r.DueAt), NextAttempt: v.Moment(r.NextAttemptAt), Ended: v.Moment(r.EndedAt)}
+	for i, a := range slices.Backward(r.Attempts) {
+		if a.Class != broker.NoClass {
+			row.Failure = &r.Attempts[i]
+			break
+		}
+	}
+	return row
+}
+
+func (r recordRow) Dead() bool      { return r.State == broker.DeadLettered && !r.Forwarded }
+func (r recordRow) IsPending() bool { return r.State == broker.Pending }
+
+// Label is the state for a person, and Level how loudly to say it.
+func (r recordRow) Label() string {
+	switch {
+	case r.Forwarded:
+		return "Forwarded"
+	case r.WaitingOn == broker.OnInFlight:
+		return "In flight"
+	}
+	return stateLabels[r.State]
+}
+
+func (r recordRow) Level() level {
+	switch {
+	case r.Dead():
+		return levelCritical
+	case r.State == broker.Delivered:
+		return levelOK
+	case r.IsPending() && r.ErrorClass != broker.NoClass:
+		return levelWarning
+	}
+	return levelInfo
+}
+
+var stateLabels = []string{
+	broker.Pending: "Pending", broker.Delivered: "Delivered", broker.DeadLettered: "Dead letter", broker.Discarded: "Discarded",
+}
+
+// records asks the engine, whose pages may be short, until it has enough or the deadline passes.
+func (v *Visit) records(subscription string, f broker.Filter, cursor uint64, limit int, deadline time.Time) (list recordList, next uint64, err error) {
+	list.Admin = v.Admin()
+	for ; len(list.Rows) < limit; cursor = next {
+		var found []broker.Record
+		if found, next, err = v.NS.Records(v.Ctx, subscription, f, cursor, limit-len(list.Rows)); err != nil {
+			return list, 0, err
+		}
+		for _, r := range found {
+			list.Rows = append(list.Rows, v.recordRow(r))
+		}
+		if next == 0 || time.Now().After(deadline) {
+			break
+		}
+	}
+	return list, next, nil
+}
+
+// selection is a filter on one subscription's records, as links and forms carry it.
+type selection struct{ Subscription, State, Class, Key, Event string }
+
+func (v *Visit) selection() selection {
+	return selection{v.Param("name"), v.Param("state"), v.Param("class"), v.Param("key"), v.Param("event")}
+}
+
+// Link is the address of a page about this selection.
+func (s selection) Link(page string, namesAndValues ...string) string {
+	return link(page, append(namesAndValues, "name", s.Subscription, "state", s.State, "class", s.Class, "key", s.Key, "event", s.Event)...)
+}
+
+func (s selection) filter() (f broker.Filter, err error) {
+	if s.Key != "" {
+		f.Key = []byte(s.Key)
+	}
+	if s.State != "" {
+		state, err := broker.ParseState(s.State)
+		if err != nil {
+			return f, err
+		}
+		f.States = []broker.State{state}
+	}
+	if s.Event != "" {
+		id, err := parseEventID(s.Event)
+		if err != nil {
+			return f, err
+		}
+		f.Event = &id
+	}
+	f.Class, err = broker.ParseClass(s.Class)
+	return f, err
+}
+
+func parseEventID(text string) (event.ID, error) {
+	id, err := event.ParseID(text)
+	if err != nil {
+		return id, invalid("%q is %v", shortText([]byte(text)), err)
+	}
+	return id, nil
+}
+
+type option struct{ Value, Label string }
+
+type recordsPage struct {
+	selection
+	List    recordList
+	Next    string
+	States  []option
+	Classes []string
+}
+
+func loadRecords(v *Visit) (any, error) {
+	page := recordsPage{selection: v.selection()}
+	filter, err := page.filter()
+	if err != nil {
+		return nil, err
+	}
+	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
+	if err != nil {
+		return nil, invalid("the cursor is not one that this page gave")
+	}
+	if page.List, cursor, err = v.records(page.Subscription, filter, cursor, pageRows, searchDeadline()); err != nil {
+		return nil, err
+	}
+	if cursor != 0 {
+		page.Next = page.Link("records", "cursor", strconv.FormatUint(cursor, 10))
+	}
+	for state, label := range stateLabels {
+		page.States = append(page.States, option{broker.State(state).String(), label})
+	}
+	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+		page.Classes = append(page.Classes, c.String())
+	}
+	return page, nil
+}

@@ -1,0 +1,80 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+
+	"waybill/internal/broker"
+)
+
+// standing is how one subscription is doing.
+type standing struct {
+	Settings *broker.Subscription
+	Stats    *broker.Stats
+	Health   health
+}
+
+func newStanding(settings *broker.Subscription, stats *broker.Stats) standing {
+	return standing{settings, stats, diagnose(stats, settings.Push != nil)}
+}
+
+func (s standing) Name() string { return s.Settings.Name }
+func (s standing) Late() bool   { return late(s.Stats) }
+
+// Destination names the host of a push and no more, since paths and queries often hold tokens.
+func (s standing) Destination() string {
+	if s.Settings.Push == nil {
+		return "pulled by workers"
+	}
+	if u, err := url.Parse(s.Settings.Push.URL); err == nil && u.Host != "" {
+		return "pushed to " + u.Host
+	}
+	return "pushed"
+}
+
+// ObjectiveUsed is the oldest pending age as a share of the objective.
+func (s standing) ObjectiveUsed() string {
+	return percent(s.Stats.OldestPendingAge.Seconds(), s.Stats.Objective.Seconds())
+}
+
+// trouble orders subscriptions of one level. It is zero for the healthy, which then keep their
+// places by name and do not swap at each update.
+func (s standing) trouble() (objectiveUsed float64, stuck int64) {
+	if s.Health.Level == levelOK {
+		return 0, 0
+	}
+	if s.Stats.Objective > 0 {
+		objectiveUsed = s.Stats.OldestPendingAge.Seconds() / s.Stats.Objective.Seconds()
+	}
+	return objectiveUsed, s.Stats.Pending + s.Stats.DeadLettered
+}
+
+func worstFirst(ns *broker.Namespace) ([]standing, error) {
+	subscriptions, err := ns.Subscriptions()
+	if err != nil {
+		return nil, err
+	}
+	stats, err := ns.AllStats()
+	if err != nil {
+		return nil, err
+	}
+	settings := make(map[string]*broker.Subscription, len(subscriptions))
+	for i := range subscriptions {
+		settings[subscriptions[i].Name] = &subscriptions[i]
+	}
+	ranked := make([]standing, 0, len(stats))
+	for i := range stats {
+		// One that was made between the two reads waits for the next update.
+		if s := settings[stats[i].Subscription]; s != nil {
+			ranked = append(ranked, newStanding(s, &stats[i]))
+		}
+	}
+	slices.SortFunc(ranked, func(a, b standing) int {
+		aUsed, aStuck := a.trouble()
+		bUsed, bStuck := b.trouble()
+		return cmp.Or(cmp.Compare(b.Health.Level, a.Health.Level), cmp.Compare(bUsed, aUsed),
+			cmp.Compare(bStuck, aStuck), cmp.Compare(a.Name(), b.Name()))
+	})
+	return ranked, nil
+}

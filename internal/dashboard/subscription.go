@@ -1,0 +1,176 @@
+package dashboard
+
+import (
+	"fmt"
+	"slices"
+
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
+
+func init() {
+	register(Page{Path: "subscription", Template: "subscription.html", Section: "Subscriptions", Live: true, Load: loadSubscription})
+}
+
+// previewRows is the length of each list on a subscription's page; the full ones are a link away.
+const previewRows = 5
+
+type subscriptionPage struct {
+	standing
+	Admin  bool
+	Alerts []alertRow
+	// Example is a record whose latest attempt shows what the subscriber is saying.
+	Example *recordRow
+
+	Age, Pending, Flow                  chart
+	DeliveredPerSecond, FailedPerSecond float64
+
+	Breakdowns   []breakdown
+	BeyondWindow int64
+	Classes      []classRow
+	BlockedKeys  []blockedKey
+	Dead, Oldest recordList
+	Actions      []actionRow
+}
+
+// breakdown is a bar chart of the pending records.
+type breakdown struct {
+	Title string
+	Bars  []bar
+}
+
+type bar struct {
+	Label, Width string
+	Count        int64
+}
+
+type classRow struct {
+	Class         broker.Class
+	Pending, Dead int64
+	Width         string
+	Paused        bool
+}
+
+type blockedKey struct {
+	Head    recordRow
+	Waiting int64
+}
+
+func loadSubscription(v *Visit) (any, error) {
+	name := v.Param("name")
+	settings, err := v.NS.Subscription(name)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := v.NS.Stats(name)
+	if err != nil {
+		return nil, err
+	}
+	backlog, err := v.NS.Backlog(v.Ctx, name)
+	if err != nil {
+		return nil, err
+	}
+
+	s := newStanding(&settings, &stats)
+	t := v.trend(s)
+	page := &subscriptionPage{
+		standing: s, Admin: v.Admin(),
+		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
+		DeliveredPerSecond: t.delivered.last(), FailedPerSecond: t.failed.last(),
+		Breakdowns: breakdowns(&backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(&stats),
+	}
+	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {
+		page.BlockedKeys = append(page.BlockedKeys, blockedKey{v.recordRow(blocked.Head), blocked.Waiting})
+	}
+	if page.Alerts, err = v.alerts(name); err != nil {
+		return nil, err
+	}
+	if page.Dead, err = v.preview(name, broker.DeadLettered, stats.DeadLettered); err != nil {
+		return nil, err
+	}
+	if page.Oldest, err = v.preview(name, broker.Pending, stats.Pending); err != nil {
+		return nil, err
+	}
+	page.Example = page.example()
+	page.Actions, _, err = v.actions(audit.Query{Subscription: name, Limit: previewRows})
+	return page, err
+}
+
+// preview lists the first records in a state, and does not search for more than there are.
+func (v *Visit) preview(subscription string, state broker.State, count int64) (recordList, error) {
+	list, _, err := v.records(subscription, broker.Filter{States: []broker.State{state}}, 0, int(min(count, previewRows)), searchDeadline())
+	return list, err
+}
+
+// example picks a listed record that failed in the way that the diagnosis blames.
+func (p *subscriptionPage) example() *recordRow {
+	if p.Health.Class == broker.NoClass {
+		return nil
+	}
+	candidates := slices.Concat(p.Oldest.Rows, p.Dead.Rows)
+	for _, blocked := range p.BlockedKeys {
+		candidates = append(candidates, blocked.Head)
+	}
+	for i, r := range candidates {
+		if r.Failure != nil && r.Failure.Class == p.Health.Class {
+			return &candidates[i]
+		}
+	}
+	return nil
+}
+
+func breakdowns(b *broker.Backlog) []breakdown {
+	var waits, ages, attempts []string
+	for w := broker.NotWaiting + 1; w < broker.NumWaits; w++ {
+		waits = append(waits, waitName(w))
+	}
+	for _, bound := range broker.BacklogAgeBounds {
+		ages = append(ages, "up to "+span(bound))
+	}
+	from := uint32(0)
+	for _, to := range broker.BacklogAttemptBounds {
+		switch to {
+		case 0:
+			attempts = append(attempts, "not tried")
+		case from:
+			attempts = append(attempts, fmt.Sprint(to))
+		default:
+			attempts = append(attempts, fmt.Sprintf("%d to %d", from, to))
+		}
+		from = to + 1
+	}
+	// Waits have no order, so the empty ones would only be noise.
+	byWait := slices.DeleteFunc(bars(waits, b.ByWait[broker.NotWaiting+1:]), func(b bar) bool { return b.Count == 0 })
+	return []breakdown{
+		{"Waiting on", byWait},
+		{"Age", bars(append(ages, "older"), b.ByAge[:])},
+		{"Attempts", bars(append(attempts, fmt.Sprintf("%d or more", from)), b.ByAttempts[:])},
+	}
+}
+
+func bars(labels []string, counts []int64) []bar {
+	var total int64
+	for _, n := range counts {
+		total += n
+	}
+	bars := make([]bar, len(counts))
+	for i, n := range counts {
+		bars[i] = bar{labels[i], percent(float64(n), float64(total)), n}
+	}
+	return bars
+}
+
+func classRows(s *broker.Stats) []classRow {
+	var rows []classRow
+	var total int64
+	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+		row := classRow{Class: c, Pending: s.PendingByClass[c], Dead: s.DeadByClass[c], Paused: slices.Contains(s.PausedClasses, c)}
+		if row.Pending+row.Dead > 0 || row.Paused {
+			rows, total = append(rows, row), total+row.Pending+row.Dead
+		}
+	}
+	for i, row := range rows {
+		rows[i].Width = percent(float64(row.Pending+row.Dead), float64(total))
+	}
+	return rows
+}

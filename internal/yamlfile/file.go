@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -108,11 +109,19 @@ func parse(name, text string) (body ast.Node, err error) {
 	return body, nil
 }
 
-// checkText refuses what the parser would silently turn into replacement characters.
+// falseSpace finds a tab or a no-break space in the indentation, or the latter after a field's colon.
+var falseSpace = regexp.MustCompile(`^ *[\t\x{a0}]\s*[^\s#]|^[ -]*\w+:\x{a0}`)
+
+// checkText names the faults that an editor does not show, which the parser would misread or
+// describe by their effect.
 func checkText(name, text string) error {
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) {
 			return fmt.Errorf("%s:%d: this line is not UTF-8: save the file as UTF-8", name, i+1)
+		}
+		// JSON is YAML too, and may be indented with tabs.
+		if falseSpace.MatchString(line) && !strings.HasPrefix(text, "{") {
+			return fmt.Errorf("%s:%d: this line has a tab or a no-break space where YAML needs plain spaces", name, i+1)
 		}
 	}
 	return nil

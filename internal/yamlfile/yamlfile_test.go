@@ -94,6 +94,8 @@ func TestErrorsGiveLineAndField(t *testing.T) {
 		"name: a\nName: b":                       "f.yaml:2: name: this field is given twice",
 		"name: a\nname: b":                       `f.yaml:2: mapping key "name" already defined`,
 		"name: *.created":                        "f.yaml:1: name: *.created names no anchor: put quotes",
+		"items:\n\t- count: 1":                   "f.yaml:2: this line has a tab",
+		"name:\u00a0a":                           "f.yaml:1: this line has a tab or a no-break space",
 		"name: a\n---\nname: b":                  "f.yaml:3: a second document",
 		"order: key\nname: \"open":               "f.yaml:2: ",
 		"order: key\nname: caf\xe9":              "f.yaml:2: this line is not UTF-8",

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"waybill/internal/auth"
+	"waybill/internal/broker"
 )
 
 // AdminName is the user that Settings.AdminSecret makes.
@@ -34,19 +36,25 @@ func (s *Settings) loadUsers() (*auth.Users, error) {
 		}
 	}
 	for i, u := range s.Users {
-		secret, err := ReadSecret(u.Secret, u.SecretFile, u.SecretEnv)
-		if err == nil {
-			user := auth.User{Name: u.Name, Secret: secret, Namespace: u.Namespace}
-			for _, role := range u.Roles {
-				user.Roles |= role
-			}
-			err = users.Add(user)
-		}
-		if err != nil {
+		if err := u.addTo(users); err != nil {
 			return nil, s.file.At(fmt.Sprintf("users[%d]", i), err)
 		}
 	}
 	return users, nil
+}
+
+func (u *UserSettings) addTo(users *auth.Users) (err error) {
+	user := auth.User{Name: u.Name, Namespace: cmp.Or(u.Namespace, auth.DefaultNamespace)}
+	if err := broker.ValidateName("namespace", user.Namespace); err != nil {
+		return err
+	}
+	if user.Secret, err = ReadSecret(u.Secret, u.SecretFile, u.SecretEnv); err != nil {
+		return err
+	}
+	for _, role := range u.Roles {
+		user.Roles |= role
+	}
+	return users.Add(user)
 }
 
 // ReadSecret returns the secret that is given in one of three ways: in place, as the file that

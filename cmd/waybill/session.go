@@ -98,6 +98,11 @@ func clientTrusting(file string) (*http.Client, error) {
 	}}, nil
 }
 
+// reach goes before calls that are retried, which would take long to say that no server is there.
+func (s *session) reach(ctx context.Context) error {
+	return s.client.Do(ctx, http.MethodGet, "/healthz", nil, nil)
+}
+
 // withAdvice adds what to do about the failures that a flag or a variable cures.
 func withAdvice(err error) error {
 	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && !errors.Is(err, context.Canceled) {

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+func init() { addCommand(groupEvents, newConsumeCommand) }
+
+func newConsumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "consume SUBSCRIPTION",
+		Short: "Run a command for each delivery, or print and ack them",
+		Long: `Run a command for each delivery; without --exec, print each and ack it.
+
+The command runs in sh, with the body on its standard input, and with WAYBILL_EVENT_ID, WAYBILL_KEY,
+WAYBILL_TYPE, WAYBILL_IDEMPOTENCY_KEY, WAYBILL_ATTEMPT and others set. Its lease is extended while
+it runs. Its exit status decides:
+
+  0    ack                                  75        rate_limited
+  65   invalid_payload: a dead letter       77        auth
+  69   unavailable                          124       timeout
+  any other: rejected                       126, 127  it could not run: consume stops
+
+The end of its standard error is kept in the delivery record.`,
+		Example: `  waybill consume billing --exec './charge.sh' --concurrency 4
+  waybill consume billing --count 10 --json`,
+	}
+	script := cmd.Flags().String("exec", "", "shell `command` to run for each delivery")
+	var timeout, idle client.Duration
+	cmd.Flags().Var(&timeout, "timeout", "kill a command that runs for longer, as a timeout")
+	cmd.Flags().Var(&idle, "idle", "stop once nothing has been delivered for this long")
+	concurrency := cmd.Flags().IntP("concurrency", "c", 1, "commands to run at once; each key stays in order")
+	count := cmd.Flags().IntP("count", "n", 0, "stop after this many deliveries")
+	raw := addRawFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("exec", "raw")
+
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		switch {
+		case *concurrency < 1 || *count < 0:
+			return misuse("--concurrency and --count must be at least 1")
+		case cmd.Flags().Changed("exec") && *script == "":
+			// It would ack everything, as when a shell variable is unset.
+			return misuse("--exec is empty")
+		}
+		if err := s.reach(ctx); err != nil {
+			return err
+		}
+		options := []client.ConsumeOption{
+			client.Concurrency(*concurrency), client.MaxDeliveries(*count),
+			client.OnError(func(err error) { cmd.PrintErrln("waybill:", printable(err.Error())) }),
+		}
+		// With SIGPIPE caught, a reader that goes away is a failed write, and the leases are given back.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		handle := printDelivery(s.output, *raw)
+		if *script != "" {
+			shell := shellHandler{script: *script, subscription: args[0], timeout: time.Duration(timeout)}
+			// A command may be slow, so what is not running yet is left for other workers.
+			handle, options = shell.handle, append(options, client.Prefetch(*concurrency))
+		}
+		return consume(ctx, s.client, args[0], handle, time.Duration(idle), options)
+	})
+}
+
+// cannotWork is a handler's error when the fault is the worker's own, and the next delivery would
+// meet it too.
+type cannotWork struct{ error }
+
+func consume(ctx context.Context, c *client.Client, subscription string, handle client.Handler, idle time.Duration, options []client.ConsumeOption) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	activity := newIdleTimer(idle, func() { stop(nil) })
+	err := c.Consume(ctx, subscription, func(ctx context.Context, d *client.Delivery) error {
+		defer activity.busy()()
+		err := handle(ctx, d)
+		if fault, ok := errors.AsType[cannotWork](err); ok {
+			stop(fault)
+			return client.Fail(client.WorkerLost, fault)
+		}
+		return err
+	}, options...)
+	if fault, ok := errors.AsType[cannotWork](context.Cause(ctx)); ok {
+		return fault
+	}
+	return err
+}
+
+// printDelivery acks only what it could write.
+func printDelivery(out *output, raw bool) client.Handler {
+	var mu sync.Mutex
+	return func(_ context.Context, d *client.Delivery) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if err := out.showEvent(d, eventLine{d.Time, d.EventID, d.Type, d.Key, d.Body}, raw); err != nil {
+			return cannotWork{err}
+		}
+		return nil
+	}
+}
+
+// idleTimer fires once no handler has run for a while.
+type idleTimer struct {
+	after time.Duration
+	timer *time.Timer
+
+	mu      sync.Mutex
+	running int
+}
+
+// newIdleTimer never fires unless after is positive.
+func newIdleTimer(after time.Duration, fire func()) *idleTimer {
+	if after <= 0 {
+		after = math.MaxInt64
+	}
+	return &idleTimer{after: after, timer: time.AfterFunc(after, fire)}
+}
+
+func (t *idleTimer) busy() (done func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running++
+	t.timer.Stop()
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.running--; t.running == 0 {
+			t.timer.Reset(t.after)
+		}
+	}
+}

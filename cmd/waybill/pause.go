@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+func init() {
+	addCommand(groupOperate, func() *cobra.Command {
+		return pauseCommand(&cobra.Command{
+			Use:   "pause SUBSCRIPTION",
+			Short: "Stop handing out deliveries, and keep collecting them",
+			Example: `  waybill pause warehouse
+  waybill pause warehouse --class auth`,
+		}, "hold only the deliveries whose last failure had this `class`", (*client.Client).Pause)
+	})
+	addCommand(groupOperate, func() *cobra.Command {
+		return pauseCommand(&cobra.Command{Use: "resume SUBSCRIPTION", Short: "Lift a subscription's pauses"},
+			"lift only the pause of this `class`", (*client.Client).Resume)
+	})
+}
+
+// pauseCommand reports the state that results, since another pause may still hold.
+func pauseCommand(cmd *cobra.Command, classUsage string, send func(*client.Client, context.Context, string, client.Class) error) *cobra.Command {
+	var class client.Class
+	addClassFlag(cmd, &class, classUsage)
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		if err := send(s.client, ctx, args[0], class); err != nil {
+			return err
+		}
+		sub, err := s.client.Subscription(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return s.show(client.SubscriptionStatus{Name: sub.Name, Stats: *sub.Stats}, func() {
+			s.linef("%s: %s; %d pending, %d of them in flight.", sub.Name, describeState(sub.Stats), sub.Stats.Pending, sub.Stats.InFlight)
+		})
+	})
+}

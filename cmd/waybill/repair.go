@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+// repair is a redrive or a discard of the records that the command line selects.
+type repair struct {
+	// verb and done are "discard" and "Discarded".
+	verb, done string
+	noun       string
+	send       func(*client.Client, context.Context, string, client.Selection) (int64, error)
+	// confirm is nil for a repair that loses nothing.
+	confirm *confirmation
+
+	filter      *client.Filter
+	all, dryRun bool
+}
+
+func newRedriveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "redrive SUBSCRIPTION [EVENT...]",
+		Short: "Make dead letters pending again, with a new retry budget",
+		Example: `  waybill dead redrive warehouse --class timeout --dry-run
+  waybill dead redrive warehouse --all`,
+	}
+	r := &repair{verb: "redrive", done: "Redrove", noun: "dead letter", send: (*client.Client).Redrive}
+	return r.command(cmd, client.DeadLettered)
+}
+
+func newDiscardCommand(state client.State, noun string) *cobra.Command {
+	cmd := &cobra.Command{Use: "discard SUBSCRIPTION [EVENT...]", Short: "Give up " + noun + "s for good, which frees their keys"}
+	r := &repair{verb: "discard", done: "Discarded", noun: noun, send: (*client.Client).Discard, confirm: addConfirmation(cmd)}
+	return r.command(cmd, state)
+}
+
+func (r *repair) command(cmd *cobra.Command, state client.State) *cobra.Command {
+	r.filter = addFilterFlags(cmd, state)
+	cmd.Flags().BoolVar(&r.all, "all", false, "every "+r.noun)
+	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "only count")
+	return remote(cmd, r.run)
+}
+
+func (r *repair) run(ctx context.Context, s *session, args []string) error {
+	subscription, events := args[0], args[1:]
+	// An empty argument or flag, as from an unset shell variable, selects nothing and not everything.
+	narrowed := len(events) > 0 || !reflect.DeepEqual(*r.filter, client.Filter{State: r.filter.State})
+	if narrowed == r.all || slices.Contains(events, "") {
+		return misuse("say which to %s: either --all, or event ids, --class, --key, --older-than or --newer-than", r.verb)
+	}
+	count, err := r.sendEach(ctx, s.client, subscription, events, r.dryRun || r.confirm != nil)
+	if err == nil && r.confirm != nil && !r.dryRun && count > 0 {
+		if err = r.confirm.ask("%s %s of %s", r.verb, counted(count, r.noun), subscription); err == nil {
+			count, err = r.sendEach(ctx, s.client, subscription, events, false)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.show(client.Affected{Count: count, DryRun: r.dryRun}, func() {
+		if r.dryRun {
+			s.linef("Would %s %s.", r.verb, counted(count, r.noun))
+		} else {
+			s.linef("%s %s.", r.done, counted(count, r.noun))
+		}
+	})
+}
+
+// sendEach sends one request for each event, or one in all if none is named.
+func (r *repair) sendEach(ctx context.Context, c *client.Client, subscription string, events []string, dryRun bool) (total int64, err error) {
+	if len(events) == 0 {
+		events = []string{""}
+	}
+	for _, id := range events {
+		selection := client.Selection{Filter: *r.filter, DryRun: dryRun}
+		selection.EventID = id
+		count, err := r.send(c, ctx, subscription, selection)
+		if err != nil {
+			return total, err
+		}
+		total += count
+	}
+	return total, nil
+}

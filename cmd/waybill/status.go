@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+func init() { addCommand(groupOperate, newStatusCommand) }
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [SUBSCRIPTION]",
+		Short: "Show alerts and subscriptions, worst first; or why one subscription is behind",
+	}
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		alerts, err := s.client.Alerts(ctx)
+		if err != nil {
+			return err
+		}
+		if len(args) == 1 {
+			return diagnose(ctx, s, args[0], slices.DeleteFunc(alerts, func(a client.Alert) bool { return a.Subscription != args[0] }))
+		}
+		status, err := s.client.Status(ctx)
+		if err != nil {
+			return err
+		}
+		return s.show(struct {
+			client.Status
+			Alerts []client.Alert `json:"alerts"`
+		}{status, alerts}, func() {
+			printAlerts(s.output, alerts)
+			printOverview(s.output, status)
+		})
+	})
+}
+
+func printAlerts(out *output, alerts []client.Alert) {
+	if len(alerts) == 0 {
+		return
+	}
+	rows := out.table("ALERT", "SEVERITY", "FOR", "DETAIL")
+	for _, a := range alerts {
+		rows.row(a.Kind, a.Severity, roughly(time.Since(a.Since)), a.Detail)
+	}
+	rows.print()
+	out.linef("")
+}
+
+func printOverview(out *output, status client.Status) {
+	if status.DiskShort {
+		out.linef("Publishes are being refused: the disk is nearly full.")
+		out.linef("")
+	}
+	if len(status.Subscriptions) == 0 {
+		out.linef("Namespace %s has no subscriptions. Make one with: waybill sub create NAME --topic TOPIC", status.Namespace)
+		return
+	}
+	rows := out.table("SUBSCRIPTION", "OLDEST", "OBJECTIVE", "PENDING", "IN-FLIGHT", "DEAD", "DELIVERED", "ERROR", "STATE")
+	for _, sub := range status.Subscriptions {
+		rows.row(sub.Name, seconds(sub.OldestPendingAgeSeconds), seconds(sub.ObjectiveSeconds),
+			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, describeState(&sub.Stats))
+	}
+	rows.print()
+}
+
+// seconds is empty for zero.
+func seconds(n float64) string {
+	if n == 0 {
+		return ""
+	}
+	return roughly(time.Duration(n * float64(time.Second)))
+}
+
+// describeState lists what is out of the ordinary.
+func describeState(stats *client.Stats) string {
+	var states []string
+	note := func(holds bool, state string) {
+		if holds {
+			states = append(states, state)
+		}
+	}
+	note(stats.ObjectiveSeconds > 0 && stats.OldestPendingAgeSeconds > stats.ObjectiveSeconds, "late")
+	note(stats.Gone, "endpoint gone")
+	note(stats.Paused, "paused")
+	for _, class := range stats.PausedClasses {
+		note(true, string(class)+" paused")
+	}
+	note(!stats.BreakerOpenedAt.IsZero(), "breaker open")
+	note(stats.DeadLettered > 0, "dead letters")
+	note(stats.CatchingUp, "catching up")
+	return cmp.Or(strings.Join(states, ", "), "ok")
+}
+
+// describeCounts writes "timeout 40, auth 2", the largest first.
+func describeCounts[Name ~string](counts map[Name]int64) string {
+	var parts []string
+	for _, name := range slices.SortedFunc(maps.Keys(counts), func(a, b Name) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
+	}) {
+		if counts[name] > 0 {
+			parts = append(parts, fmt.Sprintf("%s %d", name, counts[name]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

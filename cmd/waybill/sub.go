@@ -1,0 +1,198 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+	"waybill/internal/server"
+)
+
+func init() { addCommand(groupDefine, newSubCommand) }
+
+var subscriptionFlags = []settingFlag{
+	{"order", "order", asWord, "`order` of deliveries: key (default) or none"},
+	{"order-by", "order_by", asText, "`field` that counts as the key: key (default), type or header:NAME"},
+	{"on-dead-letter", "on_dead_letter", asWord, "`choice` for a dead letter's key: hold (default) or continue"},
+	{"lease", "lease", asDuration, "`duration` that a worker has for a delivery (default 30s)"},
+	{"objective", "objective", asDuration, "oldest pending `age` that raises an alert"},
+	{"retry-initial", "retry.initial", asDuration, "first `wait` after a failure, which then doubles (default 1s)"},
+	{"retry-max", "retry.max", asDuration, "longest `wait` between attempts (default 1h)"},
+	{"max-attempts", "retry.max_attempts", asCount, "`number` of attempts before a dead letter (default: no limit)"},
+	{"max-age", "retry.max_age", asDuration, "`duration` of failing before a dead letter (default 3d)"},
+	{"ttl", "ttl", asDuration, "`duration` that a delivery may wait before it expires"},
+	{"max-length", "limit.count", asCount, "`number` of deliveries that may wait"},
+	{"overflow", "limit.overflow", asWord, "`choice` past --max-length: drop_oldest (default), reject_new or reject_new_forward"},
+	{"forward-to", "forward.topic", asText, "`topic` to which dead letters are published"},
+	{"record-retention", "record_retention", asDuration, "least `duration` that a record outlives its settling (default 1d)"},
+	{"push", "push.url", asText, "`URL` to which the server sends the deliveries"},
+	{"push-secret-file", "push.secret", asSecretInFile, "`file` with the secret that signs each push"},
+	{"push-concurrency", "push.concurrency", asCount, "`number` of pushes in flight"},
+	{"push-rate", "push.rate_per_second", asRate, "most pushes a second (a `number`)"},
+	{"push-timeout", "push.timeout", asDuration, "`duration` allowed for a whole attempt"},
+}
+
+func asSecretInFile(path string) (any, error) { return server.ReadSecret("", path, "") }
+
+func newSubCommand() *cobra.Command {
+	return parentCommand(&cobra.Command{Use: "sub", Aliases: []string{"subs", "subscription"}, Short: "Create, change and look at subscriptions"},
+		newSubCreateCommand(), newSubUpdateCommand(), newSubDeleteCommand(), newRotateSecretCommand(),
+		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the subscriptions"}, listSubscriptions),
+		remote(&cobra.Command{Use: "show SUBSCRIPTION", Aliases: []string{"get"}, Short: "Show a subscription's settings"}, showSubscription),
+	)
+}
+
+// addSubscriptionFlags adds those that create and update share.
+func addSubscriptionFlags(cmd *cobra.Command) patch {
+	settings := patch{}
+	var bindings []client.Binding
+	cmd.Flags().Func("topic", "`topic` to take events from (repeatable)", func(topic string) error {
+		bindings = append(bindings, client.Binding{Topic: topic})
+		settings["bindings"] = bindings
+		return nil
+	})
+	cmd.Flags().Func("pattern", "`pattern` of the event types to take from the --topic before it (repeatable; default: all)", func(pattern string) error {
+		if len(bindings) == 0 {
+			return errors.New("put it after the --topic that it is for")
+		}
+		if last := bindings[len(bindings)-1]; last.Pattern != "" {
+			bindings = append(bindings, last)
+		}
+		bindings[len(bindings)-1].Pattern = pattern
+		settings["bindings"] = bindings
+		return nil
+	})
+	settings.addFlags(cmd, subscriptionFlags)
+	headers := map[string]string{}
+	cmd.Flags().Func("push-header", "`NAME=VALUE` to send with each push (repeatable)", func(pair string) error {
+		settings.set("push.headers", headers)
+		return addHeader(headers, pair)
+	})
+	offer(cmd, "order", "key", "none")
+	offer(cmd, "on-dead-letter", "hold", "continue")
+	return settings
+}
+
+func addHeader(headers map[string]string, pair string) error {
+	name, value, ok := strings.Cut(pair, "=")
+	if !ok || name == "" {
+		return errors.New("write it as NAME=VALUE")
+	}
+	headers[name] = value
+	return nil
+}
+
+func newSubCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a subscription, unless it exists with these settings",
+		Example: `  waybill sub create billing --topic shipments --pattern 'shipment.*' --start earliest
+  waybill sub create warehouse --topic shipments --push https://warehouse.example/hook --objective 5m`,
+	}
+	settings := addSubscriptionFlags(cmd)
+	settings.addFlags(cmd, []settingFlag{{"start", "start", asPoint, "`point` to start from: latest (default), " + pointUsage}})
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		subscription := client.Subscription{Name: args[0]}
+		if err := settings.decodeInto(&subscription); err != nil {
+			return err
+		}
+		return create(ctx, s, "sub", subscription.Name, subscription, s.client.PlanSubscription, s.client.PutSubscription)
+	})
+}
+
+func newSubUpdateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update SUBSCRIPTION",
+		Short: "Change some of a subscription's settings",
+		Long:  "Change some of a subscription's settings. Any --topic replaces all its bindings.",
+		Example: `  waybill sub update warehouse --objective 10m --max-attempts 20
+  waybill sub update warehouse --reset push`,
+	}
+	changes := addSubscriptionFlags(cmd)
+	changes.addResetFlag(cmd, "objective, retry.max or push")
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		return update(ctx, s, args[0], changes, s.client.PatchSubscription)
+	})
+}
+
+func newSubDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete SUBSCRIPTION", Aliases: []string{"rm"}, Short: "Delete a subscription and its delivery records"}
+	confirm := addConfirmation(cmd)
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		sub, err := s.client.Subscription(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		pending, dead := counted(sub.Stats.Pending, "pending record"), counted(sub.Stats.DeadLettered, "dead letter")
+		if err := confirm.ask("delete %s, with %s and %s", sub.Name, pending, dead); err != nil {
+			return err
+		}
+		if err := s.client.DeleteSubscription(ctx, sub.Name); err != nil {
+			return err
+		}
+		return s.showDeleted(sub.Name)
+	})
+}
+
+func newRotateSecretCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rotate-secret SUBSCRIPTION FILE",
+		Short: "Sign pushes with the secret in FILE, and still with the present one",
+		Long: `Sign pushes with the secret in FILE, and still with the present one. Once the endpoint has the
+new secret, drop the old with 'waybill sub update SUBSCRIPTION --reset push.previous_secret'.`,
+	}
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		secret, err := server.ReadSecret("", args[1], "")
+		if err != nil {
+			return err
+		}
+		sub, err := s.client.RotateSecret(ctx, args[0], secret)
+		if err != nil {
+			return err
+		}
+		return s.show(sub, func() { s.linef("Pushes for %s are signed with the new secret and the one before.", sub.Name) })
+	})
+}
+
+func listSubscriptions(ctx context.Context, s *session, _ []string) error {
+	subscriptions, err := s.client.Subscriptions(ctx)
+	if err != nil {
+		return err
+	}
+	return s.show(map[string]any{"subscriptions": subscriptions}, func() {
+		rows := s.table("SUBSCRIPTION", "BINDINGS", "ORDER", "PENDING", "DEAD", "DELIVERY")
+		for _, sub := range subscriptions {
+			delivery := "pull"
+			if sub.Push != nil {
+				delivery = "push " + sub.Push.URL
+			}
+			rows.row(sub.Name, describeBindings(sub.Bindings), cmp.Or(sub.OrderBy, sub.Order), sub.Stats.Pending, sub.Stats.DeadLettered, delivery)
+		}
+		rows.print()
+	})
+}
+
+func describeBindings(bindings []client.Binding) string {
+	var words []string
+	for _, b := range bindings {
+		if b.Pattern != "" {
+			b.Topic += "(" + b.Pattern + ")"
+		}
+		words = append(words, b.Topic)
+	}
+	return shorten(strings.Join(words, ","), 60)
+}
+
+func showSubscription(ctx context.Context, s *session, args []string) error {
+	sub, err := s.client.Subscription(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	settings := sub
+	settings.Name, settings.Stats = "", nil
+	return s.show(sub, func() { s.printSettings(sub.Name, settings) })
+}

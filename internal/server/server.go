@@ -15,6 +15,7 @@ import (
 	"waybill/internal/alert"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/door/sqs"
 	"waybill/internal/metrics"
 )
 
@@ -37,6 +38,7 @@ type Server struct {
 
 	storage   storage
 	api       lazyAPI
+	sqs       *sqs.Server
 	listeners map[string]net.Listener
 	serving   []Door
 	wrappers  map[string][]func(Door) Door

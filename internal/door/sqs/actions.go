@@ -1,0 +1,85 @@
+package sqs
+
+import (
+	"context"
+	"net/http"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+// call is one authenticated request. The handlers are its methods.
+type call struct {
+	*Server
+	ctx     context.Context
+	request *http.Request
+	ns      *broker.Namespace
+	user    *auth.User
+	region  string
+}
+
+// action is a handler and the roles, any of which allows it.
+type action struct {
+	roles auth.Role
+	// run gives a nil result for an action that answers with nothing.
+	run func(c *call, decode func(input any) error) (result any, err error)
+}
+
+var actions = map[string]action{
+	// Workers often "create" a queue only to learn its URL, so createQueue asks for Admin itself.
+	"CreateQueue":        answers(auth.AnyRole, (*call).createQueue),
+	"DeleteQueue":        does(auth.Admin, (*call).deleteQueue),
+	"GetQueueUrl":        answers(auth.AnyRole, (*call).getQueueURL),
+	"ListQueues":         answers(auth.AnyRole, (*call).listQueues),
+	"PurgeQueue":         does(auth.Admin, (*call).purgeQueue),
+	"GetQueueAttributes": answers(auth.AnyRole, (*call).getQueueAttributes),
+	"SetQueueAttributes": does(auth.Admin, (*call).setQueueAttributes),
+	"TagQueue":           does(auth.Admin, (*call).tagQueue),
+	"UntagQueue":         does(auth.Admin, (*call).untagQueue),
+	"ListQueueTags":      answers(auth.AnyRole, (*call).listQueueTags),
+	"AddPermission":      does(auth.AnyRole, refusePermissions),
+	"RemovePermission":   does(auth.AnyRole, refusePermissions),
+
+	"SendMessage":                  answers(auth.Publish, (*call).sendMessage),
+	"SendMessageBatch":             answers(auth.Publish, (*call).sendMessageBatch),
+	"ReceiveMessage":               answers(auth.Consume, (*call).receiveMessage),
+	"DeleteMessage":                does(auth.Consume, (*call).deleteMessage),
+	"DeleteMessageBatch":           answers(auth.Consume, (*call).deleteMessageBatch),
+	"ChangeMessageVisibility":      does(auth.Consume, (*call).changeVisibility),
+	"ChangeMessageVisibilityBatch": answers(auth.Consume, (*call).changeVisibilityBatch),
+
+	"ListDeadLetterSourceQueues": answers(auth.AnyRole, (*call).listDeadLetterSources),
+	"StartMessageMoveTask":       answers(auth.Admin, (*call).startMoveTask),
+	"ListMessageMoveTasks":       answers(auth.View, (*call).listMoveTasks),
+	"CancelMessageMoveTask":      answers(auth.Admin, (*call).cancelMoveTask),
+}
+
+func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
+	return action{roles, func(c *call, decode func(any) error) (any, error) {
+		var in In
+		if err := decode(&in); err != nil {
+			return nil, err
+		}
+		return handle(c, &in)
+	}}
+}
+
+func does[In any](roles auth.Role, handle func(*call, *In) error) action {
+	return answers(roles, func(c *call, in *In) (any, error) { return nil, handle(c, in) })
+}
+
+func refusePermissions(*call, *struct{}) error {
+	return unsupportedOperation.errorf("Waybill has no queue permissions: access is decided by its users and their roles.")
+}
+
+// intParameter returns an optional number, or fallback, once it is known to be within bounds.
+func intParameter(name string, given *int, fallback, least, most int) (int, error) {
+	if given == nil {
+		return fallback, nil
+	}
+	if *given < least || *given > most {
+		return 0, invalidParameterValue.errorf(
+			"Value %d for parameter %s is invalid. Reason: Must be between %d and %d.", *given, name, least, most)
+	}
+	return *given, nil
+}

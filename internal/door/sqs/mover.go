@@ -1,0 +1,174 @@
+package sqs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"waybill/internal/broker"
+)
+
+const (
+	// stepsPerSecond is how often a task moves messages, stores its progress and looks for a cancellation.
+	stepsPerSecond = 10
+	moveRetryDelay = time.Second
+)
+
+// mover runs the move tasks of one namespace. All that it knows of a task is in the stored history,
+// so it can stop at any point and another carry on. Each message moves in one commit and so is
+// never lost or doubled; only the count can fall behind, by one step at a crash.
+type mover struct {
+	ns   *broker.Namespace
+	wake chan struct{}
+	// editing serialises changes to histories.
+	editing sync.Mutex
+	// paces is by source queue, and belongs to RunMoves.
+	paces map[uint32]*rate.Limiter
+}
+
+var errUnknownOrigin = errors.New("CouldNotDetermineMessageSource")
+
+func (s *Server) moverOf(ns *broker.Namespace) *mover {
+	m, _ := s.movers.LoadOrStore(ns, &mover{ns: ns, wake: make(chan struct{}, 1), paces: map[uint32]*rate.Limiter{}})
+	return m.(*mover)
+}
+
+// RunMoves carries out a namespace's move tasks, those from before a restart too, until ctx ends.
+func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
+	m := s.moverOf(ns)
+	defer s.movers.Delete(ns)
+	for {
+		next := time.After(time.Second / stepsPerSecond)
+		if err := m.stepAll(ctx); err != nil {
+			if !worthRetrying(err) {
+				s.Logger.Error("SQS move tasks are held up", "namespace", ns.Name(), "error", err)
+			}
+			next = time.After(moveRetryDelay)
+		} else if len(m.paces) == 0 {
+			next = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-next:
+		case <-m.wake:
+		}
+	}
+}
+
+func (m *mover) notify() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (m *mover) stepAll(ctx context.Context) error {
+	documents, err := m.ns.Documents(ctx, broker.DocumentQuery{Kind: historyKind})
+	for _, document := range documents {
+		if queueID, badName := strconv.ParseUint(document.Name, 10, 32); badName == nil {
+			err = errors.Join(err, m.step(ctx, uint32(queueID)))
+		}
+	}
+	return err
+}
+
+// step moves the messages that a queue's active task is due to, and stores what became of the task.
+func (m *mover) step(ctx context.Context, queueID uint32) error {
+	history, err := m.load(ctx, queueID)
+	if err != nil {
+		return err
+	}
+	source, err := m.ns.Subscription(history.Queue)
+	if errors.Is(err, broker.ErrNotFound) || err == nil && source.ID != queueID {
+		delete(m.paces, queueID)
+		return m.update(ctx, queueID, func(history *moveHistory) error {
+			history.Tasks = nil
+			return nil
+		})
+	}
+	task := history.active()
+	if err != nil || task == nil {
+		delete(m.paces, queueID)
+		return err
+	}
+	var moved int64
+	var failure error
+	if task.Status == taskRunning && task.Moved < task.ToMove {
+		count := m.allowance(queueID, task)
+		if count == 0 {
+			return nil
+		}
+		moved, failure = m.move(ctx, source.Name, task.Destination, count)
+	}
+	return m.update(context.WithoutCancel(ctx), queueID, func(history *moveHistory) error {
+		history.active().advance(moved, failure)
+		return nil
+	})
+}
+
+// allowance takes as many moves as the task's rate permits now.
+func (m *mover) allowance(queueID uint32, task *moveTask) int {
+	perSecond := cmp.Or(task.PerSecond, maxMovesPerSecond)
+	pace := m.paces[queueID]
+	if pace == nil || pace.Limit() != rate.Limit(perSecond) {
+		pace = rate.NewLimiter(rate.Limit(perSecond), perSecond/stepsPerSecond+1)
+		m.paces[queueID] = pace
+	}
+	count := int(min(int64(pace.Tokens()), task.ToMove-task.Moved))
+	pace.AllowN(time.Now(), count)
+	return count
+}
+
+func (t *moveTask) advance(moved int64, failure error) {
+	t.Moved += moved
+	switch {
+	case t.Status == taskCancelling:
+		t.Status = taskCancelled
+	case worthRetrying(failure):
+	case errors.Is(failure, broker.ErrNotFound):
+		t.Status, t.FailureReason = taskFailed, queueDoesNotExist.code
+	case failure != nil:
+		t.Status, t.FailureReason = taskFailed, failure.Error()
+	case moved == 0 || t.Moved >= t.ToMove:
+		t.Status = taskCompleted
+	}
+}
+
+// move goes one message at a time, so that a failure part-way cannot reorder a group.
+func (m *mover) move(ctx context.Context, source, destination string, count int) (moved int64, err error) {
+	deliveries, err := m.ns.Receive(ctx, source, broker.ReceiveOptions{Max: count, Volatile: true, KeyRuns: true})
+	// Volatile leases never run out, so each must be settled even while the server stops.
+	ctx = context.WithoutCancel(ctx)
+	var unmoved []broker.Receipt
+	for _, d := range deliveries {
+		if err == nil {
+			err = m.moveOne(ctx, source, destination, d)
+		}
+		if err == nil {
+			moved++
+		} else {
+			unmoved = append(unmoved, d.Receipt)
+		}
+	}
+	if unmoved != nil {
+		// This fails only if the queue is gone or the namespace reloads, and either ends the leases.
+		_, _ = m.ns.Settle(ctx, source, broker.Outcome{Action: broker.Unsent}, unmoved...)
+	}
+	return moved, err
+}
+
+func (m *mover) moveOne(ctx context.Context, source, destination string, d broker.Delivery) error {
+	if destination == "" {
+		if len(d.Event.Deaths) == 0 {
+			return errUnknownOrigin
+		}
+		destination = d.Event.Deaths[0].Subscription
+	}
+	return m.ns.Move(ctx, source, d, destination)
+}

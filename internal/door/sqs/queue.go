@@ -1,0 +1,130 @@
+package sqs
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+const (
+	// accountID stands where AWS puts an account. The namespace comes from the caller, never from a URL.
+	accountID  = "000000000000"
+	fifoSuffix = ".fifo"
+	notePrefix = "sqs."
+
+	defaultRetention = 4 * 24 * time.Hour
+	dedupWindow      = 5 * time.Minute
+)
+
+// queue is a subscription as SQS sees it. What the engine has a setting for is read from that
+// setting, so that edits through other doors show; only the rest is kept in Notes.
+type queue struct {
+	broker.Subscription
+	region string
+}
+
+func newSubscription(name string) broker.Subscription {
+	s := broker.NewQueue(name)
+	s.Ordered = strings.HasSuffix(name, fifoSuffix)
+	s.TTL, s.HasTTL = defaultRetention, true
+	s.Inbox.DedupWindow = dedupWindow
+	return s
+}
+
+// fifo is false for an ordered subscription with a plain name: it keeps its key order, but its
+// clients expect a standard queue and may work on the messages of one receive side by side.
+func (q *queue) fifo() bool { return q.Ordered && strings.HasSuffix(q.Name, fifoSuffix) }
+
+func (q *queue) note(name string) string { return q.Notes[notePrefix+name] }
+
+// ownNotes must come before any change to Notes, which the broker shares with its callers.
+func (q *queue) ownNotes() {
+	shared := q.Notes
+	q.Notes = make(map[string]string, len(shared))
+	maps.Copy(q.Notes, shared)
+}
+
+// setNote removes the note if value is empty.
+func (q *queue) setNote(name, value string) {
+	if value == "" {
+		delete(q.Notes, notePrefix+name)
+	} else {
+		q.Notes[notePrefix+name] = value
+	}
+}
+
+func queueARN(region, name string) string {
+	return "arn:aws:sqs:" + region + ":" + accountID + ":" + name
+}
+
+// nameInARN ignores the region and account, so that ARNs written for AWS keep working.
+func nameInARN(arn string) (name string, ok bool) {
+	parts := strings.SplitN(arn, ":", 6)
+	if len(parts) < 6 || parts[0] != "arn" || parts[2] != "sqs" || parts[5] == "" {
+		return "", false
+	}
+	return parts[5], true
+}
+
+// queueRef is the parameter that names the queue in most actions.
+type queueRef struct {
+	QueueURL string `json:"QueueUrl" query:"QueueUrl"`
+}
+
+func (c *call) queueURL(name string) string {
+	scheme := "http"
+	if c.request.TLS != nil || c.request.Header.Get("X-Forwarded-Proto") == "https" {
+		scheme = "https"
+	}
+	return scheme + "://" + c.request.Host + "/" + accountID + "/" + url.PathEscape(name)
+}
+
+// nameOf reads the last part of the URL's path. Old clients send the request to the URL instead of naming it.
+func (c *call) nameOf(ref queueRef) (string, error) {
+	address := cmp.Or(ref.QueueURL, strings.Trim(c.request.URL.EscapedPath(), "/"))
+	if address == "" {
+		return "", missing("QueueUrl")
+	}
+	path := strings.TrimRight(address, "/")
+	name, err := url.PathUnescape(path[strings.LastIndexByte(path, '/')+1:])
+	if err != nil || name == "" {
+		return "", invalidAddress.errorf("The address %s is not valid for this endpoint.", quoted(address))
+	}
+	return name, nil
+}
+
+func (c *call) queue(ref queueRef) (*queue, error) {
+	name, err := c.nameOf(ref)
+	if err != nil {
+		return nil, err
+	}
+	return c.queueNamed(name)
+}
+
+func (c *call) queueNamed(name string) (*queue, error) {
+	s, err := c.ns.Subscription(name)
+	return &queue{s, c.region}, err
+}
+
+// editQueue changes a queue that exists. edit runs under the namespace's lock.
+func (c *call) editQueue(name string, edit func(*queue) error) error {
+	_, err := c.ns.PutSubscription(c.ctx, name, func(s *broker.Subscription, exists bool) error {
+		if !exists {
+			return errNoQueue
+		}
+		q := queue{*s, c.region}
+		q.ownNotes()
+		if err := edit(&q); err != nil {
+			return err
+		}
+		*s = q.Subscription
+		return nil
+	})
+	return err
+}
+
+func (c *call) qualified(name string) queueName { return queueName{c.ns.Name(), name} }

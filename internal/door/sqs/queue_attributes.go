@@ -1,0 +1,295 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// AWS's limits on a queue's settings.
+const (
+	maxDelaySeconds      = 900
+	maxWaitSeconds       = 20
+	maxVisibilitySeconds = 43_200
+	maxRetentionSeconds  = 1_209_600
+	maxMessageBytes      = 1 << 20
+	maxPolicyBytes       = 8192
+	maxKeyIDBytes        = 2048
+)
+
+// queueAttribute is one setting of a queue.
+type queueAttribute struct {
+	// get gives the value in its usual spelling, or nothing if the queue has none.
+	get func(*queue) string
+	// set is nil for an attribute that is read only. Its error is the reason a value is invalid.
+	set      func(*queue, string) error
+	fifoOnly bool
+}
+
+// notedNumber is a setting that only this door acts on.
+type notedNumber struct {
+	name                  string
+	fallback, least, most int
+}
+
+var (
+	delaySeconds = notedNumber{"DelaySeconds", 0, 0, maxDelaySeconds}
+	waitSeconds  = notedNumber{"ReceiveMessageWaitTimeSeconds", 0, 0, maxWaitSeconds}
+	messageBytes = notedNumber{"MaximumMessageSize", maxMessageBytes, 1024, maxMessageBytes}
+)
+
+const (
+	contentBasedDeduplication = "ContentBasedDeduplication"
+	deduplicationScope        = "DeduplicationScope"
+	fifoThroughputLimit       = "FifoThroughputLimit"
+	scopeGroup                = "messageGroup"
+)
+
+var queueAttributes = map[string]queueAttribute{
+	"QueueArn":              {get: func(q *queue) string { return queueARN(q.region, q.Name) }},
+	"CreatedTimestamp":      {get: func(q *queue) string { return decimal(q.CreatedAt.Unix()) }},
+	"LastModifiedTimestamp": {get: func(q *queue) string { return decimal(q.UpdatedAt.Unix()) }},
+
+	"VisibilityTimeout":      {get: func(q *queue) string { return wholeSeconds(q.Lease) }, set: (*queue).setVisibility},
+	"MessageRetentionPeriod": {get: (*queue).retention, set: (*queue).setRetention},
+	"FifoQueue":              {get: (*queue).fifoFlag, set: (*queue).keepFifoFlag},
+	redrivePolicyName:        {get: (*queue).redrivePolicy, set: (*queue).setRedrivePolicy},
+	redriveAllowPolicyName:   noted(redriveAllowPolicyName, "", normalRedriveAllowPolicy),
+
+	delaySeconds.name: delaySeconds.attribute(),
+	waitSeconds.name:  waitSeconds.attribute(),
+	messageBytes.name: messageBytes.attribute(),
+
+	contentBasedDeduplication: fifoChoice(contentBasedDeduplication, "false", "true"),
+	deduplicationScope:        fifoChoice(deduplicationScope, "queue", scopeGroup),
+	fifoThroughputLimit:       fifoChoice(fifoThroughputLimit, "perQueue", "perMessageGroupId"),
+
+	// These are kept and returned, so that programs and templates written for AWS run, and do nothing.
+	"Policy":                       noted("Policy", "", normalPolicy),
+	"KmsMasterKeyId":               noted("KmsMasterKeyId", "", normalKeyID),
+	"KmsDataKeyReusePeriodSeconds": noted("KmsDataKeyReusePeriodSeconds", "", numberBetween(60, 86_400)),
+	"SqsManagedSseEnabled":         noted("SqsManagedSseEnabled", "false", oneOf("false", "true")),
+}
+
+var queueCounts = map[string]func(*broker.Stats) int64{
+	"ApproximateNumberOfMessages":           visibleMessages,
+	"ApproximateNumberOfMessagesNotVisible": func(s *broker.Stats) int64 { return s.InFlight },
+	"ApproximateNumberOfMessagesDelayed":    func(s *broker.Stats) int64 { return s.Delayed + s.InBackoff },
+}
+
+func visibleMessages(s *broker.Stats) int64 { return s.Pending - s.InFlight - s.Delayed - s.InBackoff }
+
+type getAttributesInput struct {
+	queueRef
+	AttributeNames []string `query:"AttributeName"`
+}
+
+type attributesResult struct {
+	Attributes named[string] `json:",omitempty" xml:"Attribute"`
+}
+
+func (c *call) getQueueAttributes(in *getAttributesInput) (*attributesResult, error) {
+	q, err := c.queue(in.queueRef)
+	if err != nil {
+		return nil, err
+	}
+	stats, err := c.ns.Stats(q.Name)
+	if err != nil {
+		return nil, err
+	}
+	all := named[string]{}
+	for name, count := range queueCounts {
+		all[name] = decimal(count(&stats))
+	}
+	for name, attribute := range queueAttributes {
+		all[name] = attribute.get(q)
+	}
+	for _, name := range in.AttributeNames {
+		if _, known := all[name]; !known && name != "All" {
+			return nil, unknownAttribute(name)
+		}
+	}
+	everything := slices.Contains(in.AttributeNames, "All")
+	maps.DeleteFunc(all, func(name, value string) bool {
+		return value == "" || !everything && !slices.Contains(in.AttributeNames, name)
+	})
+	return &attributesResult{all}, nil
+}
+
+type setAttributesInput struct {
+	queueRef
+	Attributes named[string] `query:"Attribute"`
+}
+
+func (c *call) setQueueAttributes(in *setAttributesInput) error {
+	draft, err := c.queue(in.queueRef)
+	if err != nil {
+		return err
+	}
+	if len(in.Attributes) == 0 {
+		return missing("Attribute.Name")
+	}
+	// Checking a dead-letter target looks at another queue, which an edit may not do.
+	draft.ownNotes()
+	if err := draft.setAttributes(in.Attributes); err != nil {
+		return err
+	}
+	if err := c.checkDeadLetterTarget(draft, in.Attributes); err != nil {
+		return err
+	}
+	c.warnOfIdleAttributes(draft.Name, in.Attributes)
+	return c.editQueue(draft.Name, func(q *queue) error { return q.setAttributes(in.Attributes) })
+}
+
+func (q *queue) setAttributes(given named[string]) error {
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		attribute := queueAttributes[name]
+		if attribute.set == nil || attribute.fifoOnly && !q.fifo() {
+			return unknownAttribute(name)
+		}
+		if err := attribute.set(q, given[name]); err != nil {
+			if _, coded := errors.AsType[*apiError](err); coded {
+				return err
+			}
+			return invalidAttributeValue.errorf("Invalid value for the parameter %s. Reason: %v.", name, err)
+		}
+	}
+	if q.note(fifoThroughputLimit) == "perMessageGroupId" && q.note(deduplicationScope) != scopeGroup {
+		return invalidAttributeValue.errorf("Invalid value for the parameter %s. Reason: perMessageGroupId needs the %s %s.",
+			fifoThroughputLimit, deduplicationScope, scopeGroup)
+	}
+	return nil
+}
+
+// warnOfIdleAttributes tells the operator that a client asked for protection that it will not get.
+func (c *call) warnOfIdleAttributes(queue string, given named[string]) {
+	if given["Policy"] != "" || given["KmsMasterKeyId"] != "" || strings.EqualFold(given["SqsManagedSseEnabled"], "true") {
+		c.Logger.Warn("an SQS queue's access policy and encryption settings are kept but have no effect",
+			"namespace", c.ns.Name(), "queue", queue)
+	}
+}
+
+func unknownAttribute(name string) error {
+	return invalidAttributeName.errorf("Unknown Attribute %s.", quoted(name))
+}
+
+func (q *queue) setVisibility(value string) error {
+	n, err := parseBetween(value, 0, maxVisibilitySeconds)
+	q.Lease = seconds(n)
+	return err
+}
+
+func (q *queue) retention() string {
+	if !q.HasTTL {
+		return strconv.Itoa(maxRetentionSeconds)
+	}
+	return wholeSeconds(q.TTL)
+}
+
+func (q *queue) setRetention(value string) error {
+	n, err := parseBetween(value, 60, maxRetentionSeconds)
+	q.TTL, q.HasTTL = seconds(n), true
+	return err
+}
+
+func (q *queue) fifoFlag() string {
+	if q.fifo() {
+		return "true"
+	}
+	return ""
+}
+
+func (q *queue) keepFifoFlag(value string) error {
+	if !strings.EqualFold(value, strconv.FormatBool(q.fifo())) {
+		return errors.New("a queue's type cannot be changed")
+	}
+	return nil
+}
+
+// noted is an attribute kept in Notes. normal checks a value and gives its usual spelling.
+func noted(name, fallback string, normal func(string) (string, error)) queueAttribute {
+	return queueAttribute{
+		get: func(q *queue) string { return cmp.Or(q.note(name), fallback) },
+		set: func(q *queue, value string) error {
+			value, err := normal(value)
+			q.setNote(name, value)
+			return err
+		},
+	}
+}
+
+// fifoChoice is an attribute of FIFO queues whose default is the first choice.
+func fifoChoice(name string, choices ...string) queueAttribute {
+	stored := noted(name, choices[0], oneOf(choices...))
+	return queueAttribute{fifoOnly: true, set: stored.set, get: func(q *queue) string {
+		if !q.fifo() {
+			return ""
+		}
+		return stored.get(q)
+	}}
+}
+
+func (n notedNumber) attribute() queueAttribute {
+	return noted(n.name, strconv.Itoa(n.fallback), numberBetween(n.least, n.most))
+}
+
+func (n notedNumber) of(q *queue) int {
+	if value, err := strconv.Atoi(q.note(n.name)); err == nil {
+		return value
+	}
+	return n.fallback
+}
+
+func oneOf(choices ...string) func(string) (string, error) {
+	return func(value string) (string, error) {
+		for _, choice := range choices {
+			if strings.EqualFold(value, choice) {
+				return choice, nil
+			}
+		}
+		return "", fmt.Errorf("it must be %s", strings.Join(choices, " or "))
+	}
+}
+
+func numberBetween(least, most int) func(string) (string, error) {
+	return func(value string) (string, error) {
+		n, err := parseBetween(value, least, most)
+		return strconv.Itoa(n), err
+	}
+}
+
+func parseBetween(value string, least, most int) (int, error) {
+	n, err := strconv.Atoi(value)
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("it must be an integer from %d to %d", least, most)
+	}
+	return n, nil
+}
+
+func normalPolicy(value string) (string, error) {
+	if value != "" && (len(value) > maxPolicyBytes || !isText(value) || !json.Valid([]byte(value))) {
+		return "", fmt.Errorf("it must be JSON of at most %d bytes", maxPolicyBytes)
+	}
+	return value, nil
+}
+
+func normalKeyID(value string) (string, error) {
+	if len(value) > maxKeyIDBytes || !isText(value) {
+		return "", fmt.Errorf("it must be text of at most %d bytes", maxKeyIDBytes)
+	}
+	return value, nil
+}
+
+func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
+
+func wholeSeconds(d time.Duration) string { return decimal(int64((d + time.Second - 1) / time.Second)) }
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }

@@ -1,0 +1,106 @@
+package sqs
+
+import (
+	"slices"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// maxSelectors bounds the lists of attribute names, which are searched for each attribute of each message.
+const maxSelectors = 100
+
+type receiveInput struct {
+	queueRef
+	MaxNumberOfMessages *int
+	VisibilityTimeout   *int
+	WaitTimeSeconds     *int
+	// AttributeNames is the older name of MessageSystemAttributeNames.
+	AttributeNames              []string `query:"AttributeName"`
+	MessageSystemAttributeNames []string `query:"MessageSystemAttributeName"`
+	MessageAttributeNames       []string `query:"MessageAttributeName"`
+	AttemptID                   string   `json:"ReceiveRequestAttemptId" query:"ReceiveRequestAttemptId"`
+}
+
+type receiveResult struct {
+	Messages []message `json:",omitempty" xml:"Message"`
+}
+
+// received is the outcome of one receive. at is in Unix milliseconds.
+type received struct {
+	deliveries []broker.Delivery
+	at         int64
+}
+
+func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
+	q, err := c.queue(in.queueRef)
+	if err != nil {
+		return nil, err
+	}
+	opts, err := q.receiveOptions(in)
+	if err != nil {
+		return nil, err
+	}
+	asked := selection{slices.Concat(in.AttributeNames, in.MessageSystemAttributeNames), in.MessageAttributeNames}
+	if len(asked.system)+len(asked.custom) > maxSelectors {
+		return nil, invalidParameterValue.errorf("A receive names at most %d attributes.", maxSelectors)
+	}
+	var got received
+	if q.fifo() && in.AttemptID != "" {
+		got, err = c.receiveOnce(q, in.AttemptID, opts)
+	} else {
+		got, err = c.receive(q, opts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	messages := make([]message, len(got.deliveries))
+	for i := range got.deliveries {
+		messages[i] = q.message(&got.deliveries[i], got.at, asked)
+	}
+	return &receiveResult{messages}, nil
+}
+
+func (q *queue) receiveOptions(in *receiveInput) (opts broker.ReceiveOptions, err error) {
+	if opts.Max, err = intParameter("MaxNumberOfMessages", in.MaxNumberOfMessages, 1, 1, maxBatchEntries); err != nil {
+		return opts, err
+	}
+	wait, err := intParameter("WaitTimeSeconds", in.WaitTimeSeconds, waitSeconds.of(q), 0, maxWaitSeconds)
+	if err != nil {
+		return opts, err
+	}
+	visibility, err := intParameter("VisibilityTimeout", in.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
+	if err != nil {
+		return opts, err
+	}
+	opts.Wait, opts.Lease, opts.HasLease, opts.KeyRuns = seconds(wait), q.Lease, true, q.fifo()
+	if in.VisibilityTimeout != nil {
+		opts.Lease = seconds(visibility)
+	}
+	return opts, checkToken("ReceiveRequestAttemptId", in.AttemptID)
+}
+
+func (c *call) receive(q *queue, opts broker.ReceiveOptions) (received, error) {
+	stats, err := c.ns.Stats(q.Name)
+	if err != nil {
+		return received{}, err
+	}
+	if stats.InFlight >= c.MaxInFlight {
+		return received{}, c.refuseOverLimit(q, opts.Wait)
+	}
+	deliveries, err := c.ns.Receive(c.ctx, q.Name, opts)
+	return received{deliveries, c.ns.Now().UnixMilli()}, err
+}
+
+// refuseOverLimit follows AWS: only a short poll of a standard queue gets an error, and the others
+// get no messages. A long poll is held for a moment, or its worker would spin.
+func (c *call) refuseOverLimit(q *queue, wait time.Duration) error {
+	if wait == 0 && !q.fifo() {
+		return overLimit.errorf("The queue has %d messages in flight, which is the limit.", c.MaxInFlight)
+	}
+	select {
+	case <-c.ctx.Done():
+	case <-time.After(min(wait, time.Second)):
+	}
+	return nil
+}

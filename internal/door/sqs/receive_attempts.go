@@ -1,0 +1,87 @@
+package sqs
+
+import (
+	"errors"
+	"slices"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// receiveAttempts remembers FIFO receives by their ReceiveRequestAttemptId, so that a client that
+// lost an answer can have it again. Forgetting one is safe: its messages come back in order when
+// their visibility ends.
+type receiveAttempts struct {
+	byID      *recent[attemptID, *receiveAttempt]
+	byReceipt *recent[broker.Receipt, attemptID]
+}
+
+type attemptID struct {
+	queue queueName
+	token string
+}
+
+// receiveAttempt holds no bodies: its deliveries have no Event, and events has their ids.
+type receiveAttempt struct {
+	received
+	events []event.ID
+}
+
+func newReceiveAttempts() *receiveAttempts {
+	return &receiveAttempts{
+		byID:      newRecent[attemptID, *receiveAttempt](dedupWindow),
+		byReceipt: newRecent[broker.Receipt, attemptID](dedupWindow),
+	}
+}
+
+// receiveOnce repeats the receive that had this token, if it can, and otherwise makes a new one.
+func (c *call) receiveOnce(q *queue, token string, opts broker.ReceiveOptions) (received, error) {
+	id := attemptID{c.qualified(q.Name), token}
+	if earlier, ok := c.attempts.byID.get(c.ns.Now(), id); ok {
+		if again, err := c.repeat(q, earlier, opts); err != nil || again.deliveries != nil {
+			return again, err
+		}
+	}
+	got, err := c.receive(q, opts)
+	if err != nil || len(got.deliveries) == 0 {
+		return got, err
+	}
+	now := c.ns.Now()
+	attempt := &receiveAttempt{received: received{slices.Clone(got.deliveries), got.at}}
+	for i, d := range got.deliveries {
+		attempt.events = append(attempt.events, d.Event.ID)
+		attempt.deliveries[i].Event = nil
+		c.attempts.byReceipt.put(now, d.Receipt, id)
+	}
+	c.attempts.byID.put(now, id, attempt)
+	return got, nil
+}
+
+// repeat restarts the visibility of an earlier receive's messages. It gives none unless all are still in flight.
+func (c *call) repeat(q *queue, earlier *receiveAttempt, opts broker.ReceiveOptions) (received, error) {
+	again := received{slices.Clone(earlier.deliveries), earlier.at}
+	receipts := make([]broker.Receipt, len(again.deliveries))
+	for i, id := range earlier.events {
+		e, _, err := c.ns.Event(c.ctx, id)
+		if errors.Is(err, broker.ErrNotFound) {
+			return received{}, nil
+		} else if err != nil {
+			return received{}, err
+		}
+		again.deliveries[i].Event, receipts[i] = e, again.deliveries[i].Receipt
+	}
+	verdicts, err := c.ns.Settle(c.ctx, q.Name, extension(opts.Lease), receipts...)
+	if err != nil || slices.ContainsFunc(verdicts, func(v broker.Verdict) bool { return v != broker.Accepted }) {
+		return received{}, err
+	}
+	return again, nil
+}
+
+// forgetAttempt notes that a message was deleted or had its visibility changed, after which its
+// receive cannot be repeated.
+func (c *call) forgetAttempt(q *queue, receipt broker.Receipt) {
+	if id, ok := c.attempts.byReceipt.get(c.ns.Now(), receipt); ok && id.queue == c.qualified(q.Name) {
+		c.attempts.byID.remove(id)
+		c.attempts.byReceipt.remove(receipt)
+	}
+}

@@ -1,0 +1,181 @@
+// Package sqs serves Amazon SQS's JSON and Query protocols. A queue is a subscription.
+package sqs
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const (
+	// maxRequestBytes leaves room for the largest batch with every character escaped.
+	maxRequestBytes = 8 << 20
+	// trustedLengthBytes is how much is allocated on the word of Content-Length alone.
+	trustedLengthBytes = 64 << 10
+	// transferTimeout bounds the reading of a request and the writing of its answer, each.
+	transferTimeout = time.Minute
+
+	defaultMaxInFlight = 120_000
+	// cooldown is how long AWS refuses a second purge, or a deleted queue's name.
+	cooldown = time.Minute
+)
+
+// Config is what the door needs.
+type Config struct {
+	Directory broker.Directory
+	Users     *auth.Users
+	Logger    *slog.Logger
+	// MaxInFlight bounds the messages of one queue that are received and not deleted. Zero is AWS's limit.
+	MaxInFlight int64
+}
+
+// Server is the door's http.Handler.
+type Server struct {
+	Config
+	purged, deleted *recent[queueName, struct{}]
+	attempts        *receiveAttempts
+	// movers maps a *broker.Namespace to its *mover.
+	movers sync.Map
+}
+
+// queueName tells apart the queues of all namespaces.
+type queueName struct{ namespace, name string }
+
+// New returns the door. Move tasks make progress only while RunMoves runs for their namespace.
+func New(cfg Config) *Server {
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)
+	return &Server{
+		Config:   cfg,
+		purged:   newRecent[queueName, struct{}](cooldown),
+		deleted:  newRecent[queueName, struct{}](cooldown),
+		attempts: newReceiveAttempts(),
+	}
+}
+
+// NamespaceOf says whose request this claims to be, without reading its body or checking its signature.
+func (s *Server) NamespaceOf(r *http.Request) (name string, ok bool) {
+	claim, err := s.identify(r)
+	if err == nil {
+		name, err = claim.user.Resolve("")
+	}
+	return name, err == nil
+}
+
+// protocol is one way of spelling the same actions, parameters and answers.
+type protocol interface {
+	// parse returns the action's name, and a function that fills in its input.
+	parse(r *http.Request, body []byte) (action string, decode func(input any) error, err error)
+	writeResult(out *response, action string, result any) error
+	writeError(out *response, e *apiError)
+}
+
+// response is an answer while it is being put together.
+type response struct {
+	header    http.Header
+	body      bytes.Buffer
+	requestID string
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.respond(w, r, func(wire protocol, out *response) error { return s.serve(w, r, wire, out) })
+}
+
+// WriteError refuses a request in the protocol that it came in.
+func (s *Server) WriteError(w http.ResponseWriter, r *http.Request, err error) {
+	s.respond(w, r, func(protocol, *response) error { return err })
+}
+
+func (s *Server) respond(w http.ResponseWriter, r *http.Request, answer func(protocol, *response) error) {
+	var wire protocol = queryProtocol{}
+	if r.Header.Get(targetHeader) != "" {
+		wire = jsonProtocol{}
+	}
+	out := &response{header: w.Header(), requestID: rand.Text()}
+	status := http.StatusOK
+	if err := answer(wire, out); err != nil {
+		refusal := asAPIError(err)
+		if refusal.errorKind == internalFailure {
+			s.Logger.Error("SQS request failed", "request_id", out.requestID, "error", err)
+		}
+		status = refusal.status
+		out.body.Reset()
+		wire.writeError(out, refusal)
+	}
+	out.header.Set("X-Amzn-Requestid", out.requestID)
+	out.header.Set("X-Content-Type-Options", "nosniff")
+	out.header.Set("Content-Length", strconv.Itoa(out.body.Len()))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
+	w.WriteHeader(status)
+	_, _ = w.Write(out.body.Bytes())
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, out *response) error {
+	claim, err := s.identify(r)
+	if err != nil {
+		return err
+	}
+	body, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	if !s.Users.Open() {
+		if err := claim.verify(r, body); err != nil {
+			return err
+		}
+	}
+	name, decode, err := wire.parse(r, body)
+	if err != nil {
+		return err
+	}
+	act, known := actions[name]
+	if !known {
+		return invalidAction.errorf("The action %s is not valid for this endpoint.", quoted(name))
+	}
+	if err := claim.user.Require(act.roles); err != nil {
+		return err
+	}
+	namespace, err := claim.user.Resolve("")
+	if err != nil {
+		return err
+	}
+	ns, err := s.Directory.Namespace(r.Context(), namespace)
+	if err != nil {
+		return err
+	}
+	result, err := act.run(&call{Server: s, ctx: r.Context(), request: r, ns: ns, user: claim.user, region: claim.region}, decode)
+	if err != nil {
+		return err
+	}
+	return wire.writeResult(out, name, result)
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	tooLarge := func() error {
+		return requestTooLarge.errorf("A request must be at most %d bytes, and a message or batch at most %d.", maxRequestBytes, maxMessageBytes)
+	}
+	if r.ContentLength > maxRequestBytes {
+		return nil, tooLarge()
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
+	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, trustedLengthBytes)+bytes.MinRead))
+	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxRequestBytes)); err != nil {
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			return nil, tooLarge()
+		}
+		return nil, malformedInput.errorf("The request's body could not be read: %v.", err)
+	}
+	// Left in place, the deadline would cancel a long poll.
+	_ = control.SetReadDeadline(time.Time{})
+	return body.Bytes(), nil
+}

@@ -1,0 +1,188 @@
+package sqs
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// handle is a receipt handle. It carries the time of its receive, in Unix milliseconds, because
+// visibility may be extended only to 12 hours from then.
+type handle struct {
+	receipt    broker.Receipt
+	receivedAt int64
+}
+
+func (h handle) String() string {
+	var text [80]byte
+	return string(strconv.AppendInt(append(h.receipt.Append(text[:0]), '.'), h.receivedAt, 36))
+}
+
+func parseHandle(text string) (handle, error) {
+	if text == "" {
+		return handle{}, missing("ReceiptHandle")
+	}
+	receiptText, timeText, _ := strings.Cut(text, ".")
+	receipt, receiptErr := broker.ParseReceipt(receiptText)
+	receivedAt, timeErr := strconv.ParseInt(timeText, 36, 64)
+	if receiptErr != nil || timeErr != nil {
+		return handle{}, receiptHandleIsInvalid.errorf("The input receipt handle %s is not a valid receipt handle.", quoted(text))
+	}
+	return handle{receipt, receivedAt}, nil
+}
+
+// settlement is what one entry asks of one message, or why it is refused.
+type settlement struct {
+	receipt broker.Receipt
+	outcome broker.Outcome
+	refusal error
+}
+
+// settleEntry is an entry of either kind of batch; a deletion ignores VisibilityTimeout.
+type settleEntry struct {
+	entryID
+	ReceiptHandle     string
+	VisibilityTimeout *int
+}
+
+func (c *call) deletion(q *queue, entry *settleEntry) settlement {
+	h, err := parseHandle(entry.ReceiptHandle)
+	return settlement{h.receipt, broker.Outcome{Action: broker.Ack, OnlyInFlight: q.fifo()}, err}
+}
+
+func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
+	h, err := parseHandle(entry.ReceiptHandle)
+	if err != nil {
+		return settlement{refusal: err}
+	}
+	if entry.VisibilityTimeout == nil {
+		return settlement{refusal: missing("VisibilityTimeout")}
+	}
+	timeout, err := intParameter("VisibilityTimeout", entry.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
+	if elapsed := (c.ns.Now().UnixMilli() - h.receivedAt) / 1000; err == nil && timeout > 0 && elapsed+int64(timeout) > maxVisibilitySeconds {
+		err = invalidParameterValue.errorf(
+			"Value %d for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [%d seconds].",
+			timeout, maxVisibilitySeconds)
+	}
+	return settlement{h.receipt, extension(seconds(timeout)), err}
+}
+
+func extension(lease time.Duration) broker.Outcome {
+	return broker.Outcome{Action: broker.Extend, Lease: lease, OnlyInFlight: true}
+}
+
+type settleInput struct {
+	queueRef
+	settleEntry
+}
+
+type deleteBatchInput struct {
+	queueRef
+	Entries []settleEntry `query:"DeleteMessageBatchRequestEntry"`
+}
+
+type visibilityBatchInput struct {
+	queueRef
+	Entries []settleEntry `query:"ChangeMessageVisibilityBatchRequestEntry"`
+}
+
+func (c *call) deleteMessage(in *settleInput) error    { return c.settleOne(in, c.deletion) }
+func (c *call) changeVisibility(in *settleInput) error { return c.settleOne(in, c.visibilityChange) }
+
+func (c *call) deleteMessageBatch(in *deleteBatchInput) (*batchResult[entryID], error) {
+	return c.settleBatch(in.queueRef, in.Entries, c.deletion)
+}
+
+func (c *call) changeVisibilityBatch(in *visibilityBatchInput) (*batchResult[entryID], error) {
+	return c.settleBatch(in.queueRef, in.Entries, c.visibilityChange)
+}
+
+func (c *call) settleOne(in *settleInput, plan func(*queue, *settleEntry) settlement) error {
+	q, err := c.queue(in.queueRef)
+	if err != nil {
+		return err
+	}
+	only := []settlement{plan(q, &in.settleEntry)}
+	if err := c.settle(q, only); err != nil {
+		return err
+	}
+	return only[0].refusal
+}
+
+func (c *call) settleBatch(ref queueRef, entries []settleEntry, plan func(*queue, *settleEntry) settlement) (*batchResult[entryID], error) {
+	q, err := c.queue(ref)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkBatch(entries); err != nil {
+		return nil, err
+	}
+	settlements := make([]settlement, len(entries))
+	for i := range entries {
+		settlements[i] = plan(q, &entries[i])
+	}
+	if err := c.settle(q, settlements); err != nil {
+		return nil, err
+	}
+	batch := newBatchResult[entryID]()
+	for i, entry := range entries {
+		batch.add(entry.entryID, entry.entryID, settlements[i].refusal)
+	}
+	return batch, nil
+}
+
+// settle carries out the settlements that have no refusal, and gives one to those that the engine
+// turns down. Neighbours with the same outcome go together, and all are begun before any is awaited.
+func (c *call) settle(q *queue, settlements []settlement) error {
+	var commits []*broker.Commit
+	for rest := settlements; len(rest) > 0; {
+		if rest[0].refusal != nil {
+			rest = rest[1:]
+			continue
+		}
+		outcome := rest[0].outcome
+		receipts := make([]broker.Receipt, 0, len(rest))
+		for _, s := range rest {
+			if s.refusal != nil || s.outcome != outcome {
+				break
+			}
+			receipts = append(receipts, s.receipt)
+		}
+		verdicts, commit, err := c.ns.BeginSettle(c.ctx, q.Name, outcome, receipts...)
+		if err != nil {
+			return err
+		}
+		for i, verdict := range verdicts {
+			rest[i].refusal = refusalOf(verdict, outcome)
+			if q.fifo() && verdict == broker.Accepted {
+				c.forgetAttempt(q, receipts[i])
+			}
+		}
+		commits, rest = append(commits, commit), rest[len(receipts):]
+	}
+	for _, commit := range commits {
+		if err := commit.Wait(c.ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func refusalOf(verdict broker.Verdict, outcome broker.Outcome) error {
+	switch {
+	case verdict == broker.Accepted:
+		return nil
+	case verdict == broker.Foreign:
+		return receiptHandleIsInvalid.errorf("The receipt handle is not valid for this queue.")
+	case outcome.Action == broker.Ack && !outcome.OnlyInFlight:
+		// A standard queue answers a stale delete with success, and keeps the message.
+		return nil
+	case outcome.Action == broker.Ack:
+		return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: The receipt handle has expired.")
+	case verdict == broker.Lapsed:
+		return messageNotInflight.errorf("The message referred to is not in flight.")
+	}
+	return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: Message does not exist or is not available for visibility timeout change.")
+}

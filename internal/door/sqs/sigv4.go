@@ -1,0 +1,177 @@
+package sqs
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/internal/auth"
+	"waybill/internal/event"
+)
+
+const (
+	signingAlgorithm = "AWS4-HMAC-SHA256"
+	signingTime      = "20060102T150405Z"
+	maxClockSkew     = 15 * time.Minute
+	defaultRegion    = "us-east-1"
+)
+
+// claim is what a request's Authorization header says. Nothing in it is proven until verify passes.
+type claim struct {
+	user      *auth.User
+	accessKey string
+	region    string
+	// scope is date, region, service and "aws4_request".
+	scope         []string
+	signedHeaders string
+	signature     string
+	signedAt      time.Time
+}
+
+// identify makes the checks that need no body, so that a stranger's is never read.
+func (s *Server) identify(r *http.Request) (claim, error) {
+	c, err := parseAuthorization(r.Header.Get("Authorization"))
+	if s.Users.Open() {
+		err = refuseWebPages(r)
+	} else if err == nil {
+		err = c.checkScope(r, time.Now())
+	}
+	if err != nil {
+		return c, err
+	}
+	if c.user, err = s.Users.Lookup(c.accessKey); err != nil {
+		return c, invalidClientToken.errorf("The security token included in the request is invalid. The access key id is a Waybill user's name.")
+	}
+	if !isName(c.region) {
+		c.region = defaultRegion
+	}
+	return c, nil
+}
+
+// refuseWebPages protects a server with no users. Query requests are plain forms and links, which
+// any page open in a browser on this machine could otherwise send. Browsers mark all such requests
+// but one: a GET to the page's own name, which its owner has pointed at loopback.
+func refuseWebPages(r *http.Request) error {
+	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
+	local := net.ParseIP(host) != nil || strings.HasSuffix("."+host, ".localhost")
+	if r.Method != http.MethodPost && !local || r.Header.Get("Origin") != "" || cmp.Or(r.Header.Get("Sec-Fetch-Site"), "none") != "none" {
+		return accessDenied.errorf("A server with no users takes no requests from web pages.")
+	}
+	return nil
+}
+
+func parseAuthorization(header string) (c claim, err error) {
+	if header == "" {
+		return c, missingAuthentication.errorf("Request is missing Authentication Token. Sign it with Signature Version 4 in the Authorization header.")
+	}
+	fields, isV4 := strings.CutPrefix(header, signingAlgorithm+" ")
+	for field := range strings.SplitSeq(fields, ",") {
+		switch name, value, _ := strings.Cut(strings.TrimSpace(field), "="); name {
+		case "Credential":
+			if parts := strings.SplitN(value, "/", 5); len(parts) == 5 {
+				c.accessKey, c.scope, c.region = parts[0], parts[1:], parts[2]
+			}
+		case "SignedHeaders":
+			c.signedHeaders = value
+		case "Signature":
+			c.signature = value
+		}
+	}
+	if !isV4 || c.scope == nil || c.signedHeaders == "" || c.signature == "" {
+		return c, incompleteSignature.errorf("The Authorization header must be %s with Credential, SignedHeaders and Signature.", signingAlgorithm)
+	}
+	return c, nil
+}
+
+func (c *claim) checkScope(r *http.Request, now time.Time) (err error) {
+	if stamp := r.Header.Get("X-Amz-Date"); stamp != "" {
+		c.signedAt, err = time.Parse(signingTime, stamp)
+	} else {
+		c.signedAt, err = http.ParseTime(r.Header.Get("Date"))
+	}
+	signed := strings.Split(c.signedHeaders, ";")
+	slices.Sort(signed)
+	switch {
+	case err != nil:
+		return incompleteSignature.errorf("The request needs an X-Amz-Date header, such as %s.", signingTime)
+	case !slices.Contains(signed, "host"):
+		return incompleteSignature.errorf("'Host' must be a 'SignedHeader' in the AWS Authorization.")
+	case r.Header.Get(targetHeader) != "" && !slices.Contains(signed, "x-amz-target"):
+		// Otherwise a captured request could be sent again as another action.
+		return incompleteSignature.errorf("'X-Amz-Target' must be a 'SignedHeader' in the AWS Authorization.")
+	case len(slices.Compact(signed)) != len(signed):
+		return incompleteSignature.errorf("SignedHeaders must name each header once.")
+	case c.scope[0] != c.signedAt.Format("20060102") || c.scope[2] != "sqs" || c.scope[3] != "aws4_request":
+		return signatureMismatch.errorf("Credential should be scoped to the request's date and to the service 'sqs'.")
+	case now.Sub(c.signedAt).Abs() > maxClockSkew:
+		return signatureMismatch.errorf("Signature expired: %s is more than 15 minutes from the server's time, %s.",
+			c.signedAt.Format(signingTime), now.UTC().Format(signingTime))
+	}
+	return nil
+}
+
+func (c *claim) verify(r *http.Request, body []byte) error {
+	key := []byte("AWS4" + c.user.Secret)
+	for _, part := range c.scope {
+		key = sign(key, part)
+	}
+	want := sign(key, strings.Join([]string{
+		signingAlgorithm, c.signedAt.Format(signingTime), strings.Join(c.scope, "/"), sha256Hex(c.canonicalRequest(r, body)),
+	}, "\n"))
+	if !hmac.Equal(hex.AppendEncode(nil, want), []byte(c.signature)) {
+		return signatureMismatch.errorf("The request signature we calculated does not match the signature you provided. Check your secret access key and signing method.")
+	}
+	return nil
+}
+
+func (c *claim) canonicalRequest(r *http.Request, body []byte) []byte {
+	// The path is escaped a second time, as for every service but S3.
+	path := strings.ReplaceAll(escape(cmp.Or(r.URL.EscapedPath(), "/")), "%2F", "/")
+	lines := []string{r.Method, path, canonicalQuery(r)}
+	for name := range strings.SplitSeq(c.signedHeaders, ";") {
+		value := strings.Join(r.Header.Values(name), ",")
+		if name == "host" {
+			value = r.Host
+		}
+		lines = append(lines, name+":"+strings.Join(strings.Fields(value), " "))
+	}
+	return []byte(strings.Join(append(lines, "", c.signedHeaders, sha256Hex(body)), "\n"))
+}
+
+func canonicalQuery(r *http.Request) string {
+	escaped := map[string][]string{}
+	for name, values := range r.URL.Query() {
+		for _, value := range values {
+			escaped[escape(name)] = append(escaped[escape(name)], escape(value))
+		}
+	}
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(escaped)) {
+		slices.Sort(escaped[name])
+		for _, value := range escaped[name] {
+			pairs = append(pairs, name+"="+value)
+		}
+	}
+	return strings.Join(pairs, "&")
+}
+
+func escape(s string) string { return string(event.AppendEscaped(nil, s)) }
+
+func sign(key []byte, text string) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
+}
+
+func sha256Hex(b []byte) string {
+	sum := sha256.Sum256(b)
+	return hex.EncodeToString(sum[:])
+}

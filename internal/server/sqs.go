@@ -2,6 +2,7 @@ package server
 
 import (
 	"waybill/internal/broker"
+	"waybill/internal/cluster"
 	"waybill/internal/door/sqs"
 )
 
@@ -13,5 +14,8 @@ func init() {
 		return nil
 	})
 	addDoor(DoorInfo{Name: broker.DoorSQS, DefaultAddress: "127.0.0.1:9324", Serves: "SQS clients"},
-		func(s *Server) (Door, error) { return s.httpDoor(broker.DoorSQS, s.sqs), nil })
+		func(s *Server) (Door, error) {
+			frontage := cluster.Frontage{Door: broker.DoorSQS, NamespaceOf: s.sqs.NamespaceOf, WriteError: s.sqs.WriteError}
+			return s.httpDoor(broker.DoorSQS, s.forwarding(frontage, s.sqs)), nil
+		})
 }

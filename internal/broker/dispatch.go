@@ -21,7 +21,8 @@ func (e *engine) advance(s *subscription) {
 		e.deleteSubscription(s)
 	}
 	s.ledger.Advance(e.now)
-	if len(s.consumers)+len(s.receivers) > 0 && s.ledger.MayClaim() && s.ledger.HasReady() {
+	// The commit that closes the namespace leases nothing, since nobody would be given it.
+	if e.stopped == nil && len(s.consumers)+len(s.receivers) > 0 && s.ledger.MayClaim() && s.ledger.HasReady() {
 		e.serveConsumers(s)
 		e.serveReceivers(s)
 	}

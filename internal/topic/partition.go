@@ -24,6 +24,8 @@ type Partition struct {
 	// idlePins is set when a pin below swept has lost its last record.
 	idlePins  bool
 	producers map[int64]*producer
+	// No producer was last seen before earliestSeenAt.
+	earliestSeenAt int64
 }
 
 // Encode appends the stored form of the partition's offsets. Pins and producers have rows of their own.

@@ -69,3 +69,16 @@ func TestSweepFreesExactlyWhatIsNeitherRetainedNorPinned(t *testing.T) {
 		}
 	}
 }
+
+func TestProducersAreForgottenByAgeAndByNumber(t *testing.T) {
+	var p Partition
+	for id := range int64(MaxProducers + 11) {
+		p.RecordStamp(id, Stamp{ID: id}, 1)
+	}
+	if ids := p.ForgetProducers(-1); len(ids) != MaxProducers/10+11 || ids[0] != 0 {
+		t.Fatalf("forgot %d for being too many", len(ids))
+	}
+	if ids := p.ForgetProducers(MaxProducers); len(p.producers) != 10 || ids[len(ids)-1] != MaxProducers {
+		t.Fatalf("%d are left", len(p.producers))
+	}
+}

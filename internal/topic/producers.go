@@ -1,10 +1,16 @@
 package topic
 
 import (
+	"cmp"
+	"maps"
 	"math"
+	"slices"
 
 	"waybill/internal/pack"
 )
+
+// MaxProducers is how many idempotent producers a partition remembers.
+const MaxProducers = 50_000
 
 // rememberedBatches is how many requests a Kafka producer may have in flight.
 const rememberedBatches = 5
@@ -99,13 +105,21 @@ func (p *Partition) setProducer(id int64, known *producer) {
 	p.producers[id] = known
 }
 
-// ForgetProducers drops those last seen at or before cutoff, and returns their ids.
+// ForgetProducers drops those last seen at or before cutoff and, past MaxProducers, the longest
+// silent tenth. It returns their ids.
 func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
-	for id, known := range p.producers {
-		if known.seenAt <= cutoff {
-			ids = append(ids, id)
-			delete(p.producers, id)
+	crowded := len(p.producers) > MaxProducers
+	if len(p.producers) == 0 || (cutoff < p.earliestSeenAt && !crowded) {
+		return nil
+	}
+	ids = slices.SortedFunc(maps.Keys(p.producers), func(a, b int64) int {
+		return cmp.Compare(p.producers[a].seenAt, p.producers[b].seenAt)
+	})
+	for i, id := range ids {
+		if p.earliestSeenAt = p.producers[id].seenAt; p.earliestSeenAt > cutoff && (!crowded || len(p.producers) <= MaxProducers*9/10) {
+			return ids[:i]
 		}
+		delete(p.producers, id)
 	}
 	return ids
 }

@@ -151,7 +151,7 @@ func (e *engine) seal(arena *[]byte, last bool) (*Commit, time.Duration) {
 	}
 	e.touchedPartitions = nil
 	if !c.batch.Empty() {
-		e.set(rowsOf(metaRow), e.meta.encode(e.now))
+		e.saveMeta()
 	}
 	e.open = newCommit(c.number + 1)
 	e.sealed.Broadcast()

@@ -17,8 +17,8 @@ type meta struct {
 	nextProducerID int64
 }
 
-func (m *meta) encode(now int64) []byte {
-	return pack.Int(pack.Int(pack.Uint(pack.Uint(nil, m.nextSeq), m.nextID), m.nextProducerID), now)
+func (e *engine) saveMeta() {
+	e.set(rowsOf(metaRow), pack.Int(pack.Int(pack.Uint(pack.Uint(nil, e.nextSeq), e.nextID), e.nextProducerID), e.now))
 }
 
 // load builds a new engine from the store, and makes it the current one.

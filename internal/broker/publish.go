@@ -348,7 +348,7 @@ func (s *subscription) expiry(dueAt int64, ttl time.Duration, hasTTL bool) int64
 func (n *Namespace) NewProducerID(ctx context.Context) (int64, error) {
 	return update(ctx, n, func(e *engine) (int64, error) {
 		e.nextProducerID++
-		e.set(rowsOf(metaRow), e.meta.encode(e.now))
+		e.saveMeta()
 		return e.nextProducerID, nil
 	})
 }

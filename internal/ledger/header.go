@@ -69,7 +69,7 @@ func (h *header) eachField(visit func(*int64)) {
 	}
 }
 
-func (h *header) encode(b []byte) []byte {
+func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
 	return pack.Seal(b, start)

@@ -178,7 +178,7 @@ func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
 	fx := l.effects
 	if l.headerChanged {
 		start := len(arena)
-		arena = l.header.encode(arena)
+		arena = l.encodeHeader(arena)
 		fx.Header, l.headerChanged = arena[start:], false
 	}
 	l.effects = Effects{Pages: reuse(fx.Pages), Attempts: reuse(fx.Attempts), Settled: reuse(fx.Settled)}

@@ -1,0 +1,105 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/event"
+)
+
+func TestPublisherStoresEachEventOnceAndInOrderThroughFaults(t *testing.T) {
+	r := newRig(t)
+	var requests atomic.Int64
+	r.between(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		switch requests.Add(1) % 5 {
+		case 1: // The batch is stored and the answer lost.
+			server.ServeHTTP(httptest.NewRecorder(), req)
+			panic(http.ErrAbortHandler)
+		case 3:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			server.ServeHTTP(w, req)
+		}
+	})
+	const keys, each = 4, 200
+	p := r.NewPublisher("shipments", client.PublisherOptions{BatchBytes: 1000, BufferBytes: 3000})
+	var producers sync.WaitGroup
+	for key := range keys {
+		producers.Go(func() {
+			for i := range each {
+				must(p.Send(t.Context(), client.Event{Key: strconv.Itoa(key), Body: []byte(strconv.Itoa(i))}))
+			}
+		})
+	}
+	producers.Wait()
+	check(p.Close(t.Context()))
+	r.meddle.Store(nil)
+
+	stored := must(r.Events(t.Context(), "shipments", client.EventQuery{Limit: 1000})).Events
+	equal(t, "events", len(stored), keys*each)
+	next := map[string]int{}
+	for _, e := range stored {
+		equal(t, "next of key "+e.Key, string(e.Body), strconv.Itoa(next[e.Key]))
+		next[e.Key]++
+	}
+	if n := requests.Load(); n < 5 || n > keys*each/4 {
+		t.Errorf("%d requests: want some of each fault, and batches", n)
+	}
+	_, err := p.Send(t.Context(), client.Event{})
+	equal(t, "after Close", err, client.ErrClosed)
+}
+
+func TestConcurrentPublishesGetTheirOwnPlacements(t *testing.T) {
+	r := newRig(t)
+	p := r.NewPublisher("shipments", client.PublisherOptions{})
+	var callers sync.WaitGroup
+	for i := range 50 {
+		callers.Go(func() {
+			e := client.Event{Key: strconv.Itoa(i), Headers: map[string]string{"empty": "", "raw": "\xff"}, TTL: new(client.Duration(time.Hour))}
+			stored := must(r.Event(t.Context(), must(p.Publish(t.Context(), e)).ID))
+			equal(t, "event", fmt.Sprint(stored.Key, stored.Headers, stored.TTL), fmt.Sprint(e.Key, e.Headers, e.TTL))
+		})
+	}
+	callers.Wait()
+}
+
+func TestAFailedBatchLeavesNoGap(t *testing.T) {
+	r := newRig(t)
+	refuse := make(chan struct{})
+	r.between(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		<-refuse
+		r.meddle.Store(nil)
+		w.WriteHeader(http.StatusForbidden)
+	})
+	p := r.NewPublisher("shipments", client.PublisherOptions{BufferBytes: 100})
+	must(p.Send(t.Context(), client.Event{}))
+	behind := must(p.Send(t.Context(), client.Event{Body: make([]byte, 100)}))
+
+	impatient, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	_, err := p.Send(impatient, client.Event{})
+	equal(t, "with the buffer full", err, context.DeadlineExceeded)
+
+	close(refuse)
+	_, err = behind.Wait(t.Context())
+	equal(t, "the event behind", client.StatusOf(err), 403)
+	_, err = p.Send(t.Context(), client.Event{})
+	equal(t, "a later event", client.StatusOf(err), 403)
+	equal(t, "Flush", client.StatusOf(p.Flush(t.Context())), 403)
+	equal(t, "stored", r.stats().Pending, 0)
+
+	_, err = p.Send(t.Context(), client.Event{Key: string(make([]byte, event.MaxKeyBytes+1))})
+	equal(t, "an event past a limit fails alone", errors.Is(err, event.ErrTooLarge), true)
+	must(p.Send(t.Context(), client.Event{}))
+	check(p.Close(t.Context()))
+	equal(t, "stored after Flush", r.stats().Pending, 1)
+}

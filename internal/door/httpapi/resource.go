@@ -20,7 +20,7 @@ import (
 
 // resource says how the settings that the broker stores, a Stored, relate to their Shape in JSON.
 // From that follow put, patch and plan, which are the same for topics and subscriptions.
-type resource[Stored, Shape any] struct {
+type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] struct {
 	server *Server
 	schema *huma.Schema
 	// put is the broker's.
@@ -95,7 +95,7 @@ func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name strin
 	if err := r.apply(&planned, shape, existed, false); err != nil {
 		return plan, err
 	}
-	return r.compare(stored, planned, existed), nil
+	return r.compare(stored, planned, existed), planned.Preflight(stored, existed)
 }
 
 func (r resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {

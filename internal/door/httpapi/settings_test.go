@@ -162,6 +162,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	}
 	d.refused(404, `"missing"`, "PATCH /v1/topics/missing", "{}")
 	d.refused(409, "cannot change", "PUT /v1/topics/shipments", `{"routing": "fanout"}`)
+	d.refused(409, "cannot change", "POST /v1/topics/shipments/plan", `{"routing": "fanout"}`)
 	d.refused(422, "limt", "GET /v1/topics?limt=1", "")
 	d.refused(404, "no such route", "GET /v1/topic", "")
 	d.refused(405, "GET, PUT, PATCH, DELETE", "POST /v1/topics/shipments", "")

@@ -78,7 +78,7 @@ type Notice struct {
 func (r *record) event(namespace, status string) (event.Event, error) {
 	notice := Notice{Status: status, Namespace: namespace, Alert: r.Alert, Text: "[" + string(r.Severity) + "] " + r.Detail}
 	if status == StatusResolved {
-		notice.ResolvedAt, notice.Text = r.ResolvedAt, "[resolved] "+r.Detail
+		notice.ResolvedAt, notice.Text = r.ResolvedAt, "[resolved] It was: "+r.Detail
 	}
 	body, err := json.Marshal(notice)
 	return event.Event{

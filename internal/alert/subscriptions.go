@@ -89,7 +89,7 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 	if n := t.deadLetters.rise(); n >= c.config.DeadLetters && len(t.deadLetters.steps) >= sustainedLooks {
 		what := fmt.Sprintf("%d new dead letters in %s", n, compact(window))
 		if class := commonest(s.DeadByClass[:]); class != broker.NoClass {
-			what += ", most of those kept " + class.String()
+			what += ", mostly " + class.String()
 		}
 		conditions = append(conditions, Condition{Alert: alert(DeadLetters, Warning, t.deadLetters.steps[0].at, what), Relearn: window})
 	}

@@ -142,7 +142,7 @@ func TestProbesPreferUntriedDeliveriesAndSpendNoAttempts(t *testing.T) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, BreakerFailures: 2, Concurrency: 1}, func(s *broker.Subscription) {
+	r.subscribe("s", broker.Push{URL: h.URL, BreakerFailures: 2}, func(s *broker.Subscription) {
 		s.Retry = broker.Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond, MaxAttempts: 4, MaxAge: broker.Forever}
 	})
 	r.publish(numbered(2, 0)...)

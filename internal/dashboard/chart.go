@@ -15,11 +15,14 @@ type point struct {
 // series is oldest first.
 type series []point
 
-func (s series) last() float64 {
-	if len(s) == 0 {
-		return 0
+// recent averages the last few points, since a rate over one interval jumps about.
+func (s series) recent() (mean float64) {
+	const points = 3
+	last := s[max(0, len(s)-points):]
+	for _, p := range last {
+		mean += p.value / float64(len(last))
 	}
-	return s[len(s)-1].value
+	return mean
 }
 
 func (s series) peak() (peak float64) {

@@ -123,6 +123,9 @@ type Moment struct{ At, now time.Time }
 // Exact is the time in UTC, to the millisecond.
 func (m Moment) Exact() string { return m.At.UTC().Format("2006-01-02T15:04:05.000Z") }
 
+// Ahead reports whether the time is still to come.
+func (m Moment) Ahead() bool { return m.At.After(m.now) }
+
 // Relative is "3m 5s ago" or "in 20s".
 func (m Moment) Relative() string {
 	switch elapsed := m.now.Sub(m.At); {

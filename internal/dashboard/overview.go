@@ -64,7 +64,7 @@ func loadOverview(v *Visit) (any, error) {
 		t := v.trend(s)
 		page.Pending += s.Stats.Pending
 		page.DeadLettered += s.Stats.DeadLettered
-		page.DeliveredPerSecond += t.delivered.last()
+		page.DeliveredPerSecond += t.delivered.recent()
 		if s.Health.Level >= levelWarning {
 			page.Troubled++
 		}
@@ -72,7 +72,7 @@ func loadOverview(v *Visit) (any, error) {
 			continue
 		}
 		if page.Matching++; page.Matching <= maxListed {
-			page.Rows = append(page.Rows, overviewRow{s, ageChart(s, t), flowChart(t), t.delivered.last()})
+			page.Rows = append(page.Rows, overviewRow{s, ageChart(s, t), flowChart(t), t.delivered.recent()})
 		}
 	}
 	return page, nil

@@ -76,7 +76,7 @@ func loadSubscription(v *Visit) (any, error) {
 	page := &subscriptionPage{
 		standing: s, Admin: v.Admin(),
 		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
-		DeliveredPerSecond: t.delivered.last(), FailedPerSecond: t.failed.last(),
+		DeliveredPerSecond: t.delivered.recent(), FailedPerSecond: t.failed.recent(),
 		Breakdowns: breakdowns(&backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(&stats),
 	}
 	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {

@@ -49,6 +49,26 @@ type GroupReset struct {
 	DryRun bool
 }
 
+// String words a reset for people: "to offset 7 in orders [0 2]".
+func (r GroupReset) String() string {
+	text := fmt.Sprint("to offset ", r.Offset)
+	switch {
+	case r.Time.Equal(Earliest), r.Time.IsZero() && r.Offset == 0:
+		text = "to the earliest"
+	case !r.Time.IsZero():
+		text = "to " + r.Time.UTC().Format(time.RFC3339)
+	case r.Offset == LatestOffset:
+		text = "to the latest"
+	}
+	if r.Topic != "" {
+		text += " in " + r.Topic
+	}
+	if len(r.Partitions) > 0 {
+		text += fmt.Sprint(" ", r.Partitions)
+	}
+	return text
+}
+
 // ResetGroup returns the new positions. It gives ErrInUse while the group has members, who would
 // overwrite them with their next commit.
 func (n *Namespace) ResetGroup(ctx context.Context, name string, reset GroupReset) ([]Position, error) {

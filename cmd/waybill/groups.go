@@ -1,0 +1,136 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+func init() { addCommand(groupOperate, newGroupsCommand) }
+
+func newGroupsCommand() *cobra.Command {
+	return parentCommand(&cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "Look at Kafka consumer groups and move their offsets"},
+		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the groups, with their lag"}, listGroups),
+		remote(&cobra.Command{Use: "show GROUP", Aliases: []string{"get"}, Short: "Show a group's offsets and members"}, showGroup),
+		newGroupResetCommand(), newGroupDeleteCommand(),
+	)
+}
+
+func lagAge(l client.GroupLag) string {
+	if l.Lag == 0 {
+		return "-"
+	}
+	return roughly(time.Duration(l.LagSeconds * float64(time.Second)))
+}
+
+func listGroups(ctx context.Context, s *session, _ []string) error {
+	groups, err := s.client.Groups(ctx)
+	if err != nil {
+		return err
+	}
+	return s.show(map[string]any{"groups": groups}, func() {
+		rows := s.table("GROUP", "STATE", "MEMBERS", "LAG", "OLDEST", "MISSED")
+		for _, g := range groups {
+			rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed)
+		}
+		rows.print()
+	})
+}
+
+func showGroup(ctx context.Context, s *session, args []string) error {
+	g, err := s.client.Group(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return s.show(g, func() {
+		s.linef("%s is %s, with %s.", g.Name, g.State, counted(len(g.Members), "member"))
+		s.linef("")
+		rows := s.table("TOPIC", "PARTITION", "OFFSET", "END", "LAG", "OLDEST", "MISSED")
+		for _, o := range g.Offsets {
+			rows.row(o.Topic, o.Partition, o.Offset, o.End, o.Lag, lagAge(o.GroupLag), o.Missed)
+		}
+		rows.print()
+		if len(g.Members) == 0 {
+			return
+		}
+		s.linef("")
+		rows = s.table("MEMBER", "HOST", "PARTITIONS")
+		for _, m := range g.Members {
+			var assigned []string
+			for _, topic := range slices.Sorted(maps.Keys(m.Partitions)) {
+				assigned = append(assigned, fmt.Sprint(topic, " ", m.Partitions[topic]))
+			}
+			rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
+		}
+		rows.print()
+	})
+}
+
+func newGroupResetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "reset GROUP",
+		Short:   "Move the offsets of a group whose consumers are stopped",
+		Example: "  waybill group reset billing --to 2h --dry-run\n  waybill group reset billing --topic orders --partition 3 --offset 1200",
+	}
+	var reset client.GroupReset
+	var to point
+	cmd.Flags().Var(&to, "to", "latest, "+pointUsage)
+	offset := cmd.Flags().Int64("offset", 0, "go to this offset instead")
+	cmd.Flags().StringVar(&reset.Topic, "topic", "", "move only in this topic")
+	cmd.Flags().Int32SliceVar(&reset.Partitions, "partition", nil, "move only in these `partitions` of it")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only show the new offsets")
+	confirm := addConfirmation(cmd)
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		if reset.To, reset.DryRun = string(to), true; cmd.Flags().Changed("offset") {
+			reset.Offset = offset
+		}
+		if (to == "") == (reset.Offset == nil) {
+			return misuse("give one of --to and --offset")
+		}
+		moved, err := s.client.ResetGroup(ctx, args[0], reset)
+		if err == nil && !*dryRun {
+			if err = confirm.ask("move %s in %s", args[0], counted(len(moved.Positions), "partition")); err == nil {
+				reset.DryRun = false
+				moved, err = s.client.ResetGroup(ctx, args[0], reset)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return s.show(moved, func() {
+			rows := s.table("TOPIC", "PARTITION", "NEW OFFSET")
+			for _, p := range moved.Positions {
+				rows.row(p.Topic, p.Partition, p.Offset)
+			}
+			if rows.print(); moved.DryRun {
+				s.linef("Nothing was changed.")
+			}
+		})
+	})
+}
+
+func newGroupDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete GROUP", Aliases: []string{"rm"}, Short: "Delete a group whose consumers are stopped"}
+	confirm := addConfirmation(cmd)
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		g, err := s.client.Group(ctx, args[0])
+		if err == nil {
+			err = confirm.ask("delete %s and its %s", g.Name, counted(len(g.Offsets), "offset"))
+		}
+		if err == nil {
+			err = s.client.DeleteGroup(ctx, g.Name)
+		}
+		if err != nil {
+			return err
+		}
+		return s.showDeleted(g.Name)
+	})
+}

@@ -1,0 +1,18 @@
+package audit
+
+import (
+	"waybill/internal/broker"
+)
+
+// Reset moves a group's offsets.
+const Reset Verb = "reset"
+
+// OnGroup is an action that concerns a group.
+func OnGroup(verb Verb, group string) Action { return Action{Verb: verb, Subject: "group " + group} }
+
+// GroupReset is the action of a reset.
+func GroupReset(group string, reset broker.GroupReset) Action {
+	action := OnGroup(Reset, group)
+	action.Detail = reset.String()
+	return action
+}

@@ -1,0 +1,105 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"waybill/client"
+	"waybill/internal/audit"
+	"waybill/internal/auth"
+	"waybill/internal/broker"
+)
+
+const groupPath = "/v1/groups/{group}"
+
+// GroupName is embedded in the input of a group's routes.
+type GroupName struct {
+	Group string `path:"group"`
+}
+
+type groupResetInput struct {
+	GroupName
+	Body client.GroupReset
+}
+
+func init() {
+	addRoutes(func(s *Server) {
+		handle(s, Route{Method: http.MethodGet, Path: "/v1/groups", ID: "list-groups", Summary: "List Kafka consumer groups", Role: auth.View}, listGroups)
+		handle(s, Route{Method: http.MethodGet, Path: groupPath, ID: "get-group", Summary: "Get a group's members, offsets and lag", Role: auth.View}, getGroup)
+		handle(s, Route{Method: http.MethodPost, Path: groupPath + "/reset", ID: "reset-group", Summary: "Move the offsets of a group with no members", Role: auth.Admin}, s.resetGroup)
+		handle(s, Route{Method: http.MethodDelete, Path: groupPath, ID: "delete-group", Summary: "Delete a group with no members", Role: auth.Admin}, s.deleteGroup)
+	})
+}
+
+func listGroups(ctx context.Context, c *Caller, in *PageQuery) (client.GroupPage, error) {
+	all, err := c.Namespace.Groups(ctx)
+	if err != nil {
+		return client.GroupPage{}, err
+	}
+	shown, next, err := showPage(c.Namespace, all, *in, func(g broker.Group) string { return g.Name },
+		func(ns *broker.Namespace, g broker.Group) (client.Group, error) { return showGroup(ctx, ns, g) })
+	return client.GroupPage{Groups: shown, Next: next}, err
+}
+
+func getGroup(ctx context.Context, c *Caller, in *GroupName) (client.Group, error) {
+	g, err := c.Namespace.Group(ctx, in.Group)
+	if err != nil {
+		return client.Group{}, err
+	}
+	return showGroup(ctx, c.Namespace, g)
+}
+
+func showGroup(ctx context.Context, ns *broker.Namespace, g broker.Group) (client.Group, error) {
+	err := ns.MeasureAges(ctx, &g)
+	total := g.Total()
+	return client.Group{
+		Name: g.Name, State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
+		GroupLag: client.GroupLag{Lag: total.Lag, LagSeconds: total.Age.Seconds(), Missed: total.Missed},
+		Members: convertAll(g.Members, func(m broker.GroupMember) client.GroupMember {
+			return client.GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions}
+		}),
+		Offsets: convertAll(g.Offsets, func(o broker.GroupOffset) client.GroupOffset {
+			return client.GroupOffset{
+				GroupPosition: positionShape(o.Position), CommittedAt: o.CommittedAt.UTC(), Start: o.Log.Start, End: o.Log.End,
+				GroupLag: client.GroupLag{Lag: o.Lag, LagSeconds: o.Age.Seconds(), Missed: o.Missed},
+			}
+		}),
+	}, err
+}
+
+func positionShape(p broker.Position) client.GroupPosition {
+	return client.GroupPosition{Topic: p.Topic, Partition: p.Partition, Offset: p.Offset}
+}
+
+func (s *Server) resetGroup(ctx context.Context, c *Caller, in *groupResetInput) (client.GroupPositions, error) {
+	reset, err := groupResetOf(in.Body)
+	if err != nil {
+		return client.GroupPositions{}, err
+	}
+	positions, err := c.Namespace.ResetGroup(ctx, in.Group, reset)
+	if err == nil && !reset.DryRun {
+		s.record(ctx, c, audit.GroupReset(in.Group, reset))
+	}
+	return client.GroupPositions{Positions: convertAll(positions, positionShape), DryRun: reset.DryRun}, err
+}
+
+func groupResetOf(shape client.GroupReset) (reset broker.GroupReset, err error) {
+	reset = broker.GroupReset{Topic: shape.Topic, Partitions: shape.Partitions, Offset: broker.LatestOffset, DryRun: shape.DryRun}
+	switch {
+	case (shape.To == "") == (shape.Offset == nil):
+		err = invalid("give one of to and offset")
+	case shape.Offset != nil:
+		reset.Offset = *shape.Offset
+	default:
+		reset.Time, err = parsePoint("to", shape.To)
+	}
+	return reset, err
+}
+
+func (s *Server) deleteGroup(ctx context.Context, c *Caller, in *GroupName) (noContent, error) {
+	err := c.Namespace.DeleteGroup(ctx, in.Group)
+	if err == nil {
+		s.record(ctx, c, audit.OnGroup(audit.Delete, in.Group))
+	}
+	return noContent{}, err
+}

@@ -28,8 +28,8 @@ func (a api) open() api {
 // apis holds Kafka 4.0's range for each request. Clients guess the broker's release from single
 // ranges and switch features on by exact old versions, so they must all be of one release.
 //
-// Requests for transactions, share groups and the newer consumer protocol are left out, which is
-// how a client learns that they are missing.
+// Requests for transactions and share groups are left out, which is how a client learns that they
+// are missing.
 var apis map[kmsg.Key]api
 
 // The table is filled here because one of its handlers reads it.
@@ -58,6 +58,8 @@ func init() {
 		kmsg.ListGroups:     handled(0, 5, (*request).listGroups),
 		kmsg.DescribeGroups: handled(0, 6, (*request).describeGroups),
 		kmsg.DeleteGroups:   handled(0, 2, (*request).deleteGroups),
+
+		kmsg.ConsumerGroupHeartbeat: handled(0, 1, (*request).consumerGroupHeartbeat),
 
 		kmsg.CreateTopics:               handled(2, 7, (*request).createTopics),
 		kmsg.DeleteTopics:               handled(1, 6, (*request).deleteTopics),

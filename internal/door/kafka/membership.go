@@ -132,6 +132,13 @@ func (r *request) heartbeat(req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResp
 	}))
 }
 
+// consumerGroupHeartbeat is offered only to be refused: where it is absent, librdkafka retries in
+// silence for ever.
+func (r *request) consumerGroupHeartbeat(_ *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) {
+	resp.ErrorCode, resp.ErrorMessage = groupCodes.explain(refuse(kerr.UnsupportedVersion,
+		"Waybill does not support the newer consumer protocol: set group.protocol=classic"))
+}
+
 func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
 	err := r.inGroup(req.Group, func(g *group, now time.Time) error {
 		if req.Version < 3 {

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"waybill/interop/harness"
+	"waybill/interop/peers"
+)
+
+const (
+	kafkaPartitions = 4
+	// A JVM is slow until it has compiled its hot paths, so every contender first does this much unmeasured.
+	kafkaWarmUpMessages = 500_000
+)
+
+func init() {
+	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
+	register(comparison{
+		name: "kafka", work: "franz-go produces with acks=all to 4 partitions while a group consumes", messages: 500_000,
+		contenders: []contender{
+			{name: waybill, durability: "syncs before every answer", start: startWaybillForKafka},
+			{name: lazy, durability: "does not sync", start: startApacheKafka()},
+			{name: synced, durability: "syncs every batch", start: startApacheKafka("log.flush.interval.messages=1")},
+		},
+		targets: []target{
+			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
+			{unit: perSecond, of: waybill, over: lazy},
+		},
+	})
+}
+
+func startWaybillForKafka(ctx context.Context) (runner, func(), error) {
+	w, err := harness.Start(ctx, harness.Options{})
+	if err != nil {
+		return nil, nil, err
+	}
+	return warmKafkaRunner(ctx, w.Kafka, w.PID(), func() { w.Close() })
+}
+
+func startApacheKafka(properties ...string) func(context.Context) (runner, func(), error) {
+	return func(ctx context.Context) (runner, func(), error) {
+		// Deleted topics leave the disk and the page cache at once, and not during a rival's run.
+		k, err := peers.StartKafka(ctx, peers.KafkaOptions{FullSpeed: true, Properties: append(properties, "log.segment.delete.delay.ms=0")})
+		if err != nil {
+			return nil, nil, err
+		}
+		return warmKafkaRunner(ctx, k.Addr, k.PID(), func() { k.Close() })
+	}
+}
+
+func warmKafkaRunner(ctx context.Context, address string, pid int, stop func()) (runner, func(), error) {
+	run := func(ctx context.Context, messages int) (figures, error) { return runKafka(ctx, address, pid, messages) }
+	if _, err := run(ctx, kafkaWarmUpMessages); err != nil {
+		stop()
+		return nil, nil, err
+	}
+	return run, stop, nil
+}
+
+func runKafka(ctx context.Context, address string, pid, messages int) (figures, error) {
+	topic := "bench-" + rand.Text()
+	shared := []kgo.Opt{kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics()}
+	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
+	if err != nil {
+		return nil, err
+	}
+	defer producer.Close()
+	admin := kadm.NewClient(producer)
+	if _, err := admin.CreateTopic(ctx, kafkaPartitions, 1, nil, topic); err != nil {
+		return nil, err
+	}
+	defer admin.DeleteTopic(ctx, topic) //nolint:errcheck // The figures stand without it.
+	consumer, err := kgo.NewClient(append(shared, kgo.ConsumerGroup(topic), kgo.ConsumeTopics(topic))...)
+	if err != nil {
+		return nil, err
+	}
+	defer consumer.Close()
+
+	// One message first, so that joining the group is not timed.
+	if err := exchangeKafka(ctx, producer, consumer, 1); err != nil {
+		return nil, err
+	}
+	cpuBefore, err := cpuTime(pid)
+	if err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	if err := exchangeKafka(ctx, producer, consumer, messages); err != nil {
+		return nil, err
+	}
+	elapsed := time.Since(start)
+	cpuAfter, err := cpuTime(pid)
+	return figures{
+		perSecond:     float64(messages) / elapsed.Seconds(),
+		cpuPerMillion: (cpuAfter - cpuBefore).Seconds() * 1e6 / float64(messages),
+	}, err
+}
+
+// exchangeKafka returns once each message has been acknowledged, read exactly once and committed.
+func exchangeKafka(ctx context.Context, producer, consumer *kgo.Client, messages int) error {
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
+		// The number is in the key, so that all records can share one payload.
+		payload, outcome := make([]byte, payloadBytes), kgo.AbortingFirstErrPromise(producer)
+		rand.Read(payload)
+		for n := range uint32(messages) {
+			producer.Produce(ctx, &kgo.Record{Key: binary.BigEndian.AppendUint32(nil, n), Value: payload}, outcome.Promise())
+		}
+		return outcome.Err()
+	})
+	both.Go(func() error {
+		seen := make([]bool, messages)
+		for left := messages; left > 0; {
+			fetches := consumer.PollFetches(ctx)
+			if err := fetches.Err(); err != nil {
+				return err
+			}
+			for record := range fetches.RecordsAll() {
+				n := binary.BigEndian.Uint32(record.Key)
+				if seen[n] || len(record.Value) != payloadBytes {
+					return fmt.Errorf("message %d came twice, or with %d bytes", n, len(record.Value))
+				}
+				seen[n] = true
+				left--
+			}
+		}
+		return consumer.CommitUncommittedOffsets(ctx)
+	})
+	return both.Wait()
+}

@@ -111,6 +111,10 @@ func withAdvice(err error) error {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return fmt.Errorf("%w: name the authority's certificate with --ca-cert", err)
 	}
+	// The API explains each of its refusals; a bare 400 is how a TLS listener answers plain HTTP.
+	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusBadRequest && refusal.Detail == "" {
+		return fmt.Errorf("%w: if it uses TLS, start --server with https://", err)
+	}
 	if client.StatusOf(err) == http.StatusUnauthorized {
 		return fmt.Errorf("%w: give a user's secret in %s or with --secret-file", err, secretVariable)
 	}

@@ -35,7 +35,7 @@ func newTraceCommand() *cobra.Command {
 			}
 			if len(records) == 0 {
 				s.linef("")
-				s.linef("No subscription has a record of it: no binding matched when it was published.")
+				s.linef("No subscription has a record of it.")
 			}
 		})
 	})

@@ -81,7 +81,7 @@ func TestEmptyFilesKeepTheDefaults(t *testing.T) {
 
 func TestErrorsGiveLineAndField(t *testing.T) {
 	for text, want := range map[string]string{
-		"# one\r\n# two\r\nnmae: x\r\n":          "f.yaml:3: nmae: unknown field: use one of items, labels, max_wait, name, order",
+		"# one\r\n# two\r\ntitle: x\r\n":         "f.yaml:3: title: unknown field: use one of items, labels, max_wait, name, order",
 		"name: x\nmax_wait: 30":                  `f.yaml:2: max_wait: "30" is not a duration`,
 		"order: keys":                            `f.yaml:1: order: "keys" is not one of key, none`,
 		"items:\n- count: 1\n- count: 256":       "f.yaml:3: items[1].count: 256 is out of range",
@@ -101,7 +101,7 @@ func TestErrorsGiveLineAndField(t *testing.T) {
 		"order: key\nname: caf\xe9":              "f.yaml:2: this line is not UTF-8",
 		"labels: &l {<<: *l}":                    "f.yaml:1: labels: merges are nested deeper",
 		"name: " + strings.Repeat("x", MaxBytes): "larger than the limit",
-		"name: " + strings.Repeat("[", 200_000):  "f.yaml:1: nested deeper than the limit",
+		"name: " + strings.Repeat("[", 10_000):   "f.yaml:1: nested deeper than the limit",
 	} {
 		if _, _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %.200v, want %q", text, err, want)

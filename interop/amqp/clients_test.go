@@ -41,9 +41,18 @@ func wantOutput(t *testing.T, cmd *exec.Cmd, lines ...string) {
 	}
 }
 
-func TestPika(t *testing.T) {
+// onBoth holds RabbitMQ to the same output, which shows that what is expected is right.
+func onBoth(t *testing.T, test func(t *testing.T, url string)) {
 	t.Parallel()
-	wantOutput(t, command(t, nil, tool(t, "python/bin/python"), "pika_client.py", waybillURL(t)+"%2F"),
+	t.Run("waybill", func(t *testing.T) { test(t, waybillURL(t)) })
+	t.Run("rabbitmq", func(t *testing.T) { test(t, rabbitMQ(t).URL()) })
+}
+
+func TestPika(t *testing.T)    { onBoth(t, runPika) }
+func TestAmqplib(t *testing.T) { onBoth(t, runAmqplib) }
+
+func runPika(t *testing.T, url string) {
+	wantOutput(t, command(t, nil, tool(t, "python/bin/python"), "pika_client.py", url+"%2F"),
 		"headers intact: True",
 		"confirmed",
 		"NackError",
@@ -54,9 +63,8 @@ func TestPika(t *testing.T) {
 		"order.paid redelivered: True")
 }
 
-func TestAmqplib(t *testing.T) {
-	t.Parallel()
-	wantOutput(t, command(t, []string{"NODE_PATH=" + tool(t, "node/node_modules")}, "node", "amqplib_client.cjs", waybillURL(t)),
+func runAmqplib(t *testing.T, url string) {
+	wantOutput(t, command(t, []string{"NODE_PATH=" + tool(t, "node/node_modules")}, "node", "amqplib_client.cjs", url),
 		"in order: 2000",
 		"dead letter: amqplib.work rejected 1",
 		"answer: hello!")

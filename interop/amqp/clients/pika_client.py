@@ -56,8 +56,8 @@ def work_queue(channel: BlockingChannel) -> None:
 
 
 def main() -> None:
-    with pika.BlockingConnection(pika.URLParameters(sys.argv[1])) as connection:
-        for step in (typed_headers, refusals, work_queue):
+    for step in (typed_headers, refusals, work_queue):
+        with pika.BlockingConnection(pika.URLParameters(sys.argv[1])) as connection:
             channel = connection.channel()
             channel.confirm_delivery()
             step(channel)

@@ -63,7 +63,7 @@ func (ch *channel) takeLeases(taken []lease, tag uint64, multiple bool) ([]lease
 func (c *connection) settle(leases []lease, outcome broker.Outcome) error {
 	for len(leases) > 0 {
 		from, receipts := leases[0].from, c.batch.receipts[:0]
-		for len(leases) > 0 && leases[0].from == from {
+		for len(leases) > 0 && leases[0].from == from && len(receipts) < broker.MaxReceive {
 			receipts, leases = append(receipts, leases[0].receipt), leases[1:]
 		}
 		c.batch.receipts = receipts

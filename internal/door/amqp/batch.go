@@ -69,20 +69,34 @@ func (c *connection) flush() error {
 	b := &c.batch
 	messages, acks := b.messages, b.acks
 	b.messages, b.acks, b.exchanges, b.bytes = messages[:0], acks[:0], b.exchanges[:0], 0
-	if len(messages) > 0 {
-		defer clear(messages)
-		fates, commit, err := c.store(messages)
-		if err != nil {
-			// Which channel is at fault is unknown, and a publisher without confirms must hear of it.
-			e := asException(err, wire.BasicPublish)
-			if e.closesChannelOnly() {
-				e.code = internalError
-			}
-			return e
+	defer clear(messages)
+	if err := c.storeAndConfirm(messages); err != nil {
+		// Several channels may have lost a message, and those without confirms must hear of it too.
+		e := asException(err, wire.BasicPublish)
+		if e.closesChannelOnly() {
+			e.code = internalError
 		}
-		c.confirmer.expect(messages, fates, commit)
+		return e
 	}
 	return c.settle(acks, acked)
+}
+
+func (c *connection) storeAndConfirm(messages []message) error {
+	if len(messages) == 0 {
+		return nil
+	}
+	fates, commit, err := c.store(messages)
+	if half := len(messages) / 2; half > 0 && errors.Is(err, broker.ErrTooLarge) {
+		// With thousands of queues bound, a batch makes more records than one publish may.
+		if err := c.storeAndConfirm(messages[:half]); err != nil {
+			return err
+		}
+		return c.storeAndConfirm(messages[half:])
+	}
+	if err == nil {
+		c.confirmer.expect(messages, fates, commit)
+	}
+	return err
 }
 
 // store publishes messages atomically, and returns to their publisher the mandatory ones that

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"time"
 
@@ -259,6 +260,18 @@ func (c *connection) release() error {
 		err = errors.Join(err, c.topology.deleteIfOwned(c.lasting, name))
 	}
 	return errors.Join(err, c.awaitLastCommit())
+}
+
+// own notes an exclusive queue. A client that makes one for each call lets them delete themselves,
+// so the names of those that have gone are dropped now and then.
+func (c *connection) own(queue string) {
+	const sweepEvery = 256
+	if c.exclusiveQueues[queue] = struct{}{}; len(c.exclusiveQueues)%sweepEvery == 0 {
+		maps.DeleteFunc(c.exclusiveQueues, func(name string, _ struct{}) bool {
+			_, err := c.ns.Subscription(name)
+			return errors.Is(err, broker.ErrNotFound)
+		})
+	}
 }
 
 func (c *connection) awaitLastCommit() error {

@@ -141,7 +141,7 @@ func (ch *channel) declareQueue(d *wire.Decoder) error {
 			spec.name, spec.serverNamed = "amq.gen-"+rand.Text(), true
 		}
 		if depth, err = c.topology.declareQueue(c.lasting, spec); err == nil && spec.exclusive {
-			c.exclusiveQueues[spec.name] = struct{}{}
+			c.own(spec.name)
 		}
 	}
 	if err != nil {

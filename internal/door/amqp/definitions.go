@@ -105,7 +105,7 @@ func ReadExport(r io.Reader) (*Export, error) {
 	if err := json.Unmarshal(text, &file); err != nil {
 		return nil, fmt.Errorf("not RabbitMQ's definitions in JSON: %w", err)
 	}
-	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil {
+	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil && file.Policies == nil {
 		return nil, errors.New(`not RabbitMQ's definitions: it has no "exchanges", "queues" or "bindings"`)
 	}
 	return &Export{Vhosts: file.byVhost(), Omissions: file.omissions()}, nil

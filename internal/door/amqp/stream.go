@@ -92,6 +92,9 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err != nil {
 		return nil, err
 	}
+	if log.Partitions > 1 {
+		return nil, preconditionFailed.because("%v has been given %d partitions, and a stream can have only one", r, log.Partitions)
+	}
 	offset, err := c.topology.streamStart(c.lasting, given, r)
 	if err != nil {
 		return nil, err

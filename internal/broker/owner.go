@@ -42,6 +42,8 @@ type Cluster interface {
 	Self() Node
 	Nodes() []Node
 	Ownerships() []Ownership
+	// Ready is nil while that last look is recent and the node holds its lease.
+	Ready() error
 }
 
 // NotOwnerError is a Cluster's answer for a namespace that another node serves. It is an

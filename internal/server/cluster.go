@@ -13,6 +13,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
+	"waybill/internal/door/httpapi"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
 )
@@ -135,6 +136,14 @@ func (d *forwardedTo) Serve(clients net.Listener) error {
 	// It fails only once it is closed, and that the result below reports.
 	go func() { _ = d.Door.Serve(d.fromNodes) }()
 	return d.Door.Serve(clients)
+}
+
+func (s *Server) apiFrontage() cluster.Frontage {
+	return cluster.Frontage{
+		Door:        httpDoorName,
+		NamespaceOf: func(r *http.Request) (string, bool) { return s.httpAPI().NamespaceOf(r) },
+		WriteError:  func(w http.ResponseWriter, _ *http.Request, err error) { httpapi.WriteError(w, err) },
+	}
 }
 
 // forwarding sends the requests for other nodes' namespaces to them, if there are other nodes.

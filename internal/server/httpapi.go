@@ -21,7 +21,7 @@ type lazyAPI struct {
 
 func init() {
 	addFeature(func(s *Server) error {
-		s.Mux.HandleFunc("/v1/", s.serveAPI)
+		s.Mux.Handle("/v1/", s.forwarding(s.apiFrontage(), http.HandlerFunc(s.serveAPI)))
 		s.Mux.HandleFunc("/openapi.json", s.serveAPI)
 		s.WrapHandler(httpDoorName, s.httpGuard().Protect)
 		return nil

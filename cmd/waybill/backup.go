@@ -1,0 +1,133 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"waybill/internal/backup"
+	"waybill/internal/server"
+)
+
+func init() { addCommand(groupOperate, newBackupCommand) }
+
+func newBackupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the server's data to a file, while it runs",
+		Long: `Copy every namespace, or the one named by --namespace, to FILE; - is standard output.
+
+Each namespace is copied as it stood at one moment. The copy comes from the server at --server,
+unless --data, --store or --config is given, in which case it is read straight from that store.
+It holds events and push secrets unencrypted.`,
+		Example: `  waybill backup monday.waybill
+  waybill backup --data ./waybill-data before-upgrade.waybill`,
+		Args: argsFromUse,
+	}
+	loadSettings := addSettingsFlags(cmd, "data", "store")
+	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path := args[0]
+		if path == "-" && isTerminal(cmd.OutOrStdout()) {
+			return misuse("a backup is not text: name a file, or redirect the output")
+		}
+		if _, err := os.Lstat(path); err == nil && !*force {
+			return fmt.Errorf("%s exists: choose another name, or replace it with --force", path)
+		}
+		stream, err := openBackupStream(cmd, loadSettings)
+		if err != nil {
+			return withAdvice(err)
+		}
+		defer stream.Close()
+		var manifest backup.Manifest
+		// Verifying as it passes is what notices a server that stopped halfway.
+		copyTo := func(w io.Writer) (err error) {
+			bar := newByteProgress(cmd.ErrOrStderr(), "Copying", -1)
+			defer bar.Close()
+			manifest, err = backup.Verify(io.TeeReader(stream, io.MultiWriter(w, bar)))
+			return err
+		}
+		if path == "-" {
+			return copyTo(cmd.OutOrStdout())
+		}
+		if err := writeWholeFile(path, copyTo); err != nil {
+			return fmt.Errorf("%s was not written: %w", path, err)
+		}
+		return showManifest(newOutput(cmd), manifest, "Backed up", "to "+path)
+	}
+	return cmd
+}
+
+func openBackupStream(cmd *cobra.Command, loadSettings func() (*server.Settings, error)) (io.ReadCloser, error) {
+	if given := cmd.Flags().Changed; !given("data") && !given("store") && !given("config") {
+		c, err := newClient(cmd)
+		if err != nil {
+			return nil, err
+		}
+		return c.Backup(cmd.Context())
+	}
+	settings, err := loadSettings()
+	if err != nil {
+		return nil, err
+	}
+	db, err := server.OpenToRead(cmd.Context(), settings)
+	if err != nil {
+		return nil, err
+	}
+	names, err := backup.Select(db, flagOrVariable(cmd, "namespace"))
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	r, w := io.Pipe()
+	go func() {
+		err := backup.Write(cmd.Context(), w, db, names)
+		w.CloseWithError(errors.Join(err, db.Close()))
+	}()
+	return r, nil
+}
+
+// writeWholeFile leaves path either complete and durable, or as it was.
+func writeWholeFile(path string, write func(io.Writer) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// newByteProgress counts what is written to it. A total of -1 is unknown.
+func newByteProgress(w io.Writer, doing string, total int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(isTerminal(w)), progressbar.OptionSetDescription(doing),
+		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
+	)
+}
+
+func showManifest(out *output, manifest backup.Manifest, did, where string) error {
+	return out.show(manifest, func() {
+		out.linef("%s %s, as of %s, %s", did, counted(len(manifest.Namespaces), "namespace"), timestamp(manifest.TakenAt), where)
+		namespaces := out.table("NAMESPACE", "ROWS", "BYTES")
+		for _, n := range manifest.Namespaces {
+			namespaces.row(n.Name, n.Rows, n.Bytes)
+		}
+		namespaces.print()
+	})
+}

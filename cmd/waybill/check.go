@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"waybill/internal/backup"
+	"waybill/internal/broker"
+	"waybill/internal/server"
+	"waybill/internal/store"
+)
+
+func init() { addCommand(groupOperate, newCheckCommand) }
+
+// verdict is what check found in one namespace. After a fault, the counts are of what came before it.
+type verdict struct {
+	Namespace string `json:"namespace"`
+	broker.CheckReport
+	Fault string `json:"fault,omitempty"`
+}
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Verify a data directory or database, without a server",
+		Long: `Read every row of every namespace, or of the one named by --namespace, and verify the checksums and
+the references between rows. The exit status is 1 if anything is wrong. Nothing is repaired.
+
+A data directory must not be in use. A PostgreSQL store may be.`,
+		Example: `  waybill check --data ./waybill-data`,
+		Args:    argsFromUse,
+	}
+	loadSettings := addSettingsFlags(cmd, "data", "store")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, err := loadSettings()
+		if err != nil {
+			return err
+		}
+		db, err := server.OpenToRead(cmd.Context(), settings)
+		if err != nil {
+			return err
+		}
+		verdicts, err := checkNamespaces(cmd.Context(), db, flagOrVariable(cmd, "namespace"))
+		if err := errors.Join(err, db.Close()); err != nil {
+			return err
+		}
+		return showVerdicts(newOutput(cmd), verdicts)
+	}
+	return cmd
+}
+
+// checkNamespaces goes on after damage, but not after a failure to read that says nothing about the data.
+func checkNamespaces(ctx context.Context, db store.Database, only string) ([]verdict, error) {
+	names, err := backup.Select(db, only)
+	if err != nil {
+		return nil, err
+	}
+	verdicts := make([]verdict, len(names))
+	for i, name := range names {
+		verdicts[i].Namespace = name
+		verdicts[i].CheckReport, err = checkNamespace(ctx, db, name)
+		if errors.Is(err, broker.ErrDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, backup.ErrInterrupted) {
+			verdicts[i].Fault = err.Error()
+		} else if err != nil {
+			return nil, fmt.Errorf("namespace %q: %w", name, err)
+		}
+	}
+	return verdicts, nil
+}
+
+func checkNamespace(ctx context.Context, db store.Database, name string) (broker.CheckReport, error) {
+	snapshot, err := db.Snapshot(ctx, name)
+	if err != nil {
+		return broker.CheckReport{}, err
+	}
+	defer snapshot.Close()
+	if err := backup.RequireWhole(ctx, snapshot); err != nil {
+		return broker.CheckReport{}, err
+	}
+	return broker.Check(ctx, snapshot)
+}
+
+func showVerdicts(out *output, verdicts []verdict) error {
+	sound := !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.Fault != "" })
+	err := out.show(map[string]any{"ok": sound, "namespaces": verdicts}, func() {
+		table := out.table("NAMESPACE", "TOPICS", "SUBSCRIPTIONS", "EVENTS", "RECORDS", "PENDING", "DEAD LETTERS", "RESULT")
+		for _, v := range verdicts {
+			table.row(v.Namespace, v.Topics, v.Subscriptions, v.Events, v.Records, v.Pending, v.DeadLetters, cmp.Or(v.Fault, "ok"))
+		}
+		table.print()
+	})
+	if err == nil && !sound {
+		return exitFailure
+	}
+	return err
+}

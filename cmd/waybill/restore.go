@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"waybill/internal/backup"
+	"waybill/internal/server"
+)
+
+func init() { addCommand(groupOperate, newRestoreCommand) }
+
+func newRestoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Load a backup into an empty data directory or database",
+		Long: `Load a backup into the store named by --data, --store or --config, which no server may be using.
+
+The whole file is verified before anything is written. The store must be empty; with --namespace,
+only that namespace is restored, and only it must be absent. A backup of either kind of store
+restores into either.`,
+		Example: `  waybill restore --data ./restored monday.waybill
+  waybill restore --store postgres://waybill@db/waybill monday.waybill
+  waybill restore --dry-run monday.waybill`,
+		Args: argsFromUse,
+	}
+	loadSettings := addSettingsFlags(cmd, "data", "store")
+	dryRun := cmd.Flags().Bool("dry-run", false, "only verify the file, and say what it holds")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		settings, err := loadSettings()
+		if err != nil {
+			return err
+		}
+		manifest, err := readBackup(cmd, args[0], "Verifying", backup.Verify)
+		if err != nil {
+			return fmt.Errorf("%s: %w", args[0], err)
+		}
+		if *dryRun {
+			return showManifest(newOutput(cmd), manifest, "Verified", "in "+args[0])
+		}
+		db, err := server.OpenToRestore(cmd.Context(), settings)
+		if err != nil {
+			return err
+		}
+		manifest, err = readBackup(cmd, args[0], "Restoring", func(r io.Reader) (backup.Manifest, error) {
+			return backup.Restore(cmd.Context(), db, r, manifest, flagOrVariable(cmd, "namespace"))
+		})
+		if err := errors.Join(err, db.Close()); err != nil {
+			return err
+		}
+		return showManifest(newOutput(cmd), manifest, "Restored", "from "+args[0])
+	}
+	return cmd
+}
+
+// readBackup gives read the file, with progress, until Ctrl-C.
+func readBackup(cmd *cobra.Command, path, doing string, read func(io.Reader) (backup.Manifest, error)) (backup.Manifest, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return backup.Manifest{}, errors.Unwrap(err)
+	}
+	if !info.Mode().IsRegular() {
+		return backup.Manifest{}, errors.New("a restore reads its backup twice, so it needs a regular file")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return backup.Manifest{}, errors.Unwrap(err)
+	}
+	defer file.Close()
+	defer context.AfterFunc(cmd.Context(), func() { _ = file.Close() })()
+	bar := newByteProgress(cmd.ErrOrStderr(), doing, info.Size())
+	defer bar.Close()
+	manifest, err := read(io.TeeReader(file, bar))
+	if err != nil && cmd.Context().Err() != nil {
+		err = context.Cause(cmd.Context())
+	}
+	return manifest, err
+}

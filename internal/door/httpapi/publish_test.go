@@ -137,7 +137,10 @@ func TestTheBodyLimitIsExact(t *testing.T) {
 	body := bytes.Repeat([]byte{'x'}, event.MaxBodyBytes+1)
 	// A reader of unknown length makes the request chunked.
 	post := func(body []byte) int {
-		resp := must(http.Post(d.url+"/v1/topics/shipments/events", "", io.MultiReader(bytes.NewReader(body))))
+		resp, err := http.Post(d.url+"/v1/topics/shipments/events", "", io.MultiReader(bytes.NewReader(body)))
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer resp.Body.Close()
 		return resp.StatusCode
 	}

@@ -14,7 +14,8 @@ import (
 // completionTimeout keeps a server that is away from freezing the shell.
 const completionTimeout = 2 * time.Second
 
-// completeFromUse offers the server's names for an argument that the command's Use calls TOPIC or SUBSCRIPTION.
+// completeFromUse offers the server's names for an argument that the command's Use calls TOPIC,
+// SUBSCRIPTION or GROUP.
 func completeFromUse(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	var offers []cobra.Completion
 	if kinds := strings.Fields(cmd.Use)[1:]; len(args) < len(kinds) {
@@ -40,6 +41,11 @@ func namesOnServer(cmd *cobra.Command, kind string) (names []string) {
 		topics, _ := c.Topics(ctx)
 		for _, t := range topics {
 			names = append(names, t.Name)
+		}
+	case "GROUP":
+		groups, _ := c.Groups(ctx)
+		for _, g := range groups {
+			names = append(names, g.Name)
 		}
 	case "SUBSCRIPTION":
 		subscriptions, _ := c.Subscriptions(ctx)

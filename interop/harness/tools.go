@@ -47,17 +47,18 @@ var binary = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path := filepath.Join(root, "bin", "waybill")
-	unlock, err := lock(path + ".lock")
+	held, err := lock(path + ".lock")
 	if err != nil {
 		return "", err
 	}
-	defer unlock()
+	defer held.Close()
 	// Under the lock, the first of several test programs links it and the others find it up to date.
 	_, err = goCommand(root, "build", "-buildvcs=false", "-o", path, "./cmd/waybill")
 	return path, err
 })
 
-func lock(path string) (unlock func() error, err error) {
+// lock holds the file until it is closed.
+func lock(path string) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
@@ -65,7 +66,7 @@ func lock(path string) (unlock func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return file.Close, syscall.Flock(int(file.Fd()), syscall.LOCK_EX)
+	return file, syscall.Flock(int(file.Fd()), syscall.LOCK_EX)
 }
 
 func goCommand(dir string, args ...string) (string, error) {

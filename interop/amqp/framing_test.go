@@ -106,7 +106,7 @@ var framing = map[string]scenario{
 		s.tryFrames("prefetch by size", method(1, 60, 10, "\x00\x00\x10\x00\x00\x01\x00"))
 	},
 	"heartbeats": func(s *session) {
-		socket, _ := s.converse([]byte(protocolHeader), plainLogin, slices.Concat(tune(1), openDefault))
+		socket, _ := s.converse([]byte(protocolHeader), plainLogin, slices.Concat(tune(2), openDefault))
 		beat, err := readFrame(socket.input)
 		s.see(fmt.Sprintf("%x", beat), err)
 		_, err = io.Copy(io.Discard, socket.input)

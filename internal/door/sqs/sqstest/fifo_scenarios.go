@@ -3,6 +3,7 @@ package sqstest
 import (
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 )
@@ -43,7 +44,7 @@ var fifoScenarios = []Scenario{
 	}},
 	{"sequence numbers rise, and come with the ids", func(s *Session) {
 		q := s.FIFO()
-		first, second := *q.Send("a1").SequenceNumber, *q.Send("a2").SequenceNumber
+		first, second := aws.ToString(q.Send("a1").SequenceNumber), aws.ToString(q.Send("a2").SequenceNumber)
 		s.Equal(first+" is before "+second, len(first) == len(second) && first < second, true)
 		got := q.Take("a1", "a2")[0].Attributes
 		s.Equal("number, group and deduplication id", []string{got["SequenceNumber"], got["MessageGroupId"], got["MessageDeduplicationId"]},

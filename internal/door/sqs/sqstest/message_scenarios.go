@@ -49,7 +49,7 @@ var messageScenarios = []Scenario{
 			MessageAttributeNames: []string{"timestamp"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{"ApproximateReceiveCount"},
 		}, "x")[0]
 		s.Equal("system attributes", m.Attributes, Attributes{"ApproximateReceiveCount": "1"})
-		s.Equal("digest", *m.MD5OfMessageAttributes, "235c5c510d26fb653d073faed50ae77c")
+		s.Equal("digest", m.MD5OfMessageAttributes, new("235c5c510d26fb653d073faed50ae77c"))
 	}},
 	{"attributes are chosen by prefix", func(s *Session) {
 		q := s.Standard()

@@ -136,7 +136,7 @@ func (q Queue) TakeWith(in sqs.ReceiveMessageInput, bodies ...string) []types.Me
 		in.MessageAttributeNames = []string{"All"}
 	}
 	if in.MessageSystemAttributeNames == nil {
-		in.MessageSystemAttributeNames = []types.MessageSystemAttributeName{"All"}
+		in.MessageSystemAttributeNames = AllSystemAttributes
 	}
 	if len(bodies) > 0 {
 		in.WaitTimeSeconds = int32(Patience.Seconds())
@@ -204,6 +204,9 @@ func (q Queue) AwaitVisible(n int) {
 	q.Helper()
 	q.Eventually(fmt.Sprint(n, " visible messages"), func() bool { return q.Attributes()["ApproximateNumberOfMessages"] == strconv.Itoa(n) })
 }
+
+// AllSystemAttributes is for a receive to ask for.
+var AllSystemAttributes = []types.MessageSystemAttributeName{"All"}
 
 // MessageAttributes are a message's.
 type MessageAttributes = map[string]types.MessageAttributeValue

@@ -74,6 +74,9 @@ func (b KafkaBatch) Producer() (id int64, epoch int16, firstSequence int32) {
 	return b.int64At(kafkaProducerIDAt), int16(binary.BigEndian.Uint16(b[kafkaProducerEpochAt:])), b.int32At(kafkaSequenceAt)
 }
 
+// KafkaPlaceBytes is how much of the start of a batch Place needs.
+const KafkaPlaceBytes = kafkaMagicAt
+
 // Place overwrites the two fields that are the broker's to set, which the checksum leaves out.
 func (b KafkaBatch) Place(baseOffset int64, leaderEpoch int32) {
 	binary.BigEndian.PutUint64(b, uint64(baseOffset))

@@ -9,7 +9,8 @@ import (
 )
 
 type api struct {
-	min, max    int16
+	min, max int16
+	// handle is nil for the two requests that carry records, which conn.start runs itself.
 	handle      func(*request, kmsg.Request, kmsg.Response)
 	beforeLogin bool
 }
@@ -42,9 +43,9 @@ func init() {
 		kmsg.DescribeCluster:  handled(0, 2, (*request).describeCluster),
 		kmsg.FindCoordinator:  handled(0, 6, (*request).findCoordinator),
 
-		kmsg.Produce:              {min: 0, max: 12}, // pipelined: see conn.start
+		kmsg.Produce:              {min: 0, max: 12},
 		kmsg.InitProducerID:       handled(0, 5, (*request).initProducerID),
-		kmsg.Fetch:                handled(4, 17, (*request).fetch),
+		kmsg.Fetch:                {min: 4, max: 17},
 		kmsg.ListOffsets:          handled(1, 10, (*request).listOffsets),
 		kmsg.OffsetForLeaderEpoch: handled(2, 4, (*request).offsetForLeaderEpoch),
 

@@ -95,20 +95,20 @@ func (c *conn) forward(elsewhere *broker.NotOwnerError, frame []byte) error {
 	if _, forwarded := c.socket.(broker.ForwardedConn); forwarded {
 		return elsewhere
 	}
-	c.replies <- c.alone(func(dst []byte) ([]byte, error) {
+	c.replies <- c.alone(func(*answer) error {
 		if c.present.Err() != nil {
-			return dst, io.EOF
+			return io.EOF
 		}
 		owner, err := elsewhere.Dial(c.present, broker.DoorKafka, c.user.Name, c.socket.RemoteAddr())
 		if err != nil {
-			return dst, fmt.Errorf("reach node %s: %w", elsewhere.Owner.Name, err)
+			return fmt.Errorf("reach node %s: %w", elsewhere.Owner.Name, err)
 		}
 		defer owner.Close()
-		if _, err := owner.Write(appendBytesFrame(dst, frame)); err != nil {
-			return dst, err
+		if _, err := owner.Write(appendBytesFrame(nil, frame)); err != nil {
+			return err
 		}
 		broker.Splice(c.socket, c.in, owner)
-		return dst, io.EOF
+		return io.EOF
 	})
 	c.exclusive.Wait()
 	return io.EOF

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -52,9 +53,9 @@ type conn struct {
 	software   string
 }
 
-// reply finishes a request and appends its answer, if it has one. An error ends the connection,
+// reply finishes a request and fills in its answer, if it has one. An error ends the connection,
 // after that answer.
-type reply func(dst []byte) ([]byte, error)
+type reply func(*answer) error
 
 // request is what a handler works with.
 type request struct {
@@ -63,8 +64,6 @@ type request struct {
 	ns *broker.Namespace
 	// abandon, if a handler sets it, ends the connection in place of the response.
 	abandon error
-	// afterwards, if set, runs once the response is encoded. Its error ends the connection.
-	afterwards func() error
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -106,7 +105,7 @@ func (c *conn) serve() {
 	c.report(c.writeReplies())
 	c.hangUp()
 	for unanswered := range c.replies {
-		_, _ = unanswered(nil) // The reader may be waiting for it.
+		_ = unanswered(new(answer)) // The reader may be waiting for it.
 	}
 }
 
@@ -127,11 +126,7 @@ func (c *conn) readRequests() error {
 		if c.login.failure != nil {
 			return nil // The writer reports it.
 		}
-		frame, err := c.readFrame()
-		if err != nil {
-			return err
-		}
-		next, err := c.start(frame)
+		next, err := c.readRequest()
 		if err != nil {
 			return err
 		}
@@ -139,12 +134,23 @@ func (c *conn) readRequests() error {
 	}
 }
 
+func (c *conn) readRequest() (reply, error) {
+	buffer := buffers.Get().(*[]byte)
+	defer recycle(buffer)
+	frame, err := c.readFrame(*buffer)
+	if err != nil {
+		return nil, err
+	}
+	*buffer = frame
+	return c.start(frame)
+}
+
 func (c *conn) writeReplies() error {
 	idle := time.AfterFunc(idleTimeout, c.hangUp)
 	defer idle.Stop()
 	for next := range c.replies {
 		idle.Stop()
-		if err := c.answer(next); err != nil {
+		if err := c.send(next); err != nil {
 			return err
 		}
 		idle.Reset(idleTimeout)
@@ -152,23 +158,29 @@ func (c *conn) writeReplies() error {
 	return nil
 }
 
-func (c *conn) answer(next reply) (failure error) {
+func (c *conn) send(next reply) error {
 	buffer := buffers.Get().(*[]byte)
 	defer recycle(buffer)
-	if *buffer, failure = next((*buffer)[:0]); len(*buffer) > 0 {
+	out := answer{own: (*buffer)[:0]}
+	failure := next(&out)
+	if *buffer = out.own; len(out.own) > 0 {
+		pieces := out.framed()
 		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-		if _, err := c.socket.Write(*buffer); err != nil {
+		if _, err := pieces.WriteTo(c.socket); err != nil {
 			return err
 		}
 	}
 	return failure
 }
 
-// start does the reader's part of a request. The protocol has no answer to one that cannot be
+// start does the reader's part of a request, and keeps nothing of frame.
+//
+// The protocol has no answer to one that cannot be
 // understood or is not allowed yet, so those end the connection, as they do with Kafka.
 func (c *conn) start(frame []byte) (reply, error) {
 	if c.login.bare {
-		return c.alone(func(dst []byte) ([]byte, error) { return c.answerBareToken(dst, frame) }), nil
+		token := slices.Clone(frame)
+		return c.alone(func(out *answer) error { return c.answerBareToken(out, token) }), nil
 	}
 	h, req, err := parseRequest(frame)
 	if err != nil {
@@ -188,28 +200,28 @@ func (c *conn) start(frame []byte) (reply, error) {
 			return nil, err
 		}
 	}
-	if produce, ok := req.(*kmsg.ProduceRequest); ok {
-		return r.produce(produce), nil
+	switch req := req.(type) {
+	case *kmsg.ProduceRequest:
+		return r.produce(req), nil
+	case *kmsg.FetchRequest:
+		return c.alone(func(out *answer) error { return r.fetch(req, out) }), nil
 	}
-	return c.alone(func(dst []byte) ([]byte, error) {
+	return c.alone(func(out *answer) error {
 		resp := req.ResponseKind()
 		if api.handle(r, req, resp); r.abandon != nil {
-			return dst, r.abandon
+			return r.abandon
 		}
-		dst = h.appendResponse(dst, resp)
-		if r.afterwards != nil {
-			return dst, r.afterwards()
-		}
-		return dst, nil
+		out.respond(h, resp)
+		return c.login.failure
 	}), nil
 }
 
 // alone keeps later requests from starting until run is done.
 func (c *conn) alone(run reply) reply {
 	c.exclusive.Add(1)
-	return func(dst []byte) ([]byte, error) {
+	return func(out *answer) error {
 		defer c.exclusive.Done()
-		return run(dst)
+		return run(out)
 	}
 }
 

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,32 +29,39 @@ const (
 type fetching struct {
 	*request
 	req *kmsg.FetchRequest
-	// records holds the batches of all the partitions, which keep slices of it.
-	records []byte
+	// partitions has an entry for each that was asked for, in order, and size adds up their records.
+	partitions []fetched
+	size       int
+	// made holds the bytes that are not the log's own: placed batch heads, and other doors' events.
+	made []byte
 	// urgent says that waiting would not improve the answer: it has an error, or is as full as it may be.
 	urgent bool
 }
 
-func (r *request) fetch(req *kmsg.FetchRequest, resp *kmsg.FetchResponse) {
+type fetched struct {
+	code    int16
+	bounds  broker.Bounds
+	records [][]byte
+	size    int
+}
+
+func (r *request) fetch(req *kmsg.FetchRequest, out *answer) error {
 	// Every answer has session id zero, which tells the client to keep sending whole requests.
 	if req.SessionEpoch > 0 {
-		resp.ErrorCode = kerr.FetchSessionIDNotFound.Code
-		return
-	}
-	buffer := buffers.Get().(*[]byte)
-	r.afterwards = func() error {
-		recycle(buffer)
+		out.respond(r.header, &kmsg.FetchResponse{Version: req.Version, ErrorCode: kerr.FetchSessionIDNotFound.Code})
 		return nil
 	}
+	var f fetching
 	ready := func() bool {
-		f := fetching{request: r, req: req, records: (*buffer)[:0]}
-		resp.Topics = f.readTopics()
-		*buffer = f.records
-		return f.urgent || len(f.records) >= int(req.MinBytes)
+		f = fetching{request: r, req: req, partitions: f.partitions[:0], made: f.made[:0]}
+		f.readTopics()
+		return f.urgent || f.size >= int(req.MinBytes)
 	}
 	if !ready() && req.MaxWaitMillis > 0 && len(req.Topics) > 0 {
 		r.await(req, ready)
 	}
+	f.encode(out)
+	return nil
 }
 
 // await calls ready whenever one of the topics has grown, until it is true or time is up.
@@ -82,31 +90,26 @@ func (r *request) await(req *kmsg.FetchRequest, ready func() bool) {
 
 func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
 
-func (f *fetching) readTopics() []kmsg.FetchResponseTopic {
-	topics := make([]kmsg.FetchResponseTopic, len(f.req.Topics))
-	for i, t := range f.req.Topics {
+func (f *fetching) readTopics() {
+	for _, t := range f.req.Topics {
 		log := f.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
-		partitions := make([]kmsg.FetchResponseTopicPartition, len(t.Partitions))
-		topics[i] = kmsg.FetchResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
-		for j := range t.Partitions {
-			out := &partitions[j]
-			out.Default()
-			// Null records would break librdkafka.
-			out.Partition, out.HighWatermark, out.RecordBatches = t.Partitions[j].Partition, -1, []byte{}
-
-			start := len(f.records)
-			bounds, err := f.readPartition(&log, &t.Partitions[j])
-			if err != nil {
-				f.records, f.urgent, out.ErrorCode = f.records[:start], true, partitionCodes.of(err)
-				continue
-			}
-			out.HighWatermark, out.LastStableOffset, out.LogStartOffset = bounds.End, bounds.End, bounds.Start
-			if len(f.records) > start {
-				out.RecordBatches = f.records[start:]
+		for i := range t.Partitions {
+			f.partitions = append(f.partitions, fetched{})
+			out := &f.partitions[len(f.partitions)-1]
+			var err error
+			if out.bounds, err = f.readPartition(&log, &t.Partitions[i]); err != nil {
+				*out, f.urgent = fetched{code: partitionCodes.of(err), bounds: broker.Bounds{Start: -1, End: -1}}, true
 			}
 		}
 	}
-	return topics
+}
+
+// add appends to the records of the partition being read.
+func (f *fetching) add(records []byte) {
+	out := &f.partitions[len(f.partitions)-1]
+	out.records = append(out.records, records)
+	out.size += len(records)
+	f.size += len(records)
 }
 
 func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartition) (broker.Bounds, error) {
@@ -117,17 +120,17 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 	case p.FetchOffset < bounds.Start || p.FetchOffset > bounds.End:
 		return bounds, kerr.OffsetOutOfRange
 	}
-	limit := min(len(f.records)+int(p.PartitionMaxBytes), int(f.req.MaxBytes), maxFetchBytes)
+	limit := min(f.size+int(p.PartitionMaxBytes), int(f.req.MaxBytes), maxFetchBytes)
 	if !f.fits(batchOverheadBytes, limit) {
 		return bounds, nil
 	}
-	batches, bounds, err := f.ns.ReadLog(f.working, log.Name, p.Partition, p.FetchOffset, max(limit-len(f.records), 1))
+	batches, bounds, err := f.ns.ReadLog(f.working, log.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
 	if errors.Is(err, broker.ErrDamaged) {
 		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", log.Name, "partition", p.Partition, "error", err)
 	}
 	for more := true; more && err == nil && len(batches) > 0; batches = batches[1:] {
 		if batches[0].Kafka != nil {
-			more, err = f.copyBatch(batches[0], limit)
+			more, err = f.passOn(batches[0], limit)
 		} else {
 			more, err = f.layOut(batches[0], p.FetchOffset, limit)
 		}
@@ -137,23 +140,25 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 
 // fits lets the first batch of a response through whatever its size, or its consumer would be stuck.
 func (f *fetching) fits(size, limit int) bool {
-	if len(f.records) > 0 && len(f.records)+size > limit {
+	if f.size > 0 && f.size+size > limit {
 		f.urgent = true
 		return false
 	}
 	return true
 }
 
-func (f *fetching) copyBatch(batch *event.Batch, limit int) (more bool, err error) {
+func (f *fetching) passOn(batch *event.Batch, limit int) (more bool, err error) {
 	if event.KafkaBatch(batch.Kafka).Codec() == event.KafkaZstd && f.req.Version < firstZstdFetch {
 		return false, kerr.UnsupportedCompressionType
 	}
 	if !f.fits(len(batch.Kafka), limit) {
 		return false, nil
 	}
-	start := len(f.records)
-	f.records = append(f.records, batch.Kafka...)
-	event.KafkaBatch(f.records[start:]).Place(batch.First.Offset, leaderEpoch)
+	start := len(f.made)
+	f.made = append(f.made, batch.Kafka[:event.KafkaPlaceBytes]...)
+	event.KafkaBatch(f.made[start:]).Place(batch.First.Offset, leaderEpoch)
+	f.add(f.made[start:])
+	f.add(batch.Kafka[event.KafkaPlaceBytes:])
 	return true, nil
 }
 
@@ -166,15 +171,17 @@ func (f *fetching) layOut(batch *event.Batch, offset int64, limit int) (more boo
 	events = events[max(offset-batch.First.Offset, 0):]
 	count, size := 0, batchOverheadBytes
 	for _, e := range events {
-		size += e.Size() + recordOverheadBytes + headerOverheadBytes*len(e.Headers)
-		if len(f.records)+size > limit && (count > 0 || len(f.records) > 0) {
+		next := size + e.Size() + recordOverheadBytes + headerOverheadBytes*len(e.Headers)
+		if f.size+next > limit && (count > 0 || f.size > 0) {
 			f.urgent = true
 			break
 		}
-		count++
+		count, size = count+1, next
 	}
 	if count > 0 {
-		f.records = event.AppendKafka(f.records, events[:count], leaderEpoch)
+		start := len(f.made)
+		f.made = event.AppendKafka(slices.Grow(f.made, size), events[:count], leaderEpoch)
+		f.add(f.made[start:])
 	}
 	return count == len(events), nil
 }

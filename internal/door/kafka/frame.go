@@ -22,7 +22,8 @@ const (
 	maxProducePartitions = 1 << 15
 )
 
-func (c *conn) readFrame() ([]byte, error) {
+// readFrame reads the next request into frame, which it grows if need be.
+func (c *conn) readFrame(frame []byte) ([]byte, error) {
 	const sizeAndKey = 6
 	head, err := c.in.Peek(sizeAndKey)
 	if err != nil {
@@ -42,17 +43,15 @@ func (c *conn) readFrame() ([]byte, error) {
 	_, _ = c.in.Discard(4)
 
 	// Room is made as bytes arrive, so a false length costs little.
-	frame := make([]byte, min(size, maxRequestBytes))
-	for filled := 0; ; {
+	for frame = frame[:0]; len(frame) < size; {
+		filled := len(frame)
+		more := min(size-filled, max(3*filled, maxRequestBytes))
+		frame = slices.Grow(frame, more)[:filled+more]
 		if _, err := io.ReadFull(c.in, frame[filled:]); err != nil {
 			return nil, err
 		}
-		if filled = len(frame); filled == size {
-			return frame, nil
-		}
-		more := min(size-filled, 3*filled)
-		frame = slices.Grow(frame, more)[:filled+more]
 	}
+	return frame, nil
 }
 
 type header struct {
@@ -60,7 +59,8 @@ type header struct {
 	clientID      string
 }
 
-// parseRequest decodes a request of a supported kind and version. Its byte fields alias frame.
+// parseRequest decodes a request of a supported kind and version. It shares no memory with frame,
+// but for a produce's batches.
 func parseRequest(frame []byte) (header, kmsg.Request, error) {
 	in := kbin.Reader{Src: frame}
 	key, version := kmsg.Key(in.Int16()), in.Int16()
@@ -87,7 +87,7 @@ func parseRequest(frame []byte) (header, kmsg.Request, error) {
 	if produce, ok := req.(*kmsg.ProduceRequest); ok && err == nil {
 		err = readProduce(produce, &in)
 	} else if err == nil {
-		err = req.ReadFrom(in.Src)
+		err = req.ReadFrom(slices.Clone(in.Src))
 	}
 	if err != nil {
 		return h, nil, fmt.Errorf("malformed %s: %w", key.Name(), err)
@@ -125,24 +125,6 @@ func readProduce(req *kmsg.ProduceRequest, in *kbin.Reader) error {
 	}
 	skipTags()
 	return in.Complete()
-}
-
-func (h header) appendResponse(dst []byte, resp kmsg.Response) []byte {
-	return appendFrame(dst, func(dst []byte) []byte {
-		dst = kbin.AppendInt32(dst, h.correlationID)
-		// A client reads ApiVersions before it knows what the server speaks, so that header never has tags.
-		if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
-			dst = append(dst, 0)
-		}
-		return resp.AppendTo(dst)
-	})
-}
-
-func appendFrame(dst []byte, appendBody func([]byte) []byte) []byte {
-	start := len(dst)
-	dst = appendBody(append(dst, 0, 0, 0, 0))
-	binary.BigEndian.PutUint32(dst[start:], uint32(len(dst)-start-4))
-	return dst
 }
 
 func appendBytesFrame(dst, body []byte) []byte {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -72,6 +73,32 @@ func TestAFetchTakesWhatFitsOfOtherDoorsEvents(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("within %d bytes: got %q, want %q", limit, got, want)
+		}
+	}
+}
+
+func TestEveryVersionOfFetchIsEncodedAsKmsgWould(t *testing.T) {
+	r := newRig(t, Config{})
+	c, small, large := r.dial(), wire.Batch(nil, "x"), wire.Batch(nil, strings.Repeat("y", 2*minLoanBytes))
+	var want []byte
+	for offset, batch := range [][]byte{small, large, large, small} {
+		c.Produced(wire.Produce("orders", 0, batch))
+		event.KafkaBatch(batch).Place(int64(offset), leaderEpoch)
+		want = append(want, batch...)
+	}
+	for version := apis[kmsg.Fetch].min; version <= apis[kmsg.Fetch].max; version++ {
+		req := wire.Fetch("orders", 0, 0)
+		req.Version, req.Topics[0].TopicID = version, metadataOf(c, "orders").Topics[0].TopicID
+		req.Topics = append(req.Topics, wire.Fetch("absent", 0, 0).Topics...)
+		c.Send(req)
+		body, resp := c.ReceiveFrame()[4:], kmsg.FetchResponse{Version: version}
+		if resp.IsFlexible() {
+			body = body[1:]
+		}
+		r.check(resp.ReadFrom(body))
+		found, absent := resp.Topics[0].Partitions[0], resp.Topics[1].Partitions[0]
+		if !bytes.Equal(resp.AppendTo(nil), body) || !bytes.Equal(found.RecordBatches, want) || found.LastStableOffset != 4 || absent.ErrorCode == 0 {
+			t.Errorf("version %d: got %x", version, body[:100])
 		}
 	}
 }

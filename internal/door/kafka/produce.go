@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -90,6 +91,8 @@ func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.Pro
 	if limit := maxBatchBytes(&log.Topic); len(batch) > limit {
 		return event.TooLarge("bytes in a batch (max.message.bytes)", len(batch), limit)
 	}
+	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
+	batch = slices.Clone(batch)
 	events, err := p.decode(batch)
 	if err != nil {
 		return err
@@ -147,7 +150,7 @@ func (p *production) fail(out *kmsg.ProduceResponseTopicPartition, err error) {
 	p.refused = err
 }
 
-func (p *production) acknowledge(dst []byte) ([]byte, error) {
+func (p *production) acknowledge(out *answer) error {
 	for _, a := range p.waiting {
 		if err := a.commit.Wait(p.working); err != nil {
 			p.fail(a.out, err)
@@ -155,15 +158,16 @@ func (p *production) acknowledge(dst []byte) ([]byte, error) {
 			a.out.BaseOffset = a.offset
 		}
 	}
-	return p.appendResponse(dst, p.resp), nil
+	out.respond(p.header, p.resp)
+	return nil
 }
 
 // stayQuiet is the reply to acks=0. Hanging up is then the only way to tell the client of an error.
-func (p *production) stayQuiet(dst []byte) ([]byte, error) {
+func (p *production) stayQuiet(*answer) error {
 	if p.refused != nil {
-		return dst, fmt.Errorf("a produce with acks=0 was refused: %w", p.refused)
+		return fmt.Errorf("a produce with acks=0 was refused: %w", p.refused)
 	}
-	return dst, nil
+	return nil
 }
 
 // initProducerID gives a new id even to a producer that names its old one, as Kafka does outside

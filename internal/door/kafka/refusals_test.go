@@ -159,12 +159,13 @@ func FuzzRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		c := newConn(r.door, socket)
 		c.hangUp() // so that nothing waits
-		next, err := c.start(slices.Clone(frame))
+		next, err := c.start(frame)
 		if err != nil {
 			return
 		}
-		if answer, _ := next(nil); len(answer) > 0 && (int(binary.BigEndian.Uint32(answer)) != len(answer)-4 || !bytes.Equal(answer[4:8], frame[4:8])) {
-			t.Fatalf("answer %x", answer)
+		var out answer
+		if _ = next(&out); len(out.own) > 0 && !bytes.Equal(out.own[4:8], frame[4:8]) {
+			t.Fatalf("the answer has another correlation id: %x", out.own)
 		}
 		if _, err := r.ns.Groups(context.Background()); err != nil {
 			t.Fatal(err)

@@ -44,7 +44,6 @@ func (r *request) saslHandshake(req *kmsg.SASLHandshakeRequest, resp *kmsg.SASLH
 	case !slices.Contains(resp.SupportedMechanisms, req.Mechanism):
 		resp.ErrorCode = kerr.UnsupportedSaslMechanism.Code
 		r.login.failure = fmt.Errorf("SASL mechanism %q is not one of %v", clip(req.Mechanism, maxLabelBytes), resp.SupportedMechanisms)
-		r.afterwards = r.loginFailure
 		return
 	case req.Mechanism == "SCRAM-SHA-256":
 		r.login.step = (&scram{users: r.cfg.Users, saltKey: r.saltKey, hash: sha256.New}).step
@@ -63,18 +62,15 @@ func (r *request) saslAuthenticate(req *kmsg.SASLAuthenticateRequest, resp *kmsg
 	}
 	resp.SASLAuthBytes = r.advanceLogin(req.SASLAuthBytes)
 	resp.ErrorCode, resp.ErrorMessage = loginCodes.explain(r.login.failure)
-	r.afterwards = r.loginFailure
 }
 
-func (c *conn) answerBareToken(dst, token []byte) ([]byte, error) {
-	answer := c.advanceLogin(token)
-	if c.login.failure != nil {
-		return dst, c.login.failure
+func (c *conn) answerBareToken(out *answer, token []byte) error {
+	if challenge := c.advanceLogin(token); c.login.failure == nil {
+		out.begin()
+		out.add(challenge)
 	}
-	return appendBytesFrame(dst, answer), nil
+	return c.login.failure
 }
-
-func (c *conn) loginFailure() error { return c.login.failure }
 
 func (c *conn) advanceLogin(token []byte) []byte {
 	answer, user, err := c.login.step(token)

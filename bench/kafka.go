@@ -15,20 +15,30 @@ import (
 	"waybill/interop/peers"
 )
 
-const (
-	kafkaPartitions = 4
-	// A JVM is slow until it has compiled its hot paths, so every contender first does this much unmeasured.
-	kafkaWarmUpMessages = 500_000
-)
+const kafkaPartitions = 4
+
+// kafkaWork is how the one client is set up for all contenders. The size of a batch decides how
+// often a broker syncs, and the common clients' defaults differ sixty-fold.
+type kafkaWork struct {
+	name, batches string
+	batchBytes    int32
+	messages      int
+}
 
 func init() {
+	kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}.register()
+	kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}.register()
+}
+
+func (work kafkaWork) register() {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
 	register(comparison{
-		name: "kafka", work: "franz-go produces with acks=all to 4 partitions while a group consumes", messages: 500_000,
+		name: work.name, messages: work.messages,
+		work: "franz-go produces with acks=all to 4 partitions while a group consumes; batches of up to " + work.batches,
 		contenders: []contender{
-			{name: waybill, durability: "syncs before every answer", start: startWaybillForKafka},
-			{name: lazy, durability: "does not sync", start: startApacheKafka()},
-			{name: synced, durability: "syncs every batch", start: startApacheKafka("log.flush.interval.messages=1")},
+			{name: waybill, durability: "syncs before every answer", start: work.startWaybill},
+			{name: lazy, durability: "does not sync", start: work.startApacheKafka()},
+			{name: synced, durability: "syncs every batch", start: work.startApacheKafka("log.flush.interval.messages=1")},
 		},
 		targets: []target{
 			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
@@ -37,38 +47,40 @@ func init() {
 	})
 }
 
-func startWaybillForKafka(ctx context.Context) (runner, func(), error) {
+func (work kafkaWork) startWaybill(ctx context.Context) (runner, func(), error) {
 	w, err := harness.Start(ctx, harness.Options{})
 	if err != nil {
 		return nil, nil, err
 	}
-	return warmKafkaRunner(ctx, w.Kafka, w.PID(), func() { w.Close() })
+	return work.warmRunner(ctx, w.Kafka, w.PID(), func() { w.Close() })
 }
 
-func startApacheKafka(properties ...string) func(context.Context) (runner, func(), error) {
+func (work kafkaWork) startApacheKafka(properties ...string) func(context.Context) (runner, func(), error) {
 	return func(ctx context.Context) (runner, func(), error) {
 		// Deleted topics leave the disk and the page cache at once, and not during a rival's run.
 		k, err := peers.StartKafka(ctx, peers.KafkaOptions{FullSpeed: true, Properties: append(properties, "log.segment.delete.delay.ms=0")})
 		if err != nil {
 			return nil, nil, err
 		}
-		return warmKafkaRunner(ctx, k.Addr, k.PID(), func() { k.Close() })
+		return work.warmRunner(ctx, k.Addr, k.PID(), func() { k.Close() })
 	}
 }
 
-func warmKafkaRunner(ctx context.Context, address string, pid int, stop func()) (runner, func(), error) {
-	run := func(ctx context.Context, messages int) (figures, error) { return runKafka(ctx, address, pid, messages) }
-	if _, err := run(ctx, kafkaWarmUpMessages); err != nil {
+// warmRunner does one more unmeasured run, because a JVM is slow until it has compiled its hot paths.
+func (work kafkaWork) warmRunner(ctx context.Context, address string, pid int, stop func()) (runner, func(), error) {
+	run := func(ctx context.Context, messages int) (figures, error) { return work.run(ctx, address, pid, messages) }
+	if _, err := run(ctx, work.messages); err != nil {
 		stop()
 		return nil, nil, err
 	}
 	return run, stop, nil
 }
 
-func runKafka(ctx context.Context, address string, pid, messages int) (figures, error) {
+func (work kafkaWork) run(ctx context.Context, address string, pid, messages int) (figures, error) {
 	topic := "bench-" + rand.Text()
 	shared := []kgo.Opt{kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics()}
-	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()))...)
+	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(work.batchBytes))...)
 	if err != nil {
 		return nil, err
 	}

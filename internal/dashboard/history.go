@@ -110,10 +110,11 @@ func (v *Visit) trend(s standing) trend {
 		if i == 0 || i == len(stored) {
 			continue
 		}
+		// A total can step back when a namespace reloads after a failed commit.
 		before := stored[i-1]
 		if seconds := float64(now.unixMilli-before.unixMilli) / 1000; seconds > 0 {
-			t.delivered = append(t.delivered, point{ago, float64(now.delivered-before.delivered) / seconds})
-			t.failed = append(t.failed, point{ago, float64(now.failed-before.failed) / seconds})
+			t.delivered = append(t.delivered, point{ago, float64(max(0, now.delivered-before.delivered)) / seconds})
+			t.failed = append(t.failed, point{ago, float64(max(0, now.failed-before.failed)) / seconds})
 		}
 	}
 	return t

@@ -70,11 +70,11 @@ func (d *Dashboard) WriteError(w http.ResponseWriter, r *http.Request, err error
 // refuse shows an error, inside the usual frame if the guard has let the visitor in.
 func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err error) {
 	status, detail := httpapi.StatusOf(err), sentence(err)
-	switch {
-	case status == http.StatusUnauthorized:
+	switch status {
+	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", `Basic realm="Waybill", charset="UTF-8"`)
 		detail = "Sign in with the name and secret of a user who has the role view or admin."
-	case status == http.StatusInternalServerError:
+	case http.StatusInternalServerError:
 		d.config.Logger.Error("a dashboard page failed", "path", r.URL.Path, "error", err)
 		// An unforeseen error may say anything, such as how to reach the store.
 		if !errors.Is(err, broker.ErrDamaged) {

@@ -27,6 +27,24 @@ func TestAServiceThatJoinsAfterRetentionMissesWhatIsGone(t *testing.T) {
 	want(t, "missed", []int{l.queue.Missed(), l.log.Missed(), l.waybill.Missed()}, "[6 4 4]")
 }
 
+func TestTextGivesEachBeatWithTheLanesAfterIt(t *testing.T) {
+	scenario, _ := FindScenario("retention")
+	var out strings.Builder
+	if err := WriteText(t.Context(), &out, scenario); err != nil {
+		t.Fatal(err)
+	}
+	text := strings.Join(strings.Fields(out.String()), " ")
+	for _, phrase := range []string{
+		"1. Of 8 events", "billing offsets 1 and 1, lag 6; handled A1 B1",
+		"2. The 4 oldest expire", "Log tally copies made 8, stored now 4, order kept, missed 2", "partition 1 expired B1 B2; kept B3 B4",
+	} {
+		var found bool
+		if _, text, found = strings.Cut(text, phrase); !found {
+			t.Fatalf("%q is missing, or out of order, in:\n%s", phrase, &out)
+		}
+	}
+}
+
 func TestRunsAreBounded(t *testing.T) {
 	for name, moves := range map[string]Moves{
 		"too many moves":    times(MaxMoves+1, Slow(billing, 1)),
@@ -48,6 +66,20 @@ func TestRunsAreBounded(t *testing.T) {
 	}
 	if _, err := ParseMoves(strings.Repeat("step.", 1<<20)); !errors.Is(err, broker.ErrInvalid) {
 		t.Errorf("a long text: got %v", err)
+	}
+}
+
+// BenchmarkTheLongestRun is the most that one request can ask of a server.
+func BenchmarkTheLongestRun(b *testing.B) {
+	moves := times(MaxEvents, Publish, AddService, AddService, Fail("A1"), Fail("A2"), Fail("B1"))
+	for _, service := range serviceNames {
+		moves = append(moves, AddWorker(service), AddWorker(service))
+	}
+	moves = append(moves, times(MaxMoves-len(moves), Step)...)
+	for b.Loop() {
+		if _, err := Run(b.Context(), moves); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 

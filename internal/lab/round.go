@@ -65,7 +65,7 @@ type worker struct {
 }
 
 func (l *lab) handOut(ctx context.Context) error {
-	l.HandedOut = true
+	l.Round, l.HandedOut = l.Round+1, true
 	var parts []string
 	err := l.eachLane(func(ln *lane) error {
 		var taken []Label
@@ -86,7 +86,7 @@ func (l *lab) handOut(ctx context.Context) error {
 		parts = append(parts, fmt.Sprintf("%s from %s", list(taken), ln.kind.inSentence()))
 		return nil
 	})
-	l.caption = fmt.Sprintf("Round %d begins: free workers take %s.", l.Round+1, strings.Join(parts, "; "))
+	l.caption = fmt.Sprintf("Round %d begins: free workers take %s.", l.Round, strings.Join(parts, "; "))
 	return err
 }
 
@@ -96,7 +96,7 @@ func (l *lab) step(ctx context.Context) error {
 			return err
 		}
 	}
-	l.Round, l.HandedOut = l.Round+1, false
+	l.HandedOut = false
 	var parts []string
 	err := l.eachLane(func(ln *lane) error {
 		var news []string

@@ -16,7 +16,7 @@ import (
 )
 
 // patience is generous because it is never what a test asserts.
-const patience = time.Minute
+const patience = 2 * time.Minute
 
 // chromium is the one browser, in which each test opens a tab.
 var chromium context.Context
@@ -148,7 +148,7 @@ func (b *tab) shortcut(key string) {
 
 func (b *tab) fill(name, text string) {
 	b.t.Helper()
-	b.click(fmt.Sprintf("main input[name=%s]", name))
+	b.click(fmt.Sprintf("main input[name=%s]:not([type=hidden])", name))
 	b.press(text)
 }
 

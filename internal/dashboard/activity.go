@@ -13,7 +13,7 @@ type actionRow struct {
 
 // Counted reports whether the action's count means anything.
 func (a actionRow) Counted() bool {
-	return a.Verb == audit.Redrive || a.Verb == audit.Discard || a.Verb == audit.Replay
+	return a.Count > 0 || a.Verb == audit.Redrive || a.Verb == audit.Discard || a.Verb == audit.Replay
 }
 
 type activityPage struct {
@@ -41,7 +41,7 @@ func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error
 // Record logs something that the visitor has done. It is done either way, so a failure to log it
 // is not reported to them as if it were not.
 func (v *Visit) Record(a audit.Action) {
-	a.User, a.Via = v.User.Name, "dashboard"
+	a.User, a.Via = v.signedIn(), "dashboard"
 	if err := audit.Record(v.Ctx, v.NS, a); err != nil {
 		v.dashboard.config.Logger.Warn("an operator's action was not recorded", "action", a.Verb, "user", a.User, "error", err)
 	}

@@ -75,6 +75,14 @@ func (v *Visit) Param(name string) string { return v.request.Form.Get(name) }
 // Admin reports whether to offer the buttons that change something.
 func (v *Visit) Admin() bool { return v.User.Can(auth.Admin) }
 
+// signedIn is the visitor's name, or empty on a server with no users, where nobody has checked it.
+func (v *Visit) signedIn() string {
+	if v.dashboard.config.Users.Open() {
+		return ""
+	}
+	return v.User.Name
+}
+
 // Moment prepares a time for the template "moment".
 func (v *Visit) Moment(t time.Time) Moment { return Moment{At: t, now: v.Now} }
 

@@ -100,10 +100,7 @@ func (d *Dashboard) frame(v *Visit) frame {
 	if v == nil {
 		return frame{}
 	}
-	f := frame{Nav: d.nav, Namespace: v.namespace}
-	if !d.config.Users.Open() {
-		f.User = v.User.Name
-	}
+	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn()}
 	if v.User.Namespace != auth.AllNamespaces {
 		f.Nav = slices.DeleteFunc(slices.Clone(d.nav), func(e navEntry) bool { return e.wholeServer })
 		return f

@@ -64,6 +64,12 @@ func TestSignatures(t *testing.T) {
 	f.want(f.signed(f.form("Action=ListQueues"), "sqs", now.Add(-16*time.Minute)), 403, "Signature expired")
 	f.want(f.signed(f.form("Action=ListQueues"), "sqs", now.Add(time.Hour)), 403, "Signature expired")
 
+	for _, signed := range []string{"x-amz-date", "host;host", "host;x-a;X-A"} {
+		r := f.signed(f.form("Action=ListQueues"), "sqs", now)
+		r.Header.Set("Authorization", r.Header.Get("Authorization")+", SignedHeaders="+signed)
+		f.want(r, 400, "IncompleteSignature")
+	}
+
 	for name, change := range map[string]func(*http.Request){
 		"body":   func(r *http.Request) { r.Body = io.NopCloser(strings.NewReader(`{"QueueUrl":"r"}`)) },
 		"action": func(r *http.Request) { r.Header.Set("X-Amz-Target", "AmazonSQS.DeleteQueue") },

@@ -83,7 +83,10 @@ type apiError struct {
 
 func (e *apiError) Error() string { return e.code + ": " + e.message }
 
-var errNoQueue = queueDoesNotExist.errorf("The specified queue does not exist.")
+var (
+	errNoQueue           = queueDoesNotExist.errorf("The specified queue does not exist.")
+	errTooManyParameters = malformedInput.errorf("A request has at most %d parameters.", maxParameters)
+)
 
 func missing(parameter string) error {
 	return missingParameter.errorf("The request must contain the parameter %s.", parameter)

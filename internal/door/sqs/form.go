@@ -11,11 +11,8 @@ import (
 	"strings"
 )
 
-// The largest batch has about 400 parameters, the deepest of which has six parts.
-const (
-	maxFormParameters = 2000
-	maxFormDepth      = 8
-)
+// maxFormDepth is above the six parts of the longest name.
+const maxFormDepth = 8
 
 // formNode is a form as a tree, its names split at the dots: Entry.1.Id=a gives Entry -> 1 -> Id.
 type formNode struct {
@@ -25,8 +22,8 @@ type formNode struct {
 }
 
 func parseForm(encoded string) (*formNode, error) {
-	if strings.Count(encoded, "&") > maxFormParameters {
-		return nil, malformedInput.errorf("A request has at most %d parameters.", maxFormParameters)
+	if strings.Count(encoded, "&") > maxParameters {
+		return nil, errTooManyParameters
 	}
 	values, err := url.ParseQuery(encoded)
 	if err != nil {

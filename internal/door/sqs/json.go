@@ -23,6 +23,9 @@ func (jsonProtocol) parse(r *http.Request, body []byte) (string, func(any) error
 		if len(body) == 0 {
 			return nil
 		}
+		if tooManyValues(body) {
+			return errTooManyParameters
+		}
 		err := json.Unmarshal(markBrokenText(body), input)
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			return malformedInput.errorf("The request has the wrong type of value at %s.", quoted(wrong.Field))
@@ -31,6 +34,26 @@ func (jsonProtocol) parse(r *http.Request, body []byte) (string, func(any) error
 		}
 		return nil
 	}, nil
+}
+
+// tooManyValues counts the commas outside strings. Without it, three bytes of "{}," would buy a
+// whole batch entry, millions of times over.
+func tooManyValues(body []byte) bool {
+	if bytes.Count(body, []byte(",")) <= maxParameters {
+		return false
+	}
+	commas, inString := 0, false
+	for i := 0; i < len(body) && commas <= maxParameters; i++ {
+		switch c := body[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			inString = !inString
+		case c == ',' && !inString:
+			commas++
+		}
+	}
+	return commas > maxParameters
 }
 
 // markBrokenText turns bytes that are not UTF-8, and halves of surrogate pairs, into U+FFFF, which

@@ -107,7 +107,10 @@ func (m *mover) step(ctx context.Context, queueID uint32) error {
 		moved, failure = m.move(ctx, source.Name, task.Destination, count)
 	}
 	return m.update(context.WithoutCancel(ctx), queueID, func(history *moveHistory) error {
-		history.active().advance(moved, failure)
+		// A reload in the meantime may have undone the task's start.
+		if current := history.active(); current != nil && current.Handle == task.Handle {
+			current.advance(moved, failure)
+		}
 		return nil
 	})
 }

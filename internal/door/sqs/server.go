@@ -19,6 +19,8 @@ import (
 const (
 	// maxRequestBytes leaves room for the largest batch with every character escaped.
 	maxRequestBytes = 8 << 20
+	// maxParameters bounds what a request is decoded into. The largest batch has about 400.
+	maxParameters = 2000
 	// trustedLengthBytes is how much is allocated on the word of Content-Length alone.
 	trustedLengthBytes = 64 << 10
 	// transferTimeout bounds the reading of a request and the writing of its answer, each.

@@ -107,8 +107,9 @@ func (c *claim) checkScope(r *http.Request, now time.Time) (err error) {
 	case r.Header.Get(targetHeader) != "" && !slices.Contains(signed, "x-amz-target"):
 		// Otherwise a captured request could be sent again as another action.
 		return incompleteSignature.errorf("'X-Amz-Target' must be a 'SignedHeader' in the AWS Authorization.")
-	case len(slices.Compact(signed)) != len(signed):
-		return incompleteSignature.errorf("SignedHeaders must name each header once.")
+	case c.signedHeaders != strings.ToLower(c.signedHeaders) || len(slices.Compact(signed)) != len(signed):
+		// Otherwise one large header could be copied into the canonical request many times.
+		return incompleteSignature.errorf("SignedHeaders must name each header once, in lower case.")
 	case c.scope[0] != c.signedAt.Format("20060102") || c.scope[2] != "sqs" || c.scope[3] != "aws4_request":
 		return signatureMismatch.errorf("Credential should be scoped to the request's date and to the service 'sqs'.")
 	case now.Sub(c.signedAt).Abs() > maxClockSkew:

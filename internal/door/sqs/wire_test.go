@@ -66,6 +66,10 @@ func TestMalformedRequests(t *testing.T) {
 	}
 	f.want(f.json("SendMessage", `{"QueueUrl":`), 400, "SerializationException")
 	f.want(f.json("SendMessage", `{"QueueUrl":"q","MessageBody":7}`), 400, "MessageBody")
+	f.want(f.json("SendMessageBatch", `{"QueueUrl":"q","Entries":[`+strings.Repeat("{},", 5000)+`{}]}`), 400, "at most 2000 parameters")
+	commas := strings.Repeat(`\",`, 5000)
+	q.Send(commas)
+	q.Take(commas)
 	for _, broken := range []string{`\ud83d`, `\ude9a\ud83d`, `a\ud83d\n`, "\xff", `\uffff`} {
 		f.want(f.json("SendMessage", `{"QueueUrl":"q","MessageBody":"`+broken+`"}`), 400, "InvalidMessageContents")
 	}

@@ -43,7 +43,7 @@ func wantOutput(t *testing.T, cmd *exec.Cmd, lines ...string) {
 
 // onBoth holds RabbitMQ to the same output, which shows that what is expected is right.
 func onBoth(t *testing.T, test func(t *testing.T, url string)) {
-	t.Parallel()
+	shareBrokers(t)
 	t.Run("waybill", func(t *testing.T) { test(t, waybillURL(t)) })
 	t.Run("rabbitmq", func(t *testing.T) { test(t, rabbitMQ(t).URL()) })
 }
@@ -71,7 +71,7 @@ func runAmqplib(t *testing.T, url string) {
 }
 
 func TestCelery(t *testing.T) {
-	t.Parallel()
+	shareBrokers(t)
 	for _, queueType := range []string{"classic", "quorum"} {
 		t.Run(queueType, func(t *testing.T) {
 			t.Parallel()
@@ -100,7 +100,7 @@ func TestCelery(t *testing.T) {
 }
 
 func TestSpring(t *testing.T) {
-	t.Parallel()
+	shareBrokers(t)
 	classes := t.TempDir()
 	classPath := classes + ":" + tool(t, "spring") + "/*"
 	wantOutput(t, command(t, nil, "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "-cp", classPath, "-d", classes, "spring/Listeners.java"))

@@ -105,7 +105,7 @@ func TestTLSWithAUser(t *testing.T) {
 
 // TestImport has RabbitMQ export a topology, and runs the same scenario on it and on the import.
 func TestImport(t *testing.T) {
-	t.Parallel()
+	shareBrokers(t)
 	rabbit, w := rabbitMQ(t), harness.StartForTest(t, harness.Options{})
 	s := newSession(t, "rabbitmq", rabbit.URL(), "import")
 	s.must(errorOf(rabbit.Control(t.Context(), "set_policy", "bury", `^import\.billing$`,

@@ -13,7 +13,7 @@ type scenario func(s *session)
 // TestScenarios holds Waybill to RabbitMQ: each scenario must see the same on both.
 // With -v it prints what that is.
 func TestScenarios(t *testing.T) {
-	t.Parallel()
+	shareBrokers(t)
 	for _, group := range []map[string]scenario{declaring, routing, publishing, consuming, deadLettering, streaming, framing} {
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			t.Run(name, func(t *testing.T) {

@@ -205,7 +205,9 @@ var consuming = map[string]scenario{
 		q, ch := s.queue("q", nil), s.channel()
 		cancels := ch.NotifyCancel(make(chan string, 1))
 		s.send(q, "1")
-		s.receive(s.consume(ch, q, "c", nil), 1)
+		// Without this argument RabbitMQ tries to reattach to a classic queue that it is still
+		// deleting, and often sends no notice.
+		s.receive(s.consume(ch, q, "c", amqp.Table{"x-cancel-on-ha-failover": true}), 1)
 		s.must(deleteQueue(q, false, false)(s.ch))
 		s.see("cancelled:", await(s, cancels))
 		s.send(s.queue("q", nil), "the tag is free again")

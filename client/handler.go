@@ -53,7 +53,8 @@ func ClassOf(err error) Class {
 
 const maxExcerptBytes = 256
 
-func failureOf(err error) Failure {
+// FailureOf is what Consume reports for a handler's error.
+func FailureOf(err error) Failure {
 	excerpt := err.Error()
 	f := Failure{Class: ClassOf(err), Excerpt: strings.ToValidUTF8(excerpt[:min(len(excerpt), maxExcerptBytes)], "")}
 	if e, ok := errors.AsType[*classifiedError](err); ok {

@@ -32,7 +32,7 @@ func (l *lease) verdict() verdict {
 	case errors.Is(l.err, ErrDuplicate):
 		return verdict{kind: "ack as duplicate"}
 	}
-	return verdict{"nack", failureOf(l.err)}
+	return verdict{"nack", FailureOf(l.err)}
 }
 
 // report sends results until there are no more. A batch is whatever finished while the one before

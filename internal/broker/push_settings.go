@@ -2,8 +2,6 @@ package broker
 
 import (
 	"cmp"
-	"encoding/base64"
-	"errors"
 	"maps"
 	"net/url"
 	"regexp"
@@ -12,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"waybill/internal/webhook"
 )
 
 // Defaults and bounds of a Push.
@@ -70,20 +70,6 @@ func (p *Push) SafeURL() string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
 }
 
-// SigningKey returns the key that a secret stands for: what follows whsec_ is base64, and any
-// other secret is its own bytes.
-func SigningKey(secret string) ([]byte, error) {
-	encoded, ok := strings.CutPrefix(secret, "whsec_")
-	if !ok {
-		return []byte(secret), nil
-	}
-	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
-	if err != nil || len(key) == 0 {
-		return nil, errors.New("what follows whsec_ must be base64")
-	}
-	return key, nil
-}
-
 // validate runs on every put. Its messages never quote the URL, a secret or a header's value.
 func (p *Push) validate() error {
 	return cmp.Or(
@@ -120,7 +106,7 @@ func validateSecret(field, secret string) error {
 	if secret != strings.Trim(secret, " \uFEFF") || strings.ContainsFunc(secret, unicode.IsControl) {
 		return invalid("%s holds a line break or other control character, or a space or byte order mark at one end", field)
 	}
-	if _, err := SigningKey(secret); err != nil {
+	if _, err := webhook.SigningKey(secret); err != nil {
 		return invalid("%s: %v", field, err)
 	}
 	return nil

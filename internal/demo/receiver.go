@@ -12,7 +12,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"waybill/internal/push"
+	"waybill/internal/webhook"
 )
 
 // result is what a receiver did with a request.
@@ -77,7 +77,7 @@ func (r *receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	case stall:
 		<-request.Context().Done()
 	case result == suppressed:
-		w.Header().Set(push.HeaderDuplicate, "true")
+		w.Header().Set(webhook.HeaderDuplicate, "true")
 	case result == refusedWhileDown:
 		http.Error(w, "the "+r.name+" is down", http.StatusServiceUnavailable)
 	case result == refusedAsMalformed:

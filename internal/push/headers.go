@@ -11,10 +11,8 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/event"
+	"waybill/internal/webhook"
 )
-
-// HeaderDuplicate, set to true in a 2xx answer, says that the receiver suppressed a repeat.
-const HeaderDuplicate = "Waybill-Duplicate"
 
 // An event may carry a megabyte of key and headers, and common servers refuse a request with more
 // than 8 KiB or 100 lines of them. What does not fit is left out, so the event can still arrive.
@@ -79,7 +77,7 @@ func (m *headerMaker) make(d *broker.Delivery, now time.Time) http.Header {
 		set("Waybill-Headers-Omitted", strconv.Itoa(omitted))
 	}
 
-	id, timestamp := webhookID(key), strconv.FormatInt(now.Unix(), 10)
+	id, timestamp := webhook.ID(key), strconv.FormatInt(now.Unix(), 10)
 	set("Webhook-Id", id)
 	set("Webhook-Timestamp", timestamp)
 	set("Webhook-Signature", m.signer.sign(id, timestamp, e.Body))

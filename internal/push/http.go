@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/webhook"
 )
 
 const (
@@ -81,7 +82,7 @@ func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome 
 
 	if response.StatusCode/100 == 2 {
 		readReply(io.Discard, response)
-		duplicate := strings.EqualFold(response.Header.Get(HeaderDuplicate), "true")
+		duplicate := strings.EqualFold(response.Header.Get(webhook.HeaderDuplicate), "true")
 		return broker.Outcome{Action: broker.Ack, Status: response.StatusCode, Duplicate: duplicate}
 	}
 	var reply strings.Builder

@@ -19,6 +19,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/event"
+	"waybill/internal/webhook"
 )
 
 func TestRequestCarriesTheEvent(t *testing.T) {
@@ -56,7 +57,7 @@ func TestRequestCarriesTheEvent(t *testing.T) {
 
 func TestWebhookIDNeverChanges(t *testing.T) {
 	// The first half of the SHA-256 of "abc", from FIPS 180-2.
-	if got := webhookID("abc"); got != "msg_ba7816bf8f01cfea414140de5dae2223" {
+	if got := webhook.ID("abc"); got != "msg_ba7816bf8f01cfea414140de5dae2223" {
 		t.Errorf("got %s", got)
 	}
 }

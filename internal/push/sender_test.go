@@ -13,6 +13,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/event"
+	"waybill/internal/webhook"
 )
 
 // ledgerOfEffects is a receiver's table of the idempotency keys that it has applied.
@@ -24,7 +25,7 @@ type ledgerOfEffects struct {
 // apply reports whether the call was new, and marks the answer to one that was not.
 func (l *ledgerOfEffects) apply(w http.ResponseWriter, c call) bool {
 	if _, repeat := l.keys.LoadOrStore(c.Header.Get("Idempotency-Key"), nil); repeat {
-		w.Header().Set(HeaderDuplicate, "true")
+		w.Header().Set(webhook.HeaderDuplicate, "true")
 		return false
 	}
 	l.applied.Add(1)

@@ -4,11 +4,10 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
 	"hash"
 	"sync"
 
-	"waybill/internal/broker"
+	"waybill/internal/webhook"
 )
 
 // signer makes Standard Webhooks signatures. The scheme's own library checks them in the tests;
@@ -22,7 +21,7 @@ type signer struct {
 func newSigner(secrets ...string) (*signer, error) {
 	s := new(signer)
 	for _, secret := range secrets {
-		key, err := broker.SigningKey(secret)
+		key, err := webhook.SigningKey(secret)
 		if err != nil {
 			return nil, err
 		}
@@ -49,11 +48,4 @@ func (s *signer) sign(id, timestamp string, body []byte) string {
 		pool.Put(mac)
 	}
 	return string(signatures)
-}
-
-// webhookID stands in for the idempotency key in the signature, whose fields are joined by dots
-// that a subscription's name may also hold. Receivers store it, so it must never change.
-func webhookID(idempotencyKey string) string {
-	digest := sha256.Sum256([]byte(idempotencyKey))
-	return "msg_" + hex.EncodeToString(digest[:16])
 }

@@ -1,13 +1,6 @@
 package main
 
-import (
-	"context"
-	"fmt"
-	"os"
-	"strconv"
-	"strings"
-	"time"
-)
+import "context"
 
 // payloadBytes is the size of every message.
 const payloadBytes = 1024
@@ -17,7 +10,12 @@ type comparison struct {
 	// name selects it on the command line; work says in a phrase what is done.
 	name, work string
 	// messages is the size of one run at scale 1. A run should take a few seconds.
-	messages   int
+	messages int
+	// growth marks one that compares Waybill with itself at another size. The name "growth" selects
+	// those, and "peers" the rest.
+	growth bool
+	// once is for a run of minutes, which gets no warm-up and no repeat.
+	once       bool
 	contenders []contender
 	targets    []target
 }
@@ -44,10 +42,11 @@ const (
 	p50Millis     = "p50 ms"
 	p99Millis     = "p99 ms"
 	cpuPerMillion = "server CPU s per million"
+	peakMemory    = "peak memory MiB"
 )
 
-// A target bounds the ratio of two contenders' medians. One of atLeast and atMost is set, or
-// neither for a ratio that is only reported.
+// A target bounds the ratio of two contenders' medians, or with no over the median itself. One of
+// atLeast and atMost is set, or neither for a ratio that is only reported.
 type target struct {
 	unit, of, over  string
 	atLeast, atMost float64
@@ -57,23 +56,3 @@ var comparisons []comparison
 
 // register is called from the init function of a comparison's file.
 func register(c comparison) { comparisons = append(comparisons, c) }
-
-// cpuTime is the user and system time that a process has used so far.
-func cpuTime(pid int) (time.Duration, error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, err
-	}
-	// The command's name may hold spaces, so fields are counted from its closing bracket.
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	const userField, systemField, tick = 11, 12, 10 * time.Millisecond
-	var total time.Duration
-	for _, i := range []int{userField, systemField} {
-		ticks, err := strconv.Atoi(fields[i])
-		if err != nil {
-			return 0, err
-		}
-		total += time.Duration(ticks) * tick
-	}
-	return total, nil
-}

@@ -30,7 +30,7 @@ func init() {
 	register(comparison{
 		name:     "dashboard",
 		work:     "publish, receive and ack one at a time beside a backlog of a million, while every page is fetched without a pause",
-		messages: 3000,
+		messages: 3000, growth: true,
 		contenders: []contender{
 			{name: quiet, durability: "sync on every commit", start: func(ctx context.Context) (runner, func(), error) {
 				return backlog.roundTrips, func() { _ = backlog.server.Close() }, backlog.start(ctx)

@@ -1,6 +1,6 @@
 // Command bench measures Waybill beside its peers, which it starts on loopback.
 //
-//	go run . [-rounds N] [-scale X] [-json FILE] [NAME...]
+//	go run . [-rounds N] [-scale X] [-json FILE] [-chart FILE] [peers | growth | NAME...]
 package main
 
 import (
@@ -17,55 +17,67 @@ import (
 )
 
 // runTimeout bounds every run, so that a lost message ends in an error.
-const runTimeout = 5 * time.Minute
+const runTimeout = 20 * time.Minute
 
 func main() {
 	rounds := flag.Int("rounds", 3, "measured runs of each contender")
 	scale := flag.Float64("scale", 1, "multiplies the messages in a run")
 	jsonPath := flag.String("json", "", "also write every run's figures to this file")
+	chartPath := flag.String("chart", "", "draw the comparisons with peers in this SVG file")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := measureAll(ctx, flag.Args(), *rounds, *scale, *jsonPath)
+	results, err := measureAll(ctx, flag.Args(), *rounds, *scale)
 	stop()
+	if *jsonPath != "" {
+		encoded, encodeErr := json.MarshalIndent(results, "", "  ")
+		err = errors.Join(err, encodeErr, os.WriteFile(*jsonPath, append(encoded, '\n'), 0o644))
+	}
+	if *chartPath != "" {
+		err = errors.Join(err, os.WriteFile(*chartPath, drawChart(results), 0o644))
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func measureAll(ctx context.Context, names []string, rounds int, scale float64, jsonPath string) (failures error) {
-	var known []string
+func (c comparison) group() string {
+	if c.growth {
+		return "growth"
+	}
+	return "peers"
+}
+
+func measureAll(ctx context.Context, names []string, rounds int, scale float64) (results []result, failures error) {
+	known := []string{"peers", "growth"}
 	for _, c := range comparisons {
 		known = append(known, c.name)
 	}
 	for _, name := range names {
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("no comparison is named %q; there are %v", name, known)
+			return nil, fmt.Errorf("no comparison is named %q; there are %v", name, known)
 		}
 	}
-	var results []result
-	for _, c := range comparisons {
-		if len(names) > 0 && !slices.Contains(names, c.name) {
-			continue
+	for _, group := range known[:2] {
+		for _, c := range comparisons {
+			if c.group() != group || len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, group) {
+				continue
+			}
+			r, err := measure(ctx, c, rounds, max(1, int(float64(c.messages)*scale)))
+			if err != nil {
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
+				continue
+			}
+			r.print(os.Stdout)
+			results = append(results, r)
 		}
-		r, err := measure(ctx, c, rounds, max(1, int(float64(c.messages)*scale)))
-		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
-			continue
-		}
-		r.print(os.Stdout, c.targets)
-		results = append(results, r)
 	}
-	if jsonPath == "" {
-		return failures
-	}
-	encoded, err := json.MarshalIndent(results, "", "  ")
-	return errors.Join(failures, err, os.WriteFile(jsonPath, append(encoded, '\n'), 0o644))
+	return results, failures
 }
 
 // measure gives each contender one shorter run to warm up, and then takes turns.
 func measure(ctx context.Context, c comparison, rounds, messages int) (result, error) {
-	r := result{Name: c.name, Work: c.work, Messages: messages}
+	r := result{Name: c.name, Work: c.work, Messages: messages, targets: c.targets, growth: c.growth}
 	var runners []runner
 	for _, side := range c.contenders {
 		run, stop, err := side.start(ctx)
@@ -76,10 +88,15 @@ func measure(ctx context.Context, c comparison, rounds, messages int) (result, e
 		runners = append(runners, run)
 		r.Contenders = append(r.Contenders, contenderResult{Name: side.name, Durability: side.durability})
 	}
-	for round := range rounds + 1 {
+	const warmUp = 0
+	first := warmUp
+	if c.once {
+		first, rounds = 1, 1
+	}
+	for round := first; round <= rounds; round++ {
 		for i, run := range runners {
 			size := messages
-			if round == 0 {
+			if round == warmUp {
 				size = max(1, messages/2)
 			}
 			// What one contender left unsynced must not be paid for by the next.
@@ -90,7 +107,7 @@ func measure(ctx context.Context, c comparison, rounds, messages int) (result, e
 			if err != nil {
 				return r, fmt.Errorf("%s: %w", c.contenders[i].name, err)
 			}
-			if round > 0 {
+			if round != warmUp {
 				r.Contenders[i].Runs = append(r.Contenders[i].Runs, measured)
 			}
 		}

@@ -14,6 +14,9 @@ type result struct {
 	Work       string            `json:"work"`
 	Messages   int               `json:"messages"`
 	Contenders []contenderResult `json:"contenders"`
+
+	targets []target
+	growth  bool
 }
 
 type contenderResult struct {
@@ -38,7 +41,7 @@ func (r result) median(contender, unit string) float64 {
 	return median
 }
 
-func (r result) print(out io.Writer, targets []target) {
+func (r result) print(out io.Writer) {
 	fmt.Fprintf(out, "%s: %s (%d messages a run)\n", r.Name, r.Work, r.Messages)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, c := range r.Contenders {
@@ -48,22 +51,37 @@ func (r result) print(out io.Writer, targets []target) {
 		}
 	}
 	_ = table.Flush()
-	for _, t := range targets {
-		ratio := r.median(t.of, t.unit) / r.median(t.over, t.unit)
-		fmt.Fprintf(out, "  %s / %s, %s: %.2fx%s\n", t.of, t.over, t.unit, ratio, t.verdict(ratio))
+	for _, t := range r.targets {
+		if value := r.value(t); t.over == "" {
+			fmt.Fprintf(out, "  %s, %s: %s%s\n", t.of, t.unit, figure(value), t.verdict(value))
+		} else {
+			fmt.Fprintf(out, "  %s / %s, %s: %.2fx%s\n", t.of, t.over, t.unit, value, t.verdict(value))
+		}
 	}
 	fmt.Fprintln(out)
 }
 
-func (t target) verdict(ratio float64) string {
-	bound, met := fmt.Sprintf("at least %.2fx", t.atLeast), ratio >= t.atLeast
+// value is what a target bounds.
+func (r result) value(t target) float64 {
+	if t.over == "" {
+		return r.median(t.of, t.unit)
+	}
+	return r.median(t.of, t.unit) / r.median(t.over, t.unit)
+}
+
+func (t target) met(value float64) bool {
+	return value >= t.atLeast && (t.atMost == 0 || value <= t.atMost)
+}
+
+func (t target) verdict(value float64) string {
+	bound := "at least " + figure(t.atLeast)
 	switch {
 	case t.atMost > 0:
-		bound, met = fmt.Sprintf("at most %.2fx", t.atMost), ratio <= t.atMost
+		bound = "at most " + figure(t.atMost)
 	case t.atLeast == 0:
 		return ""
 	}
-	if met {
+	if t.met(value) {
 		return " (target " + bound + ": met)"
 	}
 	return " (target " + bound + ": MISSED)"

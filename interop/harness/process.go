@@ -20,7 +20,7 @@ const (
 	// StopTimeout is how long Stop waits before it kills.
 	StopTimeout = time.Minute
 
-	pollInterval = 20 * time.Millisecond
+	pollInterval = 10 * time.Millisecond
 	logTailBytes = 4096
 )
 

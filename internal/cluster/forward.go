@@ -33,7 +33,7 @@ type Frontage struct {
 func (n *Node) Forward(front Frontage, local http.Handler) http.Handler {
 	errorLog := slog.NewLogLogger(n.config.Logger.Handler(), slog.LevelDebug)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _, forwarded := r.Context().Value(http.LocalAddrContextKey).(forwardedAddr); forwarded {
+		if _, forwarded := r.Context().Value(http.LocalAddrContextKey).(doorAddr); forwarded {
 			local.ServeHTTP(w, asFromClient(r))
 			return
 		}

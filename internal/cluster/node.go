@@ -85,7 +85,7 @@ func New(config Config) (*Node, error) {
 		tenancies: map[string]*tenancy{}, routes: map[string]*route{}, changed: make(chan struct{}),
 	}
 	var err error
-	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), n.wake, n.expect); err != nil {
+	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), config.Doors, n.wake, n.expect); err != nil {
 		return nil, err
 	}
 	if n.roster, err = config.Databases.Main.OpenRoster(); err != nil {
@@ -239,7 +239,7 @@ func (n *Node) Ready() error {
 }
 
 // Listener yields the connections that other nodes forward to one of Config.Doors.
-func (n *Node) Listener(door string) net.Listener { return n.peers.doorListener(door) }
+func (n *Node) Listener(door string) net.Listener { return n.peers.doors[door] }
 
 // Leave closes this node's namespaces and has the other nodes take them at once.
 func (n *Node) Leave() { n.leave() }

@@ -43,23 +43,25 @@ type peers struct {
 	// onForward runs before a connection goes to its door.
 	onForward func(ctx context.Context, namespace string)
 
-	doors   sync.Map // of *doorListener, by name
+	doors   map[string]*doorListener
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
 }
 
-func newPeers(listener net.Listener, secret []byte, onWake func(), onForward func(context.Context, string)) (*peers, error) {
+func newPeers(listener net.Listener, secret []byte, doors map[string]string, onWake func(), onForward func(context.Context, string)) (*peers, error) {
 	config, err := mutualTLS(secret)
-	p := &peers{listener: listener, tls: config, onWake: onWake, onForward: onForward}
+	p := &peers{listener: listener, tls: config, onWake: onWake, onForward: onForward, doors: map[string]*doorListener{}}
+	for door, address := range doors {
+		l := &doorListener{addr: doorAddr(address), conns: make(chan net.Conn)}
+		l.open, l.shut = context.WithCancel(context.Background())
+		p.doors[door] = l
+	}
 	p.life, p.end = context.WithCancel(context.Background())
 	return p, err
 }
 
-func (p *peers) serve(doors map[string]string) {
-	for door := range doors {
-		p.doorListener(door)
-	}
+func (p *peers) serve() {
 	slots := make(chan struct{}, maxGreetings)
 	p.running.Go(func() {
 		for {
@@ -90,7 +92,7 @@ func (p *peers) admit(conn *tls.Conn) bool {
 	if err != nil {
 		return false
 	}
-	door, forDoor := p.doors.Load(g.Purpose)
+	door, forDoor := p.doors[g.Purpose]
 	switch {
 	case forDoor:
 		p.onForward(ctx, g.Namespace)
@@ -102,11 +104,11 @@ func (p *peers) admit(conn *tls.Conn) bool {
 	if _, err := conn.Write([]byte{1}); err != nil || !forDoor || !stillOpen() {
 		return false
 	}
-	forwarded := &forwardedConn{Conn: conn, user: g.User, client: conn.RemoteAddr()}
+	forwarded := &forwardedConn{Conn: conn, user: g.User, client: conn.RemoteAddr(), door: door.addr}
 	if client, err := netip.ParseAddrPort(g.Client); err == nil {
 		forwarded.client = net.TCPAddrFromAddrPort(client)
 	}
-	return door.(*doorListener).offer(ctx, forwarded)
+	return door.offer(ctx, forwarded)
 }
 
 func readGreeting(r io.Reader) (g greeting, err error) {
@@ -172,58 +174,3 @@ func (p *peers) close() {
 	_ = p.listener.Close()
 	p.running.Wait()
 }
-
-func (p *peers) doorListener(door string) net.Listener {
-	l := &doorListener{addr: p.listener.Addr(), conns: make(chan net.Conn)}
-	l.open, l.shut = context.WithCancel(context.Background())
-	first, _ := p.doors.LoadOrStore(door, l)
-	return first.(*doorListener)
-}
-
-// doorListener hands a door the connections that were forwarded to it.
-type doorListener struct {
-	addr  net.Addr
-	conns chan net.Conn
-	open  context.Context
-	shut  context.CancelFunc
-}
-
-func (l *doorListener) offer(ctx context.Context, conn net.Conn) bool {
-	select {
-	case l.conns <- conn:
-		return true
-	case <-l.open.Done():
-	case <-ctx.Done():
-	}
-	return false
-}
-
-func (l *doorListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.open.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *doorListener) Addr() net.Addr { return l.addr }
-
-func (l *doorListener) Close() error {
-	l.shut()
-	return nil
-}
-
-// forwardedConn is a broker.ForwardedConn.
-type forwardedConn struct {
-	net.Conn
-	user   string
-	client net.Addr
-}
-
-// forwardedAddr is how an HTTP handler, which sees only its connection's local address, knows one.
-type forwardedAddr struct{ net.Addr }
-
-func (c *forwardedConn) ForwardedUser() string { return c.user }
-func (c *forwardedConn) RemoteAddr() net.Addr  { return c.client }
-func (c *forwardedConn) LocalAddr() net.Addr   { return forwardedAddr{c.Conn.LocalAddr()} }

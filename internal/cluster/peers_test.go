@@ -16,11 +16,11 @@ func startPeers(t *testing.T, secret string) *peers {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := newPeers(listener, []byte(secret), func() {}, func(context.Context, string) {})
+	p, err := newPeers(listener, []byte(secret), map[string]string{broker.DoorAMQP: "node.example:5672"}, func() {}, func(context.Context, string) {})
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.serve(map[string]string{broker.DoorAMQP: ""})
+	p.serve()
 	t.Cleanup(p.close)
 	return p
 }
@@ -33,11 +33,14 @@ func TestForwardedConnectionCarriesItsClient(t *testing.T) {
 	}
 	_, _ = io.WriteString(sent, "frames")
 	_ = sent.Close()
-	conn, _ := to.doorListener(broker.DoorAMQP).Accept()
+	conn, _ := to.doors[broker.DoorAMQP].Accept()
 	defer conn.Close()
 	text, _ := io.ReadAll(conn)
 	if user := conn.(broker.ForwardedConn).ForwardedUser(); user != "ada" || conn.RemoteAddr().String() != "192.0.2.1:99" || string(text) != "frames" {
 		t.Fatalf("got %q from %s at %s", text, user, conn.RemoteAddr())
+	}
+	if local := conn.LocalAddr().String(); local != "node.example:5672" {
+		t.Fatalf("the door sees itself at %s", local)
 	}
 }
 

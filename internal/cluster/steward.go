@@ -34,7 +34,7 @@ type steward struct {
 func (n *Node) Start(ctx context.Context) error {
 	s := &steward{Node: n}
 	s.expiry = time.AfterFunc(n.config.Lease, n.suspend)
-	n.peers.serve(n.config.Doors)
+	n.peers.serve()
 	err := s.prepareRoster(ctx)
 	if err == nil {
 		err = s.round(ctx)

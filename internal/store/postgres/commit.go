@@ -2,11 +2,9 @@ package postgres
 
 import (
 	"context"
-	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"waybill/internal/store"
 )
@@ -34,7 +32,7 @@ type namespaceStore struct {
 	db    *DB
 	id    int32
 	epoch int64
-	stamp int64 // only Commit uses it
+	stamp atomic.Int64
 
 	life context.Context
 	end  context.CancelFunc
@@ -42,21 +40,23 @@ type namespaceStore struct {
 
 // Commit is one round trip: the statements of a pipeline form one transaction.
 func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
-	var pipeline pgx.Batch
-	pipeline.Queue(sqlFenceCommit, s.id, s.epoch, s.stamp)
+	var p pipeline
+	p.add(sqlFenceCommit, s.id, s.epoch, s.stamp.Load())
 	for _, r := range batch.RangeDeletes {
-		pipeline.Queue(sqlDeleteRange, s.id, notNull(r.From), notNull(r.To))
+		p.add(sqlDeleteRange, s.id, notNull(r.From), notNull(r.To))
 	}
-	s.queueWrites(&pipeline, batch.Writes)
-	err := call(ctx, s.life, func(ctx context.Context) error { return s.db.write(ctx, &pipeline) })
+	s.queueWrites(&p, batch.Writes)
+	err := call(ctx, s.life, func(ctx context.Context) error {
+		return s.db.write(ctx, func(conn *pgx.Conn) error { return p.run(ctx, conn) })
+	})
 	if err == nil {
-		s.stamp++
+		s.stamp.Add(1)
 	}
 	return err
 }
 
 // queueWrites keeps only the last write of each key, after which their order does not matter.
-func (s *namespaceStore) queueWrites(pipeline *pgx.Batch, writes []store.Write) {
+func (s *namespaceStore) queueWrites(p *pipeline, writes []store.Write) {
 	last := make(map[string]int, len(writes))
 	for i := range writes {
 		last[string(writes[i].Key)] = i
@@ -68,47 +68,22 @@ func (s *namespaceStore) queueWrites(pipeline *pgx.Batch, writes []store.Write) 
 		case w.Delete:
 			deleted = append(deleted, key)
 		case len(w.Value) >= ownStatementBytes:
-			pipeline.Queue(sqlSetOne, s.id, key, w.Value)
+			p.add(sqlSetOne, s.id, key, w.Value)
 		default:
 			keys, values = append(keys, key), append(values, notNull(w.Value))
 		}
 	}
 	if len(deleted) > 0 {
-		pipeline.Queue(sqlDeleteKeys, s.id, deleted)
+		p.add(sqlDeleteKeys, s.id, deleted)
 	}
 	if len(keys) > 0 {
-		pipeline.Queue(sqlSetMany, s.id, keys, values)
+		p.add(sqlSetMany, s.id, keys, values)
 	}
 }
 
 func (s *namespaceStore) Close() error {
 	s.end()
 	return nil
-}
-
-// write runs a pipeline that must be durable when it returns.
-func (db *DB) write(ctx context.Context, pipeline *pgx.Batch) error {
-	return db.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		notes := conn.Conn().PgConn().CustomData()
-		delete(notes, warningNote)
-		if err := conn.SendBatch(ctx, pipeline).Close(); err != nil {
-			return err
-		}
-		if warning, ok := notes[warningNote]; ok {
-			return fmt.Errorf("the commit may not have been replicated: %s", warning)
-		}
-		return nil
-	})
-}
-
-const warningNote = "warning"
-
-// noteWarning is for the one way in which PostgreSQL reports success for a commit that its
-// synchronous standby lacks: when the wait for the standby is cancelled, it only warns.
-func noteWarning(conn *pgconn.PgConn, notice *pgconn.Notice) {
-	if notice.Routine == "SyncRepWaitForLSN" {
-		conn.CustomData()[warningNote] = notice.Message
-	}
 }
 
 // notNull keeps the driver from sending a nil slice as NULL.

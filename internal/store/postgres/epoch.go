@@ -14,7 +14,8 @@ import (
 // every store opened before it, in any process, along with any commit still on its way.
 func (db *DB) Opener(namespace string) store.Opener {
 	return func(ctx context.Context) (store.Store, error) {
-		s := &namespaceStore{db: db, stamp: rand.Int64N(1 << 62)}
+		s := &namespaceStore{db: db}
+		s.stamp.Store(rand.Int64N(1 << 62))
 		err := call(ctx, db.life, func(ctx context.Context) error {
 			for {
 				err := db.takeEpoch(ctx, namespace, s)
@@ -46,9 +47,9 @@ func (db *DB) takeEpoch(ctx context.Context, namespace string, s *namespaceStore
 			INSERT INTO waybill_namespaces AS n (name, epoch, stamp) SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT FROM taken)
 			ON CONFLICT (name) DO UPDATE SET epoch = n.epoch + 1, stamp = $2 RETURNING id, epoch
 		)
-		TABLE taken UNION ALL TABLE made`, namespace, s.stamp,
+		TABLE taken UNION ALL TABLE made`, namespace, s.stamp.Load(),
 	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch) })
-	return db.write(ctx, &batch)
+	return db.write(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
 }
 
 // evictWriter ends the session that holds the namespace's row. An owner that froze, or lost its

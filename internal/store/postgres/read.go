@@ -13,7 +13,7 @@ import (
 
 const (
 	sqlGet       = `SELECT key, value FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2)`
-	sqlFenceRead = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2))`
+	sqlFenceRead = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3))`
 	// octet_length reads a value's header, so the values past the byte limit are never fetched.
 	sqlScanTemplate = `
 		SELECT key, value FROM (
@@ -82,15 +82,15 @@ func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, 
 	return scan(ctx, s, r)
 }
 
-// query checks the epoch after it reads. Otherwise a deposed owner would take the rows that its
-// successor has deleted for damage.
+// query checks the epoch and the stamp after it reads. Otherwise an owner would see damage in rows
+// that a successor has deleted, or that a promoted replica never had.
 func (s *namespaceStore) query(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
 	var pipeline pgx.Batch
 	pipeline.Queue(sql, append([]any{s.id}, args...)...).Query(func(rows pgx.Rows) (err error) {
 		found, err = collect(rows)
 		return err
 	})
-	pipeline.Queue(sqlFenceRead, s.id, s.epoch)
+	pipeline.Queue(sqlFenceRead, s.id, s.epoch, s.stamp.Load())
 	err = call(ctx, s.life, func(ctx context.Context) error { return s.db.pool.SendBatch(ctx, &pipeline).Close() })
 	if err != nil {
 		return nil, err

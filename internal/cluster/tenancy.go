@@ -152,7 +152,7 @@ func (n *Node) opener(t *tenancy) store.Opener {
 		}
 		forgetLast()
 		forgetLast = context.AfterFunc(t.held, func() { _ = s.Close() })
-		return s, nil
+		return newHeldStore(s, t, n.config.Logger), nil
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
 	"waybill/internal/door/httpapi"
+	"waybill/internal/door/kafka"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
 )
@@ -69,7 +70,7 @@ func (c *clustered) Close() error {
 }
 
 // Database is the store under the namespaces, those of other nodes too.
-func (c *clustered) Database() store.Database { return c.databases }
+func (c *clustered) Database() store.Database { return c.databases.AsServed() }
 
 func openDatabases(ctx context.Context, settings *Settings, opts postgres.Options) (*postgres.Group, error) {
 	return postgres.OpenGroup(ctx, settings.Store, clusterSection.Of(settings).NamespaceStores, opts)
@@ -103,6 +104,9 @@ func (s *Server) nodeConfig() (config cluster.Config, err error) {
 	}
 	for door := range s.listeners {
 		config.Doors[door] = s.AdvertisedAddr(door)
+	}
+	if bound, open := config.Doors[broker.DoorKafka]; open {
+		config.Doors[broker.DoorKafka] = kafka.Advertised(Kafka.Of(s.Settings).Advertise, bound)
 	}
 	first := httpDoorName
 	if s.Addr(first) == "" {

@@ -17,7 +17,11 @@ func OpenToRead(ctx context.Context, settings *Settings) (store.Database, error)
 	if settings.Store == "" {
 		return openDirectory(settings, pebble.Options{MustExist: true})
 	}
-	return openDatabases(ctx, settings, postgres.Options{MustExist: true})
+	databases, err := openDatabases(ctx, settings, postgres.Options{MustExist: true})
+	if err != nil {
+		return nil, err
+	}
+	return databases.AsServed(), nil
 }
 
 // OpenToRestore opens or makes the store that the settings name, unless a server is using it.

@@ -43,15 +43,19 @@ func CheckAdvertise(address string) error {
 	return nil
 }
 
+// Advertised is where a door at local sends its clients, given its Config.Advertise.
+func Advertised(advertise, local string) string {
+	wanted, actual := nodeAt(loneNodeID, advertise), nodeAt(loneNodeID, local)
+	return net.JoinHostPort(cmp.Or(wanted.Host, actual.Host), strconv.Itoa(int(cmp.Or(wanted.Port, actual.Port))))
+}
+
 // self leads every partition and coordinates every group, since only a namespace's owner answers for it.
 func (c *conn) self() node {
 	id := int32(loneNodeID)
 	if cluster, ok := c.cfg.Directory.(broker.Cluster); ok {
 		id = cluster.Self().ID
 	}
-	self, local := nodeAt(id, c.cfg.Advertise), nodeAt(id, c.socket.LocalAddr().String())
-	self.Host, self.Port = cmp.Or(self.Host, local.Host), cmp.Or(self.Port, local.Port)
-	return self
+	return nodeAt(id, Advertised(c.cfg.Advertise, c.socket.LocalAddr().String()))
 }
 
 // nodes lists self first. The others are there so that a client has someone to ask when this one dies.

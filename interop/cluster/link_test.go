@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"bytes"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 )
@@ -15,6 +16,8 @@ type link struct {
 	conns []net.Conn
 	// down swallows everything, both ways.
 	down bool
+	// The first forgotten of conns swallow everything for good.
+	forgotten int
 	// trap, if set, decides for each piece of a request whether the link goes down, and how.
 	trap func(request []byte) (goesDown, delivered bool)
 	// doomed is the connection whose answer will take the link down.
@@ -56,7 +59,7 @@ func (l *link) pump(from, to net.Conn, pass func(from, to net.Conn, data []byte)
 	for {
 		n, err := from.Read(buffer)
 		l.mu.Lock()
-		passes := !l.down && pass(from, to, buffer[:n])
+		passes := !l.down && !slices.Contains(l.conns[:l.forgotten], from) && pass(from, to, buffer[:n])
 		l.mu.Unlock()
 		if passes {
 			_, _ = to.Write(buffer[:n]) // the other pump sees a broken connection
@@ -106,6 +109,13 @@ func (l *link) cutAt(marker string, delivered bool) (fell <-chan struct{}) {
 	return l.fell
 }
 
+// forget silences the open connections and lets new ones through, as when another machine takes the address.
+func (l *link) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.forgotten = len(l.conns)
+}
+
 // restore resets the old connections and lets new ones through.
 func (l *link) restore() {
 	l.mu.Lock()
@@ -113,5 +123,5 @@ func (l *link) restore() {
 	for _, conn := range l.conns {
 		_ = conn.Close()
 	}
-	l.conns, l.down = nil, false
+	l.conns, l.down, l.forgotten = nil, false, 0
 }

@@ -61,7 +61,7 @@ func newStoreURL(t *testing.T) string {
 
 func ownPostgres(t *testing.T) *peers.Postgres {
 	t.Helper()
-	server, err := peers.StartPostgres(t.Context())
+	server, err := peers.StartPostgres(t.Context(), "wal_retrieve_retry_interval=100ms")
 	must(t, err)
 	t.Cleanup(func() { must(t, server.Close()) })
 	return server

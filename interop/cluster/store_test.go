@@ -2,14 +2,17 @@ package cluster_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
 	"waybill/internal/store/storetest"
@@ -53,6 +56,15 @@ func TestStoreConformance(t *testing.T) {
 		url := newStoreURL(t)
 		return func() (store.Database, error) { return postgres.Open(t.Context(), url, postgres.Options{}) }
 	})
+}
+
+func TestEngineModel(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(3) {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			brokertest.RunModel(t, brokertest.Reopening(openDB(t, newStoreURL(t)).Opener("default")), seed, 200)
+		})
+	}
 }
 
 func TestStoresOpenedTogetherShareOneSchema(t *testing.T) {
@@ -118,9 +130,41 @@ func TestStoreNoticesThatTheDatabaseLostACommit(t *testing.T) {
 	// What failing over to a replica that is one commit behind would leave.
 	_, err := connect(t, url).Exec(t.Context(), "DELETE FROM waybill_rows; UPDATE waybill_namespaces SET stamp = stamp - 1")
 	must(t, err)
-	if err := setRow(t, s, "built on it"); !errors.Is(err, store.ErrFenced) {
-		t.Fatalf("got %v", err)
+	_, readErr := s.Get(t.Context(), []byte("lost"))
+	if err := setRow(t, s, "built on it"); !errors.Is(err, store.ErrFenced) || !errors.Is(readErr, store.ErrFenced) {
+		t.Fatalf("commit: %v; read: %v", err, readErr)
 	}
+}
+
+func TestStoreReportsATransactionThatFailsAtItsVeryEnd(t *testing.T) {
+	url := newStoreURL(t)
+	s := takeStore(t, openDB(t, url))
+	_, err := connect(t, url).Exec(t.Context(), `ALTER TABLE waybill_rows ADD UNIQUE (value) DEFERRABLE INITIALLY DEFERRED`)
+	must(t, err)
+	must(t, setRow(t, s, "first"))
+	if err := setRow(t, s, "second"); err == nil {
+		t.Fatal("the commit was confirmed")
+	}
+	wantKeys(t, s, "first")
+}
+
+func TestStoreDropsItsIdleConnectionsAfterACommitWithNoAnswer(t *testing.T) {
+	t.Parallel()
+	link, admin := newLink(t, shared.Addr), connect(t, shared.URL("postgres"))
+	db := openDB(t, strings.Replace(newStoreURL(t), shared.Addr, link.addr, 1)+"&pool_min_conns=16&pool_max_conns=16&application_name=forgotten")
+	t.Cleanup(link.restore) // Close waits for the silent connection.
+	s := takeStore(t, db)
+	eventually(t, "the pool is full", func() bool {
+		return queryNumber(t, admin, `SELECT count(*) FROM pg_stat_activity WHERE application_name = 'forgotten' AND state = 'idle' AND query <> ''`) == 16
+	})
+	link.forget()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if err := s.Commit(ctx, &store.Batch{}); err == nil {
+		t.Fatal("the commit was confirmed")
+	}
+	// Trying the other fifteen in turn would take longer than a call may.
+	must(t, setRow(t, takeStore(t, db), "k"))
 }
 
 func TestStoreTakeoverOfAnOwnerCutOffInsideACommit(t *testing.T) {

@@ -12,7 +12,7 @@ const (
 	Latest   = "latest"
 )
 
-// Hidden is shown in place of a push header's value or a URL's password. Put back, it keeps them.
+// Hidden is shown in place of a push header's value, a password or a key. Put back, it keeps them.
 const Hidden = "xxxxx"
 
 // Subscription is a set of bindings and the policy for their delivery records. In a put, what is
@@ -54,9 +54,13 @@ type Retry struct {
 	MaxAge      *Duration `json:"max_age,omitempty" doc:"A failure this long after the first attempt makes a dead letter: 3d by default, or forever."`
 }
 
-// Push has the server send the deliveries to an HTTP endpoint.
+// Push has the server send the deliveries to one of an HTTP endpoint, Kafka, RabbitMQ and SQS.
 type Push struct {
-	URL             string            `json:"url,omitempty"`
+	URL      string               `json:"url,omitempty"`
+	Kafka    *KafkaDestination    `json:"kafka,omitempty"`
+	RabbitMQ *RabbitMQDestination `json:"rabbitmq,omitempty"`
+	SQS      *SQSQueue            `json:"sqs,omitempty"`
+
 	Secret          string            `json:"secret,omitempty" writeOnly:"true" doc:"Signs each request. Kept if omitted."`
 	PreviousSecret  string            `json:"previous_secret,omitempty" writeOnly:"true" doc:"Also signs, during a rotation. Kept if omitted."`
 	Headers         map[string]string `json:"headers,omitzero" doc:"Sent with each request. Values are shown as xxxxx. Kept if omitted."`

@@ -37,26 +37,37 @@ func (n *Namespace) PutDocuments(ctx context.Context, docs ...Document) error {
 // BeginPutDocuments is PutDocuments without the wait; calls are ordered as they are made.
 // The values become the broker's.
 func (n *Namespace) BeginPutDocuments(docs ...Document) (*Commit, error) {
-	for _, doc := range docs {
-		switch {
-		case doc.Kind == "" || strings.Contains(doc.Kind, "\x00"):
-			return nil, invalid("%q is no kind of document", doc.Kind)
-		case len(doc.Name) > MaxDocumentNameBytes:
-			return nil, event.TooLarge("bytes in a name", len(doc.Name), MaxDocumentNameBytes)
-		case len(doc.Value) > MaxDocumentBytes:
-			return nil, event.TooLarge("bytes in a document", len(doc.Value), MaxDocumentBytes)
-		}
+	if err := checkDocuments(docs); err != nil {
+		return nil, err
 	}
 	e, err := n.current()
 	if err != nil {
 		return nil, err
 	}
 	return e.begin(func() error {
-		for _, doc := range docs {
-			e.set(documentKey(doc.Kind, doc.Name), doc.Value)
-		}
+		e.setDocuments(docs)
 		return nil
 	})
+}
+
+func checkDocuments(docs []Document) error {
+	for _, doc := range docs {
+		switch {
+		case doc.Kind == "" || strings.Contains(doc.Kind, "\x00"):
+			return invalid("%q is no kind of document", doc.Kind)
+		case len(doc.Name) > MaxDocumentNameBytes:
+			return event.TooLarge("bytes in a name", len(doc.Name), MaxDocumentNameBytes)
+		case len(doc.Value) > MaxDocumentBytes:
+			return event.TooLarge("bytes in a document", len(doc.Value), MaxDocumentBytes)
+		}
+	}
+	return nil
+}
+
+func (e *engine) setDocuments(docs []Document) {
+	for _, doc := range docs {
+		e.set(documentKey(doc.Kind, doc.Name), doc.Value)
+	}
 }
 
 // Document returns nil if there is none.

@@ -38,6 +38,8 @@ type Publication struct {
 	Producer *Producer
 	// Urgent lets the server's own small events, such as the alert about it, past a short disk.
 	Urgent bool
+	// Documents are put in the same commit as the events.
+	Documents []Document
 }
 
 // Producer is what an idempotent producer puts on a batch.
@@ -114,6 +116,9 @@ func checkPublications(pubs []Publication) (count int, keyed bool, err error) {
 		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
 			return 0, false, invalid("a producer's batch needs a partition and an event")
 		}
+		if err := checkDocuments(pub.Documents); err != nil {
+			return 0, false, err
+		}
 		keyed = keyed || pub.DedupKey != ""
 		for j := range pub.Events {
 			ev := &pub.Events[j]
@@ -183,6 +188,7 @@ func (e *engine) publish(pubs []Publication, seen *dedupSession, placements []Pl
 		if t := r.plan[i]; t != nil {
 			e.place(t, pub, &routes, seen, placements[:len(pub.Events)])
 		}
+		e.setDocuments(pub.Documents)
 		placements = placements[len(pub.Events):]
 	}
 	if cap(r.reached) > MaxPublishEvents {

@@ -11,6 +11,8 @@ import (
 	"time"
 	"unicode"
 
+	"waybill/internal/remote"
+
 	"waybill/internal/webhook"
 )
 
@@ -34,7 +36,12 @@ const (
 // Push says where and how the server sends a subscription's deliveries. The broker stores it;
 // package push acts on it. A zero number or duration means the default.
 type Push struct {
-	URL string `json:"url,omitempty"`
+	// Exactly one of these four is the destination.
+	URL      string                   `json:"url,omitempty"`
+	Kafka    *remote.Kafka            `json:"kafka,omitempty"`
+	RabbitMQ *remote.RabbitMQExchange `json:"rabbitmq,omitempty"`
+	SQS      *remote.SQS              `json:"sqs,omitempty"`
+
 	// Each request is signed with Secret and, during a rotation, with PreviousSecret too.
 	Secret         string `json:"secret,omitempty"`
 	PreviousSecret string `json:"previous_secret,omitempty"`
@@ -61,8 +68,32 @@ func (p *Push) Deadline() time.Duration { return cmp.Or(p.Timeout, DefaultPushTi
 // BreakerThreshold is how many failures open the breaker; negative if nothing does.
 func (p *Push) BreakerThreshold() int { return cmp.Or(p.BreakerFailures, DefaultBreakerFailures) }
 
-// SafeURL is the URL without its credentials and query, for showing and logging.
-func (p *Push) SafeURL() string {
+// Bridge is the destination if that is another broker, and otherwise nil.
+func (p *Push) Bridge() remote.Remote {
+	if all := p.bridges(); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
+func (p *Push) bridges() (set []remote.Remote) {
+	if p.Kafka != nil {
+		set = append(set, p.Kafka)
+	}
+	if p.RabbitMQ != nil {
+		set = append(set, p.RabbitMQ)
+	}
+	if p.SQS != nil {
+		set = append(set, p.SQS)
+	}
+	return set
+}
+
+// Target is the destination without credentials or a query, for showing and logging.
+func (p *Push) Target() string {
+	if bridge := p.Bridge(); bridge != nil {
+		return bridge.String()
+	}
 	u, err := url.Parse(p.URL)
 	if err != nil {
 		return ""
@@ -72,6 +103,9 @@ func (p *Push) SafeURL() string {
 
 // validate runs on every put. Its messages never quote the URL, a secret or a header's value.
 func (p *Push) validate() error {
+	if p.Bridge() != nil {
+		return cmp.Or(p.validateBridge(), p.validatePolicy())
+	}
 	return cmp.Or(
 		p.validateURL(),
 		validateSecret("push.secret", p.Secret),
@@ -79,6 +113,20 @@ func (p *Push) validate() error {
 		p.validateHeaders(),
 		p.validatePolicy(),
 	)
+}
+
+func (p *Push) validateBridge() error {
+	bridge := p.Bridge()
+	if p.URL != "" || len(p.bridges()) > 1 {
+		return invalid("push needs exactly one of url, kafka, rabbitmq and sqs")
+	}
+	if p.Secret != "" || len(p.Headers) > 0 || len(p.StatusClasses) > 0 {
+		return invalid("push.secret, push.headers and push.status_classes are for HTTP, not for push.%s", bridge.Kind())
+	}
+	if err := bridge.Validate(); err != nil {
+		return invalid("push.%s.%v", bridge.Kind(), err)
+	}
+	return nil
 }
 
 func (p *Push) validateURL() error {

@@ -22,8 +22,8 @@ type Destination interface {
 // Opener makes the destination that a subscription's Push describes. It must not block.
 type Opener func(subscription broker.Subscription) (Destination, error)
 
-// failed is the outcome of an attempt that got no answer.
-func failed(ctx context.Context, err error) broker.Outcome {
+// Failed is the outcome of an attempt that got no answer.
+func Failed(ctx context.Context, err error) broker.Outcome {
 	if ctx.Err() != nil {
 		return broker.Outcome{Action: broker.Nack, Class: broker.Timeout, Excerpt: "no answer within push.timeout"}
 	}
@@ -35,7 +35,7 @@ func failed(ctx context.Context, err error) broker.Outcome {
 type unusable struct{ err error }
 
 func (u unusable) Send(ctx context.Context, _ *broker.Delivery) broker.Outcome {
-	return failed(ctx, u.err)
+	return Failed(ctx, u.err)
 }
 
 func (unusable) Close() {}

@@ -76,7 +76,7 @@ func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome 
 
 	response, err := e.transport.RoundTrip(request.WithContext(ctx))
 	if err != nil {
-		return failed(ctx, err)
+		return Failed(ctx, err)
 	}
 	defer response.Body.Close()
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker"
+	"waybill/internal/remote"
 )
 
 const (
@@ -41,9 +42,21 @@ func secretsOf(p *broker.Push) secrets {
 			parts = append(parts, value, decoded)
 		}
 	}
+	if bridge := p.Bridge(); bridge != nil {
+		parts = append(parts, bridge.Credentials().Texts()...)
+	}
+	return inEveryQuoting(append(always, slices.DeleteFunc(parts, tooShort)...))
+}
 
-	var all secrets
-	for _, secret := range append(always, slices.DeleteFunc(parts, func(s string) bool { return len(s) < minSecretBytes })...) {
+// Redact returns the start of text as one line, without the remote's secrets.
+func Redact(text string, r remote.Remote) string {
+	return inEveryQuoting(slices.DeleteFunc(r.Credentials().Texts(), tooShort)).hide(text)
+}
+
+func tooShort(secret string) bool { return len(secret) < minSecretBytes }
+
+func inEveryQuoting(texts []string) (all secrets) {
+	for _, secret := range texts {
 		if secret != "" {
 			quoted, _ := json.Marshal(secret) // a string cannot fail
 			all = append(all, secret, url.QueryEscape(secret), html.EscapeString(secret), string(quoted[1:len(quoted)-1]))

@@ -12,7 +12,7 @@ import (
 
 // PushSettings is the push section of the settings file.
 type PushSettings struct {
-	// Allow lists the private ranges and addresses that a server on a network may push to.
+	// Allow lists the private ranges and addresses that a server on a network may push to, or read a source from.
 	Allow []string `yaml:"allow"`
 }
 
@@ -37,16 +37,21 @@ func (p PushSettings) ranges() ([]netip.Prefix, error) {
 	return ranges, nil
 }
 
+func (s *Server) dialGuard() (push.Guard, error) {
+	ranges, err := Push.Of(s.Settings).ranges()
+	return push.Guard{AllowPrivate: s.LoopbackOnly(), Allow: ranges}, err
+}
+
 const maxPushGrace = 3 * time.Second
 
 func init() {
 	addFeature(func(s *Server) error {
-		ranges, err := Push.Of(s.Settings).ranges()
+		guard, err := s.dialGuard()
 		if err != nil {
 			return err
 		}
 		config := push.Config{
-			Open:   push.HTTP(push.Guard{AllowPrivate: s.LoopbackOnly(), Allow: ranges}, nil),
+			Open:   push.HTTP(guard, nil),
 			Grace:  min(maxPushGrace, s.Settings.ShutdownTimeout/2),
 			Logger: s.Logger,
 		}

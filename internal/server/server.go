@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/alert"
 	"waybill/internal/auth"
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/door/sqs"
 	"waybill/internal/metrics"
@@ -39,6 +40,7 @@ type Server struct {
 	storage   storage
 	api       lazyAPI
 	sqs       *sqs.Server
+	sources   bridge.Sources
 	listeners map[string]net.Listener
 	serving   []Door
 	wrappers  map[string][]func(Door) Door

@@ -11,6 +11,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker"
+	"waybill/internal/remote"
 )
 
 // pushShape includes the secrets, so it must go through hideSecrets before it leaves the server.
@@ -23,6 +24,7 @@ func pushShape(p *broker.Push) *client.Push {
 		Concurrency: p.Slots(), RatePerSecond: p.RatePerSecond, Timeout: client.Duration(p.Deadline()),
 		StatusClasses: map[string]client.Class{}, BreakerFailures: p.BreakerThreshold(),
 	}
+	showBridge(shape, p, fingerprint)
 	if len(p.Headers) > 0 {
 		shape.Headers = maps.Clone(p.Headers)
 	}
@@ -32,10 +34,22 @@ func pushShape(p *broker.Push) *client.Push {
 	return shape
 }
 
-func hideSecrets(p *client.Push) {
+// showBridge sets the destination, if it is another broker, with its secrets masked.
+func showBridge(shape *client.Push, p *broker.Push, mask secretMask) {
+	if p.Bridge() != nil {
+		masked := reshape[broker.Push](p)
+		mask.apply(masked.Bridge())
+		shape.Kafka = reshape[*client.KafkaDestination](masked.Kafka)
+		shape.RabbitMQ = reshape[*client.RabbitMQDestination](masked.RabbitMQ)
+		shape.SQS = reshape[*client.SQSQueue](masked.SQS)
+	}
+}
+
+func hideSecrets(p *client.Push, stored *broker.Push) {
 	if p == nil {
 		return
 	}
+	showBridge(p, stored, hidden)
 	p.HasSecret, p.HasPreviousSecret = p.Secret != "", p.PreviousSecret != ""
 	p.URL, p.Secret, p.PreviousSecret = hideCredentials(p.URL), "", ""
 	for name := range p.Headers {
@@ -69,6 +83,15 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	}
 	old := cmp.Or(current, &broker.Push{})
 	p := *old
+	p.Kafka, p.SQS = reshape[*remote.Kafka](shape.Kafka), reshape[*remote.SQS](shape.SQS)
+	p.RabbitMQ = reshape[*remote.RabbitMQExchange](shape.RabbitMQ)
+	if bridge := p.Bridge(); bridge != nil {
+		if err := restoreSecrets("push.", bridge, old.Bridge(), patched); err != nil {
+			return nil, err
+		}
+		// An endpoint's secrets are not kept for a broker, which has no use for them.
+		old, p.Headers = &broker.Push{Concurrency: old.Concurrency, Timeout: old.Timeout, BreakerFailures: old.BreakerFailures}, nil
+	}
 	p.Secret, p.PreviousSecret, p.RatePerSecond = shape.Secret, shape.PreviousSecret, shape.RatePerSecond
 	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, broker.DefaultPushConcurrency)
 	p.Timeout = unlessImplied(time.Duration(shape.Timeout), old.Timeout, broker.DefaultPushTimeout)
@@ -80,7 +103,7 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	if shape.HasSecret && p.Secret == "" {
 		return nil, invalid("push.has_secret is set, and there is no secret to keep: give push.secret")
 	}
-	if p.URL, err = restoreCredentials(shape.URL, old.URL); err != nil {
+	if p.URL, err = restoreCredentials("push.url", shape.URL, old.URL); err != nil {
 		return nil, err
 	}
 	if shape.Headers != nil || patched {
@@ -101,7 +124,7 @@ func unlessImplied[T comparable](given, stored, implied T) (unset T) {
 }
 
 // restoreCredentials undoes hideCredentials, but never sends stored credentials to another host.
-func restoreCredentials(given, stored string) (string, error) {
+func restoreCredentials(field, given, stored string) (string, error) {
 	if given == hideCredentials(stored) {
 		return stored, nil
 	}
@@ -111,7 +134,7 @@ func restoreCredentials(given, stored string) (string, error) {
 	}
 	old, _ := url.Parse(stored)
 	if old == nil || old.User == nil || old.Host != u.Host || hiddenUser(old.User).String() != u.User.String() {
-		return "", invalid("push.url has %s for its credentials, and none are stored for that user and host", client.Hidden)
+		return "", invalid("%s has %s for its credentials, and none are stored for that user and host", field, client.Hidden)
 	}
 	u.User = old.User
 	return u.String(), nil

@@ -19,7 +19,7 @@ import (
 )
 
 // resource says how the settings that the broker stores, a Stored, relate to their Shape in JSON.
-// From that follow put, patch and plan, which are the same for topics and subscriptions.
+// From that follow put, patch and plan, which are the same for topics, subscriptions and sources.
 type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] struct {
 	server *Server
 	schema *huma.Schema

@@ -86,7 +86,7 @@ func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.Subs
 
 func showSubscription(ns *broker.Namespace, s broker.Subscription) (client.Subscription, error) {
 	shape := subscriptionShape(s)
-	hideSecrets(shape.Push)
+	hideSecrets(shape.Push, s.Push)
 	stats, err := ns.Stats(s.Name)
 	shape.Name, shape.CreatedAt, shape.UpdatedAt, shape.Stats = s.Name, s.CreatedAt.UTC(), s.UpdatedAt.UTC(), new(statsShape(stats))
 	return shape, err

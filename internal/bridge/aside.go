@@ -1,0 +1,139 @@
+package bridge
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// SetAsideTopic keeps, whole and until someone changes its retention, each message that a source
+// could not publish. The event's key is the source's name, and its body a setAsideMessage.
+const SetAsideTopic = "waybill.set-aside"
+
+// setAsidePartBytes is where that JSON is cut into several events, since size is the usual fault.
+const setAsidePartBytes = 8 << 20
+
+// Tally counts the messages of one source that were set aside, and describes the last.
+type Tally struct {
+	Count    int64     `json:"count"`
+	At       time.Time `json:"at"`
+	Position string    `json:"position"`
+	Reason   string    `json:"reason"`
+}
+
+type setAsideMessage struct {
+	Source      string           `json:"source"`
+	Position    string           `json:"position"`
+	Reason      string           `json:"reason"`
+	DedupKey    string           `json:"dedup_key,omitempty"`
+	Key         []byte           `json:"key_base64,omitempty"`
+	Type        string           `json:"type,omitempty"`
+	Version     string           `json:"version,omitempty"`
+	ContentType string           `json:"content_type,omitempty"`
+	Headers     []setAsideHeader `json:"headers,omitempty"`
+	Body        []byte           `json:"body_base64"`
+}
+
+type setAsideHeader struct {
+	Name  string `json:"name"`
+	Value []byte `json:"value_base64"`
+}
+
+func (k *Sink) describe(m *Message) ([]byte, error) {
+	e := &m.Event
+	whole := setAsideMessage{
+		Source: k.source.Name, Position: m.Position, Reason: m.fault().Error(), DedupKey: e.DedupKey,
+		Key: e.Key, Type: e.Type, Version: e.Version, ContentType: e.ContentType, Body: e.Body,
+	}
+	for _, h := range e.Headers {
+		whole.Headers = append(whole.Headers, setAsideHeader{h.Name, h.Value})
+	}
+	return json.Marshal(whole)
+}
+
+// setAside commits the tally and the checkpoints after the last part, so a crash before that
+// has the message read again. The parts' dedup keys then keep them from being doubled.
+func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []broker.Document) error {
+	k.settingAside.Lock()
+	defer k.settingAside.Unlock()
+	text, err := k.describe(m)
+	if err != nil {
+		return err
+	}
+	digest := sha256.Sum256(text)
+	parts := (len(text) + setAsidePartBytes - 1) / setAsidePartBytes
+	repeat := false
+	for i := range parts {
+		part := fmt.Sprintf("%d/%d", i+1, parts)
+		placements, err := k.publish(ctx, func() broker.Publication {
+			k.ensureSetAsideTopic(ctx)
+			return broker.Publication{Topic: SetAsideTopic, Events: []event.Event{{
+				Key: []byte(k.source.Name), Type: "set-aside", ContentType: "application/json",
+				Headers:  []event.Header{{Name: "part", Value: []byte(part)}},
+				Body:     text[i*setAsidePartBytes : min((i+1)*setAsidePartBytes, len(text))],
+				DedupKey: fmt.Sprintf("%x:%s", digest, part),
+			}}}
+		})
+		if err != nil {
+			return err
+		}
+		repeat = placements[0].Duplicate
+	}
+	return k.tally(context.WithoutCancel(ctx), m, repeat, checkpoints)
+}
+
+// ensureSetAsideTopic leaves a failure for the publish to find.
+func (k *Sink) ensureSetAsideTopic(ctx context.Context) {
+	if _, err := k.ns.Topic(SetAsideTopic); err == nil {
+		return
+	}
+	_, _ = k.ns.PutTopic(ctx, SetAsideTopic, func(t *broker.Topic, exists bool) error {
+		if !exists {
+			t.Retention.Age = broker.Forever
+		}
+		return nil
+	})
+}
+
+func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints []broker.Document) error {
+	const shown = "%.300s"
+	tally := Tally{
+		Count: k.Status().SetAside.Count, At: k.ns.Now().UTC(),
+		Position: fmt.Sprintf(shown, m.Position), Reason: fmt.Sprintf(shown, m.fault()),
+	}
+	if !repeat || tally.Count == 0 {
+		tally.Count++
+	}
+	value, err := json.Marshal(tally)
+	if err != nil {
+		return err
+	}
+	if err := k.ns.PutDocuments(ctx, append(checkpoints, broker.Document{Kind: tallyKind, Name: k.source.Name, Value: value})...); err != nil {
+		return err
+	}
+	k.logger.Warn("a message was set aside", "position", tally.Position, "reason", tally.Reason)
+	k.setTally(tally)
+	return nil
+}
+
+func (k *Sink) loadTally(ctx context.Context) error {
+	value, err := k.ns.Document(ctx, tallyKind, k.source.Name)
+	if err != nil || value == nil {
+		return err
+	}
+	var tally Tally
+	_ = json.Unmarshal(value, &tally) // A lost count is no reason to stop reading.
+	k.setTally(tally)
+	return nil
+}
+
+func (k *Sink) setTally(tally Tally) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.status.SetAside = tally
+}

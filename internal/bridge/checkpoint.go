@@ -1,0 +1,59 @@
+package bridge
+
+import (
+	"context"
+	"strings"
+
+	"waybill/internal/broker"
+)
+
+// Checkpoint is how far a reader has got in one part of a log. It commits with the events, so it
+// does the work of a dedup key for each of them, in one row and with no window.
+type Checkpoint struct {
+	Part  string
+	Value []byte
+}
+
+// checkpointScope leaves out the source's name: two sources that share a group hand partitions to
+// each other, and their checkpoints must go along.
+func (s *Source) checkpointScope(namespace string) string {
+	if s.Kafka == nil {
+		return ""
+	}
+	return s.Topic + "\x00" + s.KafkaGroup(namespace) + "\x00" + s.Kafka.Topic + "\x00"
+}
+
+// Checkpoint returns the value last stored for a part, or nil.
+func (k *Sink) Checkpoint(ctx context.Context, part string) ([]byte, error) {
+	return k.ns.Document(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
+}
+
+func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []broker.Document {
+	scope := k.source.checkpointScope(k.ns.Name())
+	docs := make([]broker.Document, len(checkpoints))
+	for i, c := range checkpoints {
+		docs[i] = broker.Document{Kind: checkpointKind, Name: scope + c.Part, Value: c.Value}
+	}
+	return docs
+}
+
+// checkpointsWithout lists, as deletions, the checkpoints that no source but the named one needs.
+func (s *Sources) checkpointsWithout(ctx context.Context, ns *broker.Namespace, name string) (unneeded []broker.Document, _ error) {
+	all, err := s.List(ctx, ns)
+	if err != nil {
+		return nil, err
+	}
+	needed := map[string]bool{}
+	for _, source := range all {
+		if source.Name != name {
+			needed[source.checkpointScope(ns.Name())] = true
+		}
+	}
+	docs, err := ns.Documents(ctx, broker.DocumentQuery{Kind: checkpointKind})
+	for _, doc := range docs {
+		if scope := doc.Name[:strings.LastIndexByte(doc.Name, 0)+1]; !needed[scope] {
+			unneeded = append(unneeded, broker.Document{Kind: doc.Kind, Name: doc.Name})
+		}
+	}
+	return unneeded, err
+}

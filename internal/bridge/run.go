@@ -1,0 +1,181 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// The wait before a reader is called again doubles from the first to the longest.
+const (
+	firstBackoff   = 250 * time.Millisecond
+	longestBackoff = 15 * time.Second
+)
+
+// crew is the readers of one namespace.
+type crew struct {
+	// editing is held while settings change and while readers start or stop, so a source never has two.
+	editing sync.Mutex
+	// match, set while Run runs, starts the readers that the stored sources lack.
+	match func() error
+	// stale asks Run to call match.
+	stale chan struct{}
+
+	// mu guards workers for those who do not hold editing. A change needs both.
+	mu      sync.Mutex
+	workers map[string]*worker
+}
+
+type worker struct {
+	*Sink
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	stopped bool
+}
+
+func (w *worker) stop() {
+	w.cancel()
+	w.running.Wait()
+	w.stopped = true
+}
+
+func (s *Sources) crewOf(ns *broker.Namespace) *crew {
+	c, ok := s.crews.Load(ns.Name())
+	if !ok {
+		c, _ = s.crews.LoadOrStore(ns.Name(), &crew{stale: make(chan struct{}, 1)})
+	}
+	return c.(*crew)
+}
+
+// Run reads the namespace's sources. It returns when ctx has ended and the readers have stopped.
+func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
+	c := s.crewOf(ns)
+	defer c.disband()
+	for {
+		c.editing.Lock()
+		c.match = func() error { return s.match(ctx, ns, c) }
+		err := c.match()
+		c.editing.Unlock()
+
+		var retry <-chan time.Time
+		if err != nil {
+			retry = time.After(time.Second)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.stale:
+		case <-retry:
+		}
+	}
+}
+
+func (c *crew) disband() {
+	c.editing.Lock()
+	defer c.editing.Unlock()
+	for _, w := range c.workers {
+		w.stop()
+	}
+	c.match = nil
+	c.setWorkers(nil)
+}
+
+func (c *crew) setWorkers(workers map[string]*worker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.workers = workers
+}
+
+// rewrite changes what is stored of a source while its reader is stopped, and then has the readers
+// match whatever the store holds. The caller holds editing.
+func (c *crew) rewrite(name string, write func() error) error {
+	if w := c.workers[name]; w != nil {
+		w.stop()
+	}
+	err := write()
+	if c.match != nil && c.match() != nil {
+		select {
+		case c.stale <- struct{}{}:
+		default:
+		}
+	}
+	return err
+}
+
+// match relies on rewrite, which has stopped the reader of any source that changed or went.
+func (s *Sources) match(ctx context.Context, ns *broker.Namespace, c *crew) error {
+	all, err := s.List(ctx, ns)
+	if err != nil {
+		return err
+	}
+	workers := make(map[string]*worker, len(all))
+	for _, source := range all {
+		old := c.workers[source.Name]
+		if old != nil && !old.stopped {
+			workers[source.Name] = old
+			continue
+		}
+		workers[source.Name] = s.start(ctx, ns, source, old)
+	}
+	c.setWorkers(workers)
+	return nil
+}
+
+func (s *Sources) start(ctx context.Context, ns *broker.Namespace, source Source, old *worker) *worker {
+	w := &worker{Sink: NewSink(ns, source, s.Logger)}
+	if old != nil {
+		was := old.Status()
+		w.status.Published, w.status.Duplicates, w.status.LastMessageAt = was.Published, was.Duplicates, was.LastMessageAt
+	}
+	ctx, w.cancel = context.WithCancel(ctx)
+	w.running.Go(func() { s.keepReading(ctx, w.Sink) })
+	return w
+}
+
+func (s *Sources) keepReading(ctx context.Context, sink *Sink) {
+	for backoff := firstBackoff; ; backoff = min(2*backoff, longestBackoff) {
+		began, published := time.Now(), sink.Status().Published
+		err := sink.loadTally(ctx)
+		if err == nil && sink.source.Paused {
+			return
+		}
+		if err == nil {
+			err = s.read(ctx, sink)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		sink.Failing(cmp.Or(err, errors.New("the connection ended")))
+		// Connecting is no proof of health: what fails may come right after it, every time.
+		if sink.Status().Published > published || time.Since(began) > 2*longestBackoff {
+			backoff = firstBackoff
+		}
+		if !Sleep(ctx, backoff/2+rand.N(backoff/2)) {
+			return
+		}
+	}
+}
+
+func (s *Sources) read(ctx context.Context, sink *Sink) error {
+	kind := sink.source.Upstream().Kind()
+	if s.Readers[kind] == nil {
+		return fmt.Errorf("this server cannot read %s sources", kind)
+	}
+	return s.Readers[kind](ctx, sink.source, sink, s.Dial)
+}
+
+// Sleep reports whether the time passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,151 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+const (
+	// BatchBytes is about what one commit takes. A reader gains nothing by gathering more.
+	BatchBytes = 4 << 20
+	// refusedPause is the wait before a publish that the namespace refused is tried again.
+	refusedPause = 250 * time.Millisecond
+)
+
+// Message is one thing that a reader has read.
+type Message struct {
+	// Event's DedupKey is what keeps a message that is read twice from being published twice.
+	Event event.Event
+	// Position says where it is upstream, for whoever finds it set aside.
+	Position string
+	// Unfit, if set, is why the reader could make no proper event of it.
+	Unfit error
+}
+
+func (m *Message) fault() error { return cmp.Or(m.Unfit, m.Event.CheckLimits()) }
+
+// Sink is where a reader puts messages, and says how it is doing. It may be used concurrently.
+type Sink struct {
+	ns     *broker.Namespace
+	source Source
+	logger *slog.Logger
+
+	// settingAside is held across a change of the stored tally, and is taken before mu.
+	settingAside sync.Mutex
+	mu           sync.Mutex
+	status       Status
+	// held counts the calls that are waiting for the namespace to take their messages.
+	held int
+}
+
+// NewSink returns the sink of a valid source. A nil logger discards.
+func NewSink(ns *broker.Namespace, source Source, logger *slog.Logger) *Sink {
+	k := &Sink{
+		ns: ns, source: source, status: Status{State: Connecting, Since: ns.Now()},
+		logger: cmp.Or(logger, slog.New(slog.DiscardHandler)).With("namespace", ns.Name(), "source", source.Name),
+	}
+	if source.Paused {
+		k.status.State = Paused
+	}
+	return k
+}
+
+// Namespace is the name of the source's namespace.
+func (k *Sink) Namespace() string { return k.ns.Name() }
+
+// Store publishes the messages in order, sets aside those that Waybill cannot take, and returns
+// nil once all that is durable. It waits while the namespace refuses publishes, which is the
+// back-pressure. After an error, any number of the first messages may have been stored.
+// The messages' slices become the broker's; the slice of messages stays the caller's.
+//
+// A commit that has begun is awaited even if ctx ends, so that a reader that is being stopped can
+// still tell upstream.
+func (k *Sink) Store(ctx context.Context, messages []Message) error {
+	return k.StoreWith(ctx, messages, func(int, int) []Checkpoint { return nil })
+}
+
+// StoreWith is Store for a reader of a log. Each commit, of messages[from:to], also holds what
+// reached returns for them.
+func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(from, to int) []Checkpoint) error {
+	most := broker.MaxPublishEvents
+	for from := 0; from < len(messages); {
+		run := messages[from:][:publishable(messages[from:], most)]
+		to := from + max(len(run), 1)
+		checkpoints := k.checkpointDocuments(reached(from, to))
+		var err error
+		if len(run) == 0 {
+			err = k.setAside(ctx, &messages[from], checkpoints)
+		} else {
+			err = k.publishRun(ctx, run, checkpoints)
+		}
+		switch {
+		case errors.Is(err, broker.ErrTooLarge) && len(run) > 1:
+			most = len(run) / 2 // They reach too many subscriptions for one commit.
+		case err != nil:
+			return fmt.Errorf("publish to %s: %w", k.source.Topic, err)
+		default:
+			from = to
+		}
+	}
+	return nil
+}
+
+// publishable counts the leading messages that are fit, and fit one commit.
+func publishable(messages []Message, most int) (count int) {
+	for bytes := 0; count < min(len(messages), most) && bytes < 2*BatchBytes && messages[count].fault() == nil; count++ {
+		bytes += messages[count].Event.Size()
+	}
+	return count
+}
+
+func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []broker.Document) error {
+	placements, err := k.publish(ctx, func() broker.Publication {
+		events := make([]event.Event, len(run))
+		for i := range run {
+			events[i] = run[i].Event
+		}
+		return broker.Publication{Topic: k.source.Topic, Events: events, Documents: checkpoints}
+	})
+	if err != nil {
+		return err
+	}
+	duplicates := 0
+	for i := range placements {
+		if placements[i].Duplicate {
+			duplicates++
+		}
+	}
+	k.count(len(run)-duplicates, duplicates)
+	return nil
+}
+
+// publish keeps trying while it is certain that nothing was stored. Giving the messages back
+// instead would use up their deliveries upstream, where a limit on those may drop them.
+// build is called for each try, because the broker keeps what it is given.
+func (k *Sink) publish(ctx context.Context, build func() broker.Publication) ([]broker.Placement, error) {
+	for held := false; ; held = true {
+		placements, commit, err := k.ns.BeginPublish(ctx, build())
+		if err == nil {
+			err = commit.Wait(context.WithoutCancel(ctx))
+		}
+		if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) {
+			return placements, err
+		}
+		if !held {
+			k.hold(1)
+			defer k.hold(-1)
+		}
+		k.Failing(fmt.Errorf("waiting to publish: %w", err))
+		if !Sleep(ctx, refusedPause) {
+			return nil, ctx.Err()
+		}
+	}
+}

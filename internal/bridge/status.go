@@ -1,0 +1,114 @@
+package bridge
+
+import (
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/push"
+)
+
+// State is a source's health.
+type State string
+
+// The states.
+const (
+	Connecting State = "connecting"
+	Running    State = "running"
+	Failing    State = "failing"
+	Paused     State = "paused"
+)
+
+// Status is how a source is doing. But for SetAside, it starts afresh with the process.
+type Status struct {
+	State State
+	Since time.Time
+	// Lag is how many messages wait upstream. It is nil until measured, and is replaced, never changed.
+	Lag *int64
+	// Duplicates were read again, and not published again.
+	Published, Duplicates int64
+	LastMessageAt         time.Time
+	LastError             string
+	LastErrorAt           time.Time
+	SetAside              Tally
+}
+
+// Status returns that of a source. One that has no reader yet is connecting.
+func (s *Sources) Status(ns *broker.Namespace, name string) Status {
+	if w := s.workersOf(ns)[name]; w != nil {
+		return w.Status()
+	}
+	return Status{State: Connecting}
+}
+
+// workersOf returns a map that nobody changes.
+func (s *Sources) workersOf(ns *broker.Namespace) map[string]*worker {
+	c := s.crewOf(ns)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.workers
+}
+
+// Status returns how the source is doing.
+func (k *Sink) Status() Status {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.status
+}
+
+// Healthy says that upstream has just answered as it should. Storing a message says so too.
+func (k *Sink) Healthy() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.markRunning()
+}
+
+func (k *Sink) markRunning() {
+	if k.status.State != Running && k.held == 0 {
+		k.status.State, k.status.Since = Running, k.ns.Now()
+		k.logger.Info("source is running")
+	}
+}
+
+// Failing reports trouble that the reader is riding out. The error that a reader returns is
+// reported for it.
+func (k *Sink) Failing(err error) {
+	text, now := push.Redact(err.Error(), k.source.Upstream()), k.ns.Now()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.status.State != Failing || k.status.LastError != text {
+		k.logger.Warn("source is failing", "error", text)
+	}
+	if k.status.State != Failing {
+		k.status.State, k.status.Since = Failing, now
+	}
+	k.status.LastError, k.status.LastErrorAt = text, now
+}
+
+// SetLag reports how many messages wait upstream.
+func (k *Sink) SetLag(messages int64) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.status.Lag = &messages
+}
+
+// Skipped counts messages that the reader itself knew to be stored already.
+func (k *Sink) Skipped(messages int) {
+	if messages > 0 {
+		k.count(0, messages)
+	}
+}
+
+func (k *Sink) count(published, duplicates int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.status.Published += int64(published)
+	k.status.Duplicates += int64(duplicates)
+	k.status.LastMessageAt = k.ns.Now()
+	k.markRunning()
+}
+
+func (k *Sink) hold(change int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.held += change
+}

@@ -1,0 +1,117 @@
+package httpapi
+
+import (
+	"context"
+	"net/http"
+
+	"waybill/client"
+	"waybill/internal/audit"
+	"waybill/internal/auth"
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+)
+
+func init() { addRoutes(sourceRoutes) }
+
+const sourcePath = "/v1/sources/{source}"
+
+// SourceName is embedded in the input of a source's routes.
+type SourceName struct {
+	Source string `path:"source"`
+}
+
+type sourceInput[Body any] struct {
+	SourceName
+	Body Body
+}
+
+func sourceRoutes(s *Server) {
+	stored, ok := service[*bridge.Sources](s)
+	if !ok {
+		stored = new(bridge.Sources)
+	}
+	show := func(ns *broker.Namespace, source bridge.Source) (client.Source, error) {
+		shape := sourceShape(source, hidden)
+		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(ns, source.Name))
+		return shape, nil
+	}
+	sources := resource[bridge.Source, client.Source]{
+		server: s, schema: schemaOf[client.Source](s), apply: applySource, show: show,
+		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*bridge.Source, bool) error) (bridge.Source, error) {
+			return stored.Put(ctx, ns, name, edit)
+		},
+		shape:   func(source bridge.Source) client.Source { return sourceShape(source, fingerprint) },
+		subject: func(name string) audit.Action { return audit.Action{Subject: "source " + name} },
+	}
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/sources", ID: "list-sources", Summary: "List sources", Role: auth.View},
+		func(ctx context.Context, c *Caller, in *PageQuery) (client.SourcePage, error) {
+			all, err := stored.List(ctx, c.Namespace)
+			if err != nil {
+				return client.SourcePage{}, err
+			}
+			shown, next, err := showPage(c.Namespace, all, *in, func(source bridge.Source) string { return source.Name }, show)
+			return client.SourcePage{Sources: shown, Next: next}, err
+		})
+	handle(s, Route{Method: http.MethodGet, Path: sourcePath, ID: "get-source", Summary: "Get a source and its health", Role: auth.View},
+		func(ctx context.Context, c *Caller, in *SourceName) (client.Source, error) {
+			source, err := stored.Get(ctx, c.Namespace, in.Source)
+			if err != nil {
+				return client.Source{}, err
+			}
+			return show(c.Namespace, source)
+		})
+	handle(s, Route{Method: http.MethodPut, Path: sourcePath, ID: "put-source", Summary: "Create a source or replace its settings", Role: auth.Admin},
+		func(ctx context.Context, c *Caller, in *sourceInput[client.Source]) (client.Source, error) {
+			return sources.replace(ctx, c, in.Source, in.Body)
+		})
+	handle(s, Route{Method: http.MethodPatch, Path: sourcePath, ID: "patch-source", Summary: "Change a source by a JSON merge patch", Role: auth.Admin},
+		func(ctx context.Context, c *Caller, in *sourceInput[map[string]any]) (client.Source, error) {
+			return sources.patch(ctx, c, in.Source)
+		})
+	handle(s, Route{Method: http.MethodPost, Path: sourcePath + "/plan", ID: "plan-source", Summary: "Say what a put would change", Role: auth.Admin},
+		func(ctx context.Context, c *Caller, in *sourceInput[client.Source]) (client.Plan, error) {
+			return sources.plan(ctx, c, in.Source, in.Body)
+		})
+	handle(s, Route{Method: http.MethodDelete, Path: sourcePath, ID: "delete-source", Summary: "Stop a source and delete it", Role: auth.Admin},
+		func(ctx context.Context, c *Caller, in *SourceName) (noContent, error) {
+			err := stored.Delete(ctx, c.Namespace, in.Source)
+			if err == nil {
+				action := sources.subject(in.Source)
+				action.Verb = audit.Delete
+				s.record(ctx, c, action)
+			}
+			return noContent{}, err
+		})
+}
+
+func sourceShape(source bridge.Source, mask secretMask) client.Source {
+	masked := reshape[bridge.Source](source)
+	if upstream := masked.Upstream(); upstream != nil {
+		mask.apply(upstream)
+	}
+	shape := reshape[client.Source](masked)
+	shape.Name, shape.CreatedAt = "", timeOf(0)
+	return shape
+}
+
+func applySource(source *bridge.Source, shape client.Source, _, patched bool) error {
+	was := *source
+	shape.Name, shape.CreatedAt, shape.Stats = was.Name, was.CreatedAt, nil
+	*source = reshape[bridge.Source](shape)
+	if upstream := source.Upstream(); upstream != nil {
+		return restoreSecrets("", upstream, was.Upstream(), patched)
+	}
+	return nil
+}
+
+func sourceStats(source bridge.Source, status bridge.Status) *client.SourceStats {
+	stats := &client.SourceStats{
+		Upstream: source.Upstream().String(), State: string(status.State), Since: status.Since.UTC(), Lag: status.Lag,
+		Published: status.Published, Duplicates: status.Duplicates, SetAside: status.SetAside.Count,
+		LastMessageAt: status.LastMessageAt.UTC(), LastError: status.LastError, LastErrorAt: status.LastErrorAt.UTC(),
+	}
+	if last := status.SetAside; last.Count > 0 {
+		stats.LastSetAside = last.Position + ": " + last.Reason
+	}
+	return stats
+}

@@ -4,9 +4,11 @@ package kafkatest
 
 import (
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"io"
 	"net"
+	"os"
 	"testing"
 	"time"
 
@@ -75,7 +77,7 @@ func (c *Conn) ReceiveFrame() []byte {
 func (c *Conn) HungUp() bool {
 	c.t.Helper()
 	_, err := c.Read(make([]byte, 1))
-	if timeout, ok := err.(net.Error); ok && timeout.Timeout() { //nolint:errorlint // Read does not wrap.
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		c.t.Fatal("neither an answer nor the end came")
 	}
 	return err != nil

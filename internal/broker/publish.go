@@ -30,7 +30,7 @@ type Publication struct {
 	Partition    int32
 	HasPartition bool
 	// Kafka, if set, is the validated record batch that Events were decoded from, and is stored in
-	// their place. It needs HasPartition.
+	// their place: the broker keeps it, and the Events slice stays the caller's. It needs HasPartition.
 	Kafka []byte
 	// Producer, if set, checks sequence numbers as Kafka does (ErrSequenceGap, ErrProducerFenced);
 	// a repeat of one of the last five batches is answered with its first offsets and Duplicate.
@@ -229,7 +229,8 @@ func (e *engine) checkRepeat(t *topicState, pub *Publication, seen *dedupSession
 	if pub.Producer == nil {
 		return false, nil
 	}
-	switch standing, offset := t.partitions[pub.Partition].CheckStamp(*pub.Producer, len(pub.Events)); standing {
+	rememberedSince := max(t.CreatedAt.UnixMilli(), e.now-producerMemory.Milliseconds())
+	switch standing, offset := t.partitions[pub.Partition].CheckStamp(*pub.Producer, len(pub.Events), rememberedSince); standing {
 	case topic.Gap:
 		return false, ErrSequenceGap
 	case topic.Fenced:
@@ -353,7 +354,7 @@ func (s *subscription) expiry(dueAt int64, ttl time.Duration, hasTTL bool) int64
 // NewProducerID returns an id that this namespace has never given out.
 func (n *Namespace) NewProducerID(ctx context.Context) (int64, error) {
 	return update(ctx, n, func(e *engine) (int64, error) {
-		e.nextProducerID++
+		e.nextProducerID = topic.NextProducerID(e.nextProducerID, e.now)
 		e.saveMeta()
 		return e.nextProducerID, nil
 	})

@@ -23,7 +23,7 @@ func TestKeysGoWhereKafkaClientsPutThem(t *testing.T) {
 func TestSequenceNumbersWrap(t *testing.T) {
 	var p Partition
 	p.RecordStamp(0, Stamp{ID: 1, FirstSequence: math.MaxInt32 - 1}, 3)
-	if standing, _ := p.CheckStamp(Stamp{ID: 1, FirstSequence: 1}, 1); standing != Next {
+	if standing, _ := p.CheckStamp(Stamp{ID: 1, FirstSequence: 1}, 1, 0); standing != Next {
 		t.Errorf("got %v", standing)
 	}
 }

@@ -12,6 +12,16 @@ import (
 // MaxProducers is how many idempotent producers a partition remembers.
 const MaxProducers = 50_000
 
+// uncrowded is how many are left after some had to make room.
+const uncrowded = MaxProducers * 9 / 10
+
+// A producer's id is the time at which it was given, followed by this many bits of counter.
+const producerCounterBits = 10
+
+// NextProducerID goes by the clock, so that a store which was restored or started afresh gives no
+// id that a running producer has. Two with one id would have batches dropped as each other's repeats.
+func NextProducerID(previous, now int64) int64 { return max(previous+1, now<<producerCounterBits) }
+
 // rememberedBatches is how many requests a Kafka producer may have in flight.
 const rememberedBatches = 5
 
@@ -46,9 +56,15 @@ const (
 )
 
 // CheckStamp places a batch of count events. For a Repeat it gives the offset of the original.
-func (p *Partition) CheckStamp(s Stamp, count int) (Standing, int64) {
+//
+// An unknown producer may start anywhere, since it may have been forgotten. But one whose id was
+// given after rememberedSince cannot have been, and must start at zero. Otherwise its second batch
+// could overtake a first that was refused or lost, which then could never be stored in order.
+func (p *Partition) CheckStamp(s Stamp, count int, rememberedSince int64) (Standing, int64) {
 	known := p.producers[s.ID]
 	switch {
+	case known == nil && s.FirstSequence != 0 && s.ID>>producerCounterBits > rememberedSince && len(p.producers) < uncrowded:
+		return Gap, 0
 	case known == nil:
 		return Next, 0
 	case s.Epoch < known.epoch:
@@ -116,7 +132,7 @@ func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
 		return cmp.Compare(p.producers[a].seenAt, p.producers[b].seenAt)
 	})
 	for i, id := range ids {
-		if p.earliestSeenAt = p.producers[id].seenAt; p.earliestSeenAt > cutoff && (!crowded || len(p.producers) <= MaxProducers*9/10) {
+		if p.earliestSeenAt = p.producers[id].seenAt; p.earliestSeenAt > cutoff && (!crowded || len(p.producers) <= uncrowded) {
 			return ids[:i]
 		}
 		delete(p.producers, id)

@@ -38,7 +38,7 @@ func (b *Batch) Size() int {
 // framingBytes stands for an event's lengths and position, so that empty events are not free.
 const framingBytes = 8
 
-// Events returns the batch's events. A stored Kafka batch is unpacked on first use, so a
+// Events returns the batch's events. A Kafka batch is unpacked on first use, so a
 // reader that only copies it never pays for that.
 func (b *Batch) Events() ([]*Event, error) {
 	b.unpack.Do(func() {

@@ -28,12 +28,11 @@ func (c *Chunk) Append(e *Event) {
 }
 
 // AppendKafka adds a record batch with the events decoded from it, whose sequence numbers must
-// be consecutive and whose times must be equal.
+// be consecutive and whose times must be equal. It does not keep them: decompressed, they may be
+// thousands of times the size that a commit counts, and most batches are only ever fetched.
 func (c *Chunk) AppendKafka(raw []byte, events []Event) {
 	b := &Batch{First: events[0].ID, Time: events[0].Time, Count: len(events), Kafka: raw}
-	b.events = make([]*Event, len(events))
 	for i := range events {
-		b.events[i] = &events[i]
 		b.contentBytes += events[i].Size()
 	}
 	c.Batches = append(c.Batches, b)

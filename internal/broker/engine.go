@@ -31,6 +31,7 @@ type engine struct {
 	// The maps by id also hold what is hidden, and what is deleted but not yet cleared away.
 	topics            map[string]*topicState
 	topicsByID        map[uint32]*topicState
+	topicsByUID       map[[16]byte]*topicState
 	subscriptions     map[string]*subscription
 	subscriptionsByID map[uint32]*subscription
 
@@ -63,7 +64,7 @@ func newEngine(n *Namespace, s store.Store) *engine {
 	e := &engine{
 		rows: rows{s}, ns: n, mu: &n.mu, done: make(chan struct{}), random: rand.New(rand.NewChaCha8(seed)),
 		meta:   meta{nextSeq: 1, nextID: 1},
-		topics: map[string]*topicState{}, topicsByID: map[uint32]*topicState{},
+		topics: map[string]*topicState{}, topicsByID: map[uint32]*topicState{}, topicsByUID: map[[16]byte]*topicState{},
 		subscriptions: map[string]*subscription{}, subscriptionsByID: map[uint32]*subscription{},
 		open: newCommit(1), sealed: sync.NewCond(&n.mu), wake: make(chan struct{}, 1),
 		cache: newChunkCache(n.opts.CacheBytes), dedupLocks: map[dedupID]chan struct{}{},

@@ -32,8 +32,9 @@ func (n *Namespace) Partitions(topic string) ([]Bounds, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, p := range t.partitions {
-			all = append(all, p.bounds())
+		all = make([]Bounds, len(t.partitions))
+		for i, p := range t.partitions {
+			all[i] = p.bounds()
 		}
 		return all, nil
 	})

@@ -113,7 +113,7 @@ func (e *engine) addTopic(id uint32, stored storedTopic) *topicState {
 	t.grow()
 	e.topicsByID[id] = t
 	if !t.Deleted && !t.hidden {
-		e.topics[t.Name] = t
+		e.topics[t.Name], e.topicsByUID[t.UID] = t, t
 	}
 	return t
 }
@@ -143,6 +143,7 @@ func (n *Namespace) DeleteTopic(ctx context.Context, name string, ifUnused bool)
 
 func (e *engine) deleteTopic(t *topicState) {
 	delete(e.topics, t.Name)
+	delete(e.topicsByUID, t.UID)
 	wasBound := t.Bindings
 	t.Deleted, t.Bindings, t.Retention = true, nil, Retention{}
 	t.applyRetention()
@@ -186,10 +187,8 @@ func (n *Namespace) Topic(name string) (Topic, error) {
 // TopicByUID finds a topic by its UID.
 func (n *Namespace) TopicByUID(uid [16]byte) (Topic, error) {
 	return view(n, func(e *engine) (Topic, error) {
-		for _, t := range e.topics {
-			if t.UID == uid {
-				return t.Topic, nil
-			}
+		if t := e.topicsByUID[uid]; t != nil {
+			return t.Topic, nil
 		}
 		return Topic{}, ErrNotFound
 	})

@@ -44,6 +44,10 @@ func (n *Namespace) BeginPutDocuments(docs ...Document) (*Commit, error) {
 	if err != nil {
 		return nil, err
 	}
+	return e.beginPutDocuments(docs)
+}
+
+func (e *engine) beginPutDocuments(docs []Document) (*Commit, error) {
 	return e.begin(func() error {
 		e.setDocuments(docs)
 		return nil

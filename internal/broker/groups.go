@@ -231,7 +231,8 @@ func (tx *groupTx) moved(g *storedGroup, p Position) storedOffset {
 
 // BeginSetRoster says who is in a group, making the group if need be. Only a stable or empty roster
 // is stored, because members in between will join again after a restart anyway. The commit may be
-// nil, when there is nothing to wait for.
+// nil, when there is nothing to wait for. After a restart or a reload the members lapse within
+// their sessions, unless the roster is set again.
 func (n *Namespace) BeginSetRoster(ctx context.Context, group string, roster Roster) (*Commit, error) {
 	return n.beginWithGroups(ctx, func(tx *groupTx) error {
 		g, err := tx.findOrMake(group)

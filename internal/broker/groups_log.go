@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// MeasureAges sets the Age of each of the group's offsets. It reads from every log that lags.
+// MeasureAges sets the Age of each of the group's offsets. It reads from the index of every log
+// that lags, and no events.
 func (n *Namespace) MeasureAges(ctx context.Context, g *Group) error {
 	now := n.Now()
 	for i := range g.Offsets {
@@ -17,17 +18,19 @@ func (n *Namespace) MeasureAges(ctx context.Context, g *Group) error {
 		if o.Lag == 0 {
 			continue
 		}
-		batches, bounds, err := n.ReadLog(ctx, o.Topic, o.Partition, max(o.Offset, o.Log.Start), 1)
-		if errors.Is(err, ErrOffsetOutOfRange) {
-			batches, _, err = n.ReadLog(ctx, o.Topic, o.Partition, bounds.Start, 1)
+		e, p, bounds, err := n.findPartition(o.Topic, o.Partition)
+		if errors.Is(err, ErrNotFound) {
+			continue // It was deleted a moment ago.
 		}
-		switch {
-		case errors.Is(err, ErrOffsetOutOfRange), errors.Is(err, ErrNotFound):
-			// The events went while they were being looked for, so they have no age.
-		case err != nil:
+		if err != nil {
 			return err
-		case len(batches) > 0:
-			o.Age = max(now.Sub(time.UnixMilli(batches[0].Time)), 0)
+		}
+		entries, err := e.entries(ctx, p, max(o.Offset, bounds.Start), 1)
+		if err != nil {
+			return err
+		}
+		if len(entries) > 0 {
+			o.Age = max(now.Sub(time.UnixMilli(entries[0].Time)), 0)
 		}
 	}
 	return nil

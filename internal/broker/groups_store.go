@@ -22,9 +22,9 @@ const (
 // groupState mirrors a namespace's group documents. Its lock comes before the namespace's.
 type groupState struct {
 	mu sync.Mutex
-	// groups is nil until first use, and is read again when the namespace has reloaded.
-	groups  map[string]*storedGroup
-	reloads int64
+	// groups is true to the store only while engine serves, and is then read again.
+	groups map[string]*storedGroup
+	engine *engine
 	// written is the latest commit with a change to them, or nil.
 	written *Commit
 }
@@ -35,8 +35,8 @@ type storedGroup struct {
 	ChangedAt time.Time `json:"changed_at"`
 
 	offsets map[TopicPartition]storedOffset
-	// lapsesAt is when members known only from before a restart are taken for gone. It is zero once
-	// a door has set the roster, and so watches them.
+	// lapsesAt is when members known only from before a restart or a reload are taken for gone. It is
+	// zero once a door has set the roster again, and so watches them.
 	lapsesAt time.Time
 }
 
@@ -85,30 +85,31 @@ func (n *Namespace) beginWithGroups(ctx context.Context, use func(*groupTx) erro
 	s := &n.groups
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := n.Err(); err != nil {
+	e, err := n.current()
+	if err != nil {
 		return nil, err
 	}
-	if reloads := n.NamespaceStats().Reloads; s.groups == nil || s.reloads != reloads {
+	if s.engine != e {
 		groups, err := n.loadGroups(ctx, s.groups)
 		if err != nil {
 			return nil, err
 		}
-		s.groups, s.reloads, s.written = groups, reloads, nil
+		s.groups, s.engine, s.written = groups, e, nil
 	}
 
 	tx := &groupTx{ns: n, now: n.Now(), groups: s.groups, logs: map[string]groupLog{}}
-	err := use(tx)
+	err = use(tx)
 	if tx.failed == nil && len(tx.writes) > 0 {
-		s.written, tx.failed = n.BeginPutDocuments(tx.writes...)
+		// A later engine may lack the group to which these writes add.
+		s.written, tx.failed = e.beginPutDocuments(tx.writes)
 	}
 	if tx.failed != nil {
-		s.reloads = -1 // Memory may be ahead of the store.
-		return nil, tx.failed
+		return nil, tx.failed // The engine has stopped, so the next turn reads the groups again.
 	}
 	return s.written, err
 }
 
-// loadGroups keeps the rosters that a door has set in previous: their members are still connected.
+// loadGroups keeps the rosters in previous, whose members may be connected still.
 func (n *Namespace) loadGroups(ctx context.Context, previous map[string]*storedGroup) (map[string]*storedGroup, error) {
 	stored, err := loadGroupDocuments[storedGroup](ctx, n, groupKind)
 	if err != nil {
@@ -119,15 +120,14 @@ func (n *Namespace) loadGroups(ctx context.Context, previous map[string]*storedG
 	for i := range stored {
 		g := &stored[i]
 		g.offsets = map[TopicPartition]storedOffset{}
-		if live := previous[g.Name]; live != nil && live.lapsesAt.IsZero() {
+		if live := previous[g.Name]; live != nil {
 			g.Roster = live.Roster
-		} else {
-			var longest time.Duration
-			for _, m := range g.Members {
-				longest = max(longest, m.SessionTimeout)
-			}
-			g.lapsesAt = now.Add(longest)
 		}
+		var longest time.Duration
+		for _, m := range g.Members {
+			longest = max(longest, m.SessionTimeout)
+		}
+		g.lapsesAt = now.Add(longest)
 		groups[g.Name] = g
 	}
 
@@ -184,7 +184,7 @@ func (tx *groupTx) find(name string) (*storedGroup, error) {
 		return nil, notFound("group", name)
 	}
 	if len(g.Members) > 0 && !g.lapsesAt.IsZero() && tx.now.After(g.lapsesAt) {
-		g.Roster, g.ChangedAt = Roster{State: GroupEmpty, Generation: g.Generation + 1, ProtocolType: g.ProtocolType}, tx.now
+		g.Roster, g.ChangedAt = g.emptied(), tx.now
 		tx.putGroup(g)
 	}
 	for at, o := range g.offsets {
@@ -215,15 +215,26 @@ func (tx *groupTx) findOrMake(name string) (*storedGroup, error) {
 	return g, nil
 }
 
-func (tx *groupTx) put(kind, name string, value any) {
+func groupDocument(kind, name string, value any) Document {
 	encoded, err := json.Marshal(value)
 	if err != nil {
 		panic(fmt.Sprintf("encode %s %q: %v", kind, name, err))
 	}
-	tx.writes = append(tx.writes, Document{Kind: kind, Name: name, Value: encoded})
+	return Document{Kind: kind, Name: name, Value: encoded}
 }
 
-func (tx *groupTx) putGroup(g *storedGroup) { tx.put(groupKind, g.Name, g) }
+// putGroup leaves out a roster that is too large to store. Its members join afresh after a restart.
+func (tx *groupTx) putGroup(g *storedGroup) {
+	doc := groupDocument(groupKind, g.Name, g)
+	if len(doc.Value) > MaxDocumentBytes {
+		doc = groupDocument(groupKind, g.Name, storedGroup{Name: g.Name, Roster: g.emptied(), ChangedAt: g.ChangedAt})
+	}
+	tx.writes = append(tx.writes, doc)
+}
+
+func (r Roster) emptied() Roster {
+	return Roster{State: GroupEmpty, Generation: r.Generation + 1, ProtocolType: r.ProtocolType}
+}
 
 func (tx *groupTx) deleteGroup(g *storedGroup) {
 	for at := range g.offsets {
@@ -240,7 +251,7 @@ func offsetName(group string, at TopicPartition) string {
 
 func (tx *groupTx) putOffset(g *storedGroup, o storedOffset) {
 	g.offsets[o.TopicPartition] = o
-	tx.put(groupOffsetKind, offsetName(g.Name, o.TopicPartition), o)
+	tx.writes = append(tx.writes, groupDocument(groupOffsetKind, offsetName(g.Name, o.TopicPartition), o))
 }
 
 func (tx *groupTx) deleteOffset(g *storedGroup, at TopicPartition) {

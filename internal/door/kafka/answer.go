@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"encoding/binary"
+	"io"
 	"net"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -10,7 +11,9 @@ import (
 
 // answer is one response on its way out. Large pieces are sent from where they are, uncopied.
 type answer struct {
-	own []byte
+	// own is borrowed from pooled only when the answer begins, so that a long poll holds no buffer.
+	own    []byte
+	pooled *[]byte
 	// loans are in order, and each goes out after the first at bytes of own.
 	loans []loan
 }
@@ -31,17 +34,31 @@ func (a *answer) add(piece []byte) {
 	}
 }
 
-// framed returns the answer after its length, for which the first four bytes of own are kept.
-func (a *answer) framed() (pieces net.Buffers) {
+// begin keeps the first four bytes of own for the length.
+func (a *answer) begin() {
+	a.pooled = answerBuffers.get()
+	a.own = append(*a.pooled, 0, 0, 0, 0)
+}
+
+func (a *answer) release() {
+	if a.pooled != nil {
+		*a.pooled = a.own
+		answerBuffers.put(a.pooled)
+	}
+	*a = answer{}
+}
+
+func (a *answer) writeTo(socket io.Writer) error {
+	pieces := make(net.Buffers, 0, 2*len(a.loans)+1)
 	size, sent := len(a.own)-4, 0
 	for _, l := range a.loans {
 		pieces, sent, size = append(pieces, a.own[sent:l.at], l.bytes), l.at, size+len(l.bytes)
 	}
 	binary.BigEndian.PutUint32(a.own, uint32(size))
-	return append(pieces, a.own[sent:])
+	pieces = append(pieces, a.own[sent:])
+	_, err := pieces.WriteTo(socket)
+	return err
 }
-
-func (a *answer) begin() { a.own = append(a.own, 0, 0, 0, 0) }
 
 func (a *answer) beginResponse(h header, resp kmsg.Response) {
 	a.begin()

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,12 +20,11 @@ import (
 )
 
 const (
-	maxPipelined  = 256
-	socketBuffer  = 16 << 10
-	loginTimeout  = 30 * time.Second
-	idleTimeout   = 10 * time.Minute
-	writeTimeout  = 2 * time.Minute
-	maxPooledSize = 2 * maxFetchBytes
+	maxPipelined = 256
+	socketBuffer = 16 << 10
+	loginTimeout = 30 * time.Second
+	idleTimeout  = 10 * time.Minute
+	writeTimeout = 2 * time.Minute
 )
 
 // conn is one client. Its reader starts each request, and its writer finishes and answers them in
@@ -46,6 +46,10 @@ type conn struct {
 
 	replies   chan reply
 	exclusive sync.WaitGroup
+	// owed counts the partitions of the produces that have yet to be answered.
+	owed atomic.Int64
+	// out is the writer's.
+	out answer
 
 	user       *auth.User // nil until it has logged in
 	login      login
@@ -64,14 +68,6 @@ type request struct {
 	ns *broker.Namespace
 	// abandon, if a handler sets it, ends the connection in place of the response.
 	abandon error
-}
-
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func recycle(buffer *[]byte) {
-	if cap(*buffer) <= maxPooledSize {
-		buffers.Put(buffer)
-	}
 }
 
 func newConn(s *Server, socket net.Conn) *conn {
@@ -105,7 +101,8 @@ func (c *conn) serve() {
 	c.report(c.writeReplies())
 	c.hangUp()
 	for unanswered := range c.replies {
-		_ = unanswered(new(answer)) // The reader may be waiting for it.
+		_ = unanswered(&c.out) // The reader may be waiting for it.
+		c.out.release()
 	}
 }
 
@@ -135,14 +132,24 @@ func (c *conn) readRequests() error {
 }
 
 func (c *conn) readRequest() (reply, error) {
-	buffer := buffers.Get().(*[]byte)
-	defer recycle(buffer)
-	frame, err := c.readFrame(*buffer)
+	size, err := c.readSize()
 	if err != nil {
 		return nil, err
 	}
-	*buffer = frame
-	return c.start(frame)
+	if size <= socketBuffer {
+		frame, err := c.in.Peek(size)
+		if err != nil {
+			return nil, err
+		}
+		_, _ = c.in.Discard(size) // The frame stays in place until the next read.
+		return c.start(frame)
+	}
+	frame := requestBuffers.get()
+	defer requestBuffers.put(frame)
+	if *frame, err = readLarge(c.in, *frame, size); err != nil {
+		return nil, err
+	}
+	return c.start(*frame)
 }
 
 func (c *conn) writeReplies() error {
@@ -159,24 +166,19 @@ func (c *conn) writeReplies() error {
 }
 
 func (c *conn) send(next reply) error {
-	buffer := buffers.Get().(*[]byte)
-	defer recycle(buffer)
-	out := answer{own: (*buffer)[:0]}
-	failure := next(&out)
-	if *buffer = out.own; len(out.own) > 0 {
-		pieces := out.framed()
+	defer c.out.release()
+	failure := next(&c.out)
+	if len(c.out.own) > 0 {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-		if _, err := pieces.WriteTo(c.socket); err != nil {
+		if err := c.out.writeTo(c.socket); err != nil {
 			return err
 		}
 	}
 	return failure
 }
 
-// start does the reader's part of a request, and keeps nothing of frame.
-//
-// The protocol has no answer to one that cannot be
-// understood or is not allowed yet, so those end the connection, as they do with Kafka.
+// start does the reader's part of a request, and keeps nothing of frame. The protocol has no answer
+// to one that cannot be understood or is not allowed yet, so those end the connection, as with Kafka.
 func (c *conn) start(frame []byte) (reply, error) {
 	if c.login.bare {
 		token := slices.Clone(frame)

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -34,8 +35,11 @@ type liveGroup struct {
 	// group is nil until it has been read from the engine.
 	group *group
 	timer *time.Timer
-	// saved is the commit with the latest roster, or nil.
-	saved *broker.Commit
+	// saved is the commit with the latest roster, or nil. unsaved is why the engine refused a later one.
+	saved   *broker.Commit
+	unsaved error
+	// reloads is the namespace's count of them when the group was last used.
+	reloads int64
 	// retired says that this is no longer the coordinator's entry for the group.
 	retired bool
 }
@@ -44,10 +48,11 @@ func newCoordinator(ctx context.Context) *coordinator {
 	return &coordinator{ctx: ctx, live: map[groupKey]*liveGroup{}}
 }
 
-// with runs use on a group, alone.
-func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error) error {
+// with runs use on a group, alone. The group is returned for awaitSaved.
+func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error) (*liveGroup, error) {
 	l := c.lock(key)
 	defer l.mu.Unlock()
+	reloads := key.ns.NamespaceStats().Reloads
 	if l.group == nil {
 		stored, err := key.ns.Group(c.ctx, key.name)
 		if errors.Is(err, broker.ErrNotFound) {
@@ -55,15 +60,17 @@ func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error
 		}
 		if err != nil {
 			c.retire(l)
-			return err
+			return nil, err
 		}
-		l.group = restoreGroup(stored.Roster, time.Now())
+		l.group, l.reloads = restoreGroup(stored.Roster, time.Now()), reloads
+	}
+	if l.reloads != reloads {
+		// The roster's commit may be the one that failed, and the engine must hear that the members are watched.
+		l.group.changed, l.reloads = true, reloads
 	}
 	err := use(l.group, time.Now())
-	if failed := c.settle(l); failed != nil {
-		return failed
-	}
-	return err
+	c.settle(l)
+	return l, cmp.Or(l.unsaved, err)
 }
 
 func (c *coordinator) lock(key groupKey) *liveGroup {
@@ -85,16 +92,16 @@ func (c *coordinator) lock(key groupKey) *liveGroup {
 }
 
 // settle tells the engine what changed, and sets the timer or lets go of a group with nobody in it.
-func (c *coordinator) settle(l *liveGroup) (err error) {
+func (c *coordinator) settle(l *liveGroup) {
 	g := l.group
 	if g.changed {
-		if l.saved, err = l.key.ns.BeginSetRoster(c.ctx, l.key.name, g.roster()); err != nil {
+		if l.saved, l.unsaved = l.key.ns.BeginSetRoster(c.ctx, l.key.name, g.roster()); l.unsaved != nil {
 			// The members go back to what the engine knows, or join afresh.
 			for _, m := range g.members {
-				m.interrupt(err)
+				m.interrupt(l.unsaved)
 			}
 			c.retire(l)
-			return err
+			return
 		}
 		g.changed = false
 	}
@@ -106,7 +113,6 @@ func (c *coordinator) settle(l *liveGroup) (err error) {
 	default:
 		l.timer.Reset(time.Until(due))
 	}
-	return nil
 }
 
 func (c *coordinator) expire(l *liveGroup) {
@@ -114,26 +120,20 @@ func (c *coordinator) expire(l *liveGroup) {
 	defer l.mu.Unlock()
 	if !l.retired {
 		l.group.expire(time.Now())
-		_ = c.settle(l) // Whoever waits has been told.
+		c.settle(l)
 	}
 }
 
 // awaitSaved waits until the group's roster is durable, so that a member who has been told its
 // partitions is still known after a crash.
-func (c *coordinator) awaitSaved(key groupKey) error {
-	var saved *broker.Commit
-	c.mu.Lock()
-	l := c.live[key]
-	c.mu.Unlock()
-	if l != nil {
-		l.mu.Lock()
-		saved = l.saved
-		l.mu.Unlock()
-	}
+func (l *liveGroup) awaitSaved(ctx context.Context) error {
+	l.mu.Lock()
+	saved, err := l.saved, l.unsaved
+	l.mu.Unlock()
 	if saved == nil {
-		return nil
+		return err
 	}
-	return saved.Wait(c.ctx)
+	return saved.Wait(ctx)
 }
 
 func (c *coordinator) retire(l *liveGroup) {

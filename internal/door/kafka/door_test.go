@@ -3,8 +3,11 @@ package kafka
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -20,6 +23,18 @@ type rig struct {
 	door    *Server
 	ns      *broker.Namespace
 	address string
+	log     logLines
+}
+
+// logLines keeps the first lines that the door logs.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	select {
+	case l <- string(line):
+	default:
+	}
+	return len(line), nil
 }
 
 func newRig(t testing.TB, cfg Config) *rig {
@@ -39,7 +54,9 @@ func newRig(t testing.TB, cfg Config) *rig {
 }
 
 func serve(t testing.TB, cfg Config) *rig {
-	r := &rig{TB: t, door: New(cfg)}
+	r := &rig{TB: t, log: make(logLines, 100)}
+	cfg.Logger = slog.New(slog.NewTextHandler(r.log, nil))
+	r.door = New(cfg)
 	r.address = r.listen(func(l net.Listener) net.Listener { return l })
 	return r
 }
@@ -65,6 +82,20 @@ func (r *rig) wantCode(what string, code int16, want string) {
 	if got := wire.Code(code); got != want {
 		r.Errorf("%s: got %s, want %s", what, got, want)
 	}
+}
+
+func (r *rig) until(what string, happened func() bool) {
+	r.Helper()
+	for start := time.Now(); !happened(); time.Sleep(time.Millisecond) {
+		if time.Since(start) > wire.Patience {
+			r.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func (r *rig) awaitLog(text string) {
+	r.Helper()
+	r.until("the log says "+text, func() bool { return len(r.log) > 0 && strings.Contains(<-r.log, text) })
 }
 
 func (r *rig) dial() *wire.Conn { return wire.Dial(r, r.address) }

@@ -32,6 +32,8 @@ type fetching struct {
 	// partitions has an entry for each that was asked for, in order, and size adds up their records.
 	partitions []fetched
 	size       int
+	// read also counts the batches that turned out not to fit.
+	read int
 	// made holds the bytes that are not the log's own: placed batch heads, and other doors' events.
 	made []byte
 	// urgent says that waiting would not improve the answer: it has an error, or is as full as it may be.
@@ -120,13 +122,19 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 	case p.FetchOffset < bounds.Start || p.FetchOffset > bounds.End:
 		return bounds, kerr.OffsetOutOfRange
 	}
-	limit := min(f.size+int(p.PartitionMaxBytes), int(f.req.MaxBytes), maxFetchBytes)
-	if !f.fits(batchOverheadBytes, limit) {
+	room := min(int(f.req.MaxBytes), maxFetchBytes)
+	limit := min(f.size+int(p.PartitionMaxBytes), room)
+	// A batch's size is known only once it is read, and trying every partition for one that fits
+	// could read a thousand times what is sent.
+	if !f.fits(batchOverheadBytes, limit) || (f.urgent && f.size > 0 && f.read >= 2*room) {
 		return bounds, nil
 	}
 	batches, bounds, err := f.ns.ReadLog(f.working, log.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
 	if errors.Is(err, broker.ErrDamaged) {
 		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", log.Name, "partition", p.Partition, "error", err)
+	}
+	for _, batch := range batches {
+		f.read += batch.Size()
 	}
 	for more := true; more && err == nil && len(batches) > 0; batches = batches[1:] {
 		if batches[0].Kafka != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -22,12 +23,12 @@ const (
 	maxProducePartitions = 1 << 15
 )
 
-// readFrame reads the next request into frame, which it grows if need be.
-func (c *conn) readFrame(frame []byte) ([]byte, error) {
+// readSize takes the length off the front of the next request.
+func (c *conn) readSize() (int, error) {
 	const sizeAndKey = 6
 	head, err := c.in.Peek(sizeAndKey)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	limit := maxRequestBytes
 	switch {
@@ -38,16 +39,19 @@ func (c *conn) readFrame(frame []byte) ([]byte, error) {
 	}
 	size := int(binary.BigEndian.Uint32(head))
 	if size > limit {
-		return nil, event.TooLarge("bytes in a request", size, limit)
+		return 0, event.TooLarge("bytes in a request", size, limit)
 	}
-	_, _ = c.in.Discard(4)
+	_, err = c.in.Discard(4)
+	return size, err
+}
 
-	// Room is made as bytes arrive, so a false length costs little.
-	for frame = frame[:0]; len(frame) < size; {
+// readLarge fills frame to size. It makes room as bytes arrive, so a false length costs little.
+func readLarge(in io.Reader, frame []byte, size int) ([]byte, error) {
+	for len(frame) < size {
 		filled := len(frame)
-		more := min(size-filled, max(3*filled, maxRequestBytes))
+		more := min(size-filled, max(3*filled, cap(frame)-filled, 4*socketBuffer))
 		frame = slices.Grow(frame, more)[:filled+more]
-		if _, err := io.ReadFull(c.in, frame[filled:]); err != nil {
+		if _, err := io.ReadFull(in, frame[filled:]); err != nil {
 			return nil, err
 		}
 	}
@@ -112,6 +116,9 @@ func readProduce(req *kmsg.ProduceRequest, in *kbin.Reader) error {
 	for range length() {
 		topic := kmsg.ProduceRequestTopic{Topic: name()}
 		count := int(max(length(), 0))
+		if len(topic.Topic) > math.MaxInt16 {
+			return event.TooLarge("bytes in a topic's name", len(topic.Topic), math.MaxInt16)
+		}
 		if entries += max(count, 1); entries > maxProducePartitions {
 			return event.TooLarge("partitions in a request", entries, maxProducePartitions)
 		}

@@ -22,21 +22,21 @@ const (
 	maxLabelBytes     = 255 // each of its instance id and its protocols' type and names
 )
 
-func (r *request) inGroup(name string, use func(g *group, now time.Time) error) error {
+func (r *request) inGroup(name string, use func(g *group, now time.Time) error) (*liveGroup, error) {
 	if err := r.user.Require(auth.Consume); err != nil {
-		return err
+		return nil, err
 	}
 	if err := broker.ValidateName("group", name); err != nil {
-		return err
+		return nil, err
 	}
 	return r.groups.with(groupKey{r.ns, name}, use)
 }
 
 // awaitRound waits for a member's answer, which may take until the slowest member has caught up.
-func awaitRound[T any](r *request, groupName string, answer <-chan T) (result T, err error) {
+func awaitRound[T any](r *request, live *liveGroup, answer <-chan T) (result T, err error) {
 	select {
 	case result = <-answer:
-		return result, r.groups.awaitSaved(groupKey{r.ns, groupName})
+		return result, live.awaitSaved(r.working)
 	case <-r.present.Done():
 		return result, r.present.Err()
 	}
@@ -65,7 +65,7 @@ func (r *request) join(req *kmsg.JoinGroupRequest) (joined, error) {
 		return joined{}, err
 	}
 	var answer <-chan joined
-	err = r.inGroup(req.Group, func(g *group, now time.Time) error {
+	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
 		answer = g.join(join, now)
 		// The engine must know a group from its first invitation, for its limit to bound those too.
 		g.changed = g.changed || (len(g.members) == 0 && len(g.invited) > 0)
@@ -74,7 +74,7 @@ func (r *request) join(req *kmsg.JoinGroupRequest) (joined, error) {
 	if err != nil {
 		return joined{}, err
 	}
-	return awaitRound(r, req.Group, answer)
+	return awaitRound(r, live, answer)
 }
 
 func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
@@ -114,12 +114,12 @@ func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResp
 	}
 	var answer <-chan synced
 	var result synced
-	err := r.inGroup(req.Group, func(g *group, now time.Time) error {
+	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
 		answer = g.sync(sync, now)
 		return nil
 	})
 	if err == nil {
-		result, err = awaitRound(r, req.Group, answer)
+		result, err = awaitRound(r, live, answer)
 	}
 	if resp.ErrorCode = groupCodes.of(cmp.Or(err, result.err)); resp.ErrorCode == 0 {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &result.protocolType, &result.protocol, result.assignment
@@ -127,9 +127,10 @@ func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResp
 }
 
 func (r *request) heartbeat(req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
-	resp.ErrorCode = groupCodes.of(r.inGroup(req.Group, func(g *group, now time.Time) error {
+	_, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
 		return g.heartbeat(identity{req.MemberID, text(req.InstanceID), req.Generation}, now)
-	}))
+	})
+	resp.ErrorCode = groupCodes.of(err)
 }
 
 // consumerGroupHeartbeat is offered only to be refused: where it is absent, librdkafka retries in
@@ -140,7 +141,7 @@ func (r *request) consumerGroupHeartbeat(_ *kmsg.ConsumerGroupHeartbeatRequest, 
 }
 
 func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
-	err := r.inGroup(req.Group, func(g *group, now time.Time) error {
+	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
 		if req.Version < 3 {
 			return g.leave(req.MemberID, "", now)
 		}
@@ -153,5 +154,8 @@ func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupR
 		}
 		return nil
 	})
-	resp.ErrorCode = groupCodes.of(cmp.Or(err, r.groups.awaitSaved(groupKey{r.ns, req.Group})))
+	if err == nil {
+		err = live.awaitSaved(r.working)
+	}
+	resp.ErrorCode = groupCodes.of(err)
 }

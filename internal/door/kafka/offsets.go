@@ -58,7 +58,7 @@ func (r *request) commit(groupName string, from identity, positions []broker.Pos
 	var commit *broker.Commit
 	// The write begins under the group's lock, or a member that has just lost its partitions could
 	// overwrite their new owner's offsets.
-	err := r.inGroup(groupName, func(g *group, now time.Time) (err error) {
+	_, err := r.inGroup(groupName, func(g *group, now time.Time) (err error) {
 		if err = g.mayCommit(from, now); err == nil {
 			commit, err = r.ns.BeginCommitOffsets(r.working, groupName, positions...)
 		}

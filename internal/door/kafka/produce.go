@@ -35,6 +35,8 @@ type production struct {
 	resp     *kmsg.ProduceResponse
 	waiting  []appended
 	unpacked int
+	// entries is the request's share of the connection's owed.
+	entries int64
 	// refused is the latest error, if there was one.
 	refused error
 }
@@ -56,6 +58,7 @@ func (r *request) produce(req *kmsg.ProduceRequest) reply {
 		}
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
+		p.entries += int64(max(len(partitions), 1))
 		for j, batch := range t.Partitions {
 			out := &partitions[j]
 			out.Default()
@@ -65,10 +68,16 @@ func (r *request) produce(req *kmsg.ProduceRequest) reply {
 			}
 		}
 	}
+	finish := p.acknowledge
 	if req.Acks == 0 {
-		return p.stayQuiet
+		finish = p.stayQuiet
 	}
-	return p.acknowledge
+	// An answer can be a hundred times the size of its request, so only so much may wait for a
+	// client that does not read.
+	if r.owed.Add(p.entries) > maxProducePartitions {
+		return r.alone(finish)
+	}
+	return finish
 }
 
 func checkProduce(req *kmsg.ProduceRequest) error {
@@ -151,6 +160,7 @@ func (p *production) fail(out *kmsg.ProduceResponseTopicPartition, err error) {
 }
 
 func (p *production) acknowledge(out *answer) error {
+	defer p.owed.Add(-p.entries)
 	for _, a := range p.waiting {
 		if err := a.commit.Wait(p.working); err != nil {
 			p.fail(a.out, err)
@@ -164,6 +174,7 @@ func (p *production) acknowledge(out *answer) error {
 
 // stayQuiet is the reply to acks=0. Hanging up is then the only way to tell the client of an error.
 func (p *production) stayQuiet(*answer) error {
+	p.owed.Add(-p.entries)
 	if p.refused != nil {
 		return fmt.Errorf("a produce with acks=0 was refused: %w", p.refused)
 	}

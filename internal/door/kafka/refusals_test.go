@@ -11,7 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -71,25 +70,9 @@ func TestNonsenseEndsOnlyItsOwnConnectionAndCostsLittle(t *testing.T) {
 	r.wantCode("afterwards", metadataOf(r.dial(), "orders").Topics[0].ErrorCode, "NONE")
 }
 
-func TestTheLargestBodyPassesAndOneMoreByteIsRefused(t *testing.T) {
-	r := newRig(t, Config{})
-	c := r.dial()
-	produce := func(size int) kmsg.ProduceResponseTopicPartition {
-		body := &event.Event{ProducedAt: 1, Body: make([]byte, size)}
-		return c.Produced(wire.Produce("orders", 0, event.AppendKafka(nil, []*event.Event{body}, 0)))
-	}
-	r.wantCode("over", produce(event.MaxBodyBytes+1).ErrorCode, "MESSAGE_TOO_LARGE")
-	r.wantCode("at the limit", produce(event.MaxBodyBytes).ErrorCode, "NONE")
-	if got := c.Fetched(wire.Fetch("orders", 0, 0)); got.HighWatermark != 1 || len(got.RecordBatches) < event.MaxBodyBytes {
-		t.Errorf("fetched %d bytes of %d records", len(got.RecordBatches), got.HighWatermark)
-	}
-}
-
 func TestARequestFullOfBombsIsRefusedAfterAFew(t *testing.T) {
 	r := newRig(t, Config{})
-	encoder, err := zstd.NewWriter(nil)
-	r.check(err)
-	gibibyte := bytes.Repeat(encoder.EncodeAll(make([]byte, 16<<20), nil), 64)
+	gibibyte := bytes.Repeat(zstdEncoder.EncodeAll(make([]byte, 16<<20), nil), 64)
 	req := wire.Produce("orders", 0, wire.Batch(func(b *kmsg.RecordBatch) { b.Attributes, b.Records = int16(event.KafkaZstd), gibibyte }, "x"))
 	req.Topics[0].Partitions = slices.Repeat(req.Topics[0].Partitions, 50)
 

@@ -40,7 +40,11 @@ func Dial(t testing.TB, address string) *Conn {
 
 // Frame encodes a request at the version set in it.
 func Frame(req kmsg.Request, correlationID int32) []byte {
-	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, correlationID)
+	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, correlationID)
+	if frame == nil {
+		panic("a field of the request is too long for the protocol")
+	}
+	return frame
 }
 
 // SendBytes writes whatever it is given.

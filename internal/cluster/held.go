@@ -11,7 +11,7 @@ import (
 	"waybill/internal/store"
 )
 
-var errDatabase = errors.New("the database failed or did not answer; the node's log says more")
+var errDatabase = errors.New("the database failed or did not answer")
 
 // heldStore is a tenancy's store as the engine sees it.
 type heldStore struct {

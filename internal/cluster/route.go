@@ -59,6 +59,8 @@ func (n *Node) routeTo(namespace string, owner postgres.Member) *route {
 			IdleConnTimeout:     routeIdleTimeout,
 			ReadBufferSize:      32 << 10,
 			WriteBufferSize:     32 << 10,
+			// An owner that refuses a body unseen hangs up, and a failed write would hide its answer.
+			ExpectContinueTimeout: 2 * handoverWait,
 		},
 		close: end,
 	}

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -60,6 +61,30 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 	must(t, owner.Stop())
 	load.awaitProgress(t)
 	load.awaitRead(t)
+}
+
+// curl asks first, with Expect, for any body over a megabyte.
+func TestOwnerAnswersAClientThatAsksBeforeItSendsABody(t *testing.T) {
+	t.Parallel()
+	nodes := startFleet(t, 2, newStoreURL(t), longLease)
+	asking := &http.Client{Transport: &http.Transport{ExpectContinueTimeout: patience}}
+	c := clientOf(t, nodes.without(nodes.awaitAgreement(t)["default"])[0], client.Options{HTTPClient: asking})
+	_, err := c.PutTopic(t.Context(), client.Topic{Name: "t"})
+	must(t, err)
+	publish := func(body []byte) error {
+		answer, err := c.Open(t.Context(), http.MethodPost, "/v1/topics/t/events", http.Header{"Expect": {"100-continue"}}, bytes.NewReader(body))
+		if err != nil {
+			return err
+		}
+		return answer.Body.Close()
+	}
+	huge := make([]byte, 40<<20)
+	must(t, publish(huge[:2<<20]))
+	for range 20 {
+		if err := publish(huge); client.StatusOf(err) != http.StatusRequestEntityTooLarge {
+			t.Fatalf("got %v", err)
+		}
+	}
 }
 
 func TestNamespacesSpreadAndStayWherePinned(t *testing.T) {

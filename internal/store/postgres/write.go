@@ -88,10 +88,21 @@ func (s *statement) bind(ctx context.Context, conn *pgx.Conn) error {
 	for i, arg := range s.args {
 		if raw, isBytea := arg.([]byte); isBytea {
 			s.params[i] = raw
-		} else if s.params[i], err = conn.TypeMap().Encode(prepared.ParamOIDs[i], pgx.BinaryFormatCode, arg, nil); err != nil {
+		} else if s.params[i], err = conn.TypeMap().Encode(prepared.ParamOIDs[i], pgx.BinaryFormatCode, arg, roomFor(arg)); err != nil {
 			return err
 		}
 		s.bytes += len(s.params[i])
 	}
 	return nil
+}
+
+// roomFor is a buffer that an array will not outgrow.
+func roomFor(arg any) []byte {
+	const headerBytes, lengthBytes = 20, 4
+	elements, _ := arg.([][]byte)
+	size := headerBytes
+	for _, element := range elements {
+		size += lengthBytes + len(element)
+	}
+	return make([]byte, 0, size)
 }

@@ -2,7 +2,11 @@ package remote
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"net/url"
+	"slices"
+	"strings"
 )
 
 // DefaultOutboxTable is the table of an Outbox that names none.
@@ -33,9 +37,36 @@ func (o *Outbox) Validate() error {
 	}
 	return cmp.Or(
 		allowParameters("url", u, "sslmode", "application_name", "connect_timeout", "search_path", "channel_binding"),
-		CheckText("table", o.Table),
+		checkOutboxLogin(u),
+		CheckOutboxTable(o.TableName()),
 		o.TLS.validate(u.Query().Get("sslmode") != "disable"),
 	)
+}
+
+func checkOutboxLogin(u *url.URL) error {
+	query := u.Query()
+	switch {
+	case u.User.Username() == "":
+		return errors.New("url needs a user, as in postgres://USER:PASSWORD@HOST/DATABASE")
+	case strings.Contains(u.Host, ","):
+		return errors.New("url may name only one host")
+	// A misspelt mode must not fall back to a weaker one.
+	case !slices.Contains([]string{"", "disable", "allow", "prefer", "require", "verify-ca", "verify-full"}, query.Get("sslmode")):
+		return errors.New("url's sslmode must be disable, allow, prefer, require, verify-ca or verify-full")
+	case !slices.Contains([]string{"", "disable", "prefer", "require"}, query.Get("channel_binding")):
+		return errors.New("url's channel_binding must be disable, prefer or require")
+	}
+	return nil
+}
+
+// CheckOutboxTable takes NAME or SCHEMA.NAME. PostgreSQL would silently cut a longer name.
+func CheckOutboxTable(table string) error {
+	const maxNameBytes = 63
+	parts := strings.Split(table, ".")
+	if len(parts) > 2 || slices.ContainsFunc(parts, func(name string) bool { return name == "" || len(name) > maxNameBytes }) {
+		return fmt.Errorf("table must be NAME or SCHEMA.NAME, each of 1 to %d bytes", maxNameBytes)
+	}
+	return CheckText("table", table)
 }
 
 // Credentials implements Remote.

@@ -70,8 +70,8 @@ func (db *database) awaitCount(from string, want int) {
 
 const waitingForALock = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
-func startWaybill(t *testing.T) (*harness.Waybill, *client.Client) {
-	w := harness.StartForTest(t, harness.Options{})
+func startWaybill(t *testing.T, env ...string) (*harness.Waybill, *client.Client) {
+	w := harness.StartForTest(t, harness.Options{Env: env})
 	c := must(client.New(w.URL(), client.Options{}))
 	t.Cleanup(c.Close)
 	return w, c

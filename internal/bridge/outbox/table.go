@@ -1,0 +1,121 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"waybill/internal/bridge"
+)
+
+const (
+	batchRows = 1000
+	// maxRowBytes is the most that is read of one row, if only to set it aside. PostgreSQL allows a
+	// gigabyte in each column.
+	maxRowBytes = 32 << 20
+	// queryTimeout is how soon a database that has gone silent is noticed.
+	queryTimeout = 30 * time.Second
+)
+
+// selectSQL takes the oldest rows up to a number of bytes, and at least one. It measures them
+// first, which PostgreSQL does without fetching a long value. The casts let an application give
+// a column another type, such as uuid for key or jsonb for body.
+const selectSQL = `
+WITH typed AS (
+	SELECT id, dedup_key::text, type::text, version::text, content_type::text, key::text,
+		headers::text, body::text, body_bytes::bytea, created_at::timestamptz
+	FROM %[1]s
+), sized AS (
+	SELECT *, coalesce(octet_length(dedup_key), 0)::bigint + coalesce(octet_length(type), 0) +
+		coalesce(octet_length(version), 0) + coalesce(octet_length(content_type), 0) + coalesce(octet_length(key), 0) +
+		coalesce(octet_length(headers), 0) + coalesce(octet_length(body), 0) + coalesce(octet_length(body_bytes), 0) AS bytes
+	FROM typed
+), oldest AS (
+	SELECT * FROM sized WHERE id <> ALL ($1::bigint[]) OR bytes <= %[2]d ORDER BY id LIMIT %[3]d
+)
+SELECT id::bigint, bytes, coalesce(content.dedup_key, ''), coalesce(content.type, ''), coalesce(content.version, ''),
+	coalesce(content.content_type, ''), content.key, content.headers, content.body, content.body_bytes, created_at
+FROM (SELECT *, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before FROM oldest) running
+LEFT JOIN LATERAL (SELECT dedup_key, type, version, content_type, key, headers, body, body_bytes WHERE bytes <= %[2]d) content ON true
+WHERE bytes_before < %[4]d ORDER BY id`
+
+// theseRowsSQL matches the dedup key too, because an id is used again after a restore or a
+// TRUNCATE ... RESTART IDENTITY.
+const theseRowsSQL = `FROM %s WHERE id = ANY ($1::bigint[])
+	AND (id, coalesce(dedup_key::text, '')) IN (SELECT * FROM unnest($1::bigint[], $2::text[]))`
+
+// table is an outbox, over one connection. It may be used concurrently.
+type table struct {
+	name string
+
+	mu   sync.Mutex
+	conn *pgx.Conn
+}
+
+func (t *table) query(ctx context.Context, what string, run func(ctx context.Context) error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if err := run(ctx); err != nil {
+		return fmt.Errorf("%s %s: %w%s", what, t.name, err, adviceOn(err))
+	}
+	return nil
+}
+
+func adviceOn(err error) string {
+	const undefinedTable, undefinedColumn, insufficientPrivilege = "42P01", "42703", "42501"
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		switch e.Code {
+		case undefinedTable, undefinedColumn:
+			return `; "waybill outbox ddl" prints the table`
+		case insufficientPrivilege:
+			return "; the user needs SELECT and DELETE"
+		}
+	}
+	return ""
+}
+
+// oldest returns the next rows to publish, but for those in skip that are still too large to read.
+func (t *table) oldest(ctx context.Context, skip []int64) (rows []row, err error) {
+	err = t.query(ctx, "read", func(ctx context.Context) error {
+		// A nil slice would be NULL, which no id differs from.
+		found, _ := t.conn.Query(ctx, fmt.Sprintf(selectSQL, quoted(t.name), maxRowBytes, batchRows, bridge.BatchBytes), append([]int64{}, skip...))
+		rows, err = pgx.CollectRows(found, pgx.RowToStructByPos[row])
+		return err
+	})
+	return rows, err
+}
+
+// remove fails unless the rows are gone, whoever deleted them.
+func (t *table) remove(ctx context.Context, rows []row) error {
+	ids, dedupKeys := make([]int64, len(rows)), make([]string, len(rows))
+	for i := range rows {
+		ids[i], dedupKeys[i] = rows[i].ID, rows[i].DedupKey
+	}
+	these := fmt.Sprintf(theseRowsSQL, quoted(t.name))
+	return t.query(ctx, "delete from", func(ctx context.Context) error {
+		deleted, err := t.conn.Exec(ctx, "DELETE "+these, ids, dedupKeys)
+		if err != nil || deleted.RowsAffected() == int64(len(rows)) {
+			return err
+		}
+		var left int64
+		if err := t.conn.QueryRow(ctx, "SELECT count(*) "+these, ids, dedupKeys).Scan(&left); err != nil || left == 0 {
+			return err
+		}
+		return fmt.Errorf("%d published rows are still there: a trigger, a rule or a row security policy keeps them", left)
+	})
+}
+
+// count stops at limit.
+func (t *table) count(ctx context.Context, limit int64) (rows int64, err error) {
+	err = t.query(ctx, "count", func(ctx context.Context) error {
+		return t.conn.QueryRow(ctx, "SELECT count(*) FROM (SELECT FROM "+quoted(t.name)+" LIMIT $1) waiting", limit).Scan(&rows)
+	})
+	return rows, err
+}

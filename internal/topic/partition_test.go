@@ -28,6 +28,28 @@ func TestSequenceNumbersWrap(t *testing.T) {
 	}
 }
 
+func TestACrowdedPartitionForgetsTheLongestSilentProducersWhoMayThenStartAnywhere(t *testing.T) {
+	var p Partition
+	first := NextProducerID(0, 1000)
+	standing := func(id int64) Standing {
+		s, _ := p.CheckStamp(Stamp{ID: id, FirstSequence: 5}, 1, 0)
+		return s
+	}
+	if got := standing(first); got != Gap {
+		t.Errorf("a new producer that skips its start: got %v", got)
+	}
+	for i := range int64(50_000) {
+		p.RecordStamp(1000+i, Stamp{ID: first + i}, 1)
+	}
+	if forgotten := p.ForgetProducers(0); len(forgotten) > 0 {
+		t.Errorf("%d were forgotten at the limit", len(forgotten))
+	}
+	p.RecordStamp(100_000, Stamp{ID: first + 50_000}, 1)
+	if forgotten := p.ForgetProducers(0); len(forgotten) != 5001 || standing(first) != Next || standing(first+5001) != Gap {
+		t.Errorf("%d were forgotten; the first stands at %v", len(forgotten), standing(first))
+	}
+}
+
 func TestSweepFreesExactlyWhatIsNeitherRetainedNorPinned(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 )
 
 // The headers that carry an event's labels in a Kafka record.
@@ -128,7 +129,10 @@ func (b KafkaBatch) checkHeader() (int, error) {
 // DecodeKafka validates exactly one record batch and returns its records as events, without ID and
 // Time. Their slices alias batch unless it is compressed. The headers that give an event its labels
 // stay among its Headers, so that the record can be written again as it was.
-func DecodeKafka(batch []byte) ([]Event, error) {
+func DecodeKafka(batch []byte) ([]Event, error) { return DecodeKafkaInto(nil, batch) }
+
+// DecodeKafkaInto is DecodeKafka that uses the room in spare, which must hold only zero events.
+func DecodeKafkaInto(spare []Event, batch []byte) ([]Event, error) {
 	b := KafkaBatch(batch)
 	count, err := b.checkHeader()
 	if err != nil {
@@ -143,7 +147,7 @@ func DecodeKafka(batch []byte) ([]Event, error) {
 	}
 
 	d := kafkaDecoder{fields: kafkaFields{rest: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count}
-	events := make([]Event, count)
+	events := slices.Grow(spare[:0], count)[:count]
 	previous := new(Event)
 	for i := range events {
 		if err := d.record(&events[i], previous, i); err != nil {

@@ -93,10 +93,11 @@ func (p *Partition) RecordStamp(now int64, s Stamp, count int) []byte {
 		p.setProducer(s.ID, known)
 	}
 	known.seenAt = now
+	known.batches = slices.Delete(known.batches, 0, max(0, len(known.batches)+1-rememberedBatches))
 	known.batches = append(known.batches, producedBatch{s.FirstSequence, int32(count), p.End.Offset})
-	known.batches = known.batches[max(0, len(known.batches)-rememberedBatches):]
 
-	row := pack.Int(pack.Int(nil, int32(known.epoch)), known.seenAt)
+	const usualRowBytes = 64
+	row := pack.Int(pack.Int(make([]byte, 0, usualRowBytes), int32(known.epoch)), known.seenAt)
 	for _, b := range known.batches {
 		row = pack.Int(pack.Int(pack.Int(row, b.firstSequence), b.count), b.offset)
 	}

@@ -2,20 +2,34 @@ package kafka
 
 import (
 	"encoding/binary"
-	"io"
 	"net"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// answer is one response on its way out. Large pieces are sent from where they are, uncopied.
-type answer struct {
-	// own is borrowed from pooled only when the answer begins, so that a long poll holds no buffer.
+const (
+	writeTimeout = 2 * time.Minute
+	minLoanBytes = 8 << 10
+	lengthBytes  = 4
+)
+
+// answers gathers responses on their way out, so that the produces which one commit confirms cost
+// one write. Whoever is about to wait must flush first. Large pieces are sent from where they are.
+type answers struct {
+	socket net.Conn
+	// err is from the first write that failed, after which none is tried.
+	err error
+
+	// own is borrowed from pooled only when a response begins, so that a long poll holds no buffer.
 	own    []byte
 	pooled *[]byte
 	// loans are in order, and each goes out after the first at bytes of own.
 	loans []loan
+	lent  int
+	// The latest response has its length at lengthAt in own, and sizeBefore bytes come before its content.
+	lengthAt, sizeBefore int
 }
 
 type loan struct {
@@ -23,44 +37,32 @@ type loan struct {
 	bytes []byte
 }
 
-const minLoanBytes = 8 << 10
+func (a *answers) size() int { return len(a.own) + a.lent }
 
-// add appends a piece, which must not change until the answer is sent.
-func (a *answer) add(piece []byte) {
+func (a *answers) begin() {
+	if a.pooled == nil {
+		a.pooled = answerBuffers.get()
+		a.own = *a.pooled
+	}
+	a.lengthAt = len(a.own)
+	a.own = append(a.own, make([]byte, lengthBytes)...)
+	a.sizeBefore = a.size()
+}
+
+// add appends a piece, which must not change until it is sent.
+func (a *answers) add(piece []byte) {
 	if len(piece) < minLoanBytes {
 		a.own = append(a.own, piece...)
 	} else {
-		a.loans = append(a.loans, loan{len(a.own), piece})
+		a.loans, a.lent = append(a.loans, loan{len(a.own), piece}), a.lent+len(piece)
 	}
 }
 
-// begin keeps the first four bytes of own for the length.
-func (a *answer) begin() {
-	a.pooled = answerBuffers.get()
-	a.own = append(*a.pooled, 0, 0, 0, 0)
+func (a *answers) end() {
+	binary.BigEndian.PutUint32(a.own[a.lengthAt:], uint32(a.size()-a.sizeBefore))
 }
 
-func (a *answer) release() {
-	if a.pooled != nil {
-		*a.pooled = a.own
-		answerBuffers.put(a.pooled)
-	}
-	*a = answer{}
-}
-
-func (a *answer) writeTo(socket io.Writer) error {
-	pieces := make(net.Buffers, 0, 2*len(a.loans)+1)
-	size, sent := len(a.own)-4, 0
-	for _, l := range a.loans {
-		pieces, sent, size = append(pieces, a.own[sent:l.at], l.bytes), l.at, size+len(l.bytes)
-	}
-	binary.BigEndian.PutUint32(a.own, uint32(size))
-	pieces = append(pieces, a.own[sent:])
-	_, err := pieces.WriteTo(socket)
-	return err
-}
-
-func (a *answer) beginResponse(h header, resp kmsg.Response) {
+func (a *answers) beginResponse(h header, resp kmsg.Response) {
 	a.begin()
 	a.own = kbin.AppendInt32(a.own, h.correlationID)
 	// A client reads ApiVersions before it knows what the server speaks, so that header never has tags.
@@ -69,7 +71,26 @@ func (a *answer) beginResponse(h header, resp kmsg.Response) {
 	}
 }
 
-func (a *answer) respond(h header, resp kmsg.Response) {
+func (a *answers) respond(h header, resp kmsg.Response) {
 	a.beginResponse(h, resp)
 	a.own = resp.AppendTo(a.own)
+	a.end()
+}
+
+func (a *answers) flush() {
+	if a.pooled == nil {
+		return
+	}
+	if a.err == nil {
+		pieces, sent := make(net.Buffers, 0, 2*len(a.loans)+1), 0
+		for _, l := range a.loans {
+			pieces, sent = append(pieces, a.own[sent:l.at], l.bytes), l.at
+		}
+		pieces = append(pieces, a.own[sent:])
+		_ = a.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
+		_, a.err = pieces.WriteTo(a.socket)
+	}
+	*a.pooled = a.own
+	answerBuffers.put(a.pooled)
+	*a = answers{socket: a.socket, err: a.err}
 }

@@ -99,7 +99,7 @@ func (c *conn) forward(elsewhere *broker.NotOwnerError, frame []byte) error {
 	if _, forwarded := c.socket.(broker.ForwardedConn); forwarded {
 		return elsewhere
 	}
-	c.replies <- c.alone(func(*answer) error {
+	c.replies <- c.alone(func(*answers) error {
 		if c.present.Err() != nil {
 			return io.EOF
 		}

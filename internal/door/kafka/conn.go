@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +25,6 @@ const (
 	socketBuffer = 16 << 10
 	loginTimeout = 30 * time.Second
 	idleTimeout  = 10 * time.Minute
-	writeTimeout = 2 * time.Minute
 )
 
 // conn is one client. Its reader starts each request, and its writer finishes and answers them in
@@ -49,7 +49,7 @@ type conn struct {
 	// owed counts the partitions of the produces that have yet to be answered.
 	owed atomic.Int64
 	// out is the writer's.
-	out answer
+	out answers
 
 	user       *auth.User // nil until it has logged in
 	login      login
@@ -59,7 +59,7 @@ type conn struct {
 
 // reply finishes a request and fills in its answer, if it has one. An error ends the connection,
 // after that answer.
-type reply func(*answer) error
+type reply func(*answers) error
 
 // request is what a handler works with.
 type request struct {
@@ -73,7 +73,7 @@ type request struct {
 func newConn(s *Server, socket net.Conn) *conn {
 	c := &conn{
 		Server: s, socket: socket, replies: make(chan reply, maxPipelined),
-		in: bufio.NewReaderSize(socket, socketBuffer),
+		in: bufio.NewReaderSize(socket, socketBuffer), out: answers{socket: socket},
 	}
 	c.present, c.hangUp = context.WithCancel(s.accepting)
 	if forwarded, ok := socket.(broker.ForwardedConn); ok {
@@ -100,9 +100,10 @@ func (c *conn) serve() {
 	}()
 	c.report(c.writeReplies())
 	c.hangUp()
+	c.out.err = net.ErrClosed
 	for unanswered := range c.replies {
 		_ = unanswered(&c.out) // The reader may be waiting for it.
-		c.out.release()
+		c.out.flush()
 	}
 }
 
@@ -157,7 +158,11 @@ func (c *conn) writeReplies() error {
 	defer idle.Stop()
 	for next := range c.replies {
 		idle.Stop()
-		if err := c.send(next); err != nil {
+		failure := next(&c.out)
+		if failure != nil || len(c.replies) == 0 || c.out.size() >= socketBuffer {
+			c.out.flush()
+		}
+		if err := cmp.Or(c.out.err, failure); err != nil {
 			return err
 		}
 		idle.Reset(idleTimeout)
@@ -165,24 +170,12 @@ func (c *conn) writeReplies() error {
 	return nil
 }
 
-func (c *conn) send(next reply) error {
-	defer c.out.release()
-	failure := next(&c.out)
-	if len(c.out.own) > 0 {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-		if err := c.out.writeTo(c.socket); err != nil {
-			return err
-		}
-	}
-	return failure
-}
-
 // start does the reader's part of a request, and keeps nothing of frame. The protocol has no answer
 // to one that cannot be understood or is not allowed yet, so those end the connection, as with Kafka.
 func (c *conn) start(frame []byte) (reply, error) {
 	if c.login.bare {
 		token := slices.Clone(frame)
-		return c.alone(func(out *answer) error { return c.answerBareToken(out, token) }), nil
+		return c.alone(func(out *answers) error { return c.answerBareToken(out, token) }), nil
 	}
 	h, req, err := parseRequest(frame)
 	if err != nil {
@@ -206,9 +199,9 @@ func (c *conn) start(frame []byte) (reply, error) {
 	case *kmsg.ProduceRequest:
 		return r.produce(req), nil
 	case *kmsg.FetchRequest:
-		return c.alone(func(out *answer) error { return r.fetch(req, out) }), nil
+		return c.alone(func(out *answers) error { return r.fetch(req, out) }), nil
 	}
-	return c.alone(func(out *answer) error {
+	return c.alone(func(out *answers) error {
 		resp := req.ResponseKind()
 		if api.handle(r, req, resp); r.abandon != nil {
 			return r.abandon
@@ -221,8 +214,9 @@ func (c *conn) start(frame []byte) (reply, error) {
 // alone keeps later requests from starting until run is done.
 func (c *conn) alone(run reply) reply {
 	c.exclusive.Add(1)
-	return func(out *answer) error {
+	return func(out *answers) error {
 		defer c.exclusive.Done()
+		out.flush()
 		return run(out)
 	}
 }

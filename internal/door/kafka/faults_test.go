@@ -1,9 +1,12 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"math"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -210,6 +213,22 @@ func TestAfterAnOutageAGroupKeepsAMemberOnlyIfItIsHeard(t *testing.T) {
 		r.clock.Advance(time.Hour)
 		if got := members(); got != want {
 			t.Errorf("heard %v: %d members", heard, got)
+		}
+	}
+}
+
+func TestAnAnswerDoesNotWaitForTheRequestsBehindIt(t *testing.T) {
+	r := newFaultyRig(t)
+	poll := wire.Fetch("orders", 1, 0)
+	poll.MinBytes, poll.MaxWaitMillis = 1, math.MaxInt32
+	r.stall.Lock()
+	defer r.stall.Unlock()
+	refused := bytes.Repeat(wire.Frame(wire.Produce("absent", 0, nil), 1), 20)
+	for _, slow := range []kmsg.Request{poll, wire.Produce("orders", 0, wire.Batch(nil, "x"))} {
+		c := r.dial()
+		c.SendBytes(slices.Concat(refused, wire.Frame(slow, 2), refused))
+		for range 20 {
+			c.ReceiveFrame()
 		}
 	}
 }

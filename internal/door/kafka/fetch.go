@@ -47,7 +47,7 @@ type fetched struct {
 	size    int
 }
 
-func (r *request) fetch(req *kmsg.FetchRequest, out *answer) error {
+func (r *request) fetch(req *kmsg.FetchRequest, out *answers) error {
 	// Every answer has session id zero, which tells the client to keep sending whole requests.
 	if req.SessionEpoch > 0 {
 		out.respond(r.header, &kmsg.FetchResponse{Version: req.Version, ErrorCode: kerr.FetchSessionIDNotFound.Code})
@@ -133,6 +133,7 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 	if errors.Is(err, broker.ErrDamaged) {
 		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", log.Name, "partition", p.Partition, "error", err)
 	}
+	f.partitions[len(f.partitions)-1].records = make([][]byte, 0, 2*len(batches))
 	for _, batch := range batches {
 		f.read += batch.Size()
 	}

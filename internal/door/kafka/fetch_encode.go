@@ -4,7 +4,7 @@ import "github.com/twmb/franz-go/pkg/kbin"
 
 // encode stands in for kmsg's encoder, which takes a partition's records only as one slice and
 // would so have every fetched byte copied twice.
-func (f *fetching) encode(out *answer) {
+func (f *fetching) encode(out *answers) {
 	version := f.req.Version
 	length, name, tags := kbin.AppendArrayLen, kbin.AppendString, []byte(nil)
 	if f.req.IsFlexible() {
@@ -44,4 +44,5 @@ func (f *fetching) encode(out *answer) {
 		b, rest = append(b, tags...), rest[len(t.Partitions):]
 	}
 	out.own = append(b, tags...)
+	out.end()
 }

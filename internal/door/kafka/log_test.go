@@ -36,6 +36,34 @@ func TestARecordReachesSubscriptionsByItsType(t *testing.T) {
 	}
 }
 
+// The door decodes batch after batch into one slice, and the engine must keep nothing of it.
+func TestRecordsKeepTheirContentInACopyAndInASubscription(t *testing.T) {
+	r := newRig(t, Config{})
+	_, err := r.ns.PutTopic(t.Context(), "copy", func(t *broker.Topic, _ bool) error {
+		t.Collect, t.Bindings = true, []route.Binding{{Topic: "orders"}}
+		return nil
+	})
+	r.check(err)
+	_, err = r.ns.PutSubscription(t.Context(), "billing", func(s *broker.Subscription, _ bool) error {
+		s.Bindings = []route.Binding{{Topic: "orders"}, {Topic: "copy"}}
+		return nil
+	})
+	r.check(err)
+	c := r.dial()
+	produceRecord(c, event.Event{Type: "paid", Body: []byte("1")})
+	produceBatch(c, zstdBatch(event.Event{Body: []byte("2")}))
+
+	deliveries, err := r.ns.Receive(t.Context(), "billing", broker.ReceiveOptions{Max: 10})
+	r.check(err)
+	got := ""
+	for _, d := range deliveries {
+		got += fmt.Sprintf("%s%s%d ", d.Event.Body, d.Event.Type, len(d.Event.Headers))
+	}
+	if want := "1paid1 1paid1 20 20 "; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestOtherDoorsEventsAreRecordsInTheJavaClientsPartition(t *testing.T) {
 	r := newRig(t, Config{})
 	events := make([]event.Event, 100)

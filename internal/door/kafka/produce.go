@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -28,6 +29,11 @@ const (
 // decoders bounds the memory that batches being decompressed take together, whatever the number
 // of connections. More of them than cores would be no faster.
 var decoders = make(chan struct{}, runtime.GOMAXPROCS(0))
+
+// spareEvents holds the slices that batches are decoded into. The engine keeps only the batch.
+var spareEvents = sync.Pool{New: func() any { return new([]event.Event) }}
+
+const maxSpareEvents = 1 << 14
 
 // production is a produce request whose batches are on their way to disk.
 type production struct {
@@ -58,6 +64,7 @@ func (r *request) produce(req *kmsg.ProduceRequest) reply {
 		}
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
+		p.waiting = slices.Grow(p.waiting, len(partitions))
 		p.entries += int64(max(len(partitions), 1))
 		for j, batch := range t.Partitions {
 			out := &partitions[j]
@@ -102,10 +109,17 @@ func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.Pro
 	}
 	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
 	batch = slices.Clone(batch)
-	events, err := p.decode(batch)
+	spare := spareEvents.Get().(*[]event.Event)
+	events, err := p.decode(*spare, batch)
 	if err != nil {
 		return err
 	}
+	defer func() {
+		if clear(events); cap(events) <= maxSpareEvents {
+			*spare = events[:0]
+			spareEvents.Put(spare)
+		}
+	}()
 	pub := broker.Publication{Topic: log.Name, Partition: out.Partition, HasPartition: true, Events: events, Kafka: batch}
 	id, epoch, sequence := batch.Producer()
 	switch {
@@ -130,12 +144,12 @@ func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.Pro
 	return nil
 }
 
-func (p *production) decode(batch event.KafkaBatch) ([]event.Event, error) {
+func (p *production) decode(spare []event.Event, batch event.KafkaBatch) ([]event.Event, error) {
 	if p.unpacked > maxUnpackedBytes {
 		return nil, event.TooLarge("bytes of decompressed records in a request", p.unpacked, maxUnpackedBytes)
 	}
 	decoders <- struct{}{}
-	events, err := event.DecodeKafka(batch)
+	events, err := event.DecodeKafkaInto(spare, batch)
 	<-decoders
 	if err != nil {
 		if !errors.Is(err, event.ErrKafkaCorrupt) {
@@ -159,9 +173,14 @@ func (p *production) fail(out *kmsg.ProduceResponseTopicPartition, err error) {
 	p.refused = err
 }
 
-func (p *production) acknowledge(out *answer) error {
+func (p *production) acknowledge(out *answers) error {
 	defer p.owed.Add(-p.entries)
 	for _, a := range p.waiting {
+		select {
+		case <-a.commit.Done():
+		default:
+			out.flush()
+		}
 		if err := a.commit.Wait(p.working); err != nil {
 			p.fail(a.out, err)
 		} else {
@@ -173,7 +192,7 @@ func (p *production) acknowledge(out *answer) error {
 }
 
 // stayQuiet is the reply to acks=0. Hanging up is then the only way to tell the client of an error.
-func (p *production) stayQuiet(*answer) error {
+func (p *production) stayQuiet(*answers) error {
 	p.owed.Add(-p.entries)
 	if p.refused != nil {
 		return fmt.Errorf("a produce with acks=0 was refused: %w", p.refused)

@@ -146,7 +146,7 @@ func FuzzRequest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		var out answer
+		var out answers
 		if _ = next(&out); len(out.own) > 0 && !bytes.Equal(out.own[4:8], frame[4:8]) {
 			t.Fatalf("the answer has another correlation id: %x", out.own)
 		}

@@ -64,10 +64,11 @@ func (r *request) saslAuthenticate(req *kmsg.SASLAuthenticateRequest, resp *kmsg
 	resp.ErrorCode, resp.ErrorMessage = loginCodes.explain(r.login.failure)
 }
 
-func (c *conn) answerBareToken(out *answer, token []byte) error {
+func (c *conn) answerBareToken(out *answers, token []byte) error {
 	if challenge := c.advanceLogin(token); c.login.failure == nil {
 		out.begin()
 		out.add(challenge)
+		out.end()
 	}
 	return c.login.failure
 }

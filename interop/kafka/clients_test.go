@@ -59,6 +59,7 @@ var clients = map[string]struct {
 var everyCodec = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 
 func TestRealClientsOverTLSAndSASL(t *testing.T) {
+	t.Parallel()
 	certificate, key, trusting := loopbackCertificate(t)
 	w := harness.StartForTest(t, harness.Options{Settings: fmt.Sprintf(
 		"users: [{name: %s, secret: %s, roles: [admin]}]\ntls: {cert: %q, key: %q, doors: [kafka]}", user, secret, certificate, key)})

@@ -66,6 +66,7 @@ func numberOf(r *kgo.Record) int {
 }
 
 func TestAnIdempotentProducerLeavesNoGapOrDuplicateAcrossKills(t *testing.T) {
+	t.Parallel()
 	w := harness.StartForTest(t, harness.Options{})
 	s := newScene(t, w.Kafka, "kills")
 	s.createTopic(faultPartitions)
@@ -95,6 +96,7 @@ func TestAnIdempotentProducerLeavesNoGapOrDuplicateAcrossKills(t *testing.T) {
 
 // Whether the kills above fall between a commit and its answer is luck. This does not leave it to luck.
 func TestARepeatAnOffsetAndAMemberAreKnownAfterAKill(t *testing.T) {
+	t.Parallel()
 	w := harness.StartForTest(t, harness.Options{})
 	s := newScene(t, w.Kafka, "remembered")
 	s.createTopic(1)
@@ -183,8 +185,10 @@ func (w *worker) die() {
 }
 
 func TestMembersJoiningLeavingAndDyingUnderLoadLoseNothing(t *testing.T) {
+	t.Parallel()
 	for _, balancer := range []kgo.GroupBalancer{kgo.RangeBalancer(), kgo.CooperativeStickyBalancer()} {
 		t.Run(balancer.ProtocolName(), func(t *testing.T) {
+			t.Parallel()
 			server := harness.StartForTest(t, harness.Options{})
 			s := newScene(t, server.Kafka, "churn")
 			s.createTopic(faultPartitions)

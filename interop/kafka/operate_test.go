@@ -15,6 +15,7 @@ import (
 )
 
 func TestAnOperatorSeesAGroupOvertakenAndResetsIt(t *testing.T) {
+	t.Parallel()
 	w := harness.StartForTest(t, harness.Options{Settings: "alerts: {interval: 100ms}"})
 	s := newScene(t, w.Kafka, "billing")
 	api, err := client.New(w.URL(), client.Options{})

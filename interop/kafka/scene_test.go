@@ -44,6 +44,7 @@ var scenarios = map[string]func(*scene){
 }
 
 func TestSameAsApacheKafka(t *testing.T) {
+	t.Parallel()
 	kafka := peers.StartKafkaForTest(t, peers.KafkaOptions{})
 	waybill := harness.StartForTest(t, harness.Options{})
 	for name, play := range scenarios {

@@ -9,6 +9,7 @@ import (
 )
 
 func TestKafkasOwnTools(t *testing.T) {
+	t.Parallel()
 	w := harness.StartForTest(t, harness.Options{})
 	s := newScene(t, w.Kafka, "orders")
 	const (

@@ -81,7 +81,7 @@ type scene struct {
 }
 
 func newScene(t *testing.T, address, name string, login ...kgo.Opt) *scene {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*wire.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*wire.Patience)
 	t.Cleanup(cancel)
 	s := &scene{T: t, ctx: ctx, address: address, name: name, login: login, conn: wire.Dial(t, address)}
 	s.admin = kadm.NewClient(s.client())

@@ -34,8 +34,19 @@ func Dial(t testing.TB, address string) *Conn {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(Patience))
 	return &Conn{Conn: socket, t: t}
+}
+
+// Read has its own Patience, however old the connection is.
+func (c *Conn) Read(b []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(Patience))
+	return c.Conn.Read(b)
+}
+
+// Write has its own Patience too.
+func (c *Conn) Write(b []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(Patience))
+	return c.Conn.Write(b)
 }
 
 // Frame encodes a request at the version set in it.

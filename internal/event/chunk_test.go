@@ -92,3 +92,11 @@ func FuzzParseID(f *testing.F) {
 		}
 	})
 }
+
+func TestFootprintCountsHeadersThatHaveNoBytes(t *testing.T) {
+	var c Chunk
+	c.Append(&Event{Headers: make([]Header, MaxHeaders)})
+	if least := MaxHeaders * int(reflect.TypeFor[Header]().Size()); c.Footprint() < least {
+		t.Errorf("got %d bytes, and the headers alone take %d", c.Footprint(), least)
+	}
+}

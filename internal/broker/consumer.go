@@ -46,6 +46,9 @@ type ConsumerOptions struct {
 	Exclusive bool
 	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
 	AutoAck bool
+	// BeforeRead, if set, is told by Next how many bytes of bodies it is about to fetch, and may
+	// wait. That lets a door bound what many consumers hold together. Its error is Next's.
+	BeforeRead func(ctx context.Context, bodyBytes int) error
 }
 
 // consumerBacklog is how many deliveries may wait for Next, whatever the prefetch.
@@ -147,7 +150,7 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			}
 			continue
 		}
-		deliveries, err := e.deliveries(ctx, c.subscription, leases)
+		deliveries, err := c.read(ctx, leases)
 		if err == nil && c.AutoAck {
 			// The ack comes after the read because it frees the body, and before the return
 			// because at most once was asked for.
@@ -160,6 +163,20 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			return deliveries, err
 		}
 	}
+}
+
+func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error) {
+	e := c.engine
+	if c.BeforeRead != nil {
+		bytes := 0
+		for i := range leases {
+			bytes += int(leases[i].bodyBytes)
+		}
+		if err := c.BeforeRead(ctx, bytes); err != nil {
+			return nil, firstError(e.locked(func() error { e.report(c.subscription, leases, Unsent); return nil }), err)
+		}
+	}
+	return e.deliveries(ctx, c.subscription, leases)
 }
 
 func (c *Consumer) takeReady() []lease {

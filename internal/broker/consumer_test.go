@@ -1,12 +1,14 @@
 package broker_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"testing"
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/event"
 )
 
 func (f *fixture) attach(subscription string, opts broker.ConsumerOptions) *broker.Consumer {
@@ -126,4 +128,23 @@ func TestSubscriptionsThatDeleteThemselves(t *testing.T) {
 	gone("transient", true)
 	_, err := f.ns.Topic("t")
 	f.fails(err, broker.ErrNotFound)
+}
+
+func TestARefusedReadTakesItsDeliveriesBack(t *testing.T) {
+	f := start(t, broker.Options{})
+	_, err := f.ns.PutSubscription(f.Context(), "q", func(*broker.Subscription, bool) error { return nil })
+	f.ok(err)
+	_, err = f.ns.Publish(f.Context(), broker.Publication{Subscription: "q", Events: []event.Event{{Body: []byte("one")}, {Body: []byte("three")}}})
+	f.ok(err)
+	noRoom, asked := errors.New("no room"), 0
+	c := f.attach("q", broker.ConsumerOptions{AutoAck: true, BeforeRead: func(_ context.Context, bodyBytes int) error {
+		asked = bodyBytes
+		return noRoom
+	}})
+	_, err = c.Next(f.Context())
+	f.fails(err, noRoom)
+	c.Detach()
+	if got := f.next(f.attach("q", broker.ConsumerOptions{}), "one", "three"); asked != 8 || got[0].Receipt.Attempt != 1 {
+		t.Errorf("asked for %d bytes, and then gave attempt %d", asked, got[0].Receipt.Attempt)
+	}
 }

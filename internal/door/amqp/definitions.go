@@ -1,6 +1,8 @@
 package amqp
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,6 +10,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -31,10 +35,13 @@ type QueueDefinition struct {
 	Vhost      string         `json:"vhost,omitempty"`
 	Name       string         `json:"name"`
 	Type       string         `json:"type,omitempty"`
-	Durable    bool           `json:"durable"`
+	Durable    *bool          `json:"durable,omitempty"`
 	AutoDelete bool           `json:"auto_delete"`
 	Arguments  map[string]any `json:"arguments,omitempty"`
 }
+
+// durable is the default of a file written by hand, since the other would lose messages at a restart.
+func (q QueueDefinition) durable() bool { return q.Durable == nil || *q.Durable }
 
 // ExchangeDefinition is an exported exchange.
 type ExchangeDefinition struct {
@@ -101,14 +108,28 @@ func ReadExport(r io.Reader) (*Export, error) {
 	if len(text) > MaxDefinitionsBytes {
 		return nil, fmt.Errorf("the limit for a definitions file is %d bytes", MaxDefinitionsBytes)
 	}
+	if !utf8.Valid(text) {
+		return nil, errors.New("not RabbitMQ's definitions in JSON: save the file as UTF-8")
+	}
 	var file exportFile
 	if err := json.Unmarshal(text, &file); err != nil {
-		return nil, fmt.Errorf("not RabbitMQ's definitions in JSON: %w", err)
+		return nil, fmt.Errorf("not RabbitMQ's definitions in JSON: %w", withLine(text, err))
 	}
 	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil && file.Policies == nil {
 		return nil, errors.New(`not RabbitMQ's definitions: it has no "exchanges", "queues" or "bindings"`)
 	}
 	return &Export{Vhosts: file.byVhost(), Omissions: file.omissions()}, nil
+}
+
+func withLine(text []byte, err error) error {
+	var offset int64
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		offset = syntax.Offset
+	} else if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		offset = mismatch.Offset
+		err = fmt.Errorf("%s cannot be this %s", cmp.Or(mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:], "the file"), mismatch.Value)
+	}
+	return fmt.Errorf("line %d: %w", 1+bytes.Count(text[:offset], []byte("\n")), err)
 }
 
 func (f *exportFile) byVhost() map[string]*Definitions {

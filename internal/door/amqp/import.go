@@ -86,7 +86,7 @@ func (im *importer) omitUnknown(kind string, def QueueDefinition, known func(str
 }
 
 func (im *importer) importExchange(ctx context.Context, def ExchangeDefinition) (err error) {
-	spec := exchangeSpec{name: def.Name, kind: def.Type, durable: def.Durable, autoDelete: def.AutoDelete, internal: def.Internal}
+	spec := exchangeSpec{name: def.Name, kind: def.Type, durable: def.durable(), autoDelete: def.AutoDelete, internal: def.Internal}
 	if spec.arguments, err = tableOf(def.Arguments); err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (im *importer) importExchange(ctx context.Context, def ExchangeDefinition) 
 }
 
 func (im *importer) importQueue(ctx context.Context, def QueueDefinition) (err error) {
-	spec := queueSpec{name: def.Name, durable: def.Durable, autoDelete: def.AutoDelete}
+	spec := queueSpec{name: def.Name, durable: def.durable(), autoDelete: def.AutoDelete}
 	if spec.arguments, err = tableOf(def.Arguments); err != nil {
 		return err
 	}

@@ -1,7 +1,10 @@
 package amqp
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +28,7 @@ const definitions = `{
   {"vhost": "/", "name": "odd", "type": "x-random", "durable": true}
  ],
  "queues": [
-  {"vhost": "/", "name": "billing", "durable": true, "type": "quorum", "arguments": {"x-message-ttl": 90000, "x-colour": "red"}},
+  {"vhost": "/", "name": "billing", "type": "quorum", "arguments": {"x-message-ttl": 90000, "x-colour": "red"}},
   {"vhost": "other", "name": "apart", "durable": true}
  ],
  "bindings": [
@@ -67,10 +70,34 @@ func TestImport(t *testing.T) {
 
 func TestFilesThatAreNoExportAreRefused(t *testing.T) {
 	for text, words := range map[string]string{
-		"": "JSON", "[]": "JSON", `{"queues": [{"durable": "yes"}]}`: "durable", `{"topics": []}`: `no "exchanges"`,
+		"":   "JSON",
+		"[]": "the file cannot be this array",
+		"{\"queues\": [\n{\"durable\": \"yes\"}]}": "line 2: durable cannot be this string",
+		"{\"queues\": [\n{},\n]}":                  "line 3: invalid character ']'",
+		"{\"queues\": [{\"name\": \"caf\xe9\"}]}":  "UTF-8",
+		`{"topics": []}`:                           `no "exchanges"`,
 	} {
 		if _, err := ReadExport(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s gave %v", text, err)
 		}
+	}
+}
+
+type endlessSpace struct{}
+
+func (endlessSpace) Read(p []byte) (int, error) {
+	return copy(p, bytes.Repeat([]byte{' '}, len(p))), nil
+}
+
+func TestADefinitionsFileIsBounded(t *testing.T) {
+	t.Parallel()
+	padded := func(size int64) error {
+		return errorOf(ReadExport(io.LimitReader(io.MultiReader(strings.NewReader(definitions), endlessSpace{}), size)))
+	}
+	if err := padded(MaxDefinitionsBytes); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	if err := padded(math.MaxInt64); err == nil || !strings.Contains(err.Error(), "the limit") {
+		t.Errorf("far past it: %v", err)
 	}
 }

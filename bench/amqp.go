@@ -203,20 +203,15 @@ func amqpThroughput(queues int) amqpWork {
 				}
 				group.Go(func() error { return consume(ctx) })
 			}
-			cpuBefore, err := cpuTime(pid)
-			if err != nil {
-				return nil, err
-			}
 			began := time.Now()
-			group.Go(func() error { return r.publishAll(ctx, messages) })
-			if err := group.Wait(); err != nil {
-				return nil, err
-			}
-			elapsed, deliveries := time.Since(began), float64(messages*queues)
-			cpuAfter, err := cpuTime(pid)
+			cpu, err := cpuDuring(pid, func() error {
+				group.Go(func() error { return r.publishAll(ctx, messages) })
+				return group.Wait()
+			})
+			deliveries := float64(messages * queues)
 			return figures{
-				perSecond:     deliveries / elapsed.Seconds(),
-				cpuPerMillion: (cpuAfter - cpuBefore).Seconds() / deliveries * 1e6,
+				perSecond:     deliveries / time.Since(began).Seconds(),
+				cpuPerMillion: cpu.Seconds() / deliveries * 1e6,
 			}, err
 		})
 	}

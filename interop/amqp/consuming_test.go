@@ -3,6 +3,7 @@ package amqp_test
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -180,6 +181,25 @@ var consuming = map[string]scenario{
 		s.must(leaving.Close())
 		s.send(q, "4")
 		s.receive(second, 1)
+	},
+	"a single active consumer and one of higher priority": func(s *session) {
+		for _, kind := range []string{"classic", "quorum"} {
+			q := s.queue(kind, amqp.Table{"x-single-active-consumer": true, "x-queue-type": kind})
+			low := s.consume(s.channel(), q, "low", nil)
+			s.send(q, "1")
+			held := s.receive(low, 1)
+			high := s.consume(s.channel(), q, "high", amqp.Table{"x-priority": 5})
+			s.must(held.Ack(false))
+			s.send(q, "2")
+			select {
+			case <-low:
+				s.see(kind, "stays")
+			case <-high:
+				s.see(kind, "gives way")
+			case <-time.After(patience):
+				s.t.Fatal("neither consumer got the message")
+			}
+		}
 	},
 	"exclusive consumer": func(s *session) {
 		shared, taken := s.queue("shared", nil), s.queue("taken", nil)

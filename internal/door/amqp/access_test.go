@@ -71,6 +71,9 @@ func TestRoles(t *testing.T) {
 		d.wantRefusal(change(d.channelAs("reader")), accessRefused, "admin")
 	}
 	d.wantRefusal(errorOf(d.channelAs("writer").Consume("q", "", false, false, false, false, nil)), accessRefused, "consume")
+	d.wantRefusal(errorOf(d.channelAs("reader").QueueDeclare("", false, true, true, false, amqp091.Table{
+		argDeadLetterExchange: "", argDeadLetterKey: "q",
+	})), accessRefused, "publish")
 	closes := reader.NotifyClose(make(chan *amqp091.Error, 1))
 	d.check(reader.Publish("", "q", false, false, amqp091.Publishing{}))
 	d.wantRefusal(await(d, closes), accessRefused, "publish")

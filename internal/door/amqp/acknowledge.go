@@ -11,6 +11,12 @@ var (
 	refused  = broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload}
 )
 
+// abandoned is the outcome of what a channel holds when it ends. A worker is not to blame when it
+// is the server that stops.
+func (c *connection) abandoned() broker.Outcome {
+	return broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: c.server.running.Err() != nil}
+}
+
 // acknowledge runs basic.ack, basic.nack and basic.reject.
 func (ch *channel) acknowledge(method wire.Method, d *wire.Decoder) error {
 	c := ch.conn

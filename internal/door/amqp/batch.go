@@ -34,6 +34,11 @@ type batch struct {
 	receipts []broker.Receipt
 }
 
+func (b *batch) hasGrown() bool {
+	const few = 8
+	return max(cap(b.messages), cap(b.acks), cap(b.receipts), cap(b.plan.senders)) > few
+}
+
 type checkedExchange struct {
 	name    string
 	delayed bool
@@ -52,8 +57,7 @@ type plan struct {
 
 func (c *connection) gather(m *message) error {
 	b := &c.batch
-	// The default exchange makes a copy for each routing key.
-	size := m.Size() * (1 + len(m.AlsoTypes))
+	size := m.footprint()
 	if len(b.messages) == batchMessages || b.bytes+size > batchBytes {
 		if err := c.flush(); err != nil {
 			return err
@@ -76,6 +80,8 @@ func (c *connection) flush() error {
 		if e.closesChannelOnly() {
 			e.code = internalError
 		}
+		// The acks cannot count, and their leases have left their channels, so nothing else would end them.
+		_ = c.settle(acks, c.abandoned())
 		return e
 	}
 	return c.settle(acks, acked)
@@ -106,8 +112,8 @@ func (c *connection) store(messages []message) ([]fate, *broker.Commit, error) {
 	defer func() { clear(p.publications) }()
 	var placements []broker.Placement
 	var commit *broker.Commit
-	for checkExchanges := false; ; checkExchanges = true {
-		err := c.makePlan(p, messages, checkExchanges)
+	for lookUp := false; ; lookUp = true {
+		err := c.makePlan(p, messages, lookUp)
 		if err == nil && len(p.publications) > 0 {
 			placements, commit, err = c.ns.BeginPublish(c.lasting, p.publications...)
 		}
@@ -115,7 +121,7 @@ func (c *connection) store(messages []message) ([]fate, *broker.Commit, error) {
 		case errors.Is(err, broker.ErrDiskShort):
 			err = c.awaitDisk()
 		case errors.Is(err, broker.ErrNotFound):
-			// A target was deleted since it was looked up. The next plan leaves it out.
+			// A target is missing, or is a stream. The next plan looks each of them up.
 			err = context.Cause(c.ctx)
 		case err == nil:
 			c.finishPlan(p, messages, placements, commit)
@@ -127,7 +133,9 @@ func (c *connection) store(messages []message) ([]fate, *broker.Commit, error) {
 	}
 }
 
-func (c *connection) makePlan(p *plan, messages []message, checkExchanges bool) error {
+// makePlan takes every exchange and queue to exist unless lookUp is set, which spares the usual
+// batch a trip to the namespace's lock for each of them.
+func (c *connection) makePlan(p *plan, messages []message, lookUp bool) error {
 	p.publications, p.senders = p.publications[:0], p.senders[:0]
 	// The broker keeps the events, so they cannot be scratch space.
 	events := make([]event.Event, 0, len(messages))
@@ -142,10 +150,11 @@ func (c *connection) makePlan(p *plan, messages []message, checkExchanges bool) 
 		run := &p.publications[last].Events
 		*run = events[len(events)-len(*run)-1 : len(events) : len(events)]
 	}
+	var one [1]string
 	for i := range messages {
 		m := &messages[i]
 		if m.exchange != "" {
-			if checkExchanges {
+			if lookUp {
 				if _, err := c.ns.Topic(m.exchange); errors.Is(err, broker.ErrNotFound) {
 					continue
 				}
@@ -153,8 +162,11 @@ func (c *connection) makePlan(p *plan, messages []message, checkExchanges bool) 
 			add(broker.Publication{Topic: m.exchange}, i)
 			continue
 		}
-		for _, name := range queueNames(&m.Event) {
-			if last := len(p.publications) - 1; last >= 0 && name != "" && p.publications[last].Subscription == name {
+		for _, name := range queueNames(one[:0], &m.Event) {
+			if name == "" || isReplyAddress(name) {
+				continue
+			}
+			if last := len(p.publications) - 1; !lookUp || last >= 0 && p.publications[last].Subscription == name {
 				add(broker.Publication{Subscription: name}, i)
 			} else if target, found, err := c.queueTarget(name); found {
 				add(target, i)
@@ -167,11 +179,10 @@ func (c *connection) makePlan(p *plan, messages []message, checkExchanges bool) 
 }
 
 // queueNames lists, once each, the queues that a message names to the default exchange.
-func queueNames(e *event.Event) []string {
-	if len(e.AlsoTypes) == 0 {
-		return []string{e.Type}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(append([]string{e.Type}, e.AlsoTypes...))))
+func queueNames(scratch []string, e *event.Event) []string {
+	names := append(append(scratch, e.Type), e.AlsoTypes...)
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func (c *connection) finishPlan(p *plan, messages []message, placements []broker.Placement, commit *broker.Commit) {

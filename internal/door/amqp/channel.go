@@ -130,7 +130,7 @@ func (ch *channel) close(*wire.Decoder) error {
 
 // fail closes the channel from this side. Its own error ends the connection.
 func (ch *channel) fail(e exception) error {
-	ch.conn.log.Info("channel closed", "channel", ch.id, "error", e)
+	ch.conn.log().Info("channel closed", "channel", ch.id, "error", e)
 	if err := errors.Join(ch.conn.flush(), ch.quiesce()); err != nil {
 		return err
 	}
@@ -153,9 +153,7 @@ func (ch *channel) quiesce() error {
 func (ch *channel) release() error {
 	ch.dropIncoming()
 	ch.abandonTx()
-	// A worker is not to blame when it is the server that stops.
-	uncharged := ch.conn.server.running.Err() != nil
-	return ch.requeueAll(broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: uncharged})
+	return ch.requeueAll(ch.conn.abandoned())
 }
 
 func (ch *channel) flow(d *wire.Decoder) error {

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"slices"
 	"sync"
 
 	"waybill/internal/broker"
@@ -20,12 +21,15 @@ type confirmRun struct {
 }
 
 // confirmer answers publishes as their commits become durable. Commits finish in order and so do
-// its answers, which is why one frame may cover everything before it. A nil one has nothing to do.
+// its answers, which is why one frame may cover everything before it. It has a goroutine exactly
+// while it owes something.
 type confirmer struct {
 	conn *connection
-	runs chan confirmRun
-	// owed counts the runs that are not yet in the outbox.
-	owed sync.WaitGroup
+
+	mu   sync.Mutex
+	owed []confirmRun
+	// answered is signalled when owed shrinks.
+	answered sync.Cond
 }
 
 func (ch *channel) selectConfirms(d *wire.Decoder) error {
@@ -38,8 +42,8 @@ func (ch *channel) selectConfirms(d *wire.Decoder) error {
 		return preconditionFailed.because("cannot switch from tx to confirm mode")
 	}
 	if c := ch.conn; c.confirmer == nil {
-		c.confirmer = &confirmer{conn: c, runs: make(chan confirmRun, maxOwedConfirms)}
-		c.server.goroutines.Go(c.confirmer.run)
+		c.confirmer = &confirmer{conn: c}
+		c.confirmer.answered.L = &c.confirmer.mu
 	}
 	ch.confirming = true
 	ch.reply(wire.ConfirmSelectOK, noWait)
@@ -55,64 +59,78 @@ func (r *confirmRun) absorb(next confirmRun) bool {
 	return true
 }
 
+// expect does nothing on a nil confirmer, whose connection has no channel in confirm mode.
 func (f *confirmer) expect(messages []message, fates []fate, commit *broker.Commit) {
-	var run confirmRun
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.owed) >= maxOwedConfirms {
+		f.answered.Wait()
+	}
+	wasIdle := len(f.owed) == 0
 	for i := range messages {
 		m := &messages[i]
 		next := confirmRun{commit: commit, tag: m.tag, channel: m.channel.id, refused: fates[i].refused}
-		if m.tag != 0 && !run.absorb(next) {
-			f.enqueue(run)
-			run = next
+		if m.tag != 0 && (len(f.owed) == 0 || !f.owed[len(f.owed)-1].absorb(next)) {
+			f.owed = append(f.owed, next)
 		}
 	}
-	f.enqueue(run)
-}
-
-func (f *confirmer) enqueue(run confirmRun) {
-	if run.tag != 0 {
-		f.owed.Add(1)
-		f.runs <- run
+	if wasIdle && len(f.owed) > 0 {
+		go f.run(commit)
 	}
 }
 
-func (f *confirmer) run() {
-	for run := range f.runs {
-		for run.tag != 0 {
-			run = f.answer(run)
-		}
-	}
-}
-
-// answer confirms a run once it is durable, with those of its commit that queued up meanwhile.
-// It returns the first that it took and could not cover, if any.
-func (f *confirmer) answer(run confirmRun) (next confirmRun) {
+// run answers until nothing is owed. commit is that of the first run.
+func (f *confirmer) run(commit *broker.Commit) {
 	c := f.conn
-	failed := run.commit != nil && run.commit.Wait(c.lasting) != nil
-	// A connection that is ending need not wait: what it still owes is bounded.
-	_ = c.out.awaitAnswerRoom(c.ctx)
-	covered := 1
-	for len(f.runs) > 0 {
-		if next = <-f.runs; !run.absorb(next) {
-			break
+	for {
+		failed := commit != nil && commit.Wait(c.lasting) != nil
+		// A connection that is ending need not wait: what it still owes is bounded.
+		_ = c.out.awaitAnswerRoom(c.ctx)
+		f.mu.Lock()
+		mustWrite := c.out.addAnswer(func(w *wire.Writer) { f.answer(w, commit, failed) })
+		more := len(f.owed) > 0
+		if more {
+			commit = f.owed[0].commit
 		}
-		next = confirmRun{}
-		covered++
+		f.mu.Unlock()
+		switch {
+		case !more && mustWrite:
+			// Writing here spares a publisher that waits for each confirm one more wake-up.
+			c.out.write()
+		case mustWrite:
+			go c.out.write()
+		}
+		if !more {
+			return
+		}
 	}
-	method := wire.BasicAck
-	if failed || run.refused {
-		method = wire.BasicNack
+}
+
+// answer writes the leading runs that belong to a finished commit.
+func (f *confirmer) answer(w *wire.Writer, commit *broker.Commit, failed bool) {
+	n := 0
+	for ; n < len(f.owed) && f.owed[n].commit == commit; n++ {
+		run, method := &f.owed[n], wire.BasicAck
+		if failed || run.refused {
+			method = wire.BasicNack
+		}
+		w.Method(run.channel, method).LongLong(run.tag).Flags(run.multiple).End()
 	}
-	c.out.answer(func(w *wire.Writer) { w.Method(run.channel, method).LongLong(run.tag).Flags(run.multiple).End() })
-	f.owed.Add(-covered)
-	return next
+	f.owed = slices.Delete(f.owed, 0, n)
+	f.answered.Signal()
 }
 
 // drain returns once every confirm that is owed is in the outbox.
-func (f *confirmer) drain() { f.owed.Wait() }
-
-func (f *confirmer) stop() {
-	if f != nil {
-		f.drain()
-		close(f.runs)
+func (f *confirmer) drain() {
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for len(f.owed) > 0 {
+		f.answered.Wait()
 	}
 }

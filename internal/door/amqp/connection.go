@@ -10,12 +10,21 @@ import (
 	"net"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
 )
 
-// closeTimeout is how long a client has to take the last frames and answer a close.
-const closeTimeout = 3 * time.Second
+const (
+	// closeTimeout is how long a client has to take the last frames and answer a close.
+	closeTimeout = 3 * time.Second
+	// A connection gives up the buffers that a burst made it grow once it has been quiet this long.
+	restAfter = time.Second
+	// maxReadAheadBytes bounds the bodies that a connection's consumers together have fetched and
+	// not yet put in the outbox.
+	maxReadAheadBytes = 32 << 20
+)
 
 // connection is an open AMQP connection. Its changing fields belong to the goroutine that reads.
 type connection struct {
@@ -25,8 +34,9 @@ type connection struct {
 	server   *Server
 	socket   net.Conn
 	frames   *wire.Reader
-	out      *outbox
-	log      *slog.Logger
+	out      outbox
+	// readAhead counts towards maxReadAheadBytes.
+	readAhead *semaphore.Weighted
 
 	// ctx ends, with the reason as its cause, when the connection must.
 	ctx   context.Context
@@ -40,6 +50,8 @@ type connection struct {
 	// heldBytes counts messages that are half received or in an open transaction.
 	heldBytes int
 
+	// fields reads the current frame. As a local it would escape, at an allocation for each frame.
+	fields    wire.Decoder
 	batch     batch
 	confirmer *confirmer
 	// lastCommit holds the latest publish or settlement, which a clean close waits for.
@@ -48,25 +60,25 @@ type connection struct {
 
 func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
 	c := &connection{
-		terms: t, ns: ns, server: s, socket: socket, frames: frames, out: newOutbox(),
+		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
 		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text()},
-		log:             s.config.Logger.With("client", socket.RemoteAddr().String(), "user", t.user.Name, "namespace", ns.Name()),
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
 		exclusiveQueues: map[string]struct{}{},
 	}
 	c.ctx, c.abort = context.WithCancelCause(s.whileServing(ns))
+	c.out.socket, c.out.fail = socket, func(err error) { c.abort(lostPeer{err}) }
 	return c
 }
 
+func (c *connection) log() *slog.Logger {
+	return c.server.config.Logger.With("client", c.socket.RemoteAddr().String(), "user", c.user.Name, "namespace", c.ns.Name())
+}
+
 func (c *connection) serve() {
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		if err := c.out.writeTo(c.socket, c.heartbeat); err != nil {
-			c.abort(lostPeer{err})
-		}
-	}()
+	if c.heartbeat > 0 {
+		c.out.beat(c.heartbeat/2, max(2*c.heartbeat, c.server.config.SendTimeout))
+	}
 	interrupted := make(chan struct{})
 	context.AfterFunc(c.ctx, func() {
 		defer close(interrupted)
@@ -86,17 +98,17 @@ func (c *connection) serve() {
 	case errors.Is(reason, errClientClosed):
 		c.out.close(func(w *wire.Writer) { w.Method(0, wire.ConnectionCloseOK).End() })
 	case isLostPeer(reason):
-		c.log.Info("connection lost", "error", reason)
+		c.log().Info("connection lost", "error", reason)
 		c.out.close(func(*wire.Writer) {})
 		_ = c.socket.Close()
 	default:
 		if !errors.Is(reason, errShutdown) {
-			c.log.Warn("connection closed", "error", reason)
+			c.log().Warn("connection closed", "error", reason)
 		}
 		c.out.close(func(w *wire.Writer) { asException(reason, 0).write(w, 0, wire.ConnectionClose) })
 		awaitCloseOK(c.frames, c.socket)
 	}
-	<-written
+	c.out.writer.Wait()
 }
 
 // read runs the client's commands until one of them, or the socket, ends the connection.
@@ -108,17 +120,28 @@ func (c *connection) read() error {
 			}
 		}
 		frame, err := nextFrame(c.frames)
-		if err != nil {
-			if c.heartbeat > 0 && isTimeout(err) && c.frames.Progressed() {
-				// A frame that trickles in is traffic too.
-				continue
-			}
-			return err
+		switch {
+		case err == nil:
+			err = c.handle(frame)
+		case !isTimeout(err):
+		case c.frames.Progressed():
+			// A frame that trickles in is traffic too.
+			err = nil
+		case c.hasGrown():
+			c.rest()
+			err = nil
 		}
-		if err := c.handle(frame); err != nil {
+		if err != nil {
 			return err
 		}
 	}
+}
+
+func (c *connection) hasGrown() bool { return c.frames.HasSpareRoom() || c.batch.hasGrown() }
+
+func (c *connection) rest() {
+	c.frames.Shrink()
+	c.fields, c.batch = wire.Decoder{}, batch{}
 }
 
 func isTimeout(err error) bool {
@@ -133,9 +156,13 @@ func (c *connection) beforeWaiting() error {
 	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
 		return err
 	}
-	if c.heartbeat > 0 {
-		_ = c.socket.SetReadDeadline(time.Now().Add(2 * c.heartbeat))
+	var deadline time.Time
+	if c.hasGrown() {
+		deadline = time.Now().Add(restAfter)
+	} else if c.heartbeat > 0 {
+		deadline = time.Now().Add(2 * c.heartbeat)
 	}
+	_ = c.socket.SetReadDeadline(deadline)
 	// This comes after the deadline, which may have replaced the one that an abort set.
 	return c.ctx.Err()
 }
@@ -166,7 +193,8 @@ func awaitCloseOK(frames *wire.Reader, socket io.Reader) {
 
 func (c *connection) handle(frame wire.Frame) error {
 	ch := c.open[frame.Channel]
-	d := wire.Decode(frame.Payload)
+	c.fields = wire.Decode(frame.Payload)
+	d := &c.fields
 	var method wire.Method
 	var err error
 	switch {
@@ -179,7 +207,7 @@ func (c *connection) handle(frame wire.Frame) error {
 			return frameError.because("a method frame of %d bytes names no method", len(frame.Payload))
 		}
 		method = d.Method()
-		err = c.handleMethod(frame.Channel, ch, method, &d)
+		err = c.handleMethod(frame.Channel, ch, method, d)
 	case frame.Channel == 0:
 		return unexpectedFrame.because("content on channel 0")
 	case ch == nil:
@@ -189,7 +217,7 @@ func (c *connection) handle(frame wire.Frame) error {
 		if ch.incoming.stage != awaitingMethod {
 			method = wire.BasicPublish
 		}
-		err = ch.content(frame.Kind, &d)
+		err = ch.content(frame.Kind, d)
 	}
 	if err == nil || errors.Is(err, errClientClosed) || isLostPeer(err) {
 		return err
@@ -248,7 +276,7 @@ func (c *connection) control(method wire.Method, d *wire.Decoder) error {
 // published or acknowledged is durable.
 func (c *connection) release() error {
 	err := c.flush()
-	c.confirmer.stop()
+	c.confirmer.drain()
 	// No channel may be handed what another has just requeued.
 	for _, ch := range c.open {
 		ch.stopConsumers()

@@ -13,7 +13,8 @@ import (
 	"waybill/internal/door/amqp/wire"
 )
 
-const maxConsumersPerChannel = 10_000
+// maxConsumers is for a whole connection, since each has a goroutine.
+const maxConsumers = 10_000
 
 // consumer is one basic.consume.
 type consumer struct {
@@ -21,6 +22,8 @@ type consumer struct {
 	channel *channel
 	tag     string
 	noAck   bool
+	// readAheadBytes is its share of the connection's, and belongs to its loop.
+	readAheadBytes int64
 	// stop ends it. Nothing more is delivered once stop returns, and until then a graceful stop
 	// still sends what would otherwise be lost.
 	stop func(graceful bool)
@@ -62,13 +65,12 @@ func (ch *channel) consume(d *wire.Decoder) error {
 	}
 	ch.mu.Lock()
 	_, reused := ch.consumers[k.tag]
-	full := len(ch.consumers) >= maxConsumersPerChannel
 	ch.mu.Unlock()
 	if reused {
 		return notAllowed.because("attempt to reuse consumer tag '%s'", k.tag)
 	}
-	if full {
-		return notAllowed.because("reached maximum (%d) of consumers per channel", maxConsumersPerChannel)
+	if ch.conn.consumerCount() >= maxConsumers {
+		return notAllowed.because("reached maximum (%d) of consumers per connection", maxConsumers)
 	}
 	start, err := k.prepare(name, exclusive, given)
 	if err != nil {
@@ -81,6 +83,15 @@ func (ch *channel) consume(d *wire.Decoder) error {
 	ch.replyWith(wire.BasicConsumeOK, noWait, func(w *wire.Writer) { w.ShortString(k.tag) })
 	start()
 	return nil
+}
+
+func (c *connection) consumerCount() (n int) {
+	for _, ch := range c.open {
+		ch.mu.Lock()
+		n += len(ch.consumers)
+		ch.mu.Unlock()
+	}
+	return n
 }
 
 // prepare does all of starting a consumer that can fail.
@@ -106,6 +117,11 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	if !c.prefetchIsShared {
 		opts.Prefetch = ch.prefetch
 	}
+	if q.SingleActive && queueType(&q.Subscription) == classic {
+		// Only a quorum queue's active consumer gives way to a higher priority.
+		opts.Priority = 0
+	}
+	opts.BeforeRead = k.claimReadAhead
 	attached, err := c.ns.Attach(name, opts.ConsumerOptions)
 	if errors.Is(err, broker.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
@@ -160,6 +176,7 @@ func (k *consumer) startQueue(attached *broker.Consumer) {
 			if unsent, err = attached.Next(ctx); err == nil {
 				unsent, err = k.send(ctx, unsent)
 			}
+			k.releaseReadAhead()
 		}
 		if ctx.Err() == nil {
 			attached.Detach()
@@ -176,6 +193,22 @@ func (k *consumer) startQueue(attached *broker.Consumer) {
 			_, _ = k.send(c.ctx, unsent)
 		}
 	}
+}
+
+func (k *consumer) claimReadAhead(ctx context.Context, bodyBytes int) error {
+	k.releaseReadAhead()
+	share := int64(min(bodyBytes, maxReadAheadBytes))
+	if err := k.channel.conn.readAhead.Acquire(ctx, share); err != nil {
+		return err
+	}
+	k.readAheadBytes = share
+	// When a connection ends, the first consumers to hear of it make room for the last.
+	return k.channel.conn.ctx.Err()
+}
+
+func (k *consumer) releaseReadAhead() {
+	k.channel.conn.readAhead.Release(k.readAheadBytes)
+	k.readAheadBytes = 0
 }
 
 func (c *connection) takeBack(from *source, deliveries []broker.Delivery) {

@@ -38,12 +38,15 @@ func (s *source) additions(d *broker.Delivery) (add additions) {
 
 // send writes deliveries as fast as the client reads them, and returns those it did not get to.
 func (k *consumer) send(ctx context.Context, deliveries []broker.Delivery) ([]broker.Delivery, error) {
-	ch, out := k.channel, k.channel.conn.out
+	ch, out := k.channel, &k.channel.conn.out
 	for len(deliveries) > 0 {
 		if err := out.awaitDeliveryRoom(ctx); err != nil {
 			return deliveries, err
 		}
 		ch.mu.Lock()
+		if !k.noAck {
+			ch.unacked.reserve(len(deliveries))
+		}
 		out.deliver(func(w *wire.Writer) {
 			for len(deliveries) > 0 && len(w.Bytes) < deliveryBacklogBytes {
 				k.write(w, &deliveries[0])

@@ -23,15 +23,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const patience = time.Minute
 
 type door struct {
-	*testing.T
+	testing.TB
 	server *Server
 	ns     *broker.Namespace
 	addr   string
 }
 
-func startDoor(t *testing.T, config Config, opts broker.Options) *door {
+func startDoor(t testing.TB, config Config, opts broker.Options) *door {
 	t.Helper()
-	d := &door{T: t}
+	d := &door{TB: t}
 	if config.Directory == nil {
 		config.Directory = brokertest.NewRegistry(t, opts)
 		d.ns = must(config.Directory.Namespace(t.Context(), broker.DefaultNamespace))

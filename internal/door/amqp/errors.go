@@ -47,6 +47,7 @@ type exception struct {
 
 var (
 	errShutdown     = connectionForced.because("broker forced connection closure with reason 'shutdown'")
+	errReloaded     = connectionForced.because("the namespace was reloaded from its store")
 	errClientClosed = errors.New("the client closed the connection")
 )
 

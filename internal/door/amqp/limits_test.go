@@ -1,179 +1,209 @@
 package amqp
 
 import (
-	"context"
 	"errors"
+	"math"
+	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/route"
 )
 
-func TestBadFramesCloseOnlyTheirOwnConnection(t *testing.T) {
-	d := startPlainDoor(t)
-	bystander := d.channel()
-	d.check(bystander.declare("q", nil))
-	var deep wire.Table
-	for range 500 {
-		deep = wire.Table{}.With("a", wire.Nested(deep))
+func nestedTable(depth int) (table wire.Table) {
+	for range depth - 1 {
+		table = wire.Table{}.With("", wire.Nested(table))
 	}
-	declare := func(arguments wire.Table) func(*rawClient) {
-		return func(c *rawClient) {
-			c.out.Method(1, wire.QueueDeclare).Short(0).ShortString("other").Flags().LongBytes(arguments).End()
+	return table
+}
+
+func emptyHeaders(n int) []byte {
+	return (&wire.Properties{wire.Headers: []byte(strings.Repeat("\x00V", n))}).Append(nil)
+}
+
+func (c *rawClient) publishHeaders(headers wire.Table) {
+	c.publish("q", false, (&wire.Properties{wire.Headers: headers}).Append(nil), nil)
+}
+
+// claimFrame sends the start of a frame, which must be refused without waiting for the rest.
+func (c *rawClient) claimFrame(kind byte, channel uint16, payloadBytes int) {
+	c.out.Octet(kind).Short(channel).Long(uint32(payloadBytes))
+}
+
+func (c *rawClient) claimBody(channel uint16, bodyBytes int) {
+	c.out.Method(channel, wire.BasicPublish).Short(0).ShortString("").ShortString("q").Flags().End()
+	c.claimFrame(wire.FrameHeader, channel, 14)
+	c.out.Short(wire.ClassBasic).Short(0).LongLong(uint64(bodyBytes)).Short(0).Octet(0xCE)
+}
+
+// limit is tried at its value, one past it, and far past it.
+type limit struct {
+	at, far int
+	send    func(c *rawClient, n int)
+	code    replyCode
+	words   string
+}
+
+var limitsBeforeLogin = map[string]limit{
+	"frame": {handshakeFrameBytes, math.MaxInt32, func(c *rawClient, n int) {
+		if n > handshakeFrameBytes {
+			c.claimFrame(wire.FrameMethod, 0, n)
+			return
 		}
-	}
-	raw := func(frames string) func(*rawClient) {
-		return func(c *rawClient) { c.out.Bytes = append(c.out.Bytes, frames...) }
-	}
-	const publishOneByte = "\x01\x00\x01\x00\x00\x00\x0a\x00\x3c\x00\x28\x00\x00\x00\x01q\x00\xce" +
-		"\x02\x00\x01\x00\x00\x00\x0e\x00\x3c\x00\x00\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\xce"
-	for _, bad := range []struct {
-		send  func(*rawClient)
-		code  replyCode
-		words string
-	}{
-		{declare(deep), frameError, "nested more than 64"},
-		{declare(wire.Table("\x01a?")), frameError, "unknown field type"},
-		{declare(wire.Table("\x01aS\xff\xff\xff\xff")), frameError, "past the end"},
-		{func(c *rawClient) { c.publish("q", false, (&wire.Properties{wire.Headers: deep}).Append(nil), nil) }, frameError, "nested more than 64"},
-		{func(c *rawClient) { c.publish("q", false, []byte{0x80, 0}, nil) }, frameError, "past the end"},
-		{raw("\x03\x00\x01\xff\xff\xff\xff"), frameError, "the limit is 4096"},
-		{raw("\x01\x00\x01\x00\x00\x00\x00\xce"), frameError, "names no method"},
-		{raw(publishOneByte + "\x03\x00\x01\x00\x00\x00\x02ab\xce"), frameError, "longer than its header says"},
-		{func(c *rawClient) { c.out.Method(1, wire.BasicDeliver).End() }, commandInvalid, "60.60"},
-		{func(c *rawClient) {
-			for id := range uint16(8) {
-				c.out.Method(2+id, wire.ChannelOpen).ShortString("").End()
+		const otherFieldBytes = 37
+		c.login(wire.Table{}.With("", wire.String(strings.Repeat("a", n-otherFieldBytes))), "guest", "guest")
+	}, frameError, "the limit is 8192"},
+	"nesting": {wire.MaxNesting, 1000, func(c *rawClient, n int) { c.login(nestedTable(n), "guest", "guest") }, frameError, "nested more than 64"},
+	"channel_max": {maxChannels, math.MaxUint16, func(c *rawClient, n int) {
+		c.channels = uint16(n)
+		c.login(nil, "guest", "guest")
+	}, notAllowed, "channel_max"},
+	"frame_max": {maxFrameBytes, math.MaxInt32, func(c *rawClient, n int) {
+		c.frameBytes = n
+		c.login(nil, "guest", "guest")
+	}, notAllowed, "frame_max"},
+}
+
+func TestLimitsBeforeLogin(t *testing.T) {
+	d := startPlainDoor(t)
+	for name, l := range limitsBeforeLogin {
+		t.Log(name)
+		for _, n := range []int{l.at, l.at + 1, l.far} {
+			c := d.connect()
+			l.send(c, n)
+			if c.open("/"); n == l.at {
+				c.until(wire.ConnectionOpenOK)
+			} else {
+				c.wantClose(wire.ConnectionClose, l.code, l.words)
 			}
-		}, notAllowed, "channel_max"},
-	} {
-		c := d.connectRaw()
-		c.publish("q", false, noProperties, []byte("sent before"))
-		bad.send(c)
-		c.wantClose(wire.ConnectionClose, bad.code, bad.words)
-		bystander.want("q", "sent before")
-		bystander.want("q", "")
-	}
-}
-
-func TestSmallFramesCarryLargeMessages(t *testing.T) {
-	d := startPlainDoor(t)
-	ch, c := d.channel(), d.connectRaw()
-	d.check(ch.declare("q", nil))
-	body := strings.Repeat("0123456", 20_000)
-	c.publish("q", false, noProperties, []byte(body))
-	c.out.Method(1, wire.BasicGet).Short(0).ShortString("q").Flags(true).End()
-	c.frames.MaxPayloadBytes = rawFrameBytes - wire.FrameOverheadBytes
-	c.until(wire.BasicGetOK)
-	must(c.frames.Next())
-	var got []byte
-	for len(got) < len(body) {
-		got = append(got, must(c.frames.Next()).Payload...)
-	}
-	if string(got) != body {
-		t.Error("the body changed")
-	}
-}
-
-func TestAnOpenTransactionIsBounded(t *testing.T) {
-	d := startPlainDoor(t)
-	conn := d.dial()
-	ch := must(conn.Channel())
-	closes := ch.NotifyClose(make(chan *amqp091.Error, 1))
-	d.check(ch.Tx())
-	m := amqp091.Publishing{Body: make([]byte, event.MaxBodyBytes)}
-	for range maxHeldBytes / event.MaxBodyBytes {
-		_ = ch.Publish("", "q", false, false, m)
-	}
-	d.wantRefusal(await(d, closes), preconditionFailed, "unfinished messages and transactions")
-	d.channelOn(conn).send("", "q", string(m.Body), nil)
-}
-
-func TestAConsumerThatStopsReadingHoldsLittle(t *testing.T) {
-	d := startPlainDoor(t)
-	ch, stalled := d.channel(), d.connectRaw()
-	d.check(ch.declare("q", nil))
-	d.check(stalled.socket.SetReadBuffer(4096))
-	stalled.out.Method(1, wire.BasicConsume).Short(0).ShortString("q").ShortString("c").Flags().LongBytes(nil).End()
-	stalled.until(wire.BasicConsumeOK)
-
-	const total = 12_000
-	must(d.ns.Publish(t.Context(), broker.Publication{Subscription: "q", Events: filled(total, 4096)}))
-	deliveries := must(ch.Consume("q", "", true, false, false, false, nil))
-	// The socket's own buffers take up to a thousand.
-	const mostHeld = 4000
-	for range total - mostHeld {
-		await(d, deliveries)
-	}
-	stalled.publish("q", false, noProperties, []byte("its commands still run"))
-	d.check(stalled.flush())
-	d.eventually("the stalled client's publish", func() bool {
-		stats := d.stats("q")
-		return stats.Pending+stats.Delivered == total+1
-	})
-	d.check(stalled.socket.Close())
-	for range mostHeld + 1 {
-		await(d, deliveries)
-	}
-}
-
-func filled(count, bodyBytes int) []event.Event {
-	events, body := make([]event.Event, count), make([]byte, bodyBytes)
-	for i := range events {
-		events[i].Body = body
-	}
-	return events
-}
-
-func TestAPublisherThatNeverReadsIsHeldBack(t *testing.T) {
-	d := startPlainDoor(t)
-	deaf := d.connectRaw()
-	deaf.out.Method(1, wire.ConfirmSelect).Flags().End()
-	// Each comes back as a return and a confirm, which the server would have to keep.
-	const attempts, bodyBytes = 2000, 128 << 10
-	body, sent := make([]byte, bodyBytes), 0
-	for ; sent < attempts; sent++ {
-		deaf.publish("nowhere", true, noProperties, body)
-		d.check(deaf.socket.SetWriteDeadline(time.Now().Add(300 * time.Millisecond)))
-		if deaf.flush() != nil {
-			break
 		}
 	}
-	if sent == attempts {
-		t.Errorf("the server took all %d MiB without being read", attempts*bodyBytes>>20)
-	}
-	ch := d.channel()
-	d.check(ch.declare("q", nil))
-	ch.send("", "q", "others go on", nil)
 }
 
-func TestAShortDiskBlocksPublishersOnly(t *testing.T) {
+func TestAHandshakeIsBoundedInBytes(t *testing.T) {
 	t.Parallel()
-	var short atomic.Bool
-	d := startDoor(t, Config{}, broker.Options{DiskShort: short.Load})
-	conn, consumer := d.dial(), d.channel()
-	publisher, blocks := d.channelOn(conn), conn.NotifyBlocked(make(chan amqp091.Blocking, 2))
-	d.check(publisher.declare("q", nil))
-	publisher.send("", "q", "old", nil)
+	d := startDoor(t, Config{HandshakeTimeout: 2 * patience}, broker.Options{})
+	padded := func(bytes int) *rawClient {
+		c := d.connect()
+		for len(c.out.Bytes) < bytes {
+			c.out.Heartbeat()
+		}
+		return c.handshake("guest", "guest", "/")
+	}
+	padded(maxHandshakeBytes - 100).until(wire.ConnectionOpenOK)
+	c := padded(100 * maxHandshakeBytes)
+	_ = c.flush()
+	c.wantDropped()
+}
 
-	short.Store(true)
-	confirm := must(publisher.PublishWithDeferredConfirm("", "q", false, false, amqp091.Publishing{Body: []byte("new")}))
-	if block := await(d, blocks); !block.Active || block.Reason != "low on disk" {
-		t.Fatalf("got %+v", block)
+var limitsAfterLogin = map[string]limit{
+	"body": {event.MaxBodyBytes, math.MaxInt64, func(c *rawClient, n int) {
+		if n > event.MaxBodyBytes {
+			c.claimBody(1, n)
+			return
+		}
+		c.publish("q", false, noProperties, make([]byte, n))
+	}, preconditionFailed, "larger than configured max size 16777216"},
+	"frame": {maxFrameBytes, math.MaxInt32, func(c *rawClient, n int) {
+		if n > maxFrameBytes {
+			c.claimFrame(wire.FrameHeader, 1, n)
+			return
+		}
+		const otherFieldBytes = 24
+		c.publishHeaders(wire.Table{}.With("", wire.String(strings.Repeat("a", n-otherFieldBytes))))
+	}, frameError, "the limit is 131072"},
+	"nesting": {wire.MaxNesting, 5000, func(c *rawClient, n int) { c.publishHeaders(nestedTable(n)) }, frameError, "nested more than 64"},
+	"headers": {event.MaxHeaders, 60_000, func(c *rawClient, n int) {
+		c.publish("q", false, emptyHeaders(n), nil)
+	}, preconditionFailed, "headers, and the limit is 4096"},
+	"CC": {maxExtraRoutingKeys, 20_000, func(c *rawClient, n int) {
+		c.publishHeaders(wire.Table{}.With("CC", wire.Value{Tag: wire.TagArray, Data: []byte(strings.Repeat("S\x00\x00\x00\x01q", n))}))
+	}, preconditionFailed, "more than 1024 keys"},
+	"MiB in a transaction": {maxHeldBytes>>20 - 1, 100, func(c *rawClient, n int) {
+		c.out.Method(1, wire.TxSelect).End()
+		for body := make([]byte, 1<<20); n > 0; n-- {
+			c.publish("nowhere", false, noProperties, body)
+			c.check(c.flush())
+		}
+		c.out.Method(1, wire.TxCommit).End()
+	}, preconditionFailed, "unfinished messages and transactions"},
+	"channels": {maxChannels, math.MaxUint16, func(c *rawClient, n int) {
+		for id := 2; id <= n; id++ {
+			c.out.Method(uint16(id), wire.ChannelOpen).ShortString("").End()
+		}
+	}, notAllowed, "channel_max (2047)"},
+	"consumers": {maxConsumers, 3 * maxConsumers, func(c *rawClient, n int) {
+		c.out.Method(2, wire.ChannelOpen).ShortString("").End()
+		c.out.Method(2, wire.BasicConsume).Short(0).ShortString("q").ShortString("").Flags().LongBytes(nil).End()
+		for range n - 1 {
+			c.consume("q", false)
+		}
+	}, notAllowed, "maximum (10000) of consumers"},
+	"stream name": {244, wire.MaxShortBytes, func(c *rawClient, n int) {
+		c.out.Method(1, wire.QueueDeclare).Short(0).ShortString(strings.Repeat("s", n)).Flags(false, true).
+			LongBytes(wire.Table{}.With(argQueueType, wire.String(stream))).End()
+	}, preconditionFailed, "the limit is"},
+}
+
+func TestLimitsAfterLogin(t *testing.T) {
+	t.Parallel()
+	for name, l := range limitsAfterLogin {
+		t.Run(name, func(t *testing.T) {
+			d := startPlainDoor(t)
+			d.check(d.channel().declare("q", nil))
+			closeMethod := wire.ConnectionClose
+			if (exception{code: l.code}).closesChannelOnly() {
+				closeMethod = wire.ChannelClose
+			}
+			for _, n := range []int{l.at, l.at + 1, l.far} {
+				c := d.connect().openChannel()
+				if l.send(c, n); n == l.at {
+					c.sync()
+					d.check(c.socket.Close())
+				} else {
+					c.wantClose(closeMethod, l.code, l.words)
+				}
+			}
+		})
 	}
-	d.check(consumer.want("q", "old").Ack(false))
-	consumer.want("q", "")
-	short.Store(false)
-	if await(d, blocks).Active || !confirm.Wait() {
-		t.Fatal("the publish did not go on")
+}
+
+func TestWhatAConnectionHoldsIsCountedAsMemory(t *testing.T) {
+	d := startPlainDoor(t)
+	unfinished := d.connect().openChannel()
+	for id := uint16(2); id <= maxChannels; id++ {
+		unfinished.out.Method(id, wire.ChannelOpen).ShortString("").End()
+		unfinished.claimBody(id, event.MaxBodyBytes)
 	}
-	consumer.want("q", "new")
+	unfinished.wantClose(wire.ChannelClose, preconditionFailed, "unfinished messages")
+
+	// These are 8 MiB as frames, and 250 MiB as events.
+	tx := d.connect().openChannel()
+	tx.out.Method(1, wire.TxSelect).End()
+	for range 1000 {
+		tx.publish("q", false, emptyHeaders(event.MaxHeaders), nil)
+	}
+	tx.wantClose(wire.ChannelClose, preconditionFailed, "transactions")
+}
+
+func TestBindingsAreBounded(t *testing.T) {
+	d := startPlainDoor(t)
+	ch := d.channel()
+	d.check(errors.Join(ch.declare("q", nil), ch.QueueBind("q", "first", "amq.direct", false, nil)))
+	must(d.ns.PutSubscription(t.Context(), "q", func(s *broker.Subscription, _ bool) error {
+		for i := range broker.MaxBindings - 2 {
+			s.Bindings = append(s.Bindings, route.Binding{Topic: "amq.direct", Pattern: strconv.Itoa(i), Exact: true})
+		}
+		return nil
+	}))
+	d.check(ch.QueueBind("q", "last", "amq.direct", false, nil))
+	ch.send("amq.direct", "last", "m", nil)
+	ch.want("q", "m")
+	d.wantRefusal(ch.QueueBind("q", "one more", "amq.direct", false, nil), preconditionFailed, "the limit is 20000")
 }
 
 func TestConnectionsAreBounded(t *testing.T) {
@@ -184,52 +214,4 @@ func TestConnectionsAreBounded(t *testing.T) {
 	d.check(first.Close())
 	d.eventually("room for another", func() bool { return errorOf(d.dialAs("guest:guest", "")) == nil })
 	startDoor(t, Config{HandshakeTimeout: time.Millisecond}, broker.Options{}).connect().wantDropped()
-}
-
-func TestShutdownRequeuesFreeOfCharge(t *testing.T) {
-	d := startPlainDoor(t)
-	conn := d.dial()
-	ch, closes := d.channelOn(conn), conn.NotifyClose(make(chan *amqp091.Error, 1))
-	d.check(ch.declare("q", amqp091.Table{argQueueType: quorum, "x-delivery-limit": 0}))
-	must(ch.QueueDeclare("own", false, false, true, false, nil))
-	ch.send("", "q", "m", nil)
-	ch.want("q", "m")
-	d.check(d.server.Shutdown(context.Background()))
-	d.wantRefusal(await(d, closes), connectionForced, "shutdown")
-	if stats := d.stats("q"); stats.Pending != 1 || stats.InFlight != 0 {
-		t.Errorf("got %+v", stats)
-	}
-	if _, err := d.ns.Subscription("own"); !errors.Is(err, broker.ErrNotFound) {
-		t.Errorf("the exclusive queue: %v", err)
-	}
-}
-
-func TestIdleClientsHearThatTheirNamespaceClosed(t *testing.T) {
-	d := startPlainDoor(t)
-	closes := d.dial().NotifyClose(make(chan *amqp091.Error, 1))
-	d.check(d.ns.Close())
-	d.wantRefusal(await(d, closes), connectionForced, "")
-}
-
-// FuzzConnection sends anything on an open channel. The server must end the connection once the
-// client has, and go on serving.
-func FuzzConnection(f *testing.F) {
-	c := &rawClient{}
-	c.out.Method(1, wire.QueueDeclare).Short(0).ShortString("q").Flags().LongBytes(wire.Table{}.With("x-max-length", wire.Int(1))).End()
-	c.out.Method(1, wire.QueueBind).Short(0).ShortString("").ShortString("amq.match").ShortString("").Flags().LongBytes(nil).End()
-	c.out.Method(1, wire.TxSelect).End()
-	c.publish("q", true, (&wire.Properties{wire.Headers: wire.Table{}.With("BCC", wire.Array(wire.String("q")))}).Append(nil), []byte("m"))
-	c.out.Method(1, wire.TxCommit).End()
-	c.out.Method(1, wire.BasicGet).Short(0).ShortString("").Flags().End()
-	c.out.Method(1, wire.BasicNack).LongLong(1).Flags(true, true).End()
-	c.out.Method(1, wire.BasicConsume).Short(0).ShortString("").ShortString("").Flags().LongBytes(nil).End()
-	f.Add(c.out.Bytes)
-	f.Fuzz(func(t *testing.T, input []byte) {
-		d := startDoor(t, Config{}, broker.Options{})
-		c := d.connectRaw()
-		_, _ = c.socket.Write(input)
-		_ = c.socket.CloseWrite()
-		c.wantDropped()
-		d.check(d.channel().sync())
-	})
 }

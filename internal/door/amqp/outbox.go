@@ -2,8 +2,11 @@ package amqp
 
 import (
 	"context"
+	"errors"
 	"io"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/door/amqp/wire"
@@ -17,68 +20,86 @@ const (
 	answerBacklogBytes = 4 << 20
 	// Larger buffers, which only a large message makes, are not kept.
 	pooledBufferBytes = 1 << 20
+	// A large message is written in pieces, so that a slow link can be told from a dead one.
+	pieceBytes = 512 << 10
 )
 
-var bufferPool = sync.Pool{New: func() any { return new(wire.Writer) }}
+var (
+	bufferPool = sync.Pool{New: func() any { return new(wire.Writer) }}
+
+	errNotReading = errors.New("the client has stopped reading")
+)
 
 // outbox gathers a connection's frames, so that all that is ready leaves in one write.
-// Writing never blocks: those who make output without bound wait for room first.
+// Adding never blocks: those who make output without bound wait for room first.
+// An idle one has neither a buffer nor a goroutine.
 type outbox struct {
-	wake chan struct{}
+	socket io.Writer
+	fail   func(error)
+	writer sync.WaitGroup
+	// pieces counts finished writes.
+	pieces atomic.Uint64
 
-	mu sync.Mutex
-	// pending is nil while nothing waits, so that an idle connection holds no buffer.
+	mu          sync.Mutex
 	pending     *wire.Writer
 	answerBytes int
 	// taken, if anyone waits for room, is closed when the writer takes what is pending.
-	taken  chan struct{}
-	closed bool
+	taken chan struct{}
+	// writing is set while a goroutine has the duty to call write. Once closed, frames are dropped.
+	writing, closed bool
+	heart           *time.Timer
 }
-
-func newOutbox() *outbox { return &outbox{wake: make(chan struct{}, 1)} }
 
 // answer adds frames other than deliveries.
 func (o *outbox) answer(encode func(*wire.Writer)) {
-	w := o.lock()
-	defer o.unlock()
-	before := len(w.Bytes)
-	encode(w)
-	o.answerBytes += len(w.Bytes) - before
+	if o.addAnswer(encode) {
+		go o.write()
+	}
+}
+
+// addAnswer is answer for a caller that may have time to spare. If it reports true, the caller
+// must see to it that write is called.
+func (o *outbox) addAnswer(encode func(*wire.Writer)) (mustWrite bool) {
+	return o.add(func(w *wire.Writer) {
+		before := len(w.Bytes)
+		encode(w)
+		o.answerBytes += len(w.Bytes) - before
+	})
 }
 
 // deliver adds deliveries. encode should stop once the writer holds deliveryBacklogBytes.
 func (o *outbox) deliver(encode func(*wire.Writer)) {
-	w := o.lock()
-	defer o.unlock()
-	encode(w)
+	if o.add(encode) {
+		go o.write()
+	}
 }
 
-// close adds the last frames. The writer ends when it has sent them.
+// close adds the last frames.
 func (o *outbox) close(encode func(*wire.Writer)) {
-	w := o.lock()
-	defer o.unlock()
-	encode(w)
-	o.closed = true
+	o.deliver(func(w *wire.Writer) {
+		encode(w)
+		if o.closed = true; o.heart != nil {
+			o.heart.Stop()
+		}
+	})
 }
 
-func (o *outbox) lock() *wire.Writer {
+func (o *outbox) add(encode func(*wire.Writer)) (mustWrite bool) {
 	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		encode(new(wire.Writer))
+		return false
+	}
 	if o.pending == nil {
 		o.pending = bufferPool.Get().(*wire.Writer)
 	}
-	return o.pending
-}
-
-func (o *outbox) unlock() {
-	o.mu.Unlock()
-	notify(o.wake)
-}
-
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
+	encode(o.pending)
+	if mustWrite = !o.writing; mustWrite {
+		o.writing = true
+		o.writer.Add(1)
 	}
+	return mustWrite
 }
 
 func (o *outbox) awaitDeliveryRoom(ctx context.Context) error {
@@ -109,41 +130,57 @@ func (o *outbox) await(ctx context.Context, hasRoom func() bool) error {
 	}
 }
 
-func (o *outbox) take() (w *wire.Writer, last bool) {
+// take ends the duty to write if it returns nil.
+func (o *outbox) take() (w *wire.Writer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	w, o.pending, o.answerBytes = o.pending, nil, 0
+	w, o.pending, o.answerBytes, o.writing = o.pending, nil, 0, o.pending != nil
 	if o.taken != nil {
 		close(o.taken)
 		o.taken = nil
 	}
-	return w, o.closed
+	return w
 }
 
-// writeTo sends frames until the outbox is closed, with a heartbeat every half period.
-func (o *outbox) writeTo(socket io.Writer, heartbeat time.Duration) error {
-	var beats <-chan time.Time
-	if heartbeat > 0 {
-		ticker := time.NewTicker(heartbeat / 2)
-		defer ticker.Stop()
-		beats = ticker.C
-	}
-	for {
-		select {
-		case <-o.wake:
-		case <-beats:
-			o.deliver((*wire.Writer).Heartbeat)
+// write sends frames until none wait. After a failure it keeps the duty, so nothing more is sent.
+func (o *outbox) write() {
+	defer o.writer.Done()
+	for w := o.take(); w != nil; w = o.take() {
+		for piece := range slices.Chunk(w.Bytes, pieceBytes) {
+			if _, err := o.socket.Write(piece); err != nil {
+				o.fail(err)
+				return
+			}
+			o.pieces.Add(1)
 		}
-		w, last := o.take()
-		if w == nil {
-			continue
-		}
-		_, err := socket.Write(w.Bytes)
 		if w.Bytes = w.Bytes[:0]; cap(w.Bytes) <= pooledBufferBytes {
 			bufferPool.Put(w)
 		}
-		if err != nil || last {
-			return err
-		}
 	}
+}
+
+// beat sends a heartbeat at each interval, and gives up on a write that has made no progress for
+// longer than patience. The reader cannot notice such a client's silence, since it may be waiting
+// for room, and what the client holds would never be requeued.
+func (o *outbox) beat(interval, patience time.Duration) {
+	var pieces uint64
+	var stalled time.Duration
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.heart = time.AfterFunc(interval, func() {
+		if o.add(func(w *wire.Writer) {
+			if o.closed {
+				return
+			}
+			w.Heartbeat()
+			o.heart.Reset(interval)
+			if now := o.pieces.Load(); now != pieces || !o.writing {
+				pieces, stalled = now, 0
+			} else if stalled += interval; stalled > patience {
+				o.fail(errNotReading)
+			}
+		}) {
+			o.write()
+		}
+	})
 }

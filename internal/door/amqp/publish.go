@@ -42,6 +42,18 @@ type message struct {
 	tag uint64
 }
 
+// footprint is about the memory that the message takes on its way to the broker. The structures
+// count as well as the bytes, or messages of many empty headers would take 30 times their size.
+func (m *message) footprint() int {
+	const messageBytes, headerBytes = 512, 64
+	size := m.Size() + messageBytes + headerBytes*(cap(m.Headers)+len(m.AlsoTypes))
+	if m.exchange == "" {
+		// The default exchange makes a copy for each routing key.
+		size += (m.Size() + messageBytes) * len(m.AlsoTypes)
+	}
+	return size
+}
+
 func reuse(s *string, b []byte) {
 	if *s != string(b) {
 		*s = string(b)

@@ -127,7 +127,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 	_, err := t.ns.PutSubscription(ctx, wanted.Name, func(s *broker.Subscription, exists bool) error {
 		if !exists {
 			*s = wanted.Subscription
-			return t.require(roleToChange(s), r)
+			return t.mayCreate(s, r)
 		}
 		if err := t.requireSameQueue(&wanted.Subscription, s, r); err != nil {
 			return err
@@ -143,6 +143,14 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 		return t.require(roleToChange(s), r)
 	})
 	return err
+}
+
+func (t topology) mayCreate(s *broker.Subscription, r resource) error {
+	if err := t.require(roleToChange(s), r); err != nil || s.Forward == nil {
+		return err
+	}
+	// Dead-lettering publishes, so without this a consumer could write to any queue through its own.
+	return t.require(auth.Publish, t.exchangeNamed(s.Forward.Topic))
 }
 
 func (t topology) requireSameQueue(wanted, current *broker.Subscription, r resource) error {

@@ -1,9 +1,10 @@
 // Package amqp is the AMQP 0-9-1 door. It behaves as RabbitMQ does, over the broker: an exchange
 // is a topic, a queue is a subscription, and a virtual host is a namespace.
 //
-// A connection has one goroutine that reads and runs commands, one that writes, one that confirms
-// publishes as their commits finish, and one for each consumer. Only the writer blocks on output.
-// Locks are taken in the order channel.mu, outbox.mu, and nothing waits while holding either.
+// A connection has one goroutine that reads and runs commands, and one for each consumer. While
+// there is work for them, one more writes and one confirms publishes as their commits finish.
+// Only the writer blocks on output. channel.mu and confirmer.mu are taken before outbox.mu, and
+// nothing waits while holding any of them.
 package amqp
 
 import (
@@ -30,6 +31,8 @@ type Config struct {
 	Heartbeat time.Duration
 	// HandshakeTimeout is how long a client has to log in and open a virtual host.
 	HandshakeTimeout time.Duration
+	// SendTimeout is the least time for which a client with heartbeats may stop reading.
+	SendTimeout time.Duration
 }
 
 // Defaults of Config.
@@ -37,6 +40,7 @@ const (
 	DefaultMaxConnections   = 10_000
 	DefaultHeartbeat        = time.Minute
 	defaultHandshakeTimeout = 10 * time.Second
+	defaultSendTimeout      = 30 * time.Second
 )
 
 const acceptRetryDelay = 100 * time.Millisecond
@@ -63,6 +67,7 @@ func New(config Config) *Server {
 	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Heartbeat = cmp.Or(config.Heartbeat, DefaultHeartbeat)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, defaultHandshakeTimeout)
+	config.SendTimeout = cmp.Or(config.SendTimeout, defaultSendTimeout)
 	s := &Server{
 		config:  config,
 		slots:   make(chan struct{}, config.MaxConnections),
@@ -139,8 +144,9 @@ func (s *Server) whileServing(ns *broker.Namespace) context.Context {
 	}
 	ctx, cancel := context.WithCancelCause(s.running)
 	s.serving[ns] = ctx
+	reloads := ns.NamespaceStats().Reloads
 	s.goroutines.Go(func() {
-		err := awaitFailure(ctx, ns)
+		err := awaitFailure(ctx, ns, reloads)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.serving, ns)
@@ -149,11 +155,16 @@ func (s *Server) whileServing(ns *broker.Namespace) context.Context {
 	return ctx
 }
 
-func awaitFailure(ctx context.Context, ns *broker.Namespace) error {
+// awaitFailure also catches a reload that is over before it looks. A connection must not outlive
+// one, since its leases, its exclusive queues and perhaps its latest publishes have gone.
+func awaitFailure(ctx context.Context, ns *broker.Namespace, reloads int64) error {
 	for {
 		changed := ns.Changed()
 		if err := ns.Err(); err != nil {
 			return err
+		}
+		if ns.NamespaceStats().Reloads != reloads {
+			return errReloaded
 		}
 		select {
 		case <-changed:

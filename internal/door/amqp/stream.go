@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -59,7 +60,10 @@ type window struct {
 
 func (w *window) give(n int) {
 	w.free.Add(int64(n))
-	notify(w.freed)
+	select {
+	case w.freed <- struct{}{}:
+	default:
+	}
 }
 
 // take waits for room, and takes up to most of it. One goroutine calls it.
@@ -144,8 +148,8 @@ func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64)
 	defer stopWatching()
 	for ctx.Err() == nil {
 		// A stream that was deleted and declared again is another stream.
-		if _, err := ns.TopicByUID(uid); err != nil {
-			return err
+		if log, err := ns.Topic(name); err != nil || log.UID != uid {
+			return cmp.Or(err, broker.ErrNotFound)
 		}
 		batches, bounds, err := ns.ReadLog(ctx, name, 0, offset, streamReadBytes)
 		switch {

@@ -5,9 +5,6 @@ import (
 	"waybill/internal/door/amqp/wire"
 )
 
-// messageOverheadBytes stands for a held message's own memory, so that empty ones are bounded too.
-const messageOverheadBytes = 512
-
 // transaction holds a channel's publishes and acknowledgements until it commits.
 type transaction struct {
 	messages    []message
@@ -23,10 +20,7 @@ type settlement struct {
 var errNotTransactional = preconditionFailed.because("channel is not transactional")
 
 func (tx *transaction) addMessage(c *connection, m *message) error {
-	size := m.Size() + messageOverheadBytes
-	if m.exchange == "" {
-		size *= 1 + len(m.AlsoTypes)
-	}
+	size := m.footprint()
 	tx.messages = append(tx.messages, *m)
 	tx.heldBytes += size
 	return c.hold(size)

@@ -25,6 +25,8 @@ type unacked struct {
 
 func (u *unacked) add(l lease) { u.leases = append(u.leases, l) }
 
+func (u *unacked) reserve(n int) { u.leases = slices.Grow(u.leases, n) }
+
 func (u *unacked) find(tag uint64) (int, bool) {
 	if len(u.leases) > 0 && u.leases[0].tag == tag {
 		return 0, true
@@ -50,7 +52,9 @@ func (u *unacked) take(taken []lease, tag uint64, multiple bool) ([]lease, bool)
 				taken = append(taken, l)
 			}
 		}
-		u.leases = u.leases[last+1:]
+		if u.leases = u.leases[last+1:]; len(u.leases) == 0 {
+			u.leases = nil
+		}
 		return taken, true
 	}
 	taken = append(taken, u.leases[last])

@@ -28,7 +28,8 @@ const (
 	// MinFrameBytes is the frame size that every peer must accept.
 	MinFrameBytes = 4096
 
-	// A reader's buffer grows to this only while reads keep filling it, so idle connections stay small.
+	// A reader's buffer grows only while reads keep filling it, so idle connections stay small.
+	idleBufferBytes = 512
 	busyBufferBytes = 256 << 10
 )
 
@@ -55,11 +56,13 @@ type Reader struct {
 	buf        []byte
 	start, end int
 	progressed bool
+	// shrunk is set from Shrink until bytes come: a frame that stops halfway claims its room again.
+	shrunk bool
 }
 
 // NewReader returns a reader that takes frames of up to maxPayloadBytes.
 func NewReader(source io.Reader, maxPayloadBytes int) *Reader {
-	return &Reader{MaxPayloadBytes: maxPayloadBytes, source: source, buf: make([]byte, MinFrameBytes)}
+	return &Reader{MaxPayloadBytes: maxPayloadBytes, source: source, buf: make([]byte, idleBufferBytes)}
 }
 
 // Ready reports whether Next can return a frame without reading from the source.
@@ -71,6 +74,16 @@ func (r *Reader) Ready() bool {
 
 // Progressed reports whether the latest wait for the source brought any bytes.
 func (r *Reader) Progressed() bool { return r.progressed }
+
+// HasSpareRoom reports whether Shrink would free enough to be worth it.
+func (r *Reader) HasSpareRoom() bool { return len(r.buf) > MinFrameBytes && !r.shrunk }
+
+// Shrink lets go of a buffer that a burst has made large.
+func (r *Reader) Shrink() {
+	unread := r.buf[r.start:r.end]
+	r.buf = make([]byte, max(len(unread), idleBufferBytes))
+	r.start, r.end, r.shrunk = 0, copy(r.buf, unread), true
+}
 
 // Next returns the next frame. After an error of the source it may be called again.
 func (r *Reader) Next() (Frame, error) {
@@ -107,7 +120,7 @@ func (r *Reader) fill(need int) error {
 	r.start, r.end = 0, copy(r.buf, unread)
 	n, err := io.ReadAtLeast(r.source, r.buf[r.end:], need-r.end)
 	r.end += n
-	r.progressed = n > 0
+	r.progressed, r.shrunk = n > 0, r.shrunk && n == 0
 	return err
 }
 

@@ -35,7 +35,8 @@ func (g *diskGauge) update() (free uint64, changed bool) {
 }
 
 // watchDisk polls free space until the server stops, and returns broker.Options.DiskShort.
-func (s *Server) watchDisk(measure func() (free, total uint64, err error)) func() bool {
+// It calls wantSpace at each poll that finds too little.
+func (s *Server) watchDisk(measure func() (free, total uint64, err error), wantSpace func()) func() bool {
 	s.DiskSpace = measure
 	gauge := &diskGauge{measure: measure, reserve: uint64(s.Settings.DiskReserve)}
 	poll := func() {
@@ -45,6 +46,9 @@ func (s *Server) watchDisk(measure func() (free, total uint64, err error)) func(
 				"free", units.Size(free).String(), "disk_reserve", s.Settings.DiskReserve.String())
 		case changed:
 			s.Logger.Info("the disk has room again", "free", units.Size(free).String())
+		}
+		if gauge.short.Load() {
+			wantSpace()
 		}
 	}
 	poll()

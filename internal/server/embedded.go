@@ -29,7 +29,7 @@ func openEmbedded(_ context.Context, s *Server) (storage, error) {
 		return nil, fmt.Errorf("%w: choose another directory with --data", err)
 	}
 	options := s.brokerOptions()
-	options.DiskShort = s.watchDisk(db.DiskSpace)
+	options.DiskShort = s.watchDisk(db.DiskSpace, db.WantSpace)
 	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
 	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
 	return &embedded{Registry: registry, db: db}, nil

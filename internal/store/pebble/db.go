@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -46,6 +45,7 @@ type Options struct {
 type DB struct {
 	dir    string
 	fs     vfs.FS
+	marks  *watermarks
 	lock   *pebble.Lock
 	engine *pebble.DB
 	health *health
@@ -57,6 +57,8 @@ type DB struct {
 
 	writtenBytes atomic.Int64
 	hasDeleted   atomic.Bool
+	isHurried    atomic.Bool
+	spaceWanted  chan struct{}
 	stopReclaim  func()
 }
 
@@ -73,24 +75,35 @@ func Open(dir string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
-	db := &DB{dir: dir, fs: opts.FS, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
+	marks, err := inspect(opts.FS, dir)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", dir, err), lock.Close())
+	}
+	db := &DB{dir: dir, fs: opts.FS, marks: marks, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
 	err = db.health.guard(func() (err error) {
-		db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes))
-		return err
+		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes)); err != nil {
+			return nameOpenFailure(err)
+		}
+		if err := db.requireBlobs(); err != nil {
+			return errors.Join(err, db.engine.Close())
+		}
+		return nil
 	})
 	if err != nil {
 		if !db.health.wedged.Load() {
-			_ = lock.Close()
+			_, _ = marks.file.Close(), lock.Close()
 		}
 		return nil, fmt.Errorf("open %s: %w", dir, nameCorruption(err))
 	}
+	db.spaceWanted = make(chan struct{}, 1)
 	db.stopReclaim = db.startReclaiming(int64(opts.MemTableBytes))
 	return db, nil
 }
 
 func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
+	blobs := newBlobGuard(db.marks, db.dir, db.health)
 	o := &pebble.Options{
-		FS:            db.fs,
+		FS:            failStop{blobs, db.health},
 		Lock:          db.lock,
 		Logger:        db.health,
 		EventListener: db.health.listener(),
@@ -104,17 +117,22 @@ func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
 		L0StopWritesThreshold: 100,
 		LBaseMaxBytes:         512 << 20,
 	}
+	blobs.listenTo(o.EventListener)
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // deeper levels inherit it
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	// Chunks and pages go to blob files, so that compactions move keys and not bodies.
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
-		return pebble.ValueSeparationPolicy{
+		policy := pebble.ValueSeparationPolicy{
 			Enabled:               true,
 			MinimumSize:           512,
 			MaxBlobReferenceDepth: 100,
-			RewriteMinimumAge:     time.Minute,
-			TargetGarbageRatio:    0.3,
+			RewriteMinimumAge:     blobRewriteAge,
+			TargetGarbageRatio:    db.garbageRatio(),
 		}
+		if blobs.hasDamage.Load() {
+			policy.TargetGarbageRatio = 1
+		}
+		return policy
 	}
 	return o
 }
@@ -196,11 +214,8 @@ func (db *DB) Close() error {
 		return nil
 	}
 	db.closed = true
-	if db.health.err() == nil {
-		// Damage near the end of the log passes for a torn write and is dropped in silence; in
-		// a table it is reported. An empty log also makes the next start quick.
-		_ = db.health.guard(db.engine.Flush) // the log has it all anyway
-	}
+	// An empty log makes the next start quick. If the flush fails, the log has it all anyway.
+	flushed := db.health.err() == nil && db.health.guard(db.engine.Flush) == nil
 	if db.health.wedged.Load() {
 		// Closing would wait for locks that are never released. The directory stays locked,
 		// since the engine's goroutines may still write to it.
@@ -209,7 +224,11 @@ func (db *DB) Close() error {
 	for snapshot := range db.snapshots.Range {
 		db.releaseSnapshot(snapshot.(*pebble.Snapshot))
 	}
-	return errors.Join(db.engine.Close(), db.lock.Close())
+	err := db.engine.Close()
+	if flushed && err == nil {
+		err = db.marks.forget(isLog)
+	}
+	return errors.Join(err, db.marks.file.Close(), db.lock.Close())
 }
 
 func (db *DB) releaseSnapshot(snapshot *pebble.Snapshot) {

@@ -47,7 +47,7 @@ func claimDirectory(disk vfs.FS, dir string, mustExist bool) (*pebble.Lock, erro
 		return nil, fmt.Errorf("%w (%w)", ErrLocked, err)
 	}
 	if isNew {
-		if err := recordFormat(disk, dir); err != nil {
+		if err := writeFile(disk, dir, formatFile, fmt.Appendln(nil, store.FormatVersion)); err != nil {
 			return nil, errors.Join(err, lock.Close())
 		}
 	}
@@ -55,12 +55,7 @@ func claimDirectory(disk vfs.FS, dir string, mustExist bool) (*pebble.Lock, erro
 }
 
 func checkFormat(disk vfs.FS, dir string) error {
-	file, err := disk.Open(disk.PathJoin(dir, formatFile))
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, 32))
+	text, err := readFile(disk, disk.PathJoin(dir, formatFile), 32)
 	if err != nil {
 		return err
 	}
@@ -69,18 +64,28 @@ func checkFormat(disk vfs.FS, dir string) error {
 		return fmt.Errorf("%w: %s holds %q, not a version number", store.ErrCorrupt, formatFile, text)
 	}
 	if version > store.FormatVersion {
-		return fmt.Errorf("%w: its format is %d, and this program reads up to %d", store.ErrNewerFormat, version, store.FormatVersion)
+		return fmt.Errorf("%w: %s says that its format is %d, and this program reads up to %d", store.ErrNewerFormat, formatFile, version, store.FormatVersion)
 	}
 	return nil
 }
 
-func recordFormat(disk vfs.FS, dir string) error {
-	path := disk.PathJoin(dir, formatFile)
+func readFile(disk vfs.FS, path string, maxBytes int64) ([]byte, error) {
+	file, err := disk.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxBytes))
+}
+
+// writeFile is atomic and durable.
+func writeFile(disk vfs.FS, dir, name string, content []byte) error {
+	path := disk.PathJoin(dir, name)
 	file, err := disk.Create(path+".new", vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(file, store.FormatVersion)
+	_, err = file.Write(content)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}

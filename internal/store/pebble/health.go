@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -15,7 +14,7 @@ import (
 	"waybill/internal/store"
 )
 
-// health turns the engine's ways of giving up (Fatalf, a panic, a flush retried for ever) into
+// health turns the engine's ways of giving up (Fatalf, a panic, a failed write) into
 // one lasting error. After a failed sync, memory may show rows that the disk lacks, so reads
 // fail too. It is also the engine's logger.
 type health struct {
@@ -86,6 +85,9 @@ func (h *health) guard(call func() error) error {
 	case err := <-done:
 		return err
 	case <-h.failed:
+		if h.wedged.Load() {
+			return h.failure
+		}
 	}
 	select {
 	case err := <-done:
@@ -100,11 +102,6 @@ func (h *health) listener() *pebble.EventListener {
 		BackgroundError: func(err error) { h.Errorf("%v", err) },
 		// The default is Fatalf, but one bad block should fail only the reads that need it.
 		DataCorruption: func(info pebble.DataCorruptionInfo) { h.Errorf("%s is corrupt: %v", info.Path, info.Details) },
-		FlushEnd: func(info pebble.FlushInfo) {
-			if errors.Is(info.Err, syscall.ENOSPC) {
-				_ = h.wedge(info.Err)
-			}
-		},
 	}
 }
 
@@ -117,8 +114,11 @@ func (h *health) Errorf(format string, args ...any) {
 }
 
 // Fatalf never returns: the engine would carry on as if the failed write had worked.
-func (h *health) Fatalf(format string, args ...any) {
-	_ = h.wedge(fmt.Errorf(format, args...))
+func (h *health) Fatalf(format string, args ...any) { h.halt(fmt.Errorf(format, args...)) }
+
+// halt fails the store from one of the engine's goroutines, and keeps that goroutine for good.
+func (h *health) halt(cause error) {
+	_ = h.wedge(cause)
 	select {}
 }
 

@@ -67,7 +67,7 @@ func TestCommitsSurvivePowerLoss(t *testing.T) {
 }
 
 func TestFailedSyncIsNeverSuccess(t *testing.T) {
-	for _, suffix := range []string{".log", "MANIFEST"} {
+	for _, suffix := range []string{".log", "MANIFEST", ".sst", ".blob"} {
 		t.Run(suffix, func(t *testing.T) {
 			var broken atomic.Bool
 			var fatals atomic.Int32
@@ -164,10 +164,13 @@ func TestCorruptionIsNamed(t *testing.T) {
 	}
 }
 
-func TestDiskComesBackWhenQuiet(t *testing.T) {
+func TestDiskComesBackWhenQuiet(t *testing.T)  { testDiskComesBack(t, false, 5*time.Minute) }
+func TestDiskComesBackWhenWanted(t *testing.T) { testDiskComesBack(t, true, 10*time.Second) }
+
+func testDiskComesBack(t *testing.T, hurried bool, wait time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
-		_, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 20})
+		db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 20})
 		var deletes store.Batch
 		for i := range 200 {
 			must(t, put(t, s, i, 100_000))
@@ -175,10 +178,13 @@ func TestDiskComesBackWhenQuiet(t *testing.T) {
 				deletes.Delete(key(i))
 			}
 		}
-		time.Sleep(5 * time.Minute)
+		synctest.Wait() // The files are too young to be rewritten when their rows go.
 		full := tableBytes(t, disk)
 		must(t, s.Commit(t.Context(), &deletes))
-		time.Sleep(5 * time.Minute)
+		if time.Sleep(time.Millisecond); hurried {
+			db.WantSpace()
+		}
+		time.Sleep(wait)
 		if left := tableBytes(t, disk); full < 19_000_000 || left > full/5 {
 			t.Fatalf("%d of %d bytes are left", left, full)
 		}

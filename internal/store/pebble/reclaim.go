@@ -9,6 +9,10 @@ const (
 	reclaimInterval = 15 * time.Second
 	// reclaimRestFactor keeps reclaiming to a small share of the time, however large the store.
 	reclaimRestFactor = 50
+	// hurriedInterval is the least rest while space is wanted. Reclaiming may then take half the time.
+	hurriedInterval = time.Second
+	// blobRewriteAge spares a blob file whose other rows are about to be deleted too.
+	blobRewriteAge = 5 * time.Second
 )
 
 // startReclaiming gives the disk back after deletes. The engine compacts only when pushed by
@@ -16,28 +20,69 @@ const (
 func (db *DB) startReclaiming(memTableBytes int64) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
+	// What the last run deleted may not have been reclaimed.
+	db.hasDeleted.Store(true)
 	go func() {
 		defer close(done)
+		var restedAt time.Time
+		var blobsAged <-chan time.Time
 		for rest := reclaimInterval; ; {
+			var isDue bool
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(rest):
+				isDue, rest = db.writtenBytes.Swap(0) <= 4*memTableBytes, reclaimInterval
+				db.isHurried.Store(false)
+			case <-db.spaceWanted:
+				isDue = time.Now().After(restedAt)
+			case <-blobsAged:
+				db.nudge()
 			}
-			rest = reclaimInterval
-			if busy := db.writtenBytes.Swap(0) > 4*memTableBytes; busy || !db.hasDeleted.Swap(false) {
+			if !isDue || !db.hasDeleted.Swap(false) {
 				continue
 			}
 			began := time.Now()
 			if err := db.Reclaim(ctx); err != nil && ctx.Err() == nil {
 				db.health.Errorf("reclaim disk space: %v", err)
 			}
-			rest = max(rest, reclaimRestFactor*time.Since(began))
+			took := time.Since(began)
+			rest, restedAt = max(reclaimInterval, reclaimRestFactor*took), time.Now().Add(max(hurriedInterval, took))
+			blobsAged = time.After(blobRewriteAge + time.Second)
 		}
 	}()
 	return func() {
 		cancel()
 		<-done
+	}
+}
+
+// nudge has the engine notice the blob files that have grown old enough to be rewritten. It looks
+// only when it has other work.
+func (db *DB) nudge() {
+	if db.enter() == nil {
+		defer db.gate.RUnlock()
+		_ = db.health.guard(db.engine.Flush) // A failure is the store's, and has been reported.
+	}
+}
+
+// garbageRatio is the share of deleted values in blob files above which the engine rewrites them.
+func (db *DB) garbageRatio() float64 {
+	if db.isHurried.Load() {
+		return 0.05
+	}
+	return 0.3
+}
+
+// WantSpace has what was deleted reclaimed sooner and more thoroughly. It is for calling again
+// and again while the disk is short, and does not block.
+func (db *DB) WantSpace() {
+	if !db.isHurried.Swap(true) {
+		db.hasDeleted.Store(true) // What was too little to rewrite may now be enough.
+	}
+	select {
+	case db.spaceWanted <- struct{}{}:
+	default:
 	}
 }
 

@@ -1,0 +1,116 @@
+package pebble_test
+
+import (
+	"errors"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"waybill/internal/store"
+	"waybill/internal/store/pebble"
+)
+
+// outlive runs a test in which the store halts, and so leaves goroutines in the bubble.
+func outlive(t *testing.T, test func(*testing.T)) {
+	finished := false
+	defer func() {
+		if cause := recover(); !finished {
+			t.Fatalf("the test did not finish: %v", cause)
+		}
+	}()
+	synctest.Test(t, func(t *testing.T) {
+		test(t)
+		finished = true
+	})
+}
+
+func TestFullDiskIsWaitedOutForAWhile(t *testing.T) {
+	outlive(t, func(t *testing.T) {
+		var full atomic.Bool
+		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpFileWrite && full.Load() {
+				return syscall.ENOSPC
+			}
+			return nil
+		}))
+		_, s := open(t, "data", pebble.Options{FS: disk})
+		full.Store(true)
+		time.AfterFunc(10*time.Second, func() { full.Store(false) })
+		must(t, put(t, s, 0, 10))
+		if full.Swap(true) {
+			t.Fatal("a commit ended while the disk was full")
+		}
+		if err := put(t, s, 1, 10); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("got %v", err)
+		}
+	})
+}
+
+func TestFailureToMakeAFileIsAnErrorAndNoPanic(t *testing.T) {
+	for _, suffix := range []string{".log", ".sst", ".blob"} {
+		var broken atomic.Bool
+		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, suffix) && broken.Load() {
+				return syscall.EIO
+			}
+			return nil
+		}))
+		_, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 18})
+		broken.Store(true)
+		var err error
+		for i := 0; i < 1000 && err == nil; i++ {
+			err = put(t, s, i, 50_000)
+		}
+		if !errors.Is(err, syscall.EIO) {
+			t.Errorf("%s: got %v", suffix, err)
+		}
+	}
+}
+
+func TestDamageInABlobFileThatIsRewrittenStopsTheStoreOnce(t *testing.T) {
+	outlive(t, func(t *testing.T) {
+		var disk vfs.FS = vfs.NewMem()
+		db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 4 << 20})
+		var deletes store.Batch
+		for i := range 40 {
+			must(t, put(t, s, i, 10_000))
+			if i%10 != 0 {
+				deletes.Delete(key(i))
+			}
+		}
+		must(t, db.Close())
+		files := imageOf(t, disk)
+		for name, content := range files {
+			if strings.HasSuffix(name, ".blob") {
+				content[0] ^= 1
+			}
+		}
+		disk = files.disk(t)
+		fatal := make(chan error, 1)
+		opts := pebble.Options{FS: disk, MemTableBytes: 4 << 20, OnFatal: func(err error) { fatal <- err }}
+		_, s = open(t, "data", opts)
+		time.Sleep(5 * time.Minute)
+		must(t, s.Commit(t.Context(), &deletes))
+		time.Sleep(5 * time.Minute)
+		if len(fatal) == 0 || !errors.Is(<-fatal, store.ErrCorrupt) {
+			t.Fatal("no rewrite met the damage")
+		}
+
+		opts.FS = imageOf(t, disk).disk(t)
+		_, s = open(t, "data", opts)
+		time.Sleep(5 * time.Minute)
+		must(t, s.Commit(t.Context(), &deletes))
+		time.Sleep(5 * time.Minute)
+		_, err := s.Get(t.Context(), key(30))
+		must(t, err)
+		if _, err := s.Get(t.Context(), key(0)); !errors.Is(err, store.ErrCorrupt) {
+			t.Fatalf("got %v", err)
+		}
+	})
+}

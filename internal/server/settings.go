@@ -47,6 +47,8 @@ type Settings struct {
 	AdminSecret string
 	// Logger, if set, is used in place of the one that Log describes.
 	Logger *slog.Logger
+	// Clock, if set, is the wall clock of deadlines, ages and retention.
+	Clock func() time.Time
 	// Version is the program's.
 	Version string
 

@@ -103,7 +103,7 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	if shape.HasSecret && p.Secret == "" {
 		return nil, invalid("push.has_secret is set, and there is no secret to keep: give push.secret")
 	}
-	if p.URL, err = restoreCredentials("push.url", shape.URL, old.URL); err != nil {
+	if p.URL, err = restorePushURL(shape.URL, old.URL); err != nil {
 		return nil, err
 	}
 	if shape.Headers != nil || patched {

@@ -42,7 +42,7 @@ func subscriptionRoutes(s *Server) {
 			if err != nil {
 				return client.Subscription{}, err
 			}
-			return showSubscription(c.Namespace, sub)
+			return c.showSubscription(c.Namespace, sub)
 		})
 	handle(s, Route{Method: http.MethodPut, Path: subscriptionPath, ID: "put-subscription", Summary: "Create a subscription or replace its settings", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *subscriptionInput[client.Subscription]) (client.Subscription, error) {
@@ -80,8 +80,17 @@ func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.Subs
 	if err != nil {
 		return client.SubscriptionPage{}, err
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(s broker.Subscription) string { return s.Name }, showSubscription)
+	shown, next, err := showPage(c.Namespace, all, *in, func(s broker.Subscription) string { return s.Name }, c.showSubscription)
 	return client.SubscriptionPage{Subscriptions: shown, Next: next}, err
+}
+
+// showSubscription shows less to a caller who is no admin.
+func (c *Caller) showSubscription(ns *broker.Namespace, s broker.Subscription) (client.Subscription, error) {
+	shape, err := showSubscription(ns, s)
+	if shape.Push != nil && !c.User.Can(auth.Admin) {
+		shape.Push.URL = urlForViewers(shape.Push.URL)
+	}
+	return shape, err
 }
 
 func showSubscription(ns *broker.Namespace, s broker.Subscription) (client.Subscription, error) {

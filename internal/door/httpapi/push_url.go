@@ -1,0 +1,46 @@
+package httpapi
+
+import (
+	"net/url"
+
+	"waybill/client"
+)
+
+// urlForViewers hides a push URL's whole user and query, in which endpoints often take a token.
+// An admin, who could point the subscription elsewhere anyway, loses only the password.
+func urlForViewers(text string) string {
+	u, err := url.Parse(text)
+	if err != nil {
+		return ""
+	}
+	if u.User != nil {
+		u.User = url.User(client.Hidden)
+	}
+	if u.RawQuery != "" {
+		u.RawQuery = client.Hidden
+	}
+	u.Fragment, u.RawFragment = "", ""
+	return u.String()
+}
+
+// restorePushURL undoes what an admin or a viewer was shown, as long as the host stays.
+func restorePushURL(given, stored string) (string, error) {
+	if given == urlForViewers(stored) {
+		return stored, nil
+	}
+	u, _ := url.Parse(given) // The broker refuses what is no URL.
+	if u != nil && (u.RawQuery == client.Hidden || u.User.String() == client.Hidden) {
+		old, _ := url.Parse(stored)
+		if old == nil || old.Host != u.Host || u.RawQuery == client.Hidden && old.RawQuery == "" {
+			return "", invalid("push.url has %s for its credentials or query, and none are stored for that host", client.Hidden)
+		}
+		if u.RawQuery == client.Hidden {
+			u.RawQuery = old.RawQuery
+		}
+		if u.User.String() == client.Hidden && old.User != nil {
+			u.User = hiddenUser(old.User)
+		}
+		given = u.String()
+	}
+	return restoreCredentials("push.url", given, stored)
+}

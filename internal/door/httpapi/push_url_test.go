@@ -1,0 +1,35 @@
+package httpapi_test
+
+import (
+	"strings"
+	"testing"
+
+	"waybill/client"
+	"waybill/internal/auth"
+)
+
+func TestOnlyAnAdminSeesAPushURLsUserAndQuery(t *testing.T) {
+	d := openDoor(t, auth.User{Name: "a", Secret: "a", Roles: auth.Admin}, auth.User{Name: "v", Secret: "v", Roles: auth.View})
+	const path, admin, viewer = " /v1/subscriptions/hook", "Authorization: Bearer a", "Authorization: Bearer v"
+	shown := func(user string) string { return decode[client.Subscription](d.ok("GET"+path, "", user)).Push.URL }
+	stored := func() string { return must(d.ns.Subscription("hook")).Push.URL }
+
+	for given, want := range map[string][2]string{
+		"https://hush:pw@a.example/in?token=hush": {"https://hush:xxxxx@a.example/in?token=hush", "https://xxxxx@a.example/in?xxxxx"},
+		"https://a.example/in?hush#hush":          {"https://a.example/in?hush#hush", "https://a.example/in?xxxxx"},
+		"https://hush@a.example/a%2Fb":            {"https://xxxxx@a.example/a%2Fb", "https://xxxxx@a.example/a%2Fb"},
+		"https://a.example/in":                    {"https://a.example/in", "https://a.example/in"},
+	} {
+		d.ok("PUT"+path, `{"push": {"url": "`+given+`"}}`, admin)
+		equal(t, "what an admin and a viewer see", [2]string{shown(admin), shown(viewer)}, want)
+		equal(t, "a secret in the list", strings.Contains(d.ok("GET /v1/subscriptions", "", viewer).text, "hush"), false)
+		d.ok("PUT"+path, d.ok("GET"+path, "", viewer).text, admin)
+		equal(t, "after a viewer's copy is put back", stored(), given)
+	}
+
+	d.ok("PUT"+path, `{"push": {"url": "https://u:pw@a.example/in?token=hush"}}`, admin)
+	d.refused(422, "none", "PUT"+path, `{"push": {"url": "https://b.example/in?xxxxx"}}`, admin)
+	d.refused(422, "none", "PUT"+path, `{"push": {"url": "https://xxxxx@b.example/in"}}`, admin)
+	d.ok("PUT"+path, `{"push": {"url": "https://xxxxx@a.example/moved?xxxxx"}}`, admin)
+	equal(t, "after a change of path", stored(), "https://u:pw@a.example/moved?token=hush")
+}

@@ -24,6 +24,9 @@ func init() { addRoutes(publishRoutes) }
 
 const eventHeaderPrefix = "Waybill-Header-"
 
+// singleEventHeaders are spelt as net/http does.
+var singleEventHeaders = []string{"Waybill-Key", "Waybill-Type", "Waybill-Version", "Waybill-Priority", "Waybill-Delay", "Waybill-Ttl"}
+
 type (
 	batch struct {
 		Events []client.Event `json:"events" required:"true"`
@@ -105,6 +108,11 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 }
 
 func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	for name := range r.Header {
+		if strings.HasPrefix(name, eventHeaderPrefix) || slices.Contains(singleEventHeaders, name) {
+			return invalid("%s is for a single event: in a batch, each event has its own fields", name)
+		}
+	}
 	body, done, err := s.readUpload(w, r, maxBatchBytes)
 	if err != nil {
 		return err
@@ -235,13 +243,17 @@ func readEach(items []json.RawMessage, read func([]byte) (event.Event, error)) (
 	if len(items) > broker.MaxPublishEvents {
 		return nil, event.TooLarge("events", len(items), broker.MaxPublishEvents)
 	}
-	events := make([]event.Event, len(items))
+	events, headers := make([]event.Event, len(items)), 0
 	for i, item := range items {
 		if item[0] != '{' {
 			return nil, invalid("events[%d] is not an object", i)
 		}
 		if events[i], err = read(item); err != nil {
 			return nil, fmt.Errorf("events[%d]: %w", i, err)
+		}
+		// The request's size is no bound: each CloudEvent gets a copy of the request's own headers.
+		if headers += len(events[i].Headers); headers > wire.MaxBatchHeaders {
+			return nil, event.TooLarge("headers in one batch", headers, wire.MaxBatchHeaders)
 		}
 	}
 	return events, nil

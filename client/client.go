@@ -73,7 +73,21 @@ func New(server string, opts Options) (*Client, error) {
 			DisableCompression:  true,
 		}}
 	}
+	if c.http.CheckRedirect == nil {
+		c.http = new(*c.http)
+		c.http.CheckRedirect = keepMethod
+	}
 	return c, nil
+}
+
+// keepMethod makes an error of a 301, 302 or 303 to a write. net/http would follow it with a GET,
+// whose success would pass for that of the put or the delete.
+func keepMethod(next *http.Request, via []*http.Request) error {
+	const maxRedirects = 10
+	if next.Method != via[0].Method || len(via) >= maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	return nil
 }
 
 // Close closes idle connections. The client stays usable.

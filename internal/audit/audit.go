@@ -41,7 +41,7 @@ type Action struct {
 	At time.Time `json:"at"`
 	// User is empty on a server with no users.
 	User string `json:"user,omitempty"`
-	// Via is the way in: "api" or "dashboard".
+	// Via is the way in: "api", "dashboard" or "sqs".
 	Via  string `json:"via"`
 	Verb Verb   `json:"action"`
 	// An action concerns a Subscription, or else a Subject with its kind, such as "topic orders".

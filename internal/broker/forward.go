@@ -142,7 +142,7 @@ func circles(deaths []event.Death, subscription string) bool {
 }
 
 // Move acks a leased delivery and sends its event to another subscription, in one commit, as a
-// new event with no Deaths. A stale receipt is ErrConflict.
+// new event with no Deaths. A stale receipt, or a destination that is full, is ErrConflict.
 func (n *Namespace) Move(ctx context.Context, subscription string, d Delivery, to string) error {
 	_, err := update(ctx, n, func(e *engine) (none, error) {
 		s, err := e.subscription(subscription)
@@ -152,6 +152,9 @@ func (n *Namespace) Move(ctx context.Context, subscription string, d Delivery, t
 		destination, err := e.subscription(to)
 		if err != nil {
 			return none{}, err
+		}
+		if destination.ledger.WouldReject(len(d.Event.Body)) {
+			return none{}, conflict("subscription %q is at its length limit", to)
 		}
 		verdict := Stale
 		// A repeated ack is accepted, and must not move the event again.

@@ -267,7 +267,9 @@ func (e *engine) place(t *topicState, pub *Publication, routes *routes, seen *de
 				p = t.partitions[pub.Partition]
 			}
 			placements[i] = e.placeEvent(p, pub.Events[i:i+1], reached)
-			if ev.DedupKey != "" {
+			// A send that its only subscription refused will be tried again, and must not then be
+			// answered as a duplicate of something that was never queued.
+			if refused := t.hidden && placements[i].Overflowed; ev.DedupKey != "" && !refused {
 				seen.remember(e, t, oneEvent, ev.DedupKey, placements[i:i+1])
 			}
 		}

@@ -107,7 +107,7 @@ type Entry struct {
 // yet. It returns false if the length limit rejected it, which leaves it a dead letter.
 func (l *Ledger) Add(now int64, e *Entry) bool {
 	l.now = now
-	rejected := l.policy.RejectNew && l.overLimit(1, int64(e.BodyBytes))
+	rejected := l.WouldReject(e.BodyBytes)
 	r := l.newRecord(e)
 	l.append(r)
 	l.lay(r)
@@ -117,6 +117,11 @@ func (l *Ledger) Add(now int64, e *Entry) bool {
 		l.lay(r)
 	}
 	return !rejected
+}
+
+// WouldReject reports whether the length limit leaves no room for a new record.
+func (l *Ledger) WouldReject(bodyBytes int) bool {
+	return l.policy.RejectNew && l.overLimit(1, int64(bodyBytes))
 }
 
 func (l *Ledger) newRecord(e *Entry) *Record {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"waybill/internal/audit"
 	"waybill/internal/broker"
 )
 
@@ -35,7 +36,7 @@ func (c *call) startMoveTask(in *startMoveInput) (*taskRef, error) {
 	m := c.moverOf(c.ns)
 	// Even a failed write may have stored the task.
 	defer m.notify()
-	return &taskRef{task.Handle}, m.update(c.ctx, source.ID, func(history *moveHistory) error {
+	err = m.update(c.ctx, source.ID, func(history *moveHistory) error {
 		if history.active() != nil {
 			return unsupportedOperation.errorf("There is already a task running. Only one active task is allowed for a source queue arn at a given time.")
 		}
@@ -43,6 +44,11 @@ func (c *call) startMoveTask(in *startMoveInput) (*taskRef, error) {
 		history.Tasks = slices.Insert(history.Tasks[:min(len(history.Tasks), maxListedTasks-1)], 0, task)
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
+	c.record(audit.Redrive, source.Name, "StartMessageMoveTask", task.ToMove)
+	return &taskRef{task.Handle}, nil
 }
 
 func (c *call) draftMoveTask(source *queue, in *startMoveInput) (task moveTask, err error) {

@@ -50,7 +50,10 @@ func (q *queue) redrivePolicy() string {
 
 func (q *queue) setRedrivePolicy(value string) error {
 	if value == "" || value == "{}" {
-		q.Forward, q.Retry.MaxAttempts = nil, 0
+		// Tools send back the empty policy that they read. A forward that SQS cannot show must stay.
+		if q.redrivePolicy() != "" {
+			q.Forward, q.Retry.MaxAttempts = nil, 0
+		}
 		q.setNote(targetARNNote, "")
 		return nil
 	}

@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/auth"
@@ -38,6 +40,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// MaxInFlight bounds the messages of one queue that are received and not deleted. Zero is AWS's limit.
 	MaxInFlight int64
+	// MaxUnverifiedBytes bounds the large requests that are arriving, together. Zero is 256 MiB.
+	MaxUnverifiedBytes int64
 }
 
 // Server is the door's http.Handler.
@@ -47,6 +51,8 @@ type Server struct {
 	attempts        *receiveAttempts
 	// movers maps a *broker.Namespace to its *mover.
 	movers sync.Map
+	// unverifiedBytes is what MaxUnverifiedBytes bounds.
+	unverifiedBytes atomic.Int64
 }
 
 // queueName tells apart the queues of all namespaces.
@@ -56,6 +62,7 @@ type queueName struct{ namespace, name string }
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)
+	cfg.MaxUnverifiedBytes = cmp.Or(cfg.MaxUnverifiedBytes, defaultMaxUnverifiedBytes)
 	return &Server{
 		Config:   cfg,
 		purged:   newRecent[queueName, struct{}](cooldown),
@@ -126,14 +133,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	body, err := readBody(w, r)
+	body, err := s.verifiedBody(w, r, &claim)
 	if err != nil {
 		return err
-	}
-	if !s.Users.Open() {
-		if err := claim.verify(r, body); err != nil {
-			return err
-		}
 	}
 	name, decode, err := wire.parse(r, body)
 	if err != nil {
@@ -161,7 +163,17 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	return wire.writeResult(out, name, result)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *claim) ([]byte, error) {
+	arriving := &unverifiedBody{ReadCloser: r.Body, held: &s.unverifiedBytes, limit: s.MaxUnverifiedBytes}
+	defer arriving.release()
+	body, err := readBody(w, r, arriving)
+	if err == nil && !s.Users.Open() {
+		err = c.verify(r, body)
+	}
+	return body, err
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser) ([]byte, error) {
 	tooLarge := func() error {
 		return requestTooLarge.errorf("A request must be at most %d bytes, and a message or batch at most %d.", maxRequestBytes, maxMessageBytes)
 	}
@@ -171,9 +183,12 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
 	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, trustedLengthBytes)+bytes.MinRead))
-	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxRequestBytes)); err != nil {
+	if _, err := body.ReadFrom(http.MaxBytesReader(w, from, maxRequestBytes)); err != nil {
 		if _, over := errors.AsType[*http.MaxBytesError](err); over {
 			return nil, tooLarge()
+		}
+		if _, coded := errors.AsType[*apiError](err); coded {
+			return nil, err
 		}
 		return nil, malformedInput.errorf("The request's body could not be read: %v.", err)
 	}

@@ -1,0 +1,80 @@
+package sqs_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+	door "waybill/internal/door/sqs"
+	"waybill/internal/door/sqs/sqstest"
+)
+
+func (f *fixture) limitToOne(q sqstest.Queue) {
+	f.Must(f.ns.PutSubscription(f.Context(), q.Name(), func(s *broker.Subscription, _ bool) error {
+		s.Limit = &broker.LengthLimit{Count: 1, Bytes: -1, Overflow: broker.RejectNew}
+		return nil
+	}))
+}
+
+func TestARefusedSendDoesNotUseUpItsDeduplicationID(t *testing.T) {
+	f := start(t, door.Config{})
+	q := f.FIFO()
+	f.limitToOne(q)
+	q.Send("a1")
+	send := func() error {
+		return sqstest.Err(q.TrySend(sqs.SendMessageInput{MessageBody: new("a2"), MessageGroupId: new("a"), MessageDeduplicationId: new("2")}))
+	}
+	f.Refused(send(), "OverLimit")
+	f.Refused(send(), "OverLimit")
+	f.OK(q.Delete(q.Take("a1")[0]))
+	f.OK(send())
+	f.OK(send())
+	q.Take("a2")
+}
+
+func TestAMoveTaskLeavesWhatItsDestinationHasNoRoomFor(t *testing.T) {
+	f := start(t, door.Config{})
+	q, dead := f.FIFO(), f.FIFO()
+	q.DeadLetter(dead, "a1", "a2", "a3")
+	dead.AwaitVisible(3)
+	f.limitToOne(q)
+	f.Must(dead.StartMove(sqs.StartMessageMoveTaskInput{}))
+	f.Equal("moved", dead.AwaitMove("FAILED").ApproximateNumberOfMessagesMoved, int64(1))
+	q.Take("a1")
+	dead.Take("a2", "a3")
+}
+
+func TestClearingARedrivePolicyThatIsNotThereKeepsOtherDoorsSettings(t *testing.T) {
+	f := start(t, door.Config{})
+	q := f.Standard()
+	f.Must(f.ns.PutSubscription(f.Context(), q.Name(), func(s *broker.Subscription, _ bool) error {
+		s.Forward, s.Retry.MaxAttempts = &broker.Forward{Topic: "dead-letters"}, 5
+		return nil
+	}))
+	f.OK(q.Set("RedrivePolicy", q.Attributes()["RedrivePolicy"]))
+	s, err := f.ns.Subscription(q.Name())
+	f.OK(err)
+	f.Equal("forward and attempts", []any{s.Forward, s.Retry.MaxAttempts}, []any{&broker.Forward{Topic: "dead-letters"}, 5})
+}
+
+func TestWhoeverRemovesMessagesIsRecorded(t *testing.T) {
+	f := startWithUsers(t)
+	q, dead := f.as("admin").Create("q", nil), f.as("admin").Create("dead", nil)
+	f.OK(q.RedriveTo(dead, 1))
+	f.Must(dead.StartMove(sqs.StartMessageMoveTaskInput{}))
+	q.Send("a", "b")
+	f.OK(q.Purge())
+	q.Send("c")
+	f.OK(q.Remove())
+
+	actions, _, err := audit.List(f.Context(), f.ns, audit.Query{})
+	f.OK(err)
+	var lines []string
+	for _, a := range actions {
+		lines = append(lines, fmt.Sprintf("%s %s %s %s %d", a.User, a.Via, a.Verb, a.Subscription, a.Count))
+	}
+	f.Equal("actions", lines, []string{"admin sqs delete q 1", "admin sqs discard q 2", "admin sqs redrive dead 0"})
+}

@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"waybill/client"
+	"waybill/internal/units"
 )
 
 // steersTerminal reports the characters that move the cursor, start a sequence or reorder a line.
@@ -54,19 +54,7 @@ func shorten(s string, limit int) string {
 	return s
 }
 
-// roughly writes a duration to two units at most: 850ms, 12s, 4m10s, 3h5m, 2d7h.
-func roughly(d time.Duration) string {
-	unit := time.Millisecond
-	switch {
-	case d >= 24*time.Hour:
-		unit = time.Hour
-	case d >= time.Hour:
-		unit = time.Minute
-	case d >= time.Second:
-		unit = time.Second
-	}
-	return client.Duration(max(d, 0).Truncate(unit)).String()
-}
+func roughly(d time.Duration) string { return units.Roughly(d, "") }
 
 // timestamp is in the form that --from takes back; empty for no time.
 func timestamp(t time.Time) string {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/units"
 )
 
 const (
@@ -56,7 +57,7 @@ func (c *subscriptionCheck) check(_ context.Context, ns *broker.Namespace) ([]Co
 		}
 		current[s.Subscription] = t
 		// Forwarding is how queues build delays and retry loops, so it is no sign of trouble.
-		t.deadLetters.observe(s.DeadLetteredTotal-s.Forwarded, now, c.config.Window)
+		t.deadLetters.observe(s.DiedUnforwarded, now, c.config.Window)
 		t.duplicates.observe(s.Duplicates, now, c.config.Window)
 		conditions = c.appendConditions(conditions, s, t, now)
 		calm = calm && (s.Objective == 0 || s.Pending == 0 && !s.CatchingUp)
@@ -73,7 +74,7 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 	window := c.config.Window
 
 	if late := s.OldestPendingAge - s.Objective; s.Objective > 0 && late > 0 {
-		what := "past its objective of " + compact(s.Objective)
+		what := "past its objective of " + roughly(s.Objective)
 		conditions = append(conditions, Condition{Alert: alert(OldestPendingAge, Critical, now.Add(-late), what)})
 	}
 	if s.Gone {
@@ -87,21 +88,17 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 		})
 	}
 	if n := t.deadLetters.rise(); n >= c.config.DeadLetters && len(t.deadLetters.steps) >= sustainedLooks {
-		what := fmt.Sprintf("%d new dead letters in %s", n, compact(window))
-		if class := commonest(s.DeadByClass[:]); class != broker.NoClass {
+		what := fmt.Sprintf("%d new dead letters in %s", n, roughly(window))
+		if class, _ := broker.Commonest(s.DeadByClass); class != broker.NoClass {
 			what += ", mostly " + class.String()
 		}
 		conditions = append(conditions, Condition{Alert: alert(DeadLetters, Warning, t.deadLetters.steps[0].at, what), Relearn: window})
 	}
 	if n := t.duplicates.rise(); n >= c.config.Duplicates {
-		what := fmt.Sprintf("its receiver suppressed %d duplicates in %s", n, compact(window))
+		what := fmt.Sprintf("its receiver suppressed %d duplicates in %s", n, roughly(window))
 		conditions = append(conditions, Condition{Alert: alert(Duplicates, Info, t.duplicates.steps[0].at, what), Relearn: window})
 	}
 	return conditions
-}
-
-func commonest(byClass []int64) broker.Class {
-	return broker.Class(slices.Index(byClass, slices.Max(byClass)))
 }
 
 func describeBacklog(s *broker.Stats) string {
@@ -122,18 +119,10 @@ func describeBacklog(s *broker.Stats) string {
 
 // roughly drops the seconds of a long age, so that a stuck alert's text is seldom rewritten.
 func roughly(d time.Duration) string {
-	switch {
-	case d >= 10*time.Minute:
-		return compact(d.Truncate(time.Minute))
-	case d >= time.Second:
-		return compact(d.Truncate(time.Second))
+	if d >= 10*time.Minute {
+		d = d.Truncate(time.Minute)
 	}
-	return compact(d.Truncate(time.Millisecond))
-}
-
-// compact writes 5m for 5m0s and 1h for 1h0m0s.
-func compact(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+	return units.Roughly(d, "")
 }
 
 // trend follows a running total, and keeps the steps by which it rose within a window.

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"slices"
@@ -192,7 +193,7 @@ func (n *Namespace) eventByDedupKey(ctx context.Context, topicName, dedupKey str
 	reader := &eventReader{engine: e}
 	for _, id := range slices.Concat(entries[ids[0]].events, entries[ids[1]].events) {
 		ev, _, readErr := e.keptEvent(ctx, reader, id)
-		if err = firstError(err, readErr); ev != nil {
+		if err = cmp.Or(err, readErr); ev != nil {
 			page.Events = append(page.Events, ev)
 		}
 		if err != nil || len(page.Events) == MaxPage {

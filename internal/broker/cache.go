@@ -98,12 +98,20 @@ func decodeChunk(k key, row []byte) (*event.Chunk, error) {
 	return chunk, nil
 }
 
+// readerBytes bounds the chunks that one reader's events keep alive, and again those events.
+const readerBytes = 4 * MaxReceiveBytes
+
 // eventReader fetches events one after another. Neighbours mostly share a chunk.
 type eventReader struct {
 	engine    *engine
 	partition *partition
 	chunk     *event.Chunk
+	// chunkBytes and eventBytes add up what has been read.
+	chunkBytes, eventBytes int
 }
+
+// full is for callers that chose their events by the size of the bodies, which leaves out headers.
+func (r *eventReader) full() bool { return r.eventBytes >= readerBytes }
 
 // read returns nil if the event is no longer stored. more is how many reads will follow.
 func (r *eventReader) read(ctx context.Context, p *partition, offset int64, more int) (*event.Event, error) {
@@ -112,10 +120,16 @@ func (r *eventReader) read(ctx context.Context, p *partition, offset int64, more
 		if r.partition, r.chunk = p, chunk; chunk == nil {
 			return nil, err
 		}
+		r.chunkBytes += chunk.Footprint()
 	}
 	ev, err := r.chunk.At(offset)
 	if err != nil {
 		return nil, damaged("%v", err)
+	}
+	r.eventBytes += ev.Size()
+	// A subscription that takes one event in a hundred would hold a hundred times what it asked for.
+	if r.chunkBytes > readerBytes {
+		ev = ev.Clone()
 	}
 	return ev, nil
 }

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,7 @@ func (c *checker) checkRecords(ctx context.Context, s *subscription) error {
 		return nil
 	})
 	for _, kind := range unsettledMarkers {
-		err = firstError(err, c.eachUnder(ctx, ownedBy(kind, s.id), func(k key, value []byte) error {
+		err = cmp.Or(err, c.eachUnder(ctx, ownedBy(kind, s.id), func(k key, value []byte) error {
 			if want, ok := markers[string(k)]; !ok || !bytes.Equal(want, value) {
 				return damaged("the marker of page %d does not describe it", k.last64())
 			}
@@ -166,7 +167,7 @@ func (c *checker) checkLog(ctx context.Context, p *partition) error {
 		next = chunk.End()
 		return err
 	})
-	if err := firstError(err, gapUpTo(p.End.Offset)); err != nil {
+	if err := cmp.Or(err, gapUpTo(p.End.Offset)); err != nil {
 		return err
 	}
 	for _, pin := range p.Pins() {
@@ -182,7 +183,7 @@ func (c *checker) checkLog(ctx context.Context, p *partition) error {
 			}
 		}
 		if err != nil || len(entries) == 0 || offset < entries[len(entries)-1].End.Offset {
-			return firstError(err, damaged("the index has no entry for offset %d", offset))
+			return cmp.Or(err, damaged("the index has no entry for offset %d", offset))
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -85,7 +86,7 @@ func (e *engine) choreSlice(ctx context.Context, s *subscription) error {
 		return nil
 	})
 	for _, step := range steps {
-		err = firstError(err, step(ctx, s))
+		err = cmp.Or(err, step(ctx, s))
 	}
 	return err
 }
@@ -142,7 +143,7 @@ func (e *engine) finishChores(ctx context.Context) error {
 	for {
 		var busy []*subscription
 		var due bool
-		err := firstError(e.barrier(ctx), e.locked(func() error {
+		err := cmp.Or(e.barrier(ctx), e.locked(func() error {
 			due = len(e.alarms) > 0 && e.alarms[0].alarmAt <= e.now
 			for _, s := range e.subscriptionsByID {
 				if e.hasChores(s) {
@@ -153,11 +154,11 @@ func (e *engine) finishChores(ctx context.Context) error {
 		}))
 		for _, s := range busy {
 			if choreErr := e.choreSlice(ctx, s); !errors.Is(choreErr, ErrNotFound) {
-				err = firstError(err, choreErr)
+				err = cmp.Or(err, choreErr)
 			}
 		}
 		if err != nil || (!due && len(busy) == 0) {
-			return firstError(err, e.barrier(ctx))
+			return cmp.Or(err, e.barrier(ctx))
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"waybill/internal/ledger"
 	"waybill/internal/store"
 	"waybill/internal/topic"
 )
@@ -177,9 +176,8 @@ func (e *engine) persist(ctx context.Context, c *Commit, arena *[]byte) error {
 			return err
 		}
 	}
-	failures := c.failures
+	e.failureLog.add(c.failures)
 	e.reveal(c, time.Since(started))
-	e.logFailures(failures)
 	return nil
 }
 
@@ -207,23 +205,4 @@ func (e *engine) reveal(c *Commit, took time.Duration) {
 		e.ns.announceChange()
 	}
 	c.finish(nil)
-}
-
-type failedAttempt struct {
-	subscription string
-	ledger.EndedAttempt
-}
-
-func (e *engine) logFailures(failures []failedAttempt) {
-	for _, f := range failures {
-		fields := []any{
-			"subscription", f.subscription, "event_id", f.Event.String(), "state", f.State.String(),
-			"attempt", f.Number, "generation", f.Generation, "error_class", f.Class.String(),
-			"version", f.Version, "status", f.Status, "excerpt", f.Excerpt, "last_attempt_at", timeOf(f.StartedAt),
-		}
-		if f.NextAttemptAt != 0 {
-			fields = append(fields, "next_attempt_at", timeOf(f.NextAttemptAt))
-		}
-		e.ns.log.Warn("delivery attempt failed", fields...)
-	}
 }

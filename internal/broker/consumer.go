@@ -155,7 +155,9 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			// The ack comes after the read because it frees the body, and before the return
 			// because at most once was asked for.
 			err = e.commit(context.WithoutCancel(ctx), func() error {
-				e.report(c.subscription, leases, Ack)
+				for i := range deliveries {
+					e.report(c.subscription, deliveries[i].Receipt, Ack)
+				}
 				return nil
 			})
 		}
@@ -224,7 +226,11 @@ func (c *Consumer) Detach() {
 
 func (c *Consumer) end(reason error) {
 	c.leave()
-	c.engine.report(c.subscription, slices.Concat(c.ready, c.claimed), Unsent)
+	c.engine.unclaim(c.subscription, slices.Concat(c.ready, c.claimed))
+	// With a single active consumer, the next in line is waiting.
+	if c.engine.subscriptionsByID[c.subscription.id] != nil {
+		c.engine.touch(c.subscription)
+	}
 	c.ready, c.claimed, c.ended = nil, nil, reason
 	signal(c.wake)
 }

@@ -19,8 +19,9 @@ const (
 
 type walkedEvent struct {
 	*event.Event
-	source *cursorSource
-	chunk  topic.Span
+	source     *cursorSource
+	chunk      topic.Span
+	chunkBytes int64
 }
 
 // cursorSlice writes the records of the next events, in order of sequence across partitions.
@@ -108,7 +109,7 @@ func (e *engine) readAhead(ctx context.Context, c *cursor) (events []walkedEvent
 func (e *engine) topUp(ctx context.Context, source *cursorSource, wantEvents, wantBytes int) (unread bool, _ error) {
 	bytes := 0
 	for _, ev := range source.read[:min(len(source.read), wantEvents)] {
-		bytes += len(ev.Body)
+		bytes += ev.Size()
 	}
 	for {
 		offset := source.next + int64(len(source.read))
@@ -117,15 +118,15 @@ func (e *engine) topUp(ctx context.Context, source *cursorSource, wantEvents, wa
 		}
 		chunk, err := e.chunkAt(ctx, source.partition, offset, wantEvents)
 		if chunk == nil {
-			return false, firstError(err, missingEvent(source.partition, offset))
+			return false, cmp.Or(err, missingEvent(source.partition, offset))
 		}
 		for ; offset < min(chunk.End(), source.end); offset++ {
 			ev, err := chunk.At(offset)
 			if err != nil {
 				return false, damaged("%v", err)
 			}
-			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}})
-			bytes += len(ev.Body)
+			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}, int64(chunk.Size())})
+			bytes += ev.Size()
 		}
 	}
 }
@@ -157,7 +158,7 @@ func (e *engine) writeWalked(s *subscription, events []walkedEvent) {
 		if reached = e.route(reached[:0], p.topic, ev.Event); slices.Contains(reached, target{subscription: s}) {
 			entry := s.entry(ev.Event, max(c.requestedAt, ev.Time+ev.Delay.Milliseconds()))
 			if s.ledger.Replay(e.now, c.requestedAt, &entry, c.generation) {
-				p.Pin(ev.chunk)
+				p.Pin(ev.chunk, ev.chunkBytes)
 				e.touchPartition(p)
 			}
 		}

@@ -21,12 +21,19 @@ func (e *engine) advance(s *subscription) {
 		e.deleteSubscription(s)
 	}
 	s.ledger.Advance(e.now)
+	e.serve(s)
+	// What is shed may have stood in the way of others.
+	if s.ledger.Shed() {
+		e.serve(s)
+	}
+}
+
+func (e *engine) serve(s *subscription) {
 	// The commit that closes the namespace leases nothing, since nobody would be given it.
 	if e.stopped == nil && len(s.consumers)+len(s.receivers) > 0 && s.ledger.MayClaim() && s.ledger.HasReady() {
 		e.serveConsumers(s)
 		e.serveReceivers(s)
 	}
-	s.ledger.Shed()
 }
 
 func (s *subscription) idleDeadline() int64 {

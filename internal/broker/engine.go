@@ -49,11 +49,14 @@ type engine struct {
 	router     router
 	cache      *chunkCache
 	dedupLocks map[dedupID]chan struct{}
+	failureLog failureLog
 
 	chores     []*subscription
 	choresWake chan struct{}
 	// housekeeping admits one pass of retention and the agenda at a time.
 	housekeeping sync.Mutex
+	// tended holds the topics that housekeeping may have work on, so that idle ones cost nothing.
+	tended map[*topicState]none
 	// agendaFrom is a time before which the stored agenda is empty.
 	agendaFrom int64
 }
@@ -68,7 +71,8 @@ func newEngine(n *Namespace, s store.Store) *engine {
 		subscriptions: map[string]*subscription{}, subscriptionsByID: map[uint32]*subscription{},
 		open: newCommit(1), sealed: sync.NewCond(&n.mu), wake: make(chan struct{}, 1),
 		cache: newChunkCache(n.opts.CacheBytes), dedupLocks: map[dedupID]chan struct{}{},
-		choresWake: make(chan struct{}, 1),
+		choresWake: make(chan struct{}, 1), tended: map[*topicState]none{},
+		failureLog: failureLog{logger: n.log, wake: make(chan struct{}, 1)},
 	}
 	e.nonce = e.random.Uint64N(1 << 49) // seven bytes as a varint
 	return e
@@ -140,6 +144,7 @@ func (e *engine) run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { e.doChores(background) })
 	workers.Go(func() { e.keepHouse(background) })
+	workers.Go(func() { e.failureLog.run(background) })
 	workers.Go(func() {
 		select {
 		case <-background.Done():

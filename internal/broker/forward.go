@@ -38,6 +38,9 @@ func (e *engine) forwardSlice(ctx context.Context, s *subscription) error {
 		if err == nil {
 			letters[i].Event, err = reader.read(ctx, letters[i].partition, letters[i].offset, len(letters)-i)
 		}
+		if reader.full() {
+			letters = letters[:i+1]
+		}
 	}
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -73,7 +74,7 @@ func (n *Namespace) ReadLog(ctx context.Context, topic string, partition int32, 
 		case chunk == nil && len(batches) > 0:
 			return batches, bounds, nil // the next read will tell why
 		case chunk == nil:
-			return nil, e.bounds(p), firstError(err, ErrOffsetOutOfRange)
+			return nil, e.bounds(p), cmp.Or(err, ErrOffsetOutOfRange)
 		}
 		for _, batch := range chunk.From(offset) {
 			batches, offset = append(batches, batch), batch.End()

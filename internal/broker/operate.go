@@ -54,12 +54,20 @@ type Filter struct {
 	// States of DeadLettered leaves out dead letters that were forwarded.
 	States []State
 	Class  Class
-	Key    []byte
+	// Key is what the subscription orders by.
+	Key []byte
 	// Event selects one event's record.
 	Event *event.ID
 	// OlderThan and NewerThan are measured from when the record first became due.
 	OlderThan, NewerThan time.Duration
 	NotInFlight          bool
+	// Before, a Mark, leaves out the records of events published since.
+	Before uint64
+}
+
+// Mark is a point after every event published so far.
+func (n *Namespace) Mark() (uint64, error) {
+	return view(n, func(e *engine) (uint64, error) { return e.nextSeq, nil })
 }
 
 func (f Filter) matcher(now int64) func(*ledger.Record) bool {
@@ -72,6 +80,7 @@ func (f Filter) matcher(now int64) func(*ledger.Record) bool {
 			(f.Event == nil || r.Event == *f.Event) &&
 			(f.OlderThan == 0 || age >= f.OlderThan) &&
 			(f.NewerThan == 0 || age < f.NewerThan) &&
+			(f.Before == 0 || r.Event.Seq < f.Before) &&
 			(!f.NotInFlight || !r.InFlight())
 	}
 }

@@ -9,8 +9,8 @@ import (
 )
 
 // chunkBytes is the size at which a chunk is closed. It bounds what one straggler pins and what
-// one retry must read.
-const chunkBytes = 256 << 10
+// one retry must read. Pebble reuses its buffers only for values under 256 KiB.
+const chunkBytes = 224 << 10
 
 type partition struct {
 	topic.Partition
@@ -54,6 +54,7 @@ func (e *engine) touchPartition(p *partition) {
 	if !p.touched {
 		p.touched = true
 		e.touchedPartitions = append(e.touchedPartitions, p)
+		e.tend(p.topic)
 		e.pending()
 	}
 }

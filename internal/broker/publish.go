@@ -329,7 +329,9 @@ func (e *engine) addRecords(ev *event.Event, reached []target) (_ Placement, rec
 func (e *engine) collect(ev *event.Event, reached []target) {
 	for _, to := range reached {
 		if t := to.topic; t != nil {
-			onward := slices.DeleteFunc(e.route(nil, t, ev), func(to target) bool { return to.topic != nil })
+			onward := slices.DeleteFunc(e.route(nil, t, ev), func(to target) bool {
+				return to.topic != nil || circles(ev.Deaths, to.subscription.Name)
+			})
 			e.placeEvent(t.partitionFor(ev), []event.Event{*ev}, onward)
 		}
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -155,6 +156,9 @@ func (e *engine) deliveries(ctx context.Context, s *subscription, leases []lease
 	deliveries := make([]Delivery, 0, len(leases))
 	reader := eventReader{engine: e}
 	for i := range leases {
+		if reader.full() {
+			return deliveries, e.giveBack(s, leases[i:])
+		}
 		l := &leases[i]
 		ev, err := reader.read(ctx, l.partition, l.offset, len(leases)-i)
 		if err == nil && ev == nil {
@@ -170,11 +174,15 @@ func (e *engine) deliveries(ctx context.Context, s *subscription, leases []lease
 			if errors.Is(err, ErrDamaged) {
 				e.ns.log.Error("a delivery cannot be read", "subscription", s.id, "error", err)
 			}
-			return nil, firstError(e.locked(func() error { e.report(s, leases, Unsent); return nil }), err)
+			return nil, cmp.Or(e.giveBack(s, leases), err)
 		}
 		if l.Event = ev; ev != nil {
 			deliveries = append(deliveries, l.Delivery)
 		}
 	}
 	return deliveries, nil
+}
+
+func (e *engine) giveBack(s *subscription, leases []lease) error {
+	return e.locked(func() error { e.unclaim(s, leases); return nil })
 }

@@ -26,7 +26,7 @@ type Record struct {
 	Generation uint32
 	ErrorClass Class
 	Version    string
-	// Key and Type come from the event, and are empty once it is gone.
+	// Key, which is what the subscription orders by, and Type come from the event, and are empty once it is gone.
 	Key  []byte
 	Type string
 	// DueAt is when it first became due; EndedAt when it was delivered, dead-lettered or discarded.
@@ -129,10 +129,10 @@ type foundRecord struct {
 
 // describe adds to each record what it waits on, its event's key and type, and its history.
 func (e *engine) describe(ctx context.Context, found []foundRecord) ([]Record, error) {
-	records := make([]Record, len(found))
+	records, orderBy := make([]Record, len(found)), make([]Field, len(found))
 	err := e.locked(func() error {
 		for i, r := range found {
-			records[i] = r.subscription.describe(e.now, r.Record)
+			records[i], orderBy[i] = r.subscription.describe(e.now, r.Record), r.subscription.OrderBy
 		}
 		return nil
 	})
@@ -140,7 +140,7 @@ func (e *engine) describe(ctx context.Context, found []foundRecord) ([]Record, e
 	for i := 0; i < len(found) && err == nil; i++ {
 		var ev *event.Event
 		if ev, records[i].Topic, err = e.keptEvent(ctx, reader, found[i].Event); ev != nil {
-			records[i].Key, records[i].Type = slices.Clone(ev.Key), ev.Type
+			records[i].Key, records[i].Type = slices.Clone(orderBy[i].of(ev)), ev.Type
 		}
 		if err == nil {
 			records[i].Attempts, err = e.history(ctx, found[i])

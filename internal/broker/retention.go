@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -39,7 +40,7 @@ func (e *engine) tidyUp(ctx context.Context) error {
 	defer e.housekeeping.Unlock()
 	var aging []*partition
 	err := e.locked(func() error {
-		for _, t := range e.topicsByID {
+		for t := range e.tended {
 			for _, p := range t.partitions {
 				if p.Start.Offset < p.heldFrom() && p.limits(e.now).Expired(topic.Entry{Start: p.Start, Time: p.oldestAt}) {
 					aging = append(aging, p)
@@ -49,9 +50,9 @@ func (e *engine) tidyUp(ctx context.Context) error {
 		return nil
 	})
 	for _, p := range aging {
-		err = firstError(err, e.applyRetention(ctx, p))
+		err = cmp.Or(err, e.applyRetention(ctx, p))
 	}
-	return firstError(err, e.locked(func() error { e.sweep(); return nil }), e.workOffAgenda(ctx))
+	return cmp.Or(err, e.locked(func() error { e.sweep(); return nil }), e.workOffAgenda(ctx))
 }
 
 func (p *partition) limits(now int64) topic.Limits {
@@ -142,7 +143,7 @@ func (n *Namespace) Truncate(ctx context.Context, topicName string, partition in
 // at each ack, turns a busy queue's deletes into one range.
 func (e *engine) sweep() {
 	cutoff := e.now - producerMemory.Milliseconds()
-	for _, t := range e.topicsByID {
+	for t := range e.tended {
 		if t.Deleted && !slices.ContainsFunc(t.partitions, (*partition).inUse) {
 			e.set(ownedBy(topicRow, t.id), nil)
 			e.dropTopic(t)
@@ -165,7 +166,15 @@ func (e *engine) sweep() {
 			p.moved = true
 			e.touchPartition(p)
 		}
+		if !t.Deleted && !slices.ContainsFunc(t.partitions, (*partition).needsTending) {
+			delete(e.tended, t)
+		}
 	}
+}
+
+// needsTending is false if only a touch can give housekeeping work here.
+func (p *partition) needsTending() bool {
+	return p.touched || p.Start.Offset < p.End.Offset || p.HasProducers()
 }
 
 func (p *partition) inUse() bool { return p.touched || len(p.cursors) > 0 || !p.Empty() }
@@ -176,4 +185,11 @@ func (e *engine) dropTopic(t *topicState) {
 		e.deleteRange(ownedBy(kind, t.id), ownedBy(kind, t.id).end())
 	}
 	delete(e.topicsByID, t.id)
+	delete(e.tended, t)
+}
+
+func (e *engine) tend(t *topicState) {
+	if e.topicsByID[t.id] == t {
+		e.tended[t] = none{}
+	}
 }

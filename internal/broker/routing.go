@@ -2,6 +2,7 @@ package broker
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -33,6 +34,10 @@ func (t target) bindings() []route.Binding {
 
 // bind brings the topics up to date with a change of a target's bindings.
 func (e *engine) bind(to target, before, after []route.Binding) {
+	if len(before) <= len(after) && slices.EqualFunc(before, after[:len(before)], sameBinding) {
+		// Only additions, which need no table to be built again.
+		before, after = nil, after[len(before):]
+	}
 	for _, b := range before {
 		if t := e.topics[b.Topic]; t != nil {
 			delete(t.bound, to.id())
@@ -40,11 +45,19 @@ func (e *engine) bind(to target, before, after []route.Binding) {
 		}
 	}
 	for _, b := range after {
-		if t := e.topics[b.Topic]; t != nil {
-			if t.bound == nil {
-				t.bound = map[uint32]target{}
-			}
-			t.bound[to.id()], t.table = to, nil
+		t := e.topics[b.Topic]
+		if t == nil {
+			continue
+		}
+		if t.bound == nil {
+			t.bound = map[uint32]target{}
+		}
+		t.bound[to.id()] = to
+		// On a hash topic the order of the bindings decides who gets which keys.
+		if t.table != nil && t.Routing != route.Hash {
+			t.table.Add(b, to)
+		} else {
+			t.table = nil
 		}
 	}
 	for _, b := range before {
@@ -53,6 +66,8 @@ func (e *engine) bind(to target, before, after []route.Binding) {
 		}
 	}
 }
+
+func sameBinding(a, b route.Binding) bool { return reflect.DeepEqual(a, b) }
 
 func (t *topicState) routes() *route.Table[target] {
 	if t.table == nil {
@@ -148,15 +163,17 @@ func (e *engine) upstream(s *subscription) []*topicState {
 }
 
 // hash is zero if the event has nothing in the field. It is stored, so it must never change.
-func (f Field) hash(ev *event.Event) uint64 {
+func (f Field) hash(ev *event.Event) uint64 { return keyHash(f.of(ev)) }
+
+func (f Field) of(ev *event.Event) []byte {
 	switch f {
 	case "", FieldKey:
-		return keyHash(ev.Key)
+		return ev.Key
 	case FieldType:
-		return keyHash([]byte(ev.Type))
+		return []byte(ev.Type)
 	}
 	value, _ := ev.Header(strings.TrimPrefix(string(f), string(FieldHeader)))
-	return keyHash(value)
+	return value
 }
 
 func keyHash(key []byte) uint64 {

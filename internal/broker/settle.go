@@ -91,13 +91,17 @@ func (e *engine) settle(s *subscription, receipt Receipt, outcome *Outcome) (_ V
 	return s.ledger.Report(e.now, r, receipt.Attempt, outcome), true
 }
 
-// report acts on leases that no worker has seen.
-func (e *engine) report(s *subscription, leases []lease, action ledger.Action) {
-	if e.subscriptionsByID[s.id] == nil {
-		return
-	}
+// unclaim ends leases that no worker has seen.
+func (e *engine) unclaim(s *subscription, leases []lease) {
 	for i := range leases {
-		e.settle(s, leases[i].Receipt, &Outcome{Action: action})
+		e.report(s, leases[i].Receipt, Unsent)
 	}
-	e.touch(s)
+}
+
+// report settles a lease on the engine's own account.
+func (e *engine) report(s *subscription, receipt Receipt, action ledger.Action) {
+	if e.subscriptionsByID[s.id] != nil {
+		e.settle(s, receipt, &Outcome{Action: action})
+		e.touch(s)
+	}
 }

@@ -3,10 +3,8 @@ package broker
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"waybill/internal/ledger"
@@ -49,6 +47,8 @@ type Stats struct {
 	// a failure, and DeadLetteredTotal every death, whatever became of the dead letter.
 	Delivered, Discarded, Forwarded, Duplicates, Attempts, Retries, DeadLetteredTotal int64
 	Failures                                                                          [NumClasses]int64
+	// DiedUnforwarded counts the deaths since start-up that did not lead to a forward.
+	DiedUnforwarded int64
 
 	OldestPendingAge time.Duration
 	Objective        time.Duration
@@ -69,12 +69,19 @@ type Stats struct {
 
 // LeadingClass is the commonest last failure among pending records, else among dead letters, else NoClass.
 func (s *Stats) LeadingClass() Class {
-	for _, byClass := range [][]int64{s.PendingByClass[1:], s.DeadByClass[1:]} {
-		if most := slices.Max(byClass); most > 0 {
-			return Class(1 + slices.Index(byClass, most))
+	pending, _ := Commonest(s.PendingByClass)
+	dead, _ := Commonest(s.DeadByClass)
+	return cmp.Or(pending, dead)
+}
+
+// Commonest gives the class of failure with the highest count, and that count; NoClass if there is none.
+func Commonest(counts [NumClasses]int64) (class Class, count int64) {
+	for c := NoClass + 1; c < NumClasses; c++ {
+		if counts[c] > count {
+			class, count = c, counts[c]
 		}
 	}
-	return NoClass
+	return class, count
 }
 
 // Stats returns a subscription's stats.
@@ -88,27 +95,8 @@ func (n *Namespace) Stats(subscription string) (Stats, error) {
 	})
 }
 
-// AllStats returns every subscription's stats, by name. It lets go of the lock between slices of them.
-func (n *Namespace) AllStats() ([]Stats, error) {
-	var e *engine
-	subscriptions, err := view(n, func(current *engine) ([]*subscription, error) {
-		e = current
-		return slices.Collect(maps.Values(e.subscriptions)), nil
-	})
-	all := make([]Stats, 0, len(subscriptions))
-	for slice := range slices.Chunk(subscriptions, 128) {
-		err = firstError(err, e.locked(func() error {
-			for _, s := range slice {
-				if !s.Deleted {
-					all = append(all, e.stats(s))
-				}
-			}
-			return nil
-		}))
-	}
-	slices.SortFunc(all, func(a, b Stats) int { return strings.Compare(a.Subscription, b.Subscription) })
-	return all, err
-}
+// AllStats returns every subscription's stats, by name.
+func (n *Namespace) AllStats() ([]Stats, error) { return eachSubscription(n, (*engine).stats) }
 
 func (e *engine) stats(s *subscription) Stats {
 	c := s.ledger.Counters()
@@ -118,7 +106,7 @@ func (e *engine) stats(s *subscription) Stats {
 		Subscription: s.Name, Pending: ledger.Sum(&c.Pending), InFlight: c.InFlight, DeadLettered: ledger.Sum(&c.Dead),
 		Delayed: int64(delayed), InBackoff: int64(inBackoff), PendingByClass: c.Pending, DeadByClass: c.Dead,
 		Delivered: c.Delivered, Discarded: c.Discarded, Forwarded: c.Forwarded, Duplicates: c.Duplicates,
-		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures,
+		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures, DiedUnforwarded: s.ledger.Unforwarded(),
 		OldestPendingAge: millis(max(0, e.now-s.ledger.OldestSince())), Objective: s.Objective,
 		PausedAt: timeOf(pausedAt[NoClass]), Gone: gone, BreakerOpenedAt: timeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: s.ledger.InMemory(), Latency: s.latency,
@@ -194,7 +182,7 @@ func (n *Namespace) Backlog(ctx context.Context, name string) (backlog Backlog, 
 		}
 	}
 	for from := uint64(0); from != math.MaxUint64 && err == nil; {
-		err = firstError(ctx.Err(), e.locked(func() error {
+		err = cmp.Or(ctx.Err(), e.locked(func() error {
 			from = s.ledger.Walk(from, math.MaxUint64, visit)
 			backlog.BeyondWindow = s.ledger.Shelved()
 			return nil

@@ -262,13 +262,35 @@ func (n *Namespace) Subscription(name string) (Subscription, error) {
 
 // Subscriptions lists the subscriptions by name.
 func (n *Namespace) Subscriptions() ([]Subscription, error) {
-	list, err := view(n, func(e *engine) ([]Subscription, error) {
-		list := make([]Subscription, 0, len(e.subscriptions))
-		for _, s := range e.subscriptions {
-			list = append(list, s.Subscription)
+	return eachSubscription(n, func(_ *engine, s *subscription) Subscription { return s.Subscription })
+}
+
+// eachSubscription reads every subscription, by name. It lets go of the lock between slices of them.
+func eachSubscription[T any](n *Namespace, read func(*engine, *subscription) T) ([]T, error) {
+	type named struct {
+		name string
+		*subscription
+	}
+	var e *engine
+	all, err := view(n, func(current *engine) ([]named, error) {
+		e = current
+		all := make([]named, 0, len(e.subscriptions))
+		for name, s := range e.subscriptions {
+			all = append(all, named{name, s})
 		}
-		return list, nil
+		return all, nil
 	})
-	slices.SortFunc(list, func(a, b Subscription) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b named) int { return strings.Compare(a.name, b.name) })
+	list := make([]T, 0, len(all))
+	for slice := range slices.Chunk(all, 128) {
+		err = cmp.Or(err, e.locked(func() error {
+			for _, s := range slice {
+				if !s.Deleted {
+					list = append(list, read(e, s.subscription))
+				}
+			}
+			return nil
+		}))
+	}
 	return list, err
 }

@@ -112,6 +112,7 @@ func (e *engine) addTopic(id uint32, stored storedTopic) *topicState {
 	t := &topicState{storedTopic: stored, id: id, hidden: stored.Name == ""}
 	t.grow()
 	e.topicsByID[id] = t
+	e.tend(t)
 	if !t.Deleted && !t.hidden {
 		e.topics[t.Name], e.topicsByUID[t.UID] = t, t
 	}
@@ -148,6 +149,7 @@ func (e *engine) deleteTopic(t *topicState) {
 	t.Deleted, t.Bindings, t.Retention = true, nil, Retention{}
 	t.applyRetention()
 	t.wakeWatchers()
+	e.tend(t)
 	e.saveSettings(ownedBy(topicRow, t.id), t.row())
 
 	without := func(bindings []route.Binding) []route.Binding {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"reflect"
 	"strings"
@@ -63,7 +64,7 @@ func (t *Topic) validate(was *Topic) error {
 	case was != nil && t.Partitions < was.Partitions:
 		return conflict("topic %q has %d partitions, which can only grow", t.Name, was.Partitions)
 	}
-	return firstError(t.Retention.validate("retention"), t.HashBy.validate("hash_by"))
+	return cmp.Or(t.Retention.validate("retention"), t.HashBy.validate("hash_by"))
 }
 
 func (s *Subscription) validate() error {
@@ -90,7 +91,7 @@ func (s *Subscription) validate() error {
 			return err
 		}
 	}
-	return firstError(s.Inbox.validate("the inbox's retention"), s.OrderBy.validate("order_by"))
+	return cmp.Or(s.Inbox.validate("the inbox's retention"), s.OrderBy.validate("order_by"))
 }
 
 // checkBindings returns them without repeats.
@@ -159,13 +160,4 @@ func allUTF8(v reflect.Value) bool {
 		}
 	}
 	return ok
-}
-
-func firstError(errs ...error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/message"
 
 	"waybill/internal/broker"
+	"waybill/internal/units"
 )
 
 // templateFuncs may be used by every template.
@@ -45,29 +46,7 @@ func rate(perSecond float64) string {
 	return english.Sprintf("%.0f", perSecond)
 }
 
-// span gives a duration in its two largest units, rounded down.
-func span(d time.Duration) string {
-	const day = 24 * time.Hour
-	both := func(large time.Duration, largeName string, small time.Duration, smallName string) string {
-		if rest := d % large / small; rest > 0 {
-			return fmt.Sprintf("%d%s %d%s", d/large, largeName, rest, smallName)
-		}
-		return fmt.Sprintf("%d%s", d/large, largeName)
-	}
-	switch {
-	case d < time.Millisecond:
-		return "0s"
-	case d < time.Second:
-		return fmt.Sprintf("%dms", d.Milliseconds())
-	case d < time.Minute:
-		return fmt.Sprintf("%ds", d/time.Second)
-	case d < time.Hour:
-		return both(time.Minute, "m", time.Second, "s")
-	case d < day:
-		return both(time.Hour, "h", time.Minute, "m")
-	}
-	return both(day, "d", time.Hour, "h")
-}
+func span(d time.Duration) string { return units.Roughly(d, " ") }
 
 func size(bytes int64) string {
 	if bytes < 1024 {

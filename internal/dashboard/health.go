@@ -54,8 +54,8 @@ func diagnose(s *broker.Stats, push bool) health {
 
 // leadingCause tries the causes from the one that stops the most deliveries to the one that stops the fewest.
 func leadingCause(s *broker.Stats, push bool) health {
-	failure, failing := commonest(s.PendingByClass)
-	death, dead := commonest(s.DeadByClass)
+	failure, failing := broker.Commonest(s.PendingByClass)
+	death, dead := broker.Commonest(s.DeadByClass)
 	unattended := !push && s.Pending > s.Delayed+s.InBackoff && s.InFlight == 0 && s.Consumers+s.Receivers == 0
 	switch {
 	case s.Gone:
@@ -85,16 +85,6 @@ func leadingCause(s *broker.Stats, push bool) health {
 		return health{levelInfo, "Late", "no failures: the subscriber is too slow", "Add workers or concurrency. If most records wait on their key, one busy key is the limit.", broker.NoClass}
 	}
 	return health{Level: levelOK, Label: "Healthy"}
-}
-
-// commonest gives the class of failure with the highest count, and that count.
-func commonest(counts [broker.NumClasses]int64) (class broker.Class, count int64) {
-	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
-		if counts[c] > count {
-			class, count = c, counts[c]
-		}
-	}
-	return class, count
 }
 
 func classList(classes []broker.Class) string {

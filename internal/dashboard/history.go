@@ -45,6 +45,9 @@ type history struct {
 type namespaceHistory struct {
 	began   time.Time
 	samples map[uint32][]sample
+	// calm says that nothing was pending after that many commits. Until the next, nothing changes.
+	calm    bool
+	commits int64
 }
 
 // Run takes the samples that the charts draw, until ctx ends.
@@ -65,23 +68,38 @@ func (d *Dashboard) Run(ctx context.Context) {
 func (d *Dashboard) Sample() {
 	next := map[string]namespaceHistory{}
 	for _, ns := range d.config.Directory.Namespaces() {
-		previous := d.history.of(ns)
-		ranked, err := worstFirst(ns)
-		if err != nil {
-			// A namespace that is reloading keeps the samples it has.
-			next[ns.Name()] = previous
-			continue
-		}
-		now, current := ns.Now(), map[uint32][]sample{}
-		for _, s := range ranked[:min(len(ranked), maxFollowed)] {
-			old := previous.samples[s.Settings.ID]
-			current[s.Settings.ID] = append(old[max(0, len(old)+1-maxSamples):], sampleOf(s.Stats, now))
-		}
-		next[ns.Name()] = namespaceHistory{cmp.Or(previous.began, now), current}
+		next[ns.Name()] = d.history.of(ns).extended(ns)
 	}
 	d.history.mu.Lock()
 	defer d.history.mu.Unlock()
 	d.history.namespaces = next
+}
+
+func (h namespaceHistory) extended(ns *broker.Namespace) namespaceHistory {
+	now := ns.Now()
+	next := namespaceHistory{began: cmp.Or(h.began, now), samples: map[uint32][]sample{}, calm: true, commits: ns.NamespaceStats().Commits}
+	add := func(id uint32, reading sample) {
+		old := h.samples[id]
+		next.samples[id] = append(old[max(0, len(old)+1-maxSamples):], reading)
+		next.calm = next.calm && reading.pending == 0
+	}
+	if h.calm && h.commits == next.commits {
+		for id, old := range h.samples {
+			reading := old[len(old)-1]
+			reading.unixMilli = now.UnixMilli()
+			add(id, reading)
+		}
+		return next
+	}
+	ranked, err := worstFirst(ns)
+	if err != nil {
+		// A namespace that is reloading keeps the samples it has.
+		return h
+	}
+	for _, s := range ranked[:min(len(ranked), maxFollowed)] {
+		add(s.Settings.ID, sampleOf(s.Stats, now))
+	}
+	return next
 }
 
 func (h *history) of(ns *broker.Namespace) namespaceHistory {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strconv"
-	"time"
 
 	"waybill/internal/audit"
 	"waybill/internal/broker"
@@ -39,8 +38,8 @@ type confirmation struct {
 	selection
 	Admin bool
 	Count int64
-	// CountedAt is in Unix milliseconds.
-	CountedAt int64
+	// CountedAt is the engine's mark of the moment of counting.
+	CountedAt uint64
 	// Grew says that more records match than the operator last agreed to.
 	Grew bool
 }
@@ -76,17 +75,21 @@ func discardFilter(chosen selection) (broker.Filter, error) {
 func countDiscard(v *Visit) (any, error) { return discardConfirmation(v) }
 
 func discardConfirmation(v *Visit) (confirmation, error) {
-	page := confirmation{selection: v.selection(), Admin: v.Admin(), CountedAt: v.Now.UnixMilli()}
+	page := confirmation{selection: v.selection(), Admin: v.Admin()}
 	filter, err := discardFilter(page.selection)
 	if err != nil {
 		return page, err
 	}
+	if page.CountedAt, err = v.NS.Mark(); err != nil {
+		return page, err
+	}
+	filter.Before = page.CountedAt
 	page.Count, err = v.NS.Discard(v.Ctx, page.Subscription, filter, true)
 	return page, err
 }
 
 // discard keeps to what the operator was shown, however long the page stood open. It leaves out
-// what fell due after the count, and asks again if the rest has grown all the same.
+// what was published after the count, and asks again if the rest has grown all the same.
 func discard(v *Visit) (any, error) {
 	chosen := v.selection()
 	filter, err := discardFilter(chosen)
@@ -95,18 +98,11 @@ func discard(v *Visit) (any, error) {
 	}
 	detail := audit.FilterDetail(filter)
 	agreed, countErr := strconv.ParseInt(v.Param("count"), 10, 64)
-	countedAt, timeErr := strconv.ParseInt(v.Param("counted_at"), 10, 64)
-	if countErr != nil || timeErr != nil {
+	filter.Before, err = strconv.ParseUint(v.Param("counted_at"), 10, 64)
+	if countErr != nil || err != nil {
 		return nil, invalid("a discard must be confirmed on the page that counts it")
 	}
-	apply := func(dryRun bool) (int64, error) {
-		if filter.Event == nil {
-			filter.OlderThan = v.NS.Now().Sub(time.UnixMilli(countedAt))
-		}
-		return v.NS.Discard(v.Ctx, chosen.Subscription, filter, dryRun)
-	}
-
-	count, err := apply(true)
+	count, err := v.NS.Discard(v.Ctx, chosen.Subscription, filter, true)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +111,7 @@ func discard(v *Visit) (any, error) {
 		page.Grew, v.status = true, http.StatusConflict
 		return page, err
 	}
-	count, err = apply(false)
+	count, err = v.NS.Discard(v.Ctx, chosen.Subscription, filter, false)
 	return v.repaired(audit.Action{Verb: audit.Discard, Subscription: chosen.Subscription, Detail: detail, Count: count}, err)
 }
 

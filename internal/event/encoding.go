@@ -153,3 +153,10 @@ func decodeStrings(r *pack.Reader) (list []string) {
 	}
 	return list
 }
+
+// Clone returns a copy that shares no memory with the event, and so keeps no chunk alive.
+func (e *Event) Clone() *Event {
+	c := &Event{ID: e.ID, Time: e.Time}
+	c.decode(pack.NewReader(e.encode(make([]byte, 0, e.Size()+framingBytes))), e)
+	return c
+}

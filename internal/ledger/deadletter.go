@@ -15,7 +15,11 @@ func (l *Ledger) kill(r *Record, class Class, mayForward bool) {
 	}
 }
 
+// Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
+func (l *Ledger) Unforwarded() int64 { return l.unforwarded }
+
 func (l *Ledger) keepOrDiscard(r *Record) {
+	l.unforwarded++
 	if l.policy.DiscardUnwanted && (r.Class == Expired || r.Class == Overflow) {
 		l.discard(r)
 	}

@@ -46,9 +46,11 @@ func (l *Ledger) withdraw(r *Record) {
 
 // index puts a record that is in no queue where its state says it belongs.
 func (l *Ledger) index(r *Record) {
-	if r.State == Pending && r.ExpiresAt != 0 && !r.InFlight() {
-		l.expiry.push(uint64(r.ExpiresAt), r)
-		r.expiring = true
+	if r.State == Pending && !r.InFlight() {
+		l.waitingFrom = min(l.waitingFrom, r.Event.Seq)
+		if r.expiring = r.ExpiresAt != 0; r.expiring {
+			l.expiry.push(uint64(r.ExpiresAt), r)
+		}
 	}
 	belongs := l.ordered(r) && (r.State == Pending || r.is(holdsKey))
 	if !belongs {

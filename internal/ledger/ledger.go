@@ -58,6 +58,11 @@ type Ledger struct {
 	expiry heap
 	// addedAt is when the first record since the last flush was added, or Never.
 	addedAt int64
+	// No record in memory below waitingFrom is waiting. It spares each overflow a walk past the
+	// dead letters of the earlier ones.
+	waitingFrom uint64
+	// unforwarded counts the deaths since loading that were not, and will not be, forwarded.
+	unforwarded int64
 	// lastVersion lets consecutive records share their version.
 	lastVersion *string
 
@@ -82,14 +87,14 @@ func New(policy Policy, random *rand.Rand) *Ledger {
 func (l *Ledger) SetPolicy(now int64, p Policy) {
 	l.now = now
 	old := l.policy
-	if old.Ordered == p.Ordered && old.HoldKeys == p.HoldKeys {
+	if old.Ordered != p.Ordered {
+		l.eachResident(l.unindex)
 		l.policy = p
-		return
+		l.eachResident(l.index)
 	}
-	l.eachResident(l.unindex)
-	l.policy = p
-	l.eachResident(l.index)
-	l.eachResident(l.releaseKeyIfAllowed)
+	if l.policy = p; old.HoldKeys && old.Ordered && (!p.HoldKeys || !p.Ordered) {
+		l.eachResident(l.releaseKeyIfAllowed)
+	}
 }
 
 // Entry is what a new record needs to know about its event.

@@ -119,13 +119,15 @@ func (l *Ledger) fail(r *Record, o *Outcome) {
 	}
 	spent := l.endAttempt(r, class)
 	p := &l.policy
+	// An attempt that the server itself cut short is no failure to die of.
+	cutOff := o.Uncharged && class == WorkerLost
 	switch {
 	case class == Gone:
 		l.Pause(l.now, NoClass)
 		l.goneAt = l.now
 	case !class.Retryable():
 		l.kill(r, class, true)
-	case charged && p.MaxAttempts > 0 && r.failures >= p.MaxAttempts, p.MaxAge >= 0 && spent >= p.MaxAge:
+	case charged && p.MaxAttempts > 0 && r.failures >= p.MaxAttempts, !cutOff && p.MaxAge >= 0 && spent >= p.MaxAge:
 		l.kill(r, class, true)
 		r.flags |= exhausted
 	default:

@@ -28,17 +28,24 @@ func (l *Ledger) Advance(now int64) {
 // MayClaim reports whether all that had expired is out of the way.
 func (l *Ledger) MayClaim() bool { return l.expiry.dueBy(min(l.now, l.addedAt-1)) == nil }
 
-// Shed applies TTLs and the length limit to what no waiting worker has claimed.
-func (l *Ledger) Shed() {
+// Shed applies TTLs and the length limit to what no waiting worker has claimed, and reports
+// whether it gave anything up.
+func (l *Ledger) Shed() bool {
+	died := l.counters.Died
 	l.expire(l.now)
-	if !l.overflowing() {
-		return
+	if l.overflowing() {
+		l.dropOldest()
 	}
+	return l.counters.Died > died
+}
+
+func (l *Ledger) dropOldest() {
 	budget := sliceRecords
-	for _, p := range l.pages {
+	for _, p := range l.pages[max(0, l.locate(l.waitingFrom)):] {
 		if p.first >= l.frontier() {
 			return
 		}
+		l.waitingFrom = p.first
 		for _, r := range p.records {
 			if r.State != Pending || r.InFlight() {
 				continue

@@ -143,6 +143,9 @@ func (w *window) insert(r *Record) {
 		at, _ = search(w.pages[i].records, r.Event.Seq)
 	}
 	if i < 0 || at == len(w.pages[i].records) && at >= pageRecords {
+		if i >= 0 && w.pages[i] == w.tail {
+			w.tail = nil
+		}
 		i, at = i+1, 0
 		w.pages = slices.Insert(w.pages, i, &page{first: r.Event.Seq})
 	}

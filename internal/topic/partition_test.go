@@ -67,7 +67,7 @@ func TestSweepFreesExactlyWhatIsNeitherRetainedNorPinned(t *testing.T) {
 					p.Unpin(chunk.End - 1)
 					stored[chunk]--
 				} else if chunk.End > p.Start.Offset {
-					p.Pin(chunk)
+					p.Pin(chunk, 100)
 					stored[chunk]++
 				}
 			case op == 4:
@@ -102,5 +102,25 @@ func TestProducersAreForgottenByAgeAndByNumber(t *testing.T) {
 	}
 	if ids := p.ForgetProducers(MaxProducers); len(p.producers) != 10 || ids[len(ids)-1] != MaxProducers {
 		t.Fatalf("%d are left", len(p.producers))
+	}
+}
+
+func TestAReplayOfSmallChunksSharesPins(t *testing.T) {
+	const chunks, chunkBytes = 100_000, 1000
+	var p Partition
+	for offset := range int64(chunks) {
+		p.Append(offset, 1, chunkBytes, 0)
+	}
+	for offset := int64(0); offset < chunks; offset += 3 {
+		p.Pin(Span{offset, offset + 1}, chunkBytes)
+	}
+	if got, most := len(p.Pins()), exactPins+2*chunks*chunkBytes/sharedPinBytes; got > most {
+		t.Fatalf("%d pins, want at most %d", got, most)
+	}
+	for offset := int64(0); offset < chunks; offset += 3 {
+		p.Unpin(offset)
+	}
+	if p.FlushPins(func(int64, []byte) {}); len(p.Pins()) != 0 {
+		t.Fatalf("%d pins are left", len(p.Pins()))
 	}
 }

@@ -47,13 +47,28 @@ func (p *Partition) Append(chunkFirst int64, count int, bytes, records int64) {
 	p.add(pin, records)
 }
 
-// Pin holds a retained chunk for one more record.
-func (p *Partition) Pin(chunk Span) {
+// Pin holds a retained chunk, of that many bytes, for one more record.
+func (p *Partition) Pin(chunk Span, bytes int64) {
 	i, found := p.find(chunk.First)
-	if !found {
-		p.pins = slices.Insert(p.pins, i, &Pin{Span: chunk, bytes: sharedPinBytes})
+	switch {
+	case found:
+	case len(p.pins) > exactPins && i > 0 && p.stretch(p.pins[i-1], chunk, bytes):
+		i--
+	default:
+		p.pins = slices.Insert(p.pins, i, &Pin{Span: chunk, bytes: bytes})
 	}
 	p.add(p.pins[i], 1)
+}
+
+// stretch makes a pin reach over a later chunk, if all between them is retained and small.
+func (p *Partition) stretch(pin *Pin, chunk Span, bytes int64) bool {
+	// The chunks between are taken to be as dense as this one.
+	between := (chunk.First - pin.End) * bytes / (chunk.End - chunk.First)
+	if pin.End < p.Start.Offset || pin.bytes+between >= sharedPinBytes {
+		return false
+	}
+	pin.End, pin.bytes = chunk.End, pin.bytes+between+bytes
+	return true
 }
 
 // Unpin is called when a record of the event at offset settles.

@@ -140,3 +140,6 @@ func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
 	}
 	return ids
 }
+
+// HasProducers reports whether ForgetProducers could ever have something to forget.
+func (p *Partition) HasProducers() bool { return len(p.producers) > 0 }

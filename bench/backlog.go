@@ -10,15 +10,13 @@ import (
 const (
 	restartSeconds = "s from kill -9 to the first delivery"
 	drainRate      = "drained per second"
-	// smallMemory is what docs/operations.md suggests for a small machine.
-	smallMemory = "window: 100000\ncache_size: 16MiB\nwrite_buffer: 16MiB\n"
 )
 
 func init() {
-	const one, ten, small = "1 million", "10 million", "1 million, small settings"
+	const one, ten, small = "1 million", "10 million", "1 million, memory: 150MiB"
 	register(comparison{
 		name: "backlog", work: "fill one subscription, kill the server, restart it and drain", messages: 1_000_000, growth: true, once: true,
-		contenders: []contender{backlogOf(one, "", 1), backlogOf(ten, "", 10), backlogOf(small, smallMemory, 1)},
+		contenders: []contender{backlogOf(one, "", 1), backlogOf(ten, "", 10), backlogOf(small, "memory: 150MiB", 1)},
 		targets: []target{
 			{unit: peakMemory, of: ten, over: one},
 			{unit: peakMemory, of: ten, atMost: 450},

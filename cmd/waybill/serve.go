@@ -31,6 +31,7 @@ both win over the settings file. With no users, the server listens on loopback o
 		if err != nil {
 			return err
 		}
+		settings.LimitMemory()
 		s, err := server.Start(cmd.Context(), settings)
 		if err != nil {
 			return err

@@ -33,7 +33,9 @@ type Settings struct {
 	Users     []UserSettings `yaml:"users"`
 	Log       LogSettings    `yaml:"log"`
 
-	// Window, CacheSize and WriteBuffer bound memory. Zero leaves each at its owner's default.
+	// Memory is what the process aims to stay under. Window, CacheSize and WriteBuffer bound its
+	// largest parts; at zero, each is its share of Memory.
+	Memory      units.Size `yaml:"memory"`
 	Window      int        `yaml:"window"`
 	CacheSize   units.Size `yaml:"cache_size"`
 	WriteBuffer units.Size `yaml:"write_buffer"`
@@ -61,6 +63,7 @@ type Settings struct {
 func DefaultSettings() *Settings {
 	s := &Settings{
 		Listen:             map[string]string{},
+		Memory:             defaultMemory,
 		DiskReserve:        512 * units.MiB,
 		MaxHTTPConnections: 10_000,
 		ShutdownTimeout:    10 * time.Second,
@@ -123,6 +126,7 @@ func (s *Settings) check() error {
 		message string
 	}{
 		{"store", s.Data != "" && s.Store != "", "give a data directory or a store, not both"},
+		{"memory", s.Memory < minMemory, "must be at least " + minMemory.String()},
 		{"window", s.Window < 0, "must not be negative"},
 		{"max_http_connections", s.MaxHTTPConnections < 1, "must be at least 1"},
 		{"shutdown_timeout", s.ShutdownTimeout < time.Second, "must be at least 1s"},

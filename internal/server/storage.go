@@ -39,7 +39,7 @@ func (s *Server) openStorage(ctx context.Context) error {
 
 // brokerOptions are those that every kind of storage gives its namespaces.
 func (s *Server) brokerOptions() broker.Options {
-	return broker.Options{Window: s.Settings.Window, CacheBytes: int(s.Settings.CacheSize), Now: s.Settings.Clock, Logger: s.Logger}
+	return broker.Options{Window: s.Settings.window(), CacheBytes: s.Settings.cacheBytes(), Now: s.Settings.Clock, Logger: s.Logger}
 }
 
 // Ready is nil while the server can serve requests.

@@ -18,10 +18,12 @@ import (
 	"waybill/internal/store"
 )
 
+// DefaultMemTableBytes is the default of Options.MemTableBytes.
+const DefaultMemTableBytes = 32 << 20
+
 const (
-	defaultMemTableBytes = 32 << 20
-	minMemTableBytes     = 64 << 10
-	blockCacheBytes      = 8 << 20
+	minMemTableBytes = 64 << 10
+	blockCacheBytes  = 8 << 20
 	// queuedMemTables is how many full memtables may wait for a flush before commits stall.
 	queuedMemTables = 3
 )
@@ -70,7 +72,7 @@ func Open(dir string, opts Options) (*DB, error) {
 	if opts.FS == nil {
 		opts.FS = vfs.Default
 	}
-	opts.MemTableBytes = max(cmp.Or(opts.MemTableBytes, defaultMemTableBytes), minMemTableBytes)
+	opts.MemTableBytes = max(cmp.Or(opts.MemTableBytes, DefaultMemTableBytes), minMemTableBytes)
 	lock, err := claimDirectory(opts.FS, dir, opts.MustExist)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -175,7 +176,7 @@ func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error)
 			bytes += int(leases[i].bodyBytes)
 		}
 		if err := c.BeforeRead(ctx, bytes); err != nil {
-			return nil, firstError(e.locked(func() error { e.report(c.subscription, leases, Unsent); return nil }), err)
+			return nil, cmp.Or(e.giveBack(c.subscription, leases), err)
 		}
 	}
 	return e.deliveries(ctx, c.subscription, leases)

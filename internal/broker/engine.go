@@ -22,6 +22,8 @@ type engine struct {
 	done    chan struct{}
 	// now is the time of the call that holds the lock, in Unix milliseconds.
 	now int64
+	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
+	publishedAt time.Time
 
 	meta
 	// nonce is the random part of the ids that this engine gives.

@@ -166,7 +166,7 @@ func (n *Namespace) changeAll(ctx context.Context, name string, f Filter, possib
 	for from := uint64(0); from < before && err == nil; {
 		if dryRun {
 			var pages []ledger.Page
-			pages, from, err = e.markedPages(ctx, s, f.markers(), from)
+			pages, from, err = e.markedPages(ctx, s, f.markers(), from, slicePages)
 			for _, page := range pages {
 				for _, r := range page.Records {
 					visit(r)
@@ -182,8 +182,9 @@ func (n *Namespace) changeAll(ctx context.Context, name string, f Filter, possib
 // changeSlice visits, under the lock, the records of the next marked pages from a sequence number
 // on, and of any other page in memory among them. It returns where to go on.
 func (e *engine) changeSlice(ctx context.Context, s *subscription, markers []byte, from uint64, visit func(*ledger.Record)) (next uint64, _ error) {
+	limit := e.giveWay()
 	commit, err := e.withPages(s, func() (pages []ledger.Page, err error) {
-		pages, next, err = e.markedPages(ctx, s, markers, from)
+		pages, next, err = e.markedPages(ctx, s, markers, from, limit)
 		return pages, err
 	}, func() error {
 		next = s.ledger.Walk(from, next, visit)
@@ -195,20 +196,40 @@ func (e *engine) changeSlice(ctx context.Context, s *subscription, markers []byt
 	return next, commit.Wait(ctx)
 }
 
-// markedPages returns a slice of the pages that start at or after from and have a marker of one
+// While events are being published, a slice of a repair is small and follows a rest, so that the
+// commits they share stay quick and the repair leaves them the processor.
+const (
+	busyWithin     = 100 * time.Millisecond
+	busySlicePages = 4
+	busyRest       = time.Millisecond
+)
+
+// giveWay returns how many pages the next slice may take.
+func (e *engine) giveWay() int {
+	e.mu.Lock()
+	busy := time.Since(e.publishedAt) < busyWithin
+	e.mu.Unlock()
+	if !busy {
+		return slicePages
+	}
+	time.Sleep(busyRest)
+	return busySlicePages
+}
+
+// markedPages returns up to limit of the pages that start at or after from and have a marker of one
 // of the kinds, or of all pages if no kind is given. next is past them: MaxUint64 at the end.
-func (s rows) markedPages(ctx context.Context, sub *subscription, kinds []byte, from uint64) (_ []ledger.Page, next uint64, _ error) {
+func (s rows) markedPages(ctx context.Context, sub *subscription, kinds []byte, from uint64, limit int) (_ []ledger.Page, next uint64, _ error) {
 	next = math.MaxUint64
 	if len(kinds) == 0 {
-		pages, err := s.scanPages(ctx, sub, from, next, slicePages, false)
-		if len(pages) == slicePages {
-			next = pages[slicePages-1].First + 1
+		pages, err := s.scanPages(ctx, sub, from, next, limit, false)
+		if len(pages) == limit {
+			next = pages[limit-1].First + 1
 		}
 		return pages, next, err
 	}
 	var firsts []uint64
 	for _, kind := range kinds {
-		found, err := s.scan(ctx, store.Range{From: sub.key(kind, from), To: sub.key(kind, math.MaxUint64), MaxRows: slicePages})
+		found, err := s.scan(ctx, store.Range{From: sub.key(kind, from), To: sub.key(kind, math.MaxUint64), MaxRows: limit})
 		if err != nil {
 			return nil, from, err
 		}
@@ -217,8 +238,8 @@ func (s rows) markedPages(ctx context.Context, sub *subscription, kinds []byte, 
 		}
 	}
 	slices.Sort(firsts)
-	if firsts = slices.Compact(firsts); len(firsts) >= slicePages {
-		firsts, next = firsts[:slicePages], firsts[slicePages-1]+1
+	if firsts = slices.Compact(firsts); len(firsts) >= limit {
+		firsts, next = firsts[:limit], firsts[limit-1]+1
 	}
 	pages, err := s.lookUpPages(ctx, sub, firsts)
 	return pages, next, err

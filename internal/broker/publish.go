@@ -95,6 +95,7 @@ func (n *Namespace) BeginPublish(ctx context.Context, pubs ...Publication) ([]Pl
 		if seen != nil {
 			defer seen.close(e)
 		}
+		e.publishedAt = time.Now()
 		return e.publish(pubs, seen, placements)
 	})
 	if err != nil {

@@ -80,7 +80,7 @@ func (n *Namespace) Records(ctx context.Context, name string, f Filter, cursor u
 			next = max(cursor, from)
 			break
 		}
-		pages, from, err = e.markedPages(ctx, s, f.markers(), from)
+		pages, from, err = e.markedPages(ctx, s, f.markers(), from, slicePages)
 	}
 	if err != nil {
 		return nil, 0, err

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/broker"
@@ -18,7 +19,8 @@ const (
 )
 
 // sender serves one subscription. One goroutine claims as many deliveries as the throttle has
-// room for; each is then sent and settled on a goroutine of its own.
+// room for; each is then sent and settled on a goroutine of its own. A claim waits for a commit,
+// so for a quick endpoint some are claimed ahead, and a goroutine that is done takes the next.
 //
 // Leases are volatile: if the process dies or the namespace reloads they end at no cost, so an
 // outcome that cannot be reported is simply dropped, and the delivery is sent again.
@@ -41,6 +43,8 @@ type sender struct {
 	mu       sync.Mutex
 	throttle throttle
 	pauses   pauses
+	stock    stock
+	acks     heldAcks
 }
 
 // link is a destination under one version of the settings. Attempts outlive a change of those.
@@ -49,6 +53,7 @@ type link struct {
 	timeout     time.Duration
 	secrets     secrets
 	attempts    sync.WaitGroup
+	retired     atomic.Bool
 }
 
 type pauses struct {
@@ -101,8 +106,17 @@ func (s *sender) claimAndStart(ctx, attempts context.Context) error {
 		return err
 	}
 	s.mu.Lock()
-	room, wait := s.throttle.room(time.Now())
-	probe := s.throttle.open
+	now := time.Now()
+	s.dropStaleStock(attempts, now)
+	s.startStock(attempts, now)
+	room, wait := s.throttle.room(now)
+	if ahead := s.throttle.ahead(now); len(s.stock.deliveries) <= ahead/2 {
+		room += ahead - len(s.stock.deliveries)
+	}
+	probe, changed := s.throttle.open, s.changed
+	if room > 0 {
+		s.reportAcks(attempts)
+	}
 	s.mu.Unlock()
 	if room == 0 {
 		s.awaitRoom(ctx, wait)
@@ -117,12 +131,19 @@ func (s *sender) claimAndStart(ctx, attempts context.Context) error {
 	}
 	// The claim may have waited a long time. What is published after a change of the URL or the
 	// secret must go by the new one, and the throttle may have less room than it had.
-	started := 0
-	if err = s.refresh(); err == nil && ctx.Err() == nil {
-		started = s.start(attempts, deliveries, probe)
+	err = s.refresh()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil || ctx.Err() != nil || s.throttle.open && !probe {
+		s.giveBack(attempts, deliveries)
+		return err
 	}
-	s.giveBack(attempts, deliveries[started:])
-	return err
+	now = time.Now()
+	s.dropStaleStock(attempts, now)
+	s.stock = stock{append(s.stock.deliveries, deliveries...), changed, ctx.Done()}
+	s.startStock(attempts, now)
+	s.dropStaleStock(attempts, now)
+	return nil
 }
 
 func (s *sender) awaitRoom(ctx context.Context, wait time.Duration) {
@@ -149,12 +170,8 @@ var errNotPushed = errors.Join(broker.ErrConflict, errors.New("the subscription 
 
 // refresh brings the settings up to date. It costs nothing while nothing has changed.
 func (s *sender) refresh() error {
-	if s.changed != nil {
-		select {
-		case <-s.changed:
-		default:
-			return nil
-		}
+	if s.changed != nil && !closed(s.changed) {
+		return nil
 	}
 	s.changed = s.ns.Changed()
 	settings, err := s.ns.Subscription(s.name)
@@ -193,6 +210,7 @@ func (s *sender) openLink() *link {
 
 func (s *sender) retireLink() {
 	if old := s.link; old != nil {
+		old.retired.Store(true)
 		s.closing.Go(func() {
 			old.attempts.Wait()
 			old.destination.Close()
@@ -217,63 +235,48 @@ func (s *sender) notePauses(stats *broker.Stats) {
 	s.pauses = now
 }
 
-// start begins as many of the deliveries as there is room for, and counts them.
-func (s *sender) start(ctx context.Context, deliveries []broker.Delivery, claimedAsProbe bool) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.throttle.open && !claimedAsProbe {
-		return 0
-	}
-	now, link := time.Now(), s.link
-	room, _ := s.throttle.room(now)
-	count := min(room, len(deliveries))
-	for i := range count {
-		d := &deliveries[i]
-		k := s.throttle.start(d.Receipt.Seq, len(d.Event.Body), now)
-		link.attempts.Go(func() { s.attempt(ctx, link, d, k) })
-	}
-	return count
-}
-
-func (s *sender) giveBack(ctx context.Context, deliveries []broker.Delivery) {
-	if len(deliveries) == 0 {
-		return
-	}
-	receipts := make([]broker.Receipt, len(deliveries))
-	for i := range deliveries {
-		receipts[i] = deliveries[i].Receipt
-	}
-	s.settle(ctx, broker.Outcome{Action: broker.Unsent}, receipts...)
-}
-
-func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k ticket) {
+// attempt sends one delivery, and returns the next for the same link, if there is one.
+func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k ticket) (*broker.Delivery, ticket) {
 	deadline, cancel := context.WithTimeout(ctx, link.timeout)
 	outcome := link.destination.Send(deadline, d)
 	cancel()
 
-	if outcome.Action == broker.Nack {
-		if ctx.Err() != nil && outcome.Status == 0 {
-			// The receiver may have it, so the attempt stays on record; but it is not to blame.
-			s.settle(ctx, broker.Outcome{
-				Action: broker.Nack, Class: broker.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped",
-			}, d.Receipt)
-			return
-		}
+	cutOff := outcome.Action == broker.Nack && ctx.Err() != nil && outcome.Status == 0
+	if cutOff {
+		// The receiver may have it, so the attempt stays on record; but it is not to blame.
+		outcome = broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped"}
+	} else if outcome.Action == broker.Nack {
 		outcome.Excerpt = link.secrets.hide(outcome.Excerpt)
 	}
 
 	// The slot is freed and the outcome reported in one step. Otherwise the next claim could
 	// come between them, and pass a 410 that is about to pause the subscription.
 	s.mu.Lock()
-	wasOpen := s.throttle.open
-	outcome.Uncharged = s.throttle.finish(k, outcome, time.Now())
-	if open := s.throttle.open; open != wasOpen {
-		s.ns.SetBreaker(s.name, open)
-		s.logBreaker(open, outcome.Class)
+	defer s.mu.Unlock()
+	now := time.Now()
+	if !cutOff {
+		wasOpen := s.throttle.open
+		outcome.Uncharged = s.throttle.finish(k, outcome, now)
+		if open := s.throttle.open; open != wasOpen {
+			s.ns.SetBreaker(s.name, open)
+			s.logBreaker(open, outcome.Class)
+		}
 	}
-	s.settle(ctx, outcome, d.Receipt)
-	s.mu.Unlock()
-	s.signal()
+	receipt := d.Receipt
+	s.dropStaleStock(ctx, now)
+	if d = nil; !link.retired.Load() {
+		d, k = s.takeFromStock(now)
+	}
+	if d != nil && outcome.Action == broker.Ack {
+		s.holdAck(ctx, outcome, receipt)
+	} else {
+		s.reportAcks(ctx)
+		s.settle(ctx, outcome, receipt)
+	}
+	if d == nil || len(s.stock.deliveries) <= s.throttle.ahead(now)/2 {
+		s.signal()
+	}
+	return d, k
 }
 
 func (s *sender) logBreaker(open bool, class broker.Class) {

@@ -23,6 +23,10 @@ const (
 	slowdownGap = 250 * time.Millisecond
 
 	maxBytesInFlight = 64 << 20
+
+	// aheadTime is several commits' worth.
+	aheadTime = 25 * time.Millisecond
+	maxAhead  = 512
 )
 
 // throttle decides how many attempts may start. It holds the breaker, the ramp, the rate limit
@@ -95,6 +99,14 @@ func (t *throttle) room(now time.Time) (n int, wait time.Duration) {
 		return 0, time.Duration(math.Ceil((1 - tokens) / float64(t.limiter.Limit()) * float64(time.Second)))
 	}
 	return min(n, int(tokens)), 0
+}
+
+// ahead is how many deliveries may be claimed beyond room: what a healthy endpoint takes in aheadTime.
+func (t *throttle) ahead(now time.Time) int {
+	if t.open || t.ramping || t.limiter != nil || len(t.failing) > 0 || t.bytesInFlight > maxBytesInFlight/8 {
+		return 0
+	}
+	return min(int(t.accepted.perSecond(now)*aheadTime.Seconds()), maxAhead)
 }
 
 // start takes up room for an attempt.

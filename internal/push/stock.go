@@ -1,0 +1,101 @@
+package push
+
+import (
+	"context"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// stock is the deliveries that are claimed and not started. It is empty unless an attempt is in flight.
+type stock struct {
+	deliveries []broker.Delivery
+	// They may wait only until either is closed, since a pause or a new URL must take effect at once.
+	changed, stopping <-chan struct{}
+}
+
+func closed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// startStock starts as many attempts as there is room for. It needs mu.
+func (s *sender) startStock(ctx context.Context, now time.Time) {
+	link := s.link
+	for {
+		d, k := s.takeFromStock(now)
+		if d == nil {
+			return
+		}
+		link.attempts.Go(func() {
+			for d != nil {
+				d, k = s.attempt(ctx, link, d, k)
+			}
+		})
+	}
+}
+
+// takeFromStock returns nil if there is no delivery or no room. It needs mu.
+func (s *sender) takeFromStock(now time.Time) (*broker.Delivery, ticket) {
+	if room, _ := s.throttle.room(now); room == 0 || len(s.stock.deliveries) == 0 {
+		return nil, ticket{}
+	}
+	d := s.stock.deliveries[0]
+	s.stock.deliveries[0], s.stock.deliveries = broker.Delivery{}, s.stock.deliveries[1:]
+	return &d, s.throttle.start(d.Receipt.Seq, len(d.Event.Body), now)
+}
+
+// dropStaleStock needs mu.
+func (s *sender) dropStaleStock(ctx context.Context, now time.Time) {
+	if len(s.stock.deliveries) > 0 && (s.throttle.ahead(now) == 0 || closed(s.stock.changed) || closed(s.stock.stopping)) {
+		s.giveBack(ctx, s.stock.deliveries)
+		s.stock = stock{}
+	}
+}
+
+func (s *sender) giveBack(ctx context.Context, deliveries []broker.Delivery) {
+	if len(deliveries) == 0 {
+		return
+	}
+	receipts := make([]broker.Receipt, len(deliveries))
+	for i := range deliveries {
+		receipts[i] = deliveries[i].Receipt
+	}
+	s.settle(ctx, broker.Outcome{Action: broker.Unsent}, receipts...)
+}
+
+// heldAcks are successes that wait to share the commit of the next claim. They are held only
+// while there is stock, and never longer than aheadTime.
+type heldAcks struct {
+	outcome  broker.Outcome
+	receipts []broker.Receipt
+	timer    *time.Timer
+}
+
+// holdAck needs mu.
+func (s *sender) holdAck(ctx context.Context, outcome broker.Outcome, receipt broker.Receipt) {
+	if outcome != s.acks.outcome {
+		s.reportAcks(ctx)
+	}
+	if len(s.acks.receipts) == 0 {
+		s.acks.timer = time.AfterFunc(aheadTime, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.reportAcks(ctx)
+		})
+	}
+	s.acks.outcome, s.acks.receipts = outcome, append(s.acks.receipts, receipt)
+}
+
+// reportAcks needs mu.
+func (s *sender) reportAcks(ctx context.Context) {
+	if len(s.acks.receipts) > 0 {
+		s.acks.timer.Stop()
+		s.settle(ctx, s.acks.outcome, s.acks.receipts...)
+		s.acks.receipts = s.acks.receipts[:0]
+	}
+}

@@ -36,9 +36,9 @@ type change struct {
 func newApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply",
-		Short: "Make topics and subscriptions match a YAML file",
-		Long: `Make topics and subscriptions match a YAML file. The whole file is checked before anything
-changes. A setting that an item leaves out takes its default. Nothing is ever deleted.`,
+		Short: "Make topics, subscriptions and sources match a YAML file",
+		Long: `Make topics, subscriptions and sources match a YAML file. The whole file is checked before
+anything changes. A setting that an item leaves out takes its default. Nothing is ever deleted.`,
 		Example: "  waybill apply -f topology.yaml --dry-run",
 	}
 	path := cmd.Flags().StringP("file", "f", "", "topology `file`, or - for standard input")
@@ -91,12 +91,14 @@ func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error)
 
 	var changes []change
 	var refusals []error
+	needTopic := func(field, name string) {
+		if !topics[name] {
+			refusals = append(refusals, t.file.At(field, fmt.Errorf("topic %q is neither in this file nor on the server", name)))
+		}
+	}
 	add := func(next change, bindings []client.Binding, err error) error {
 		for i, b := range bindings {
-			if !topics[b.Topic] {
-				missing := fmt.Errorf("topic %q is neither in this file nor on the server", b.Topic)
-				refusals = append(refusals, t.file.At(fmt.Sprintf("%s.bindings[%d].topic", next.field, i), missing))
-			}
+			needTopic(fmt.Sprintf("%s.bindings[%d].topic", next.field, i), b.Topic)
 		}
 		if changes = append(changes, next); isAboutTheItem(err) {
 			refusals, err = append(refusals, t.file.Within(next.field, err)), nil
@@ -114,6 +116,17 @@ func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error)
 		plan, err := c.PlanSubscription(ctx, sub)
 		put := func() error { _, err := c.PutSubscription(ctx, sub); return err }
 		if err := add(change{"subscription", sub.Name, plan, subscriptionField(i), put}, sub.Bindings, err); err != nil {
+			return nil, err
+		}
+	}
+	// Sources come last, so that their first events find the subscriptions there.
+	for i, source := range t.Sources {
+		plan, err := c.PlanSource(ctx, source)
+		put := func() error { _, err := c.PutSource(ctx, source); return err }
+		if source.Topic != "" {
+			needTopic(sourceField(i)+".topic", source.Topic)
+		}
+		if err := add(change{"source", source.Name, plan, sourceField(i), put}, nil, err); err != nil {
 			return nil, err
 		}
 	}

@@ -15,7 +15,7 @@ import (
 const completionTimeout = 2 * time.Second
 
 // completeFromUse offers the server's names for an argument that the command's Use calls TOPIC,
-// SUBSCRIPTION or GROUP.
+// SUBSCRIPTION, SOURCE or GROUP.
 func completeFromUse(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	var offers []cobra.Completion
 	if kinds := strings.Fields(cmd.Use)[1:]; len(args) < len(kinds) {
@@ -41,6 +41,11 @@ func namesOnServer(cmd *cobra.Command, kind string) (names []string) {
 		topics, _ := c.Topics(ctx)
 		for _, t := range topics {
 			names = append(names, t.Name)
+		}
+	case "SOURCE":
+		sources, _ := c.Sources(ctx)
+		for _, s := range sources {
+			names = append(names, s.Name)
 		}
 	case "GROUP":
 		groups, _ := c.Groups(ctx)

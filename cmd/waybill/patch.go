@@ -35,7 +35,7 @@ func (p patch) set(path string, value any) {
 	child.set(rest, value)
 }
 
-// decodeInto fills in a client.Topic or a client.Subscription.
+// decodeInto fills in a client.Topic, Subscription or Source.
 func (p patch) decodeInto(settings any) error {
 	text, err := json.Marshal(p)
 	if err != nil {
@@ -96,7 +96,7 @@ func asSize(text string) (any, error) {
 	return int64(size), err
 }
 
-// printSettings lists every setting of a topic or a subscription, by its path in the API.
+// printSettings lists every setting of a topic, subscription or source, by its path in the API.
 func (o *output) printSettings(name string, settings any) {
 	var fields map[string]any
 	text, err := json.Marshal(settings)

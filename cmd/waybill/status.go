@@ -19,7 +19,7 @@ func init() { addCommand(groupOperate, newStatusCommand) }
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [SUBSCRIPTION]",
-		Short: "Show alerts and subscriptions, worst first; or why one subscription is behind",
+		Short: "Show alerts, subscriptions and sources; or why one subscription is behind",
 	}
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		alerts, err := s.client.Alerts(ctx)
@@ -33,12 +33,21 @@ func newStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		sources, err := s.client.Sources(ctx)
+		if err != nil {
+			return err
+		}
 		return s.show(struct {
 			client.Status
-			Alerts []client.Alert `json:"alerts"`
-		}{status, alerts}, func() {
+			Alerts  []client.Alert  `json:"alerts"`
+			Sources []client.Source `json:"sources"`
+		}{status, alerts, sources}, func() {
 			printAlerts(s.output, alerts)
 			printOverview(s.output, status)
+			if len(sources) > 0 {
+				s.linef("")
+				printSources(s.output, sources)
+			}
 		})
 	})
 }

@@ -168,12 +168,26 @@ func listSubscriptions(ctx context.Context, s *session, _ []string) error {
 		for _, sub := range subscriptions {
 			delivery := "pull"
 			if sub.Push != nil {
-				delivery = "push " + sub.Push.URL
+				delivery = "push " + describePush(sub.Push)
 			}
 			rows.row(sub.Name, describeBindings(sub.Bindings), cmp.Or(sub.OrderBy, sub.Order), sub.Stats.Pending, sub.Stats.DeadLettered, delivery)
 		}
 		rows.print()
 	})
+}
+
+func describePush(p *client.Push) string {
+	switch {
+	case p.Kafka != nil:
+		return "Kafka topic " + p.Kafka.Topic
+	case p.RabbitMQ != nil && p.RabbitMQ.Exchange != "":
+		return "RabbitMQ exchange " + p.RabbitMQ.Exchange
+	case p.RabbitMQ != nil:
+		return "RabbitMQ queue " + p.RabbitMQ.RoutingKey
+	case p.SQS != nil:
+		return p.SQS.QueueURL
+	}
+	return p.URL
 }
 
 func describeBindings(bindings []client.Binding) string {

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"regexp"
+	"strings"
 
 	"waybill/client"
 	"waybill/internal/yamlfile"
@@ -15,36 +17,39 @@ import (
 type topology struct {
 	Topics        []client.Topic        `yaml:"topics"`
 	Subscriptions []client.Subscription `yaml:"subscriptions"`
+	Sources       []client.Source       `yaml:"sources"`
 
 	file *yamlfile.File
 }
 
 func topicField(i int) string        { return fmt.Sprintf("topics[%d]", i) }
 func subscriptionField(i int) string { return fmt.Sprintf("subscriptions[%d]", i) }
+func sourceField(i int) string       { return fmt.Sprintf("sources[%d]", i) }
 
 func readTopology(name string, r io.Reader) (t *topology, err error) {
 	t = &topology{}
 	if t.file, err = yamlfile.Decode(name, r, t); err != nil {
 		return nil, err
 	}
-	if len(t.Topics)+len(t.Subscriptions) == 0 {
-		return nil, fmt.Errorf("%s declares no topics and no subscriptions", name)
+	if len(t.Topics)+len(t.Subscriptions)+len(t.Sources) == 0 {
+		return nil, fmt.Errorf("%s declares no topics, subscriptions or sources", name)
 	}
 	var errs []error
-	topics, subscriptions := map[string]bool{}, map[string]bool{}
+	topics, subscriptions, sources := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for i, topic := range t.Topics {
 		errs = append(errs, t.checkName(topicField(i), topic.Name, topics))
 	}
 	for i, sub := range t.Subscriptions {
 		errs = append(errs, t.checkName(subscriptionField(i), sub.Name, subscriptions))
-		if sub.Push != nil {
-			errs = append(errs, t.expandPush(subscriptionField(i)+".push", sub.Push))
-		}
+		errs = append(errs, t.expand(subscriptionField(i)+".push", reflect.ValueOf(sub.Push)))
 		if sub.Start != "" {
 			if err := (*point)(&t.Subscriptions[i].Start).Set(sub.Start); err != nil {
 				errs = append(errs, t.file.At(subscriptionField(i)+".start", err))
 			}
 		}
+	}
+	for i, source := range t.Sources {
+		errs = append(errs, t.checkName(sourceField(i), source.Name, sources), t.expand(sourceField(i), reflect.ValueOf(&t.Sources[i])))
 	}
 	return t, errors.Join(errs...)
 }
@@ -62,23 +67,38 @@ func (t *topology) checkName(item, name string, seen map[string]bool) error {
 
 var variableReference = regexp.MustCompile(`\$\{\w+\}`)
 
-// expandPush replaces ${NAME} in the fields that may hold a secret, so the file need not.
-func (t *topology) expandPush(field string, push *client.Push) error {
+// expand replaces ${NAME} in every text of settings that reach another system, so that the file
+// need hold no secret.
+func (t *topology) expand(field string, settings reflect.Value) error {
 	var errs []error
-	expand := func(name, text string) string {
-		return variableReference.ReplaceAllStringFunc(text, func(reference string) string {
+	switch settings.Kind() {
+	case reflect.Pointer:
+		return t.expand(field, settings.Elem())
+	case reflect.Struct:
+		for i := range settings.NumField() {
+			if name, _, _ := strings.Cut(settings.Type().Field(i).Tag.Get("json"), ","); name != "" && name != "name" {
+				errs = append(errs, t.expand(field+"."+name, settings.Field(i)))
+			}
+		}
+	case reflect.Slice:
+		for i := range settings.Len() {
+			errs = append(errs, t.expand(fmt.Sprintf("%s[%d]", field, i), settings.Index(i)))
+		}
+	case reflect.Map:
+		for _, name := range settings.MapKeys() {
+			value := reflect.New(settings.Type().Elem()).Elem()
+			value.Set(settings.MapIndex(name))
+			errs = append(errs, t.expand(field+"."+name.String(), value))
+			settings.SetMapIndex(name, value)
+		}
+	case reflect.String:
+		settings.SetString(variableReference.ReplaceAllStringFunc(settings.String(), func(reference string) string {
 			value := os.ExpandEnv(reference)
 			if value == "" {
-				errs = append(errs, t.file.At(field+"."+name, fmt.Errorf("the variable %s is not set", reference)))
+				errs = append(errs, t.file.At(field, fmt.Errorf("the variable %s is not set", reference)))
 			}
 			return value
-		})
-	}
-	push.URL = expand("url", push.URL)
-	push.Secret = expand("secret", push.Secret)
-	push.PreviousSecret = expand("previous_secret", push.PreviousSecret)
-	for name, value := range push.Headers {
-		push.Headers[name] = expand("headers."+name, value)
+		}))
 	}
 	return errors.Join(errs...)
 }

@@ -1,5 +1,5 @@
 # Alerting rules for Waybill's /metrics. docs/runbook.md says what to do about each.
-# The first six repeat the server's own alerts: use them or alerts.alertmanagers, not both.
+# The first group repeats the server's own alerts: use them or alerts.alertmanagers, not both.
 groups:
   - name: waybill-deliveries
     rules:
@@ -39,6 +39,19 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "The receiver of {{ $labels.subscription }} is suppressing many duplicates."
+
+      - alert: WaybillSourceFailing
+        expr: waybill_source_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source {{ $labels.source }} is not bringing messages in."
+
+      - alert: WaybillSourceSetAside
+        expr: increase(waybill_source_set_aside_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.source }} has set a message aside."
 
       - alert: WaybillLowDisk
         expr: >

@@ -28,6 +28,11 @@ func (k *Sink) Checkpoint(ctx context.Context, part string) ([]byte, error) {
 	return k.ns.Document(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
 }
 
+// SetCheckpoints stores some with no events.
+func (k *Sink) SetCheckpoints(ctx context.Context, checkpoints []Checkpoint) error {
+	return k.ns.PutDocuments(ctx, k.checkpointDocuments(checkpoints)...)
+}
+
 func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []broker.Document {
 	scope := k.source.checkpointScope(k.ns.Name())
 	docs := make([]broker.Document, len(checkpoints))

@@ -25,6 +25,11 @@ const (
 	setAsideLinger = time.Hour
 )
 
+// Lagging reports whether more is waiting upstream than the source allows.
+func (s *Source) Lagging(status Status) bool {
+	return s.MaxLag > 0 && status.Lag != nil && *status.Lag > s.MaxLag
+}
+
 // Alerts is an alert.Check.
 func (s *Sources) Alerts(_ context.Context, ns *broker.Namespace) (conditions []alert.Condition, _ error) {
 	for name, w := range s.workersOf(ns) {
@@ -38,8 +43,8 @@ func (s *Sources) Alerts(_ context.Context, ns *broker.Namespace) (conditions []
 		if status.State == Failing {
 			raise(SourceFailing, alert.Critical, failingGrace, "Source %s is not bringing messages in: %s", name, status.LastError)
 		}
-		if limit := w.source.MaxLag; limit > 0 && status.Lag != nil && *status.Lag > limit {
-			raise(SourceLag, alert.Warning, 0, "Source %s has %d messages waiting upstream, and its max_lag is %d.", name, *status.Lag, limit)
+		if w.source.Lagging(status) {
+			raise(SourceLag, alert.Warning, 0, "Source %s has %d messages waiting upstream, and its max_lag is %d.", name, *status.Lag, w.source.MaxLag)
 		}
 		if last := status.SetAside; ns.Now().Sub(last.At) < setAsideLinger {
 			raise(SourceSetAside, alert.Warning, 0, "Source %s set a message aside in topic %s (%s): %s. Set aside in all: %d.",

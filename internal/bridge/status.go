@@ -7,6 +7,9 @@ import (
 	"waybill/internal/push"
 )
 
+// LagInterval is how often a reader measures its lag.
+const LagInterval = 3 * time.Second
+
 // State is a source's health.
 type State string
 
@@ -89,13 +92,6 @@ func (k *Sink) SetLag(messages int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.status.Lag = &messages
-}
-
-// Skipped counts messages that the reader itself knew to be stored already.
-func (k *Sink) Skipped(messages int) {
-	if messages > 0 {
-		k.count(0, messages)
-	}
 }
 
 func (k *Sink) count(published, duplicates int) {

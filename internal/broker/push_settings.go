@@ -89,18 +89,6 @@ func (p *Push) bridges() (set []remote.Remote) {
 	return set
 }
 
-// Target is the destination without credentials or a query, for showing and logging.
-func (p *Push) Target() string {
-	if bridge := p.Bridge(); bridge != nil {
-		return bridge.String()
-	}
-	u, err := url.Parse(p.URL)
-	if err != nil {
-		return ""
-	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
-}
-
 // validate runs on every put. Its messages never quote the URL, a secret or a header's value.
 func (p *Push) validate() error {
 	if p.Bridge() != nil {

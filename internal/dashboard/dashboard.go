@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"waybill/internal/auth"
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/door/httpapi"
 )
@@ -39,6 +40,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Hosts is as in httpapi.Guard.
 	Hosts []string
+	// Sources, if set, adds their pages.
+	Sources *bridge.Sources
 }
 
 // Dashboard is the http.Handler of the pages. Its charts stay empty unless Run is running.

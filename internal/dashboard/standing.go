@@ -27,6 +27,9 @@ func (s standing) Destination() string {
 	if s.Settings.Push == nil {
 		return "pulled by workers"
 	}
+	if bridge := s.Settings.Push.Bridge(); bridge != nil {
+		return "pushed to " + bridge.String()
+	}
 	if u, err := url.Parse(s.Settings.Push.URL); err == nil && u.Host != "" {
 		return "pushed to " + u.Host
 	}

@@ -2,6 +2,7 @@ package event
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"waybill/internal/pack"
 )
@@ -39,6 +40,15 @@ func AppendKafka(dst []byte, events []*Event, leaderEpoch int32) []byte {
 	binary.BigEndian.PutUint32(b[kafkaCountAt:], uint32(len(events)))
 	b.seal()
 	return dst
+}
+
+// KafkaHeaders are the headers that a Kafka consumer sees. They may be the event's own slice.
+func (e *Event) KafkaHeaders() []Header {
+	headers := slices.Clip(e.Headers)
+	for _, l := range e.appendKafkaLabels(nil) {
+		headers = append(headers, Header{Name: l.header, Value: []byte(l.value)})
+	}
+	return headers
 }
 
 type kafkaLabel struct{ header, value string }

@@ -51,7 +51,7 @@ func init() {
 			return err
 		}
 		config := push.Config{
-			Open:   push.HTTP(guard, nil),
+			Open:   openDestination(guard),
 			Grace:  min(maxPushGrace, s.Settings.ShutdownTimeout/2),
 			Logger: s.Logger,
 		}

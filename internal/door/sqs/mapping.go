@@ -78,7 +78,7 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 	for _, h := range e.Headers {
 		if e.Origin == event.SQS {
 			attributes[h.Name] = newAttributeValue(cmp.Or(h.Type, typeString), h.Value)
-		} else if h.Name != "" && h.Name != bodyEncodingAttribute && isText(h.Name) {
+		} else if h.Name != "" && h.Name != bodyEncodingAttribute && IsText(h.Name) {
 			attributes[h.Name] = textOrBinary(h.Value)
 		}
 	}
@@ -89,7 +89,7 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 	}
 	if e.Origin != event.SQS {
 		attributes[idempotencyKeyAttribute] = textOrBinary([]byte(event.IdempotencyKey(e.ID, queue)))
-		if len(e.Key) > 0 && !isToken(string(e.Key)) {
+		if len(e.Key) > 0 && !IsToken(string(e.Key)) {
 			attributes[keyAttribute] = textOrBinary(e.Key)
 		}
 	}
@@ -97,15 +97,15 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 }
 
 func textOrBinary(value []byte) attributeValue {
-	if isText(string(value)) {
+	if IsText(string(value)) {
 		return newAttributeValue(typeString, value)
 	}
 	return newAttributeValue(typeBinary, value)
 }
 
-// groupID is the event's key, or a digest of one that SQS does not allow.
-func groupID(e *event.Event) string {
-	if key := string(e.Key); key == "" || isToken(key) {
+// GroupID is the event's key, or a digest of one that SQS does not allow.
+func GroupID(e *event.Event) string {
+	if key := string(e.Key); key == "" || IsToken(key) {
 		return key
 	}
 	return sha256Hex(e.Key)
@@ -154,7 +154,7 @@ func (q *queue) message(d *broker.Delivery, receivedAt int64, asked selection) m
 		m.MessageAttributes = attributesOf(e, q.Name)
 		maps.DeleteFunc(m.MessageAttributes, func(name string, _ attributeValue) bool { return !asked.wantsCustom(name) })
 	}
-	if isText(m.Body) {
+	if IsText(m.Body) {
 		m.MD5OfBody = md5Hex(e.Body)
 	} else {
 		m.encodeBody(e.Body)
@@ -195,7 +195,7 @@ func (q *queue) systemAttributes(d *broker.Delivery) named[string] {
 		"SentTimestamp":                    decimal(sentAt),
 		"ApproximateReceiveCount":          decimal(receives),
 		"ApproximateFirstReceiveTimestamp": decimal(d.FirstAttemptAt),
-		"MessageGroupId":                   groupID(e),
+		"MessageGroupId":                   GroupID(e),
 		traceHeader:                        own.trace,
 	}
 	if len(e.Deaths) > 0 {
@@ -203,7 +203,7 @@ func (q *queue) systemAttributes(d *broker.Delivery) named[string] {
 	}
 	if q.fifo() {
 		// FIFO clients count on both ids. An event with no key is unordered: a group of its own.
-		attributes["MessageGroupId"] = cmp.Or(groupID(e), e.ID.String())
+		attributes["MessageGroupId"] = cmp.Or(GroupID(e), e.ID.String())
 		attributes["MessageDeduplicationId"] = cmp.Or(own.deduplicationID, e.ID.String())
 		attributes["SequenceNumber"] = sequenceNumber(e.ID)
 	}

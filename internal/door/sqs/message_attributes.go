@@ -101,7 +101,7 @@ func (v *attributeValue) check(name string) error {
 	}
 	switch base := v.baseType(); {
 	case base != typeString && base != typeNumber && base != typeBinary,
-		len(v.DataType) > maxAttributeNameBytes, !isText(v.DataType):
+		len(v.DataType) > maxAttributeNameBytes, !IsText(v.DataType):
 		return refuse("has an invalid message attribute type, the set of supported type prefixes is Binary, Number, and String")
 	case len(v.StringListValues)+len(v.BinaryListValues) > 0:
 		return unsupportedOperation.errorf("Message attribute list values are not supported.")
@@ -109,7 +109,7 @@ func (v *attributeValue) check(name string) error {
 		return refuse("must contain a non-empty value of type " + base)
 	case v.StringValue != nil && *v.StringValue != "" && len(v.BinaryValue) > 0:
 		return refuse("must have either a StringValue or a BinaryValue, not both")
-	case base == typeString && !isText(*v.StringValue):
+	case base == typeString && !IsText(*v.StringValue):
 		return notText("The message attribute " + quoted(name))
 	case base == typeNumber && !isNumber(*v.StringValue):
 		return refuse("must be a number of at most 38 digits, between 10^-128 and 10^126")

@@ -173,7 +173,7 @@ func (q *queue) checkContent(m *outgoing) error {
 		return missing("MessageBody")
 	case m.size() > limit:
 		return invalidParameterValue.errorf("One or more parameters are invalid. Reason: Message must be shorter than %d bytes.", limit)
-	case !isText(m.MessageBody):
+	case !IsText(m.MessageBody):
 		return notText("The message body")
 	}
 	return checkAttributes(m.MessageAttributes)

@@ -33,7 +33,7 @@ func (q *queue) tags() tags {
 func (q *queue) addTags(added tags) error {
 	for key, value := range added {
 		if key == "" || utf8.RuneCountInString(key) > maxTagKeyRunes || utf8.RuneCountInString(value) > maxTagValueRunes ||
-			!isText(key) || !isText(value) {
+			!IsText(key) || !IsText(value) {
 			return invalidParameterValue.errorf("The tag %s is invalid. Reason: A key has 1 to %d characters, and a value at most %d.",
 				quoted(key), maxTagKeyRunes, maxTagValueRunes)
 		}

@@ -20,13 +20,13 @@ func outsideName(r rune) bool {
 	return !letter && (r < '0' || r > '9') && r != '-' && r != '_'
 }
 
-// isToken reports whether s may be a group, deduplication or receive attempt id.
-func isToken(s string) bool {
+// IsToken reports whether s may be a group, deduplication or receive attempt id.
+func IsToken(s string) bool {
 	return s != "" && len(s) <= maxTokenBytes && !strings.ContainsFunc(s, func(r rune) bool { return r < '!' || r > '~' })
 }
 
 func checkToken(parameter, value string) error {
-	if value != "" && !isToken(value) {
+	if value != "" && !IsToken(value) {
 		return invalidParameterValue.errorf(
 			"Value %s for parameter %s is invalid. Reason: It can only include alphanumeric and punctuation characters, 1 to %d in length.",
 			quoted(value), parameter, maxTokenBytes)
@@ -34,8 +34,8 @@ func checkToken(parameter, value string) error {
 	return nil
 }
 
-// isText reports whether SQS can carry s, whose characters are those of XML 1.0.
-func isText(s string) bool {
+// IsText reports whether SQS can carry s, whose characters are those of XML 1.0.
+func IsText(s string) bool {
 	for i := range len(s) {
 		if c := s[i]; c < ' ' && c != '\t' && c != '\n' && c != '\r' {
 			return false

@@ -1,0 +1,47 @@
+package bridge
+
+import (
+	"strconv"
+
+	"waybill/internal/broker"
+	"waybill/internal/event"
+)
+
+// Headers for what an event or a delivery has, and another broker's message has not.
+const (
+	HeaderKey            = "waybill-key"
+	HeaderType           = "waybill-type"
+	HeaderVersion        = "waybill-version"
+	HeaderContentType    = "content-type"
+	HeaderIdempotencyKey = "waybill-idempotency-key"
+	HeaderGeneration     = "waybill-generation"
+	HeaderOmitted        = "waybill-headers-omitted"
+)
+
+// DeliveryHeaders are what every destination adds: the idempotency key and, after a replay, the generation.
+func DeliveryHeaders(subscription string, d *broker.Delivery) []event.Header {
+	headers := []event.Header{{Name: HeaderIdempotencyKey, Value: []byte(event.IdempotencyKey(d.Event.ID, subscription))}}
+	if d.Generation > 0 {
+		headers = append(headers, event.Header{Name: HeaderGeneration, Value: strconv.AppendUint(nil, uint64(d.Generation), 10)})
+	}
+	return headers
+}
+
+// OfAnotherDelivery reports whether an event's header describes the hop that brought it here.
+// Passed on, it would be taken for this delivery's.
+func OfAnotherDelivery(name string) bool {
+	return name == HeaderIdempotencyKey || name == HeaderGeneration
+}
+
+// WithLabel adds a header unless its value is empty.
+func WithLabel(headers []event.Header, name, value string) []event.Header {
+	if value == "" {
+		return headers
+	}
+	return append(headers, event.Header{Name: name, Value: []byte(value)})
+}
+
+// Refused is the outcome of an attempt that failed for a known reason.
+func Refused(class broker.Class, err error) broker.Outcome {
+	return broker.Outcome{Action: broker.Nack, Class: class, Excerpt: err.Error()}
+}

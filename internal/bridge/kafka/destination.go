@@ -1,0 +1,129 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+	"waybill/internal/event"
+	"waybill/internal/push"
+)
+
+// maxRecordBytes is above any event, which leaves the verdict on size to the cluster.
+const maxRecordBytes = event.MaxBodyBytes + 4*event.MaxMetadataBytes
+
+type destination struct {
+	subscription, topic string
+	// Kafka refuses a whole batch for one bad record. Whatever batching has refused goes through
+	// alone, a record at a time, so that only the record to blame becomes a dead letter.
+	batching, alone *kgo.Client
+	aloneTurn       chan struct{}
+	// working is false until an attempt succeeds, and again after one fails.
+	working atomic.Bool
+}
+
+// Open makes the destination of a subscription that is pushed to Kafka.
+func Open(subscription broker.Subscription, dial bridge.Dial) (_ push.Destination, err error) {
+	settings := subscription.Push.Kafka
+	d := &destination{subscription: subscription.Name, topic: settings.Topic, aloneTurn: make(chan struct{}, 1)}
+	opts := []kgo.Opt{kgo.ProducerLinger(0), kgo.RecordRetries(retries), kgo.AllowIdempotentProduceCancellation()}
+	if d.batching, err = newClient(settings, dial, opts...); err != nil {
+		return nil, err
+	}
+	if d.alone, err = newClient(settings, dial, append(opts, kgo.ProducerBatchMaxBytes(maxRecordBytes))...); err != nil {
+		d.batching.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *destination) Close() {
+	d.batching.Close()
+	d.alone.Close()
+}
+
+func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broker.Outcome {
+	err := d.send(ctx, delivery)
+	class := classOf(err)
+	d.working.Store(err == nil || class == broker.InvalidPayload)
+	switch {
+	case err == nil:
+		return broker.Outcome{Action: broker.Ack}
+	case class == broker.NoClass:
+		return push.Failed(ctx, err)
+	}
+	return bridge.Refused(class, err)
+}
+
+func (d *destination) send(ctx context.Context, delivery *broker.Delivery) error {
+	// The producer would sit on a wrong address, login or topic, and then report only a timeout.
+	if !d.working.Load() {
+		if _, err := findTopic(ctx, d.batching, d.topic); err != nil {
+			return err
+		}
+	}
+	if err := produce(ctx, d.batching, d.record(delivery)); classOf(err) != broker.InvalidPayload {
+		return err
+	}
+	select {
+	case d.aloneTurn <- struct{}{}:
+		defer func() { <-d.aloneTurn }()
+		return produce(ctx, d.alone, d.record(delivery))
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// produce waits for all in-sync replicas, but not past ctx, which the client looks at only now and then.
+func produce(ctx context.Context, client *kgo.Client, record *kgo.Record) error {
+	done := make(chan error, 1)
+	client.Produce(ctx, record, func(_ *kgo.Record, err error) { done <- err })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (d *destination) record(delivery *broker.Delivery) *kgo.Record {
+	e := delivery.Event
+	record := &kgo.Record{Topic: d.topic, Key: e.Key, Value: e.Body}
+	for _, h := range e.KafkaHeaders() {
+		if !bridge.OfAnotherDelivery(h.Name) {
+			record.Headers = append(record.Headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})
+		}
+	}
+	for _, h := range bridge.DeliveryHeaders(d.subscription, delivery) {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})
+	}
+	return record
+}
+
+var classes = map[broker.Class][]*kerr.Error{
+	broker.Auth: {
+		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
+		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed,
+	},
+	broker.InvalidPayload: {kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord},
+	broker.Rejected:       {kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.PolicyViolation},
+	broker.RateLimited:    {kerr.ThrottlingQuotaExceeded},
+	broker.Timeout:        {kerr.RequestTimedOut},
+}
+
+func classOf(err error) broker.Class {
+	if code, ok := errors.AsType[*kerr.Error](err); ok {
+		for class, codes := range classes {
+			if slices.Contains(codes, code) {
+				return class
+			}
+		}
+	}
+	return broker.NoClass
+}

@@ -1,0 +1,213 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"waybill/internal/bridge"
+	"waybill/internal/event"
+)
+
+const (
+	// sessionTimeout is how long the group waits for a server that was killed.
+	sessionTimeout    = 10 * time.Second
+	heartbeatInterval = time.Second
+	commitInterval    = time.Second
+	// leaveTimeout bounds the last commit and the leaving of the group.
+	leaveTimeout = 2 * time.Second
+	pollRecords  = 8192
+	// errorPause keeps a partition that fails at once from costing a core.
+	errorPause = 250 * time.Millisecond
+)
+
+// reader is one membership of a consumer group.
+//
+// Where a partition resumes is decided by its checkpoint, which commits with the events. The
+// group's offsets follow it, for Kafka's own tools and for whoever reads the partition next.
+// No rebalance runs between a poll and its commit, so a checkpoint is never read while it moves.
+type reader struct {
+	*cluster
+	sink     *bridge.Sink
+	consumer *kgo.Client
+	// troubleAt is when a poll last gave an error, in Unix nanoseconds.
+	troubleAt atomic.Int64
+
+	mu sync.Mutex
+	// reached is the next offset of each partition that is assigned, once that is known.
+	reached map[int32]kgo.EpochOffset
+
+	// These are reused by each poll.
+	records  []*kgo.Record
+	messages []bridge.Message
+}
+
+// Read is the bridge.Reader for Kafka.
+func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
+	c, err := openCluster(ctx, source, sink, dial)
+	if err != nil {
+		return err
+	}
+	defer c.admin.Close()
+
+	r := &reader{cluster: c, sink: sink, reached: map[int32]kgo.EpochOffset{}}
+	life, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer cutOff()
+	if r.consumer, err = newClient(&source.Kafka.Kafka, dial, r.options(life)...); err != nil {
+		return err
+	}
+	defer func() {
+		defer time.AfterFunc(leaveTimeout, cutOff).Stop()
+		r.consumer.CloseAllowingRebalance()
+	}()
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return r.watch(ctx) })
+	group.Go(func() (err error) {
+		for err == nil && ctx.Err() == nil {
+			err = r.poll(ctx)
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+func (r *reader) options(life context.Context) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.WithContext(life), kgo.ConsumeTopics(r.topic), kgo.ConsumerGroup(r.group),
+		// A group needs one assignor that all its members know.
+		kgo.Balancers(kgo.CooperativeStickyBalancer(), kgo.RangeBalancer(), kgo.RoundRobinBalancer()),
+		kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(heartbeatInterval),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()), kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
+		// A transaction's marker has an offset too, and the lag reaches zero only past it.
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
+		kgo.FetchMaxBytes(bridge.BatchBytes), kgo.FetchMaxPartitionBytes(bridge.BatchBytes), kgo.FetchMaxWait(time.Second),
+		kgo.BlockRebalanceOnPoll(), kgo.AutoCommitMarks(), kgo.AutoCommitInterval(commitInterval),
+		kgo.AdjustFetchOffsetsFn(r.resume), kgo.OnPartitionsLost(r.forget),
+		kgo.OnPartitionsRevoked(func(ctx context.Context, consumer *kgo.Client, revoked map[string][]int32) {
+			_ = consumer.CommitMarkedOffsets(ctx) // If it fails, the checkpoints still hold.
+			r.forget(ctx, consumer, revoked)
+		}),
+	}
+}
+
+// resume moves each newly assigned partition on to its checkpoint, if the group is behind that.
+func (r *reader) resume(ctx context.Context, offsets map[string]map[int32]kgo.Offset) (map[string]map[int32]kgo.Offset, error) {
+	for partition, committed := range offsets[r.topic] {
+		next, found, err := r.loadCheckpoint(ctx, r.sink, partition)
+		if err != nil {
+			return nil, err
+		}
+		if found && next.Offset > committed.EpochOffset().Offset {
+			offsets[r.topic][partition] = kgo.NewOffset().At(next.Offset).WithEpoch(next.Epoch)
+			r.advance(map[int32]kgo.EpochOffset{partition: next})
+		}
+	}
+	return offsets, nil
+}
+
+func (r *reader) forget(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, partition := range partitions[r.topic] {
+		delete(r.reached, partition)
+	}
+}
+
+// advance returns all that has been reached.
+func (r *reader) advance(next map[int32]kgo.EpochOffset) map[int32]kgo.EpochOffset {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.Copy(r.reached, next)
+	return maps.Clone(r.reached)
+}
+
+func (r *reader) poll(ctx context.Context) error {
+	defer r.consumer.AllowRebalance()
+	// An idle poll ends too, so that the group catches up with a checkpoint that it was behind.
+	waiting, cancel := context.WithTimeout(ctx, commitInterval)
+	defer cancel()
+	fetches := r.consumer.PollRecords(waiting, pollRecords)
+
+	next := map[int32]kgo.EpochOffset{}
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		for _, record := range p.Records {
+			if !record.Attrs.IsControl() {
+				r.add(record)
+			}
+		}
+		if n := len(p.Records); n > 0 {
+			next[p.Partition] = after(p.Records[n-1])
+		}
+	})
+	err := r.sink.StoreWith(ctx, r.messages, func(from, to int) []bridge.Checkpoint { return r.checkpoints(r.records[from:to]) })
+	clear(r.records)
+	clear(r.messages)
+	r.records, r.messages = r.records[:0], r.messages[:0]
+	if err != nil {
+		return err
+	}
+	r.consumer.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{r.topic: r.advance(next)})
+
+	for _, failure := range fetches.Errors() {
+		if !errors.Is(failure.Err, waiting.Err()) {
+			r.troubleAt.Store(time.Now().UnixNano())
+			r.sink.Failing(fmt.Errorf("read %s as group %s: %w", r.topic, r.group, failure.Err))
+			if len(next) == 0 {
+				bridge.Sleep(waiting, errorPause)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *reader) add(record *kgo.Record) {
+	r.records, r.messages = append(r.records, record), append(r.messages, bridge.Message{})
+	m := &r.messages[len(r.messages)-1]
+	e := &m.Event
+	e.Origin, e.Key, e.Body, e.ProducedAt = event.Kafka, record.Key, record.Value, max(record.Timestamp.UnixMilli(), 0)
+	e.Headers = make([]event.Header, len(record.Headers))
+	for i, h := range record.Headers {
+		e.Headers[i] = event.Header{Name: h.Key, Value: h.Value}
+		switch h.Key {
+		case event.KafkaTypeHeader:
+			e.Type = string(h.Value)
+		case event.KafkaVersionHeader:
+			e.Version = string(h.Value)
+		case event.KafkaContentTypeHeader:
+			e.ContentType = string(h.Value)
+		}
+	}
+	// Formatting a position for every record would cost more than all the above.
+	if m.Unfit = e.CheckLimits(); m.Unfit != nil {
+		m.Position = fmt.Sprintf("%s partition %d offset %d", record.Topic, record.Partition, record.Offset)
+	}
+}
+
+// watch reports health and lag. The consumer reconnects by itself, and says nothing meanwhile.
+func (r *reader) watch(ctx context.Context) error {
+	for {
+		lag, err := r.lag(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errTopicReplaced):
+			return err
+		case err != nil:
+			r.sink.Failing(err)
+		default:
+			r.sink.SetLag(lag)
+			if time.Since(time.Unix(0, r.troubleAt.Load())) > sessionTimeout {
+				r.sink.Healthy()
+			}
+		}
+		bridge.Sleep(ctx, bridge.LagInterval)
+	}
+}

@@ -1,0 +1,60 @@
+// Package sqs reads from and pushes to an SQS queue.
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/smithy-go"
+
+	"waybill/internal/bridge"
+	"waybill/internal/remote"
+)
+
+type queue struct {
+	*sqs.Client
+	url       *string
+	transport *http.Transport
+}
+
+// newQueue uses nothing of the server's environment, and no proxy or redirect, which would get
+// round the guard. It leaves retries to the caller, whose backoff and records they belong in.
+func newQueue(settings *remote.SQS, dial bridge.Dial, connections int) (*queue, error) {
+	tlsConfig, err := settings.TLS.Config()
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		DialContext: dial, TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 10 * time.Second,
+		MaxIdleConnsPerHost: connections, IdleConnTimeout: time.Minute,
+	}
+	keys := aws.Credentials{AccessKeyID: settings.AccessKeyID, SecretAccessKey: settings.SecretAccessKey, SessionToken: settings.SessionToken}
+	client := sqs.New(sqs.Options{
+		BaseEndpoint: new(settings.Endpoint()), Region: settings.SigningRegion(), Retryer: aws.NopRetryer{},
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return keys, nil }),
+		HTTPClient: &http.Client{
+			Transport:     transport,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	})
+	return &queue{Client: client, url: &settings.QueueURL, transport: transport}, nil
+}
+
+func (q *queue) Close() { q.transport.CloseIdleConnections() }
+
+// cause strips the SDK's layers, whose request ids would push it out of an excerpt.
+func cause(err error) error {
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		return fmt.Errorf("%s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
+	}
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err
+	}
+	return err
+}

@@ -1,0 +1,66 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+	"waybill/internal/push"
+)
+
+type destination struct {
+	*queue
+	subscription string
+	fifo         bool
+}
+
+// Open makes the destination of a subscription that is pushed to SQS.
+func Open(subscription broker.Subscription, dial bridge.Dial) (push.Destination, error) {
+	q, err := newQueue(subscription.Push.SQS, dial, subscription.Push.Slots())
+	if err != nil {
+		return nil, err
+	}
+	return &destination{queue: q, subscription: subscription.Name, fifo: subscription.Push.SQS.FIFO()}, nil
+}
+
+func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broker.Outcome {
+	input := sendInputOf(d.subscription, delivery, d.fifo)
+	input.QueueUrl = d.url
+	_, err := d.SendMessage(ctx, input)
+	if err == nil {
+		return broker.Outcome{Action: broker.Ack}
+	}
+	refusal, refused := errors.AsType[smithy.APIError](err)
+	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
+	if !refused || !answered {
+		return push.Failed(ctx, cause(err))
+	}
+	outcome := bridge.Refused(classOf(refusal.ErrorCode(), response.HTTPStatusCode()), cause(err))
+	outcome.Status = response.HTTPStatusCode()
+	return outcome
+}
+
+// classOf goes by the code first, since SQS answers 400 to nearly everything.
+func classOf(code string, status int) broker.Class {
+	mentions := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(code, word) })
+	}
+	switch {
+	case mentions("Throttl", "OverLimit"), status == http.StatusTooManyRequests:
+		return broker.RateLimited
+	case mentions("AccessDenied", "Token", "Signature", "InvalidSecurity", "UnrecognizedClient"), status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return broker.Auth
+	case mentions("InvalidMessageContents", "InvalidParameterValue"), status == http.StatusRequestEntityTooLarge:
+		return broker.InvalidPayload
+	case status >= http.StatusInternalServerError:
+		return broker.Unavailable
+	}
+	return broker.Rejected
+}

@@ -1,0 +1,169 @@
+package sqs
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+	door "waybill/internal/door/sqs"
+	"waybill/internal/event"
+)
+
+// An SQS body is text, and not empty. This attribute marks one that stands for something else.
+const (
+	bodyEncodingAttribute = "waybill-body-encoding"
+	base64Body            = "base64"
+	emptyBody             = "empty"
+)
+
+const (
+	maxAttributes         = 10
+	maxAttributeNameBytes = 256
+)
+
+func messageOf(received *types.Message) bridge.Message {
+	id := aws.ToString(received.MessageId)
+	m := bridge.Message{Position: "message " + id}
+	e := &m.Event
+	e.DedupKey, e.Body = id, []byte(aws.ToString(received.Body))
+	e.ProducedAt, _ = strconv.ParseInt(received.Attributes[string(types.MessageSystemAttributeNameSentTimestamp)], 10, 64)
+	if group := received.Attributes[string(types.MessageSystemAttributeNameMessageGroupId)]; group != "" {
+		e.Key = []byte(group)
+	}
+	for _, name := range slices.Sorted(maps.Keys(received.MessageAttributes)) {
+		attribute := received.MessageAttributes[name]
+		value := attribute.BinaryValue
+		if attribute.StringValue != nil {
+			value = []byte(*attribute.StringValue)
+		}
+		switch name {
+		case bridge.HeaderKey:
+			e.Key = value
+		case bridge.HeaderType:
+			e.Type = string(value)
+		case bridge.HeaderVersion:
+			e.Version = string(value)
+		case bridge.HeaderContentType:
+			e.ContentType = string(value)
+		case bodyEncodingAttribute:
+			m.Unfit = decodeBody(e, string(value))
+		default:
+			header := event.Header{Name: name, Value: value}
+			if dataType := aws.ToString(attribute.DataType); dataType != "String" {
+				header.Type = dataType
+			}
+			e.Headers = append(e.Headers, header)
+		}
+	}
+	return m
+}
+
+func decodeBody(e *event.Event, encoding string) error {
+	if encoding == emptyBody {
+		e.Body = []byte{}
+		return nil
+	}
+	decoded, err := base64.StdEncoding.AppendDecode(nil, e.Body)
+	if encoding != base64Body || err != nil {
+		return fmt.Errorf("its body is not in the encoding %.40q that %s names", encoding, bodyEncodingAttribute)
+	}
+	e.Body = decoded
+	return nil
+}
+
+func sendInputOf(subscription string, d *broker.Delivery, fifo bool) *sqs.SendMessageInput {
+	e := d.Event
+	own := bridge.DeliveryHeaders(subscription, d)
+	input := &sqs.SendMessageInput{MessageBody: new(string(e.Body))}
+	if len(e.Body) == 0 {
+		input.MessageBody, own = new("-"), bridge.WithLabel(own, bodyEncodingAttribute, emptyBody)
+	} else if !door.IsText(*input.MessageBody) {
+		input.MessageBody, own = new(base64.StdEncoding.EncodeToString(e.Body)), bridge.WithLabel(own, bodyEncodingAttribute, base64Body)
+	}
+	if fifo {
+		// An event with no key is unordered: a group of its own.
+		input.MessageGroupId = new(cmp.Or(door.GroupID(e), e.ID.String()))
+		input.MessageDeduplicationId = new(deduplicationID(event.IdempotencyKey(e.ID, subscription), uint64(d.Generation)))
+	}
+	if aws.ToString(input.MessageGroupId) != string(e.Key) {
+		own = bridge.WithLabel(own, bridge.HeaderKey, string(e.Key))
+	}
+	own = bridge.WithLabel(own, bridge.HeaderType, e.Type)
+	own = bridge.WithLabel(own, bridge.HeaderVersion, e.Version)
+	own = bridge.WithLabel(own, bridge.HeaderContentType, e.ContentType)
+	input.MessageAttributes = attributesOf(own, e)
+	return input
+}
+
+// deduplicationID differs after a replay, which SQS would otherwise swallow as a repeat.
+func deduplicationID(idempotencyKey string, generation uint64) string {
+	id := idempotencyKey
+	if generation > 0 {
+		id += ":" + strconv.FormatUint(generation, 10)
+	}
+	if door.IsToken(id) {
+		return id
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
+}
+
+// attributesOf has all of own, then those of the event's headers that SQS has room and words for,
+// and then a count of the rest.
+func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAttributeValue {
+	attributes := map[string]types.MessageAttributeValue{}
+	for _, h := range own {
+		attributes[h.Name] = attributeOf(h)
+	}
+	last := map[string]event.Header{}
+	var names []string
+	for _, h := range e.Headers {
+		if _, taken := attributes[h.Name]; taken || bridge.OfAnotherDelivery(h.Name) || h.Name == bodyEncodingAttribute {
+			continue
+		}
+		if _, repeated := last[h.Name]; !repeated {
+			names = append(names, h.Name)
+		}
+		last[h.Name] = h
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !isAttributeName(name) || len(last[name].Value) == 0 })
+	if room := maxAttributes - len(attributes); len(last) > min(len(names), room) {
+		names = names[:min(len(names), room-1)]
+		attributes[bridge.HeaderOmitted] = attributeOf(event.Header{Type: "Number", Value: strconv.AppendInt(nil, int64(len(last)-len(names)), 10)})
+	}
+	for _, name := range names {
+		attributes[name] = attributeOf(last[name])
+	}
+	return attributes
+}
+
+var attributeName = regexp.MustCompile(`^[-\w]+(\.[-\w]+)*$`)
+
+func isAttributeName(name string) bool {
+	lower := strings.ToLower(name)
+	return len(name) <= maxAttributeNameBytes && attributeName.MatchString(name) && name != bridge.HeaderOmitted &&
+		!strings.HasPrefix(lower, "aws.") && !strings.HasPrefix(lower, "amazon.")
+}
+
+func attributeOf(h event.Header) types.MessageAttributeValue {
+	switch base, _, _ := strings.Cut(h.Type, "."); {
+	case base == "Binary":
+		return types.MessageAttributeValue{DataType: &h.Type, BinaryValue: h.Value}
+	case !door.IsText(string(h.Value)):
+		return types.MessageAttributeValue{DataType: new("Binary"), BinaryValue: h.Value}
+	case base == "Number", base == "String":
+		return types.MessageAttributeValue{DataType: &h.Type, StringValue: new(string(h.Value))}
+	}
+	return types.MessageAttributeValue{DataType: new("String"), StringValue: new(string(h.Value))}
+}

@@ -51,8 +51,19 @@ type RabbitMQDestination struct {
 	TLS        *TLS   `json:"tls,omitempty"`
 }
 
-// SQSQueue is an SQS queue, to read or to push to.
-type SQSQueue struct {
+// SQSSource is an SQS queue.
+type SQSSource struct {
+	QueueURL        string `json:"queue_url,omitempty" doc:"Requests go to its host."`
+	Region          string `json:"region,omitempty" doc:"By default the one in queue_url, or us-east-1."`
+	AccessKeyID     string `json:"access_key_id,omitempty"`
+	SecretAccessKey string `json:"secret_access_key,omitempty" doc:"Shown as xxxxx; kept if omitted, while the host and access_key_id stay."`
+	SessionToken    string `json:"session_token,omitempty" doc:"Shown and kept likewise."`
+	Concurrency     int    `json:"concurrency,omitempty" minimum:"0" doc:"How many batches of ten are moved at a time: by default 4, or 1 for a FIFO queue."`
+	TLS             *TLS   `json:"tls,omitempty"`
+}
+
+// SQSDestination is an SQS queue to push to.
+type SQSDestination struct {
 	QueueURL        string `json:"queue_url,omitempty" doc:"Requests go to its host."`
 	Region          string `json:"region,omitempty" doc:"By default the one in queue_url, or us-east-1."`
 	AccessKeyID     string `json:"access_key_id,omitempty"`

@@ -16,7 +16,7 @@ type Source struct {
 
 	Kafka    *KafkaSource    `json:"kafka,omitempty"`
 	RabbitMQ *RabbitMQSource `json:"rabbitmq,omitempty"`
-	SQS      *SQSQueue       `json:"sqs,omitempty"`
+	SQS      *SQSSource      `json:"sqs,omitempty"`
 	Outbox   *OutboxSource   `json:"outbox,omitempty"`
 
 	CreatedAt time.Time    `json:"created_at,omitzero" readOnly:"true"`

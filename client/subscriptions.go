@@ -59,7 +59,7 @@ type Push struct {
 	URL      string               `json:"url,omitempty"`
 	Kafka    *KafkaDestination    `json:"kafka,omitempty"`
 	RabbitMQ *RabbitMQDestination `json:"rabbitmq,omitempty"`
-	SQS      *SQSQueue            `json:"sqs,omitempty"`
+	SQS      *SQSDestination      `json:"sqs,omitempty"`
 
 	Secret          string            `json:"secret,omitempty" writeOnly:"true" doc:"Signs each request. Kept if omitted."`
 	PreviousSecret  string            `json:"previous_secret,omitempty" writeOnly:"true" doc:"Also signs, during a rotation. Kept if omitted."`

@@ -49,6 +49,7 @@ func scriptEnvironment() []string {
 type serverProcess struct {
 	cmd     *exec.Cmd
 	address string
+	amqp    string
 }
 
 func startServer(dir string, env []string, args ...string) (*serverProcess, error) {
@@ -66,7 +67,7 @@ func startServer(dir string, env []string, args ...string) (*serverProcess, erro
 	if err := json.NewDecoder(bufio.NewReader(stdout)).Decode(&ready); err != nil {
 		return nil, fmt.Errorf("the server did not start: %w, %w", err, p.stop(syscall.SIGKILL))
 	}
-	p.address = ready.Listen["http"]
+	p.address, p.amqp = ready.Listen["http"], ready.Listen["amqp"]
 	return p, nil
 }
 
@@ -77,13 +78,14 @@ func (p *serverProcess) stop(signal syscall.Signal) error {
 	return p.cmd.Wait()
 }
 
-// serve [FLAG...] starts a server, and sets $ADDRESS and $WAYBILL_SERVER. It must end well on SIGTERM.
+// serve [FLAG...] starts a server, and sets $ADDRESS, $AMQP_ADDRESS and $WAYBILL_SERVER. It must end well on SIGTERM.
 func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
 	env := append(scriptEnvironment(), server.AdminSecretVariable+"="+ts.Getenv(server.AdminSecretVariable), "APP_SECRET="+ts.Getenv("APP_SECRET"))
 	p, err := startServer(ts.MkAbs("."), env, args...)
 	ts.Check(err)
 	ts.Defer(func() { ts.Check(p.stop(syscall.SIGTERM)) })
 	ts.Setenv("ADDRESS", p.address)
+	ts.Setenv("AMQP_ADDRESS", p.amqp)
 	ts.Setenv("WAYBILL_SERVER", "http://"+p.address)
 }
 

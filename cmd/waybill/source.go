@@ -37,6 +37,7 @@ var sourceFlags = []settingFlag{
 	{"access-key-id", "sqs.access_key_id", asText, "AWS access key `id`"},
 	{"secret-access-key-file", "sqs.secret_access_key", asSecretInFile, "`file` with its secret"},
 	{"session-token-file", "sqs.session_token", asSecretInFile, "`file` with its session token"},
+	{"concurrency", "sqs.concurrency", asCount, "`number` of SQS receives at a time (default 4, or 1 for FIFO)"},
 	{"outbox", "outbox.url", asText, "`URL` of the PostgreSQL database that has the outbox"},
 	{"table", "outbox.table", asText, "`name` of the outbox table (default " + settings.DefaultOutboxTable + ")"},
 	{"upstream-ca-file", "tls.ca", asPEMInFile, "`file` of certificates to trust upstream"},

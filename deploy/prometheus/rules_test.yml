@@ -107,3 +107,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: slow}
             exp_annotations: {summary: Commits are slow in the namespace slow.}
+
+  - name: a source fires if it stays down, and when it sets a message aside
+    interval: 1m
+    input_series:
+      - {series: 'waybill_source_up{source="orders"}', values: 1 0 0}
+      - {series: 'waybill_source_up{source="blip"}', values: 1 0 1}
+      - {series: 'waybill_source_set_aside_total{source="orders"}', values: 0 0 1}
+      - {series: 'waybill_source_set_aside_total{source="blip"}', values: 4 4 4}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: WaybillSourceFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, source: orders}
+            exp_annotations: {summary: "The source orders is not bringing messages in."}
+      - eval_time: 2m
+        alertname: WaybillSourceSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning, source: orders}
+            exp_annotations: {summary: "The source orders has set a message aside."}

@@ -15,7 +15,7 @@ import (
 // The wait before a reader is called again doubles from the first to the longest.
 const (
 	firstBackoff   = 250 * time.Millisecond
-	longestBackoff = 15 * time.Second
+	longestBackoff = 5 * time.Second
 )
 
 // crew is the readers of one namespace.
@@ -153,7 +153,7 @@ func (s *Sources) keepReading(ctx context.Context, sink *Sink) {
 		}
 		sink.Failing(cmp.Or(err, errors.New("the connection ended")))
 		// Connecting is no proof of health: what fails may come right after it, every time.
-		if sink.Status().Published > published || time.Since(began) > 2*longestBackoff {
+		if sink.Status().Published > published || time.Since(began) > time.Minute {
 			backoff = firstBackoff
 		}
 		if !Sleep(ctx, backoff/2+rand.N(backoff/2)) {

@@ -25,7 +25,7 @@ type Source struct {
 
 	Kafka    *KafkaSource    `json:"kafka,omitempty"`
 	RabbitMQ *RabbitMQSource `json:"rabbitmq,omitempty"`
-	SQS      *remote.SQS     `json:"sqs,omitempty"`
+	SQS      *SQSSource      `json:"sqs,omitempty"`
 	Outbox   *remote.Outbox  `json:"outbox,omitempty"`
 
 	CreatedAt time.Time `json:"created_at,omitzero"`
@@ -137,6 +137,33 @@ func (r *RabbitMQSource) Validate() error {
 		checkPart("id_from", r.IDFrom, FromMessageID, FromCorrelationID),
 		checkPart("key_from", r.KeyFrom, FromRoutingKey, FromMessageID, FromCorrelationID),
 	)
+}
+
+// MaxSQSConcurrency bounds SQSSource.Concurrency.
+const MaxSQSConcurrency = 64
+
+// SQSSource is a queue.
+type SQSSource struct {
+	remote.SQS
+	Concurrency int `json:"concurrency,omitempty"`
+}
+
+// Receivers is how many batches are moved at a time. With more than one, a FIFO queue's order
+// rests on its giving out nothing of a group while some of it is out. SQS promises that, and not
+// all its imitations keep to it.
+func (s *SQSSource) Receivers() int {
+	if s.FIFO() {
+		return cmp.Or(s.Concurrency, 1)
+	}
+	return cmp.Or(s.Concurrency, 4)
+}
+
+// Validate implements remote.Remote.
+func (s *SQSSource) Validate() error {
+	if s.Concurrency < 0 || s.Concurrency > MaxSQSConcurrency {
+		return fmt.Errorf("concurrency must be from 1 to %d", MaxSQSConcurrency)
+	}
+	return s.SQS.Validate()
 }
 
 func checkPart(field, part string, properties ...string) error {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"waybill/internal/auth"
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/event"
@@ -28,7 +29,7 @@ type site struct {
 func newSite(t *testing.T, users ...auth.User) *site {
 	clock := brokertest.NewClock()
 	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now})
-	s := &site{t: t, pages: New(Config{Directory: registry, Users: sure(auth.NewUsers(users...))})}
+	s := &site{t: t, pages: New(Config{Directory: registry, Users: sure(auth.NewUsers(users...)), Sources: new(bridge.Sources)})}
 	s.ns = sure(registry.Namespace(t.Context(), broker.DefaultNamespace))
 	s.advance = func(d time.Duration) {
 		clock.Advance(d)

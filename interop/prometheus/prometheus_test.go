@@ -89,7 +89,9 @@ func TestRules(t *testing.T) {
 
 func TestMetricsAreWellFormedAndHaveAllThatTheRulesName(t *testing.T) {
 	w := harness.StartForTest(t, harness.Options{})
-	startOutage(t, w)
+	c, _ := startOutage(t, w)
+	_, err := c.PutSource(t.Context(), client.Source{Name: "in", Topic: "waybill.alerts", RabbitMQ: &client.RabbitMQSource{URL: "amqp://" + w.AMQP, Queue: "missing"}})
+	must(t, err)
 	var metrics []byte
 	must(t, w.Await(t.Context(), func() (err error) {
 		if metrics, err = get(w.URL() + "/metrics"); err == nil && !bytes.Contains(metrics, []byte(`class="auth"`)) {

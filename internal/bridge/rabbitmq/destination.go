@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 	"unicode/utf8"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -35,6 +36,9 @@ type destination struct {
 	slots        int
 	// current holds the link, or nil before the first. Taking it out is the right to replace it.
 	current chan *link
+	// The last failure to connect is also that of the attempts that were waiting for it.
+	failure  error
+	failedAt time.Time
 }
 
 type link struct {
@@ -86,6 +90,7 @@ func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broke
 
 func (d *destination) link(ctx context.Context) (*link, error) {
 	var l *link
+	began := time.Now()
 	select {
 	case l = <-d.current:
 		defer func() { d.current <- l }()
@@ -93,8 +98,12 @@ func (d *destination) link(ctx context.Context) (*link, error) {
 		return nil, ctx.Err()
 	}
 	if l == nil || l.IsClosed() {
+		if d.failedAt.After(began) {
+			return nil, d.failure
+		}
 		conn, err := connect(ctx, &d.settings.RabbitMQ, "waybill subscription "+d.subscription, d.dial)
 		if err != nil {
+			d.failure, d.failedAt = err, time.Now()
 			return nil, err
 		}
 		l = &link{connection: conn, idle: make(chan *lane, d.slots)}

@@ -14,9 +14,6 @@ import (
 )
 
 const (
-	// receivers overlap their round trips. That keeps key order, because a FIFO queue gives out
-	// nothing of a group while some of it is out, and after a timeout starts again from its oldest.
-	receivers       = 4
 	batchMessages   = 10
 	longPollSeconds = 20
 	requestTimeout  = 10 * time.Second
@@ -26,18 +23,18 @@ const (
 
 // Read is the bridge.Reader for SQS.
 func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
-	q, err := newQueue(source.SQS, dial, receivers+1)
+	q, err := newQueue(&source.SQS.SQS, dial, source.SQS.Receivers()+1)
 	if err != nil {
 		return err
 	}
 	defer q.Close()
-	// The first receive does not wait, so that the source's health is known at once.
+	// The first receive waits least, so that the source's health is known at once.
 	if err := q.move(ctx, sink, 1); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { q.measureLag(ctx, sink); return nil })
-	for range receivers {
+	for range source.SQS.Receivers() {
 		group.Go(func() (err error) {
 			for err == nil {
 				err = q.move(ctx, sink, longPollSeconds)

@@ -41,7 +41,7 @@ func showBridge(shape *client.Push, p *broker.Push, mask secretMask) {
 		mask.apply(masked.Bridge())
 		shape.Kafka = reshape[*client.KafkaDestination](masked.Kafka)
 		shape.RabbitMQ = reshape[*client.RabbitMQDestination](masked.RabbitMQ)
-		shape.SQS = reshape[*client.SQSQueue](masked.SQS)
+		shape.SQS = reshape[*client.SQSDestination](masked.SQS)
 	}
 }
 

@@ -1,0 +1,57 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"testing"
+
+	"waybill/internal/bridge"
+	"waybill/internal/bridge/kafka"
+	"waybill/internal/bridge/rabbitmq"
+	"waybill/internal/bridge/sqs"
+	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
+	"waybill/internal/event"
+	"waybill/internal/push"
+	"waybill/internal/remote"
+)
+
+// The guard is in the dial that a bridge is given, so a bridge must have no other way out.
+func TestBridgesConnectOnlyThroughTheirDial(t *testing.T) {
+	own, err := net.Listen("tcp", "127.0.0.1:0")
+	succeed(t, err)
+	defer own.Close()
+	address := own.Addr().String()
+	refuse := func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("refused by the guard")
+	}
+
+	cluster, host := remote.Kafka{Brokers: []string{address}, Topic: "t", TLS: &remote.TLS{}}, remote.RabbitMQ{URL: "amqps://" + address}
+	queue := &remote.SQS{QueueURL: "http://" + address + "/1/q", AccessKeyID: "any", SecretAccessKey: "any"}
+	ns := brokertest.Open(t, broker.Options{})
+	for _, kind := range []struct {
+		source bridge.Source
+		push   broker.Push
+		open   func(broker.Subscription, bridge.Dial) (push.Destination, error)
+	}{
+		{bridge.Source{Kafka: &bridge.KafkaSource{Kafka: cluster}}, broker.Push{Kafka: &cluster}, kafka.Open},
+		{bridge.Source{RabbitMQ: &bridge.RabbitMQSource{RabbitMQ: host}}, broker.Push{RabbitMQ: &remote.RabbitMQExchange{RabbitMQ: host}}, rabbitmq.Open},
+		{bridge.Source{SQS: &bridge.SQSSource{SQS: *queue}}, broker.Push{SQS: queue}, sqs.Open},
+	} {
+		read := sourceReaders[kind.source.Upstream().Kind()]
+		wantError(t, read(t.Context(), kind.source, bridge.NewSink(ns, kind.source, nil), refuse), "refused by the guard")
+
+		destination, err := kind.open(broker.Subscription{Name: "out", Push: &kind.push}, refuse)
+		succeed(t, err)
+		outcome := destination.Send(t.Context(), &broker.Delivery{Event: &event.Event{}})
+		destination.Close()
+		if outcome.Class != broker.Unavailable || !strings.Contains(outcome.Excerpt, "refused by the guard") {
+			t.Errorf("%s: got %+v", kind.push.Bridge(), outcome)
+		}
+	}
+
+	_, err = guardedDial(push.Guard{})(t.Context(), "tcp", address)
+	wantError(t, err, "add its range to push.allow")
+}

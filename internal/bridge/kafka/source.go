@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"waybill/internal/bridge"
@@ -41,8 +42,8 @@ type reader struct {
 	troubleAt atomic.Int64
 
 	mu sync.Mutex
-	// reached is the next offset of each partition that is assigned, once that is known.
-	reached map[int32]kgo.EpochOffset
+	// ahead holds the checkpoints that partitions resumed from, until the group has been told.
+	ahead map[int32]kgo.EpochOffset
 
 	// These are reused by each poll.
 	records  []*kgo.Record
@@ -57,7 +58,7 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 	}
 	defer c.admin.Close()
 
-	r := &reader{cluster: c, sink: sink, reached: map[int32]kgo.EpochOffset{}}
+	r := &reader{cluster: c, sink: sink, ahead: map[int32]kgo.EpochOffset{}}
 	life, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 	if r.consumer, err = newClient(&source.Kafka.Kafka, dial, r.options(life)...); err != nil {
@@ -107,7 +108,9 @@ func (r *reader) resume(ctx context.Context, offsets map[string]map[int32]kgo.Of
 		}
 		if found && next.Offset > committed.EpochOffset().Offset {
 			offsets[r.topic][partition] = kgo.NewOffset().At(next.Offset).WithEpoch(next.Epoch)
-			r.advance(map[int32]kgo.EpochOffset{partition: next})
+			r.mu.Lock()
+			r.ahead[partition] = next
+			r.mu.Unlock()
 		}
 	}
 	return offsets, nil
@@ -117,16 +120,34 @@ func (r *reader) forget(_ context.Context, _ *kgo.Client, partitions map[string]
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, partition := range partitions[r.topic] {
-		delete(r.reached, partition)
+		delete(r.ahead, partition)
 	}
 }
 
-// advance returns all that has been reached.
-func (r *reader) advance(next map[int32]kgo.EpochOffset) map[int32]kgo.EpochOffset {
+// tellGroup marks what was polled for the next automatic commit. The client takes no mark for a
+// partition that was moved on and has given no record since, so those are committed here.
+func (r *reader) tellGroup(ctx context.Context, polled map[int32]kgo.EpochOffset) {
+	r.consumer.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{r.topic: polled})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.Copy(r.reached, next)
-	return maps.Clone(r.reached)
+	for partition := range polled {
+		delete(r.ahead, partition)
+	}
+	if len(r.ahead) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	r.consumer.CommitOffsetsSync(ctx, map[string]map[int32]kgo.EpochOffset{r.topic: maps.Clone(r.ahead)},
+		func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
+			for i := 0; err == nil && i < len(response.Topics); i++ {
+				for _, p := range response.Topics[i].Partitions {
+					if p.ErrorCode == 0 {
+						delete(r.ahead, p.Partition)
+					}
+				}
+			}
+		})
 }
 
 func (r *reader) poll(ctx context.Context) error {
@@ -154,7 +175,7 @@ func (r *reader) poll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.consumer.MarkCommitOffsets(map[string]map[int32]kgo.EpochOffset{r.topic: r.advance(next)})
+	r.tellGroup(ctx, next)
 
 	for _, failure := range fetches.Errors() {
 		if !errors.Is(failure.Err, waiting.Err()) {

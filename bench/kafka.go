@@ -42,7 +42,7 @@ func (work kafkaWork) register() {
 		},
 		targets: []target{
 			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
-			{unit: perSecond, of: waybill, over: lazy},
+			{unit: perSecond, of: waybill, over: lazy, atLeast: 1},
 		},
 	})
 }

@@ -46,8 +46,7 @@ WHERE bytes_before < %[4]d ORDER BY id`
 
 // theseRowsSQL matches the dedup key too, because an id is used again after a restore or a
 // TRUNCATE ... RESTART IDENTITY.
-const theseRowsSQL = `FROM %s WHERE id = ANY ($1::bigint[])
-	AND (id, coalesce(dedup_key::text, '')) IN (SELECT * FROM unnest($1::bigint[], $2::text[]))`
+const theseRowsSQL = `FROM %s WHERE id = ANY ($1::bigint[]) AND coalesce(dedup_key::text, '') = ANY ($2::text[])`
 
 // table is an outbox, over one connection. It may be used concurrently.
 type table struct {

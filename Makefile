@@ -3,7 +3,7 @@ export AWS_EC2_METADATA_DISABLED = true
 TOOLS := $(or $(WAYBILL_TOOLS),$(HOME)/.cache/waybill-tools)
 MODULES := . interop bench
 
-.PHONY: build test race tools interop lint bench dist
+.PHONY: build test race tools interop soak lint bench dist
 
 build:
 	go build -o bin/waybill ./cmd/waybill
@@ -20,6 +20,12 @@ tools:
 
 interop: build
 	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test -p 2 -count 1 -timeout 15m ./...
+
+# make soak CRASHES=25 SEED=7 runs one round again.
+CRASHES ?= 1000
+SEED ?= 1
+soak:
+	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -crashes $(CRASHES) -seed $(SEED)
 
 lint: export PATH := $(TOOLS)/lint/bin:$(TOOLS)/lint/node_modules/.bin:$(PATH)
 lint:

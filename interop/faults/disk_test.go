@@ -1,0 +1,239 @@
+package faults_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// ending is how a life of the victim ends.
+type ending string
+
+const (
+	killed     ending = "kill -9"
+	powerLost  ending = "power loss"
+	syncFailed ending = "failed sync"
+)
+
+// lastGasp is how long the process outlives its disk. An answer that does not wait for its sync
+// needs a moment to reach the client.
+const lastGasp = 3 * time.Millisecond
+
+// syncedSuffix names a directory beside the data. It holds what had reached the disk when a
+// process last ended by itself; the data directory then holds what the page cache showed.
+const syncedSuffix = ".synced"
+
+// faultyDisk counts the operations that change files, and strikes at the one that it is told to.
+// For a kill it is the real disk. Otherwise it is a copy in memory that knows what was synced,
+// and that is written back as the life ends.
+type faultyDisk struct {
+	vfs.FS
+	plan   plan
+	dir    string
+	memory *vfs.MemFS
+
+	countdown atomic.Int64
+	failsSync atomic.Bool
+	// power is held shared by each operation. Once it is taken whole, nothing more reaches the disk.
+	power sync.RWMutex
+}
+
+func newFaultyDisk(p plan) (*faultyDisk, error) {
+	d := &faultyDisk{FS: vfs.Default, plan: p, dir: p.Data}
+	d.countdown.Store(p.StrikeAfter)
+	if p.Ending != killed {
+		d.memory = vfs.NewCrashableMem()
+		d.FS, d.dir = d.memory, "data"
+		if err := d.load(); err != nil {
+			return nil, err
+		}
+	}
+	return d, os.RemoveAll(p.Data + syncedSuffix)
+}
+
+func (d *faultyDisk) load() error {
+	synced := d.plan.Data + syncedSuffix
+	if _, err := os.Stat(synced); errors.Is(err, fs.ErrNotExist) {
+		synced = d.plan.Data
+	}
+	if _, err := vfs.Clone(vfs.Default, d.memory, synced, d.dir, vfs.CloneSync); err != nil {
+		return err
+	}
+	root, err := d.memory.OpenDir("")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(root.Sync(), root.Close()); err != nil || synced == d.plan.Data {
+		return err
+	}
+	return d.loadUnsynced()
+}
+
+// loadUnsynced lays the page cache over the disk. Recovery then sees writes that a power loss can still take.
+func (d *faultyDisk) loadUnsynced() error {
+	onDisk, err := d.memory.List(d.dir)
+	for _, name := range onDisk {
+		if _, statErr := os.Stat(filepath.Join(d.plan.Data, name)); statErr != nil {
+			err = errors.Join(err, d.memory.Remove(d.PathJoin(d.dir, name)))
+		}
+	}
+	cached, listErr := os.ReadDir(d.plan.Data)
+	for _, entry := range cached {
+		content, err := os.ReadFile(filepath.Join(d.plan.Data, entry.Name()))
+		if err != nil {
+			return err
+		}
+		file, err := d.memory.OpenReadWrite(d.PathJoin(d.dir, entry.Name()), vfs.WriteCategoryUnspecified)
+		if err != nil {
+			return err
+		}
+		if _, err := file.WriteAt(content, 0); err != nil {
+			return err
+		}
+	}
+	return errors.Join(err, listErr)
+}
+
+func (d *faultyDisk) save(from vfs.FS, to string) error {
+	if err := os.RemoveAll(to); err != nil {
+		return err
+	}
+	names, err := from.List(d.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	err = errors.Join(err, os.Mkdir(to, 0o700))
+	for _, name := range names {
+		content, readErr := readAll(from, from.PathJoin(d.dir, name))
+		err = errors.Join(err, readErr, os.WriteFile(filepath.Join(to, name), content, 0o600))
+	}
+	return err
+}
+
+func readAll(from vfs.FS, path string) ([]byte, error) {
+	info, err := from.Stat(path)
+	if err != nil || info.Size() == 0 {
+		return nil, err
+	}
+	file, err := from.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content := make([]byte, info.Size())
+	_, err = file.ReadAt(content, 0)
+	return content, err
+}
+
+// leave is for a process that ends by itself, with the machine still running.
+func (d *faultyDisk) leave() error {
+	if d.memory == nil {
+		return nil
+	}
+	d.power.Lock()
+	return errors.Join(d.save(d.memory, d.plan.Data), d.save(d.memory.CrashClone(vfs.CrashCloneCfg{}), d.plan.Data+syncedSuffix))
+}
+
+func (d *faultyDisk) strike(operation, path string) {
+	fmt.Println(struckLine, operation, filepath.Base(path))
+	if d.plan.Ending == syncFailed {
+		d.failsSync.Store(true)
+		return
+	}
+	d.power.Lock()
+	time.Sleep(lastGasp)
+	if d.plan.Ending == powerLost {
+		random := rand.New(rand.NewPCG(d.plan.Seed, 0))
+		left := d.memory.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: d.plan.SurvivingPercent, RNG: random})
+		if err := d.save(left, d.plan.Data); err != nil {
+			panic(err)
+		}
+	}
+	die()
+}
+
+func operate[T any](d *faultyDisk, operation, path string, do func() (T, error)) (T, error) {
+	if d.countdown.Add(-1) == 0 {
+		d.strike(operation, path)
+	}
+	d.power.RLock()
+	defer d.power.RUnlock()
+	return do()
+}
+
+func (d *faultyDisk) change(operation, path string, do func() error) error {
+	_, err := operate(d, operation, path, func() (struct{}, error) { return struct{}{}, do() })
+	return err
+}
+
+func (d *faultyDisk) open(operation, path string, do func() (vfs.File, error)) (vfs.File, error) {
+	file, err := operate(d, operation, path, do)
+	if err != nil {
+		return nil, err
+	}
+	return faultyFile{file, d, path}, nil
+}
+
+func (d *faultyDisk) Create(path string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.open("create", path, func() (vfs.File, error) { return d.FS.Create(path, c) })
+}
+
+func (d *faultyDisk) ReuseForWrite(old, path string, c vfs.DiskWriteCategory) (vfs.File, error) {
+	return d.open("reuse", path, func() (vfs.File, error) { return d.FS.ReuseForWrite(old, path, c) })
+}
+
+func (d *faultyDisk) OpenReadWrite(path string, c vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
+	return d.open("open", path, func() (vfs.File, error) { return d.FS.OpenReadWrite(path, c, opts...) })
+}
+
+func (d *faultyDisk) OpenDir(path string) (vfs.File, error) {
+	return d.open("open", path, func() (vfs.File, error) { return d.FS.OpenDir(path) })
+}
+
+func (d *faultyDisk) Rename(old, path string) error {
+	return d.change("rename", path, func() error { return d.FS.Rename(old, path) })
+}
+
+func (d *faultyDisk) Remove(path string) error {
+	return d.change("remove", path, func() error { return d.FS.Remove(path) })
+}
+
+type faultyFile struct {
+	vfs.File
+	disk *faultyDisk
+	path string
+}
+
+func (f faultyFile) Write(p []byte) (int, error) {
+	return operate(f.disk, "write", f.path, func() (int, error) { return f.File.Write(p) })
+}
+
+func (f faultyFile) WriteAt(p []byte, at int64) (int, error) {
+	return operate(f.disk, "write", f.path, func() (int, error) { return f.File.WriteAt(p, at) })
+}
+
+func (f faultyFile) Sync() error     { return f.sync(f.File.Sync) }
+func (f faultyFile) SyncData() error { return f.sync(f.File.SyncData) }
+
+func (f faultyFile) sync(do func() error) error {
+	return f.disk.change("sync", f.path, func() error {
+		// Only one fails. On Linux the next then succeeds, though the pages never reached the disk.
+		if f.disk.failsSync.CompareAndSwap(true, false) {
+			fmt.Println("victim: failed the sync of", filepath.Base(f.path))
+			return &fs.PathError{Op: "sync", Path: f.path, Err: syscall.EIO}
+		}
+		if f.disk.plan.IgnoresSyncs {
+			return nil
+		}
+		return do()
+	})
+}

@@ -1,0 +1,134 @@
+package faults_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"waybill/client"
+	"waybill/interop/harness"
+)
+
+const smallDiskSettings = "disk_reserve: 24MiB\nwrite_buffer: 1MiB\n"
+
+// startOnSmallDisk runs the real program, with the usual load, on a file system of 64 MiB. Mounting it needs root.
+func startOnSmallDisk(t *testing.T) (*load, *harness.Waybill, string) {
+	mount := t.TempDir()
+	if err := syscall.Mount("tmpfs", mount, "tmpfs", 0, "size=64m"); err != nil {
+		t.Fatalf("mount a tmpfs, which needs root: %v", err)
+	}
+	t.Cleanup(func() { must(t, syscall.Unmount(mount, syscall.MNT_DETACH)) })
+	w := harness.StartForTest(t, harness.Options{Settings: smallDiskSettings, Flags: []string{"--data", filepath.Join(mount, "data")}})
+	l := newLoad(t, doors{w.HTTP, w.AMQP, w.Kafka, w.SQS}, nil)
+	l.startProducers(1)
+	l.awaitConfirms(10)
+	return l, w, mount
+}
+
+func (l *load) awaitDiskShort() {
+	l.t.Helper()
+	eventually(l.t, func() error {
+		if status, err := l.admin.Status(l.consuming); err != nil || !status.DiskShort {
+			return errors.Join(errors.New("the disk is not short"), err)
+		}
+		return nil
+	})
+}
+
+func TestBacklogFillsTheDiskAndDrainingFreesIt(t *testing.T) {
+	t.Parallel()
+	l, w, _ := startOnSmallDisk(t)
+	_, err := l.admin.PutSubscription(l.consuming, client.Subscription{Name: "bulk"})
+	must(t, err)
+	bulk, stored := client.Event{Body: bytes.Repeat([]byte("bulk"), 64<<10)}, 0
+	for ; err == nil && rest(l.consuming); stored++ {
+		_, err = l.admin.Enqueue(l.consuming, "bulk", bulk)
+	}
+	if stored--; client.StatusOf(err) != http.StatusServiceUnavailable || !strings.Contains(err.Error(), diskShortText) || stored < 80 {
+		t.Fatalf("after %d events: %v", stored, err)
+	}
+	// A crash on a short disk changes nothing.
+	must(t, w.Restart(t.Context()))
+	l.startConsumers()
+	eventually(t, func() error { return l.hasDelivered(httpQueue, 30) })
+
+	for range stored {
+		got, err := l.admin.Receive(l.consuming, "bulk", client.ReceiveOptions{})
+		if err != nil || len(got) != 1 || !bytes.Equal(got[0].Body, bulk.Body) {
+			t.Fatalf("%d deliveries, %v", len(got), err)
+		}
+		_, err = l.admin.Ack(l.consuming, "bulk", got[0].Receipt)
+		must(t, err)
+	}
+	eventually(t, func() error {
+		if status, err := l.admin.Status(l.consuming); err != nil || status.DiskShort {
+			return errors.Join(errors.New("the space does not come back"), err)
+		}
+		return nil
+	})
+	l.awaitConfirms(10)
+	l.wantNoViolations()
+}
+
+func TestAnotherProgramFillsTheDisk(t *testing.T) {
+	t.Parallel()
+	l, w, mount := startOnSmallDisk(t)
+	neighbour, err := os.Create(filepath.Join(mount, "neighbour"))
+	must(t, err)
+	defer neighbour.Close()
+
+	_, err = neighbour.Write(make([]byte, 48<<20))
+	must(t, err)
+	l.awaitDiskShort()
+	l.healed.Store(true)
+	l.startConsumers()
+	eventually(t, l.drained)
+	before := l.totalConfirmed()
+	for range 20 {
+		rest(l.consuming)
+	}
+	// Each producer may have had one publish under way.
+	if after := l.totalConfirmed(); after > before+int64(len(l.confirmed)) {
+		t.Fatalf("%d publishes were confirmed on a short disk", after-before)
+	}
+
+	// With not a byte left, the next table or log has to wait.
+	eventually(t, func() error {
+		_, _ = neighbour.Write(make([]byte, 64<<20))
+		go func() {
+			_ = l.admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/large", object{"bindings": manyBindings()}, nil)
+		}()
+		if !strings.Contains(w.Log(), "no space left on device") {
+			return errors.New("the server has not run out of space")
+		}
+		return nil
+	})
+	if _, err := l.admin.Publish(l.consuming, ordersTopic, client.Event{}); !strings.Contains(fmt.Sprint(err), diskShortText) {
+		t.Fatalf("a publish on a full disk: %v", err)
+	}
+	must(t, neighbour.Truncate(0))
+	l.awaitConfirms(10)
+	l.wantNoViolations()
+}
+
+func (l *load) totalConfirmed() (total int64) {
+	for _, confirmed := range l.confirmed {
+		total += confirmed.Load()
+	}
+	return total
+}
+
+// manyBindings makes a large write that is no publish. They match nothing.
+func manyBindings() (bindings []object) {
+	for range 500 {
+		bindings = append(bindings, object{"topic": ordersTopic, "pattern": fmt.Sprint(strings.Repeat("x", 200), rand.Int())})
+	}
+	return bindings
+}

@@ -1,0 +1,114 @@
+package faults_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+
+	"waybill/client"
+	"waybill/interop/history"
+)
+
+// diskShortText is in the one 503 that is sure to have stored nothing.
+const diskShortText = "the disk is nearly full"
+
+func (l *load) sendHTTP(p parcel) history.Outcome {
+	if p.spoiled {
+		// A batch is all or none, and its second event is over a limit.
+		events := []client.Event{{Key: p.key, Type: p.kind, Body: p.body}, {Type: strings.Repeat("x", 2000)}}
+		return outcomeOf(l.http.Do(l.producing, http.MethodPost, "/v1/topics/"+p.topic+"/batch", object{"events": events}, nil))
+	}
+	for try := 1; ; try++ {
+		placed, err := l.http.Publish(l.producing, p.topic, client.Event{Key: p.key, Type: p.kind, DedupKey: p.name, Body: p.body})
+		switch outcome := outcomeOf(err); {
+		case outcome == history.Done:
+			l.See(history.Sighting{Position: history.Position{Topic: p.topic, Partition: placed.Partition, Offset: placed.Offset}, Body: p.name})
+			return outcome
+		case outcome == history.Failed && try == 1:
+			return outcome
+		case !rest(l.producing):
+			return history.Unknown
+		}
+	}
+}
+
+func outcomeOf(err error) history.Outcome {
+	switch status := client.StatusOf(err); {
+	case err == nil:
+		return history.Done
+	case status/100 == 4, status != 0 && strings.Contains(err.Error(), diskShortText):
+		return history.Failed
+	}
+	return history.Unknown
+}
+
+func (l *load) workHTTP(queue string) {
+	for rest(l.consuming) {
+		asked := l.Now()
+		deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(callTimeout / 2)})
+		if err != nil {
+			continue
+		}
+		got := make([]history.Delivery, len(deliveries))
+		for i, d := range deliveries {
+			got[i] = l.Receive(history.Delivery{
+				Subscription: queue, Body: nameOf(d.Body), IdempotencyKey: d.IdempotencyKey,
+				Attempt: d.Attempt, Generation: d.Generation, Asked: asked,
+			})
+		}
+		var acks []*history.Ack
+		var done, failed []string
+		for i, d := range deliveries {
+			if l.fumbles() {
+				failed = append(failed, d.Receipt)
+			} else {
+				acks, done = append(acks, l.ack(got[i])), append(done, d.Receipt)
+			}
+		}
+		// After an error there are no results, and the outcomes stay unknown.
+		results, _ := l.http.Ack(l.consuming, queue, done...)
+		for i, result := range results {
+			l.End(&acks[i].Span, map[client.Result]history.Outcome{client.OK: history.Done, client.Stale: history.Failed}[result])
+		}
+		failure := client.Failure{Class: client.Rejected}
+		if queue == pickyQueue {
+			failure.Class = client.InvalidPayload
+		}
+		_, _ = l.http.Nack(l.consuming, queue, failure, failed...) // If it is lost, the lease runs out.
+	}
+}
+
+// startReceiver returns the URL to push to. The server never answers a 2xx, so each is an ack of unknown outcome.
+func (l *load) startReceiver() string {
+	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		attempt, _ := strconv.Atoi(r.Header.Get("Waybill-Attempt"))
+		d := l.Receive(history.Delivery{
+			Subscription: pushQueue, Body: nameOf(body), IdempotencyKey: l.plant.pushedKey(r.Header), Attempt: uint32(attempt),
+		})
+		if l.fumbles() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		} else {
+			l.ack(d)
+		}
+	}))
+	l.t.Cleanup(func() { receiver.CloseClientConnections(); receiver.Close() })
+	return "http://" + l.network.route(receiver.Listener.Addr().String(), false)
+}
+
+func (l *load) replay(ctx context.Context) {
+	replay := l.BeginReplay(replayedQueue)
+	_, err := l.admin.Replay(ctx, replayedQueue, client.Earliest, false)
+	l.End(&replay.Span, outcomeOf(err))
+}
+
+// redrive has no history: one that is lost leaves dead letters, which the next takes.
+func (l *load) redrive(ctx context.Context) {
+	_, _ = l.admin.Redrive(ctx, pickyQueue, client.Selection{All: true})
+}

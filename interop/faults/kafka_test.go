@@ -1,0 +1,63 @@
+package faults_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"waybill/interop/history"
+)
+
+func (l *load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
+	c, err := kgo.NewClient(append(opts,
+		kgo.SeedBrokers(l.routed.kafka), kgo.MetadataMinAge(pace), kgo.RetryBackoffFn(func(int) time.Duration { return pace }),
+		// Metadata names the server's own address, which would go around the network.
+		kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, l.routed.kafka)
+		}),
+	)...)
+	must(l.t, err)
+	context.AfterFunc(ctx, c.Close)
+	return c
+}
+
+func positionOf(r *kgo.Record) history.Position {
+	return history.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
+}
+
+// kafkaSender leaves retries to the client's idempotent producer.
+func (l *load) kafkaSender() sender {
+	c := l.kafkaClient(l.producing, kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1), kgo.AlwaysRetryEOF())
+	return func(p parcel) history.Outcome {
+		if p.spoiled {
+			p.kind = strings.Repeat("x", 2000)
+		}
+		record := &kgo.Record{Topic: p.topic, Key: []byte(p.key), Value: p.body, Headers: []kgo.RecordHeader{{Key: "ce_type", Value: []byte(p.kind)}}}
+		switch err := c.ProduceSync(context.Background(), record).FirstErr(); {
+		case err == nil:
+			l.See(history.Sighting{Position: positionOf(record), Body: p.name})
+			return history.Done
+		case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.InvalidRecord):
+			return history.Failed
+		}
+		return history.Unknown
+	}
+}
+
+func (l *load) kafkaConsumer() *kgo.Client {
+	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(ordersTopic), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
+}
+
+func (l *load) readKafka(c *kgo.Client) {
+	for rest(l.consuming) {
+		c.PollFetches(l.consuming).EachRecord(func(record *kgo.Record) {
+			l.See(history.Sighting{Position: positionOf(record), Body: nameOf(record.Value), Reader: kafkaReader})
+			l.kafkaRead.Add(1)
+		})
+	}
+}

@@ -1,0 +1,90 @@
+package faults_test
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"waybill/interop/harness"
+)
+
+// machine runs one victim after another, on the same data and ports.
+type machine struct {
+	*harness.Process
+	t           *testing.T
+	dir         string
+	doors       doors
+	clockOffset time.Duration
+	orders      io.Writer
+}
+
+func newMachine(t *testing.T) *machine {
+	m := &machine{t: t, dir: t.TempDir(), doors: doors{harness.FreeAddr(), harness.FreeAddr(), harness.FreeAddr(), harness.FreeAddr()}}
+	t.Cleanup(func() {
+		if m.Process == nil {
+			return
+		}
+		if m.Kill(); t.Failed() {
+			t.Logf("the last victim's log:\n%.6000s", m.Log())
+		}
+	})
+	return m
+}
+
+func (m *machine) data() string { return filepath.Join(m.dir, "data") }
+
+// boot reports whether the victim lived to be ready.
+func (m *machine) boot(p plan) bool {
+	m.t.Helper()
+	p.Data, p.ClockOffset = m.data(), m.clockOffset
+	p.Listen = map[string]string{"http": m.doors.http, "amqp": m.doors.amqp, "kafka": m.doors.kafka, "sqs": m.doors.sqs}
+	text, err := json.Marshal(p)
+	must(m.t, err)
+	program, err := os.Executable()
+	must(m.t, err)
+	cmd := exec.Command(program)
+	cmd.Env = append(os.Environ(), planVariable+"="+string(text))
+	m.orders, err = cmd.StdinPipe()
+	must(m.t, err)
+	log := filepath.Join(m.dir, "victim.log")
+	must(m.t, os.RemoveAll(log))
+	m.Process, err = harness.StartProcess(cmd, log)
+	must(m.t, err)
+	return m.AwaitLog(m.t.Context(), readyLine) == nil
+}
+
+// start boots a victim that nothing strikes, on the real disk.
+func (m *machine) start() {
+	m.t.Helper()
+	if !m.boot(plan{Ending: killed, Verify: true}) {
+		m.t.Fatal("the server does not start")
+	}
+}
+
+func (m *machine) tell(o order) {
+	_ = json.NewEncoder(m.orders).Encode(o) // One that has died already is found out by awaitEnd.
+}
+
+var (
+	crashed       = regexp.MustCompile(`(?m)^(panic|fatal error):|after recovery:|is corrupt|is damaged`)
+	struck        = regexp.MustCompile(struckLine)
+	namedTheFault = regexp.MustCompile(`victim: ended: .*input/output error`)
+)
+
+// awaitEnd fails unless the life ends as it was meant to.
+func (m *machine) awaitEnd(want *regexp.Regexp) {
+	m.t.Helper()
+	select {
+	case <-m.Exited():
+	case <-time.After(patience):
+		m.t.Fatal("the victim lives on")
+	}
+	if log := m.Log(); crashed.MatchString(log) || (want != nil && !want.MatchString(log)) {
+		m.t.Fatalf("the victim did not end with %v", want)
+	}
+}

@@ -1,0 +1,219 @@
+package faults_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"waybill/internal/broker"
+	"waybill/internal/store"
+	"waybill/internal/store/pebble"
+	"waybill/interop/history"
+)
+
+// plant is a fault put into a running system, to prove that the checker can fail. The history is never edited.
+type plant struct {
+	name  string
+	finds []history.Kind
+	// intercept stands between the HTTP clients and the server.
+	intercept func(r *http.Request, next http.RoundTripper) (*http.Response, error)
+	// keyOf stands between the server and the push receiver.
+	keyOf func(http.Header) string
+	// run is the clients' life, if it is not the usual one.
+	run func(*load, *machine)
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (p *plant) transport(next http.RoundTripper) http.RoundTripper {
+	if p == nil || p.intercept == nil {
+		return next
+	}
+	return roundTripper(func(r *http.Request) (*http.Response, error) { return p.intercept(r, next) })
+}
+
+func (p *plant) pushedKey(h http.Header) string {
+	if p == nil || p.keyOf == nil {
+		return h.Get("Idempotency-Key")
+	}
+	return p.keyOf(h)
+}
+
+// isPublish leaves out the spoiled ones, which have no idempotency key.
+func isPublish(r *http.Request) bool {
+	return strings.HasSuffix(r.URL.Path, ordersTopic+"/batch") && r.Header.Get("Idempotency-Key") != ""
+}
+
+// isSome picks the publishes with long bodies.
+func isSome(r *http.Request) bool { return r.ContentLength > 2000 }
+
+// edited is a request with the last of some byte in its body replaced.
+func edited(r *http.Request, from, to byte) *http.Request {
+	original, _ := r.GetBody() // It is in memory.
+	body, _ := io.ReadAll(original)
+	body[bytes.LastIndexByte(body, from)] = to
+	r = r.Clone(r.Context())
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return r
+}
+
+func runBriefly(l *load, _ *machine) {
+	l.startConsumers()
+	l.startProducers(1)
+	l.awaitConfirms(40)
+	l.drain()
+}
+
+var plants = []plant{
+	{name: "nothing is planted"},
+	{
+		name:  "the disk ignores syncs, and the power fails",
+		finds: []history.Kind{history.Lost, history.OffsetReused, history.AckUndone},
+		run: func(l *load, m *machine) {
+			l.startProducers(1)
+			l.awaitConfirms(10)
+			m.Kill()
+			if !m.boot(plan{Ending: powerLost, IgnoresSyncs: true}) {
+				l.t.Fatal("the server does not start")
+			}
+			l.startConsumers()
+			l.awaitConfirms(20)
+			eventually(l.t, func() error { return l.hasDelivered(httpQueue, 40) })
+			m.tell(order{StrikeAfter: 1})
+			m.awaitEnd(struck)
+			m.start()
+			l.awaitConfirms(20)
+			// The Kafka consumer's count is of another log now.
+			l.kafkaRead.Add(1 << 40)
+			l.drain()
+		},
+	},
+	{
+		name:  "a stored event is answered with a refusal",
+		finds: []history.Kind{history.RefusedDelivered},
+		intercept: func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+			response, err := next.RoundTrip(r)
+			if err == nil && isPublish(r) && isSome(r) {
+				response.StatusCode = http.StatusBadRequest
+			}
+			return response, err
+		},
+	},
+	{
+		name:  "a publish is repeated under another dedup key",
+		finds: []history.Kind{history.StoredTwice},
+		intercept: func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if isPublish(r) {
+				again := edited(r, '/', '+')
+				again.Header.Del("Idempotency-Key")
+				if response, err := next.RoundTrip(again); err == nil {
+					_ = response.Body.Close()
+				}
+			}
+			return next.RoundTrip(r)
+		},
+	},
+	{
+		name:  "a byte of a body changes",
+		finds: []history.Kind{history.Invented},
+		intercept: func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if isPublish(r) && isSome(r) {
+				r = edited(r, ' ', '!')
+			}
+			return next.RoundTrip(r)
+		},
+	},
+	{
+		name:  "key order is off",
+		finds: []history.Kind{history.OutOfOrder},
+		run: func(l *load, _ *machine) {
+			_, err := l.admin.PatchSubscription(l.consuming, httpQueue, object{"order": "none"})
+			must(l.t, err)
+			l.startProducers(1)
+			l.awaitConfirms(20)
+			l.startConsumers()
+			l.drain()
+		},
+	},
+	{
+		name:  "the idempotency key has the attempt in it",
+		finds: []history.Kind{history.KeyChanged},
+		keyOf: func(h http.Header) string { return h.Get("Idempotency-Key") + h.Get("Waybill-Attempt") },
+		run: func(l *load, _ *machine) {
+			l.startConsumers()
+			l.startProducers(1)
+			eventually(l.t, func() error {
+				s, err := l.admin.Subscription(l.consuming, pushQueue)
+				if err == nil && s.Stats.Retries == 0 {
+					err = errors.New("no push was retried")
+				}
+				return err
+			})
+			l.drain()
+		},
+	},
+	{
+		name:  "a replay starts late",
+		finds: []history.Kind{history.ReplayIncomplete},
+		run: func(l *load, m *machine) {
+			runBriefly(l, m)
+			replay := l.BeginReplay(replayedQueue)
+			_, err := l.admin.Replay(l.consuming, replayedQueue, "2200-01-01T00:00:00Z", false)
+			l.End(&replay.Span, outcomeOf(err))
+		},
+	},
+	{
+		name:  "the counters' rows are lost",
+		finds: []history.Kind{history.CountersWrong},
+		run: func(l *load, m *machine) {
+			runBriefly(l, m)
+			m.Kill()
+			db, err := pebble.Open(m.data(), pebble.Options{})
+			must(l.t, err)
+			s, err := db.Opener(broker.DefaultNamespace)(l.consuming)
+			must(l.t, err)
+			var batch store.Batch
+			batch.DeleteRange([]byte("h"), []byte("i"))
+			must(l.t, errors.Join(s.Commit(l.consuming, &batch), db.Close()))
+			m.start()
+		},
+	},
+}
+
+func (l *load) hasDelivered(queue string, count int64) error {
+	s, err := l.admin.Subscription(l.consuming, queue)
+	if err == nil && s.Stats.Delivered < count {
+		return errors.New(queue + " is not being consumed")
+	}
+	return err
+}
+
+func TestCheckerFindsPlantedFaults(t *testing.T) {
+	for _, p := range plants {
+		t.Run(p.name, func(t *testing.T) {
+			t.Parallel()
+			m := newMachine(t)
+			m.start()
+			l := newLoad(t, m.doors, &p)
+			if p.run == nil {
+				p.run = runBriefly
+			}
+			p.run(l, m)
+			violations := l.audit()
+			for _, kind := range p.finds {
+				if !slices.ContainsFunc(violations, func(v history.Violation) bool { return v.Kind == kind }) {
+					t.Errorf("not found: %s; found %.500v", kind, violations[:min(len(violations), 5)])
+				}
+			}
+			if len(p.finds) == 0 && len(violations) > 0 {
+				t.Error(violations)
+			}
+		})
+	}
+}

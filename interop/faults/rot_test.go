@@ -1,0 +1,82 @@
+package faults_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"waybill/interop/harness"
+)
+
+// The tests of internal/store/pebble damage every file in many ways. This holds the whole program
+// to the same rule, for a few: it names the file, or else has lost nothing.
+func TestDamagedFilesAreNamed(t *testing.T) {
+	t.Parallel()
+	w := harness.StartForTest(t, harness.Options{})
+	l := newLoad(t, doors{w.HTTP, w.AMQP, w.Kafka, w.SQS}, nil)
+	l.startProducers(1)
+	l.awaitConfirms(20)
+	must(t, w.Restart(t.Context()))
+	l.awaitConfirms(5)
+	l.stopProducing()
+	w.Kill()
+	sound := w.DataDir + ".sound"
+	must(t, os.Rename(w.DataDir, sound))
+	restore := func() {
+		must(t, os.RemoveAll(w.DataDir))
+		must(t, os.CopyFS(w.DataDir, os.DirFS(sound)))
+	}
+	check := func() (string, error) {
+		cmd, err := w.Command(t.Context(), "check")
+		must(t, err)
+		out, err := cmd.CombinedOutput()
+		return string(out), err
+	}
+	restore()
+	soundReport, err := check()
+	must(t, err)
+
+	random := rand.New(rand.NewPCG(*firstSeed, 0))
+	for _, pattern := range []string{"*.log", "*.sst", "*.blob", "MANIFEST-*", "OPTIONS-*", "WAYBILL_SYNCED", "WAYBILL_FORMAT"} {
+		for harm, apply := range map[string]func([]byte) []byte{
+			"truncated": func(b []byte) []byte { return b[:random.IntN(len(b))] },
+			"flipped":   func(b []byte) []byte { b[random.IntN(len(b))] ^= 1 << random.IntN(8); return b },
+		} {
+			restore()
+			path := newestOf(t, filepath.Join(w.DataDir, pattern))
+			content, err := os.ReadFile(path)
+			must(t, err)
+			// Zeros at the end are room that was never written.
+			must(t, os.WriteFile(path, apply(bytes.TrimRight(content, "\x00")), 0o600))
+			name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+			report, err := check()
+			t.Logf("%s %s: %.200s", filepath.Base(path), harm, report)
+			if named := err != nil && strings.Contains(report, name) && !strings.Contains(report, "panic"); !named && report != soundReport {
+				t.Errorf("%s %s: waybill check says %v:\n%s", filepath.Base(path), harm, err, report)
+			}
+			if err != nil && (pattern == "*.log" || pattern == "MANIFEST-*") {
+				if err := w.Restart(t.Context()); !strings.Contains(fmt.Sprint(err), name) {
+					t.Errorf("%s %s: waybill serve says %v", filepath.Base(path), harm, err)
+				}
+				w.Kill()
+			}
+		}
+	}
+
+	restore()
+	must(t, w.Restart(t.Context()))
+	l.startConsumers()
+	l.wantNoViolations()
+}
+
+func newestOf(t *testing.T, pattern string) string {
+	paths, err := filepath.Glob(pattern)
+	if len(paths) == 0 {
+		t.Fatalf("no %s: %v", pattern, err)
+	}
+	return paths[len(paths)-1]
+}

@@ -1,0 +1,137 @@
+package faults_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"waybill/internal/backup"
+	"waybill/internal/broker"
+	"waybill/internal/server"
+	"waybill/internal/units"
+)
+
+// The victim is the real server, in a second process of this test program. It differs from
+// "waybill serve" in its file system and its clock, and it takes orders on standard input.
+
+const (
+	planVariable = "FAULTS_VICTIM_PLAN"
+	readyLine    = "victim: ready"
+	struckLine   = "victim: struck at"
+)
+
+// plan describes one life of the victim.
+type plan struct {
+	Data   string
+	Listen map[string]string
+	Seed   uint64
+	// Ending is what a strike does. Any but a kill needs the disk to be simulated.
+	Ending ending
+	// SurvivingPercent is how much of what was not synced outlives a power loss.
+	SurvivingPercent int
+	// IgnoresSyncs plants a disk that only says that it has synced.
+	IgnoresSyncs bool
+	// StrikeAfter, if positive, is a number of disk operations from the start.
+	StrikeAfter int64
+	ClockOffset time.Duration
+	// Verify checks that the recovered rows agree with each other, before the victim says that it is ready.
+	Verify bool
+}
+
+// order is one line of standard input.
+type order struct {
+	StrikeAfter int64
+	ClockOffset *time.Duration
+	// Tidy runs retention now, which a life is mostly too short to see.
+	Tidy bool
+}
+
+func TestMain(m *testing.M) {
+	text := os.Getenv(planVariable)
+	if text == "" {
+		os.Exit(m.Run())
+	}
+	var p plan
+	err := json.Unmarshal([]byte(text), &p)
+	if err == nil {
+		err = p.live(context.Background())
+	}
+	fmt.Println("victim: ended:", err)
+	os.Exit(1)
+}
+
+func (p plan) live(ctx context.Context) error {
+	disk, err := newFaultyDisk(p)
+	if err != nil {
+		return err
+	}
+	vfs.Default = disk
+	var offset atomic.Int64
+	offset.Store(int64(p.ClockOffset))
+
+	settings := server.DefaultSettings()
+	settings.Data, settings.Listen = disk.dir, p.Listen
+	settings.Logger = slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelError}))
+	settings.Clock = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
+	// These are small so that a short life has flushes, compactions, paging and reads of the disk.
+	settings.WriteBuffer, settings.CacheSize, settings.Window = 256*units.KiB, 64*units.KiB, 200
+
+	s, err := server.Start(ctx, settings)
+	if err != nil {
+		return errors.Join(err, disk.leave())
+	}
+	if p.Verify {
+		if err := verifyRows(ctx, s); err != nil {
+			return fmt.Errorf("after recovery: %w", err)
+		}
+	}
+	ns, err := s.Directory.Namespace(ctx, broker.DefaultNamespace)
+	if err != nil {
+		return err
+	}
+	fmt.Println(readyLine)
+	go func() {
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			var o order
+			if err := json.Unmarshal(lines.Bytes(), &o); err != nil {
+				panic(err)
+			}
+			if o.ClockOffset != nil {
+				offset.Store(int64(*o.ClockOffset))
+			}
+			if o.StrikeAfter > 0 {
+				disk.countdown.Store(o.StrikeAfter)
+			}
+			if o.Tidy {
+				go func() { _ = ns.Tick(ctx) }() // The strike is meant to cut it short.
+			}
+		}
+	}()
+	<-s.Done()
+	return errors.Join(s.Close(), disk.leave())
+}
+
+func verifyRows(ctx context.Context, s *server.Server) error {
+	snapshot, err := s.Directory.(backup.Source).Database().Snapshot(ctx, broker.DefaultNamespace)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	_, err = broker.Check(ctx, snapshot)
+	return err
+}
+
+func die() {
+	_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	select {}
+}

@@ -28,9 +28,14 @@ const (
 // needs a moment to reach the client.
 const lastGasp = 3 * time.Millisecond
 
-// syncedSuffix names a directory beside the data. It holds what had reached the disk when a
-// process last ended by itself; the data directory then holds what the page cache showed.
-const syncedSuffix = ".synced"
+// When a process ends by itself, the data directory is left with what the page cache showed, and
+// two directories beside it with what had reached the disk.
+const (
+	// syncedSuffix has the synced names, with their synced bytes.
+	syncedSuffix = ".synced"
+	// contentsSuffix has every name, with its synced bytes.
+	contentsSuffix = ".contents"
+)
 
 // faultyDisk counts the operations that change files, and strikes at the one that it is told to.
 // For a kill it is the real disk. Otherwise it is a copy in memory that knows what was synced,
@@ -86,9 +91,13 @@ func (d *faultyDisk) loadUnsynced() error {
 			err = errors.Join(err, d.memory.Remove(d.PathJoin(d.dir, name)))
 		}
 	}
-	cached, listErr := os.ReadDir(d.plan.Data)
-	for _, entry := range cached {
-		content, err := os.ReadFile(filepath.Join(d.plan.Data, entry.Name()))
+	return errors.Join(err, d.overwrite(d.plan.Data+contentsSuffix, vfs.File.Sync), d.overwrite(d.plan.Data, vfs.File.Close))
+}
+
+func (d *faultyDisk) overwrite(from string, finish func(vfs.File) error) error {
+	entries, err := os.ReadDir(from)
+	for _, entry := range entries {
+		content, err := os.ReadFile(filepath.Join(from, entry.Name()))
 		if err != nil {
 			return err
 		}
@@ -96,11 +105,12 @@ func (d *faultyDisk) loadUnsynced() error {
 		if err != nil {
 			return err
 		}
-		if _, err := file.WriteAt(content, 0); err != nil {
+		_, err = file.WriteAt(content, 0)
+		if err := errors.Join(err, finish(file)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(err, listErr)
+	return err
 }
 
 func (d *faultyDisk) save(from vfs.FS, to string) error {
@@ -140,7 +150,12 @@ func (d *faultyDisk) leave() error {
 		return nil
 	}
 	d.power.Lock()
-	return errors.Join(d.save(d.memory, d.plan.Data), d.save(d.memory.CrashClone(vfs.CrashCloneCfg{}), d.plan.Data+syncedSuffix))
+	saveSynced := func(suffix string) error { return d.save(d.memory.CrashClone(vfs.CrashCloneCfg{}), d.plan.Data+suffix) }
+	dir, err := d.memory.OpenDir(d.dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.save(d.memory, d.plan.Data), saveSynced(syncedSuffix), dir.Sync(), saveSynced(contentsSuffix))
 }
 
 func (d *faultyDisk) strike(operation, path string) {

@@ -116,23 +116,24 @@ func (f *guardedBlob) ReadAt(p []byte, offset int64) (int, error) {
 // requireBlobs does for blob files what the engine does at start for tables. It would panic at
 // the first read from one that was missing then.
 func (db *DB) requireBlobs() error {
-	exists := func(name string) bool {
-		_, err := db.fs.Stat(db.fs.PathJoin(db.dir, name))
-		return !errors.Is(err, fs.ErrNotExist)
-	}
-	for name := range db.liveBlobs() {
-		// A compaction may have removed it since it was listed.
-		if !exists(name) && db.liveBlobs()[name] {
-			return fmt.Errorf("%w: %s is missing", store.ErrCorrupt, name)
+	for {
+		// An iterator keeps the version that it was made on, and its files, from being freed.
+		version := db.engine.DebugCurrentVersion()
+		pin, err := db.engine.NewIter(nil)
+		if err != nil {
+			return err
 		}
+		if version != db.engine.DebugCurrentVersion() {
+			_ = pin.Close() // It has read nothing.
+			continue
+		}
+		defer pin.Close()
+		for file := range version.BlobFiles.All() {
+			name := file.Physical.FileNum.String() + blobSuffix
+			if _, err := db.fs.Stat(db.fs.PathJoin(db.dir, name)); errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%w: %s is missing", store.ErrCorrupt, name)
+			}
+		}
+		return nil
 	}
-	return nil
-}
-
-func (db *DB) liveBlobs() map[string]bool {
-	names := map[string]bool{}
-	for file := range db.engine.DebugCurrentVersion().BlobFiles.All() {
-		names[file.Physical.FileNum.String()+blobSuffix] = true
-	}
-	return names
 }

@@ -2,7 +2,9 @@ package pebble_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -113,4 +115,31 @@ func TestDamageInABlobFileThatIsRewrittenStopsTheStoreOnce(t *testing.T) {
 			t.Fatalf("got %v", err)
 		}
 	})
+}
+
+func TestPowerLossAtEachStepOfRecovery(t *testing.T) {
+	mem := vfs.NewCrashableMem()
+	_, s := open(t, "data", pebble.Options{FS: mem, MemTableBytes: 1 << 18})
+	for i := range 4 {
+		must(t, put(t, s, i, rowSize(i)))
+	}
+	var mu sync.Mutex
+	var left []vfs.FS
+	random := rand.New(rand.NewPCG(1, 1))
+	mem = mem.CrashClone(vfs.CrashCloneCfg{})
+	open(t, "data", pebble.Options{MemTableBytes: 1 << 18, FS: errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		for i := 0; i < 8 && (op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData); i++ {
+			left = append(left, mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
+		}
+		return nil
+	}))})
+	mu.Lock()
+	defer mu.Unlock()
+	for _, disk := range left {
+		if count, _, err := readAll(t, disk); count != 4 || err != nil {
+			t.Fatalf("%d rows, %v", count, err)
+		}
+	}
 }

@@ -178,6 +178,13 @@ func (w *watermarks) Remove(path string) error {
 
 func (w *watermarks) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	file, err := w.FS.Create(path, category)
+	if err == nil && isManifest(w.PathBase(path)) {
+		// The engine syncs this name together with the marker that points to it, and a power loss
+		// in between could keep only the marker.
+		if err = syncDirectory(w.FS, w.dir); err != nil {
+			_ = file.Close()
+		}
+	}
 	return w.watch(path, file, err)
 }
 

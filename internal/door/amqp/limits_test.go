@@ -137,10 +137,14 @@ var limitsAfterLogin = map[string]limit{
 		}
 	}, notAllowed, "channel_max (2047)"},
 	"consumers": {maxConsumers, 3 * maxConsumers, func(c *rawClient, n int) {
-		c.out.Method(2, wire.ChannelOpen).ShortString("").End()
-		c.out.Method(2, wire.BasicConsume).Short(0).ShortString("q").ShortString("").Flags().LongBytes(nil).End()
-		for range n - 1 {
-			c.consume("q", false)
+		const perQueue = 250
+		for i := range n {
+			id := uint16(2 + i/perQueue)
+			if i%perQueue == 0 {
+				c.out.Method(id, wire.ChannelOpen).ShortString("").End()
+				c.out.Method(id, wire.QueueDeclare).Short(0).ShortString("").Flags().LongBytes(nil).End()
+			}
+			c.out.Method(id, wire.BasicConsume).Short(0).ShortString("").ShortString("").Flags().LongBytes(nil).End()
 		}
 	}, notAllowed, "maximum (10000) of consumers"},
 	"stream name": {244, wire.MaxShortBytes, func(c *rawClient, n int) {

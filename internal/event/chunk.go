@@ -55,6 +55,9 @@ func (c *Chunk) Footprint() int {
 	n := int(unsafe.Sizeof(*c))
 	for _, b := range c.Batches {
 		n += int(unsafe.Sizeof(*b)) + max(len(b.Kafka), b.contentBytes) + b.Count*int(unsafe.Sizeof(Event{}))
+		if b.Kafka != nil {
+			continue // Another reader may be unpacking it.
+		}
 		for _, e := range b.events {
 			n += cap(e.Headers) * int(unsafe.Sizeof(Header{}))
 		}

@@ -100,3 +100,13 @@ func TestFootprintCountsHeadersThatHaveNoBytes(t *testing.T) {
 		t.Errorf("got %d bytes, and the headers alone take %d", c.Footprint(), least)
 	}
 }
+
+func TestFootprintDoesNotDependOnAnotherReadersUnpacking(t *testing.T) {
+	events := []Event{{Headers: []Header{{Name: "h"}}}}
+	var c Chunk
+	c.AppendKafka(kmsgBatch(0, 1, kmsgRecords(events)), events)
+	before := c.Footprint()
+	if _, err := c.At(0); err != nil || c.Footprint() != before {
+		t.Errorf("%d bytes became %d: %v", before, c.Footprint(), err)
+	}
+}

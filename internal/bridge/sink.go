@@ -30,7 +30,12 @@ type Message struct {
 	Unfit error
 }
 
-func (m *Message) fault() error { return cmp.Or(m.Unfit, m.Event.CheckLimits()) }
+func (m *Message) fault() error {
+	if m.Unfit == nil && (m.Event.Delay < 0 || m.Event.TTL < 0) {
+		return errors.New("its delay or TTL is negative")
+	}
+	return cmp.Or(m.Unfit, m.Event.CheckLimits())
+}
 
 // Sink is where a reader puts messages, and says how it is doing. It may be used concurrently.
 type Sink struct {
@@ -136,7 +141,8 @@ func (k *Sink) publish(ctx context.Context, build func() broker.Publication) ([]
 		if err == nil {
 			err = commit.Wait(context.WithoutCancel(ctx))
 		}
-		if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) {
+		// The messages are fit, so what is missing or invalid is the topic.
+		if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) && !errors.Is(err, broker.ErrInvalid) {
 			return placements, err
 		}
 		if !held {

@@ -3,6 +3,7 @@ package kafka
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -91,6 +92,11 @@ func findTopic(ctx context.Context, client *kgo.Client, topic string) (id [16]by
 	}
 	if err != nil {
 		return id, fmt.Errorf("topic %s: %w", topic, err)
+	}
+	// Before Kafka 2.8 a topic has no id, and the cluster's at least tells two clusters apart.
+	if id == [16]byte{} && response.ClusterID != nil {
+		digest := sha256.Sum256([]byte(*response.ClusterID))
+		copy(id[:], digest[:])
 	}
 	return id, nil
 }

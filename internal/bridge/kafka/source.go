@@ -22,7 +22,7 @@ const (
 	sessionTimeout    = 10 * time.Second
 	heartbeatInterval = time.Second
 	commitInterval    = time.Second
-	// leaveTimeout bounds the last commit and the leaving of the group.
+	// leaveTimeout bounds a commit that is waited for, and the leaving of the group.
 	leaveTimeout = 2 * time.Second
 	pollRecords  = 8192
 	// errorPause keeps a partition that fails at once from costing a core.

@@ -44,6 +44,7 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 			select {
 			case arrived <- &delivery:
 			case <-ctx.Done():
+				return // Passing a later one on would have this one acknowledged with it.
 			}
 		}
 	})

@@ -97,11 +97,16 @@ func (p *proxy) serve(from net.Conn, target string) {
 		lost = lost || p.trap != nil && bytes.Contains(buffer[:n], p.trap)
 		p.mu.Unlock()
 		if !lost {
-			_, _ = to.Write(buffer[:n])
+			_, _ = to.Write(shortenLongPoll(buffer[:n]))
 		}
 	}
 	_ = to.(*net.TCPConn).CloseWrite()
 	<-answered
+}
+
+// shortenLongPoll keeps setDown from waiting for 20 s. The length stays, and moto checks no signature.
+func shortenLongPoll(request []byte) []byte {
+	return bytes.Replace(request, []byte(`"WaitTimeSeconds":20`), []byte(`"WaitTimeSeconds": 1`), 1)
 }
 
 func (p *proxy) loseFrom(trap string) {

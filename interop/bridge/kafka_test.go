@@ -107,19 +107,17 @@ func (k *kafka) interrupt(t *testing.T, during func()) {
 func TestKafka(t *testing.T) {
 	t.Parallel()
 	k := startKafka(t)
-	t.Run("while it is up", func(t *testing.T) {
-		for name, test := range map[string]func(*testing.T){
-			"everything carries over": func(t *testing.T) { carriesEverything(t, k) },
-			"an unfit record":         func(t *testing.T) { setsAside(t, k, message{key: strings.Repeat("k", 70_000)}, "key bytes") },
-			"an oversized event": func(t *testing.T) {
-				deadLettersOnlyTheOversized(t, k.newTopic(t, uniqueName(), map[string]*string{"max.message.bytes": new("10000")}).push, 20_000)
-			},
-			"a rebalance": k.rebalances, "a group that is behind": k.ignoresAGroupThatIsBehind, "latest": k.startsAtLatestOnce,
-			"a topic made again": k.readsATopicMadeAgain, "transactions": k.readsOnlyCommitted, "credentials": k.logsIn,
-		} {
-			t.Run(name, test)
-		}
-	})
+	for name, test := range map[string]func(*testing.T){
+		"everything carries over": func(t *testing.T) { carriesEverything(t, k) },
+		"an unfit record":         func(t *testing.T) { setsAside(t, k, message{key: strings.Repeat("k", 70_000)}, "key bytes") },
+		"an oversized event": func(t *testing.T) {
+			deadLettersOnlyTheOversized(t, k.newTopic(t, uniqueName(), map[string]*string{"max.message.bytes": new("10000")}).push, 20_000)
+		},
+		"a rebalance": k.rebalances, "a group that is behind": k.ignoresAGroupThatIsBehind, "latest": k.startsAtLatestOnce,
+		"a topic made again": k.readsATopicMadeAgain, "transactions": k.readsOnlyCommitted, "credentials": k.logsIn,
+	} {
+		t.Run(name, test)
+	}
 	t.Run("crashes", func(t *testing.T) { survivesCrashes(t, k) })
 }
 

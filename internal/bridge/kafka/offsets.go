@@ -81,10 +81,19 @@ func (c *cluster) offsets(ctx context.Context) (map[int32]kadm.ListedOffset, map
 		return nil, nil, fmt.Errorf("list the offsets of %s: %w", c.topic, err)
 	}
 	committed, err := admin.FetchOffsets(ctx, c.group)
+	for coordinatorIsMoving(err) && bridge.Sleep(ctx, errorPause) {
+		committed, err = admin.FetchOffsets(ctx, c.group)
+	}
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil, fmt.Errorf("fetch the offsets of group %s: %w", c.group, err)
 	}
 	return ends[c.topic], committed[c.topic], nil
+}
+
+// coordinatorIsMoving is routine for a cluster's first group, and in a rolling restart. It is a
+// fault only if it outlasts askTimeout.
+func coordinatorIsMoving(err error) bool {
+	return errors.Is(err, kerr.CoordinatorNotAvailable) || errors.Is(err, kerr.CoordinatorLoadInProgress) || errors.Is(err, kerr.NotCoordinator)
 }
 
 // lag is the whole group's.

@@ -178,7 +178,7 @@ func (r *reader) poll(ctx context.Context) error {
 	r.tellGroup(ctx, next)
 
 	for _, failure := range fetches.Errors() {
-		if !errors.Is(failure.Err, waiting.Err()) {
+		if !errors.Is(failure.Err, waiting.Err()) && !coordinatorIsMoving(failure.Err) {
 			r.troubleAt.Store(time.Now().UnixNano())
 			r.sink.Failing(fmt.Errorf("read %s as group %s: %w", r.topic, r.group, failure.Err))
 			if len(next) == 0 {

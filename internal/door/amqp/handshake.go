@@ -258,9 +258,10 @@ func (g *greeting) repeatTo(ctx context.Context, elsewhere *broker.NotOwnerError
 	}
 	defer context.AfterFunc(ctx, func() { _ = owner.Close() })()
 	// The owner answers as it reads, so both must go on at once if the link has no buffer.
-	sent := make(chan error, 1)
+	// The goroutine may outlast this call, after which g.heard grows again.
+	sent, heard := make(chan error, 1), g.heard.Bytes()
 	go func() {
-		_, err := g.heard.WriteTo(owner)
+		_, err := owner.Write(heard)
 		sent <- err
 	}()
 	if err = errors.Join(wire.SkipFrame(owner), wire.SkipFrame(owner)); err == nil {

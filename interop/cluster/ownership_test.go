@@ -39,9 +39,10 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 	}
 	for _, action := range []string{"pause", "resume"} {
 		form := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
-		answer, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+httpQueue))
-		must(t, err)
-		_ = answer.Body.Close()
+		_, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+httpQueue))
+		if client.StatusOf(err) != http.StatusSeeOther {
+			t.Fatalf("the page's %s: %v", action, err)
+		}
 		if s, err := admin.Subscription(t.Context(), httpQueue); err != nil || s.Stats.Paused != (action == "pause") {
 			t.Fatalf("after the page's %s: %+v, %v", action, s.Stats, err)
 		}

@@ -34,9 +34,9 @@ lint:
 	NODE_PATH=$(TOOLS)/lint/node_modules eslint --config .ci/eslint.config.cjs $$(git ls-files '*.js' '*.mjs' '*.cjs')
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
-# make bench ONLY="client amqp" runs some of the comparisons.
-bench: build
-	cd bench && WAYBILL_BIN=$(CURDIR)/bin/waybill go run . $(ONLY)
+# make bench ONLY=peers, ONLY=growth or ONLY="client amqp" runs some of the comparisons.
+bench: tools build
+	cd bench && WAYBILL_BIN=$(CURDIR)/bin/waybill go run . -chart $(CURDIR)/bin/performance.svg $(ONLY)
 
 dist:
 	packaging/dist.sh

@@ -10,12 +10,12 @@ package amqp
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"sync"
 	"time"
 
+	"waybill/internal/accept"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -42,8 +42,6 @@ const (
 	defaultHandshakeTimeout = 10 * time.Second
 	defaultSendTimeout      = 30 * time.Second
 )
-
-const acceptRetryDelay = 100 * time.Millisecond
 
 // Server serves AMQP on any number of listeners.
 type Server struct {
@@ -80,23 +78,7 @@ func New(config Config) *Server {
 
 // Serve accepts connections until Shutdown, and then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
-	defer listener.Close()
-	defer context.AfterFunc(s.running, func() { _ = listener.Close() })()
-	for {
-		socket, err := listener.Accept()
-		switch {
-		case err == nil:
-			s.admit(socket)
-		case s.running.Err() != nil:
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			// Running out of file descriptors passes, and must not close the door for good.
-			s.config.Logger.Warn("cannot accept a connection", "error", err)
-			time.Sleep(acceptRetryDelay)
-		}
-	}
+	return accept.Loop(s.running, listener, s.config.Logger, s.admit)
 }
 
 func (s *Server) admit(socket net.Conn) {

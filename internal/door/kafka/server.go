@@ -6,20 +6,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"log/slog"
 	"net"
 	"sync"
-	"time"
 
+	"waybill/internal/accept"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
 
-const (
-	maxConnections = 10_000
-	acceptBackoff  = 100 * time.Millisecond
-)
+const maxConnections = 10_000
 
 // Config is what the door needs. Only Directory is required.
 type Config struct {
@@ -64,22 +60,7 @@ func New(cfg Config) *Server {
 
 // Serve takes connections until Shutdown, and then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
-	defer context.AfterFunc(s.accepting, func() { listener.Close() })()
-	for {
-		socket, err := listener.Accept()
-		switch {
-		case err == nil:
-			s.admit(socket)
-		case s.accepting.Err() != nil:
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			// Running out of file descriptors passes when other connections end.
-			s.cfg.Logger.Warn("cannot accept a Kafka connection", "error", err)
-			time.Sleep(acceptBackoff)
-		}
-	}
+	return accept.Loop(s.accepting, listener, s.cfg.Logger, s.admit)
 }
 
 func (s *Server) admit(socket net.Conn) {

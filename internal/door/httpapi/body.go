@@ -12,10 +12,10 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"waybill/internal/event"
+	"waybill/internal/jsoncheck"
 	"waybill/internal/wire"
 )
 
@@ -115,36 +115,13 @@ func cleanJSON(body []byte) ([]byte, error) {
 	if !utf8.Valid(body) {
 		return nil, refuse(http.StatusBadRequest, "JSON must be UTF-8; %s", advice)
 	}
-	values, inString := 0, false
-	for i := 0; i < len(body); i++ {
-		switch c := body[i]; {
-		case c == '"':
-			inString = !inString
-		case c == ',' && !inString:
-			values++
-		case c == '\\':
-			if unit := escapedUnit(body[i:]); utf16.IsSurrogate(unit) {
-				if utf16.DecodeRune(unit, escapedUnit(body[i+6:])) == utf8.RuneError {
-					return nil, refuse(http.StatusBadRequest, "%s is half a character; %s", body[i:i+6], advice)
-				}
-				i += 6
-			}
-			i++
-		}
+	if half := jsoncheck.FromHalfCharacter(body); half != nil {
+		return nil, refuse(http.StatusBadRequest, "%s is half a character; %s", half[:jsoncheck.EscapeBytes], advice)
 	}
-	if values > maxJSONValues {
+	if values, tooMany := jsoncheck.TooManyValues(body, maxJSONValues); tooMany {
 		return nil, event.TooLarge("JSON values", values, maxJSONValues)
 	}
 	return body, nil
-}
-
-// escapedUnit is the value of the \uXXXX that b starts with, or zero.
-func escapedUnit(b []byte) rune {
-	if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
-		return 0
-	}
-	unit, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
-	return rune(unit)
 }
 
 // decodeStrictly is json.Unmarshal, but refuses unknown fields and keeps numbers exact.

@@ -5,11 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"waybill/internal/jsoncheck"
 )
 
 const targetHeader = "X-Amz-Target"
@@ -23,7 +22,7 @@ func (jsonProtocol) parse(r *http.Request, body []byte) (string, func(any) error
 		if len(body) == 0 {
 			return nil
 		}
-		if tooManyValues(body) {
+		if _, tooMany := jsoncheck.TooManyValues(body, maxParameters); tooMany {
 			return errTooManyParameters
 		}
 		err := json.Unmarshal(markBrokenText(body), input)
@@ -36,57 +35,16 @@ func (jsonProtocol) parse(r *http.Request, body []byte) (string, func(any) error
 	}, nil
 }
 
-// tooManyValues counts the commas outside strings. Without it, three bytes of "{}," would buy a
-// whole batch entry, millions of times over.
-func tooManyValues(body []byte) bool {
-	if bytes.Count(body, []byte(",")) <= maxParameters {
-		return false
-	}
-	commas, inString := 0, false
-	for i := 0; i < len(body) && commas <= maxParameters; i++ {
-		switch c := body[i]; {
-		case c == '\\':
-			i++
-		case c == '"':
-			inString = !inString
-		case c == ',' && !inString:
-			commas++
-		}
-	}
-	return commas > maxParameters
-}
-
 // markBrokenText turns bytes that are not UTF-8, and halves of surrogate pairs, into U+FFFF, which
 // SQS forbids. Left to the decoder they would become U+FFFD, and a changed message would be stored.
 func markBrokenText(body []byte) []byte {
 	if !utf8.Valid(body) {
 		body = bytes.ToValidUTF8(body, []byte("\uFFFF"))
 	}
-	const escapeBytes = len(`\uFFFF`)
-	for rest := body; ; {
-		at := bytes.IndexByte(rest, '\\')
-		if at < 0 {
-			return body
-		}
-		rest = rest[at:]
-		switch first := escapedRune(rest); {
-		case !utf16.IsSurrogate(first):
-			rest = rest[min(2, len(rest)):]
-		case utf16.DecodeRune(first, escapedRune(rest[escapeBytes:])) != unicode.ReplacementChar:
-			rest = rest[2*escapeBytes:]
-		default:
-			rest = rest[copy(rest, `\uFFFF`):]
-		}
+	for half := jsoncheck.FromHalfCharacter(body); half != nil; half = jsoncheck.FromHalfCharacter(half) {
+		copy(half, `\uFFFF`)
 	}
-}
-
-// escapedRune reads a leading \uXXXX, or gives zero.
-func escapedRune(b []byte) rune {
-	if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
-		return 0
-	}
-	code, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
-	return rune(code)
+	return body
 }
 
 func (jsonProtocol) writeResult(out *response, _ string, result any) error {

@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,10 +27,7 @@ const (
 	emptyBody             = "empty"
 )
 
-const (
-	maxAttributes         = 10
-	maxAttributeNameBytes = 256
-)
+const maxAttributes = 10
 
 func messageOf(received *types.Message) bridge.Message {
 	id := aws.ToString(received.MessageId)
@@ -137,7 +133,9 @@ func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAt
 		}
 		last[h.Name] = h
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !isAttributeName(name) || len(last[name].Value) == 0 })
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return !door.IsAttributeName(name) || name == bridge.HeaderOmitted || len(last[name].Value) == 0
+	})
 	if room := maxAttributes - len(attributes); len(last) > min(len(names), room) {
 		names = names[:min(len(names), room-1)]
 		attributes[bridge.HeaderOmitted] = attributeOf(event.Header{Type: "Number", Value: strconv.AppendInt(nil, int64(len(last)-len(names)), 10)})
@@ -146,14 +144,6 @@ func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAt
 		attributes[name] = attributeOf(last[name])
 	}
 	return attributes
-}
-
-var attributeName = regexp.MustCompile(`^[-\w]+(\.[-\w]+)*$`)
-
-func isAttributeName(name string) bool {
-	lower := strings.ToLower(name)
-	return len(name) <= maxAttributeNameBytes && attributeName.MatchString(name) && name != bridge.HeaderOmitted &&
-		!strings.HasPrefix(lower, "aws.") && !strings.HasPrefix(lower, "amazon.")
 }
 
 func attributeOf(h event.Header) types.MessageAttributeValue {

@@ -71,7 +71,7 @@ func checkAttributes(attributes named[attributeValue]) error {
 		return invalidParameterValue.errorf("Number of message attributes [%d] exceeds the allowed maximum [%d].", len(attributes), maxMessageAttributes)
 	}
 	for name, value := range attributes {
-		if !isAttributeName(name) {
+		if !IsAttributeName(name) {
 			return invalidParameterValue.errorf("The message attribute name %s is invalid. Reason: It has 1 to %d alphanumeric characters, "+
 				"hyphens, underscores and single inner periods, and does not start with AWS. or Amazon.", quoted(name), maxAttributeNameBytes)
 		}
@@ -82,7 +82,8 @@ func checkAttributes(attributes named[attributeValue]) error {
 	return nil
 }
 
-func isAttributeName(name string) bool {
+// IsAttributeName reports whether a message attribute may have that name.
+func IsAttributeName(name string) bool {
 	lower := strings.ToLower(name)
 	if len(name) > maxAttributeNameBytes || strings.HasPrefix(lower, "aws.") || strings.HasPrefix(lower, "amazon.") {
 		return false

@@ -25,7 +25,7 @@ type queue struct {
 
 // newQueue uses nothing of the server's environment, and no proxy or redirect, which would get
 // round the guard. It leaves retries to the caller, whose backoff and records they belong in.
-func newQueue(settings *remote.SQS, dial bridge.Dial, connections int) (*queue, error) {
+func newQueue(settings *remote.SQS, dial bridge.Dial, connections int, maxAnswerBytes int64) (*queue, error) {
 	tlsConfig, err := settings.TLS.Config()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func newQueue(settings *remote.SQS, dial bridge.Dial, connections int) (*queue, 
 		BaseEndpoint: new(settings.Endpoint()), Region: settings.SigningRegion(), Retryer: aws.NopRetryer{},
 		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return keys, nil }),
 		HTTPClient: &http.Client{
-			Transport:     transport,
+			Transport:     boundedAnswers{transport, maxAnswerBytes},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	})
@@ -48,10 +48,28 @@ func newQueue(settings *remote.SQS, dial bridge.Dial, connections int) (*queue, 
 
 func (q *queue) Close() { q.transport.CloseIdleConnections() }
 
+// boundedAnswers fails the read of a long answer. The SDK would hold all of it in memory, and
+// the admin of any one namespace chooses who answers.
+type boundedAnswers struct {
+	next     http.RoundTripper
+	maxBytes int64
+}
+
+func (b boundedAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := b.next.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, b.maxBytes)
+	}
+	return response, err
+}
+
 // cause strips the SDK's layers, whose request ids would push it out of an excerpt.
 func cause(err error) error {
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
 		return fmt.Errorf("%s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
+	}
+	if long, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return fmt.Errorf("the answer is over the limit of %d bytes", long.Limit)
 	}
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return failure.Err

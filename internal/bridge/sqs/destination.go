@@ -15,6 +15,8 @@ import (
 	"waybill/internal/push"
 )
 
+const maxSendAnswerBytes = 64 << 10
+
 type destination struct {
 	*queue
 	subscription string
@@ -23,7 +25,7 @@ type destination struct {
 
 // Open makes the destination of a subscription that is pushed to SQS.
 func Open(subscription broker.Subscription, dial bridge.Dial) (push.Destination, error) {
-	q, err := newQueue(subscription.Push.SQS, dial, subscription.Push.Slots())
+	q, err := newQueue(subscription.Push.SQS, dial, subscription.Push.Slots(), maxSendAnswerBytes)
 	if err != nil {
 		return nil, err
 	}

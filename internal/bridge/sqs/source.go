@@ -17,13 +17,15 @@ const (
 	batchMessages   = 10
 	longPollSeconds = 20
 	requestTimeout  = 10 * time.Second
+	// maxReceiveAnswerBytes holds a batch of SQS's largest messages, with every byte escaped in JSON.
+	maxReceiveAnswerBytes = 128 << 20
 	// deleteGrace is how long a reader that is being stopped may go on deleting what it has stored.
 	deleteGrace = 2 * time.Second
 )
 
 // Read is the bridge.Reader for SQS.
 func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
-	q, err := newQueue(&source.SQS.SQS, dial, source.SQS.Receivers()+1)
+	q, err := newQueue(&source.SQS.SQS, dial, source.SQS.Receivers()+1, maxReceiveAnswerBytes)
 	if err != nil {
 		return err
 	}

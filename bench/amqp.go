@@ -13,7 +13,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
-	"waybill/interop/harness"
 	"waybill/interop/peers"
 )
 
@@ -58,13 +57,9 @@ func amqpContenders(work amqpWork) []contender {
 		return func(ctx context.Context, messages int) (figures, error) { return work(ctx, url, pid, messages) }
 	}
 	return []contender{
-		{name: amqpWaybill, durability: durability, start: func(ctx context.Context) (runner, func(), error) {
-			w, err := harness.Start(ctx, harness.Options{})
-			if err != nil {
-				return nil, nil, err
-			}
-			return against("amqp://guest:guest@"+w.AMQP, w.PID()), func() { _ = w.Close() }, nil
-		}},
+		{name: amqpWaybill, durability: durability, start: withServer("", func(_ context.Context, s *server) (runner, error) {
+			return against("amqp://guest:guest@"+s.AMQP, s.PID()), nil
+		})},
 		{name: amqpRabbitMQ, durability: durability, start: func(ctx context.Context) (runner, func(), error) {
 			dir, err := os.MkdirTemp("", "rabbitmq-")
 			if err != nil {

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/client"
-	"waybill/interop/harness"
 )
 
 const (
@@ -47,26 +46,22 @@ func init() {
 // backloggedServer has a subscription named stuck, with a million records and some failures, and
 // one named live that keeps up.
 type backloggedServer struct {
-	server *harness.Waybill
-	client *client.Client
+	*server
 	// pages holds addresses by the name of their figure.
 	pages map[string]string
 }
 
 func (b *backloggedServer) start(ctx context.Context) (err error) {
-	if b.server, err = harness.Start(ctx, harness.Options{}); err != nil {
+	if b.server, err = startServer(ctx, ""); err != nil {
 		return err
 	}
-	if err := b.fill(ctx); err != nil {
+	if err := b.makeBacklog(ctx); err != nil {
 		return errors.Join(err, b.server.Close())
 	}
 	return nil
 }
 
-func (b *backloggedServer) fill(ctx context.Context) (err error) {
-	if b.client, err = client.New(b.server.URL(), client.Options{}); err != nil {
-		return err
-	}
+func (b *backloggedServer) makeBacklog(ctx context.Context) (err error) {
 	for _, name := range []string{"stuck", "live"} {
 		if _, err := b.client.PutTopic(ctx, client.Topic{Name: name}); err != nil {
 			return err

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/client"
-	"waybill/interop/harness"
 )
 
 const pushesInFlight = 64
@@ -25,7 +24,7 @@ func init() {
 	register(comparison{
 		name: "push", work: "drain a backlog to an HTTP endpoint, 64 in flight", messages: 100_000,
 		contenders: []contender{
-			{name: waybill, durability: "signed; every claim and ack synced", start: startPushing},
+			{name: waybill, durability: "signed; every claim and ack synced", start: withServer("", preparePushing)},
 			{name: bare, durability: "unsigned; stores nothing", start: startBarePosting},
 		},
 		targets: []target{{unit: perSecond, of: waybill, over: bare, atLeast: 0.6}},
@@ -81,24 +80,16 @@ func startBarePosting(context.Context) (runner, func(), error) {
 	}, func() {}, nil
 }
 
-func startPushing(ctx context.Context) (runner, func(), error) {
-	w, err := harness.Start(ctx, harness.Options{})
-	if err != nil {
-		return nil, nil, err
-	}
-	c, err := client.New(w.URL(), client.Options{})
-	if err != nil {
-		return nil, nil, errors.Join(err, w.Close())
-	}
+func preparePushing(_ context.Context, s *server) (runner, error) {
 	runs := 0
 	return func(ctx context.Context, messages int) (figures, error) {
 		runs++
 		name := fmt.Sprint("push-", runs)
-		if err := fillBacklog(ctx, c, name, messages); err != nil {
+		if err := fillBacklog(ctx, s.client, name, messages); err != nil {
 			return nil, err
 		}
-		return drainByPush(ctx, c, w.PID(), name, messages)
-	}, func() { w.Close() }, nil
+		return drainByPush(ctx, s.client, s.PID(), name, messages)
+	}, nil
 }
 
 func fillBacklog(ctx context.Context, c *client.Client, name string, messages int) error {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/interop/harness"
 )
 
 // sourcePrefetch is a source's default, and the bare consumer's too.
@@ -74,17 +73,13 @@ func startSource(ctx context.Context, start func(context.Context) (upstream, err
 	}
 	// A server of its own for each run leaves no clean-up to slow the rival's.
 	return drainer(from, func(ctx context.Context, source client.Source, messages int) (time.Duration, error) {
-		w, err := harness.Start(ctx, harness.Options{})
+		s, err := startServer(ctx, "")
 		if err != nil {
 			return 0, err
 		}
-		defer w.Close()
-		c, err := client.New(w.URL(), client.Options{})
-		if err != nil {
-			return 0, err
-		}
-		defer c.Close()
-		return drainThroughSource(ctx, c, source, int64(messages))
+		defer s.Close()
+		defer s.client.Close()
+		return drainThroughSource(ctx, s.client, source, int64(messages))
 	}), from.stop, nil
 }
 

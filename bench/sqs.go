@@ -32,7 +32,7 @@ func init() {
 	register(comparison{
 		name: "sqs", work: "SQS batches of ten sent, received and deleted", messages: 30_000,
 		contenders: []contender{
-			{name: "Waybill", durability: "syncs every send, receive and delete", start: startWaybillSQS},
+			{name: "Waybill", durability: "syncs every send, receive and delete", start: withServer("", prepareWaybillSQS)},
 			{name: "ElasticMQ", durability: "in memory", start: startElasticMQ},
 		},
 		targets: []target{
@@ -42,12 +42,8 @@ func init() {
 	})
 }
 
-func startWaybillSQS(ctx context.Context) (runner, func(), error) {
-	w, err := harness.Start(ctx, harness.Options{})
-	if err != nil {
-		return nil, nil, err
-	}
-	return sqsRunner(w.SQS, w.PID()), func() { _ = w.Close() }, nil
+func prepareWaybillSQS(_ context.Context, s *server) (runner, error) {
+	return sqsRunner(s.SQS, s.PID()), nil
 }
 
 func startElasticMQ(ctx context.Context) (run runner, stop func(), err error) {

@@ -32,9 +32,14 @@ func startServer(ctx context.Context, settings string) (*server, error) {
 	return &server{w, c}, nil
 }
 
-// onServer is a contender with a server of its own, which prepare may fill before the first run.
+// onServer is a contender with a server of its own.
 func onServer(name, settings string, prepare func(context.Context, *server) (runner, error)) contender {
-	return contender{name: name, durability: syncsAlways, start: func(ctx context.Context) (runner, func(), error) {
+	return contender{name: name, durability: syncsAlways, start: withServer(settings, prepare)}
+}
+
+// withServer is a contender's start. prepare may fill the server before the first run.
+func withServer(settings string, prepare func(context.Context, *server) (runner, error)) func(context.Context) (runner, func(), error) {
+	return func(ctx context.Context) (runner, func(), error) {
 		s, err := startServer(ctx, settings)
 		if err != nil {
 			return nil, nil, err
@@ -44,7 +49,7 @@ func onServer(name, settings string, prepare func(context.Context, *server) (run
 			return nil, nil, errors.Join(err, s.Close())
 		}
 		return run, func() { _ = s.Close() }, nil
-	}}
+	}
 }
 
 // subscribe makes the topic, and an unordered subscription to all of it.

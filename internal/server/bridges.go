@@ -6,6 +6,7 @@ import (
 
 	"waybill/internal/bridge"
 	"waybill/internal/bridge/kafka"
+	"waybill/internal/bridge/outbox"
 	"waybill/internal/bridge/rabbitmq"
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
@@ -15,7 +16,7 @@ import (
 const bridgeDialTimeout = 10 * time.Second
 
 // sourceReaders is by kind.
-var sourceReaders = map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": rabbitmq.Read, "sqs": sqs.Read}
+var sourceReaders = map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": rabbitmq.Read, "sqs": sqs.Read, "outbox": outbox.Read}
 
 // openDestination opens every kind of push.
 func openDestination(guard push.Guard) push.Opener {

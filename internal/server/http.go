@@ -14,7 +14,7 @@ import (
 	"waybill/internal/broker"
 )
 
-const httpDoorName = "http"
+const httpDoorName = broker.DoorHTTP
 
 // Limits on every door that speaks HTTP.
 const (

@@ -44,7 +44,7 @@ func (l *load) awaitDiskShort() {
 
 func TestBacklogFillsTheDiskAndDrainingFreesIt(t *testing.T) {
 	t.Parallel()
-	l, w, _ := startOnSmallDisk(t)
+	l, w, mount := startOnSmallDisk(t)
 	_, err := l.admin.PutSubscription(l.consuming, client.Subscription{Name: "bulk"})
 	must(t, err)
 	bulk, stored := client.Event{Body: bytes.Repeat([]byte("bulk"), 64<<10)}, 0
@@ -68,7 +68,8 @@ func TestBacklogFillsTheDiskAndDrainingFreesIt(t *testing.T) {
 		must(t, err)
 	}
 	eventually(t, func() error {
-		if status, err := l.admin.Status(l.consuming); err != nil || status.DiskShort {
+		var disk syscall.Statfs_t
+		if err := syscall.Statfs(mount, &disk); err != nil || disk.Bavail < disk.Blocks/2 {
 			return errors.Join(errors.New("the space does not come back"), err)
 		}
 		return nil

@@ -71,7 +71,7 @@ func (m *machine) tell(o order) {
 }
 
 var (
-	crashed       = regexp.MustCompile(`(?m)^(panic|fatal error):|after recovery:|is corrupt|is damaged`)
+	crashed       = regexp.MustCompile(`(?m)^(panic|fatal error):|DATA RACE|after recovery:|is corrupt|is damaged`)
 	struck        = regexp.MustCompile(struckLine)
 	namedTheFault = regexp.MustCompile(`victim: ended: .*input/output error`)
 )

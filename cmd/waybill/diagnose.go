@@ -103,6 +103,9 @@ func (d *diagnosis) printBlockedKeys(out *output) {
 func (d *diagnosis) printNextSteps(out *output) {
 	stats, name := d.Stats, shellWord(d.Subscription)
 	var steps []string
+	if stats.Gone {
+		steps = append(steps, "its endpoint answered 410: bring it back, or change the subscription's push URL")
+	}
 	if stats.Paused || len(stats.PausedClasses) > 0 {
 		steps = append(steps, "waybill resume "+name)
 	}

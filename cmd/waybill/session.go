@@ -113,7 +113,7 @@ func withAdvice(err error) error {
 	}
 	// The API explains each of its refusals; a bare 400 is how a TLS listener answers plain HTTP.
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusBadRequest && refusal.Detail == "" {
-		return fmt.Errorf("%w: if it uses TLS, start --server with https://", err)
+		return fmt.Errorf("%w: check that --server names the HTTP door, and starts with https:// if that uses TLS", err)
 	}
 	if client.StatusOf(err) == http.StatusUnauthorized {
 		return fmt.Errorf("%w: give a user's secret in %s or with --secret-file", err, secretVariable)

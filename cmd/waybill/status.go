@@ -105,7 +105,7 @@ func describeState(stats *client.Stats) string {
 	}
 	note(!stats.BreakerOpenedAt.IsZero(), "breaker open")
 	note(stats.DeadLettered > 0, "dead letters")
-	note(stats.PendingByClass[stats.LeadingClass] > 0 && stats.LeadingClass != "", "retrying")
+	note(stats.PendingByClass[stats.LeadingClass] > 0 && stats.LeadingClass != "" && !stats.Paused, "retrying")
 	note(stats.CatchingUp, "catching up")
 	return cmp.Or(strings.Join(states, ", "), "ok")
 }

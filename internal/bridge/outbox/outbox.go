@@ -9,11 +9,13 @@ package outbox
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
 	"waybill/internal/bridge"
@@ -39,6 +41,10 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 		return err
 	}
 	conn, err := pgx.ConnectConfig(ctx, config)
+	// The driver lists every try, and one with TLS that the server declined would come first.
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal
+	}
 	if err != nil {
 		return err
 	}

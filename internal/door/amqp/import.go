@@ -41,6 +41,10 @@ func Import(ctx context.Context, ns *broker.Namespace, user *auth.User, defs *De
 	}
 	im.readPolicies(defs.Policies)
 	for _, e := range defs.Exchanges {
+		// RabbitMQ exports some of its own, which no client may declare.
+		if strings.HasPrefix(e.Name, reservedPrefix) {
+			continue
+		}
 		if err := im.tally(&im.report.Exchanges, "exchange", e.Name, im.importExchange(ctx, e)); err != nil {
 			return im.report, err
 		}

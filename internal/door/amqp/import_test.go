@@ -25,6 +25,7 @@ const definitions = `{
  ],
  "exchanges": [
   {"vhost": "/", "name": "orders", "type": "headers", "durable": true, "arguments": {}},
+  {"vhost": "/", "name": "amq.rabbitmq.log", "type": "topic", "durable": true, "internal": true},
   {"vhost": "/", "name": "odd", "type": "x-random", "durable": true}
  ],
  "queues": [

@@ -11,15 +11,16 @@ build:
 test:
 	go test ./...
 
+# The linter vets every module, so the slower suites do not do it again.
 race:
-	CGO_ENABLED=1 go test -race ./...
+	CGO_ENABLED=1 go test -race -vet=off ./...
 
 # Installs the real brokers, clients, browser and linters that interop, bench and lint need.
 tools:
 	set -e; for script in interop/install/*.sh; do bash $$script; done
 
 interop: build
-	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test -p 2 -count 1 -timeout 15m ./...
+	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test -vet=off -p 2 -count 1 -timeout 15m ./...
 
 # make soak CRASHES=25 SEED=7 runs one round again.
 CRASHES ?= 1000

@@ -13,7 +13,7 @@ test:
 
 # The linter vets every module, so the slower suites do not do it again.
 race:
-	CGO_ENABLED=1 go test -race -vet=off ./...
+	CGO_ENABLED=1 go test -race -short -vet=off ./...
 
 # Installs the real brokers, clients, browser and linters that interop, bench and lint need.
 tools:

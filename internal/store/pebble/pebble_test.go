@@ -70,7 +70,7 @@ func TestFailedSyncIsNeverSuccess(t *testing.T) {
 	for _, suffix := range []string{".log", "MANIFEST", ".sst", ".blob"} {
 		t.Run(suffix, func(t *testing.T) {
 			var broken atomic.Bool
-			var fatals atomic.Int32
+			fatal := make(chan error, 1)
 			mem := vfs.NewCrashableMem()
 			disk := errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
 				isSync := op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData
@@ -79,7 +79,7 @@ func TestFailedSyncIsNeverSuccess(t *testing.T) {
 				}
 				return nil
 			}))
-			db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 18, OnFatal: func(error) { fatals.Add(1) }})
+			db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 18, OnFatal: func(err error) { fatal <- err }})
 			must(t, put(t, s, 0, 10))
 			broken.Store(true)
 			confirmed := 1
@@ -94,8 +94,9 @@ func TestFailedSyncIsNeverSuccess(t *testing.T) {
 				t.Fatalf("the store still works: read %v, open %v", readErr, openErr)
 			}
 			_ = db.Close()
-			if fatals.Load() != 1 {
-				t.Fatalf("OnFatal was called %d times", fatals.Load())
+			// Calls fail first, so the report may still be on its way.
+			if err := <-fatal; !strings.Contains(err.Error(), "must be restarted") {
+				t.Fatalf("OnFatal was told %v", err)
 			}
 			_, s = open(t, "data", pebble.Options{FS: mem.CrashClone(vfs.CrashCloneCfg{})})
 			rows, err := s.Scan(t.Context(), store.Range{MaxRows: 2000})

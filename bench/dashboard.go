@@ -32,7 +32,7 @@ func init() {
 		messages: 3000, growth: true,
 		contenders: []contender{
 			{name: quiet, durability: "sync on every commit", start: func(ctx context.Context) (runner, func(), error) {
-				return backlog.roundTrips, func() { _ = backlog.server.Close() }, backlog.start(ctx)
+				return backlog.roundTrips, func() { _ = backlog.Close() }, backlog.start(ctx)
 			}},
 			// It shares the first's server, since filling one takes longer than all the runs.
 			{name: watched, durability: "sync on every commit", start: func(context.Context) (runner, func(), error) {
@@ -56,7 +56,7 @@ func (b *backloggedServer) start(ctx context.Context) (err error) {
 		return err
 	}
 	if err := b.makeBacklog(ctx); err != nil {
-		return errors.Join(err, b.server.Close())
+		return errors.Join(err, b.Close())
 	}
 	return nil
 }
@@ -145,7 +145,7 @@ func (b *backloggedServer) roundTripsWhileBrowsing(ctx context.Context, messages
 		for ; !finished.Load(); seenAll.Store(true) {
 			for name, address := range b.pages {
 				began := time.Now()
-				if err := fetchPage(ctx, b.server.URL()+address); err != nil {
+				if err := fetchPage(ctx, b.URL()+address); err != nil {
 					return err
 				}
 				unit := "ms at worst, page: " + name

@@ -101,6 +101,8 @@ func (b rabbit) loseAcks() {
 }
 
 func (b rabbit) interrupt(t *testing.T, during func()) {
+	// RabbitMQ saves the names of quorum queues lazily. One that it forgets never confirms again.
+	sure(b.Control(t.Context(), "eval", "[ok = dets:sync(Table) || Table <- dets:all()]."))(t)
 	b.Kill()
 	during()
 	must(t, b.Start(t.Context()))

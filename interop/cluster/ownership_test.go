@@ -39,7 +39,7 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 	}
 	for _, action := range []string{"pause", "resume"} {
 		form := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
-		_, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+httpQueue))
+		_, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+httpQueue)) //nolint:bodyclose // A redirect is an error, with no body.
 		if client.StatusOf(err) != http.StatusSeeOther {
 			t.Fatalf("the page's %s: %v", action, err)
 		}

@@ -37,6 +37,8 @@ type LogQuery struct {
 	// Limit is at most MaxPage. Wait is how long to wait at the end of the log for a first event.
 	Limit int
 	Wait  time.Duration
+	// Deadline, if set, ends the page early. At least one event is looked at, so paging goes on.
+	Deadline time.Time
 }
 
 // EventPage is events in order of publishing. Next always continues after them; More says that
@@ -53,6 +55,9 @@ func pageLimit(limit int) int {
 	}
 	return min(limit, MaxPage)
 }
+
+// hasPassed goes by the machine's clock, not the engine's: a deadline is someone's patience.
+func hasPassed(deadline time.Time) bool { return !deadline.IsZero() && time.Now().After(deadline) }
 
 // Events reads a topic's log.
 func (n *Namespace) Events(ctx context.Context, topicName string, q LogQuery) (EventPage, error) {
@@ -109,7 +114,8 @@ func (n *Namespace) readEvents(ctx context.Context, topicName string, q LogQuery
 			}
 		}
 		page.More = earliest != nil
-		if !page.More || len(page.Events) == limit || pageBytes >= MaxReceiveBytes || looked == searchEvents || lookedBytes >= searchBytes {
+		lookedEnough := looked == searchEvents || lookedBytes >= searchBytes || looked > 0 && hasPassed(q.Deadline)
+		if !page.More || len(page.Events) == limit || pageBytes >= MaxReceiveBytes || lookedEnough {
 			break
 		}
 		ev := earliest.event

@@ -63,6 +63,8 @@ type Filter struct {
 	NotInFlight          bool
 	// Before, a Mark, leaves out the records of events published since.
 	Before uint64
+	// Deadline, if set, ends a page of Records early. A repair ignores it.
+	Deadline time.Time
 }
 
 // Mark is a point after every event published so far.

@@ -76,7 +76,7 @@ func (n *Namespace) Records(ctx context.Context, name string, f Filter, cursor u
 		if from == math.MaxUint64 {
 			break
 		}
-		if slice == searchSlices {
+		if slice == searchSlices || slice > 0 && hasPassed(f.Deadline) {
 			next = max(cursor, from)
 			break
 		}

@@ -78,7 +78,7 @@ var stateLabels = []string{
 
 // records asks the engine, whose pages may be short, until it has enough or the deadline passes.
 func (v *Visit) records(subscription string, f broker.Filter, cursor uint64, limit int, deadline time.Time) (list recordList, next uint64, err error) {
-	list.Admin = v.Admin()
+	list.Admin, f.Deadline = v.Admin(), deadline
 	for ; len(list.Rows) < limit; cursor = next {
 		var found []broker.Record
 		if found, next, err = v.NS.Records(v.Ctx, subscription, f, cursor, limit-len(list.Rows)); err != nil {

@@ -195,6 +195,9 @@ func (p *topicPage) listLatest(v *Visit, query broker.LogQuery) error {
 
 // events reads until it has query.Limit or the deadline passes. cursor is empty at the end of the log.
 func (v *Visit) events(topic string, query broker.LogQuery, deadline time.Time) (rows []eventRow, cursor string, err error) {
+	if len(query.Key) > 0 {
+		query.Deadline = deadline
+	}
 	for {
 		page, err := v.NS.Events(v.Ctx, topic, query)
 		if err != nil {

@@ -1,0 +1,46 @@
+package broker_test
+
+import (
+	"testing"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+var longAgo = time.Unix(1, 0)
+
+func TestSearchOfTheLogStopsAtItsDeadlineAndGoesOn(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	events := numbered(0, 30, 10)
+	f.send(events...)
+	query := broker.LogQuery{Key: events[9].Key, Deadline: longAgo}
+	found, pages := 0, 0
+	for more := true; more && pages <= len(events); pages++ {
+		page, err := f.ns.Events(f.Context(), "t", query)
+		f.ok(err)
+		found, more, query.Cursor = found+len(page.Events), page.More, page.Next
+	}
+	equal(f, "pages", pages, len(events))
+	equal(f, "events of the key", found, 3)
+}
+
+func TestSearchOfRecordsStopsAtItsDeadlineAndGoesOn(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	events := numbered(0, 10_000, 1000)
+	f.send(events...)
+	filter := broker.Filter{Key: events[999].Key, Deadline: longAgo}
+	found, cursor, err := f.ns.Records(f.Context(), "s", filter, 0, 0)
+	f.ok(err)
+	if cursor == 0 {
+		t.Fatal("the first page looked at every record")
+	}
+	for cursor != 0 {
+		var page []broker.Record
+		page, cursor, err = f.ns.Records(f.Context(), "s", filter, cursor, 0)
+		f.ok(err)
+		found = append(found, page...)
+	}
+	equal(f, "records of the key", len(found), 10)
+}

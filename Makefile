@@ -12,8 +12,9 @@ test:
 	go test ./...
 
 # The linter vets every module, so the slower suites do not do it again.
+# The race detector needs cgo, and the tag keeps Pebble from compiling a C library that it never calls.
 race:
-	CGO_ENABLED=1 go test -race -short -vet=off ./...
+	CGO_ENABLED=1 go test -race -short -vet=off -tags pebblegozstd ./...
 
 # Installs the real brokers, clients, browser and linters that interop, bench and lint need.
 tools:

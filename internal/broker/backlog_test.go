@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/event"
 	"waybill/internal/route"
 )
@@ -27,6 +28,7 @@ func (f *fixture) inKeyOrder(deliveries []broker.Delivery, count int) {
 }
 
 func TestFreeKeyPassesOneWith150000Waiting(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{})
 	f.subscribe("s", nil)
 	f.send(numbered(0, 150_001, 1)...)
@@ -38,6 +40,7 @@ func TestFreeKeyPassesOneWith150000Waiting(t *testing.T) {
 }
 
 func TestBacklogSeveralTimesTheWindow(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	const window, count = 1000, 12_000
 	f := start(t, broker.Options{Window: window, CacheBytes: 64 << 10})
 	f.topic("t", func(t *broker.Topic) { t.Partitions = 4 })
@@ -79,7 +82,10 @@ func TestStragglersDoNotKeepTheirNeighboursInMemory(t *testing.T) {
 }
 
 func TestLateJoinerDuringLivePublishing(t *testing.T) {
-	const old, live = 80_000, 4_000
+	old, live := 80_000, 4_000
+	if testing.Short() {
+		old = 8_000
+	}
 	f := start(t, broker.Options{Window: 5000})
 	f.topic("t", func(t *broker.Topic) { t.Partitions = 3 })
 	f.send(numbered(0, old, 2000)...)

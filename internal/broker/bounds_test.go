@@ -10,11 +10,13 @@ import (
 	"unsafe"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/event"
 	"waybill/internal/route"
 )
 
 func TestASparseReceiveDoesNotKeepItsChunks(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{})
 	f.subscribe("rare", func(s *broker.Subscription) { s.Bindings[0].Pattern = "rare" })
 	const chunks = 160
@@ -34,6 +36,7 @@ func TestASparseReceiveDoesNotKeepItsChunks(t *testing.T) {
 }
 
 func TestHeadersCountAgainstAReceive(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{})
 	f.subscribe("s", nil)
 	const events = 40

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/event"
 )
 
@@ -146,6 +147,7 @@ func TestSubscriberThatAlwaysFailsDisturbsNoOther(t *testing.T) {
 }
 
 func TestBackoffAtAttemptTenThousand(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{})
 	f.subscribe("s", func(s *broker.Subscription) { s.Retry.MaxAge = broker.Forever })
 	id := f.publish("a1")[0].ID

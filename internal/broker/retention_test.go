@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/event"
 	"waybill/internal/store"
 )
@@ -89,6 +90,7 @@ func TestRecordOutlivesABodyDeletedOnAck(t *testing.T) {
 }
 
 func TestDeepBacklogOfSinglePublishesSharesPins(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{CacheBytes: 1})
 	f.topic("t", func(t *broker.Topic) { t.Retention.Age = 0 })
 	f.subscribe("s", nil)

@@ -10,11 +10,13 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
 
 func TestAConsumerThatStopsReadingHoldsLittle(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	d := startPlainDoor(t)
 	ch, stalled := d.channel(), d.connectRaw()
 	d.check(ch.declare("q", nil))
@@ -170,6 +172,7 @@ func TestManyConsumersThatStopReadingShareOneBound(t *testing.T) {
 }
 
 func TestUnreadDirectRepliesAreBounded(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	d := startPlainDoor(t)
 	responder, requester := d.channel(), d.connectRaw()
 	d.check(responder.declare("q", nil))

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -20,6 +21,7 @@ func liveHeapBytes() int {
 // These tests are not parallel, since they count for the whole process.
 
 func TestAConnectionIsSmallAgainAfterABurst(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	d := startDoor(t, Config{}, broker.Options{})
 	const connections, mostBytesEach = 200, 8 << 10
 	heapBefore, goroutinesBefore := liveHeapBytes(), runtime.NumGoroutine()

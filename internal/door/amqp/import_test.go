@@ -12,6 +12,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/auth"
+	"waybill/internal/broker/brokertest"
 )
 
 const definitions = `{
@@ -91,6 +92,7 @@ func (endlessSpace) Read(p []byte) (int, error) {
 }
 
 func TestADefinitionsFileIsBounded(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	t.Parallel()
 	padded := func(size int64) error {
 		return errorOf(ReadExport(io.LimitReader(io.MultiReader(strings.NewReader(definitions), endlessSpace{}), size)))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 	"waybill/internal/route"
@@ -177,6 +178,7 @@ func TestLimitsAfterLogin(t *testing.T) {
 }
 
 func TestWhatAConnectionHoldsIsCountedAsMemory(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	d := startPlainDoor(t)
 	unfinished := d.connect().openChannel()
 	for id := uint16(2); id <= maxChannels; id++ {
@@ -195,6 +197,7 @@ func TestWhatAConnectionHoldsIsCountedAsMemory(t *testing.T) {
 }
 
 func TestBindingsAreBounded(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	d := startPlainDoor(t)
 	ch := d.channel()
 	d.check(errors.Join(ch.declare("q", nil), ch.QueueBind("q", "first", "amq.direct", false, nil)))

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 )
@@ -164,6 +165,7 @@ var limits = map[string]struct {
 }
 
 func TestEachLimitTakesWhatReachesItAndRefusesMore(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{Users: testUsers(t)})
 	for name, l := range limits {
 		for n, want := range map[int]string{l.limit: "NONE", l.limit + 1: l.refusal, l.farOver: l.refusal} {
@@ -234,6 +236,7 @@ func TestARequestDecompressesToAboutFourFullBatches(t *testing.T) {
 }
 
 func TestAFetchStopsAtItsLimitUnlessOneBatchIsLarger(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	c := r.dial()
 	for _, size := range []int{8<<20 - 100, 8<<20 - 100, 100, 16 << 20} {
@@ -249,6 +252,7 @@ func TestAFetchStopsAtItsLimitUnlessOneBatchIsLarger(t *testing.T) {
 }
 
 func TestAGroupTakesMembersAndMetadataUpToItsLimits(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	c := r.dial()
 	for i := range 2010 {
@@ -281,6 +285,7 @@ func TestAGroupTakesMembersAndMetadataUpToItsLimits(t *testing.T) {
 }
 
 func TestANamespaceTakesGroupsUpToItsLimit(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	for i := range 100_000 - 1 {
 		_, err := r.ns.BeginSetRoster(t.Context(), fmt.Sprint(i), broker.Roster{State: broker.GroupJoining})

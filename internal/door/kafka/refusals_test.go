@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 )
@@ -71,6 +72,7 @@ func TestNonsenseEndsOnlyItsOwnConnectionAndCostsLittle(t *testing.T) {
 }
 
 func TestARequestFullOfBombsIsRefusedAfterAFew(t *testing.T) {
+	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	gibibyte := bytes.Repeat(zstdEncoder.EncodeAll(make([]byte, 16<<20), nil), 64)
 	req := wire.Produce("orders", 0, wire.Batch(func(b *kmsg.RecordBatch) { b.Attributes, b.Records = int16(event.KafkaZstd), gibibyte }, "x"))

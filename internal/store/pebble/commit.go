@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"slices"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -41,12 +42,18 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 		return err
 	}
 	defer s.leave()
+	s.db.bulk.commits.RLock()
+	defer s.db.bulk.commits.RUnlock()
 	removals, err := s.planRemovals(batch.RangeDeletes)
 	if err != nil || len(removals)+len(batch.Writes) == 0 {
 		return err
 	}
+	writes, claims, err := s.divert(batch.Writes)
+	if err != nil {
+		return err
+	}
 	buffer := batchBuffers.Get().(*[]byte)
-	encoded, err := s.encode(buffer, removals, batch.Writes)
+	encoded, err := s.encode(buffer, removals, writes, claims)
 	if err != nil {
 		return err
 	}
@@ -54,6 +61,7 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 	if err := s.db.apply(encoded); err != nil {
 		return err
 	}
+	s.db.isSweepDue.Store(true)
 	if deletes(batch) {
 		s.db.hasDeleted.Store(true)
 	}
@@ -62,6 +70,37 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 		batchBuffers.Put(buffer)
 	}
 	return nil
+}
+
+// divert puts a large commit's large values in a bulk file. It returns the writes in the form that
+// the engine stores, and the claims on the file.
+func (s *namespaceStore) divert(writes []store.Write) (stored, claims []store.Write, _ error) {
+	bulk := s.db.bulk
+	var references []reference
+	if taken := bulk.takes(writes); taken > 0 {
+		s.db.writtenBytes.Add(int64(taken))
+		err := s.db.health.guard(func() (err error) {
+			references, err = bulk.append(writes)
+			return err
+		})
+		if err != nil {
+			return nil, nil, err
+		}
+	} else if !slices.ContainsFunc(writes, func(w store.Write) bool { return isMarked(w.Value) }) {
+		return writes, nil, nil
+	}
+	stored = slices.Clone(writes)
+	for i := range stored {
+		w := &stored[i]
+		if len(references) == 0 || !bulk.isLarge(w) {
+			w.Value = storedWhole(w.Value)
+			continue
+		}
+		r := references[0]
+		w.Value, references = r.stored(), references[1:]
+		claims = append(claims, store.Write{Key: claimKey(r.file, r.offset), Value: slices.Concat(s.prefix, w.Key)})
+	}
+	return stored, claims, nil
 }
 
 // apply waits for the sync itself, because Apply reports a failed one only to Fatalf.
@@ -114,13 +153,16 @@ func (s *namespaceStore) planRemovals(ranges []store.RangeDelete) ([]removal, er
 }
 
 // encode builds the engine's batch in buffer, which it first grows to hold all of it.
-func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes []store.Write) (*pebble.Batch, error) {
+func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes, claims []store.Write) (*pebble.Batch, error) {
 	size := batchrepr.HeaderLen
 	for _, r := range removals {
 		size += recordOverheadBytes + len(r.key) + len(r.end)
 	}
 	for i := range writes {
 		size += recordOverheadBytes + len(s.prefix) + len(writes[i].Key) + len(writes[i].Value)
+	}
+	for _, claim := range claims {
+		size += recordOverheadBytes + len(claim.Key) + len(claim.Value)
 	}
 	if cap(*buffer) < size {
 		*buffer = make([]byte, size)
@@ -139,6 +181,9 @@ func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes []sto
 	}
 	for i := 0; i < len(writes) && err == nil; i++ {
 		err = s.encodeWrite(batch, &writes[i])
+	}
+	for i := 0; i < len(claims) && err == nil; i++ {
+		err = batch.Set(claims[i].Key, claims[i].Value, nil)
 	}
 	return batch, err
 }

@@ -56,8 +56,8 @@ func (files image) data() image {
 
 const usedRows = 60
 
-// rowSize alternates between values that stay in tables and values that go to blob files.
-func rowSize(i int) int { return 100 + i%2*3000 }
+// rowSize takes turns between values that stay in tables, and that go to blob and to bulk files.
+func rowSize(i int) int { return []int{100, blobSize, 20_000}[i%3] }
 
 // usedDirectory has every kind of file: it has been restarted, flushed and written to since.
 func usedDirectory(t *testing.T, killed bool) image {
@@ -133,7 +133,7 @@ func TestDamageToAnyFileIsHarmlessOrNamed(t *testing.T) {
 	for _, killed := range []bool{false, true} {
 		sound, random := usedDirectory(t, killed), rand.New(rand.NewPCG(1, 2))
 		names := slices.Sorted(maps.Keys(sound))
-		for _, kind := range []string{".log", ".sst", ".blob", "MANIFEST", "OPTIONS", "marker.manifest", "marker.format", "WAYBILL_FORMAT"} {
+		for _, kind := range []string{".log", ".sst", ".blob", ".bulk", "MANIFEST", "OPTIONS", "marker.manifest", "marker.format", "WAYBILL_FORMAT"} {
 			if !strings.Contains(strings.Join(names, " "), kind) {
 				t.Fatalf("no %s among %v", kind, names)
 			}

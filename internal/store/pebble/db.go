@@ -26,6 +26,8 @@ const (
 	blockCacheBytes  = 8 << 20
 	// queuedMemTables is how many full memtables may wait for a flush before commits stall.
 	queuedMemTables = 3
+	// minBlobBytes is the smallest value that the engine keeps apart from its key.
+	minBlobBytes = 512
 )
 
 // Options tune a database. The zero value gives the defaults.
@@ -50,16 +52,20 @@ type DB struct {
 	marks  *watermarks
 	lock   *pebble.Lock
 	engine *pebble.DB
+	bulk   *bulkFiles
 	health *health
 
 	// gate is held shared by every call into the engine, which panics if used after it closes.
-	gate      sync.RWMutex
-	closed    bool
-	snapshots sync.Map // of *pebble.Snapshot; the engine cannot close while one is open
+	gate   sync.RWMutex
+	closed bool
+	// snapshots maps each open *pebble.Snapshot to the newest bulk file that it can refer to.
+	// The engine cannot close while one is open.
+	snapshots sync.Map
 
 	writtenBytes atomic.Int64
 	hasDeleted   atomic.Bool
 	isHurried    atomic.Bool
+	isSweepDue   atomic.Bool
 	spaceWanted  chan struct{}
 	stopReclaim  func()
 }
@@ -83,6 +89,9 @@ func Open(dir string, opts Options) (*DB, error) {
 	}
 	db := &DB{dir: dir, fs: opts.FS, marks: marks, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
 	err = db.health.guard(func() (err error) {
+		if db.bulk, err = openBulkFiles(failStop{opts.FS, db.health}, dir, opts.MemTableBytes); err != nil {
+			return err
+		}
 		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes)); err != nil {
 			return nameOpenFailure(err)
 		}
@@ -126,7 +135,7 @@ func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
 	o.Experimental.ValueSeparationPolicy = func() pebble.ValueSeparationPolicy {
 		policy := pebble.ValueSeparationPolicy{
 			Enabled:               true,
-			MinimumSize:           512,
+			MinimumSize:           minBlobBytes,
 			MaxBlobReferenceDepth: 100,
 			RewriteMinimumAge:     blobRewriteAge,
 			TargetGarbageRatio:    db.garbageRatio(),
@@ -177,8 +186,10 @@ func (db *DB) Snapshot(_ context.Context, namespace string) (store.Store, error)
 	if err != nil {
 		return nil, err
 	}
+	db.bulk.reads.RLock()
+	defer db.bulk.reads.RUnlock()
 	snapshot := db.engine.NewSnapshot()
-	db.snapshots.Store(snapshot, nil)
+	db.snapshots.Store(snapshot, db.bulk.newest.Load())
 	return &namespaceStore{db: db, prefix: prefix, reader: snapshot, snapshot: snapshot}, nil
 }
 
@@ -188,7 +199,7 @@ func (db *DB) Namespaces() ([]string, error) {
 		return nil, err
 	}
 	defer db.gate.RUnlock()
-	iter, err := db.engine.NewIter(nil)
+	iter, err := db.engine.NewIter(&pebble.IterOptions{LowerBound: []byte{claimPrefix + 1}})
 	if err != nil {
 		return nil, nameCorruption(err)
 	}
@@ -226,6 +237,7 @@ func (db *DB) Close() error {
 	for snapshot := range db.snapshots.Range {
 		db.releaseSnapshot(snapshot.(*pebble.Snapshot))
 	}
+	db.bulk.seal()
 	err := db.engine.Close()
 	if flushed && err == nil {
 		err = db.marks.forget(isLog)

@@ -63,6 +63,14 @@ func (f *failStopFile) Write(p []byte) (written int, _ error) {
 	return written, nil
 }
 
+func (f *failStopFile) WriteAt(p []byte, offset int64) (int, error) {
+	f.insist(func() error {
+		_, err := f.File.WriteAt(p, offset)
+		return err
+	})
+	return len(p), nil
+}
+
 // insist returns once try has worked.
 func (f *failStopFile) insist(try func() error) {
 	for waited := time.Duration(0); ; waited += shortagePoll {

@@ -33,10 +33,15 @@ func outlive(t *testing.T, test func(*testing.T)) {
 }
 
 func TestFullDiskIsWaitedOutForAWhile(t *testing.T) {
+	testFullDisk(t, ".log", 10)
+	testFullDisk(t, ".bulk", 1<<20)
+}
+
+func testFullDisk(t *testing.T, suffix string, size int) {
 	outlive(t, func(t *testing.T) {
 		var full atomic.Bool
 		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpFileWrite && full.Load() {
+			if (op.Kind == errorfs.OpFileWrite || op.Kind == errorfs.OpFileWriteAt) && strings.HasSuffix(op.Path, suffix) && full.Load() {
 				return syscall.ENOSPC
 			}
 			return nil
@@ -44,18 +49,18 @@ func TestFullDiskIsWaitedOutForAWhile(t *testing.T) {
 		_, s := open(t, "data", pebble.Options{FS: disk})
 		full.Store(true)
 		time.AfterFunc(10*time.Second, func() { full.Store(false) })
-		must(t, put(t, s, 0, 10))
+		must(t, put(t, s, 0, size))
 		if full.Swap(true) {
 			t.Fatal("a commit ended while the disk was full")
 		}
-		if err := put(t, s, 1, 10); !errors.Is(err, syscall.ENOSPC) {
+		if err := put(t, s, 1, size); !errors.Is(err, syscall.ENOSPC) {
 			t.Fatalf("got %v", err)
 		}
 	})
 }
 
 func TestFailureToMakeAFileIsAnErrorAndNoPanic(t *testing.T) {
-	for _, suffix := range []string{".log", ".sst", ".blob"} {
+	for suffix, size := range map[string]int{".log": blobSize, ".sst": blobSize, ".blob": blobSize, ".bulk": bulkSize} {
 		var broken atomic.Bool
 		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 			if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, suffix) && broken.Load() {
@@ -63,11 +68,11 @@ func TestFailureToMakeAFileIsAnErrorAndNoPanic(t *testing.T) {
 			}
 			return nil
 		}))
-		_, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 18})
+		_, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})
 		broken.Store(true)
 		var err error
 		for i := 0; i < 1000 && err == nil; i++ {
-			err = put(t, s, i, 50_000)
+			err = put(t, s, i, size)
 		}
 		if !errors.Is(err, syscall.EIO) {
 			t.Errorf("%s: got %v", suffix, err)

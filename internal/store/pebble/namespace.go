@@ -72,6 +72,8 @@ func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, err
 		return nil, err
 	}
 	defer s.leave()
+	s.db.bulk.reads.RLock()
+	defer s.db.bulk.reads.RUnlock()
 	// The engine's own Get skips the bloom filters of the last level, where most keys are.
 	iter, err := s.reader.NewIter(&pebble.IterOptions{UseL6Filters: true})
 	if err != nil {
@@ -82,7 +84,7 @@ func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, err
 	for i := 0; i < len(keys) && err == nil; i++ {
 		full = append(full[:len(s.prefix)], keys[i]...)
 		if iter.SeekPrefixGE(full) {
-			values[i], err = copyValue(iter)
+			values[i], err = s.valueAt(iter)
 		} else {
 			err = iter.Error()
 		}
@@ -105,6 +107,8 @@ func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, 
 	if bytes.Compare(lower, upper) >= 0 {
 		return nil, nil
 	}
+	s.db.bulk.reads.RLock()
+	defer s.db.bulk.reads.RUnlock()
 	iter, err := s.reader.NewIter(&pebble.IterOptions{LowerBound: lower, UpperBound: upper})
 	if err != nil {
 		return nil, nameCorruption(err)
@@ -117,7 +121,7 @@ func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, 
 	valueBytes := 0
 	for ok := first(); ok; ok = next() {
 		row := store.Row{Key: bytes.Clone(iter.Key()[len(s.prefix):])}
-		row.Value, err = copyValue(iter)
+		row.Value, err = s.valueAt(iter)
 		rows = append(rows, row)
 		valueBytes += len(row.Value)
 		if err != nil || len(rows) == r.MaxRows || (r.MaxBytes > 0 && valueBytes >= r.MaxBytes) {
@@ -141,10 +145,12 @@ func (s *namespaceStore) Close() error {
 	return nil
 }
 
-// copyValue gives a non-nil slice even for an empty value.
-func copyValue(iter *pebble.Iterator) ([]byte, error) {
-	value, err := iter.ValueAndErr()
-	return append([]byte{}, value...), err
+func (s *namespaceStore) valueAt(iter *pebble.Iterator) ([]byte, error) {
+	stored, err := iter.ValueAndErr()
+	if err != nil {
+		return nil, err
+	}
+	return s.db.bulk.resolve(stored)
 }
 
 // closeIter returns err or, failing that, whatever ended the iteration early.

@@ -67,7 +67,7 @@ func TestCommitsSurvivePowerLoss(t *testing.T) {
 }
 
 func TestFailedSyncIsNeverSuccess(t *testing.T) {
-	for _, suffix := range []string{".log", "MANIFEST", ".sst", ".blob"} {
+	for suffix, size := range map[string]int{".log": bulkSize, "MANIFEST": blobSize, ".sst": blobSize, ".blob": blobSize, ".bulk": bulkSize} {
 		t.Run(suffix, func(t *testing.T) {
 			var broken atomic.Bool
 			fatal := make(chan error, 1)
@@ -79,11 +79,11 @@ func TestFailedSyncIsNeverSuccess(t *testing.T) {
 				}
 				return nil
 			}))
-			db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 18, OnFatal: func(err error) { fatal <- err }})
+			db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable, OnFatal: func(err error) { fatal <- err }})
 			must(t, put(t, s, 0, 10))
 			broken.Store(true)
 			confirmed := 1
-			for put(t, s, confirmed, 50_000) == nil {
+			for put(t, s, confirmed, size) == nil {
 				if confirmed++; confirmed > 1000 {
 					t.Fatal("commits go on succeeding")
 				}
@@ -165,17 +165,21 @@ func TestCorruptionIsNamed(t *testing.T) {
 	}
 }
 
-func TestDiskComesBackWhenQuiet(t *testing.T)  { testDiskComesBack(t, false, 5*time.Minute) }
-func TestDiskComesBackWhenWanted(t *testing.T) { testDiskComesBack(t, true, 10*time.Second) }
+func TestDiskComesBack(t *testing.T) {
+	for files, size := range map[string]int{"blob": 10_000, "bulk": 100_000} {
+		t.Run(files+" files when quiet", func(t *testing.T) { testDiskComesBack(t, size, false, 5*time.Minute) })
+		t.Run(files+" files when wanted", func(t *testing.T) { testDiskComesBack(t, size, true, 10*time.Second) })
+	}
+}
 
-func testDiskComesBack(t *testing.T, hurried bool, wait time.Duration) {
+func testDiskComesBack(t *testing.T, size int, hurried bool, wait time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := vfs.NewMem()
 		db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: 1 << 20})
 		var deletes store.Batch
-		for i := range 200 {
-			must(t, put(t, s, i, 100_000))
-			if i%20 != 0 { // the survivors pin a part of many blob files
+		for i := range 20_000_000 / size {
+			must(t, put(t, s, i, size))
+			if i%20 != 0 { // the survivors pin a part of many files
 				deletes.Delete(key(i))
 			}
 		}

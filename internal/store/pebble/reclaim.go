@@ -2,6 +2,7 @@ package pebble
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -15,45 +16,48 @@ const (
 	blobRewriteAge = 5 * time.Second
 )
 
-// startReclaiming gives the disk back after deletes. The engine compacts only when pushed by
-// writes, so a server that drains a backlog and goes quiet would keep the backlog's files.
 func (db *DB) startReclaiming(memTableBytes int64) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
 	// What the last run deleted may not have been reclaimed.
 	db.hasDeleted.Store(true)
-	go func() {
-		defer close(done)
-		var restedAt time.Time
-		var blobsAged <-chan time.Time
-		for rest := reclaimInterval; ; {
-			var isDue bool
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(rest):
-				isDue, rest = db.writtenBytes.Swap(0) <= 4*memTableBytes, reclaimInterval
-				db.isHurried.Store(false)
-			case <-db.spaceWanted:
-				isDue = time.Now().After(restedAt)
-			case <-blobsAged:
-				db.nudge()
-			}
-			if !isDue || !db.hasDeleted.Swap(false) {
-				continue
-			}
-			began := time.Now()
-			if err := db.Reclaim(ctx); err != nil && ctx.Err() == nil {
-				db.health.Errorf("reclaim disk space: %v", err)
-			}
-			took := time.Since(began)
-			rest, restedAt = max(reclaimInterval, reclaimRestFactor*took), time.Now().Add(max(hurriedInterval, took))
-			blobsAged = time.After(blobRewriteAge + time.Second)
-		}
-	}()
+	db.isSweepDue.Store(true)
+	var running sync.WaitGroup
+	running.Go(func() { db.keepCompacting(ctx, memTableBytes) })
+	running.Go(func() { db.keepSweeping(ctx) })
 	return func() {
 		cancel()
-		<-done
+		running.Wait()
+	}
+}
+
+// keepCompacting gives the engine's disk back after deletes. The engine compacts only when pushed
+// by writes, so a server that drains a backlog and goes quiet would keep the backlog's files.
+func (db *DB) keepCompacting(ctx context.Context, memTableBytes int64) {
+	var restedAt time.Time
+	var blobsAged <-chan time.Time
+	for rest := reclaimInterval; ; {
+		var isDue bool
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(rest):
+			isDue, rest = db.writtenBytes.Swap(0) <= 4*memTableBytes, reclaimInterval
+			db.isHurried.Store(false)
+		case <-db.spaceWanted:
+			isDue = time.Now().After(restedAt)
+		case <-blobsAged:
+			db.nudge()
+		}
+		if !isDue || !db.hasDeleted.Swap(false) {
+			continue
+		}
+		began := time.Now()
+		if err := db.Reclaim(ctx); err != nil && ctx.Err() == nil {
+			db.health.Errorf("reclaim disk space: %v", err)
+		}
+		took := time.Since(began)
+		rest, restedAt = max(reclaimInterval, reclaimRestFactor*took), time.Now().Add(max(hurriedInterval, took))
+		blobsAged = time.After(blobRewriteAge + time.Second)
 	}
 }
 
@@ -66,7 +70,7 @@ func (db *DB) nudge() {
 	}
 }
 
-// garbageRatio is the share of deleted values in blob files above which the engine rewrites them.
+// garbageRatio is the share of deleted values above which blob and bulk files are rewritten.
 func (db *DB) garbageRatio() float64 {
 	if db.isHurried.Load() {
 		return 0.05
@@ -78,7 +82,9 @@ func (db *DB) garbageRatio() float64 {
 // and again while the disk is short, and does not block.
 func (db *DB) WantSpace() {
 	if !db.isHurried.Swap(true) {
-		db.hasDeleted.Store(true) // What was too little to rewrite may now be enough.
+		// What was too little to rewrite may now be enough.
+		db.hasDeleted.Store(true)
+		db.isSweepDue.Store(true)
 	}
 	select {
 	case db.spaceWanted <- struct{}{}:
@@ -86,7 +92,7 @@ func (db *DB) WantSpace() {
 	}
 }
 
-// Reclaim compacts now, so that the files which hold only deleted rows are removed.
+// Reclaim compacts now, so that the engine's files which hold only deleted rows are removed.
 // The database does this by itself when it is quiet.
 func (db *DB) Reclaim(ctx context.Context) error {
 	if err := db.enter(); err != nil {

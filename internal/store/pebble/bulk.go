@@ -1,0 +1,218 @@
+package pebble
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"waybill/internal/pack"
+	"waybill/internal/store"
+)
+
+const (
+	bulkSuffix = ".bulk"
+	// referenceMark starts a stored value that stands for another. Next comes a reference, or a
+	// zero and then a value that happened to start with the mark itself.
+	referenceMark = "\xffwaybill"
+)
+
+// bulkFiles holds the large values of large commits. The engine would write each twice, to its log
+// and to a blob file. Here it is written once and synced, and the engine then commits a reference
+// to it; a large commit saves more by that than the second sync costs.
+type bulkFiles struct {
+	fs  vfs.FS
+	dir string
+	// A commit's values of minValue bytes or more come here if they add up to minCommit.
+	minValue, minCommit int
+	fileBytes           int64
+
+	// commits is held shared from a commit's append until its references are in the engine, and
+	// reads from the making of an iterator until its references have been followed.
+	commits, reads sync.RWMutex
+	// newest is the highest file number in use. Files count from 1.
+	newest atomic.Uint64
+
+	// appending guards the newest file, which is nil once it is sealed.
+	appending sync.Mutex
+	file      vfs.File
+	length    int64
+}
+
+// reference is where a value lies in a bulk file.
+type reference struct {
+	file           uint64
+	offset, length int64
+	crc            uint32
+}
+
+// bulkRow is a key whose value was put in a bulk file.
+type bulkRow struct {
+	key []byte
+	reference
+}
+
+// openBulkFiles sizes everything by the memtable, so that a small store in a test behaves as a
+// large one does. A file of an earlier run is never appended to, as its end may be torn.
+func openBulkFiles(disk vfs.FS, dir string, memTableBytes int) (*bulkFiles, error) {
+	b := &bulkFiles{
+		fs: disk, dir: dir,
+		minValue: max(memTableBytes/1024, minBlobBytes), minCommit: memTableBytes / 64, fileBytes: int64(memTableBytes),
+	}
+	files, err := b.list()
+	if len(files) > 0 {
+		b.newest.Store(slices.Max(files))
+	}
+	return b, err
+}
+
+func (b *bulkFiles) path(file uint64) string {
+	return b.fs.PathJoin(b.dir, fmt.Sprintf("%06d%s", file, bulkSuffix))
+}
+
+func (b *bulkFiles) list() (files []uint64, _ error) {
+	names, err := b.fs.List(b.dir)
+	for _, name := range names {
+		digits, isBulk := strings.CutSuffix(name, bulkSuffix)
+		if file, err := strconv.ParseUint(digits, 10, 64); isBulk && err == nil {
+			files = append(files, file)
+		}
+	}
+	return files, err
+}
+
+func (b *bulkFiles) isLarge(w *store.Write) bool { return !w.Delete && len(w.Value) >= b.minValue }
+
+// takes returns how many of the writes' bytes belong in a bulk file.
+func (b *bulkFiles) takes(writes []store.Write) (total int) {
+	for i := range writes {
+		if b.isLarge(&writes[i]) {
+			total += len(writes[i].Value)
+		}
+	}
+	if total < b.minCommit {
+		return 0
+	}
+	return total
+}
+
+// append makes the large values durable, and returns their references in order. It may never
+// return if the disk fails.
+func (b *bulkFiles) append(writes []store.Write) (references []reference, _ error) {
+	b.appending.Lock()
+	defer b.appending.Unlock()
+	if b.file == nil {
+		if err := b.begin(); err != nil {
+			return nil, err
+		}
+	}
+	for i := range writes {
+		if w := &writes[i]; b.isLarge(w) {
+			// Write is allowed to change the bytes that it is given.
+			if _, err := b.file.WriteAt(w.Value, b.length); err != nil {
+				return nil, err
+			}
+			references = append(references, reference{b.newest.Load(), b.length, int64(len(w.Value)), crc32.Checksum(w.Value, castagnoli)})
+			b.length += int64(len(w.Value))
+		}
+	}
+	err := b.file.SyncData()
+	if b.length >= b.fileBytes {
+		b.seal()
+	}
+	return references, err
+}
+
+func (b *bulkFiles) begin() error {
+	file, err := b.fs.Create(b.path(b.newest.Add(1)), vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if err := syncDirectory(b.fs, b.dir); err != nil {
+		return errors.Join(err, file.Close())
+	}
+	b.file, b.length = file, 0
+	return nil
+}
+
+func (b *bulkFiles) isGrowing(file uint64) bool {
+	if b.appending.TryLock() {
+		b.appending.Unlock()
+		return false
+	}
+	return file == b.newest.Load()
+}
+
+// seal needs appending, or all of commits.
+func (b *bulkFiles) seal() {
+	if b.file != nil {
+		_ = b.file.Close() // All that matters in it has been synced.
+		b.file = nil
+	}
+}
+
+func (b *bulkFiles) read(r reference) ([]byte, error) {
+	path := b.path(r.file)
+	file, err := b.fs.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: %s is missing", store.ErrCorrupt, path)
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	value := make([]byte, r.length)
+	switch n, err := file.ReadAt(value, r.offset); {
+	case n < len(value) && errors.Is(err, io.EOF):
+		return nil, fmt.Errorf("%w: %s has been cut short", store.ErrCorrupt, path)
+	case n < len(value):
+		return nil, err
+	case crc32.Checksum(value, castagnoli) != r.crc:
+		return nil, fmt.Errorf("%w: %s: the %d bytes at %d fail their checksum", store.ErrCorrupt, path, r.length, r.offset)
+	}
+	return value, nil
+}
+
+// resolve returns the value that a stored one stands for. It is the caller's, and never nil.
+func (b *bulkFiles) resolve(stored []byte) ([]byte, error) {
+	r, value := parseStored(stored)
+	if r.file != 0 {
+		return b.read(r)
+	}
+	return append([]byte{}, value...), nil
+}
+
+func (r reference) stored() []byte {
+	return pack.Uint(pack.Int(pack.Int(pack.Uint([]byte(referenceMark), r.file), r.offset), r.length), r.crc)
+}
+
+func isMarked(value []byte) bool { return bytes.HasPrefix(value, []byte(referenceMark)) }
+
+// storedWhole is the form of a value that the engine itself holds.
+func storedWhole(value []byte) []byte {
+	if isMarked(value) {
+		return append([]byte(referenceMark+"\x00"), value...)
+	}
+	return value
+}
+
+// parseStored gives a reference, or a zero one and the value. The engine has checked the bytes.
+func parseStored(stored []byte) (reference, []byte) {
+	if !isMarked(stored) {
+		return reference{}, stored
+	}
+	rest := stored[len(referenceMark):]
+	if value, isWhole := bytes.CutPrefix(rest, []byte{0}); isWhole {
+		return reference{}, value
+	}
+	r := pack.NewReader(rest)
+	return reference{r.Uint(), r.Int(), r.Int(), uint32(r.Uint())}, nil
+}

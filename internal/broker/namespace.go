@@ -19,7 +19,7 @@ import (
 // Defaults of Options.
 const (
 	DefaultWindow     = 1_000_000
-	DefaultCacheBytes = 64 << 20
+	DefaultCacheBytes = 48 << 20
 )
 
 // Options tune a namespace. The zero value gives the defaults.

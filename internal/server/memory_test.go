@@ -13,7 +13,7 @@ func TestLessMemoryShrinksWhatIsNotSet(t *testing.T) {
 		t.Errorf("more memory changed the window to %d", s.window())
 	}
 	s.Memory, s.CacheSize = 158*units.MiB, 5*units.MiB
-	if s.window() != broker.DefaultWindow/4 || s.writeBufferBytes() != 8<<20 || s.cacheBytes() != 5<<20 {
+	if s.window() != broker.DefaultWindow/4 || s.writeBufferBytes() != 4<<20 || s.cacheBytes() != 5<<20 {
 		t.Errorf("window %d, write buffer %d, cache %d", s.window(), s.writeBufferBytes(), s.cacheBytes())
 	}
 }

@@ -196,10 +196,10 @@ func (p parcel) readers() []string {
 	return readers
 }
 
-// bodyOf repeats the name, so that any changed byte shows. The sizes straddle the one from which
-// the store keeps a value in a blob file.
+// bodyOf repeats the name, so that any changed byte shows. The sizes straddle those from which
+// the store keeps a value in a blob file, and in a bulk file.
 func bodyOf(name string) []byte {
-	times := []int{1, 10, 100, 400}[(name[len(name)-1]-'0')%4]
+	times := []int{1, 10, 100, 800}[(name[len(name)-1]-'0')%4]
 	return []byte(strings.Repeat(name+" ", times))
 }
 

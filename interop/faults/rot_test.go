@@ -16,7 +16,7 @@ import (
 // to the same rule, for a few: it names the file, or else has lost nothing.
 func TestDamagedFilesAreNamed(t *testing.T) {
 	t.Parallel()
-	w := harness.StartForTest(t, harness.Options{})
+	w := harness.StartForTest(t, harness.Options{Settings: "write_buffer: 256KiB\n"}) // so that the larger bodies go to bulk files
 	l := newLoad(t, doors{w.HTTP, w.AMQP, w.Kafka, w.SQS}, nil)
 	l.startProducers(1)
 	l.awaitConfirms(20)
@@ -41,7 +41,7 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 	must(t, err)
 
 	random := rand.New(rand.NewPCG(*firstSeed, 0))
-	for _, pattern := range []string{"*.log", "*.sst", "*.blob", "MANIFEST-*", "OPTIONS-*", "WAYBILL_SYNCED", "WAYBILL_FORMAT"} {
+	for _, pattern := range []string{"*.log", "*.sst", "*.blob", "*.bulk", "MANIFEST-*", "OPTIONS-*", "WAYBILL_SYNCED", "WAYBILL_FORMAT"} {
 		for harm, apply := range map[string]func([]byte) []byte{
 			"truncated": func(b []byte) []byte { return b[:random.IntN(len(b))] },
 			"flipped":   func(b []byte) []byte { b[random.IntN(len(b))] ^= 1 << random.IntN(8); return b },

@@ -61,13 +61,11 @@ type bulkRow struct {
 	reference
 }
 
-// openBulkFiles sizes everything by the memtable, so that a small store in a test behaves as a
-// large one does. A file of an earlier run is never appended to, as its end may be torn.
+// openBulkFiles shrinks its sizes with the memtable, so that a small store behaves as a large one
+// does. A file of an earlier run is never appended to, as its end may be torn.
 func openBulkFiles(disk vfs.FS, dir string, memTableBytes int) (*bulkFiles, error) {
-	b := &bulkFiles{
-		fs: disk, dir: dir,
-		minValue: max(memTableBytes/1024, minBlobBytes), minCommit: memTableBytes / 64, fileBytes: int64(memTableBytes),
-	}
+	scale := min(memTableBytes, DefaultMemTableBytes)
+	b := &bulkFiles{fs: disk, dir: dir, minValue: max(scale/1024, minBlobBytes), minCommit: scale / 64, fileBytes: 2 * int64(scale)}
 	files, err := b.list()
 	if len(files) > 0 {
 		b.newest.Store(slices.Max(files))

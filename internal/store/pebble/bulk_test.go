@@ -23,7 +23,7 @@ import (
 const (
 	smallMemTable = 1 << 18
 	blobSize      = 3000
-	bulkSize      = 50_000
+	bulkSize      = 100_000
 )
 
 func bulkFiles(t *testing.T, disk vfs.FS) []string {

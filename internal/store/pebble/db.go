@@ -19,7 +19,7 @@ import (
 )
 
 // DefaultMemTableBytes is the default of Options.MemTableBytes.
-const DefaultMemTableBytes = 32 << 20
+const DefaultMemTableBytes = 16 << 20
 
 const (
 	minMemTableBytes = 64 << 10
@@ -34,7 +34,7 @@ const (
 type Options struct {
 	// FS is the real disk if nil.
 	FS vfs.FS
-	// MemTableBytes is the size that the write buffer grows to under load (default 32 MiB).
+	// MemTableBytes is the size that the write buffer grows to under load (default 16 MiB).
 	MemTableBytes int
 	// MustExist refuses a directory that holds no store, in place of making one.
 	MustExist bool

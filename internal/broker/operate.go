@@ -203,7 +203,7 @@ func (e *engine) changeSlice(ctx context.Context, s *subscription, markers []byt
 const (
 	busyWithin     = 100 * time.Millisecond
 	busySlicePages = 4
-	busyRest       = time.Millisecond
+	busyRest       = 4 * time.Millisecond
 )
 
 // giveWay returns how many pages the next slice may take.

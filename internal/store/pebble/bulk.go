@@ -36,8 +36,8 @@ type bulkFiles struct {
 	minValue, minCommit int
 	fileBytes           int64
 
-	// commits is held shared from a commit's append until its references are in the engine, and
-	// reads from the making of an iterator until its references have been followed.
+	// commits is held shared by each commit, so that a move can check a row and write it as one step.
+	// reads is, from the making of an iterator until its references have been followed.
 	commits, reads sync.RWMutex
 	// newest is the highest file number in use. Files count from 1.
 	newest atomic.Uint64
@@ -46,6 +46,11 @@ type bulkFiles struct {
 	appending sync.Mutex
 	file      vfs.File
 	length    int64
+
+	// unclaimed counts, by file, the appends whose claims are not in the engine yet. It has its own
+	// lock, because an append holds appending while it waits for the space that a sweep would free.
+	counting  sync.Mutex
+	unclaimed map[uint64]int
 }
 
 // reference is where a value lies in a bulk file.
@@ -65,7 +70,10 @@ type bulkRow struct {
 // does. A file of an earlier run is never appended to, as its end may be torn.
 func openBulkFiles(disk vfs.FS, dir string, memTableBytes int) (*bulkFiles, error) {
 	scale := min(memTableBytes, DefaultMemTableBytes)
-	b := &bulkFiles{fs: disk, dir: dir, minValue: max(scale/1024, minBlobBytes), minCommit: scale / 64, fileBytes: 2 * int64(scale)}
+	b := &bulkFiles{
+		fs: disk, dir: dir, unclaimed: map[uint64]int{},
+		minValue: max(scale/1024, minBlobBytes), minCommit: scale / 64, fileBytes: 2 * int64(scale),
+	}
 	files, err := b.list()
 	if len(files) > 0 {
 		b.newest.Store(slices.Max(files))
@@ -103,8 +111,8 @@ func (b *bulkFiles) takes(writes []store.Write) (total int) {
 	return total
 }
 
-// append makes the large values durable, and returns their references in order. It may never
-// return if the disk fails.
+// append makes the large values durable, and returns their references in order. The caller must
+// call claimed once their claims are in the engine. It may never return if the disk fails.
 func (b *bulkFiles) append(writes []store.Write) (references []reference, _ error) {
 	b.appending.Lock()
 	defer b.appending.Unlock()
@@ -113,9 +121,12 @@ func (b *bulkFiles) append(writes []store.Write) (references []reference, _ erro
 			return nil, err
 		}
 	}
+	b.counting.Lock()
+	b.unclaimed[b.newest.Load()]++
+	b.counting.Unlock()
 	for i := range writes {
 		if w := &writes[i]; b.isLarge(w) {
-			// Write is allowed to change the bytes that it is given.
+			// Not Write, which vfs allows to change the bytes that it is given.
 			if _, err := b.file.WriteAt(w.Value, b.length); err != nil {
 				return nil, err
 			}
@@ -142,15 +153,34 @@ func (b *bulkFiles) begin() error {
 	return nil
 }
 
-func (b *bulkFiles) isGrowing(file uint64) bool {
-	if b.appending.TryLock() {
-		b.appending.Unlock()
-		return false
+func (b *bulkFiles) claimed(file uint64) {
+	b.counting.Lock()
+	defer b.counting.Unlock()
+	if b.unclaimed[file]--; b.unclaimed[file] == 0 {
+		delete(b.unclaimed, file)
 	}
-	return file == b.newest.Load()
 }
 
-// seal needs appending, or all of commits.
+func (b *bulkFiles) isGrowing(file uint64) bool {
+	b.counting.Lock()
+	defer b.counting.Unlock()
+	return b.unclaimed[file] > 0
+}
+
+// retire ends the appends to a file, and reports whether every value in it has its claim. It never
+// waits for a commit.
+func (b *bulkFiles) retire(file uint64) bool {
+	if file == b.newest.Load() {
+		if !b.appending.TryLock() {
+			return false
+		}
+		defer b.appending.Unlock()
+		b.seal()
+	}
+	return !b.isGrowing(file)
+}
+
+// seal needs appending, unless no commit can run.
 func (b *bulkFiles) seal() {
 	if b.file != nil {
 		_ = b.file.Close() // All that matters in it has been synced.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,6 +31,7 @@ const (
 func bulkFiles(t *testing.T, disk vfs.FS) []string {
 	names, err := disk.List("data")
 	must(t, err)
+	slices.Sort(names)
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, ".bulk") })
 }
 
@@ -101,6 +104,10 @@ func TestASnapshotKeepsOnlyTheBulkFilesBeforeIt(t *testing.T) {
 	})
 }
 
+func isBulk(op errorfs.Op, kind errorfs.OpKind) bool {
+	return op.Kind == kind && strings.HasSuffix(op.Path, ".bulk")
+}
+
 // watched calls see before each operation.
 func watched(disk vfs.FS, see func(errorfs.Op)) vfs.FS {
 	return errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -114,7 +121,7 @@ func TestARowWrittenDuringItsMoveKeepsTheNewValue(t *testing.T) {
 		var s store.Store
 		written := make(chan error, 1)
 		disk := watched(vfs.NewMem(), func(op errorfs.Op) {
-			if op.Kind == errorfs.OpFileReadAt && strings.HasSuffix(op.Path, ".bulk") {
+			if isBulk(op, errorfs.OpFileReadAt) {
 				written <- put(t, s, 0, 7)
 			}
 		})
@@ -174,6 +181,108 @@ func TestADamagedValueKeepsItsBulkFileAndHarmsNoOther(t *testing.T) {
 		wantRow(t, s, 0, bulkSize)
 		if _, err := s.Get(t.Context(), key(9)); !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), "fail their checksum") {
 			t.Fatalf("got %v", err)
+		}
+	})
+}
+
+func TestRowsStayInABulkFileThatASnapshotKeeps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var reads atomic.Int64
+		db, s := open(t, "data", pebble.Options{MemTableBytes: smallMemTable, FS: watched(vfs.NewMem(), func(op errorfs.Op) {
+			if isBulk(op, errorfs.OpFileReadAt) {
+				reads.Add(1)
+			}
+		})})
+		fillSparsely(t, s)
+		_, err := db.Snapshot(t.Context(), "n")
+		must(t, err)
+		time.Sleep(time.Minute)
+		if reads.Load() > 0 {
+			t.Fatal("a row was moved, and is now on the disk twice")
+		}
+	})
+}
+
+func TestADeadBulkFileMakesRoomForACommitThatWaitsForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var isFull atomic.Bool
+		disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if isBulk(op, errorfs.OpRemove) {
+				isFull.Store(false)
+			} else if isBulk(op, errorfs.OpFileWriteAt) && isFull.Load() {
+				return syscall.ENOSPC
+			}
+			return nil
+		}))
+		_, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})
+		fillSparsely(t, s)
+		must(t, put(t, s, 0, 7))
+		isFull.Store(true)
+		must(t, put(t, s, 1, bulkSize))
+		time.Sleep(time.Minute)
+		wantRow(t, s, 1, bulkSize)
+	})
+}
+
+func TestABulkFileOutlastsACommitThatIsSlowToClaimIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, s := open(t, "data", pebble.Options{MemTableBytes: smallMemTable, FS: watched(vfs.NewMem(), func(op errorfs.Op) {
+			if isBulk(op, errorfs.OpFileSyncData) {
+				time.Sleep(time.Minute)
+			}
+		})})
+		must(t, put(t, s, 0, bulkSize))
+		wantRow(t, s, 0, bulkSize)
+	})
+}
+
+func TestPassingFailuresDelayABulkFileAndItsRemoval(t *testing.T) {
+	for _, kind := range []errorfs.OpKind{errorfs.OpOpenDir, errorfs.OpOpen, errorfs.OpRemove} {
+		synctest.Test(t, func(t *testing.T) {
+			var failures atomic.Int64
+			mem := vfs.NewMem()
+			_, s := open(t, "data", pebble.Options{MemTableBytes: smallMemTable, FS: errorfs.Wrap(mem, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if op.Kind == kind && (kind == errorfs.OpOpenDir || isBulk(op, kind)) && failures.Add(-1) >= 0 {
+					return syscall.EMFILE
+				}
+				return nil
+			}))})
+			failures.Store(3)
+			fillSparsely(t, s)
+			time.Sleep(time.Minute)
+			if left := bulkFiles(t, mem); len(left) > 0 || failures.Load() > 0 {
+				t.Fatalf("%v: %v and %d failures are left", kind, left, failures.Load())
+			}
+			wantRow(t, s, 0, bulkSize)
+		})
+	}
+}
+
+func TestAMissingBulkFileKeepsItsNumberAndAnUnclaimedOneIsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var disk vfs.FS = vfs.NewMem()
+		db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})
+		for i := range 7 {
+			must(t, put(t, s, i, bulkSize))
+		}
+		must(t, db.Close())
+		files := imageOf(t, disk)
+		delete(files, "000002.bulk")
+		disk = files.disk(t)
+		db, s = open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})
+		must(t, put(t, s, 7, bulkSize))
+		if _, err := s.Get(t.Context(), key(6)); !errors.Is(err, store.ErrCorrupt) || !strings.Contains(err.Error(), "000002.bulk is missing") {
+			t.Fatalf("got %v", err)
+		}
+
+		must(t, db.Close())
+		files = imageOf(t, disk)
+		files["000004.bulk"] = []byte("the append of a commit that a crash cut off")
+		disk = files.disk(t)
+		open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})
+		time.Sleep(time.Minute)
+		if left := bulkFiles(t, disk); !slices.Equal(left, []string{"000001.bulk", "000003.bulk"}) {
+			t.Fatalf("%v are left", left)
 		}
 	})
 }

@@ -52,6 +52,9 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 	if err != nil {
 		return err
 	}
+	if len(claims) > 0 {
+		defer s.db.bulk.claimed(claimedFile(claims[0].Key))
+	}
 	buffer := batchBuffers.Get().(*[]byte)
 	encoded, err := s.encode(buffer, removals, writes, claims)
 	if err != nil {

@@ -95,7 +95,7 @@ func Open(dir string, opts Options) (*DB, error) {
 		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes)); err != nil {
 			return nameOpenFailure(err)
 		}
-		if err := db.requireBlobs(); err != nil {
+		if err := errors.Join(db.requireBlobs(), db.passClaimedFiles()); err != nil {
 			return errors.Join(err, db.engine.Close())
 		}
 		return nil

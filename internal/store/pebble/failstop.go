@@ -42,11 +42,12 @@ func (d failStop) ReuseForWrite(oldPath, path string, category vfs.DiskWriteCate
 }
 
 func (d failStop) OpenDir(path string) (vfs.File, error) {
-	dir, err := d.FS.OpenDir(path)
-	if err != nil {
-		return nil, err
-	}
-	return &failStopFile{dir, d.health}, nil
+	dir := &failStopFile{health: d.health}
+	dir.insist(func() (err error) {
+		dir.File, err = d.FS.OpenDir(path)
+		return err
+	})
+	return dir, nil
 }
 
 type failStopFile struct {

@@ -5,15 +5,20 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"waybill/internal/store"
 )
 
 const (
 	sweepInterval = time.Second
 	// settleTime spares the rows of a bulk file that is still being drained from a needless move.
 	settleTime = 5 * time.Second
+	// rowsPerMove is how many rows are moved each time that commits are held back.
+	rowsPerMove = 8
 	// claimPrefix starts the keys that list what each bulk file was written for. No namespace's keys
 	// start with it. A claim's key is its file and offset, and its value is the row's key.
 	claimPrefix = namespaceEnd
@@ -23,11 +28,26 @@ func claimKey(file uint64, offset int64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{claimPrefix}, file), uint64(offset))
 }
 
+func claimedFile(key []byte) uint64 { return binary.BigEndian.Uint64(key[1:]) }
+
+// passClaimedFiles keeps a new bulk file from taking the number of one that has gone missing.
+func (db *DB) passClaimedFiles() error {
+	iter, err := db.engine.NewIter(&pebble.IterOptions{UpperBound: []byte{claimPrefix + 1}})
+	if err != nil {
+		return err
+	}
+	if iter.Last() {
+		db.bulk.newest.Store(max(db.bulk.newest.Load(), claimedFile(iter.Key())))
+	}
+	_ = iter.Close() // A bad block fails only the reads that need it, and each value has its checksum.
+	return nil
+}
+
 // sweeper removes the bulk files that no row refers to, and empties into the engine those that
 // few do, so that a straggler does not keep a whole file.
 type sweeper struct {
 	*DB
-	// sparse holds the files that will be emptied if they stay as they are.
+	// sparse holds the files that will be emptied if no more of their rows die.
 	sparse map[uint64]sighting
 	// surveyTime is how long the last sweep spent looking. It grows with the store.
 	surveyTime time.Duration
@@ -46,17 +66,24 @@ func (db *DB) keepSweeping(ctx context.Context) {
 			return
 		case <-ticks:
 		}
-		isRested := db.isHurried.Load() || time.Since(sweptAt) >= reclaimRestFactor*s.surveyTime
-		if !isRested || !db.isSweepDue.Swap(false) && len(s.sparse) == 0 {
+		rest := reclaimRestFactor * s.surveyTime
+		if db.isHurried.Load() {
+			rest = s.surveyTime
+		}
+		if time.Since(sweptAt) < rest || !db.isSweepDue.Swap(false) && len(s.sparse) == 0 {
 			continue
 		}
 		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
 			db.health.Errorf("reclaim disk space: %v", err)
+			if !errors.Is(err, store.ErrCorrupt) {
+				db.isSweepDue.Store(true)
+			}
 		}
 		sweptAt = time.Now()
 	}
 }
 
+// sweep removes dead files first, as that needs no space, and then empties sparse ones for a while.
 func (s *sweeper) sweep(ctx context.Context) (failures error) {
 	if s.bulk.newest.Load() == 0 || s.enter() != nil {
 		return nil
@@ -64,24 +91,29 @@ func (s *sweeper) sweep(ctx context.Context) (failures error) {
 	defer s.gate.RUnlock()
 	files, failures := s.bulk.list()
 	s.surveyTime = 0
-	for _, file := range files {
-		if ctx.Err() != nil {
-			break
-		}
-		isDue, err := s.isDue(file)
-		if isDue {
-			err = s.remove(file)
+	before := s.sparse
+	s.sparse = map[uint64]sighting{}
+	for i := 0; i < len(files) && ctx.Err() == nil; i++ {
+		isDead, err := s.judge(files[i], before[files[i]])
+		if isDead {
+			err = s.remove(files[i])
 		}
 		failures = errors.Join(failures, err)
+	}
+	began := time.Now()
+	for file, seen := range s.sparse {
+		if time.Since(seen.since) >= settleTime && time.Since(began) < sweepInterval && ctx.Err() == nil {
+			delete(s.sparse, file)
+			failures = errors.Join(failures, s.remove(file))
+		}
 	}
 	return nameCorruption(failures)
 }
 
-// isDue reports whether a file should go now. It may overlook a commit under way; remove does not.
-func (s *sweeper) isDue(file uint64) (bool, error) {
+// judge reports whether a file can go at once, or else notes whether it is sparse. It may overlook
+// a commit under way; remove does not.
+func (s *sweeper) judge(file uint64, last sighting) (isDead bool, _ error) {
 	defer func(began time.Time) { s.surveyTime += time.Since(began) }(time.Now())
-	last, wasSparse := s.sparse[file]
-	delete(s.sparse, file)
 	if s.bulk.isGrowing(file) {
 		return false, nil
 	}
@@ -89,7 +121,7 @@ func (s *sweeper) isDue(file uint64) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	claims, live, err := s.survey(file)
+	_, live, err := s.survey(file)
 	var liveBytes int64
 	for _, row := range live {
 		liveBytes += row.length
@@ -97,12 +129,10 @@ func (s *sweeper) isDue(file uint64) (bool, error) {
 	switch {
 	case err != nil, float64(liveBytes) > (1-s.garbageRatio())*float64(info.Size()):
 		return false, err
-	case liveBytes == 0 && len(claims) > 0 && file < s.bulk.newest.Load():
+	case liveBytes == 0 && file < s.bulk.newest.Load():
 		return true, nil
-	case !wasSparse || last.liveBytes != liveBytes:
+	case last.since.IsZero() || last.liveBytes != liveBytes:
 		last = sighting{liveBytes, time.Now()}
-	case time.Since(last.since) >= settleTime:
-		return true, nil
 	}
 	s.sparse[file] = last
 	return false, nil
@@ -143,17 +173,14 @@ func referenceAt(rows *pebble.Iterator, key []byte) (reference, error) {
 
 // remove moves what is live in a file into the engine, and deletes the file once nobody can read it.
 func (db *DB) remove(file uint64) error {
-	// After this, every value in the file has its claim, and no more will come.
-	db.bulk.commits.Lock()
-	if file == db.bulk.newest.Load() {
-		db.bulk.seal()
+	// Moving rows out of a file that must stay would only hold them twice.
+	if db.isSnapshotOn(file) || !db.bulk.retire(file) {
+		db.isSweepDue.Store(true)
+		return nil
 	}
-	db.bulk.commits.Unlock()
-
 	claims, live, err := db.survey(file)
-	for _, row := range live {
-		// A damaged value keeps its file, and the others leave it.
-		err = errors.Join(err, db.moveIn(row))
+	for rows := range slices.Chunk(live, rowsPerMove) {
+		err = errors.Join(err, db.moveIn(rows))
 	}
 	if err != nil {
 		return err
@@ -170,37 +197,46 @@ func (db *DB) remove(file uint64) error {
 	if err != nil {
 		return err
 	}
-	if db.isSnapshotOn(file) {
+	// The reads under way, and a snapshot taken during the moves, may hold references to the file.
+	db.bulk.reads.Lock()
+	isHeld := db.isSnapshotOn(file)
+	db.bulk.reads.Unlock()
+	if isHeld {
 		db.isSweepDue.Store(true)
 		return nil
 	}
 	return db.fs.Remove(db.bulk.path(file))
 }
 
-// moveIn has the engine hold a row's value itself, unless the row has changed since the survey.
-func (db *DB) moveIn(row bulkRow) error {
-	value, err := db.bulk.read(row.reference)
-	if err != nil {
-		return err
+// moveIn has the engine hold rows' values itself, but for those that have changed since the survey.
+// A damaged value keeps its file, and the others leave it.
+func (db *DB) moveIn(rows []bulkRow) (unreadable error) {
+	values := make([][]byte, len(rows))
+	for i, row := range rows {
+		var err error
+		values[i], err = db.bulk.read(row.reference)
+		unreadable = errors.Join(unreadable, err)
 	}
 	db.bulk.commits.Lock()
 	defer db.bulk.commits.Unlock()
-	rows, err := db.engine.NewIter(nil)
+	iter, err := db.engine.NewIter(nil)
 	if err != nil {
 		return err
 	}
-	current, err := referenceAt(rows, row.key)
-	if err := closeIter(rows, err); err != nil || current != row.reference {
-		return err
+	moves := new(pebble.Batch)
+	for i := 0; i < len(rows) && err == nil; i++ {
+		var current reference
+		if current, err = referenceAt(iter, rows[i].key); values[i] != nil && current == rows[i].reference {
+			err = moves.Set(rows[i].key, storedWhole(values[i]), nil)
+		}
 	}
-	return db.health.guard(func() error { return db.engine.Set(row.key, storedWhole(value), pebble.NoSync) })
+	if err = closeIter(iter, err); err == nil {
+		err = db.health.guard(func() error { return db.engine.Apply(moves, pebble.NoSync) })
+	}
+	return errors.Join(unreadable, err)
 }
 
-// isSnapshotOn waits for the reads under way, which may hold references to the file, and reports
-// whether a snapshot still may.
 func (db *DB) isSnapshotOn(file uint64) bool {
-	db.bulk.reads.Lock()
-	defer db.bulk.reads.Unlock()
 	for _, newest := range db.snapshots.Range {
 		if file <= newest.(uint64) {
 			return true

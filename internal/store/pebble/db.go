@@ -88,6 +88,7 @@ func Open(dir string, opts Options) (*DB, error) {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", dir, err), lock.Close())
 	}
 	db := &DB{dir: dir, fs: opts.FS, marks: marks, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
+	marks.file = &failStopFile{marks.file, db.health}
 	err = db.health.guard(func() (err error) {
 		if db.bulk, err = openBulkFiles(failStop{opts.FS, db.health}, dir, opts.MemTableBytes); err != nil {
 			return err
@@ -238,9 +239,15 @@ func (db *DB) Close() error {
 		db.releaseSnapshot(snapshot.(*pebble.Snapshot))
 	}
 	db.bulk.seal()
-	err := db.engine.Close()
-	if flushed && err == nil {
-		err = db.marks.forget(isLog)
+	// Closing syncs too, and waits for the removal of old files.
+	err := db.health.guard(func() error {
+		if err := db.engine.Close(); err != nil || !flushed {
+			return err
+		}
+		return db.marks.forget(isLog)
+	})
+	if db.health.wedged.Load() {
+		return db.health.err()
 	}
 	return errors.Join(err, db.marks.file.Close(), db.lock.Close())
 }

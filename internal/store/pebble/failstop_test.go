@@ -148,3 +148,29 @@ func TestPowerLossAtEachStepOfRecovery(t *testing.T) {
 		}
 	}
 }
+
+// The engine removes old logs in the background, where it would only report an error.
+func TestAFailedSyncOfTheWatermarksEndsTheStore(t *testing.T) {
+	mem := vfs.NewCrashableMem()
+	_, s := open(t, "data", pebble.Options{FS: mem})
+	must(t, put(t, s, 0, blobSize))
+	for _, left := range []vfs.FS{mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))}), vfs.NewMem()} {
+		var hasNewLog atomic.Bool
+		disk := errorfs.Wrap(left, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".log") {
+				hasNewLog.Store(true)
+			} else if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, "WAYBILL_SYNCED") && hasNewLog.CompareAndSwap(true, false) {
+				return syscall.EIO
+			}
+			return nil
+		}))
+		fatal := make(chan error, 1)
+		db, err := pebble.Open("data", pebble.Options{FS: disk, OnFatal: func(err error) { fatal <- err }})
+		if err == nil {
+			err = db.Close()
+		}
+		if !errors.Is(err, syscall.EIO) || len(fatal) == 0 {
+			t.Errorf("got %v, and %d fatal errors", err, len(fatal))
+		}
+	}
+}

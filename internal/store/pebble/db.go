@@ -115,7 +115,7 @@ func Open(dir string, opts Options) (*DB, error) {
 func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
 	blobs := newBlobGuard(db.marks, db.dir, db.health)
 	o := &pebble.Options{
-		FS:            failStop{blobs, db.health},
+		FS:            failStop{readAhead{blobs}, db.health},
 		Lock:          db.lock,
 		Logger:        db.health,
 		EventListener: db.health.listener(),

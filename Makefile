@@ -29,6 +29,9 @@ SEED ?= 1
 soak:
 	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -crashes $(CRASHES) -seed $(SEED)
 
+# The linter's cache names files by their full paths. Under -trimpath another checkout would be given
+# this one's findings, and would look for their nolint comments here.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: export PATH := $(TOOLS)/lint/bin:$(TOOLS)/lint/node_modules/.bin:$(PATH)
 lint:
 	set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff && golangci-lint run ./...); done

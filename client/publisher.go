@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"waybill/internal/event"
 	"waybill/internal/wire"
 )
 
@@ -15,14 +16,15 @@ var ErrClosed = errors.New("the publisher is closed")
 
 // PublisherOptions bound a Publisher. Zero means the default.
 type PublisherOptions struct {
-	// BatchBytes is the size at which a batch is full: 512 KiB by default, and at most 2 MiB.
+	// BatchBytes bounds a batch: 1 MiB by default, and at most 2 MiB. A larger event goes alone.
 	BatchBytes int
 	// BufferBytes is how much may be unconfirmed before Send waits: 8 MiB by default.
 	BufferBytes int
 }
 
 const (
-	defaultBatchBytes  = 512 << 10
+	// With one batch in flight the rate rises with its size, but nginx by default refuses more than 1 MiB.
+	defaultBatchBytes  = 1 << 20
 	maxBatchBytes      = 2<<20 - 64<<10
 	defaultBufferBytes = 8 << 20
 	maxSpareBuffers    = 16
@@ -130,11 +132,7 @@ func (p *Publisher) add(ctx context.Context, e *Event, unwatched bool) (Promise,
 	if err != nil {
 		return Promise{}, err
 	}
-	batch := p.openBatch()
-	before := len(batch.body)
-	batch.body = wire.AppendEvent(batch.body, converted)
-	p.buffered += len(batch.body) - before
-	batch.count++
+	batch := p.enqueue(converted)
 	batch.unwatched = batch.unwatched || unwatched
 	if p.sending == nil {
 		go p.send(p.takeNext())
@@ -154,10 +152,25 @@ func (p *Publisher) await(ctx context.Context, batch *outgoing) error {
 	}
 }
 
-func (p *Publisher) openBatch() *outgoing {
-	if n := len(p.queue); n > 0 && len(p.queue[n-1].body) < p.opts.BatchBytes {
-		return p.queue[n-1]
+// enqueue encodes the event at the end of the queue, and returns the batch that holds it.
+func (p *Publisher) enqueue(e *event.Event) *outgoing {
+	if len(p.queue) == 0 {
+		p.beginBatch()
 	}
+	batch := p.queue[len(p.queue)-1]
+	grown := wire.AppendEvent(batch.body, e)
+	encoded := grown[len(batch.body):]
+	if len(grown) > p.opts.BatchBytes && batch.count > 0 {
+		batch = p.beginBatch()
+		grown = append(batch.body, encoded...)
+	}
+	batch.body = grown
+	batch.count++
+	p.buffered += len(encoded)
+	return batch
+}
+
+func (p *Publisher) beginBatch() *outgoing {
 	var buffer []byte
 	if n := len(p.spare); n > 0 {
 		buffer, p.spare = p.spare[n-1], p.spare[:n-1]

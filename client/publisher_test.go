@@ -103,3 +103,36 @@ func TestAFailedBatchLeavesNoGap(t *testing.T) {
 	check(p.Close(t.Context()))
 	equal(t, "stored after Flush", r.stats().Pending, 1)
 }
+
+func TestOnlyAnEventAloneMakesARequestOfMoreThanAMebibyte(t *testing.T) {
+	const mebibyte = 1 << 20
+	r := newRig(t)
+	queued := make(chan struct{})
+	var requests, oversized atomic.Int64
+	r.between(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		<-queued
+		requests.Add(1)
+		if req.ContentLength > mebibyte {
+			oversized.Add(1)
+		}
+		server.ServeHTTP(w, req)
+	})
+	p := r.NewPublisher("shipments", client.PublisherOptions{})
+	const third = 300 << 10
+	sizes := []int{1, third, third, third, third + 1, third, third, 2 * mebibyte, 2, third}
+	var promises []client.Promise
+	for _, size := range sizes {
+		promises = append(promises, must(p.Send(t.Context(), client.Event{Key: "parcel-7", Body: make([]byte, size)})))
+	}
+	close(queued)
+	check(p.Close(t.Context()))
+	r.meddle.Store(nil)
+
+	equal(t, "requests", requests.Load(), 5)
+	equal(t, "oversized requests", oversized.Load(), 1)
+	for i, promise := range promises {
+		placed := must(promise.Wait(t.Context()))
+		equal(t, "offset", placed.Offset, int64(i))
+		equal(t, "body", len(must(r.Event(t.Context(), placed.ID)).Body), sizes[i])
+	}
+}

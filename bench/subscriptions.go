@@ -41,7 +41,8 @@ func manySubscriptions(name string, count int) contender {
 			return nil, err
 		}
 
-		const settle, idleFor = 6 * time.Second, 10 * time.Second
+		// Making them leaves work for up to half a minute, and Go collects an idle heap every two minutes.
+		const settle, idleFor = 30 * time.Second, 2 * time.Minute
 		if err := rest(ctx, settle); err != nil {
 			return nil, err
 		}

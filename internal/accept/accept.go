@@ -1,4 +1,4 @@
-// Package accept takes connections for the doors that do not speak HTTP.
+// Package accept takes and ends connections for the doors that do not speak HTTP.
 package accept
 
 import (

@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"time"
 )
@@ -68,21 +67,4 @@ type ForwardedConn interface {
 	net.Conn
 	// ForwardedUser is the name that the other node authenticated.
 	ForwardedUser() string
-}
-
-// Splice copies bytes both ways until either side ends, then closes both connections.
-// fromClient reads client, beginning with whatever the door has already buffered.
-func Splice(client net.Conn, fromClient io.Reader, owner net.Conn) {
-	_ = client.SetDeadline(time.Time{})
-	_ = owner.SetDeadline(time.Time{})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		_, _ = io.Copy(owner, fromClient)
-		_ = owner.Close()
-	}()
-	_, _ = io.Copy(client, owner)
-	_ = client.Close()
-	_ = owner.Close()
-	<-done
 }

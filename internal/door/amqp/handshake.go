@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/accept"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -91,7 +92,7 @@ func (s *Server) handshake(socket net.Conn) *connection {
 		if owner, err = g.repeatTo(ctx, elsewhere); err == nil {
 			stopTimeout()
 			defer context.AfterFunc(s.running, func() { _ = owner.Close() })()
-			broker.Splice(socket, socket, owner)
+			accept.Splice(socket, socket, owner)
 			return nil
 		}
 		err = connectionForced.because("cannot reach the node that serves vhost '%s': %v", g.vhost, err)

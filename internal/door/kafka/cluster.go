@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/accept"
 	"waybill/internal/broker"
 )
 
@@ -111,7 +112,7 @@ func (c *conn) forward(elsewhere *broker.NotOwnerError, frame []byte) error {
 		if _, err := owner.Write(appendBytesFrame(nil, frame)); err != nil {
 			return err
 		}
-		broker.Splice(c.socket, c.in, owner)
+		accept.Splice(c.socket, c.in, owner)
 		return io.EOF
 	})
 	c.exclusive.Wait()

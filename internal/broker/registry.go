@@ -22,12 +22,18 @@ const MaxNamespaces = 1000
 type Directory interface {
 	// Namespace returns the named namespace, making it on first use. A bad name is ErrInvalid.
 	Namespace(ctx context.Context, name string) (*Namespace, error)
+	// Peek is Namespace for a read, and creates nothing: for an unknown name it returns a StandIn.
+	// That lasts until ctx ends, so ctx should be one request's.
+	Peek(ctx context.Context, name string) (*Namespace, error)
 	// Namespaces lists those served by this process, by name.
 	Namespaces() []*Namespace
 }
 
 // Registry is the Directory of a server that owns all its namespaces.
 type Registry struct {
+	// PrepareStandIn may be set before the first Peek, which passes it to StandIn.
+	PrepareStandIn func(context.Context, *Namespace)
+
 	opener func(namespace string) store.Opener
 	opts   Options
 	onOpen func(*Namespace)
@@ -75,6 +81,14 @@ func (r *Registry) Namespace(ctx context.Context, name string) (*Namespace, erro
 		r.onOpen(n)
 	}
 	return n, nil
+}
+
+// Peek implements Directory.
+func (r *Registry) Peek(ctx context.Context, name string) (*Namespace, error) {
+	if n := r.find(name); n != nil {
+		return n, nil
+	}
+	return StandIn(ctx, name, r.opts, r.PrepareStandIn)
 }
 
 func (r *Registry) find(name string) *Namespace {

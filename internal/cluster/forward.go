@@ -42,7 +42,14 @@ func (n *Node) Forward(front Frontage, local http.Handler) http.Handler {
 			local.ServeHTTP(w, r)
 			return
 		}
-		transport, err := n.transportTo(r, namespace)
+		exists, err := n.exists(r.Context(), namespace)
+		if err == nil && !exists && serveFirstUse(local, w, r) {
+			return
+		}
+		var transport http.RoundTripper
+		if err == nil {
+			transport, err = n.transportTo(r, namespace)
+		}
 		switch {
 		case transport != nil:
 			(&httputil.ReverseProxy{
@@ -68,7 +75,7 @@ func (n *Node) Forward(front Frontage, local http.Handler) http.Handler {
 // transportTo gives no transport if the namespace is served here, or nowhere.
 func (n *Node) transportTo(r *http.Request, namespace string) (http.RoundTripper, error) {
 	_, err := n.Namespace(r.Context(), namespace)
-	if _, elsewhere := errors.AsType[*broker.NotOwnerError](err); elsewhere {
+	if isElsewhere(err) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if route := n.routes[namespace]; route != nil {

@@ -46,7 +46,9 @@ type Config struct {
 	Broker broker.Options
 	// OnOpen is called as each namespace opens here, and its result before the namespace closes.
 	OnOpen func(*broker.Namespace) (stop func())
-	Logger *slog.Logger
+	// PrepareStandIn is passed to broker.StandIn.
+	PrepareStandIn func(context.Context, *broker.Namespace)
+	Logger         *slog.Logger
 }
 
 // Node is one server's part in a cluster.
@@ -102,6 +104,9 @@ func (n *Node) Namespace(ctx context.Context, name string) (*broker.Namespace, e
 	var patience <-chan time.Time
 	for {
 		ns, listed, changed, err := n.lookUp(name)
+		if isElsewhere(err) {
+			noteElsewhere(ctx)
+		}
 		if ns != nil || err != nil {
 			return ns, err
 		}
@@ -122,6 +127,39 @@ func (n *Node) Namespace(ctx context.Context, name string) (*broker.Namespace, e
 			return nil, fmt.Errorf("%w: namespace %q is still being opened", broker.ErrUnavailable, name)
 		}
 	}
+}
+
+// Peek implements broker.Directory.
+func (n *Node) Peek(ctx context.Context, name string) (*broker.Namespace, error) {
+	switch exists, err := n.exists(ctx, name); {
+	case err != nil:
+		return nil, err
+	case exists:
+		return n.Namespace(ctx, name)
+	}
+	return broker.StandIn(ctx, name, n.config.Broker, n.config.PrepareStandIn)
+}
+
+// exists asks the database about a name that this node's view lacks, since a client may just have
+// created the namespace through another node.
+func (n *Node) exists(ctx context.Context, name string) (bool, error) {
+	if _, listed, _, err := n.lookUp(name); listed {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	if err := broker.ValidateName("namespace", name); err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	exists, err := n.config.Databases.Main.Knows(ctx, name)
+	return exists, n.unavailable(err)
+}
+
+func isElsewhere(err error) bool {
+	_, elsewhere := errors.AsType[*broker.NotOwnerError](err)
+	return elsewhere
 }
 
 // lookUp gives neither a namespace nor an error if the caller should wait for a change.
@@ -158,7 +196,7 @@ func (n *Node) unavailable(err error) error {
 	if err == nil {
 		return nil
 	}
-	n.config.Logger.Warn("the roster could not be changed", "error", err)
+	n.config.Logger.Warn("the roster could not be reached", "error", err)
 	return errNoLease
 }
 
@@ -166,7 +204,7 @@ func (n *Node) unavailable(err error) error {
 func (n *Node) expect(ctx context.Context, namespace string) {
 	for woken := false; ; woken = true {
 		_, _, changed, err := n.lookUp(namespace)
-		if _, elsewhere := errors.AsType[*broker.NotOwnerError](err); !elsewhere {
+		if !isElsewhere(err) {
 			return
 		}
 		if !woken {

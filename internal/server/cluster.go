@@ -98,7 +98,10 @@ func openCluster(ctx context.Context, s *Server) (storage, error) {
 // nodeConfig binds the node's listener, and leaves Databases to the caller.
 func (s *Server) nodeConfig() (config cluster.Config, err error) {
 	settings := clusterSection.Of(s.Settings)
-	config = cluster.Config{Lease: settings.Lease, Doors: map[string]string{}, Broker: s.brokerOptions(), OnOpen: s.startWorkers, Logger: s.Logger}
+	config = cluster.Config{
+		Lease: settings.Lease, Doors: map[string]string{}, Broker: s.brokerOptions(),
+		OnOpen: s.startWorkers, PrepareStandIn: s.createSystemTopic, Logger: s.Logger,
+	}
 	if len(s.listeners) == 0 {
 		return config, errors.New("a node needs at least one open door")
 	}

@@ -32,6 +32,7 @@ func openEmbedded(_ context.Context, s *Server) (storage, error) {
 	options.DiskShort = s.watchDisk(db.DiskSpace, db.WantSpace)
 	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
 	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
+	registry.PrepareStandIn = s.createSystemTopic
 	return &embedded{Registry: registry, db: db}, nil
 }
 

@@ -155,6 +155,10 @@ func (e elsewhere) Namespace(context.Context, string) (*broker.Namespace, error)
 	return nil, &broker.NotOwnerError{Dial: func(context.Context, string, string, net.Addr) (net.Conn, error) { return net.Dial("tcp", e.owner) }}
 }
 
+func (e elsewhere) Peek(ctx context.Context, name string) (*broker.Namespace, error) {
+	return e.Namespace(ctx, name)
+}
+
 type forwardedListener struct{ net.Listener }
 
 func (l forwardedListener) Accept() (net.Conn, error) {

@@ -139,6 +139,16 @@ func (db *DB) Namespaces() (names []string, err error) {
 	return names, err
 }
 
+// Knows reports whether the namespace is in the roster, or has been restored and is not yet.
+func (db *DB) Knows(ctx context.Context, namespace string) (known bool, err error) {
+	err = call(ctx, db.life, func(ctx context.Context) error {
+		return db.pool.QueryRow(ctx, `
+			SELECT EXISTS (SELECT FROM waybill_owners WHERE namespace = $1)
+			    OR EXISTS (SELECT FROM waybill_namespaces WHERE name = $1)`, namespace).Scan(&known)
+	})
+	return known, err
+}
+
 // Close ends the calls in flight; later ones give store.ErrClosed.
 func (db *DB) Close() error {
 	db.end()

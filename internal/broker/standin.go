@@ -1,0 +1,60 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"waybill/internal/store"
+)
+
+// standInLifetime ends a stand-in whose caller's context outlives the read that it was made for.
+const standInLifetime = time.Minute
+
+var errStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", ErrNotFound)
+
+// StandIn answers reads for a namespace that does not exist, as a new one would. It stores nothing,
+// fails every change, and closes when ctx ends. prepare, if set, adds what every namespace starts with.
+func StandIn(ctx context.Context, name string, opts Options, prepare func(context.Context, *Namespace)) (*Namespace, error) {
+	if err := ValidateName("namespace", name); err != nil {
+		return nil, err
+	}
+	empty := &emptyStore{}
+	opts.Logger = nil
+	n, err := Open(ctx, name, func(context.Context) (store.Store, error) { return empty, nil }, opts)
+	if err != nil {
+		return nil, err
+	}
+	if prepare != nil {
+		prepare(ctx, n)
+	}
+	empty.readOnly.Store(true)
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(standInLifetime):
+		}
+		_ = n.Close() // it has nothing to store
+	}()
+	return n, nil
+}
+
+// emptyStore has no rows. Until it is readOnly it takes commits and forgets them, which is enough
+// for settings, since the engine keeps those in memory.
+type emptyStore struct{ readOnly atomic.Bool }
+
+func (s *emptyStore) Commit(context.Context, *store.Batch) error {
+	if s.readOnly.Load() {
+		return errStandIn
+	}
+	return nil
+}
+
+func (*emptyStore) Get(_ context.Context, keys ...[]byte) ([][]byte, error) {
+	return make([][]byte, len(keys)), nil
+}
+
+func (*emptyStore) Scan(context.Context, store.Range) ([]store.Row, error) { return nil, nil }
+
+func (*emptyStore) Close() error { return nil }

@@ -86,7 +86,7 @@ func openBackupStream(cmd *cobra.Command, loadSettings func() (*server.Settings,
 	}
 	r, w := io.Pipe()
 	go func() {
-		err := backup.Write(cmd.Context(), w, db, names)
+		err := backup.WriteOffline(cmd.Context(), w, db, names)
 		w.CloseWithError(errors.Join(err, db.Close()))
 	}()
 	return r, nil

@@ -43,12 +43,13 @@ restores into either.`,
 		if *dryRun {
 			return showManifest(newOutput(cmd), manifest, "Verified", "in "+args[0])
 		}
-		db, err := server.OpenToRestore(cmd.Context(), settings)
+		only := flagOrVariable(cmd, "namespace")
+		db, err := server.OpenToRestore(cmd.Context(), settings, only)
 		if err != nil {
 			return err
 		}
 		manifest, err = readBackup(cmd, args[0], "Restoring", func(r io.Reader) (backup.Manifest, error) {
-			return backup.Restore(cmd.Context(), db, r, manifest, flagOrVariable(cmd, "namespace"))
+			return backup.Restore(cmd.Context(), db, r, manifest, only)
 		})
 		if err := errors.Join(err, db.Close()); err != nil {
 			return err

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -158,5 +159,27 @@ func TestInterruptedRestoreIsNeverServedAndCanBeRepeated(t *testing.T) {
 	must(t, err)
 	if !reflect.DeepEqual(contents(t, smaller), contents(t, target)) {
 		t.Fatal("rows of the first try are left")
+	}
+}
+
+func TestAnOfflineBackupKeepsItsStoresFormat(t *testing.T) {
+	backUp := func(formats ...int) (*bytes.Buffer, error) {
+		var file bytes.Buffer
+		db := Offline{newDatabase(t, 1, 1, "shop"), func(context.Context, string) (format int, _ error) {
+			format, formats = formats[0], formats[1:]
+			return format, nil
+		}}
+		return &file, WriteOffline(t.Context(), &file, db, []string{"shop"})
+	}
+	file, err := backUp(1, 1)
+	must(t, err)
+	d, err := newDecoder(file)
+	must(t, err)
+	if begin, err := d.next(); err != nil || string(begin.first) != "1" {
+		t.Errorf("the backup has format %q, %v", begin.first, err)
+	}
+	file, err = backUp(1, 2)
+	if _, verifyErr := Verify(file); !errors.Is(err, errUpgraded) || verifyErr == nil {
+		t.Errorf("an upgrade halfway gave %v, and the file %v", err, verifyErr)
 	}
 }

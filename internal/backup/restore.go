@@ -62,7 +62,7 @@ func Restore(ctx context.Context, db store.Database, r io.Reader, verified Manif
 	if err != nil {
 		return Manifest{}, err
 	}
-	if err := requireEmpty(ctx, db, only); err != nil {
+	if err := RequireEmpty(ctx, db, only); err != nil {
 		return Manifest{}, err
 	}
 	loader := loader{stores: map[string]store.Store{}}
@@ -83,8 +83,9 @@ func Restore(ctx context.Context, db store.Database, r io.Reader, verified Manif
 	return restored, loader.finish(ctx)
 }
 
-// requireEmpty looks through snapshots, since opening a namespace would depose its owner.
-func requireEmpty(ctx context.Context, db store.Database, only string) error {
+// RequireEmpty gives ErrNotEmpty for a database that Restore would refuse.
+// It looks through snapshots, since opening a namespace would depose its owner.
+func RequireEmpty(ctx context.Context, db store.Database, only string) error {
 	names, err := db.Namespaces()
 	if err != nil {
 		return err

@@ -6,40 +6,63 @@ import (
 	"errors"
 	"fmt"
 
+	"waybill/internal/backup"
 	"waybill/internal/store"
 	"waybill/internal/store/pebble"
 	"waybill/internal/store/postgres"
 )
 
-// OpenToRead opens the existing store that the settings name, with no server on top.
-// A data directory must not be in use; a PostgreSQL store may be.
-func OpenToRead(ctx context.Context, settings *Settings) (store.Database, error) {
+// OpenToRead opens the existing store that the settings name, with no server on top, and leaves its
+// format as it is. A data directory must not be in use; a PostgreSQL store may be.
+func OpenToRead(ctx context.Context, settings *Settings) (backup.Offline, error) {
 	if settings.Store == "" {
-		return openDirectory(settings, pebble.Options{MustExist: true})
+		db, err := openDirectory(settings, pebble.Options{MustExist: true})
+		if err != nil {
+			return backup.Offline{}, err
+		}
+		return backup.Offline{Database: db, Format: db.Format}, nil
 	}
 	databases, err := openDatabases(ctx, settings, postgres.Options{MustExist: true})
 	if err != nil {
-		return nil, err
+		return backup.Offline{}, err
 	}
-	return databases.AsServed(), nil
+	return backup.Offline{Database: databases.AsServed(), Format: databases.Format}, nil
 }
 
-// OpenToRestore opens or makes the store that the settings name, unless a server is using it.
-func OpenToRestore(ctx context.Context, settings *Settings) (store.Database, error) {
+// OpenToRestore opens or makes the store that the settings name, unless a server is using it or it
+// holds the namespace only (any namespace, if that is empty).
+func OpenToRestore(ctx context.Context, settings *Settings, only string) (store.Database, error) {
+	// Opening it for writing upgrades it, which a restore that is refused must not do.
+	err := requireVacant(ctx, settings, only)
+	if err != nil && !errors.Is(err, pebble.ErrNoStore) && !errors.Is(err, postgres.ErrNoStore) {
+		return nil, err
+	}
 	if settings.Store == "" {
 		return openDirectory(settings, pebble.Options{})
 	}
-	databases, err := openDatabases(ctx, settings, postgres.Options{})
-	if err != nil {
-		return nil, err
-	}
-	if err := requireNoNodes(ctx, databases.Main); err != nil {
-		return nil, errors.Join(err, databases.Close())
-	}
-	return databases, nil
+	return openDatabases(ctx, settings, postgres.Options{})
 }
 
-func openDirectory(settings *Settings, opts pebble.Options) (store.Database, error) {
+func requireVacant(ctx context.Context, settings *Settings, only string) error {
+	if settings.Store == "" {
+		db, err := openDirectory(settings, pebble.Options{MustExist: true})
+		if err != nil {
+			return err
+		}
+		return errors.Join(backup.RequireEmpty(ctx, db, only), db.Close())
+	}
+	databases, err := openDatabases(ctx, settings, postgres.Options{MustExist: true})
+	if err != nil {
+		return err
+	}
+	defer databases.Close()
+	if err := requireNoNodes(ctx, databases.Main); err != nil {
+		return err
+	}
+	return backup.RequireEmpty(ctx, databases, only)
+}
+
+func openDirectory(settings *Settings, opts pebble.Options) (*pebble.DB, error) {
 	return pebble.Open(cmp.Or(settings.Data, DefaultData), opts)
 }
 

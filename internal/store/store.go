@@ -6,9 +6,10 @@ import (
 	"errors"
 )
 
-// FormatVersion is the layout of keys and rows that this program writes. A store records it
-// once, and refuses to open, untouched, if it holds a higher one.
-const FormatVersion = 1
+// FormatVersion is the layout of keys and rows that this program writes. Each format's rows are
+// a superset of the one before, so an older store needs no conversion: opening it for writing marks
+// it with this version, before any row is written. One with a higher mark is refused, untouched.
+const FormatVersion = 2
 
 // ErrFenced means another owner has taken the namespace, so this one's commit did not happen.
 var ErrFenced = errors.New("the namespace has a newer owner")

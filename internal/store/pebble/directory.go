@@ -1,6 +1,7 @@
 package pebble
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -25,12 +26,13 @@ var (
 // rewrites the directory, which must not happen to a store that is too new.
 const formatFile = "WAYBILL_FORMAT"
 
-// claimDirectory checks the directory's format and locks it, recording the format if it is new.
-func claimDirectory(disk vfs.FS, dir string, mustExist bool) (*pebble.Lock, error) {
-	err := checkFormat(disk, dir)
+// claimDirectory checks the directory's format and locks it. Unless it is only to be read, it is
+// then durably marked with the present format, so that no older program meets a newer row.
+func claimDirectory(disk vfs.FS, dir string, onlyRead bool) (*pebble.Lock, error) {
+	_, err := readFormat(disk, dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	switch {
-	case isNew && mustExist:
+	case isNew && onlyRead:
 		return nil, ErrNoStore
 	case isNew:
 		err = makeDirectory(disk, dir)
@@ -46,27 +48,43 @@ func claimDirectory(disk vfs.FS, dir string, mustExist bool) (*pebble.Lock, erro
 		}
 		return nil, fmt.Errorf("%w (%w)", ErrLocked, err)
 	}
-	if isNew {
-		if err := writeFile(disk, dir, formatFile, fmt.Appendln(nil, store.FormatVersion)); err != nil {
+	if !onlyRead {
+		if err := markFormat(disk, dir); err != nil {
 			return nil, errors.Join(err, lock.Close())
 		}
 	}
 	return lock, nil
 }
 
-func checkFormat(disk vfs.FS, dir string) error {
+// markFormat needs the directory's lock.
+func markFormat(disk vfs.FS, dir string) error {
+	version, err := readFormat(disk, dir)
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case version == store.FormatVersion:
+		// A process that was killed may have renamed the mark into place and not synced it.
+		return syncDirectory(disk, dir)
+	}
+	return writeFile(disk, dir, formatFile, fmt.Appendln(nil, store.FormatVersion))
+}
+
+// Format is the version that the directory is marked with, which holds for every namespace.
+func (db *DB) Format(context.Context, string) (int, error) { return readFormat(db.fs, db.dir) }
+
+func readFormat(disk vfs.FS, dir string) (int, error) {
 	text, err := readFile(disk, disk.PathJoin(dir, formatFile), 32)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	version, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err != nil || version < 1 {
-		return fmt.Errorf("%w: %s holds %q, not a version number", store.ErrCorrupt, formatFile, text)
+		return 0, fmt.Errorf("%w: %s holds %q, not a version number", store.ErrCorrupt, formatFile, text)
 	}
 	if version > store.FormatVersion {
-		return fmt.Errorf("%w: %s says that its format is %d, and this program reads up to %d", store.ErrNewerFormat, formatFile, version, store.FormatVersion)
+		return 0, fmt.Errorf("%w: %s says that its format is %d, and this program reads up to %d", store.ErrNewerFormat, formatFile, version, store.FormatVersion)
 	}
-	return nil
+	return version, nil
 }
 
 func readFile(disk vfs.FS, path string, maxBytes int64) ([]byte, error) {

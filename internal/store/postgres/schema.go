@@ -84,19 +84,23 @@ type meta struct {
 	secret                       []byte
 }
 
-func prepareSchema(ctx context.Context, pool *pgxpool.Pool, mustExist bool) (m meta, err error) {
+// prepareSchema brings the tables and the format's mark up to date in one transaction, unless the
+// database is only to be read.
+func prepareSchema(ctx context.Context, pool *pgxpool.Pool, onlyRead bool) (m meta, err error) {
 	err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1)`, schemaLock); err != nil {
 			return err
 		}
-		if m, err = readMeta(ctx, tx); err != nil || m.schemaVersion == len(migrations) {
+		switch m, err = readMeta(ctx, tx); {
+		case err != nil:
 			return err
-		}
-		if m.schemaVersion == 0 && mustExist {
+		case onlyRead && m.schemaVersion == 0:
 			return ErrNoStore
+		case onlyRead, m.schemaVersion == len(migrations) && m.formatVersion == store.FormatVersion:
+			return nil
 		}
 		if err := migrate(ctx, tx, m.schemaVersion); err != nil {
-			return fmt.Errorf("create Waybill's tables: %w", err)
+			return fmt.Errorf("create or upgrade Waybill's tables: %w", err)
 		}
 		m, err = readMeta(ctx, tx)
 		return err
@@ -127,6 +131,18 @@ func readMeta(ctx context.Context, tx pgx.Tx) (m meta, err error) {
 	return m, err
 }
 
+// Format is the version that a namespace's database is marked with now.
+func (g *Group) Format(ctx context.Context, namespace string) (version int, err error) {
+	db, err := g.For(ctx, namespace)
+	if err != nil {
+		return 0, err
+	}
+	err = call(ctx, db.life, func(ctx context.Context) error {
+		return db.pool.QueryRow(ctx, `SELECT format_version FROM waybill_meta`).Scan(&version)
+	})
+	return version, err
+}
+
 func migrate(ctx context.Context, tx pgx.Tx, from int) error {
 	for _, migration := range migrations[from:] {
 		if _, err := tx.Exec(ctx, migration); err != nil {
@@ -134,7 +150,7 @@ func migrate(ctx context.Context, tx pgx.Tx, from int) error {
 		}
 	}
 	if from > 0 {
-		_, err := tx.Exec(ctx, `UPDATE waybill_meta SET schema_version = $1`, len(migrations))
+		_, err := tx.Exec(ctx, `UPDATE waybill_meta SET schema_version = $1, format_version = $2`, len(migrations), store.FormatVersion)
 		return err
 	}
 	secret := make([]byte, 32)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,13 +13,10 @@ import (
 	"waybill/internal/broker"
 )
 
-// Kept is how many of a namespace's actions are remembered; the oldest make room for new ones.
-// They are few enough to be read whole, so there is no index or counter to keep in step.
-const Kept = 2000
-
 const (
 	documentKind   = "audit"
 	maxDetailBytes = 300
+	actionsPerRead = 500
 )
 
 // Verb is what an operator did.
@@ -36,12 +34,18 @@ const (
 	Replay  Verb = "replay"
 )
 
+// The ways in that are made for operators.
+const (
+	ViaAPI       = "api"
+	ViaDashboard = "dashboard"
+)
+
 // Action is one thing that an operator did.
 type Action struct {
 	At time.Time `json:"at"`
 	// User is empty on a server with no users.
 	User string `json:"user,omitempty"`
-	// Via is the way in: "api", "dashboard" or "sqs".
+	// Via is the way in: ViaAPI, ViaDashboard, or a protocol such as "amqp".
 	Via  string `json:"via"`
 	Verb Verb   `json:"action"`
 	// An action concerns a Subscription, or else a Subject with its kind, such as "topic orders".
@@ -49,7 +53,7 @@ type Action struct {
 	Subject      string `json:"subject,omitempty"`
 	// Detail says which records were meant. It must hold no secret.
 	Detail string `json:"detail,omitempty"`
-	// Count is how many records a redrive or discard changed, or how many events a replay covered.
+	// Count is how many records or events it changed, destroyed or replayed.
 	Count int64 `json:"count"`
 }
 
@@ -68,18 +72,12 @@ func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 	if err != nil {
 		return fmt.Errorf("encode action: %w", err)
 	}
-	stored, err := ns.Documents(ctx, broker.DocumentQuery{Kind: documentKind})
-	if err != nil {
-		return fmt.Errorf("read actions: %w", err)
-	}
-
 	name := fmt.Sprintf("%012x%016x", a.At.UnixMilli(), serial.Add(1))
-	writes := []broker.Document{{Kind: documentKind, Name: name, Value: value}}
-	for _, old := range stored[:max(0, len(stored)+1-Kept)] {
-		writes = append(writes, broker.Document{Kind: documentKind, Name: old.Name})
-	}
-	if err := ns.PutDocuments(ctx, writes...); err != nil {
+	if err := ns.PutDocuments(ctx, broker.Document{Kind: documentKind, Name: name, Value: value}); err != nil {
 		return fmt.Errorf("record action: %w", err)
+	}
+	if rand.N(actionsPerTrim) == 0 {
+		return trim(ctx, ns)
 	}
 	return nil
 }
@@ -94,24 +92,39 @@ type Query struct {
 
 // List returns actions, newest first. next is empty at the end of the list.
 func List(ctx context.Context, ns *broker.Namespace, q Query) (actions []Action, next string, err error) {
-	stored, err := ns.Documents(ctx, broker.DocumentQuery{Kind: documentKind, After: q.Cursor, Reverse: true})
-	if err != nil {
-		return nil, "", fmt.Errorf("read actions: %w", err)
-	}
 	actions = []Action{}
 	last := ""
-	for _, d := range stored {
-		var a Action
-		if err := json.Unmarshal(d.Value, &a); err != nil {
-			return nil, "", fmt.Errorf("%w: action %s: %w", broker.ErrDamaged, d.Name, err)
+	err = walk(ctx, ns, q.Cursor, func(name string, a Action) bool {
+		switch {
+		case q.Subscription != "" && a.Subscription != q.Subscription:
+		case q.Limit > 0 && len(actions) == q.Limit:
+			next = last
+		default:
+			actions, last = append(actions, a), name
 		}
-		if q.Subscription != "" && a.Subscription != q.Subscription {
-			continue
+		return next == ""
+	})
+	return actions, next, err
+}
+
+// walk visits the actions that are older than the named one, newest first, until visit returns false.
+func walk(ctx context.Context, ns *broker.Namespace, after string, visit func(name string, a Action) bool) error {
+	for {
+		stored, err := ns.Documents(ctx, broker.DocumentQuery{Kind: documentKind, After: after, Reverse: true, Limit: actionsPerRead})
+		if err != nil {
+			return fmt.Errorf("read actions: %w", err)
 		}
-		if q.Limit > 0 && len(actions) == q.Limit {
-			return actions, last, nil
+		for _, d := range stored {
+			var a Action
+			if err := json.Unmarshal(d.Value, &a); err != nil {
+				return fmt.Errorf("%w: action %s: %w", broker.ErrDamaged, d.Name, err)
+			}
+			if after = d.Name; !visit(d.Name, a) {
+				return nil
+			}
 		}
-		actions, last = append(actions, a), d.Name
+		if len(stored) < actionsPerRead {
+			return nil
+		}
 	}
-	return actions, "", nil
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/sync/errgroup"
+
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
@@ -67,20 +69,57 @@ func TestActionsAreListedNewestFirstAndBySubscription(t *testing.T) {
 	}
 }
 
+// flood records an action many times, from enough callers that they share their commits.
+func flood(t *testing.T, ns *broker.Namespace, times int, a audit.Action) {
+	t.Helper()
+	var callers errgroup.Group
+	callers.SetLimit(50)
+	for range times {
+		callers.Go(func() error { return audit.Record(t.Context(), ns, a) })
+	}
+	if err := callers.Wait(); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestTheOldestMakeRoom(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
 	full := make([]broker.Document, audit.Kept)
 	for i := range full {
-		full[i] = broker.Document{Kind: "audit", Name: fmt.Sprintf("%028x", i), Value: fmt.Appendf(nil, `{"count":%d}`, i)}
+		full[i] = broker.Document{Kind: "audit", Name: fmt.Sprintf("%028x", i), Value: fmt.Appendf(nil, `{"via":"api","count":%d}`, 1000+i)}
 	}
 	if err := ns.PutDocuments(t.Context(), full...); err != nil {
 		t.Fatal(err)
 	}
-	record(t, ns, audit.Action{Count: -1})
+	record(t, ns, audit.Action{Via: "api", Count: 999})
+	if err := audit.Trim(t.Context(), ns); err != nil {
+		t.Fatal(err)
+	}
 
 	got := counts(listAll(t, ns, audit.Query{}))
-	if len(got) != audit.Kept || got[0] != -1 || got[len(got)-1] != 1 {
+	if len(got) != audit.Kept || got[0] != 999 || got[len(got)-1] != 1001 {
 		t.Errorf("%d actions are kept, from %d back to %d", len(got), got[0], got[len(got)-1])
+	}
+}
+
+func TestAFloodPushesOutOnlyItsOwnKind(t *testing.T) {
+	ns := brokertest.Open(t, broker.Options{})
+	for _, a := range []audit.Action{
+		{Via: "api", Verb: audit.Pause}, {Via: "dashboard", Verb: audit.Discard, Count: 1},
+		{Via: "amqp", Verb: audit.Delete, Count: 5000}, {Via: "sqs", Verb: audit.Discard, Count: 1}, {Via: "kafka", Verb: audit.Delete},
+	} {
+		a.Subscription = "orders"
+		record(t, ns, a)
+	}
+	const empty, withALateReply = 2500, 2500
+	flood(t, ns, empty, audit.Action{Via: "amqp", Verb: audit.Delete, Subscription: "reply"})
+	flood(t, ns, withALateReply, audit.Action{Via: "amqp", Verb: audit.Delete, Subscription: "reply", Count: 1})
+
+	if kept := listAll(t, ns, audit.Query{Subscription: "orders"}); len(kept) != 5 {
+		t.Errorf("of the five earlier actions, these are left: %+v", kept)
+	}
+	if kept := len(listAll(t, ns, audit.Query{Subscription: "reply"})); kept >= empty+withALateReply {
+		t.Errorf("all %d actions of the flood are kept", kept)
 	}
 }
 

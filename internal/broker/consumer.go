@@ -45,6 +45,8 @@ type ConsumerOptions struct {
 	Priority int
 	// Exclusive gives ErrExclusive if there is another consumer, and to any that comes later.
 	Exclusive bool
+	// Owner must be the subscription's, if that has one; otherwise ErrExclusive.
+	Owner string
 	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
 	AutoAck bool
 	// BeforeRead, if set, is told by Next how many bytes of bodies it is about to fetch, and may
@@ -64,6 +66,7 @@ type Consumer struct {
 	terms        ledger.Terms
 	// A waiting receive is a consumer that leaves after its first deliveries. These are for it.
 	maxLeases        int
+	maxInFlight      int64
 	keyRuns, forPush bool
 
 	// claimed holds the leases in the commit that is syncing, and ready those that are durable.
@@ -85,13 +88,13 @@ func (n *Namespace) Attach(subscription string, opts ConsumerOptions) (*Consumer
 		if err != nil {
 			return nil, err
 		}
-		if err := s.admits(false); err != nil {
+		c := &Consumer{ConsumerOptions: opts, engine: e, subscription: s, wake: make(chan struct{}, 1)}
+		if err := s.admits(c); err != nil {
 			return nil, err
 		}
 		if len(s.consumers) > 0 && (opts.Exclusive || s.consumers[0].Exclusive) {
 			return nil, ErrExclusive
 		}
-		c := &Consumer{ConsumerOptions: opts, engine: e, subscription: s, wake: make(chan struct{}, 1)}
 		c.terms = ledger.Terms{Volatile: true, Holder: (*leaseHolder)(c)}
 		at := len(s.consumers)
 		for at > 0 && s.consumers[at-1].Priority < c.Priority {
@@ -109,11 +112,13 @@ func (n *Namespace) Attach(subscription string, opts ConsumerOptions) (*Consumer
 	})
 }
 
-func (s *subscription) admits(forPush bool) error {
+func (s *subscription) admits(c *Consumer) error {
 	switch {
-	case s.Push != nil && !forPush:
+	case s.Owner != "" && s.Owner != c.Owner:
+		return ErrExclusive
+	case s.Push != nil && !c.forPush:
 		return conflict("subscription %q is pushed, so workers cannot pull from it", s.Name)
-	case s.Push == nil && forPush:
+	case s.Push == nil && c.forPush:
 		return conflict("subscription %q is not pushed", s.Name)
 	}
 	return nil

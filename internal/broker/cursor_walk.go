@@ -156,7 +156,7 @@ func (e *engine) writeWalked(s *subscription, events []walkedEvent) {
 	for _, ev := range events {
 		p := ev.source.partition
 		if reached = e.route(reached[:0], p.topic, ev.Event); slices.Contains(reached, target{subscription: s}) {
-			entry := s.entry(ev.Event, max(c.requestedAt, ev.Time+ev.Delay.Milliseconds()))
+			entry := s.entry(ev.Event, max(c.requestedAt, ev.Time+s.delay(ev.Event)))
 			if s.ledger.Replay(e.now, c.requestedAt, &entry, c.generation) {
 				p.Pin(ev.chunk, ev.chunkBytes)
 				e.touchPartition(p)

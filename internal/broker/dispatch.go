@@ -107,23 +107,24 @@ func (e *engine) serveReceivers(s *subscription) {
 	if s.SingleActive && len(s.consumers) > 0 {
 		return
 	}
-	served := 0
-	for _, c := range s.receivers {
-		for c.wantsMore() && e.claim(c) {
+	left := true
+	s.receivers = slices.DeleteFunc(s.receivers, func(c *Consumer) bool {
+		for left && c.wantsMore() {
+			left = e.claim(c)
 		}
-		if len(c.claimed) == 0 {
-			break
+		if len(c.claimed) > 0 {
+			s.usedAt = e.now
 		}
-		served++
-	}
-	s.receivers = slices.Delete(s.receivers, 0, served)
-	if served > 0 {
-		s.usedAt = e.now
-	}
+		return len(c.claimed) > 0
+	})
+}
+
+func (c *Consumer) atInFlightLimit() bool {
+	return c.maxInFlight > 0 && c.subscription.ledger.Counters().InFlight >= c.maxInFlight
 }
 
 func (c *Consumer) wantsMore() bool {
-	return len(c.claimed) < c.maxLeases && c.claimedBytes < MaxReceiveBytes
+	return len(c.claimed) < c.maxLeases && c.claimedBytes < MaxReceiveBytes && !c.atInFlightLimit()
 }
 
 // claim leases the next record to c, with what follows it in its key if c takes runs.

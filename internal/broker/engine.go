@@ -74,7 +74,7 @@ func newEngine(n *Namespace, s store.Store) *engine {
 		open: newCommit(1), sealed: sync.NewCond(&n.mu), wake: make(chan struct{}, 1),
 		cache: newChunkCache(n.opts.CacheBytes), dedupLocks: map[dedupID]chan struct{}{},
 		choresWake: make(chan struct{}, 1), tended: map[*topicState]none{},
-		failureLog: failureLog{logger: n.log, wake: make(chan struct{}, 1)},
+		failureLog: failureLog{logger: n.log, rate: n.opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 	e.nonce = e.random.Uint64N(1 << 49) // seven bytes as a varint
 	return e

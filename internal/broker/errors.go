@@ -33,6 +33,8 @@ var (
 	ErrSequenceGap      = fmt.Errorf("%w: the producer's sequence number is out of order", ErrConflict)
 	ErrProducerFenced   = fmt.Errorf("%w: the producer has a newer epoch", ErrConflict)
 	ErrExclusive        = fmt.Errorf("%w: the subscription is in exclusive use", ErrConflict)
+	ErrInFlightLimit    = fmt.Errorf("%w: the subscription has as many deliveries in flight as the receive allows", ErrConflict)
+	ErrReserved         = fmt.Errorf("%w: the topic takes only the server's own events", ErrInvalid)
 	ErrInUse            = fmt.Errorf("%w: in use", ErrConflict)
 	ErrNotEmpty         = fmt.Errorf("%w: not empty", ErrConflict)
 )

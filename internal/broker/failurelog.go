@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"waybill/internal/ledger"
 )
@@ -20,12 +21,17 @@ type failedAttempt struct {
 // subscriber or a stalled log delays no commit.
 type failureLog struct {
 	logger *slog.Logger
-	wake   chan struct{}
+	// rate is the most lines in a second for one subscription; negative is no limit.
+	rate int
+	wake chan struct{}
 
 	mu      sync.Mutex
 	waiting []failedAttempt
-	skipped int
+	// counts holds the subscriptions that have failed in the present second.
+	counts map[string]lineCount
 }
+
+type lineCount struct{ logged, skipped int }
 
 func (l *failureLog) add(failures []failedAttempt) {
 	if len(failures) == 0 {
@@ -33,27 +39,58 @@ func (l *failureLog) add(failures []failedAttempt) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	fit := min(len(failures), maxUnlogged-len(l.waiting))
-	l.waiting, l.skipped = append(l.waiting, failures[:fit]...), l.skipped+len(failures)-fit
+	for _, f := range failures {
+		count := l.counts[f.subscription]
+		if count.logged != l.rate && len(l.waiting) < maxUnlogged {
+			l.waiting = append(l.waiting, f)
+			count.logged++
+		} else {
+			count.skipped++
+		}
+		l.counts[f.subscription] = count
+	}
 	signal(l.wake)
 }
 
 func (l *failureLog) run(ctx context.Context) {
-	for last := false; !last; {
+	defer l.endSecond()
+	// secondEnds is nil while nothing fails, so an idle namespace has no timer.
+	var secondEnds <-chan time.Time
+	for {
 		select {
 		case <-l.wake:
+			if secondEnds == nil {
+				secondEnds = time.After(time.Second)
+			}
+			l.writeWaiting()
+		case <-secondEnds:
+			secondEnds = nil
+			l.endSecond()
 		case <-ctx.Done():
-			last = true
+			l.writeWaiting()
+			return
 		}
-		l.mu.Lock()
-		failures, skipped := l.waiting, l.skipped
-		l.waiting, l.skipped = nil, 0
-		l.mu.Unlock()
-		for i := range failures {
-			l.write(&failures[i])
-		}
-		if skipped > 0 {
-			l.logger.Warn("attempts failed faster than they could be logged", "lines_skipped", skipped)
+	}
+}
+
+func (l *failureLog) writeWaiting() {
+	l.mu.Lock()
+	failures := l.waiting
+	l.waiting = nil
+	l.mu.Unlock()
+	for i := range failures {
+		l.write(&failures[i])
+	}
+}
+
+func (l *failureLog) endSecond() {
+	l.mu.Lock()
+	counts := l.counts
+	l.counts = map[string]lineCount{}
+	l.mu.Unlock()
+	for subscription, count := range counts {
+		if count.skipped > 0 {
+			l.logger.Warn("attempts failed faster than they could be logged", "subscription", subscription, "lines_skipped", count.skipped)
 		}
 	}
 }

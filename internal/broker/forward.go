@@ -85,7 +85,7 @@ func (e *engine) forward(s *subscription, dead *event.Event, death event.Death) 
 	default:
 		t = e.inboxOf(ev.Type)
 	}
-	if t == nil {
+	if t == nil || t.refuses(ev) {
 		return false
 	}
 	reached := slices.DeleteFunc(e.route(nil, t, ev), func(to target) bool {
@@ -106,9 +106,10 @@ func (e *engine) inboxOf(subscription string) *topicState {
 }
 
 // afresh copies an event for publishing again, without what applied only to its first life.
+// It has had its delay, and gets no other.
 func afresh(ev *event.Event) event.Event {
 	c := *ev
-	c.DedupKey, c.Delay, c.TTL, c.HasTTL, c.Deaths = "", 0, 0, false, nil
+	c.DedupKey, c.Delay, c.HasDelay, c.TTL, c.HasTTL, c.Deaths = "", 0, true, 0, false, nil
 	return c
 }
 

@@ -19,6 +19,7 @@ const (
 	metaRow         = 'm'
 	topicRow        = 't' // topic
 	partitionRow    = 'p' // topic, partition
+	epochsRow       = 'e' // topic, partition
 	chunkRow        = 'c' // topic, partition, last offset
 	entryRow        = 'i' // topic, partition, last offset
 	pinRow          = 'n' // topic, partition, first offset

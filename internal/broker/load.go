@@ -4,9 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
+	"time"
 
 	"waybill/internal/pack"
 	"waybill/internal/store"
+	"waybill/internal/topic"
 )
 
 // meta is the namespace's counters, stored with each commit.
@@ -15,10 +18,13 @@ type meta struct {
 	// nextID is shared by topics and subscriptions: a hidden topic has its subscription's id.
 	nextID         uint32
 	nextProducerID int64
+	// epoch numbers this load.
+	epoch int32
 }
 
 func (e *engine) saveMeta() {
-	e.set(rowsOf(metaRow), pack.Int(pack.Int(pack.Uint(pack.Uint(nil, e.nextSeq), e.nextID), e.nextProducerID), e.now))
+	row := pack.Int(pack.Uint(pack.Uint(nil, e.nextSeq), e.nextID), e.nextProducerID)
+	e.set(rowsOf(metaRow), pack.Int(pack.Int(row, e.now), e.epoch))
 }
 
 // load builds a new engine from the store, and makes it the current one.
@@ -39,6 +45,10 @@ func (n *Namespace) load(ctx context.Context, open store.Opener) error {
 		n.stats.Reloads++
 	}
 	n.engine = e
+	// Readers of a topic learn the epoch, so it is stored at once: the clock may be set back before the next load.
+	if e.epoch = topic.NextEpoch(e.epoch, e.now); len(e.topics) > 0 {
+		e.saveMeta()
+	}
 	e.dropTransients()
 	n.announceChange()
 	return nil
@@ -63,6 +73,7 @@ func (e *engine) restore(ctx context.Context) error {
 			p.durableEnd = p.End
 			return err
 		})},
+		{epochsRow, 9, "epochs", e.inPartition(func(p *partition, _ key, value []byte) error { return p.RestoreEpochs(value) })},
 		{pinRow, 17, "pin", e.inPartition(func(p *partition, k key, value []byte) error {
 			return p.RestorePin(int64(k.last64()), value)
 		})},
@@ -132,6 +143,9 @@ func (e *engine) restoreMeta(_ key, value []byte) error {
 	r := pack.NewReader(value)
 	e.meta = meta{nextSeq: r.Uint(), nextID: uint32(r.Uint()), nextProducerID: r.Int()}
 	e.now = r.Int()
+	if r.More() { // Format 1 ends before it.
+		e.epoch = int32(r.Int())
+	}
 	return r.Err()
 }
 
@@ -149,8 +163,18 @@ func (e *engine) restoreSubscription(_ key, value []byte) error {
 	if err := json.Unmarshal(value, &stored); err != nil {
 		return err
 	}
+	stored.upgrade()
 	e.addSubscription(stored)
 	return nil
+}
+
+// upgrade moves a queue's delay from where format 1 kept it, among a door's notes.
+func (s *Subscription) upgrade() {
+	const note = "sqs.DelaySeconds"
+	if seconds, err := strconv.Atoi(s.Notes[note]); err == nil {
+		s.Delay = time.Duration(seconds) * time.Second
+		delete(s.Notes, note)
+	}
 }
 
 func (e *engine) inPartition(restore func(*partition, key, []byte) error) func(key, []byte) error {

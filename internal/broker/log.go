@@ -257,3 +257,24 @@ func (e *engine) keptEvent(ctx context.Context, reader *eventReader, id event.ID
 	}
 	return ev, topic, nil
 }
+
+// Epochs says which load of the namespace wrote each part of a log.
+type Epochs = topic.Epochs
+
+// Epoch numbers the present load of the namespace. Each is higher than any before, also after a restore.
+func (n *Namespace) Epoch() int32 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.engine.epoch
+}
+
+// Epochs describes a partition's durable log.
+func (n *Namespace) Epochs(topic string, partition int32) (Epochs, error) {
+	e, p, _, err := n.findPartition(topic, partition)
+	if err != nil {
+		return Epochs{}, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return p.Epochs(e.epoch, p.durableEnd.Offset), nil
+}

@@ -18,8 +18,9 @@ import (
 
 // Defaults of Options.
 const (
-	DefaultWindow     = 1_000_000
-	DefaultCacheBytes = 48 << 20
+	DefaultWindow         = 1_000_000
+	DefaultCacheBytes     = 48 << 20
+	DefaultFailureLogRate = 100
 )
 
 // Options tune a namespace. The zero value gives the defaults.
@@ -34,6 +35,11 @@ type Options struct {
 	DiskShort func() bool
 	// Logger gets a line for each failed attempt, with the record's fields. Nil discards.
 	Logger *slog.Logger
+	// FailureLogRate is how many such lines a subscription may have in a second. Past it, they
+	// are counted instead. Negative is no limit.
+	FailureLogRate int
+	// ReservedTopics take only events whose origin is the server.
+	ReservedTopics []string
 }
 
 // Namespace is one separate set of topics and subscriptions. All its methods may be called
@@ -64,6 +70,7 @@ var errClosed = fmt.Errorf("%w: the namespace is closed", ErrUnavailable)
 func Open(ctx context.Context, name string, open store.Opener, opts Options) (*Namespace, error) {
 	opts.Window = cmp.Or(opts.Window, DefaultWindow)
 	opts.CacheBytes = cmp.Or(opts.CacheBytes, DefaultCacheBytes)
+	opts.FailureLogRate = cmp.Or(opts.FailureLogRate, DefaultFailureLogRate)
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}

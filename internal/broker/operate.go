@@ -63,6 +63,9 @@ type Filter struct {
 	NotInFlight          bool
 	// Before, a Mark, leaves out the records of events published since.
 	Before uint64
+	// AtMost, if HasAtMost is set, ends a repair once it has changed that many records.
+	AtMost    int64
+	HasAtMost bool
 	// Deadline, if set, ends a page of Records early. A repair ignores it.
 	Deadline time.Time
 }
@@ -146,8 +149,9 @@ func (n *Namespace) changeAll(ctx context.Context, name string, f Filter, possib
 	if err := e.commit(ctx, func() error { matches, before = f.matcher(e.now), e.nextSeq; return nil }); err != nil {
 		return 0, err
 	}
+	enough := func() bool { return f.HasAtMost && count >= f.AtMost }
 	visit := func(r *ledger.Record) {
-		if r.Event.Seq < before && matches(r) {
+		if r.Event.Seq < before && matches(r) && !enough() {
 			if count++; !dryRun {
 				change(e, s, r)
 			}
@@ -165,7 +169,7 @@ func (n *Namespace) changeAll(ctx context.Context, name string, f Filter, possib
 		}
 		return count, commit.Wait(ctx)
 	}
-	for from := uint64(0); from < before && err == nil; {
+	for from := uint64(0); from < before && err == nil && !enough(); {
 		if dryRun {
 			var pages []ledger.Page
 			pages, from, err = e.markedPages(ctx, s, f.markers(), from, slicePages)

@@ -72,6 +72,11 @@ func (e *engine) append(p *partition, events []event.Event, kafka []byte, record
 	if p.filling == nil || p.filling.Size() >= chunkBytes {
 		p.filling = &openChunk{partition: p, entry: topic.Entry{Start: p.End, ProducedAt: math.MinInt64}}
 		e.open.chunks = append(e.open.chunks, p.filling)
+		if !p.topic.hidden {
+			if row := p.BeginEpoch(e.epoch); row != nil {
+				e.set(p.rowsOf(epochsRow), row)
+			}
+		}
 		p.moved = true
 		e.touchPartition(p)
 	}

@@ -151,6 +151,9 @@ func (e *engine) destination(pub *Publication) (*topicState, error) {
 	if err == nil && t.Internal {
 		err = invalid("topic %q is internal, and takes events only from other topics", t.Name)
 	}
+	if err == nil && t.reserved && slices.ContainsFunc(pub.Events, func(ev event.Event) bool { return t.refuses(&ev) }) {
+		err = ErrReserved
+	}
 	return t, err
 }
 
@@ -316,7 +319,7 @@ func (e *engine) addRecords(ev *event.Event, reached []target) (_ Placement, rec
 	placement := Placement{ID: ev.ID, Routed: len(reached) > 0}
 	for _, to := range reached {
 		if s := to.subscription; s != nil {
-			entry := s.entry(ev, e.now+ev.Delay.Milliseconds())
+			entry := s.entry(ev, e.now+s.delay(ev))
 			placement.Overflowed = !s.ledger.Add(e.now, &entry) || placement.Overflowed
 			e.touch(s)
 			records++
@@ -343,6 +346,14 @@ func (s *subscription) entry(ev *event.Event, dueAt int64) ledger.Entry {
 		Event: ev.ID, KeyHash: s.OrderBy.hash(ev), Version: ev.Version, BodyBytes: len(ev.Body),
 		Priority: min(ev.Priority, s.MaxPriority), DueAt: dueAt, ExpiresAt: s.expiry(dueAt, ev.TTL, ev.HasTTL),
 	}
+}
+
+// delay is in milliseconds.
+func (s *subscription) delay(ev *event.Event) int64 {
+	if ev.Delay > 0 || ev.HasDelay {
+		return ev.Delay.Milliseconds()
+	}
+	return s.Delay.Milliseconds()
 }
 
 // expiry applies the lower of the subscription's TTL and the event's; zero is never.

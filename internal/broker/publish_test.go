@@ -210,6 +210,7 @@ func TestNothingIsVisibleBeforeItsSync(t *testing.T) {
 		return err
 	})
 	consumer := f.attach("s", broker.ConsumerOptions{})
+	before := f.ns.NamespaceStats().Commits
 	placed, commit, err := f.ns.BeginPublish(f.Context(), broker.Publication{Topic: "t", Events: numbered(0, 1, 0)})
 	f.ok(err)
 	<-written
@@ -223,7 +224,7 @@ func TestNothingIsVisibleBeforeItsSync(t *testing.T) {
 	equal(f, "end", f.bounds().End, 0)
 	close(synced)
 	f.next(consumer, "0")
-	equal(f, "commits for the publish and its claim", f.ns.NamespaceStats().Commits, 1)
+	equal(f, "commits for the publish and its claim", f.ns.NamespaceStats().Commits-before, 1)
 }
 
 func TestDamageIsNamed(t *testing.T) {

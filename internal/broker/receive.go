@@ -48,6 +48,11 @@ type ReceiveOptions struct {
 	// ForPush must be set exactly when the subscription has Push; otherwise ErrConflict, also for
 	// a receive that is waiting when that changes.
 	ForPush bool
+	// Owner must be the subscription's, if that has one; otherwise ErrExclusive.
+	Owner string
+	// MaxInFlight, if positive, leases nothing that would put more of the subscription in flight.
+	// A receive that finds it reached gets ErrInFlightLimit.
+	MaxInFlight int64
 }
 
 // Receive leases up to opts.Max deliveries, waiting up to opts.Wait for the first. If ctx ends
@@ -65,7 +70,8 @@ func (n *Namespace) Receive(ctx context.Context, subscription string, opts Recei
 	}
 	c := &Consumer{
 		engine: e, subscription: s, wake: make(chan struct{}, 1),
-		maxLeases: max(opts.Max, 1), keyRuns: opts.KeyRuns, forPush: opts.ForPush,
+		ConsumerOptions: ConsumerOptions{Owner: opts.Owner},
+		maxLeases:       max(opts.Max, 1), maxInFlight: opts.MaxInFlight, keyRuns: opts.KeyRuns, forPush: opts.ForPush,
 	}
 	firstLook, err := e.enlist(ctx, c, &opts)
 	if err != nil {
@@ -86,8 +92,11 @@ func (e *engine) enlist(ctx context.Context, c *Consumer, opts *ReceiveOptions) 
 			if s.Deleted {
 				return notFound("subscription", s.Name)
 			}
-			if err := s.admits(c.forPush); err != nil {
+			if err := s.admits(c); err != nil {
 				return err
+			}
+			if c.atInFlightLimit() {
+				return ErrInFlightLimit
 			}
 			// An answer of "nothing" must not come just because the window has yet to be filled.
 			if len(s.ledger.Wanted(1)) > 0 && !s.ledger.HasReady() {

@@ -181,7 +181,7 @@ func (p *partition) inUse() bool { return p.touched || len(p.cursors) > 0 || !p.
 
 // dropTopic removes the rows of a topic that nothing needs, and that the open commit does not touch.
 func (e *engine) dropTopic(t *topicState) {
-	for _, kind := range []byte{partitionRow, chunkRow, entryRow, pinRow, producerRow, dedupRow} {
+	for _, kind := range []byte{partitionRow, epochsRow, chunkRow, entryRow, pinRow, producerRow, dedupRow} {
 		e.deleteRange(ownedBy(kind, t.id), ownedBy(kind, t.id).end())
 	}
 	delete(e.topicsByID, t.id)

@@ -123,9 +123,10 @@ func (e *engine) routeFrom(reached []target, t *topicState, ev *event.Event) []t
 		switch s, next := match.subscription, match.topic; {
 		case s != nil && s.visit != r.visit:
 			s.visit, reached = r.visit, append(reached, match)
-		case next != nil && next.visit != r.visit && next.Collect:
+		case next == nil || next.visit == r.visit || next.refuses(ev):
+		case next.Collect:
 			next.visit, reached = r.visit, append(reached, match)
-		case next != nil && next.visit != r.visit:
+		default:
 			next.visit = r.visit
 			reached = e.routeFrom(reached, next, ev)
 		}
@@ -133,6 +134,8 @@ func (e *engine) routeFrom(reached []target, t *topicState, ev *event.Event) []t
 	r.matches = r.matches[:start]
 	return reached
 }
+
+func (t *topicState) refuses(ev *event.Event) bool { return t.reserved && ev.Origin != event.Server }
 
 // upstream returns the topics whose events can reach a subscription.
 func (e *engine) upstream(s *subscription) []*topicState {

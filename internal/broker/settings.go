@@ -90,6 +90,8 @@ type Subscription struct {
 	OrderBy Field `json:"order_by,omitempty"`
 	// HoldOnDeadLetter makes a dead letter block its key until it is redriven or discarded.
 	HoldOnDeadLetter bool `json:"hold_on_dead_letter"`
+	// HoldOnlyFailures lets the key go if the dead letter expired or overflowed.
+	HoldOnlyFailures bool `json:"hold_only_failures,omitempty"`
 
 	Lease time.Duration `json:"lease"`
 	Retry Retry         `json:"retry"`
@@ -97,6 +99,8 @@ type Subscription struct {
 	Objective time.Duration `json:"objective,omitempty"`
 	// MaxPriority caps events' priorities; zero ignores them.
 	MaxPriority uint8 `json:"max_priority"`
+	// Delay applies to each event that has none of its own.
+	Delay time.Duration `json:"delay,omitempty"`
 	// TTL counts only if HasTTL is set. It is fixed for a record when the record is made.
 	TTL    time.Duration `json:"ttl,omitempty"`
 	HasTTL bool          `json:"has_ttl,omitempty"`
@@ -117,6 +121,8 @@ type Subscription struct {
 	Push *Push `json:"push,omitempty"`
 	// SingleActive gives everything to one attached consumer until it leaves.
 	SingleActive bool `json:"single_active,omitempty"`
+	// Owner, if set, must be named by whoever consumes.
+	Owner string `json:"owner,omitempty"`
 
 	// Transient subscriptions are deleted at start-up, AutoDelete ones when their last attached
 	// consumer leaves, and those with an IdleExpiry after that long with no consumer, receive or put.

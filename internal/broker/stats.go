@@ -47,6 +47,8 @@ type Stats struct {
 	// a failure, and DeadLetteredTotal every death, whatever became of the dead letter.
 	Delivered, Discarded, Forwarded, Duplicates, Attempts, Retries, DeadLetteredTotal int64
 	Failures                                                                          [NumClasses]int64
+	// Unkeyed is the total of the events that lacked the field by which the subscription orders.
+	Unkeyed int64
 	// DiedUnforwarded counts the deaths since start-up that did not lead to a forward.
 	DiedUnforwarded int64
 
@@ -106,7 +108,8 @@ func (e *engine) stats(s *subscription) Stats {
 		Subscription: s.Name, Pending: ledger.Sum(&c.Pending), InFlight: c.InFlight, DeadLettered: ledger.Sum(&c.Dead),
 		Delayed: int64(delayed), InBackoff: int64(inBackoff), PendingByClass: c.Pending, DeadByClass: c.Dead,
 		Delivered: c.Delivered, Discarded: c.Discarded, Forwarded: c.Forwarded, Duplicates: c.Duplicates,
-		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures, DiedUnforwarded: s.ledger.Unforwarded(),
+		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures, Unkeyed: c.Unkeyed,
+		DiedUnforwarded:  s.ledger.Unforwarded(),
 		OldestPendingAge: millis(max(0, e.now-s.ledger.OldestSince())), Objective: s.Objective,
 		PausedAt: timeOf(pausedAt[NoClass]), Gone: gone, BreakerOpenedAt: timeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: s.ledger.InMemory(), Latency: s.latency,

@@ -173,7 +173,7 @@ func (e *engine) applySettings(s *subscription) {
 		s.breakerOpenedAt = 0
 	}
 	for _, c := range slices.Concat(s.consumers, s.receivers) {
-		if err := s.admits(c.forPush); err != nil {
+		if err := s.admits(c); err != nil {
 			c.end(err)
 		}
 	}
@@ -181,7 +181,7 @@ func (e *engine) applySettings(s *subscription) {
 
 func (e *engine) policy(s *subscription) ledger.Policy {
 	p := ledger.Policy{
-		Window: e.ns.opts.Window, Ordered: s.Ordered, HoldKeys: s.HoldOnDeadLetter,
+		Window: e.ns.opts.Window, Ordered: s.Ordered, HoldKeys: s.HoldOnDeadLetter, HoldOnlyFailures: s.HoldOnlyFailures,
 		InitialBackoff: s.Retry.Initial.Milliseconds(), MaxBackoff: s.Retry.Max.Milliseconds(),
 		MaxAttempts: uint32(min(s.Retry.MaxAttempts, math.MaxInt32)), MaxAge: s.Retry.MaxAge.Milliseconds(),
 		MaxWaiting: -1, MaxWaitingBytes: -1,

@@ -24,6 +24,8 @@ type topicState struct {
 	partitions []*partition
 	// hidden is set on a subscription's inbox, which has no name and no row of its own.
 	hidden bool
+	// reserved is set if it takes only the server's own events.
+	reserved bool
 	// nextUnkeyed takes turns over the partitions for events with no key.
 	nextUnkeyed int
 	watchers    map[*chan<- struct{}]none
@@ -109,7 +111,7 @@ func (t *topicState) row() []byte {
 }
 
 func (e *engine) addTopic(id uint32, stored storedTopic) *topicState {
-	t := &topicState{storedTopic: stored, id: id, hidden: stored.Name == ""}
+	t := &topicState{storedTopic: stored, id: id, hidden: stored.Name == "", reserved: slices.Contains(e.ns.opts.ReservedTopics, stored.Name)}
 	t.grow()
 	e.topicsByID[id] = t
 	e.tend(t)

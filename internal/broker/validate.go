@@ -76,8 +76,10 @@ func (s *Subscription) validate() error {
 		return invalid("retry settings cannot be negative")
 	case retry.Max < retry.Initial:
 		return invalid("retry.max (%v) is below retry.initial (%v)", retry.Max, retry.Initial)
-	case s.Objective < 0 || s.TTL < 0 || s.RecordRetention < 0 || s.IdleExpiry < 0:
-		return invalid("objective, ttl, record_retention and idle_expiry cannot be negative")
+	case s.Objective < 0 || s.Delay < 0 || s.TTL < 0 || s.RecordRetention < 0 || s.IdleExpiry < 0:
+		return invalid("objective, delay, ttl, record_retention and idle_expiry cannot be negative")
+	case s.Owner != "" && s.Push != nil:
+		return ErrExclusive
 	case s.Forward != nil && s.Forward.Topic != "" && s.Forward.Subscription != "":
 		return invalid("dead letters go to a topic or to a subscription, not both")
 	case s.Forward != nil && s.Forward.Type != nil && len(*s.Forward.Type) > event.MaxLabelBytes:

@@ -8,16 +8,19 @@ import (
 
 // A stored event starts with these bits, which say which optional parts follow.
 const (
-	hasHeaders uint8 = 1 << iota
+	hasHeaders uint16 = 1 << iota
 	hasDedupKey
 	hasProducedAt
 	hasSchedule
 	hasOrigin
 	hasAlsoTypes
 	hasDeaths
+	// These are values themselves, and nothing follows for them.
+	caselessHeaders
+	hasDelay
 )
 
-func bitIf(set bool, bit uint8) uint8 {
+func bitIf(set bool, bit uint16) uint16 {
 	if set {
 		return bit
 	}
@@ -31,7 +34,9 @@ func (e *Event) encode(b []byte) []byte {
 		bitIf(e.Delay != 0 || e.HasTTL || e.Priority != 0, hasSchedule) |
 		bitIf(e.Origin != HTTP || e.Properties != nil, hasOrigin) |
 		bitIf(len(e.AlsoTypes) > 0, hasAlsoTypes) |
-		bitIf(len(e.Deaths) > 0, hasDeaths)
+		bitIf(len(e.Deaths) > 0, hasDeaths) |
+		bitIf(e.CaselessHeaders, caselessHeaders) |
+		bitIf(e.HasDelay, hasDelay)
 	b = pack.Uint(b, parts)
 	b = pack.Bytes(b, e.Key)
 	b = pack.String(b, e.Type)
@@ -69,7 +74,8 @@ func (e *Event) encode(b []byte) []byte {
 }
 
 func (e *Event) decode(r *pack.Reader, previous *Event) {
-	parts := uint8(r.Uint())
+	parts := uint16(r.Uint())
+	e.CaselessHeaders, e.HasDelay = parts&caselessHeaders != 0, parts&hasDelay != 0
 	e.Key = r.Bytes()
 	e.Type = r.TextLike(previous.Type)
 	e.Version = r.TextLike(previous.Version)

@@ -4,6 +4,7 @@ package event
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -28,6 +29,8 @@ const (
 	AMQP
 	Kafka
 	SQS
+	// Server marks what the server itself publishes. No door sets it, so no publisher can.
+	Server
 )
 
 // Header is one name and value. Names may repeat, and their order is kept.
@@ -51,6 +54,8 @@ type Event struct {
 	Version     string
 	ContentType string
 	Headers     []Header
+	// CaselessHeaders is set if the names came as HTTP headers, whose letter case means nothing.
+	CaselessHeaders bool
 	// Body is never parsed. Nil and empty are kept apart.
 	Body []byte
 
@@ -58,7 +63,9 @@ type Event struct {
 	// ProducedAt is the producer's own time in Unix milliseconds, or zero. No rule depends on it.
 	ProducedAt int64
 
-	Delay time.Duration
+	// Delay replaces the subscription's if it is positive or HasDelay is set.
+	Delay    time.Duration
+	HasDelay bool
 	// TTL counts only if HasTTL is set, because zero means "deliver at once or expire".
 	TTL      time.Duration
 	HasTTL   bool
@@ -76,11 +83,16 @@ type Event struct {
 // Header returns the value of the last header with that name.
 func (e *Event) Header(name string) (value []byte, ok bool) {
 	for i := len(e.Headers) - 1; i >= 0; i-- {
-		if e.Headers[i].Name == name {
+		if e.SameHeader(e.Headers[i].Name, name) {
 			return e.Headers[i].Value, true
 		}
 	}
 	return nil, false
+}
+
+// SameHeader reports whether two names stand for the same header of this event.
+func (e *Event) SameHeader(a, b string) bool {
+	return a == b || e.CaselessHeaders && strings.EqualFold(a, b)
 }
 
 // Size is the number of bytes of content, for limits and for bounding buffers.

@@ -16,11 +16,12 @@ func (l *Ledger) horizon() uint64 { return min(l.frontier(), l.catchUpSeq) }
 // HasReady reports whether Claim would find something.
 func (l *Ledger) HasReady() bool { return l.nextReady(false) != nil }
 
-// Claim leases the next record, by priority and then by age, or returns nil.
+// Claim leases the next record, by priority and then by age or, for a retry, by due time, or returns nil.
 func (l *Ledger) Claim(now int64, terms *Terms) *Record {
 	l.now = now
 	r := l.nextReady(terms.PreferUntried)
 	if r != nil {
+		l.retriedLast = r.is(backedOff)
 		l.lease(r, terms)
 	}
 	return r
@@ -45,17 +46,24 @@ func (l *Ledger) nextReady(preferUntried bool) *Record {
 	for parked.len() > 0 && parked.topKey() < horizon {
 		l.reschedule(parked.top())
 	}
+	if untried := &l.queues[readyQueue]; preferUntried && l.surface(untried, horizon) {
+		return untried.top()
+	}
+	// Retries take every other turn at most, or records that always fail would starve the rest.
+	ready, retry := l.firstOf(readyQueue, horizon), l.firstOf(retryQueue, horizon)
+	if ready == nil || retry != nil && !l.retriedLast && retry.Priority >= ready.Priority {
+		return retry
+	}
+	return ready
+}
+
+// firstOf returns the first record of the classes that are not paused, among the ready or the retry queues.
+func (l *Ledger) firstOf(queues queueID, horizon uint64) *Record {
 	var best *heap
 	for class := range NumClasses {
-		ready := &l.queues[readyQueue+queueID(class)]
-		if ready.len() == 0 || l.paused(class) || !l.surface(ready, horizon) {
-			continue
-		}
-		if class == NoClass && preferUntried {
-			return ready.top()
-		}
-		if best == nil || ready.topKey() < best.topKey() {
-			best = ready
+		h := &l.queues[queues+queueID(class)]
+		if h.len() > 0 && !l.paused(class) && l.surface(h, horizon) && (best == nil || h.topKey() < best.topKey()) {
+			best = h
 		}
 	}
 	if best == nil {
@@ -64,13 +72,13 @@ func (l *Ledger) nextReady(preferUntried bool) *Record {
 	return best.top()
 }
 
-// surface reports whether a ready queue has a record below the horizon, and brings it to the top.
+// surface reports whether a queue has a record below the horizon, and brings it to the top.
 func (l *Ledger) surface(ready *heap, horizon uint64) bool {
 	for r := ready.top(); r != nil; r = ready.top() {
 		if r.Event.Seq < horizon {
 			return true
 		}
-		if r.Priority == 0 {
+		if r.Priority == 0 && !r.is(backedOff) {
 			return false // all the others are later still
 		}
 		l.dequeue(r)
@@ -107,6 +115,6 @@ func (l *Ledger) endLease(r *Record) {
 	if r.holder != nil {
 		r.holder.LeaseEnded()
 	}
-	r.flags &^= inFlight | volatile
+	r.flags &^= inFlight | volatile | backedOff
 	r.holder, r.Due = nil, 0
 }

@@ -5,7 +5,7 @@ func (l *Ledger) kill(r *Record, class Class, mayForward bool) {
 	l.endLease(r)
 	r.State, r.Class, r.EndedAt = DeadLettered, class, l.now
 	l.counters.Died++
-	if l.policy.HoldKeys && l.ordered(r) {
+	if l.holdsKey(r) {
 		r.flags |= holdsKey
 	}
 	if mayForward && l.policy.Forward {
@@ -15,12 +15,17 @@ func (l *Ledger) kill(r *Record, class Class, mayForward bool) {
 	}
 }
 
+// holdsKey reports whether the policy has a dead letter block its key.
+func (l *Ledger) holdsKey(r *Record) bool {
+	return l.policy.HoldKeys && l.ordered(r) && (!l.policy.HoldOnlyFailures || !r.unwanted())
+}
+
 // Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
 func (l *Ledger) Unforwarded() int64 { return l.unforwarded }
 
 func (l *Ledger) keepOrDiscard(r *Record) {
 	l.unforwarded++
-	if l.policy.DiscardUnwanted && (r.Class == Expired || r.Class == Overflow) {
+	if l.policy.DiscardUnwanted && r.unwanted() {
 		l.discard(r)
 	}
 }
@@ -32,7 +37,7 @@ func (l *Ledger) discard(r *Record) {
 
 // releaseKeyIfAllowed lets go of a key that a dead letter took under an earlier policy.
 func (l *Ledger) releaseKeyIfAllowed(r *Record) {
-	if r.is(holdsKey) && (!l.policy.HoldKeys || !l.policy.Ordered) {
+	if r.is(holdsKey) && !l.holdsKey(r) {
 		l.lift(r)
 		r.flags &^= holdsKey
 		l.lay(r)

@@ -14,6 +14,8 @@ type Counters struct {
 	// These are totals. Retries counts the attempts that followed a failure.
 	Delivered, Discarded, Forwarded, Duplicates, Attempts, Retries, Died int64
 	Failures                                                             [NumClasses]int64
+	// Unkeyed counts the records made with no key while the policy was ordered.
+	Unkeyed int64
 }
 
 // Sum adds up counts by class.
@@ -72,13 +74,16 @@ func (h *header) eachField(visit func(*int64)) {
 func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
-	return pack.Seal(b, start)
+	return pack.Seal(pack.Int(b, h.counters.Unkeyed), start)
 }
 
 // RestoreHeader reads the row that Effects.Header held.
 func (l *Ledger) RestoreHeader(stored []byte) error {
 	r := pack.Unseal(stored)
 	l.eachField(func(field *int64) { *field = r.Int() })
+	if r.More() { // Format 1 ends before it.
+		l.counters.Unkeyed = r.Int()
+	}
 	return r.Err()
 }
 

@@ -22,12 +22,14 @@ const (
 	forwardQueue
 	// parkedQueue holds ready records that were found beyond the horizon.
 	parkedQueue
-	// readyQueue is the first of one for each class, so pausing a class moves no record.
+	// readyQueue and retryQueue are each the first of one for each class, so pausing a class moves
+	// no record. A record that returns from a backoff goes to the second.
 	readyQueue
-	numQueues = readyQueue + queueID(NumClasses)
+	retryQueue = readyQueue + queueID(NumClasses)
+	numQueues  = retryQueue + queueID(NumClasses)
 )
 
-// A ready queue's key is the inverse priority above the sequence number.
+// A ready queue's key is the inverse priority above the sequence number, and a retry queue's above the due time.
 const seqBits = 56
 
 func (l *Ledger) ordered(r *Record) bool { return l.policy.Ordered && r.KeyHash != 0 }
@@ -126,6 +128,8 @@ func (l *Ledger) queueFor(r *Record, c *chain) (queueID, uint64) {
 		return backoffQueue, uint64(r.Due)
 	case c != nil && !c.lets(r):
 		return noQueue, 0
+	case r.is(backedOff):
+		return retryQueue + queueID(r.Class), uint64(^r.Priority)<<seqBits | uint64(r.Due)
 	}
 	return readyQueue + queueID(r.Class), uint64(^r.Priority)<<seqBits | r.Event.Seq
 }

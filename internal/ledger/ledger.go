@@ -18,8 +18,8 @@ type Policy struct {
 	// Window is how many active records are kept in memory.
 	Window  int
 	Ordered bool
-	// HoldKeys makes a dead letter block its key.
-	HoldKeys bool
+	// HoldKeys makes a dead letter block its key; with HoldOnlyFailures, not one that expired or overflowed.
+	HoldKeys, HoldOnlyFailures bool
 
 	InitialBackoff, MaxBackoff int64
 	// MaxAttempts of zero and a negative MaxAge are no limit.
@@ -56,6 +56,8 @@ type Ledger struct {
 	chains map[uint64]*chain
 	queues [numQueues]heap
 	expiry heap
+	// retriedLast is set while the latest claim was of a record that had returned from a backoff.
+	retriedLast bool
 	// addedAt is when the first record since the last flush was added, or Never.
 	addedAt int64
 	// No record in memory below waitingFrom is waiting. It spares each overflow a walk past the
@@ -92,7 +94,7 @@ func (l *Ledger) SetPolicy(now int64, p Policy) {
 		l.policy = p
 		l.eachResident(l.index)
 	}
-	if l.policy = p; old.HoldKeys && old.Ordered && (!p.HoldKeys || !p.Ordered) {
+	if l.policy = p; old.HoldKeys && old.Ordered && (!p.HoldKeys || !p.Ordered || p.HoldOnlyFailures != old.HoldOnlyFailures) {
 		l.eachResident(l.releaseKeyIfAllowed)
 	}
 }
@@ -139,6 +141,9 @@ func (l *Ledger) newRecord(e *Entry) *Record {
 	}
 	if e.Version != "" {
 		r.version = l.lastVersion
+	}
+	if l.policy.Ordered && e.KeyHash == 0 {
+		l.counters.Unkeyed++
 	}
 	l.addedAt = min(l.addedAt, l.now)
 	return r

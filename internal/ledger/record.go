@@ -76,6 +76,8 @@ const (
 	forwarded
 	exhausted
 	hasHistory
+	// backedOff marks a pending record that has had to wait since its last failure.
+	backedOff
 
 	deadLetterFlags = holdsKey | forwardDue | forwarded | exhausted
 )
@@ -98,6 +100,9 @@ func (r *Record) Settled() bool {
 
 // active reports whether the record bears on what is handed out, and so belongs in the window.
 func (r *Record) active() bool { return r.State == Pending || r.is(holdsKey|forwardDue) }
+
+// unwanted reports whether the subscription's own limits gave the record up, with no attempt to blame.
+func (r *Record) unwanted() bool { return r.Class == Expired || r.Class == Overflow }
 
 // Version is the event's payload version, which the record keeps because it outlives the event.
 func (r *Record) Version() string {

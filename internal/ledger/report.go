@@ -132,6 +132,9 @@ func (l *Ledger) fail(r *Record, o *Outcome) {
 		r.flags |= exhausted
 	default:
 		r.Due = l.now + max(l.backoff(r.failures), min(o.RetryAfter, MaxRetryAfter).Milliseconds())
+		if r.Due > l.now {
+			r.flags |= backedOff
+		}
 	}
 	excerpt := strings.ToValidUTF8(o.Excerpt[:min(len(o.Excerpt), MaxExcerptBytes)], "?")
 	l.noteFailure(r, Attempt{Status: o.Status, Excerpt: excerpt, Uncharged: !charged})

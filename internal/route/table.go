@@ -96,17 +96,15 @@ func (t *Table[T]) matchType(out []T, typ string) []T {
 
 func (b *Binding) matchesHeaders(e *event.Event) bool {
 	for _, want := range b.Headers {
-		if slices.ContainsFunc(e.Headers, want.matches) == b.MatchAny {
+		matches := func(h event.Header) bool { return e.SameHeader(h.Name, want.Name) && want.takes(h) }
+		if slices.ContainsFunc(e.Headers, matches) == b.MatchAny {
 			return b.MatchAny
 		}
 	}
 	return !b.MatchAny
 }
 
-func (m HeaderMatch) matches(h event.Header) bool {
-	if h.Name != m.Name {
-		return false
-	}
+func (m HeaderMatch) takes(h event.Header) bool {
 	return m.Present || bytes.Equal(h.Value, m.Value) && (m.Type == "" || h.Type == "" || m.Type == h.Type)
 }
 

@@ -18,6 +18,8 @@ type Partition struct {
 	LatestProducedAt int64
 	// Below swept, only chunks under a pin are still stored.
 	swept int64
+	// epochs is in order, and is replaced, never changed in place.
+	epochs []epochStart
 
 	pins        []*Pin
 	changedPins []*Pin

@@ -39,6 +39,8 @@ type refRecord struct {
 	leaseEnds time.Time
 	// voided is set by a replay, until the next attempt.
 	voided bool
+	// backedOff is set by a failure, until the next attempt.
+	backedOff bool
 }
 
 // refSubscription is the plainest statement of the delivery rules: a list, searched from the top.
@@ -49,6 +51,8 @@ type refSubscription struct {
 	paused        bool
 	records       []*refRecord
 	delivered     int64
+	// retriedLast is set if the latest delivery had returned from a backoff.
+	retriedLast bool
 }
 
 func (s *refSubscription) wants(ev *refEvent) bool { return s.pattern == "" || s.pattern == ev.typ }
@@ -95,15 +99,35 @@ func (s *refSubscription) available(now time.Time) []*refRecord {
 	return slices.DeleteFunc(s.free(), func(r *refRecord) bool { return s.paused || r.due.After(now) })
 }
 
+// mayBeNext returns those of the available records whose turn it may be. Retries take every other
+// turn, longest due first; jitter decides between those that failed together.
+func (s *refSubscription) mayBeNext(available []*refRecord) (retries []*refRecord) {
+	var inPlace []*refRecord
+	for _, r := range available {
+		switch {
+		case !r.backedOff:
+			inPlace = append(inPlace, r)
+		case len(retries) == 0 || r.due.Before(retries[0].due):
+			retries = []*refRecord{r}
+		case r.due.Equal(retries[0].due):
+			retries = append(retries, r)
+		}
+	}
+	if len(inPlace) > 0 && (s.retriedLast || len(retries) == 0) {
+		return inPlace[:1]
+	}
+	return retries
+}
+
 func (r *refRecord) fail(now time.Time, class broker.Class) {
-	r.leased, r.class, r.due = false, class, now.Add(backoff)
+	r.leased, r.class, r.due, r.backedOff = false, class, now.Add(backoff), true
 	if r.failures++; r.failures >= maxAttempts || class == broker.InvalidPayload {
 		r.end(now, broker.DeadLettered)
 	}
 }
 
 func (r *refRecord) end(now time.Time, state broker.State) {
-	r.state, r.endedAt, r.leased = state, now, false
+	r.state, r.endedAt, r.leased, r.backedOff = state, now, false, false
 }
 
 func (r *refRecord) settled() bool { return r.state == broker.Delivered || r.state == broker.Discarded }

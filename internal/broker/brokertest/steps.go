@@ -102,14 +102,20 @@ func (m *model) publish(losePower bool) {
 func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (receipts []broker.Receipt) {
 	now := m.ns.Now()
 	available := s.available(now)
-	available = available[:min(limit, len(available))]
+	want := min(limit, len(available))
 	deliveries, err := m.ns.Receive(m.t.Context(), s.name, broker.ReceiveOptions{Max: limit, Volatile: volatile})
 	m.ok(err)
 	// The search sees only the window, so a small one may find fewer; never others.
-	complete := len(deliveries) == len(available) || (m.opts.Window < len(s.records) && len(deliveries) < len(available))
-	m.require(complete, "%s gave %d deliveries, want %d", s.name, len(deliveries), len(available))
-	for i, d := range deliveries {
-		r := available[i]
+	seesAll := m.opts.Window >= len(s.records)
+	m.require(len(deliveries) == want || (!seesAll && len(deliveries) < want), "%s gave %d deliveries, want %d", s.name, len(deliveries), want)
+	for _, d := range deliveries {
+		_, r := s.find(d.Event.ID.Seq)
+		i := slices.Index(available, r)
+		m.require(i >= 0, "%s gave %s, which is not available", s.name, d.Event.Body)
+		keptPlace := r.backedOff || !slices.ContainsFunc(available[:i], func(r *refRecord) bool { return !r.backedOff })
+		m.require(keptPlace && (!seesAll || slices.Contains(s.mayBeNext(available), r)), "%s gave %s out of turn", s.name, d.Event.Body)
+		available = slices.Delete(available, i, i+1)
+		s.retriedLast, r.backedOff = r.backedOff, false
 		r.attempt++
 		r.leased, r.leaseEnds, r.voided = true, now.Add(lease), false
 		if volatile {
@@ -201,6 +207,7 @@ func (m *model) crash() {
 	m.open()
 	m.tick()
 	for _, s := range m.subscriptions {
+		s.retriedLast = false
 		for _, r := range s.records {
 			if r.leased && r.leaseEnds.IsZero() {
 				r.leased, r.class, r.due = false, broker.WorkerLost, time.Time{}

@@ -3,7 +3,10 @@ package main
 import (
 	"errors"
 	"maps"
+	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +19,7 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the broker",
-		Long: `Run the broker until SIGTERM or Ctrl-C.
+		Long: `Run the broker until SIGTERM or Ctrl-C. SIGHUP reloads the users and the TLS certificate.
 
 Each flag is also a variable: --tls-cert is WAYBILL_TLS_CERT. A flag wins over its variable, and
 both win over the settings file. With no users, the server listens on loopback only;
@@ -27,6 +30,9 @@ both win over the settings file. With no users, the server listens on loopback o
 	}
 	loadSettings := addSettingsFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		// A signal that comes during a long start waits here, and does not end the program.
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
 		settings, err := loadSettings()
 		if err != nil {
 			return err
@@ -36,6 +42,12 @@ both win over the settings file. With no users, the server listens on loopback o
 		if err != nil {
 			return err
 		}
+		// Nothing waits for this goroutine, so a file that blocks its reader cannot hold up a stop.
+		go func() {
+			for range hangups {
+				s.Reload(loadSettings)
+			}
+		}()
 		if err := announce(newOutput(cmd), s); err != nil {
 			return errors.Join(err, s.Close())
 		}

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -20,11 +22,13 @@ const (
 // Anonymous is the name of a caller who gives none to a server with no users.
 const Anonymous = "anonymous"
 
-// Users is a fixed set of users. An empty or nil one is open: it takes any credentials, or none,
-// as an admin of all namespaces.
+// Users is a set of users. An empty or nil one is open: it takes any credentials, or none, as an
+// admin of all namespaces. A set that is not open never becomes so, which is what makes it safe to
+// ask Open first and check credentials afterwards.
 type Users struct {
+	mu sync.RWMutex
+	// An account never changes once it is listed, since callers keep pointers into it.
 	accounts []account
-	byName   map[string]int
 }
 
 // account holds a digest because comparing secrets themselves would reveal their length.
@@ -49,21 +53,37 @@ func (s *Users) Add(u User) error {
 	if err := s.check(u); err != nil {
 		return fmt.Errorf("user %q: %w", u.Name, err)
 	}
-	if s.byName == nil {
-		s.byName = map[string]int{}
-	}
 	u.Namespace = cmp.Or(u.Namespace, DefaultNamespace)
-	s.byName[u.Name] = len(s.accounts)
 	s.accounts = append(s.accounts, account{user: u, digest: sha256.Sum256([]byte(u.Secret))})
 	return nil
 }
 
+// Replace gives the set the users of next, all at once, while it is in use.
+func (s *Users) Replace(next *Users) error {
+	accounts := next.current()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(accounts) == 0 && len(s.accounts) > 0 {
+		return errors.New("no user is left, which would let anyone in")
+	}
+	s.accounts = accounts
+	return nil
+}
+
+func (s *Users) current() []account {
+	if s == nil {
+		return nil
+	}
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.accounts
+}
+
 func (s *Users) check(u User) error {
-	_, taken := s.byName[u.Name]
 	switch {
 	case u.Name == "" || len(u.Name) > MaxNameBytes || strings.ContainsFunc(u.Name, splitsCredentials):
 		return fmt.Errorf("a name has 1 to %d bytes, and no space, colon, comma or slash", MaxNameBytes)
-	case taken:
+	case s.byName(u.Name) != nil:
 		return errors.New("the name is used twice")
 	case u.Secret == "" || len(u.Secret) > MaxSecretBytes || strings.ContainsFunc(u.Secret, unicode.IsControl):
 		return fmt.Errorf("a secret is one line of 1 to %d bytes", MaxSecretBytes)
@@ -84,7 +104,7 @@ func splitsCredentials(r rune) bool {
 }
 
 // Open reports whether there are no users, so that any credentials are accepted.
-func (s *Users) Open() bool { return s == nil || len(s.accounts) == 0 }
+func (s *Users) Open() bool { return len(s.current()) == 0 }
 
 // Basic checks a name and a secret, as in basic auth and SASL PLAIN.
 func (s *Users) Basic(name, secret string) (*User, error) {
@@ -126,23 +146,31 @@ func (s *Users) Lookup(name string) (*User, error) {
 	if s.Open() {
 		return guest(name), nil
 	}
-	if i, ok := s.byName[name]; ok {
-		return &s.accounts[i].user, nil
+	if u := s.byName(name); u != nil {
+		return u, nil
 	}
 	return nil, ErrUnauthenticated
 }
 
+func (s *Users) byName(name string) *User {
+	accounts := s.current()
+	if i := slices.IndexFunc(accounts, func(a account) bool { return a.user.Name == name }); i >= 0 {
+		return &accounts[i].user
+	}
+	return nil
+}
+
 // bySecret looks at every account, so its time says nothing about the secrets.
 func (s *Users) bySecret(secret string) *User {
-	digest := sha256.Sum256([]byte(secret))
+	accounts, digest := s.current(), sha256.Sum256([]byte(secret))
 	found := -1
-	for i := range s.accounts {
-		found = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], s.accounts[i].digest[:]), i, found)
+	for i := range accounts {
+		found = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], accounts[i].digest[:]), i, found)
 	}
 	if found < 0 {
 		return nil
 	}
-	return &s.accounts[found].user
+	return &accounts[found].user
 }
 
 func guest(name string) *User {

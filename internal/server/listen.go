@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -30,9 +29,8 @@ func listenAddress(address string) (string, error) {
 }
 
 // listen binds every door before the store opens, so that a taken port changes nothing on disk.
-func (s *Server) listen() error {
-	tlsConfig, err := s.Settings.TLS.config(s.Logger)
-	if err != nil {
+func (s *Server) listen() (err error) {
+	if s.certificate, err = openCertificate(s.Settings.TLS, s.Logger); err != nil {
 		return err
 	}
 	for _, d := range doors {
@@ -44,7 +42,7 @@ func (s *Server) listen() error {
 			continue
 		}
 		if s.Settings.TLS.Covers(d.Name) {
-			listener = tls.NewListener(listener, tlsConfig)
+			listener = s.certificate.protect(listener)
 		} else if !isLoopback(listener) {
 			s.Logger.Warn("this door is on the network without TLS, so its traffic can be read", "door", d.Name)
 		}

@@ -37,6 +37,9 @@ type Server struct {
 	AlertChecks []alert.Check
 	Metrics     metrics.Exporter
 
+	// certificate is nil without TLS.
+	certificate *certificate
+
 	storage   storage
 	api       lazyAPI
 	sqs       *sqs.Server

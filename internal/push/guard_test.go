@@ -21,6 +21,9 @@ func TestGuardJudgesAddresses(t *testing.T) {
 		{"10.2.0.1 127.0.0.1 ::1 0.0.0.0 :: 172.16.0.1 192.168.1.1 100.64.0.1 fd12::1 ::ffff:127.0.0.1 64:ff9b::7f00:1", false, false, true},
 		{"169.254.169.254 169.254.170.2 ::ffff:169.254.169.254 64:ff9b::a9fe:a9fe fe80::1 fe80::1%eth0 fd00:ec2::254 " +
 			"fd20:ce::254 168.63.129.16 100.100.100.200 192.0.0.192 224.0.0.1", false, false, false},
+		{"fd00:ec2::23 fd00:c1::a9fe:a9fe fd00:a9fe:a9fe::1 fd00:42::42 fd00:42::42%eth0 fd00:100::100:200 fe80::a9fe:a9fe " +
+			"100.96.0.96 ::ffff:100.96.0.96", false, false, false},
+		{"fd00:42::43 fd00:c1::1 fd00:100::1 100.96.0.97", false, false, true},
 	} {
 		for text := range strings.FieldsSeq(c.addresses) {
 			address := netip.MustParseAddr(text)

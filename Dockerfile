@@ -13,7 +13,9 @@ USER 65532:65532
 WORKDIR /data
 VOLUME /data
 # These are not loopback addresses, so the server wants a user: set WAYBILL_ADMIN_SECRET.
-ENV WAYBILL_HTTP=0.0.0.0:7420 WAYBILL_AMQP=0.0.0.0:5672 WAYBILL_KAFKA=0.0.0.0:9092 WAYBILL_SQS=0.0.0.0:9324
+# They are only defaults: the settings file, WAYBILL_HTTP and --http each win over them.
+ENV WAYBILL_DEFAULT_HTTP=0.0.0.0:7420 WAYBILL_DEFAULT_AMQP=0.0.0.0:5672 \
+    WAYBILL_DEFAULT_KAFKA=0.0.0.0:9092 WAYBILL_DEFAULT_SQS=0.0.0.0:9324
 EXPOSE 7420 5672 9092 9324
 ENTRYPOINT ["/waybill"]
 CMD ["serve"]

@@ -45,11 +45,16 @@ func Variable(flag string) string {
 	return "WAYBILL_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// LoadSettings layers, each over the one before: the defaults, the settings file if one is named,
-// the variables, and the flags that were given. An empty value counts as not given.
-func LoadSettings(path string, given map[string]string) (s *Settings, err error) {
-	if s = DefaultSettings(); path != "" {
-		if s, err = ReadSettings(path); err != nil {
+// LoadSettings layers, each over the one before: the defaults, a package's default addresses, the
+// settings file if one is named, the variables, and the flags that were given. An empty value
+// counts as not given.
+func LoadSettings(path string, given map[string]string) (*Settings, error) {
+	s := DefaultSettings()
+	if err := s.override(packagedAddress); err != nil {
+		return nil, err
+	}
+	if path != "" {
+		if err := s.read(path); err != nil {
 			return nil, err
 		}
 	}
@@ -58,6 +63,16 @@ func LoadSettings(path string, given map[string]string) (s *Settings, err error)
 		return nil, err
 	}
 	return s, s.override(func(flag string) (string, string) { return "--" + flag, given[flag] })
+}
+
+// packagedAddress looks up the default that a package, such as the container image, gives a door.
+// Emptying the door's own variable cancels it, which is how an image is kept on loopback.
+func packagedAddress(flag string) (source, value string) {
+	if _, set := os.LookupEnv(Variable(flag)); set || checkDoorName(flag) != nil {
+		return "", ""
+	}
+	source = Variable("default-" + flag)
+	return source, os.Getenv(source)
 }
 
 func (s *Settings) override(lookup func(flag string) (source, value string)) error {

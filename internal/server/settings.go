@@ -20,7 +20,7 @@ const Off = "off"
 // DefaultData is the data directory when neither a directory nor a store is named.
 const DefaultData = "./waybill-data"
 
-// Settings is the settings file. Get one from DefaultSettings, LocalSettings or ReadSettings.
+// Settings is the settings file. Get one from DefaultSettings, LocalSettings or LoadSettings.
 type Settings struct {
 	// Data is the embedded store's directory, and Store a database's URL. At most one is set.
 	Data  string `yaml:"data"`
@@ -89,12 +89,16 @@ func LocalSettings(dataDir string) *Settings {
 	return s
 }
 
-// ReadSettings reads a settings file over the defaults. Paths in it start from its directory.
+// ReadSettings reads a settings file over the defaults, and takes no notice of variables.
 func ReadSettings(path string) (*Settings, error) {
 	s := DefaultSettings()
-	var err error
+	return s, s.read(path)
+}
+
+// read lays a settings file over s. Paths in it start from its directory.
+func (s *Settings) read(path string) (err error) {
 	if s.file, err = yamlfile.Read(path, s); err != nil {
-		return nil, err
+		return err
 	}
 	paths := []*string{&s.Data, &s.TLS.Cert, &s.TLS.Key}
 	for i := range s.Users {
@@ -105,7 +109,7 @@ func ReadSettings(path string) (*Settings, error) {
 			*p = filepath.Join(filepath.Dir(path), *p)
 		}
 	}
-	return s, s.check()
+	return s.check()
 }
 
 // ExtraFields implements yamlfile.Extensible.

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 )
 
@@ -50,6 +51,9 @@ type forwardedConn struct {
 func (c *forwardedConn) ForwardedUser() string { return c.user }
 func (c *forwardedConn) RemoteAddr() net.Addr  { return c.client }
 func (c *forwardedConn) LocalAddr() net.Addr   { return c.door }
+
+// CloseWrite lets a door say that it has finished, and still read.
+func (c *forwardedConn) CloseWrite() error { return c.Conn.(*tls.Conn).CloseWrite() }
 
 // doorAddr is a forwarded connection's local address: where clients reach the door, and not the
 // port between nodes, because Kafka's metadata repeats it. Its type tells an HTTP handler, which

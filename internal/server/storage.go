@@ -37,11 +37,6 @@ func (s *Server) openStorage(ctx context.Context) error {
 	return nil
 }
 
-// brokerOptions are those that every kind of storage gives its namespaces.
-func (s *Server) brokerOptions() broker.Options {
-	return broker.Options{Window: s.Settings.window(), CacheBytes: s.Settings.cacheBytes(), Now: s.Settings.Clock, Logger: s.Logger}
-}
-
 // Ready is nil while the server can serve requests.
 func (s *Server) Ready() error {
 	if s.life.Err() != nil {

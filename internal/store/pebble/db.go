@@ -36,7 +36,8 @@ type Options struct {
 	FS vfs.FS
 	// MemTableBytes is the size that the write buffer grows to under load (default 16 MiB).
 	MemTableBytes int
-	// MustExist refuses a directory that holds no store, in place of making one.
+	// MustExist refuses a directory that holds no store, in place of making one. The store is
+	// then only to be read, so an older format is left as it is.
 	MustExist bool
 	// Logger gets background errors. Nil discards.
 	Logger *slog.Logger

@@ -23,24 +23,13 @@ const (
 	callTimeout = 30 * time.Second
 )
 
-// sessionSetup runs on each new connection.
-const sessionSetup = `
--- Every query walks the primary key. Statistics of a table that fills and drains in seconds mislead the planner.
-SET enable_seqscan = off;
-SET enable_bitmapscan = off;
-SET plan_cache_mode = force_generic_plan;
-SET jit = off;
-SET default_transaction_isolation = 'read committed';
-SET idle_in_transaction_session_timeout = '30s';
--- With 'off', a commit returns before it is durable. Any other choice is the operator's.
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`
-
 // ErrNoStore means Options.MustExist was set and the database has no Waybill tables.
 var ErrNoStore = errors.New("the database holds no Waybill data")
 
 // Options tune a database. The zero value gives the defaults.
 type Options struct {
-	// MustExist refuses a database without Waybill's tables, in place of making them.
+	// MustExist refuses a database without Waybill's tables, in place of making them. The database
+	// is then only to be read, so an older format and schema are left as they are.
 	MustExist bool
 }
 
@@ -95,12 +84,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 		config.MaxConns = defaultMaxConns
 	}
 	config.PingTimeout = connectTimeout
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-		defer cancel()
-		_, err := conn.Exec(ctx, sessionSetup)
-		return err
-	}
+	config.AfterConnect = setUpSession
 	conn := config.ConnConfig
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout

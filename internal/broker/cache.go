@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"container/list"
 	"context"
 	"slices"
 	"sort"
@@ -15,15 +16,16 @@ import (
 type chunkCache struct {
 	mu           sync.Mutex
 	bytes, limit int
-	// queue is in order of arrival. Chunks are read once or a few times in quick succession, so
-	// first in, first out does as well as anything cleverer.
-	queue []cachedChunk
+	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
+	// quick succession, so first in, first out does as well as anything cleverer.
+	queue list.List
 }
 
 type cachedChunk struct {
+	*event.Chunk
 	partition *partition
-	first     int64
 	bytes     int
+	place     *list.Element
 }
 
 func newChunkCache(limit int) *chunkCache { return &chunkCache{limit: limit} }
@@ -37,31 +39,42 @@ func (c *chunkCache) get(p *partition, offset int64) *event.Chunk {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i, found := p.findCached(offset); found {
-		return p.cached[i]
+		return p.cached[i].Chunk
 	}
 	return nil
 }
 
 func (c *chunkCache) add(p *partition, chunk *event.Chunk) {
-	bytes := chunk.Footprint()
+	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	i, found := p.findCached(chunk.First())
 	if found {
 		return
 	}
-	p.cached = slices.Insert(p.cached, i, chunk)
-	c.queue = append(c.queue, cachedChunk{p, chunk.First(), bytes})
-	for c.bytes += bytes; c.bytes > c.limit; {
-		oldest := c.queue[0]
-		c.queue[0], c.queue = cachedChunk{}, c.queue[1:]
-		c.bytes -= oldest.bytes
-		p := oldest.partition
-		if i, _ := p.findCached(oldest.first); i == 0 {
-			p.cached[0], p.cached = nil, p.cached[1:]
-		} else {
-			p.cached = slices.Delete(p.cached, i, i+1)
-		}
+	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)
+	for c.bytes += added.bytes; c.bytes > c.limit; {
+		c.remove(c.queue.Front().Value.(*cachedChunk))
+	}
+}
+
+// forget lets go of a partition that is gone, which its chunks would otherwise keep in memory.
+func (c *chunkCache) forget(p *partition) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(p.cached) > 0 {
+		c.remove(p.cached[0])
+	}
+}
+
+func (c *chunkCache) remove(chunk *cachedChunk) {
+	c.queue.Remove(chunk.place)
+	c.bytes -= chunk.bytes
+	p := chunk.partition
+	if i, _ := p.findCached(chunk.First()); i == 0 {
+		p.cached[0], p.cached = nil, p.cached[1:]
+	} else {
+		p.cached = slices.Delete(p.cached, i, i+1)
 	}
 }
 

@@ -31,7 +31,7 @@ func (e *engine) doChores(ctx context.Context) {
 		var s *subscription
 		e.mu.Lock()
 		if len(e.chores) > 0 {
-			s, e.chores = e.chores[0], e.chores[1:]
+			s, e.chores[0], e.chores = e.chores[0], nil, e.chores[1:]
 		}
 		e.mu.Unlock()
 		if s == nil {
@@ -91,36 +91,37 @@ func (e *engine) choreSlice(ctx context.Context, s *subscription) error {
 	return err
 }
 
-// clearAway removes a slice of a deleted subscription: first its records' pins, then its rows.
-func (e *engine) clearAway(ctx context.Context, s *subscription) error {
+// clearAway discards a slice of a deleted subscription's records, which lets go of their events.
+func (e *engine) clearAway(ctx context.Context, s *subscription) (err error) {
 	if err := e.barrier(ctx); err != nil {
 		return err
 	}
-	done := false
-	err := e.locked(func() error {
-		// Nothing of it may be left in the open commit, which a range delete would not reach.
-		if done = s.unsettled() == 0 && !s.touched && !s.inbox.partitions[0].touched; !done {
-			return nil
-		}
-		for _, kind := range []byte{pageRow, activeRow, deadRow, attemptRow} {
-			e.deleteRange(ownedBy(kind, s.id), ownedBy(kind, s.id).end())
-		}
-		e.set(ownedBy(headerRow, s.id), nil)
-		e.set(ownedBy(subscriptionRow, s.id), nil)
-		e.setAlarm(s, ledger.Never)
-		delete(e.subscriptionsByID, s.id)
-		e.dropTopic(s.inbox)
-		return nil
-	})
-	if err != nil || done {
-		return err
-	}
-	s.clearedTo, err = e.changeSlice(ctx, s, unsettledMarkers, s.clearedTo, func(r *ledger.Record) {
+	s.clearedTo, err = e.changeSlice(ctx, s, unsettledMarkers, s.clearedTo, e.discarder(s))
+	return err
+}
+
+func (e *engine) discarder(s *subscription) func(*ledger.Record) {
+	return func(r *ledger.Record) {
 		if !r.Settled() {
 			s.ledger.Discard(e.now, r)
 		}
-	})
-	return err
+	}
+}
+
+// dropIfCleared removes the rows of a deleted subscription whose records have all settled. Nothing
+// of it may be left in the open commit, which a range delete would not reach.
+func (e *engine) dropIfCleared(s *subscription) {
+	if !s.Deleted || s.unsettled() > 0 || s.touched || s.inbox.partitions[0].touched || e.subscriptionsByID[s.id] == nil {
+		return
+	}
+	for _, kind := range []byte{pageRow, activeRow, deadRow, attemptRow} {
+		e.deleteRange(ownedBy(kind, s.id), ownedBy(kind, s.id).end())
+	}
+	e.set(ownedBy(headerRow, s.id), nil)
+	e.set(ownedBy(subscriptionRow, s.id), nil)
+	e.setAlarm(s, ledger.Never)
+	delete(e.subscriptionsByID, s.id)
+	e.dropTopic(s.inbox)
 }
 
 // Tick does, durably, everything that is due by the clock: timers, paging, catching up,

@@ -198,6 +198,7 @@ func (e *engine) reveal(c *Commit, took time.Duration) {
 		consumer.reveal()
 	}
 	for _, s := range c.subscriptions {
+		e.dropIfCleared(s)
 		e.trim(s)
 	}
 	e.unlockDedup(c.dedupIDs)

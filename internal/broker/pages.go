@@ -96,7 +96,7 @@ func decodeActiveMarker(row []byte) (oldestSince int64, leased bool, err error) 
 
 // trim shrinks a subscription's memory to its window, and queues what it then needs done.
 func (e *engine) trim(s *subscription) {
-	if s.ledger.Trim(e.durable) {
+	if e.subscriptionsByID[s.id] != nil && s.ledger.Trim(e.durable) {
 		e.touch(s)
 	}
 	e.queueChores(s)

@@ -28,7 +28,7 @@ type partition struct {
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
 	oldestAt int64
 	// cached is in order of offset, and guarded by the cache's lock.
-	cached []*event.Chunk
+	cached []*cachedChunk
 }
 
 type openChunk struct {

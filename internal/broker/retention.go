@@ -184,6 +184,9 @@ func (e *engine) dropTopic(t *topicState) {
 	for _, kind := range []byte{partitionRow, epochsRow, chunkRow, entryRow, pinRow, producerRow, dedupRow} {
 		e.deleteRange(ownedBy(kind, t.id), ownedBy(kind, t.id).end())
 	}
+	for _, p := range t.partitions {
+		e.cache.forget(p)
+	}
 	delete(e.topicsByID, t.id)
 	delete(e.tended, t)
 }

@@ -228,6 +228,8 @@ func (e *engine) deleteSubscription(s *subscription) {
 	}
 	e.endCursor(s)
 	e.applySettings(s)
+	// Most deleted subscriptions are small, and this leaves the chores nothing to do for them.
+	s.ledger.Walk(0, math.MaxUint64, e.discarder(s))
 	e.saveSettings(ownedBy(subscriptionRow, s.ID), s.row())
 	e.bind(target{subscription: s}, wasBound, nil)
 	e.touch(s)

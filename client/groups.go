@@ -62,6 +62,8 @@ type GroupReset struct {
 	Topic      string  `json:"topic,omitempty" doc:"With none, the group moves wherever it has an offset."`
 	Partitions []int32 `json:"partitions,omitempty" doc:"With none, all of the topic's."`
 	DryRun     bool    `json:"dry_run,omitempty"`
+
+	Positions []GroupPosition `json:"positions,omitempty" doc:"What a dry run of this reset gave. The group goes there, even if the logs have grown since."`
 }
 
 // GroupPositions is where a reset put a group, or would put it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"net/http"
+	"strconv"
 	"time"
 )
 
@@ -96,6 +97,8 @@ type Selection struct {
 	Filter
 	All    bool `json:"all,omitempty"`
 	DryRun bool `json:"dry_run,omitempty" doc:"Only count."`
+	// Expect is a pointer because zero means none, and nil no limit.
+	Expect *int64 `json:"expect,omitempty" minimum:"0" doc:"If more than this many match, the answer is 409 and nothing changes. No more are ever touched."`
 }
 
 // Affected is the answer to a redrive, a discard or a replay.
@@ -145,6 +148,21 @@ func (c *Client) Discard(ctx context.Context, subscription string, s Selection) 
 // It counts the events that it looks at, whether they match the bindings or not.
 func (c *Client) Replay(ctx context.Context, subscription, from string, dryRun bool) (int64, error) {
 	return c.affect(ctx, subscriptionPath(subscription, "replay"), map[string]any{"from": from, "dry_run": dryRun})
+}
+
+// ReplayAtMost is Replay, unless that would look at more than expect events: then it is refused with 409.
+func (c *Client) ReplayAtMost(ctx context.Context, subscription, from string, expect int64, dryRun bool) (int64, error) {
+	return c.affect(ctx, subscriptionPath(subscription, "replay"), map[string]any{"from": from, "dry_run": dryRun, "expect": expect})
+}
+
+// DeleteSubscriptionAtMost is refused with 409 if there are more than expect pending records and dead letters.
+func (c *Client) DeleteSubscriptionAtMost(ctx context.Context, name string, expect int64) error {
+	return c.Do(ctx, http.MethodDelete, withQuery(subscriptionPath(name), "expect", strconv.FormatInt(expect, 10)), nil, nil)
+}
+
+// DeleteTopicAtMost is refused with 409 if the topic's log holds more than expect events.
+func (c *Client) DeleteTopicAtMost(ctx context.Context, name string, expect int64) error {
+	return c.Do(ctx, http.MethodDelete, withQuery(topicPath(name), "expect", strconv.FormatInt(expect, 10)), nil, nil)
 }
 
 func (c *Client) affect(ctx context.Context, path string, in any) (int64, error) {

@@ -16,6 +16,7 @@ type Stats struct {
 	DeadLettered            int64   `json:"dead_lettered" doc:"The dead letters held now."`
 	OldestPendingAgeSeconds float64 `json:"oldest_pending_age_seconds"`
 	ObjectiveSeconds        float64 `json:"objective_seconds,omitempty"`
+	Late                    bool    `json:"late,omitempty" doc:"The oldest pending record is older than the objective."`
 
 	Discarded         int64 `json:"discarded"`
 	Forwarded         int64 `json:"forwarded"`
@@ -23,6 +24,7 @@ type Stats struct {
 	Attempts          int64 `json:"attempts"`
 	Retries           int64 `json:"retries" doc:"Attempts that followed a failure."`
 	DeadLetteredTotal int64 `json:"dead_lettered_total"`
+	Unkeyed           int64 `json:"unkeyed,omitempty" doc:"Events that an ordered subscription took without its order_by field."`
 
 	LeadingClass   Class           `json:"leading_class,omitempty" doc:"The commonest last failure among pending records, or else among dead letters."`
 	PendingByClass map[Class]int64 `json:"pending_by_class,omitempty"`
@@ -51,6 +53,7 @@ type Status struct {
 type SubscriptionStatus struct {
 	Name string `json:"name"`
 	Stats
+	Warnings []string `json:"warnings,omitempty" doc:"Says so if events lacked the header or type that it orders by."`
 }
 
 // Backlog breaks down a subscription's pending records.

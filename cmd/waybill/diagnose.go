@@ -3,22 +3,23 @@ package main
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"waybill/client"
 )
 
-// diagnosis is "waybill status SUBSCRIPTION": what is waiting, on what, and since when.
-type diagnosis struct {
-	Subscription string         `json:"subscription"`
-	Alerts       []client.Alert `json:"alerts"`
-	Stats        *client.Stats  `json:"stats"`
-	Backlog      client.Backlog `json:"backlog"`
-	// Example is the oldest pending record that failed with the leading class.
-	Example *client.Record `json:"example,omitempty"`
+// maxEvidenceWidth keeps a quoted reply from filling the screen.
+const maxEvidenceWidth = 160
 
-	pushed bool
+// report is "waybill status SUBSCRIPTION": the server's diagnosis, and the figures behind it.
+type report struct {
+	Subscription string           `json:"subscription"`
+	Diagnosis    client.Diagnosis `json:"diagnosis"`
+	Alerts       []client.Alert   `json:"alerts"`
+	Stats        *client.Stats    `json:"stats"`
+	Backlog      client.Backlog   `json:"backlog"`
+	// Example is the diagnosis's, if that is pending.
+	Example *client.Record `json:"example,omitempty"`
 }
 
 func diagnose(ctx context.Context, s *session, name string, alerts []client.Alert) error {
@@ -26,30 +27,33 @@ func diagnose(ctx context.Context, s *session, name string, alerts []client.Aler
 	if err != nil {
 		return err
 	}
-	d := diagnosis{Subscription: name, Alerts: alerts, Stats: sub.Stats, pushed: sub.Push != nil}
+	d := report{Subscription: name, Alerts: alerts, Stats: sub.Stats}
 	if d.Backlog, err = s.client.Backlog(ctx, name); err != nil {
 		return err
 	}
-	if class := d.Stats.LeadingClass; d.Stats.PendingByClass[class] > 0 {
-		page, err := s.client.Records(ctx, name, client.Filter{State: client.Pending, Class: class}, "", 1)
-		if err != nil {
-			return err
-		}
-		if len(page.Deliveries) > 0 {
-			d.Example = &page.Deliveries[0]
-		}
+	if d.Diagnosis, err = s.client.Diagnosis(ctx, name); err != nil {
+		return err
+	}
+	if example := d.Diagnosis.Example; example != nil && example.State == client.Pending {
+		d.Example = example
 	}
 	return s.show(d, func() {
 		printAlerts(s.output, alerts)
 		d.printFigures(s.output)
 		d.printBlockedKeys(s.output)
-		d.printNextSteps(s.output)
+		printLabelled(s.output, "Warning", d.Diagnosis.Warnings)
+		printLabelled(s.output, "Next", d.Diagnosis.Next)
 	})
 }
 
-func (d *diagnosis) printFigures(out *output) {
+func (d *report) printFigures(out *output) {
 	stats, rows := d.Stats, out.table()
 	rows.row("Subscription", d.Subscription)
+	rows.row("Diagnosis", fmt.Sprintf("%s: %s", d.Diagnosis.State, d.Diagnosis.Summary))
+	rows.field("  since", timestamp(d.Diagnosis.Since))
+	for _, line := range d.Diagnosis.Evidence {
+		rows.row("  evidence", shorten(line, maxEvidenceWidth))
+	}
 	rows.row("State", describeState(stats))
 	rows.field("Paused since", timestamp(stats.PausedAt))
 	rows.field("Breaker open since", timestamp(stats.BreakerOpenedAt))
@@ -63,11 +67,11 @@ func (d *diagnosis) printFigures(out *output) {
 	if d.Backlog.BeyondWindow > 0 {
 		rows.row("  only on disk", d.Backlog.BeyondWindow)
 	}
-	if d.Example != nil {
-		rows.row("  for example", d.Example.EventID+" "+lastFailure(d.Example))
-	}
 	rows.row("Dead letters", stats.DeadLettered)
 	rows.field("  by class", describeCounts(stats.DeadByClass))
+	if stats.Unkeyed > 0 {
+		rows.row("Unkeyed events", stats.Unkeyed)
+	}
 	rows.row("Totals", fmt.Sprintf("delivered %d, retried %d, duplicates %d, discarded %d, forwarded %d",
 		stats.Delivered, stats.Retries, stats.Duplicates, stats.Discarded, stats.Forwarded))
 	rows.print()
@@ -87,7 +91,7 @@ func describeBuckets(buckets []client.Bucket) string {
 	return strings.Join(parts, ", ")
 }
 
-func (d *diagnosis) printBlockedKeys(out *output) {
+func (d *report) printBlockedKeys(out *output) {
 	if len(d.Backlog.BlockedKeys) == 0 {
 		return
 	}
@@ -100,42 +104,11 @@ func (d *diagnosis) printBlockedKeys(out *output) {
 	rows.print()
 }
 
-func (d *diagnosis) printNextSteps(out *output) {
-	stats, name := d.Stats, shellWord(d.Subscription)
-	var steps []string
-	if stats.Gone {
-		steps = append(steps, "its endpoint answered 410: bring it back, or change the subscription's push URL")
-	}
-	if stats.Paused || len(stats.PausedClasses) > 0 {
-		steps = append(steps, "waybill resume "+name)
-	}
-	if d.Example != nil {
-		steps = append(steps, "waybill trace "+d.Example.EventID)
-	}
-	if stats.DeadLettered > 0 {
-		steps = append(steps, "waybill dead list "+name)
-	}
-	if !d.pushed && d.Backlog.ByWait["worker"] > 0 && stats.InFlight+int64(stats.Consumers+stats.Receivers) == 0 {
-		steps = append(steps, "start a worker: none is receiving now")
-	}
-	if len(steps) > 0 {
+func printLabelled(out *output, label string, lines []string) {
+	if len(lines) > 0 {
 		out.linef("")
 	}
-	for _, step := range steps {
-		out.linef("Next: %s", step)
+	for _, line := range lines {
+		out.linef("%s: %s", label, line)
 	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w.:/@][\w.:/@-]*$`)
-
-// shellWord makes a name safe as the last word of a command that an operator will paste.
-func shellWord(name string) string {
-	if plainWord.MatchString(name) {
-		return name
-	}
-	quoted := "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-	if strings.HasPrefix(name, "-") {
-		return "-- " + quoted
-	}
-	return quoted
 }

@@ -98,7 +98,10 @@ func newGroupResetCommand() *cobra.Command {
 		moved, err := s.client.ResetGroup(ctx, args[0], reset)
 		if err == nil && !*dryRun {
 			if err = confirm.ask("move %s in %s", args[0], counted(len(moved.Positions), "partition")); err == nil {
-				reset.DryRun = false
+				// With --yes nobody has waited at a question, and the reset stays one step.
+				if reset.DryRun = false; !confirm.yes {
+					reset.Positions = moved.Positions
+				}
 				moved, err = s.client.ResetGroup(ctx, args[0], reset)
 			}
 		}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -16,8 +18,7 @@ type repair struct {
 	verb, done string
 	noun       string
 	send       func(*client.Client, context.Context, string, client.Selection) (int64, error)
-	// confirm is nil for a repair that loses nothing.
-	confirm *confirmation
+	confirm    *confirmation
 
 	filter      *client.Filter
 	all, dryRun bool
@@ -31,6 +32,8 @@ func newRedriveCommand() *cobra.Command {
   waybill dead redrive warehouse --all`,
 	}
 	r := &repair{verb: "redrive", done: "Redrove", noun: "dead letter", send: (*client.Client).Redrive}
+	// A redrive loses nothing, so it does not ask.
+	r.confirm = &confirmation{cmd: cmd, yes: true}
 	return r.command(cmd, client.DeadLettered)
 }
 
@@ -42,6 +45,7 @@ func newDiscardCommand(state client.State, noun string) *cobra.Command {
 
 func (r *repair) command(cmd *cobra.Command, state client.State) *cobra.Command {
 	r.filter = addFilterFlags(cmd, state)
+	r.confirm.withExpect(r.noun + "s")
 	cmd.Flags().BoolVar(&r.all, "all", false, "every "+r.noun)
 	cmd.Flags().BoolVar(&r.dryRun, "dry-run", false, "only count")
 	return remote(cmd, r.run)
@@ -54,11 +58,12 @@ func (r *repair) run(ctx context.Context, s *session, args []string) error {
 	if narrowed == r.all || slices.Contains(events, "") {
 		return misuse("say which to %s: either --all, or event ids, --class, --key, --older-than or --newer-than", r.verb)
 	}
-	count, err := r.sendEach(ctx, s.client, subscription, events, r.dryRun || r.confirm != nil)
-	if err == nil && r.confirm != nil && !r.dryRun && count > 0 {
-		if err = r.confirm.ask("%s %s of %s", r.verb, counted(count, r.noun), subscription); err == nil {
-			count, err = r.sendEach(ctx, s.client, subscription, events, false)
-		}
+	count, err := r.sendEach(ctx, s.client, subscription, events, r.dryRun || !r.confirm.yes, r.confirm.expect)
+	if err == nil && !r.dryRun && !r.confirm.yes && count > 0 {
+		err = r.confirm.askAbout(count, fmt.Sprintf("%s %s of %s", r.verb, counted(count, r.noun), subscription), func(expect *int64) (err error) {
+			count, err = r.sendEach(ctx, s.client, subscription, events, false, expect)
+			return err
+		})
 	}
 	if err != nil {
 		return err
@@ -72,14 +77,22 @@ func (r *repair) run(ctx context.Context, s *session, args []string) error {
 	})
 }
 
-// sendEach sends one request for each event, or one in all if none is named.
-func (r *repair) sendEach(ctx context.Context, c *client.Client, subscription string, events []string, dryRun bool) (total int64, err error) {
+// sendEach sends one request for each event, or one in all if none is named. expect bounds their total.
+func (r *repair) sendEach(ctx context.Context, c *client.Client, subscription string, events []string, dryRun bool, expect *int64) (total int64, err error) {
 	if len(events) == 0 {
 		events = []string{""}
 	}
+	// The server sees one event at a time, and would refuse only when some had been changed.
+	if len(events) > 1 && expect != nil {
+		if total, err := r.sendEach(ctx, c, subscription, events, true, nil); err != nil || total > *expect {
+			return 0, cmp.Or(err, fmt.Errorf("nothing was changed, because the count is now %d and at most %d was expected", total, *expect))
+		}
+	}
 	for _, id := range events {
 		selection := client.Selection{Filter: *r.filter, DryRun: dryRun}
-		selection.EventID = id
+		if selection.EventID = id; expect != nil {
+			selection.Expect = new(*expect - total)
+		}
 		count, err := r.send(c, ctx, subscription, selection)
 		if err != nil {
 			return total, err

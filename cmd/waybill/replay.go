@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -21,16 +22,24 @@ Each keeps its idempotency key and gets a higher generation. The count is of the
 	var from point
 	cmd.Flags().Var(&from, "from", pointUsage)
 	dryRun := cmd.Flags().Bool("dry-run", false, "only count")
-	confirm := addConfirmation(cmd)
+	confirm := addConfirmation(cmd).withExpect("events")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		if from == "" || from == client.Latest {
 			return misuse("give --from: %s", pointUsage)
 		}
-		count, err := s.client.Replay(ctx, args[0], string(from), true)
-		if err == nil && !*dryRun {
-			if err = confirm.ask("deliver up to %s to %s again", counted(count, "event"), args[0]); err == nil {
-				count, err = s.client.Replay(ctx, args[0], string(from), false)
+		var count int64
+		send := func(dryRun bool, expect *int64) (err error) {
+			if expect == nil {
+				count, err = s.client.Replay(ctx, args[0], string(from), dryRun)
+			} else {
+				count, err = s.client.ReplayAtMost(ctx, args[0], string(from), *expect, dryRun)
 			}
+			return err
+		}
+		err := send(true, confirm.expect)
+		if err == nil && !*dryRun {
+			action := fmt.Sprintf("deliver up to %s to %s again", counted(count, "event"), args[0])
+			err = confirm.askAbout(count, action, func(expect *int64) error { return send(false, expect) })
 		}
 		if err != nil {
 			return err

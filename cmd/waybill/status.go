@@ -79,6 +79,11 @@ func printOverview(out *output, status client.Status) {
 			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, describeState(&sub.Stats))
 	}
 	rows.print()
+	for _, sub := range status.Subscriptions {
+		for _, warning := range sub.Warnings {
+			out.linef("Warning: %s: %s", sub.Name, warning)
+		}
+	}
 }
 
 // seconds is empty for zero.
@@ -97,7 +102,7 @@ func describeState(stats *client.Stats) string {
 			states = append(states, state)
 		}
 	}
-	note(stats.ObjectiveSeconds > 0 && stats.OldestPendingAgeSeconds > stats.ObjectiveSeconds, "late")
+	note(stats.Late, "late")
 	note(stats.Gone, "endpoint gone")
 	note(stats.Paused, "paused")
 	for _, class := range stats.PausedClasses {

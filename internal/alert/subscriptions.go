@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/units"
 )
@@ -73,9 +74,9 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 	}
 	window := c.config.Window
 
-	if late := s.OldestPendingAge - s.Objective; s.Objective > 0 && late > 0 {
+	if admin.Late(s) {
 		what := "past its objective of " + roughly(s.Objective)
-		conditions = append(conditions, Condition{Alert: alert(OldestPendingAge, Critical, now.Add(-late), what)})
+		conditions = append(conditions, Condition{Alert: alert(OldestPendingAge, Critical, now.Add(s.Objective-s.OldestPendingAge), what)})
 	}
 	if s.Gone {
 		what := "its endpoint answered that it is gone"

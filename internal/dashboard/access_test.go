@@ -161,3 +161,39 @@ func TestStaticFilesNeedNoUserAndAreRevalidated(t *testing.T) {
 	s.get("static/../templates/layout.html").says(http.StatusNotFound)
 	s.get("static/").says(http.StatusNotFound)
 }
+
+func TestAViewerDoesNotSeeThePushPathInAReply(t *testing.T) {
+	s := newSite(t, testUsers...)
+	s.subscribe("hook", func(sub *broker.Subscription) {
+		sub.Push = &broker.Push{URL: "https://hooks.example/T1/hush-hush?token=hush"}
+	})
+	id := s.publish("a").String()
+	delivery := sure(s.ns.Receive(t.Context(), "hook", broker.ReceiveOptions{Max: 1, ForPush: true}))[0]
+	reply := broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload, Excerpt: `Cannot POST /T1/hush-hush {"path":"\/T1\/hush-hush"}`}
+	sure(s.ns.Settle(t.Context(), "hook", reply, delivery.Receipt))
+
+	get := func(user, address string) string {
+		return s.send(as(user, newRequest(http.MethodGet, address, nil))).text()
+	}
+	for _, page := range s.pages.pages {
+		if text := get("viewer", page.Path+"?name=hook&q=a&id="+id); strings.Contains(text, "hush") {
+			t.Errorf("/%s shows the path: %s", page.Path, text)
+		}
+	}
+	if viewer, admin := get("viewer", "event?id="+id), get("ops", "event?id="+id); !strings.Contains(viewer, "Cannot POST") || !strings.Contains(admin, reply.Excerpt) {
+		t.Errorf("a viewer sees %s\nand an admin %s", viewer, admin)
+	}
+}
+
+func TestLookingCreatesNoNamespace(t *testing.T) {
+	s := newSite(t, testUsers...)
+	for _, page := range s.pages.pages {
+		if answer := s.send(as("neighbour", newRequest(http.MethodGet, page.Path+"?name=a&q=a", nil))); answer.Code >= 500 {
+			t.Errorf("/%s: status %d", page.Path, answer.Code)
+		}
+	}
+	s.send(as("neighbour", newRequest(http.MethodGet, "", nil))).says(http.StatusOK, "No subscriptions yet")
+	if names := s.pages.namespaceNames(); len(names) != 1 {
+		t.Errorf("the namespaces are %v", names)
+	}
+}

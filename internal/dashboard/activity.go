@@ -1,6 +1,9 @@
 package dashboard
 
-import "waybill/internal/audit"
+import (
+	"waybill/internal/admin"
+	"waybill/internal/audit"
+)
 
 func init() {
 	register(Page{Path: "activity", Template: "activity.html", Section: "Activity", Order: 80, Live: true, Load: loadActivity})
@@ -38,11 +41,10 @@ func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error
 	return rows, next, err
 }
 
-// Record logs something that the visitor has done. It is done either way, so a failure to log it
-// is not reported to them as if it were not.
-func (v *Visit) Record(a audit.Action) {
-	a.User, a.Via = v.signedIn(), "dashboard"
-	if err := audit.Record(v.Ctx, v.NS, a); err != nil {
-		v.dashboard.config.Logger.Warn("an operator's action was not recorded", "action", a.Verb, "user", a.User, "error", err)
-	}
+// operator is the visitor as the action log names them.
+func (v *Visit) operator() admin.Operator {
+	return admin.Operator{Namespace: v.NS, User: v.signedIn(), Via: audit.ViaDashboard, Logger: v.dashboard.config.Logger}
 }
+
+// Record logs something that the visitor has done.
+func (v *Visit) Record(a audit.Action) { v.operator().Record(v.Ctx, a) }

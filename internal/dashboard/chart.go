@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"waybill/internal/admin"
+	"waybill/internal/units"
 )
 
 type point struct {
@@ -89,24 +92,24 @@ func (t trend) chart(summary string, threshold float64, curves ...curve) chart {
 func ageChart(s standing, t trend) chart {
 	tone := "calm"
 	if s.Late() {
-		tone = levelCritical.String()
+		tone = admin.Critical.String()
 	}
 	peak := time.Duration(t.age.peak() * float64(time.Second))
 	return t.chart("Oldest pending age over time; peak "+span(peak), s.Stats.Objective.Seconds(), curve{Tone: tone, values: t.age})
 }
 
 func pendingChart(t trend) chart {
-	return t.chart("Pending records over time; peak "+number(int64(t.pending.peak())), 0, curve{Tone: "calm", values: t.pending})
+	return t.chart("Pending records over time; peak "+units.Number(int64(t.pending.peak())), 0, curve{Tone: "calm", values: t.pending})
 }
 
 func flowChart(t trend) chart {
-	curves := []curve{{Tone: levelOK.String(), values: t.delivered}}
+	curves := []curve{{Tone: admin.OK.String(), values: t.delivered}}
 	// Red is drawn only from the first failure on, so that a flat red line never marks a good time.
 	if first := slices.IndexFunc(t.failed, func(p point) bool { return p.value > 0 }); first >= 0 {
-		curves = append(curves, curve{Tone: levelCritical.String(), values: t.failed[max(0, first-1):]})
+		curves = append(curves, curve{Tone: admin.Critical.String(), values: t.failed[max(0, first-1):]})
 	}
 	return t.chart(fmt.Sprintf("Attempts a second over time; peaks of %s delivered and %s failed",
-		rate(t.delivered.peak()), rate(t.failed.peak())), 0, curves...)
+		units.Rate(t.delivered.peak()), units.Rate(t.failed.peak())), 0, curves...)
 }
 
 // percent is part's share of whole as an SVG length. Whatever is not zero stays visible.

@@ -52,6 +52,7 @@ type Dashboard struct {
 	nav       []navEntry
 	errorPage *template.Template
 	history   history
+	submitted submissions
 }
 
 type servedPage struct {
@@ -68,6 +69,7 @@ func New(config Config) *Dashboard {
 		guard:     httpapi.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
 		pages:     map[string]*servedPage{},
 		errorPage: parseTemplate("error.html"),
+		submitted: submissions{byForm: map[formID]*submission{}},
 	}
 	for _, p := range registered {
 		if p.Applies != nil && !p.Applies(config) {
@@ -119,7 +121,7 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.refuse(w, r, v, err)
 		return
 	}
-	result, err := serve(v)
+	result, err := d.submitted.serve(v, serve)
 	if err != nil {
 		d.refuse(w, r, v, err)
 		return
@@ -178,7 +180,11 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	case !d.mayOpen(user, name):
 		return nil, fmt.Errorf("namespace %q %w", name, broker.ErrNotFound)
 	}
-	if v.NS, err = d.config.Directory.Namespace(v.Ctx, name); err != nil {
+	open := d.config.Directory.Peek
+	if r.Method == http.MethodPost {
+		open = d.config.Directory.Namespace
+	}
+	if v.NS, err = open(v.Ctx, name); err != nil {
 		return nil, err
 	}
 	v.Now = v.NS.Now()
@@ -200,8 +206,8 @@ func (d *Dashboard) NamespaceOf(r *http.Request) (string, bool) {
 	return name, err == nil && d.mayOpen(user, name)
 }
 
-// mayOpen keeps a visit from making a namespace other than the visitor's own, as opening it would:
-// any other site can have a browser ask for an address.
+// mayOpen keeps a mistyped address from passing for an empty namespace. Only the visitor's own need
+// not exist yet.
 func (d *Dashboard) mayOpen(user *auth.User, namespace string) bool {
 	own, _ := user.Resolve("")
 	return namespace == own || slices.Contains(d.namespaceNames(), namespace)

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"crypto/rand"
 	"fmt"
 	"html/template"
 	"net/url"
@@ -9,41 +10,14 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
-
 	"waybill/internal/broker"
 	"waybill/internal/units"
 )
 
 // templateFuncs may be used by every template.
 var templateFuncs = template.FuncMap{
-	"number": number, "plural": plural, "span": span, "size": size, "rate": rate, "text": shortText,
-	"retention": retention, "waitName": waitName,
-}
-
-var english = message.NewPrinter(language.English)
-
-// number groups the digits of any integer.
-func number(n any) string { return english.Sprintf("%d", n) }
-
-// plural gives "1 event" or "2 events".
-func plural(n any, noun string) string {
-	digits := number(n)
-	if digits == "1" {
-		return "1 " + noun
-	}
-	return digits + " " + noun + "s"
-}
-
-func rate(perSecond float64) string {
-	switch {
-	case perSecond == 0:
-		return "0"
-	case perSecond < 10:
-		return english.Sprintf("%.1f", perSecond)
-	}
-	return english.Sprintf("%.0f", perSecond)
+	"number": units.Number, "plural": units.Plural, "span": span, "size": size, "rate": units.Rate, "text": shortText,
+	"retention": retention, "waitName": waitName, "nonce": rand.Text,
 }
 
 func span(d time.Duration) string { return units.Roughly(d, " ") }

@@ -1,9 +1,10 @@
 package dashboard
 
 import (
+	"fmt"
 	"slices"
-	"strings"
 
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 )
@@ -66,16 +67,18 @@ type groupMove struct {
 	From *broker.GroupOffset
 }
 
-func (v *Visit) groupReset() (reset broker.GroupReset, err error) {
-	reset = broker.GroupReset{Topic: v.field("topic"), Offset: broker.LatestOffset}
-	if to := v.field("to"); !strings.EqualFold(to, "latest") {
-		reset.Time, err = v.startingPoint(to)
-	}
-	return reset, err
+const positionFormat = "%q %d %d"
+
+// Field is the position as the form carries it.
+func (m groupMove) Field() string { return fmt.Sprintf(positionFormat, m.Topic, m.Partition, m.Offset) }
+
+func (v *Visit) groupReset() (broker.GroupReset, error) {
+	at, err := admin.ParseTypedPoint(v.field("to"), v.Now)
+	return broker.GroupReset{Topic: v.field("topic"), Time: at, Offset: broker.LatestOffset}, err
 }
 
 func previewGroupReset(v *Visit) (any, error) {
-	page := groupResetPage{Name: v.Param("name"), Topic: v.field("topic"), Typed: v.field("to"), To: "latest", Admin: v.Admin()}
+	page := groupResetPage{Name: v.Param("name"), Topic: v.field("topic"), Typed: v.field("to"), Admin: v.Admin()}
 	g, err := v.NS.Group(v.Ctx, page.Name)
 	if err != nil || page.Typed == "" {
 		return page, err
@@ -83,15 +86,13 @@ func previewGroupReset(v *Visit) (any, error) {
 	var positions []broker.Position
 	reset, err := v.groupReset()
 	if reset.DryRun = true; err == nil {
-		positions, err = v.NS.ResetGroup(v.Ctx, g.Name, reset)
+		positions, err = v.operator().ResetGroup(v.Ctx, g.Name, reset, nil)
 	}
 	if err != nil {
 		page.Problem, err = v.formProblem(err)
 		return page, err
 	}
-	if !reset.Time.IsZero() {
-		page.To = v.Moment(reset.Time).Exact()
-	}
+	page.To = admin.FormatPoint(reset.Time)
 	current := map[broker.TopicPartition]*broker.GroupOffset{}
 	for i, o := range g.Offsets {
 		current[o.TopicPartition] = &g.Offsets[i]
@@ -103,14 +104,21 @@ func previewGroupReset(v *Visit) (any, error) {
 }
 
 func resetGroup(v *Visit) (any, error) {
-	name := v.Param("name")
 	reset, err := v.groupReset()
-	if err == nil {
-		_, err = v.NS.ResetGroup(v.Ctx, name, reset)
-	}
 	if err != nil {
 		return nil, err
 	}
-	v.Record(audit.GroupReset(name, reset))
-	return Redirect(link("group", "name", name, "done", string(audit.Reset))), nil
+	var shown []broker.Position
+	for _, text := range v.request.Form["position"] {
+		var p broker.Position
+		if _, err := fmt.Sscanf(text, positionFormat, &p.Topic, &p.Partition, &p.Offset); err != nil {
+			return nil, errUnconfirmed
+		}
+		shown = append(shown, p)
+	}
+	if len(shown) == 0 {
+		return nil, errUnconfirmed
+	}
+	_, err = v.operator().ResetGroup(v.Ctx, v.Param("name"), reset, shown)
+	return Redirect(link("group", "name", v.Param("name"), "done", string(audit.Reset))), err
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"waybill/internal/admin"
 	"waybill/internal/alert"
 	"waybill/internal/broker"
 )
@@ -65,7 +66,7 @@ func loadOverview(v *Visit) (any, error) {
 		page.Pending += s.Stats.Pending
 		page.DeadLettered += s.Stats.DeadLettered
 		page.DeliveredPerSecond += t.delivered.recent()
-		if s.Health.Level >= levelWarning {
+		if s.Health.Level >= admin.Warning {
 			page.Troubled++
 		}
 		if !containsFold(s.Name(), page.Filter) {

@@ -53,7 +53,7 @@ func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 	s.publish("fresh")
 
 	s.get("subscription?name=warehouse").says(http.StatusOK,
-		"2 retrying after timeout, and 1 dead letter", "599 the reply",
+		"2 retrying after timeout, and 1 dead letter", "timeout 599: the reply",
 		"Waiting on a worker 1 backoff 2 its key 2",
 		"Age up to 10s 1 up to 1m 0 up to 10m 4",
 		"Attempts not tried 3 1 2 2 0 3 to 5 0 6 to 20 0 21 or more 0",

@@ -2,10 +2,10 @@ package dashboard
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 	"time"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/event"
 )
@@ -36,14 +36,10 @@ type recordRow struct {
 }
 
 func (v *Visit) recordRow(r broker.Record) recordRow {
-	row := recordRow{Record: r, Due: v.Moment(r.DueAt), NextAttempt: v.Moment(r.NextAttemptAt), Ended: v.Moment(r.EndedAt)}
-	for i, a := range slices.Backward(r.Attempts) {
-		if a.Class != broker.NoClass {
-			row.Failure = &r.Attempts[i]
-			break
-		}
+	if !v.Admin() {
+		r = admin.HidePushPath(v.NS, r)
 	}
-	return row
+	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r)}
 }
 
 func (r recordRow) Dead() bool      { return r.State == broker.DeadLettered && !r.Forwarded }
@@ -60,16 +56,16 @@ func (r recordRow) Label() string {
 	return stateLabels[r.State]
 }
 
-func (r recordRow) Level() level {
+func (r recordRow) Level() admin.Level {
 	switch {
 	case r.Dead():
-		return levelCritical
+		return admin.Critical
 	case r.State == broker.Delivered:
-		return levelOK
+		return admin.OK
 	case r.IsPending() && r.ErrorClass != broker.NoClass:
-		return levelWarning
+		return admin.Warning
 	}
-	return levelInfo
+	return admin.Info
 }
 
 var stateLabels = []string{

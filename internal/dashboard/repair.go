@@ -2,167 +2,155 @@ package dashboard
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/broker"
+	"waybill/internal/units"
 )
 
 // Each of redrive, discard and replay is a page that only counts, and a form on it that acts.
 func init() {
 	const section = "Subscriptions"
+	redrive, discard := repair{audit.Redrive, admin.Operator.Redrive}, repair{audit.Discard, admin.Operator.Discard}
 	register(
-		Page{Path: "pause", Submit: switchDelivery(audit.Pause, (*broker.Namespace).Pause)},
-		Page{Path: "resume", Submit: switchDelivery(audit.Resume, (*broker.Namespace).Resume)},
-		Page{Path: "redrive", Template: "redrive.html", Section: section, Load: countRedrive, Submit: redrive},
-		Page{Path: "discard", Template: "discard.html", Section: section, Load: countDiscard, Submit: discard},
-		Page{Path: "replay", Template: "replay.html", Section: section, Load: countReplay, Submit: replay},
+		Page{Path: "pause", Submit: switchDelivery(audit.Pause, admin.Operator.Pause)},
+		Page{Path: "resume", Submit: switchDelivery(audit.Resume, admin.Operator.Resume)},
+		Page{Path: "redrive", Template: "redrive.html", Section: section, Load: redrive.count, Submit: confirmed(redrive.act, redrive.count)},
+		Page{Path: "discard", Template: "discard.html", Section: section, Load: discard.count, Submit: confirmed(discard.act, discard.count)},
+		Page{Path: "replay", Template: "replay.html", Section: section, Load: countReplay, Submit: confirmed(replay, countReplay)},
 	)
 }
 
-func switchDelivery(verb audit.Verb, act func(*broker.Namespace, context.Context, string, broker.Class) error) func(*Visit) (any, error) {
+func switchDelivery(verb audit.Verb, act func(admin.Operator, context.Context, string, string) error) func(*Visit) (any, error) {
 	return func(v *Visit) (any, error) {
-		name := v.Param("name")
-		class, err := broker.ParseClass(v.Param("class"))
-		if err != nil {
-			return nil, err
-		}
-		err = act(v.NS, v.Ctx, name, class)
-		return v.repaired(audit.Action{Verb: verb, Subscription: name, Detail: audit.ClassDetail(class)}, err)
+		return v.done(verb, 0), act(v.operator(), v.Ctx, v.Param("name"), v.Param("class"))
 	}
 }
 
-// confirmation is the page that stands before a redrive or a discard.
-type confirmation struct {
-	selection
+var errUnconfirmed = invalid("this must be confirmed on the page that shows what it will do")
+
+// confirmed keeps an action to the count that the operator was shown, however long the page stood
+// open. If there is more by now, it asks again.
+func confirmed(act func(*Visit, admin.Terms) (Redirect, error), ask func(*Visit) (any, error)) func(*Visit) (any, error) {
+	return func(v *Visit) (any, error) {
+		shown, err := strconv.ParseInt(v.Param("count"), 10, 64)
+		if err != nil {
+			return nil, errUnconfirmed
+		}
+		result, err := act(v, admin.Terms{Expect: &shown})
+		if errors.Is(err, admin.ErrMoreThanExpected) {
+			v.status = http.StatusConflict
+			return ask(v)
+		}
+		return result, err
+	}
+}
+
+// question is what every page that asks first shows.
+type question struct {
 	Admin bool
 	Count int64
-	// CountedAt is the engine's mark of the moment of counting.
-	CountedAt uint64
-	// Grew says that more records match than the operator last agreed to.
+	// Grew says that the count is higher than the one that the operator last agreed to.
 	Grew bool
 }
 
-func countRedrive(v *Visit) (any, error) {
-	page := confirmation{selection: v.selection(), Admin: v.Admin()}
-	filter, err := page.filter()
-	if err != nil {
-		return nil, err
-	}
-	page.Count, err = v.NS.Redrive(v.Ctx, page.Subscription, filter, true)
-	return page, err
+func (v *Visit) question() question {
+	return question{Admin: v.Admin(), Grew: v.status == http.StatusConflict}
 }
 
-func redrive(v *Visit) (any, error) {
-	chosen := v.selection()
-	filter, err := chosen.filter()
-	if err != nil {
-		return nil, err
-	}
-	count, err := v.NS.Redrive(v.Ctx, chosen.Subscription, filter, false)
-	return v.repaired(audit.Action{Verb: audit.Redrive, Subscription: chosen.Subscription, Detail: audit.FilterDetail(filter), Count: count}, err)
+// repair is a redrive or a discard. Both leave out what was published after the count.
+type repair struct {
+	verb   audit.Verb
+	change func(admin.Operator, context.Context, string, broker.Filter, admin.Terms) (int64, error)
 }
 
-// discardFilter insists on a state, so that a link that has lost its query cannot mean everything.
-func discardFilter(chosen selection) (broker.Filter, error) {
-	if chosen.State != broker.Pending.String() && chosen.State != broker.DeadLettered.String() {
+type repairPage struct {
+	question
+	selection
+	// CountedAt is the engine's mark of the moment of counting.
+	CountedAt uint64
+}
+
+// filter insists on a state for a discard, so that a link that has lost its query cannot mean everything.
+func (r repair) filter(chosen selection) (broker.Filter, error) {
+	if r.verb == audit.Discard && chosen.State != broker.Pending.String() && chosen.State != broker.DeadLettered.String() {
 		return broker.Filter{}, invalid("say what to discard: the state pending or dead_lettered")
 	}
 	return chosen.filter()
 }
 
-func countDiscard(v *Visit) (any, error) { return discardConfirmation(v) }
-
-func discardConfirmation(v *Visit) (confirmation, error) {
-	page := confirmation{selection: v.selection(), Admin: v.Admin()}
-	filter, err := discardFilter(page.selection)
+func (r repair) count(v *Visit) (any, error) {
+	page := repairPage{question: v.question(), selection: v.selection()}
+	filter, err := r.filter(page.selection)
 	if err != nil {
-		return page, err
+		return nil, err
 	}
 	if page.CountedAt, err = v.NS.Mark(); err != nil {
-		return page, err
+		return nil, err
 	}
 	filter.Before = page.CountedAt
-	page.Count, err = v.NS.Discard(v.Ctx, page.Subscription, filter, true)
+	page.Count, err = r.change(v.operator(), v.Ctx, page.Subscription, filter, admin.Terms{DryRun: true})
 	return page, err
 }
 
-// discard keeps to what the operator was shown, however long the page stood open. It leaves out
-// what was published after the count, and asks again if the rest has grown all the same.
-func discard(v *Visit) (any, error) {
-	chosen := v.selection()
-	filter, err := discardFilter(chosen)
+func (r repair) act(v *Visit, terms admin.Terms) (Redirect, error) {
+	filter, err := r.filter(v.selection())
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	detail := audit.FilterDetail(filter)
-	agreed, countErr := strconv.ParseInt(v.Param("count"), 10, 64)
-	filter.Before, err = strconv.ParseUint(v.Param("counted_at"), 10, 64)
-	if countErr != nil || err != nil {
-		return nil, invalid("a discard must be confirmed on the page that counts it")
+	if filter.Before, err = strconv.ParseUint(v.Param("counted_at"), 10, 64); err != nil && filter.Event == nil {
+		return "", errUnconfirmed
 	}
-	count, err := v.NS.Discard(v.Ctx, chosen.Subscription, filter, true)
-	if err != nil {
-		return nil, err
-	}
-	if count > agreed {
-		page, err := discardConfirmation(v)
-		page.Grew, v.status = true, http.StatusConflict
-		return page, err
-	}
-	count, err = v.NS.Discard(v.Ctx, chosen.Subscription, filter, false)
-	return v.repaired(audit.Action{Verb: audit.Discard, Subscription: chosen.Subscription, Detail: detail, Count: count}, err)
+	count, err := r.change(v.operator(), v.Ctx, v.Param("name"), filter, terms)
+	return v.done(r.verb, count), err
 }
 
 type replayPage struct {
+	question
 	Subscription string
-	Admin        bool
 	// Typed is the starting point as the operator gave it; the rest is set once there is one.
 	Typed, Problem string
 	From           Moment
 	Earliest       bool
-	Count          int64
 }
 
 func countReplay(v *Visit) (any, error) {
-	page := replayPage{Subscription: v.Param("name"), Admin: v.Admin(), Typed: v.field("from")}
+	page := replayPage{question: v.question(), Subscription: v.Param("name"), Typed: v.field("from")}
 	if _, err := v.NS.Subscription(page.Subscription); err != nil || page.Typed == "" {
 		return page, err
 	}
-	from, err := v.startingPoint(page.Typed)
+	from, err := admin.ParseTypedPoint(page.Typed, v.Now)
+	if err == nil {
+		page.Count, err = v.operator().Replay(v.Ctx, page.Subscription, from, admin.Terms{DryRun: true})
+	}
 	if err != nil {
 		page.Problem, err = v.formProblem(err)
 		return page, err
 	}
 	page.From, page.Earliest = v.Moment(from), from.Equal(broker.Earliest)
-	page.Count, err = v.NS.CountReplay(v.Ctx, page.Subscription, from)
-	return page, err
+	return page, nil
 }
 
-func replay(v *Visit) (any, error) {
-	name := v.Param("name")
-	from, err := v.startingPoint(v.field("from"))
+func replay(v *Visit, terms admin.Terms) (Redirect, error) {
+	from, err := admin.ParseTypedPoint(v.field("from"), v.Now)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	count, err := v.NS.CountReplay(v.Ctx, name, from)
-	if err != nil {
-		return nil, err
+	// The count of a busy topic never holds still, so the page that asks again offers this.
+	if v.Param("and_later") != "" {
+		terms.Expect = nil
 	}
-	if err := v.NS.Replay(v.Ctx, name, from); err != nil {
-		return nil, err
-	}
-	return v.repaired(audit.Action{Verb: audit.Replay, Subscription: name, Detail: audit.ReplayDetail(from), Count: count}, nil)
+	count, err := v.operator().Replay(v.Ctx, v.Param("name"), from, terms)
+	return v.done(audit.Replay, count), err
 }
 
-// repaired records an action and returns to its subscription, where notice reports it.
-func (v *Visit) repaired(a audit.Action, err error) (any, error) {
-	// Repairs run in slices, so one that failed may still have changed some records.
-	if err == nil || a.Count > 0 {
-		v.Record(a)
-	}
-	return Redirect(link("subscription", "name", a.Subscription, "done", string(a.Verb), "count", strconv.FormatInt(a.Count, 10))), err
+// done returns to the subscription, where notice reports the action.
+func (v *Visit) done(verb audit.Verb, count int64) Redirect {
+	return Redirect(link("subscription", "name", v.Param("name"), "done", string(verb), "count", strconv.FormatInt(count, 10)))
 }
 
 // notice words what the previous request did. The address holds only a verb and a number, so a
@@ -177,11 +165,11 @@ func notice(v *Visit) string {
 	case audit.Resume:
 		return "Resumed."
 	case audit.Redrive:
-		return "Redrove " + plural(count, "dead letter") + "."
+		return "Redrove " + units.Plural(count, "dead letter") + "."
 	case audit.Discard:
-		return "Discarded " + plural(count, "record") + "."
+		return "Discarded " + units.Plural(count, "record") + "."
 	case audit.Replay:
-		return "Replaying from a log of " + plural(count, "event") + "."
+		return "Replaying from a log of " + units.Plural(count, "event") + "."
 	}
 	return ""
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
+	"waybill/internal/units"
 )
 
 func init() {
@@ -30,7 +32,7 @@ type sourcesPage struct {
 type sourceRow struct {
 	Name, Topic, Upstream string
 	bridge.Status
-	Level level
+	Level admin.Level
 	// Waiting is the lag as text, and empty until that is measured.
 	Waiting string
 }
@@ -55,13 +57,13 @@ func loadSources(v *Visit) (any, error) {
 func newSourceRow(source bridge.Source, status bridge.Status) sourceRow {
 	row := sourceRow{Name: source.Name, Topic: source.Topic, Upstream: source.Upstream().String(), Status: status}
 	if status.Lag != nil {
-		row.Waiting = number(*status.Lag)
+		row.Waiting = units.Number(*status.Lag)
 	}
 	switch {
 	case status.State == bridge.Failing:
-		row.Level = levelCritical
+		row.Level = admin.Critical
 	case status.State != bridge.Running, source.Lagging(status):
-		row.Level = levelWarning
+		row.Level = admin.Warning
 	}
 	return row
 }

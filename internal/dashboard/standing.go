@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 )
 
@@ -12,15 +13,14 @@ import (
 type standing struct {
 	Settings *broker.Subscription
 	Stats    *broker.Stats
-	Health   health
-}
-
-func newStanding(settings *broker.Subscription, stats *broker.Stats) standing {
-	return standing{settings, stats, diagnose(stats, settings.Push != nil)}
+	Health   admin.Health
 }
 
 func (s standing) Name() string { return s.Settings.Name }
-func (s standing) Late() bool   { return late(s.Stats) }
+func (s standing) Late() bool   { return admin.Late(s.Stats) }
+
+// Unordered warns of events that lacked the field that it orders by.
+func (s standing) Unordered() []string { return admin.UnkeyedWarnings(s.Settings, s.Stats) }
 
 // Destination names the host of a push and no more, since paths and queries often hold tokens.
 func (s standing) Destination() string {
@@ -44,7 +44,7 @@ func (s standing) ObjectiveUsed() string {
 // trouble orders subscriptions of one level. It is zero for the healthy, which then keep their
 // places by name and do not swap at each update.
 func (s standing) trouble() (objectiveUsed float64, stuck int64) {
-	if s.Health.Level == levelOK {
+	if s.Health.Level == admin.OK {
 		return 0, 0
 	}
 	if s.Stats.Objective > 0 {
@@ -70,7 +70,7 @@ func worstFirst(ns *broker.Namespace) ([]standing, error) {
 	for i := range stats {
 		// One that was made between the two reads waits for the next update.
 		if s := settings[stats[i].Subscription]; s != nil {
-			ranked = append(ranked, newStanding(s, &stats[i]))
+			ranked = append(ranked, standing{s, &stats[i], admin.HealthOf(s, &stats[i])})
 		}
 	}
 	slices.SortFunc(ranked, func(a, b standing) int {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 )
@@ -17,10 +18,9 @@ const previewRows = 5
 
 type subscriptionPage struct {
 	standing
-	Admin  bool
-	Alerts []alertRow
-	// Example is a record whose latest attempt shows what the subscriber is saying.
-	Example *recordRow
+	Diagnosis *admin.Diagnosis
+	Admin     bool
+	Alerts    []alertRow
 
 	Age, Pending, Flow                  chart
 	DeliveredPerSecond, FailedPerSecond float64
@@ -58,26 +58,17 @@ type blockedKey struct {
 
 func loadSubscription(v *Visit) (any, error) {
 	name := v.Param("name")
-	settings, err := v.NS.Subscription(name)
+	d, err := admin.Diagnose(v.Ctx, v.NS, name)
 	if err != nil {
 		return nil, err
 	}
-	stats, err := v.NS.Stats(name)
-	if err != nil {
-		return nil, err
-	}
-	backlog, err := v.NS.Backlog(v.Ctx, name)
-	if err != nil {
-		return nil, err
-	}
-
-	s := newStanding(&settings, &stats)
+	s, stats, backlog := standing{&d.Settings, &d.Stats, d.Health}, &d.Stats, &d.Backlog
 	t := v.trend(s)
 	page := &subscriptionPage{
-		standing: s, Admin: v.Admin(),
+		standing: s, Diagnosis: d, Admin: v.Admin(),
 		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
 		DeliveredPerSecond: t.delivered.recent(), FailedPerSecond: t.failed.recent(),
-		Breakdowns: breakdowns(&backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(&stats),
+		Breakdowns: breakdowns(backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(stats),
 	}
 	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {
 		page.BlockedKeys = append(page.BlockedKeys, blockedKey{v.recordRow(blocked.Head), blocked.Waiting})
@@ -91,7 +82,6 @@ func loadSubscription(v *Visit) (any, error) {
 	if page.Oldest, err = v.preview(name, broker.Pending, stats.Pending); err != nil {
 		return nil, err
 	}
-	page.Example = page.example()
 	page.Actions, _, err = v.actions(audit.Query{Subscription: name, Limit: previewRows})
 	return page, err
 }
@@ -100,23 +90,6 @@ func loadSubscription(v *Visit) (any, error) {
 func (v *Visit) preview(subscription string, state broker.State, count int64) (recordList, error) {
 	list, _, err := v.records(subscription, broker.Filter{States: []broker.State{state}}, 0, int(min(count, previewRows)), searchDeadline())
 	return list, err
-}
-
-// example picks a listed record that failed in the way that the diagnosis blames.
-func (p *subscriptionPage) example() *recordRow {
-	if p.Health.Class == broker.NoClass {
-		return nil
-	}
-	candidates := slices.Concat(p.Oldest.Rows, p.Dead.Rows)
-	for _, blocked := range p.BlockedKeys {
-		candidates = append(candidates, blocked.Head)
-	}
-	for i, r := range candidates {
-		if r.Failure != nil && r.Failure.Class == p.Health.Class {
-			return &candidates[i]
-		}
-	}
-	return nil
 }
 
 func breakdowns(b *broker.Backlog) []breakdown {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/event"
 )
@@ -152,9 +153,10 @@ func (p *topicPage) listEvents(v *Visit) (err error) {
 		return p.listLatest(v, query)
 	}
 	if p.From != "" {
-		if query.From, err = v.startingPoint(p.From); err != nil {
+		if query.From, err = admin.ParseTypedPoint(p.From, v.Now); err != nil {
 			return err
 		}
+		query.Latest = query.From.IsZero()
 	}
 	if p.Key != "" {
 		query.Key = []byte(p.Key)

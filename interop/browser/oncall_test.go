@@ -83,6 +83,40 @@ func TestFromTheAlertToTheRepair(t *testing.T) {
 	b.see(`[data-key="warehouse"] summary`, "2 attempts")
 }
 
+func TestARedriveTakesWhatItShowedHoweverOftenItIsClicked(t *testing.T) {
+	t.Parallel()
+	w, c := startWaybill(t)
+	must(c.PutSubscription(t.Context(), client.Subscription{Name: "school", Bindings: shipments}))
+	die := func(count int) {
+		for _, d := range must(c.Receive(t.Context(), "school", client.ReceiveOptions{Max: count})) {
+			must(c.Nack(t.Context(), "school", client.Failure{Class: client.InvalidPayload}, d.Receipt))
+		}
+	}
+	must(c.PublishBatch(t.Context(), "shipments", make([]client.Event, 203)))
+	die(3)
+	b := newTab(t)
+	b.open(w.URL() + "/redrive?name=school")
+	b.see("#confirm", "Redrive 3")
+	die(200)
+
+	b.click("#confirm")
+	b.await(`document.querySelector("#notice, main [role=alert]")`)
+	if stats := must(c.Subscription(t.Context(), "school")).Stats; stats.DeadLettered != 203 {
+		t.Fatalf("Redrive 3 redrove %d", 203-stats.DeadLettered)
+	}
+	b.see("main [role=alert]", "Nothing was redriven")
+	b.see("#confirm", "Redrive 203")
+
+	// In a double click the server gets the form twice, and the browser shows only the second answer.
+	b.do(chromedp.Evaluate[chromedp.Void](`(() => {
+		const form = document.querySelector("main form");
+		fetch(form.action, {method: "POST", body: new URLSearchParams(new FormData(form))}).then(() => window.sent = true);
+	})()`))
+	b.await("window.sent")
+	b.click("#confirm")
+	b.see("#notice", "Redrove 203 dead letters.")
+}
+
 func TestMarkupStaysText(t *testing.T) {
 	t.Parallel()
 	markup := func(where string) string {

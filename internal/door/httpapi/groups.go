@@ -5,7 +5,6 @@ import (
 	"net/http"
 
 	"waybill/client"
-	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -76,10 +75,10 @@ func (s *Server) resetGroup(ctx context.Context, c *Caller, in *groupResetInput)
 	if err != nil {
 		return client.GroupPositions{}, err
 	}
-	positions, err := c.Namespace.ResetGroup(ctx, in.Group, reset)
-	if err == nil && !reset.DryRun {
-		s.record(ctx, c, audit.GroupReset(in.Group, reset))
-	}
+	confirmed := convertAll(in.Body.Positions, func(p client.GroupPosition) broker.Position {
+		return broker.Position{TopicPartition: broker.TopicPartition{Topic: p.Topic, Partition: p.Partition}, Offset: p.Offset}
+	})
+	positions, err := s.operator(c).ResetGroup(ctx, in.Group, reset, confirmed)
 	return client.GroupPositions{Positions: convertAll(positions, positionShape), DryRun: reset.DryRun}, err
 }
 
@@ -97,9 +96,5 @@ func groupResetOf(shape client.GroupReset) (reset broker.GroupReset, err error) 
 }
 
 func (s *Server) deleteGroup(ctx context.Context, c *Caller, in *GroupName) (noContent, error) {
-	err := c.Namespace.DeleteGroup(ctx, in.Group)
-	if err == nil {
-		s.record(ctx, c, audit.OnGroup(audit.Delete, in.Group))
-	}
-	return noContent{}, err
+	return noContent{}, s.operator(c).DeleteGroup(ctx, in.Group)
 }

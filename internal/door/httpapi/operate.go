@@ -4,8 +4,10 @@ import (
 	"context"
 	"net/http"
 	"reflect"
+	"strconv"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
@@ -20,38 +22,56 @@ type (
 	replay struct {
 		From   string `json:"from" required:"true" doc:"earliest or an RFC 3339 time."`
 		DryRun bool   `json:"dry_run,omitempty" doc:"Only count the events that it would look at."`
+		Expect *int64 `json:"expect,omitempty" minimum:"0" doc:"If it would look at more events than this, the answer is 409 and nothing changes."`
 	}
 )
+
+// ExpectQuery is embedded in the input of a deletion.
+type ExpectQuery struct {
+	// Expect is text because huma cannot tell a parameter of zero from none.
+	Expect string `query:"expect" pattern:"^[0-9]{1,18}$" patternDescription:"a whole number" doc:"Refuse if more than this many records or events would be deleted."`
+}
+
+func (q ExpectQuery) limit() *int64 {
+	n, err := strconv.ParseInt(q.Expect, 10, 64)
+	if err != nil {
+		return nil // The pattern lets only an absent one get here.
+	}
+	return &n
+}
+
+// operator is the caller as the action log names them.
+func (s *Server) operator(c *Caller) admin.Operator {
+	o := admin.Operator{Namespace: c.Namespace, Via: audit.ViaAPI, Logger: s.logger}
+	if !s.config.Users.Open() {
+		o.User = c.User.Name
+	}
+	return o
+}
 
 func operatorRoutes(s *Server) {
 	action := func(verb audit.Verb, summary string) Route {
 		return Route{Method: http.MethodPost, Path: subscriptionPath + "/" + string(verb), ID: string(verb), Summary: summary, Role: auth.Admin}
 	}
-	handle(s, action(audit.Pause, "Stop handing out, and keep collecting"), s.pausing(audit.Pause, (*broker.Namespace).Pause))
-	handle(s, action(audit.Resume, "Lift a class's pause, or every pause"), s.pausing(audit.Resume, (*broker.Namespace).Resume))
-	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.selecting(audit.Redrive, (*broker.Namespace).Redrive))
-	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.selecting(audit.Discard, (*broker.Namespace).Discard))
+	handle(s, action(audit.Pause, "Stop handing out, and keep collecting"), s.pausing(admin.Operator.Pause))
+	handle(s, action(audit.Resume, "Lift a class's pause, or every pause"), s.pausing(admin.Operator.Resume))
+	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.selecting(audit.Redrive, admin.Operator.Redrive))
+	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.selecting(audit.Discard, admin.Operator.Discard))
 	handle(s, action(audit.Replay, "Deliver retained events again"), s.replay)
 }
 
-func (s *Server) pausing(verb audit.Verb, act func(*broker.Namespace, context.Context, string, broker.Class) error,
+func (s *Server) pausing(act func(admin.Operator, context.Context, string, string) error,
 ) func(context.Context, *Caller, *subscriptionInput[pause]) (client.Stats, error) {
 	return func(ctx context.Context, c *Caller, in *subscriptionInput[pause]) (client.Stats, error) {
-		class, err := broker.ParseClass(string(in.Body.Class))
-		if err != nil {
+		if err := act(s.operator(c), ctx, in.Subscription, string(in.Body.Class)); err != nil {
 			return client.Stats{}, err
 		}
-		// An action that has begun is finished and recorded, whether or not its caller waits.
-		if err := act(c.Namespace, context.WithoutCancel(ctx), in.Subscription, class); err != nil {
-			return client.Stats{}, err
-		}
-		s.record(ctx, c, audit.Action{Verb: verb, Subscription: in.Subscription, Detail: audit.ClassDetail(class)})
 		stats, err := c.Namespace.Stats(in.Subscription)
 		return statsShape(stats), err
 	}
 }
 
-func (s *Server) selecting(verb audit.Verb, act func(*broker.Namespace, context.Context, string, broker.Filter, bool) (int64, error),
+func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Context, string, broker.Filter, admin.Terms) (int64, error),
 ) func(context.Context, *Caller, *subscriptionInput[client.Selection]) (client.Affected, error) {
 	return func(ctx context.Context, c *Caller, in *subscriptionInput[client.Selection]) (client.Affected, error) {
 		filter, err := filterOf(in.Body.Filter)
@@ -61,25 +81,16 @@ func (s *Server) selecting(verb audit.Verb, act func(*broker.Namespace, context.
 		if reflect.ValueOf(filter).IsZero() && !in.Body.All {
 			return client.Affected{}, invalid(`say what to %s: a filter (state, class, key, event_id, older_than, newer_than) or "all": true`, verb)
 		}
-		count, err := act(c.Namespace, ctx, in.Subscription, filter, in.Body.DryRun)
-		// These run in slices, so one that failed may still have changed some records.
-		if !in.Body.DryRun && (err == nil || count > 0) {
-			s.record(ctx, c, audit.Action{Verb: verb, Subscription: in.Subscription, Detail: audit.FilterDetail(filter), Count: count})
-		}
+		count, err := act(s.operator(c), ctx, in.Subscription, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
 		return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
 	}
 }
 
 func (s *Server) replay(ctx context.Context, c *Caller, in *subscriptionInput[replay]) (client.Affected, error) {
 	from, err := parsePoint("from", in.Body.From)
-	if err != nil || from.IsZero() {
-		return client.Affected{}, invalid("from must be earliest or a time such as 2026-01-31T09:00:00Z, not %q", in.Body.From)
+	if err != nil {
+		return client.Affected{}, err
 	}
-	count, err := c.Namespace.CountReplay(ctx, in.Subscription, from)
-	if err == nil && !in.Body.DryRun {
-		if err = c.Namespace.Replay(context.WithoutCancel(ctx), in.Subscription, from); err == nil {
-			s.record(ctx, c, audit.Action{Verb: audit.Replay, Subscription: in.Subscription, Detail: audit.ReplayDetail(from), Count: count})
-		}
-	}
+	count, err := s.operator(c).Replay(ctx, in.Subscription, from, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
 	return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/event"
@@ -37,7 +38,7 @@ func recordRoutes(s *Server) {
 				return client.RecordPage{}, err
 			}
 			records, err := c.Namespace.Trace(ctx, id)
-			return client.RecordPage{Deliveries: convertAll(records, recordShape)}, err
+			return client.RecordPage{Deliveries: convertAll(records, c.showRecord)}, err
 		})
 }
 
@@ -64,7 +65,7 @@ func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.Record
 			break
 		}
 	}
-	page := client.RecordPage{Deliveries: convertAll(records, recordShape)}
+	page := client.RecordPage{Deliveries: convertAll(records, c.showRecord)}
 	if cursor != 0 {
 		page.Next = strconv.FormatUint(cursor, 10)
 	}
@@ -106,7 +107,11 @@ func filterOf(shape client.Filter) (f broker.Filter, err error) {
 	return f, cmp.Or(classErr, keyErr, olderErr, newerErr)
 }
 
-func recordShape(r broker.Record) client.Record {
+// showRecord shows less to a caller who is no admin.
+func (c *Caller) showRecord(r broker.Record) client.Record {
+	if !c.User.Can(auth.Admin) {
+		r = admin.HidePushPath(c.Namespace, r)
+	}
 	shape := client.Record{
 		EventID: r.EventID.String(), Subscription: r.Subscription, IdempotencyKey: event.IdempotencyKey(r.EventID, r.Subscription),
 		Topic: r.Topic, State: client.State(r.State.String()), WaitingOn: r.WaitingOn.String(), Forwarded: r.Forwarded,

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -19,13 +20,15 @@ func init() {
 			Summary: "Get the stats of every subscription, worst first", Role: auth.View}, namespaceStatus)
 		handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/backlog", ID: "get-backlog",
 			Summary: "Break a subscription's pending records down", Role: auth.View}, backlog)
+		handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/diagnosis", ID: "get-diagnosis",
+			Summary: "Say what is wrong with a subscription, and what to do", Role: auth.View}, diagnosis)
 	})
 }
 
 func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, error) {
 	all, err := c.Namespace.AllStats()
 	late := func(s broker.Stats) int {
-		if s.Objective > 0 && s.OldestPendingAge > s.Objective {
+		if admin.Late(&s) {
 			return 1
 		}
 		return 0
@@ -37,7 +40,11 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
 		Subscriptions: convertAll(all, func(s broker.Stats) client.SubscriptionStatus {
-			return client.SubscriptionStatus{Name: s.Subscription, Stats: statsShape(s)}
+			line := client.SubscriptionStatus{Name: s.Subscription, Stats: statsShape(s)}
+			if settings, err := c.Namespace.Subscription(s.Subscription); err == nil {
+				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
+			}
+			return line
 		}),
 	}, err
 }
@@ -46,9 +53,9 @@ func statsShape(s broker.Stats) client.Stats {
 	return client.Stats{
 		Pending: s.Pending, InFlight: s.InFlight, Delayed: s.Delayed, InBackoff: s.InBackoff,
 		Delivered: s.Delivered, DeadLettered: s.DeadLettered,
-		OldestPendingAgeSeconds: s.OldestPendingAge.Seconds(), ObjectiveSeconds: s.Objective.Seconds(),
+		OldestPendingAgeSeconds: s.OldestPendingAge.Seconds(), ObjectiveSeconds: s.Objective.Seconds(), Late: admin.Late(&s),
 		Discarded: s.Discarded, Forwarded: s.Forwarded, Duplicates: s.Duplicates,
-		Attempts: s.Attempts, Retries: s.Retries, DeadLetteredTotal: s.DeadLetteredTotal,
+		Attempts: s.Attempts, Retries: s.Retries, DeadLetteredTotal: s.DeadLetteredTotal, Unkeyed: s.Unkeyed,
 		LeadingClass: classShape(s.LeadingClass()), PendingByClass: byClass(s.PendingByClass),
 		DeadByClass: byClass(s.DeadByClass), Failures: byClass(s.Failures),
 		Paused: !s.PausedAt.IsZero(), PausedAt: s.PausedAt.UTC(), PausedClasses: convertAll(s.PausedClasses, classShape),
@@ -67,6 +74,21 @@ func byClass(counts [broker.NumClasses]int64) map[client.Class]int64 {
 	return shape
 }
 
+func diagnosis(ctx context.Context, c *Caller, in *SubscriptionName) (client.Diagnosis, error) {
+	d, err := admin.Diagnose(ctx, c.Namespace, in.Subscription)
+	if err != nil {
+		return client.Diagnosis{}, err
+	}
+	shape := client.Diagnosis{
+		State: d.State, Class: classShape(d.Class), Since: d.Since.UTC(), Summary: cmp.Or(d.Cause, "healthy"), Warnings: d.Warnings,
+		Evidence: append([]string{}, d.Evidence...), Next: append([]string{}, slices.Concat(d.Steps, d.Commands)...),
+	}
+	if d.Example != nil {
+		shape.Example = new(c.showRecord(*d.Example))
+	}
+	return shape, nil
+}
+
 func backlog(ctx context.Context, c *Caller, in *SubscriptionName) (client.Backlog, error) {
 	b, err := c.Namespace.Backlog(ctx, in.Subscription)
 	if err != nil {
@@ -78,7 +100,7 @@ func backlog(ctx context.Context, c *Caller, in *SubscriptionName) (client.Backl
 		ByAttempts: buckets(b.ByAttempts[:], broker.BacklogAttemptBounds[:]),
 		ByWait:     map[string]int64{}, ByClass: byClass(stats.PendingByClass), BeyondWindow: b.BeyondWindow,
 		BlockedKeys: convertAll(b.BlockedKeys, func(k broker.BlockedKey) client.BlockedKey {
-			return client.BlockedKey{Head: recordShape(k.Head), Waiting: k.Waiting}
+			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
 		}),
 	}
 	for wait := broker.NotWaiting + 1; wait < broker.NumWaits; wait++ {

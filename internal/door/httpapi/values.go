@@ -1,13 +1,14 @@
 package httpapi
 
 import (
+	"cmp"
 	"encoding/base64"
 	"slices"
 	"strings"
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/admin"
 )
 
 // maxWait bounds a long poll.
@@ -65,33 +66,16 @@ func checkWait(wait client.Duration) error {
 	return nil
 }
 
-// parsePoint reads a point in a log. The zero time stands for latest.
+// parsePoint reads a point in a log. None is latest, for which the zero time stands.
 func parsePoint(field, text string) (time.Time, error) {
-	switch strings.ToLower(text) {
-	case "", client.Latest:
-		return time.Time{}, nil
-	case client.Earliest:
-		return broker.Earliest, nil
-	}
-	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+	at, err := admin.ParsePoint(cmp.Or(text, client.Latest))
 	if err != nil {
 		return at, invalid("%s must be earliest, latest or a time such as 2026-01-31T09:00:00Z, not %q", field, text)
 	}
-	if at.Before(broker.Earliest) {
-		return broker.Earliest, nil
-	}
-	return at.UTC(), nil
+	return at, nil
 }
 
-func showPoint(at time.Time) string {
-	switch {
-	case at.IsZero():
-		return client.Latest
-	case at.Equal(broker.Earliest):
-		return client.Earliest
-	}
-	return at.UTC().Format(time.RFC3339Nano)
-}
+var showPoint = admin.FormatPoint
 
 // timeOf keeps an unset time zero.
 func timeOf(unixMilli int64) time.Time {

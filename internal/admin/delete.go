@@ -1,0 +1,34 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
+
+// DeleteSubscription returns the stats as they last stood. expect counts pending records and dead letters.
+func (o Operator) DeleteSubscription(ctx context.Context, name string, guard broker.DeleteGuard, expect *int64) (broker.Stats, error) {
+	stats, err := o.Namespace.Stats(name)
+	if err = cmp.Or(err, checkCount(stats.Pending+stats.DeadLettered, expect)); err != nil {
+		return stats, err
+	}
+	if stats, err = o.Namespace.DeleteSubscription(context.WithoutCancel(ctx), name, guard); err == nil {
+		o.Record(ctx, audit.Action{Verb: audit.Delete, Subscription: name, Count: stats.Pending + stats.DeadLettered})
+	}
+	return stats, err
+}
+
+// DeleteTopic removes a topic and the bindings to it. expect counts the events in its log.
+func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error {
+	action := audit.Action{Verb: audit.Delete, Subject: "topic " + name}
+	partitions, err := o.Namespace.Partitions(name)
+	for _, p := range partitions {
+		action.Count += p.End - p.Start
+	}
+	if err = cmp.Or(err, checkCount(action.Count, expect)); err != nil {
+		return err
+	}
+	return o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.DeleteTopic(ctx, name, ifUnused) })
+}

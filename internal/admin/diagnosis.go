@@ -1,0 +1,163 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/broker"
+	"waybill/internal/units"
+)
+
+// exampleBudget is how long a diagnosis looks for a record to quote.
+const exampleBudget = 200 * time.Millisecond
+
+// Diagnosis says what is wrong with a subscription, how that is known, and what to do.
+type Diagnosis struct {
+	Health
+	// Since is when the trouble began, as far as the records tell.
+	Since    time.Time
+	Evidence []string
+	// Example is the oldest record that failed with the blamed class.
+	Example *broker.Record
+	// Steps are sentences, and Commands are for pasting into a shell.
+	Steps, Commands []string
+	Warnings        []string
+
+	// What it was made from.
+	Settings broker.Subscription
+	Stats    broker.Stats
+	Backlog  broker.Backlog
+}
+
+// Diagnose walks the subscription's window, so a list of subscriptions uses HealthOf instead.
+func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosis, error) {
+	var d Diagnosis
+	var settingsErr, statsErr, backlogErr error
+	d.Settings, settingsErr = ns.Subscription(name)
+	d.Stats, statsErr = ns.Stats(name)
+	d.Backlog, backlogErr = ns.Backlog(ctx, name)
+	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
+		return nil, err
+	}
+	d.Health, d.Warnings = HealthOf(&d.Settings, &d.Stats), UnkeyedWarnings(&d.Settings, &d.Stats)
+	if err := d.findExample(ctx, ns); err != nil {
+		return nil, err
+	}
+	if d.State != client.Healthy {
+		d.weighEvidence(ns.Now())
+		d.suggest()
+	}
+	return &d, nil
+}
+
+func (d *Diagnosis) findExample(ctx context.Context, ns *broker.Namespace) error {
+	state := broker.Pending
+	switch {
+	case d.Class == broker.NoClass, d.Stats.PendingByClass[d.Class]+d.Stats.DeadByClass[d.Class] == 0:
+		return nil
+	case d.Stats.PendingByClass[d.Class] == 0:
+		state = broker.DeadLettered
+	}
+	filter := broker.Filter{States: []broker.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}
+	found, _, err := ns.Records(ctx, d.Settings.Name, filter, 0, 1)
+	if len(found) > 0 {
+		d.Example = new(HidePushPath(ns, found[0]))
+	}
+	return err
+}
+
+func (d *Diagnosis) weighEvidence(now time.Time) {
+	s := &d.Stats
+	note := func(format string, args ...any) { d.Evidence = append(d.Evidence, fmt.Sprintf(format, args...)) }
+	var firstFailure, firstDue time.Time
+	if s.Pending > 0 {
+		firstDue = now.Add(-s.OldestPendingAge)
+		note("%s pending, the oldest for %s.", units.Number(s.Pending), units.Roughly(s.OldestPendingAge, " "))
+	}
+	if Late(s) {
+		note("That is past the objective of %s.", units.Roughly(s.Objective, " "))
+	}
+	if r := d.Example; r != nil {
+		firstFailure = cmp.Or(r.FirstAttemptAt, r.EndedAt)
+		note("Event %s failed with %s", r.EventID, describeFailure(r))
+	}
+	// A key behind a retry moves on by itself. One behind a dead letter needs an operator.
+	if i := slices.IndexFunc(d.Backlog.BlockedKeys, func(k broker.BlockedKey) bool { return k.Head.State == broker.DeadLettered }); i >= 0 {
+		key := d.Backlog.BlockedKeys[i]
+		note("Dead letter %s holds back %s of its key.", key.Head.EventID, units.Plural(key.Waiting, "later event"))
+		if d.State == client.Behind || d.State == client.Failing && s.BreakerOpenedAt.IsZero() {
+			d.State = client.Blocked
+		}
+	}
+	d.Since = cmp.Or(s.PausedAt, s.BreakerOpenedAt, firstFailure, firstDue)
+}
+
+func describeFailure(r *broker.Record) string {
+	text := r.ErrorClass.String()
+	if a := LastFailure(r); a != nil && a.Class == r.ErrorClass {
+		if a.Status != 0 {
+			text += fmt.Sprint(" ", a.Status)
+		}
+		if a.Excerpt != "" {
+			return text + ": " + a.Excerpt
+		}
+	}
+	return text + "."
+}
+
+// LastFailure is a record's latest failed attempt, or nil.
+func LastFailure(r *broker.Record) *broker.Attempt {
+	for i, a := range slices.Backward(r.Attempts) {
+		if a.Class != broker.NoClass {
+			return &r.Attempts[i]
+		}
+	}
+	return nil
+}
+
+func (d *Diagnosis) suggest() {
+	s, name := &d.Stats, shellWord(d.Settings.Name)
+	d.Steps = []string{d.Advice}
+	if d.Advice != startAWorker && d.Settings.Push == nil && d.Backlog.ByWait[broker.OnWorker] > 0 && idle(s) {
+		d.Steps = append(d.Steps, startAWorker)
+	}
+	if !s.PausedAt.IsZero() || len(s.PausedClasses) > 0 {
+		d.Commands = append(d.Commands, "waybill resume "+name)
+	}
+	if d.Example != nil {
+		d.Commands = append(d.Commands, "waybill trace "+d.Example.EventID.String())
+	}
+	if s.DeadLettered > 0 {
+		d.Commands = append(d.Commands, "waybill dead list "+name)
+	}
+}
+
+// UnkeyedWarnings has a sentence if events lacked the field that the subscription orders by.
+func UnkeyedWarnings(settings *broker.Subscription, s *broker.Stats) []string {
+	// Leaving the key out is the usual way to say that an event needs no order.
+	if s.Unkeyed == 0 || !settings.Ordered || cmp.Or(settings.OrderBy, broker.FieldKey) == broker.FieldKey {
+		return nil
+	}
+	return []string{fmt.Sprintf("order_by is %s, but %s came without it and had no place in any key's order. Check the name, and what publishers send.",
+		settings.OrderBy, units.Plural(s.Unkeyed, "event"))}
+}
+
+var plainWord = regexp.MustCompile(`^[\w.:/@][\w.:/@-]*$`)
+
+// shellWord makes a name safe as the last word of a command that an operator will paste.
+func shellWord(name string) string {
+	if plainWord.MatchString(name) {
+		return name
+	}
+	quoted := "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+	if strings.HasPrefix(name, "-") {
+		return "-- " + quoted
+	}
+	return quoted
+}

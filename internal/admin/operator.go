@@ -1,0 +1,60 @@
+// Package admin is what an operator does to a namespace, whichever door they came by. Each action
+// checks its arguments, counts what it would take, acts, and is recorded. The package also holds the
+// one diagnosis of a subscription.
+package admin
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
+
+// Operator is someone who acts on a namespace. The door has already checked that they may.
+type Operator struct {
+	Namespace *broker.Namespace
+	// User and Via are as in audit.Action.
+	User, Via string
+	Logger    *slog.Logger
+}
+
+// Record logs an action that has been carried out. It is too late to fail the request.
+func (o Operator) Record(ctx context.Context, a audit.Action) {
+	a.User, a.Via = o.User, o.Via
+	if err := audit.Record(ctx, o.Namespace, a); err != nil {
+		o.Logger.Error("an operator's action was not recorded", "action", a.Verb, "user", a.User, "error", err)
+	}
+}
+
+// do finishes and records an action that has begun, whether or not its caller waits.
+func (o Operator) do(ctx context.Context, a audit.Action, act func(context.Context) error) error {
+	err := act(context.WithoutCancel(ctx))
+	if err == nil {
+		o.Record(ctx, a)
+	}
+	return err
+}
+
+// Terms are what an operator has agreed to.
+type Terms struct {
+	// DryRun only counts.
+	DryRun bool
+	// Expect, if set, is the most records or events that the action may take.
+	Expect *int64
+}
+
+// ErrMoreThanExpected means that an action was refused, and should be counted and confirmed again.
+var ErrMoreThanExpected = fmt.Errorf("%w: nothing was changed", broker.ErrConflict)
+
+func checkCount(count int64, expect *int64) error {
+	switch {
+	case expect == nil:
+	case *expect < 0:
+		return fmt.Errorf("%w: expect cannot be negative", broker.ErrInvalid)
+	case count > *expect:
+		return fmt.Errorf("%w, because the count is now %d and at most %d was expected", ErrMoreThanExpected, count, *expect)
+	}
+	return nil
+}

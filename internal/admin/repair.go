@@ -1,0 +1,73 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
+
+// Pause holds the records whose last failure had the named class, or with no class all of them.
+func (o Operator) Pause(ctx context.Context, subscription, class string) error {
+	return o.setPause(ctx, audit.Pause, o.Namespace.Pause, subscription, class)
+}
+
+// Resume lifts the pause of the named class, or with no class every pause.
+func (o Operator) Resume(ctx context.Context, subscription, class string) error {
+	return o.setPause(ctx, audit.Resume, o.Namespace.Resume, subscription, class)
+}
+
+func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(context.Context, string, broker.Class) error, subscription, className string) error {
+	class, err := broker.ParseClass(className)
+	if err != nil {
+		return err
+	}
+	action := audit.Action{Verb: verb, Subscription: subscription, Detail: audit.ClassDetail(class)}
+	return o.do(ctx, action, func(ctx context.Context) error { return set(ctx, subscription, class) })
+}
+
+// Redrive makes the matching dead letters pending again, and counts them.
+func (o Operator) Redrive(ctx context.Context, subscription string, f broker.Filter, terms Terms) (int64, error) {
+	return o.changeRecords(ctx, audit.Redrive, o.Namespace.Redrive, subscription, f, terms)
+}
+
+// Discard gives up the matching pending records and dead letters, and counts them.
+func (o Operator) Discard(ctx context.Context, subscription string, f broker.Filter, terms Terms) (int64, error) {
+	return o.changeRecords(ctx, audit.Discard, o.Namespace.Discard, subscription, f, terms)
+}
+
+func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, broker.Filter, bool) (int64, error),
+	subscription string, f broker.Filter, terms Terms,
+) (int64, error) {
+	if terms.DryRun || terms.Expect != nil {
+		count, err := change(ctx, subscription, f, true)
+		if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {
+			return count, err
+		}
+		// More may come to match between the count and the change.
+		f.AtMost, f.HasAtMost = count, true
+	}
+	count, err := change(ctx, subscription, f, false)
+	// A change runs in slices, so one that failed or was called off may still have changed some records.
+	if err == nil || count > 0 {
+		o.Record(ctx, audit.Action{Verb: verb, Subscription: subscription, Detail: audit.FilterDetail(f), Count: count})
+	}
+	return count, err
+}
+
+// Replay delivers again the retained events from a point on. It counts those that it looks at,
+// whether they match the bindings or not.
+func (o Operator) Replay(ctx context.Context, subscription string, from time.Time, terms Terms) (int64, error) {
+	if from.IsZero() {
+		return 0, fmt.Errorf("%w: from must be earliest or a time such as %s", broker.ErrInvalid, exampleTime)
+	}
+	count, err := o.Namespace.CountReplay(ctx, subscription, from)
+	if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {
+		return count, err
+	}
+	action := audit.Action{Verb: audit.Replay, Subscription: subscription, Detail: audit.ReplayDetail(from), Count: count}
+	return count, o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Replay(ctx, subscription, from) })
+}

@@ -74,7 +74,19 @@ CREATE TABLE waybill_owners (
 	node        integer REFERENCES waybill_nodes ON DELETE SET NULL,
 	pinned_to   text NOT NULL DEFAULT '',
 	database_id text NOT NULL DEFAULT ''
-)`,
+)`, sqlAddDeletedRanges + `;
+
+-- A node checks the format only as it starts, so one that was running at an upgrade is stopped
+-- here: it can neither join the roster nor take a namespace. Sessions of format 1 name no format.
+CREATE FUNCTION waybill_require_format() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+	IF coalesce(nullif(current_setting('waybill.format', true), ''), '1')::integer < (SELECT format_version FROM waybill_meta) THEN
+		RAISE 'the store has been upgraded by a newer version of Waybill: upgrade this node too';
+	END IF;
+	RETURN NULL;
+END $$;
+
+CREATE TRIGGER require_format BEFORE INSERT OR UPDATE OF epoch ON waybill_namespaces EXECUTE FUNCTION waybill_require_format();
+CREATE TRIGGER require_format BEFORE INSERT ON waybill_nodes EXECUTE FUNCTION waybill_require_format()`,
 }
 
 // meta is the one row of waybill_meta. A database with no tables has schemaVersion zero.
@@ -99,7 +111,9 @@ func prepareSchema(ctx context.Context, pool *pgxpool.Pool, onlyRead bool) (m me
 		case onlyRead, m.schemaVersion == len(migrations) && m.formatVersion == store.FormatVersion:
 			return nil
 		}
-		if err := migrate(ctx, tx, m.schemaVersion); err != nil {
+		if err := migrate(ctx, tx, m.schemaVersion); sqlState(err) == stateLockNotAvailable {
+			return fmt.Errorf("upgrade Waybill's tables: start again once no backup or check is reading them: %w", err)
+		} else if err != nil {
 			return fmt.Errorf("create or upgrade Waybill's tables: %w", err)
 		}
 		m, err = readMeta(ctx, tx)
@@ -144,13 +158,20 @@ func (g *Group) Format(ctx context.Context, namespace string) (version int, err 
 }
 
 func migrate(ctx context.Context, tx pgx.Tx, from int) error {
+	// While this waits for a table that a backup is reading, every running node waits behind it.
+	if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '3s'`); err != nil {
+		return err
+	}
 	for _, migration := range migrations[from:] {
 		if _, err := tx.Exec(ctx, migration); err != nil {
 			return err
 		}
 	}
 	if from > 0 {
-		_, err := tx.Exec(ctx, `UPDATE waybill_meta SET schema_version = $1, format_version = $2`, len(migrations), store.FormatVersion)
+		// Every listed node is older. Left on the roster, it would be given namespaces that it cannot take.
+		_, err := tx.Exec(ctx, `
+			WITH older AS (DELETE FROM waybill_nodes)
+			UPDATE waybill_meta SET schema_version = $1, format_version = $2`, len(migrations), store.FormatVersion)
 		return err
 	}
 	secret := make([]byte, 32)

@@ -63,6 +63,28 @@ func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 	s.get("subscription?name=gone").says(http.StatusNotFound, `"gone" not found`)
 }
 
+func TestEventsWithoutTheOrderingFieldAreShown(t *testing.T) {
+	s := newSite(t)
+	s.subscribe("by-key")
+	s.subscribe("by-customer", func(sub *broker.Subscription) { sub.OrderBy, sub.HoldOnlyFailures = "header:customer", true })
+	s.publish("", "a")
+
+	s.get("").says(http.StatusOK, "2 events had no header:customer to order by").omits("1 event had no")
+	s.get("subscription?name=by-customer").says(http.StatusOK, "Warning: order_by is header:customer, but 2 events came without it", "hold_failures")
+	s.get("subscription?name=by-key").says(http.StatusOK, "holds its key Not in any order 1 event that had no key").omits("Warning")
+}
+
+func TestAnIdleNamespaceForgetsADeletedSubscription(t *testing.T) {
+	s := newSite(t)
+	s.subscribe("reply")
+	s.pages.Sample()
+	s.pages.Sample()
+	sure(s.ns.DeleteSubscription(t.Context(), "reply", broker.DeleteGuard{}))
+	if s.pages.Sample(); len(s.pages.history.of(s.ns).samples) != 0 {
+		t.Error("a deleted subscription is still followed")
+	}
+}
+
 func TestChartsFollowTheSamplesAndAreBounded(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("email")

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -34,11 +35,7 @@ func readBinaryCloudEvent(header http.Header, body []byte, e event.Event) ([]eve
 		if !ok {
 			continue
 		}
-		// The binding says to percent-encode, but widely used SDKs do not, and send a bare %.
-		value, err := url.PathUnescape(values[0])
-		if err != nil {
-			value = values[0]
-		}
+		value := decodeAttribute(values[0])
 		if !utf8.ValidString(value) {
 			return nil, invalid("the CloudEvent's %s is not UTF-8", attribute)
 		}
@@ -47,6 +44,25 @@ func readBinaryCloudEvent(header http.Header, body []byte, e event.Event) ([]eve
 	e.Body = body
 	e, err := withAttributes(e, attributes)
 	return []event.Event{e}, err
+}
+
+// These are RFC 9110's quoted-string and quoted-pair.
+var (
+	quotedString = regexp.MustCompile(`^"(?:[^"\\]|\\.)*"$`)
+	quotedPair   = regexp.MustCompile(`\\(.)`)
+)
+
+// decodeAttribute unquotes a header's value and then percent-decodes it once, as the HTTP binding
+// says. Widely used SDKs encode nothing, so a bare % stays, and so do quotes that do not enclose
+// the whole value, such as those of JSON.
+func decodeAttribute(value string) string {
+	if quotedString.MatchString(value) {
+		value = quotedPair.ReplaceAllString(value[1:len(value)-1], "$1")
+	}
+	if decoded, err := url.PathUnescape(value); err == nil {
+		return decoded
+	}
+	return value
 }
 
 // readEnvelopes reads the structured and the batch mode. template holds what the request's

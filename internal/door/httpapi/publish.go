@@ -212,7 +212,9 @@ func eventFromHeaders(header http.Header) (event.Event, error) {
 			return event.Event{}, invalid("Waybill-TTL: %v", err)
 		}
 	}
-	return eventOf(shape)
+	e, err := eventOf(shape)
+	e.CaselessHeaders = true
+	return e, err
 }
 
 func readJSONBatch(body []byte) ([]event.Event, error) {

@@ -33,6 +33,10 @@ type form struct {
 
 func (f form) Typed(name string) string { return f.values.Get(name) }
 
+// Signed reports that a signing secret was typed into this form, now or before a refusal. The
+// secret is never put into a page, so the form must remember that it has to be typed again.
+func (f form) Signed() bool { return f.Typed("secret") != "" || f.Typed("signed") != "" }
+
 func (v *Visit) form(choices []string, refusal error) (any, error) {
 	problem, err := v.formProblem(refusal)
 	return form{Admin: v.Admin(), Problem: problem, Choices: choices, values: v.request.Form}, err
@@ -90,8 +94,12 @@ func createSubscription(v *Visit) (any, error) {
 		}
 		s.Bindings = []route.Binding{{Topic: v.Param("topic"), Pattern: v.field("pattern")}}
 		s.Ordered = v.Param("order") != "none"
+		s.HoldOnDeadLetter, s.HoldOnlyFailures = v.Param("on_dead_letter") != "continue", v.Param("on_dead_letter") == "hold_failures"
 		if push := (broker.Push{URL: v.field("url"), Secret: v.field("secret")}); push.URL != "" || push.Secret != "" {
 			s.Push = &push
+		}
+		if s.Push != nil && s.Push.Secret == "" && v.Param("signed") != "" {
+			return invalid(`type the signing secret again, or clear "Sign each push"`)
 		}
 		if start := v.field("start"); start != "" {
 			s.Start, err = v.startingPoint(start)

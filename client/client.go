@@ -161,6 +161,7 @@ type request struct {
 	method, path        string
 	contentType, accept string
 	idempotencyKey      string
+	wantsOrigins        bool
 	body                []byte
 }
 
@@ -171,6 +172,9 @@ func (c *Client) send(ctx context.Context, r request) ([]byte, error) {
 	}
 	if r.idempotencyKey != "" {
 		header.Set(wire.IdempotencyHeader, r.idempotencyKey)
+	}
+	if r.wantsOrigins {
+		header.Set(wire.OriginsHeader, "true")
 	}
 	resp, err := c.Open(ctx, r.method, r.path, header, bytes.NewReader(r.body))
 	if err != nil {

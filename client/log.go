@@ -27,6 +27,7 @@ type StoredEvent struct {
 	Priority    uint8             `json:"priority,omitempty"`
 	Delay       Duration          `json:"delay,omitempty"`
 	TTL         *Duration         `json:"ttl,omitempty"`
+	FromServer  bool              `json:"from_server,omitempty" doc:"The server itself published the event, as it does its alerts. No publisher can set this."`
 }
 
 type (

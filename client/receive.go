@@ -27,6 +27,8 @@ type Delivery struct {
 	Headers        map[string]string `json:"-"`
 	// Body shares its memory with the others of the same receive; clone it to keep it for long.
 	Body []byte `json:"-"`
+
+	FromServer bool `json:"from_server,omitempty" doc:"The server itself published the event, as it does its alerts. No publisher can set this."`
 }
 
 type (
@@ -89,7 +91,7 @@ func (c *Client) Receive(ctx context.Context, subscription string, opts ReceiveO
 	}
 	answer, err := c.send(ctx, request{
 		method: http.MethodPost, path: subscriptionPath(subscription, "receive"),
-		contentType: "application/json", accept: wire.MediaType, body: body,
+		contentType: "application/json", accept: wire.MediaType, wantsOrigins: true, body: body,
 	})
 	if err != nil {
 		return nil, err
@@ -100,7 +102,7 @@ func (c *Client) Receive(ctx context.Context, subscription string, opts ReceiveO
 			Lease: Duration(d.Lease), EventID: d.EventID, Topic: d.Topic, Time: d.Time, Key: d.Key,
 			Type: d.Type, Version: d.Version, ContentType: d.ContentType, Headers: d.Headers, Body: d.Body,
 		}
-	})
+	}, func(d *Delivery) { d.FromServer = true })
 }
 
 // Ack settles deliveries as delivered. Acking twice is harmless.

@@ -44,8 +44,12 @@ func AppendDelivery(b, receipt []byte, attempt, generation uint32, topic string,
 	return appendContent(b, e)
 }
 
-// ReadDeliveries decodes the answer to a receive, converting each item with as. Bodies alias b.
-func ReadDeliveries[T any](b []byte, as func(Delivery) T) ([]T, error) {
+// AppendFromServer follows the last delivery, and marks the one at that index as the server's own event.
+func AppendFromServer(b []byte, index int) []byte { return pack.Uint(b, index) }
+
+// ReadDeliveries decodes the answer to a receive, converting each item with as, and passing those
+// that are the server's own to markFromServer. Bodies alias b.
+func ReadDeliveries[T any](b []byte, as func(Delivery) T, markFromServer func(*T)) ([]T, error) {
 	r, n := open(b, 12)
 	ending := r.Text()
 	d := Delivery{Lease: time.Duration(r.Int())}
@@ -73,6 +77,13 @@ func ReadDeliveries[T any](b []byte, as func(Delivery) T) ([]T, error) {
 		}
 		d.Body = r.Bytes()
 		deliveries[i] = as(d)
+	}
+	for r.More() {
+		index := r.Uint()
+		if index >= uint64(n) {
+			return nil, ErrMalformed
+		}
+		markFromServer(&deliveries[index])
 	}
 	return deliveries, finish(r)
 }

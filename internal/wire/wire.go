@@ -23,6 +23,10 @@ const NamespaceHeader = "Waybill-Namespace"
 // IdempotencyHeader makes a repeat of a publish store nothing.
 const IdempotencyHeader = "Idempotency-Key"
 
+// OriginsHeader, on a receive, asks for the marks of AppendFromServer. The first clients refuse an
+// answer that has them, and the first servers refuse any other Accept, so neither can be the default.
+const OriginsHeader = "Waybill-Origins"
+
 // ErrMalformed means the bytes are not a message of the expected kind.
 var ErrMalformed = errors.New("the body is not valid " + MediaType)
 

@@ -50,7 +50,7 @@ func TestDecodingDoesNotAllocateForEachEvent(t *testing.T) {
 	}
 	allocations := testing.AllocsPerRun(3, func() {
 		_, batchErr := wire.ReadEvents(batch, n)
-		_, answerErr := wire.ReadDeliveries(answer, func(d wire.Delivery) wire.Delivery { return d })
+		_, answerErr := wire.ReadDeliveries(answer, func(d wire.Delivery) wire.Delivery { return d }, nil)
 		if err := errors.Join(batchErr, answerErr); err != nil {
 			t.Fatal(err)
 		}
@@ -68,7 +68,7 @@ func FuzzReaders(f *testing.F) {
 		_, _, _ = wire.ReadAcks(b, 100)
 		_, _ = wire.ReadResults(b, true, false)
 		_, _ = wire.ReadPlacements(b, func(p wire.Placement) string { return p.ID })
-		_, _ = wire.ReadDeliveries(b, func(d wire.Delivery) string { return d.EventID })
+		_, _ = wire.ReadDeliveries(b, func(d wire.Delivery) string { return d.EventID }, func(*string) {})
 		if events, err := wire.ReadEvents(b, 100); err == nil {
 			if again, err := wire.ReadEvents(encode(events), 100); err != nil || !reflect.DeepEqual(again, events) {
 				t.Errorf("%+v came back as %+v, %v", events, again, err)

@@ -137,6 +137,13 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 			d := &leased[i]
 			b = wire.AppendDelivery(b, d.Receipt.Append(receipt[:0]), d.Receipt.Attempt, d.Generation, d.Topic, d.Event)
 		}
+		if r.Header.Get(wire.OriginsHeader) != "" {
+			for i := range leased {
+				if leased[i].Event.Origin == event.Server {
+					b = wire.AppendFromServer(b, i)
+				}
+			}
+		}
 		return b
 	})
 	return nil
@@ -195,6 +202,7 @@ func deliveryOf(d broker.Delivery, subscription string, lease time.Duration) cli
 		Attempt: d.Receipt.Attempt, Generation: d.Generation, Lease: client.Duration(lease),
 		EventID: e.ID.String(), Topic: d.Topic, Time: timeOf(e.Time), Key: string(e.Key),
 		Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headerMap(e), Body: e.Body,
+		FromServer: e.Origin == event.Server,
 	}
 }
 

@@ -17,23 +17,24 @@ import (
 
 // door is the API on a loopback port, over the real engine.
 type door struct {
-	t      *testing.T
-	api    *httpapi.Server
-	url    string
-	ns     *broker.Namespace
-	clock  *brokertest.Clock
-	client *client.Client
+	t        *testing.T
+	api      *httpapi.Server
+	registry *broker.Registry
+	url      string
+	ns       *broker.Namespace
+	clock    *brokertest.Clock
+	client   *client.Client
 }
 
 func openDoor(t *testing.T, users ...auth.User) *door {
 	t.Helper()
 	clock := brokertest.NewClock()
-	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now})
+	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now, ReservedTopics: []string{"reserved"}})
 	api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers(users...))})
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	return &door{
-		t: t, api: api, url: server.URL, clock: clock,
+		t: t, api: api, registry: registry, url: server.URL, clock: clock,
 		ns:     must(registry.Namespace(t.Context(), broker.DefaultNamespace)),
 		client: must(client.New(server.URL, client.Options{HTTPClient: server.Client()})),
 	}

@@ -37,6 +37,8 @@ var statuses = []struct {
 }{
 	{auth.ErrUnauthenticated, http.StatusUnauthorized},
 	{auth.ErrForbidden, http.StatusForbidden},
+	// This is also an ErrInvalid, so it comes first.
+	{broker.ErrReserved, http.StatusForbidden},
 	{wire.ErrMalformed, http.StatusBadRequest},
 	{broker.ErrTooLarge, http.StatusRequestEntityTooLarge},
 	{broker.ErrInvalid, http.StatusUnprocessableEntity},

@@ -21,6 +21,8 @@ type Source struct {
 
 	CreatedAt time.Time    `json:"created_at,omitzero" readOnly:"true"`
 	Stats     *SourceStats `json:"stats,omitempty" readOnly:"true"`
+	// Warnings is nil if there are none. It is a pointer so that sources can be compared with ==.
+	Warnings *[]string `json:"warnings,omitempty" readOnly:"true" doc:"In the answer to a put or a patch: settings that will not do what they seem to."`
 }
 
 // SourceStats is how a source is doing.

@@ -12,7 +12,7 @@ const (
 	Latest   = "latest"
 )
 
-// Hidden is shown in place of a push header's value, a password or a key. Put back, it keeps them.
+// Hidden is shown in place of a push header's value, a password, a key or a part of a URL. Put back, it keeps them.
 const Hidden = "xxxxx"
 
 // Subscription is a set of bindings and the policy for their delivery records. In a put, what is
@@ -23,7 +23,7 @@ type Subscription struct {
 	Start        string    `json:"start,omitempty" doc:"latest (the default), earliest or an RFC 3339 time. Read only at creation."`
 	Order        string    `json:"order,omitempty" enum:"key,none" doc:"key by default."`
 	OrderBy      string    `json:"order_by,omitempty" doc:"What counts as the key: key (the default), type or header:NAME."`
-	OnDeadLetter string    `json:"on_dead_letter,omitempty" enum:"hold,continue" doc:"Whether a dead letter blocks its key: hold by default."`
+	OnDeadLetter string    `json:"on_dead_letter,omitempty" enum:"hold,hold_failures,continue" doc:"Whether a dead letter blocks its key: hold by default. With hold_failures, not if it expired or overflowed."`
 	Lease        *Duration `json:"lease,omitempty" doc:"How long a worker has for a delivery: 30s by default."`
 	Objective    Duration  `json:"objective,omitempty" doc:"The oldest pending age that raises an alert."`
 	Retry        Retry     `json:"retry,omitzero"`
@@ -44,6 +44,7 @@ type Subscription struct {
 	CreatedAt time.Time `json:"created_at,omitzero" readOnly:"true"`
 	UpdatedAt time.Time `json:"updated_at,omitzero" readOnly:"true"`
 	Stats     *Stats    `json:"stats,omitempty" readOnly:"true"`
+	Warnings  []string  `json:"warnings,omitempty" readOnly:"true" doc:"In the answer to a put or a patch: settings that will not do what they seem to."`
 }
 
 // Retry is the backoff and the retry budget.
@@ -61,9 +62,9 @@ type Push struct {
 	RabbitMQ *RabbitMQDestination `json:"rabbitmq,omitempty"`
 	SQS      *SQSDestination      `json:"sqs,omitempty"`
 
-	Secret          string            `json:"secret,omitempty" writeOnly:"true" doc:"Signs each request. Kept if omitted."`
-	PreviousSecret  string            `json:"previous_secret,omitempty" writeOnly:"true" doc:"Also signs, during a rotation. Kept if omitted."`
-	Headers         map[string]string `json:"headers,omitzero" doc:"Sent with each request. Values are shown as xxxxx. Kept if omitted."`
+	Secret          string            `json:"secret,omitempty" writeOnly:"true" doc:"Signs each request. Kept if omitted; null removes it."`
+	PreviousSecret  string            `json:"previous_secret,omitempty" writeOnly:"true" doc:"Also signs, during a rotation. Kept if omitted; null removes it."`
+	Headers         map[string]string `json:"headers,omitzero" doc:"Sent with each request. Values are shown as xxxxx. Kept if omitted; null removes it."`
 	Concurrency     int               `json:"concurrency,omitempty" minimum:"0"`
 	RatePerSecond   float64           `json:"rate_per_second,omitempty" minimum:"0" doc:"No limit by default."`
 	Timeout         Duration          `json:"timeout,omitempty" doc:"The deadline for a whole attempt."`

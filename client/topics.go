@@ -25,6 +25,7 @@ type Topic struct {
 
 	CreatedAt time.Time   `json:"created_at,omitzero" readOnly:"true"`
 	Stats     *TopicStats `json:"stats,omitempty" readOnly:"true"`
+	Warnings  []string    `json:"warnings,omitempty" readOnly:"true" doc:"In the answer to a put or a patch: settings that will not do what they seem to."`
 }
 
 // TopicStats describes what a topic's log retains.
@@ -69,8 +70,9 @@ type TopicPage struct {
 
 // Plan says what a put would do.
 type Plan struct {
-	Action string   `json:"action" enum:"create,update,none"`
-	Fields []string `json:"fields" doc:"The settings that an update would change, such as retry.max."`
+	Action   string   `json:"action" enum:"create,update,none"`
+	Fields   []string `json:"fields" doc:"The settings that an update would change, such as retry.max."`
+	Warnings []string `json:"warnings,omitempty" doc:"Settings that would not do what they seem to."`
 }
 
 func topicPath(name string, rest ...string) string {

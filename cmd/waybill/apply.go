@@ -29,8 +29,12 @@ type change struct {
 	Name string `json:"name"`
 	client.Plan
 
-	field string
-	put   func() error
+	// field is the item's place in the file, and settings a client.Topic, Subscription or Source.
+	field    string
+	settings any
+	// bindings and a source's topic name the topics that the item needs.
+	bindings []client.Binding
+	topic    string
 }
 
 func newApplyCommand() *cobra.Command {
@@ -38,7 +42,8 @@ func newApplyCommand() *cobra.Command {
 		Use:   "apply",
 		Short: "Make topics, subscriptions and sources match a YAML file",
 		Long: `Make topics, subscriptions and sources match a YAML file. The whole file is checked before
-anything changes. A setting that an item leaves out takes its default. Nothing is ever deleted.`,
+anything changes. A setting that an item leaves out takes its default, but a secret is kept
+unless the file gives null for it. Nothing is ever deleted.`,
 		Example: "  waybill apply -f topology.yaml --dry-run",
 	}
 	path := cmd.Flags().StringP("file", "f", "", "topology `file`, or - for standard input")
@@ -96,41 +101,60 @@ func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error)
 			refusals = append(refusals, t.file.At(field, fmt.Errorf("topic %q is neither in this file nor on the server", name)))
 		}
 	}
-	add := func(next change, bindings []client.Binding, err error) error {
-		for i, b := range bindings {
-			needTopic(fmt.Sprintf("%s.bindings[%d].topic", next.field, i), b.Topic)
-		}
-		if changes = append(changes, next); isAboutTheItem(err) {
-			refusals, err = append(refusals, t.file.Within(next.field, err)), nil
-		}
-		return err
-	}
 	for i, topic := range t.Topics {
-		plan, err := c.PlanTopic(ctx, topic)
-		put := func() error { _, err := c.PutTopic(ctx, topic); return err }
-		if err := add(change{"topic", topic.Name, plan, topicField(i), put}, topic.Bindings, err); err != nil {
-			return nil, err
-		}
+		changes = append(changes, change{Kind: "topic", Name: topic.Name, field: topicField(i), settings: topic, bindings: topic.Bindings})
 	}
 	for i, sub := range t.Subscriptions {
-		plan, err := c.PlanSubscription(ctx, sub)
-		put := func() error { _, err := c.PutSubscription(ctx, sub); return err }
-		if err := add(change{"subscription", sub.Name, plan, subscriptionField(i), put}, sub.Bindings, err); err != nil {
-			return nil, err
-		}
+		changes = append(changes, change{Kind: "subscription", Name: sub.Name, field: subscriptionField(i), settings: sub, bindings: sub.Bindings})
 	}
 	// Sources come last, so that their first events find the subscriptions there.
 	for i, source := range t.Sources {
-		plan, err := c.PlanSource(ctx, source)
-		put := func() error { _, err := c.PutSource(ctx, source); return err }
-		if source.Topic != "" {
-			needTopic(sourceField(i)+".topic", source.Topic)
+		changes = append(changes, change{Kind: "source", Name: source.Name, field: sourceField(i), settings: source, topic: source.Topic})
+	}
+	for i := range changes {
+		next := &changes[i]
+		for i, b := range next.bindings {
+			needTopic(fmt.Sprintf("%s.bindings[%d].topic", next.field, i), b.Topic)
 		}
-		if err := add(change{"source", source.Name, plan, sourceField(i), put}, nil, err); err != nil {
+		if next.topic != "" {
+			needTopic(next.field+".topic", next.topic)
+		}
+		if err := t.send(ctx, c, http.MethodPost, *next, "/plan", &next.Plan); isAboutTheItem(err) {
+			refusals = append(refusals, t.file.Within(next.field, err))
+		} else if err != nil {
 			return nil, err
 		}
 	}
+	t.foresee(changes)
 	return changes, errors.Join(refusals...)
+}
+
+// send sends an item with the nulls that the file gives it, for which the client's types have no room.
+func (t *topology) send(ctx context.Context, c *client.Client, method string, item change, suffix string, answer any) error {
+	body, err := fieldsOf(item.settings)
+	if err != nil {
+		return err
+	}
+	for _, path := range t.file.Nulls(item.field) {
+		setNull(body, path)
+	}
+	return c.Do(ctx, method, client.Path("v1", item.Kind+"s", item.Name)+suffix, body, answer)
+}
+
+// setNull marks a field, such as push.secret, as one to remove. Within a list, or where what
+// holds the field is itself left out, null means no more than the default.
+func setNull(object map[string]any, path string) {
+	name, rest, nested := strings.Cut(path, ".")
+	child, isObject := object[name].(map[string]any)
+	switch {
+	case !nested:
+		object[name] = nil
+	case name == "headers":
+		// The headers that are given replace all those stored, and a header's name may hold a dot.
+		delete(child, rest)
+	case isObject:
+		setNull(child, rest)
+	}
 }
 
 // isAboutTheItem tells a refusal of what was sent from one of the caller, or a failure of the server.
@@ -160,7 +184,7 @@ func (t *topology) apply(ctx context.Context, c *client.Client, changes []change
 		if change.Action == planNone || done {
 			continue
 		}
-		if err := change.put(); err != nil {
+		if err := t.send(ctx, c, http.MethodPut, change, "", nil); err != nil {
 			return stopped(change.field, err)
 		}
 	}
@@ -181,4 +205,7 @@ func printChanges(out *output, changes []change, dryRun bool) {
 		rows.row(c.Kind, c.Name, outcome)
 	}
 	rows.print()
+	for _, c := range changes {
+		printWarnings(c.Kind+" "+c.Name+": ", c.Warnings)
+	}
 }

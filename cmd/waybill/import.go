@@ -13,6 +13,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/door/amqp"
+	"waybill/internal/door/httpapi"
 	"waybill/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func newImportCommand() *cobra.Command {
 // importedVhost is what became of one virtual host.
 type importedVhost struct {
 	Vhost string `json:"vhost"`
-	amqp.ImportReport
+	httpapi.ImportReport
 }
 
 func newImportRabbitMQCommand() *cobra.Command {
@@ -92,7 +93,7 @@ func importTargets(export *amqp.Export, only string, namespaceChosen bool) (map[
 	return targets, nil
 }
 
-func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *amqp.Definitions) (report amqp.ImportReport, err error) {
+func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *amqp.Definitions) (report httpapi.ImportReport, err error) {
 	body, err := json.Marshal(defs)
 	if err != nil {
 		return report, err
@@ -121,6 +122,7 @@ func printImport(out *output, imported []importedVhost, omitted []amqp.Omission)
 			counted(v.Exchanges, "exchange"), counted(v.Queues, "queue"), counted(v.Bindings, "binding"))
 		list("refused", v.Refused)
 		list("note", v.Omitted)
+		printWarnings("virtual host "+v.Vhost+": ", v.Warnings)
 	}
 	if len(imported) == 0 {
 		out.linef("the file has no exchanges, queues or bindings")

@@ -96,13 +96,22 @@ func asSize(text string) (any, error) {
 	return int64(size), err
 }
 
-// printSettings lists every setting of a topic, subscription or source, by its path in the API.
-func (o *output) printSettings(name string, settings any) {
-	var fields map[string]any
+// fieldsOf is settings as generic JSON, in which numbers keep their digits.
+func fieldsOf(settings any) (fields map[string]any, err error) {
 	text, err := json.Marshal(settings)
+	if err != nil {
+		return nil, err
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	o.err = errors.Join(o.err, err, decoder.Decode(&fields))
+	err = decoder.Decode(&fields)
+	return fields, err
+}
+
+// printSettings lists every setting of a topic, subscription or source, by its path in the API.
+func (o *output) printSettings(name string, settings any) {
+	fields, err := fieldsOf(settings)
+	o.err = errors.Join(o.err, err)
 
 	rows := o.table()
 	rows.row("name", name)

@@ -17,7 +17,7 @@ func init() { addCommand(groupDefine, newSubCommand) }
 var subscriptionFlags = []settingFlag{
 	{"order", "order", asWord, "`order` of deliveries: key (default) or none"},
 	{"order-by", "order_by", asText, "`field` that counts as the key: key (default), type or header:NAME"},
-	{"on-dead-letter", "on_dead_letter", asWord, "`choice` for a dead letter's key: hold (default) or continue"},
+	{"on-dead-letter", "on_dead_letter", asWord, "`choice` for a dead letter's key: hold (default), hold_failures (not for what expired or overflowed) or continue"},
 	{"lease", "lease", asDuration, "`duration` that a worker has for a delivery (default 30s)"},
 	{"objective", "objective", asDuration, "oldest pending `age` that raises an alert"},
 	{"retry-initial", "retry.initial", asDuration, "first `wait` after a failure, which then doubles (default 1s)"},
@@ -73,7 +73,7 @@ func addSubscriptionFlags(cmd *cobra.Command) patch {
 		return addHeader(headers, pair)
 	})
 	offer(cmd, "order", "key", "none")
-	offer(cmd, "on-dead-letter", "hold", "continue")
+	offer(cmd, "on-dead-letter", "hold", "hold_failures", "continue")
 	return settings
 }
 

@@ -70,6 +70,7 @@ func create[T any](ctx context.Context, s *session, command, name string, settin
 		} else {
 			s.linef("%s exists already, with these settings.", name)
 		}
+		printWarnings("", warningsOf(stored))
 	})
 }
 
@@ -95,7 +96,10 @@ func update[T any](ctx context.Context, s *session, name string, changes patch, 
 	if err != nil {
 		return err
 	}
-	return s.show(stored, func() { s.linef("Updated %s.", name) })
+	return s.show(stored, func() {
+		s.linef("Updated %s.", name)
+		printWarnings("", warningsOf(stored))
+	})
 }
 
 func newTopicDeleteCommand() *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/token"
 )
 
 // maxMergeDepth also ends a mapping that merges itself.
@@ -35,6 +36,9 @@ func (d *decoder) decode(field string, node ast.Node, v reflect.Value) error {
 		return d.At(field, err)
 	}
 	if node.Type() == ast.NullType {
+		if node.GetToken().Type != token.ImplicitNullType {
+			d.nulls = append(d.nulls, field)
+		}
 		return nil
 	}
 	for v.Kind() == reflect.Pointer {

@@ -41,6 +41,7 @@ type Extensible interface{ ExtraFields() map[string]any }
 type File struct {
 	name  string
 	lines map[string]int
+	nulls []string
 }
 
 // Read decodes the named file over into, a pointer whose values are the defaults.
@@ -152,6 +153,17 @@ func lineOf(node ast.Node) int { return node.GetToken().Position.Line }
 
 // Has reports whether the file gives a field, named like "users[2].roles".
 func (f *File) Has(field string) bool { return f.lines[field] != 0 }
+
+// Nulls lists the fields within parent for which the file writes null or ~, by their names
+// within it. A field that is left blank, as a template may leave it, is not among them.
+func (f *File) Nulls(parent string) (fields []string) {
+	for _, field := range f.nulls {
+		if within, ok := strings.CutPrefix(field, parent+"."); ok {
+			fields = append(fields, within)
+		}
+	}
+	return fields
+}
 
 // At puts the file's name, a field's line and its name before err. A field that the file omits
 // gets the line of what holds it. A nil File, for values that came from elsewhere, adds only the field.

@@ -77,7 +77,7 @@ func hiddenUser(user *url.Userinfo) *url.Userinfo {
 	return url.User(client.Hidden)
 }
 
-func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.Push, err error) {
+func pushOf(shape *client.Push, current *broker.Push, req editRequest) (_ *broker.Push, err error) {
 	if shape == nil {
 		return nil, nil
 	}
@@ -86,7 +86,7 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	p.Kafka, p.SQS = reshape[*remote.Kafka](shape.Kafka), reshape[*remote.SQS](shape.SQS)
 	p.RabbitMQ = reshape[*remote.RabbitMQExchange](shape.RabbitMQ)
 	if bridge := p.Bridge(); bridge != nil {
-		if err := restoreSecrets("push.", bridge, old.Bridge(), patched); err != nil {
+		if err := restoreSecrets("push.", bridge, old.Bridge(), req); err != nil {
 			return nil, err
 		}
 		// An endpoint's secrets are not kept for a broker, which has no use for them.
@@ -96,8 +96,12 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, broker.DefaultPushConcurrency)
 	p.Timeout = unlessImplied(time.Duration(shape.Timeout), old.Timeout, broker.DefaultPushTimeout)
 	p.BreakerFailures = unlessImplied(shape.BreakerFailures, old.BreakerFailures, broker.DefaultBreakerFailures)
-	if !patched {
-		p.Secret, p.PreviousSecret = cmp.Or(p.Secret, old.Secret), cmp.Or(p.PreviousSecret, old.PreviousSecret)
+	// A get that is put back keeps its secrets even if it has null for each field that it lacked.
+	if req.keeps("push.secret") || shape.HasSecret && !req.isPatch {
+		p.Secret = cmp.Or(p.Secret, old.Secret)
+	}
+	if req.keeps("push.previous_secret") || shape.HasPreviousSecret && !req.isPatch {
+		p.PreviousSecret = cmp.Or(p.PreviousSecret, old.PreviousSecret)
 	}
 	// Without this, a get put into a new subscription would push unsigned without a word.
 	if shape.HasSecret && p.Secret == "" {
@@ -106,7 +110,7 @@ func pushOf(shape *client.Push, current *broker.Push, patched bool) (_ *broker.P
 	if p.URL, err = restorePushURL(shape.URL, old.URL); err != nil {
 		return nil, err
 	}
-	if shape.Headers != nil || patched {
+	if shape.Headers != nil || !req.keeps("push.headers") {
 		if p.Headers, err = restoreHeaders(shape.Headers, old.Headers); err != nil {
 			return nil, err
 		}

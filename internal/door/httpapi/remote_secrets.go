@@ -54,7 +54,7 @@ func (m secretMask) apply(r remote.Remote) {
 
 // restoreSecrets undoes either mask, and fills in what a put omits, but never gives a stored
 // secret to another host or user. stored may be nil.
-func restoreSecrets(prefix string, given, stored remote.Remote, patched bool) (err error) {
+func restoreSecrets(prefix string, given, stored remote.Remote, req editRequest) (err error) {
 	prefix += given.Kind() + "."
 	now, was := given.Credentials(), remote.Credentials{URL: new("")}
 	if stored != nil && stored.Kind() == given.Kind() {
@@ -73,8 +73,8 @@ func restoreSecrets(prefix string, given, stored remote.Remote, patched bool) (e
 				old, oldValue = candidate, *candidate.Value
 			}
 		}
-		masked := *secret.Value == client.Hidden || patched && *secret.Value == fingerprintOf(oldValue)
-		omitted := *secret.Value == "" && !patched
+		masked := *secret.Value == client.Hidden || req.isPatch && *secret.Value == fingerprintOf(oldValue)
+		omitted := *secret.Value == "" && req.keeps(prefix+secret.Field)
 		if kept := oldValue != "" && old.Scope == secret.Scope; kept && (masked || omitted) {
 			*secret.Value = oldValue
 		} else if masked {

@@ -27,8 +27,11 @@ type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] stru
 	put func(*broker.Namespace, context.Context, string, func(*Stored, bool) error) (Stored, error)
 	// shape gives every setting, secrets included, and nothing that is read-only.
 	shape func(Stored) Shape
-	// apply replaces the settings. A patch's shape is whole, so a secret that it lacks was removed.
-	apply func(stored *Stored, shape Shape, exists, patched bool) error
+	// apply replaces the settings.
+	apply func(stored *Stored, shape Shape, exists bool, req editRequest) error
+	// warn gives the warnings about an edit, and withWarnings puts them into its answer.
+	warn         func(ns *broker.Namespace, before, after Stored, existed bool, req editRequest) []string
+	withWarnings func(*Shape, []string)
 	// show gives what a caller may see.
 	show func(*broker.Namespace, Stored) (Shape, error)
 	// subject names one in the log of actions.
@@ -36,31 +39,35 @@ type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] stru
 }
 
 func (r resource[Stored, Shape]) replace(ctx context.Context, c *Caller, name string, shape Shape) (Shape, error) {
-	return r.edit(ctx, c, name, func(stored *Stored, exists bool) error { return r.apply(stored, shape, exists, false) })
+	req, err := readEditRequest(ctx)
+	if err != nil {
+		return shape, err
+	}
+	return r.edit(ctx, c, name, req, func(stored *Stored, exists bool) error { return r.apply(stored, shape, exists, req) })
 }
 
 // patch merges under the namespace's lock, so two patches of different fields both take effect.
 func (r resource[Stored, Shape]) patch(ctx context.Context, c *Caller, name string) (shape Shape, err error) {
-	var patch map[string]any
+	req := editRequest{isPatch: true}
 	// The first decoding finds a misspelt field even where its value is null.
-	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &patch)); err != nil {
+	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &req.fields)); err != nil {
 		return shape, err
 	}
-	return r.edit(ctx, c, name, func(stored *Stored, exists bool) error {
+	return r.edit(ctx, c, name, req, func(stored *Stored, exists bool) error {
 		if !exists {
 			return refuse(http.StatusNotFound, "%q not found: a patch changes what exists, and a put creates", name)
 		}
-		merged, err := r.validated(mergePatch(tree(r.shape(*stored)), patch))
+		merged, err := r.validated(mergePatch(tree(r.shape(*stored)), req.fields))
 		if err != nil {
 			return err
 		}
-		return r.apply(stored, merged, true, true)
+		return r.apply(stored, merged, true, req)
 	})
 }
 
 // edit records the action only if it changed something, so that applying a topology again and
 // again does not push everything else out of the log of actions.
-func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name string, change func(*Stored, bool) error) (shape Shape, err error) {
+func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name string, req editRequest, change func(*Stored, bool) error) (shape Shape, err error) {
 	var before Stored
 	var existed bool
 	after, err := r.put(c.Namespace, ctx, name, func(stored *Stored, exists bool) error {
@@ -75,12 +82,20 @@ func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name strin
 		action.Verb, action.Detail = audit.Verb(plan.Action), strings.Join(plan.Fields, ", ")
 		r.server.record(ctx, c, action)
 	}
-	return r.show(c.Namespace, after)
+	shape, err = r.show(c.Namespace, after)
+	if warnings := r.warn(c.Namespace, before, after, existed, req); len(warnings) > 0 {
+		r.withWarnings(&shape, warnings)
+	}
+	return shape, err
 }
 
 var errOnlyPlanning = errors.New("only planning")
 
 func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name string, shape Shape) (plan client.Plan, err error) {
+	req, err := readEditRequest(ctx)
+	if err != nil {
+		return plan, err
+	}
 	var stored Stored
 	var existed bool
 	// An edit that fails changes nothing, and sees exactly what a put would start from.
@@ -92,10 +107,15 @@ func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name strin
 		return plan, err
 	}
 	planned := stored
-	if err := r.apply(&planned, shape, existed, false); err != nil {
+	if err := r.apply(&planned, shape, existed, req); err != nil {
 		return plan, err
 	}
-	return r.compare(stored, planned, existed), planned.Preflight(stored, existed)
+	if err := planned.Preflight(stored, existed); err != nil {
+		return plan, err
+	}
+	plan = r.compare(stored, planned, existed)
+	plan.Warnings = r.warn(c.Namespace, stored, planned, existed, req)
+	return plan, nil
 }
 
 func (r resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {

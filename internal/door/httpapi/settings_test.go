@@ -21,7 +21,7 @@ var (
 	}}
 	fullSubscriptions = []broker.Subscription{{
 		Bindings: []route.Binding{fullBinding, {Topic: "shipments", Exact: true}}, Start: time.UnixMilli(1234).UTC(),
-		Ordered: true, OrderBy: "header:customer", HoldOnDeadLetter: true, Lease: 1500 * time.Millisecond, Objective: 36 * time.Hour,
+		Ordered: true, OrderBy: "header:customer", HoldOnDeadLetter: true, HoldOnlyFailures: true, Lease: 1500 * time.Millisecond, Objective: 36 * time.Hour,
 		Retry:       broker.Retry{Initial: time.Millisecond, Max: time.Minute, MaxAttempts: 3, MaxAge: time.Hour},
 		MaxPriority: 9, TTL: time.Minute, HasTTL: true, Limit: &broker.LengthLimit{Count: 1<<53 + 1, Bytes: 0, Overflow: broker.RejectNew},
 		Forward:         &broker.Forward{Topic: "shipments", Type: new(""), SkipExpired: true},
@@ -34,6 +34,7 @@ var (
 		Retry: broker.Retry{MaxAge: broker.Forever}, HasTTL: true, Forward: &broker.Forward{}, BriefDeadLetters: true,
 		Limit:        &broker.LengthLimit{Count: -1, Bytes: 10, Overflow: broker.DropOldest},
 		SingleActive: true, Transient: true, AutoDelete: true, IdleExpiry: time.Hour, Notes: map[string]string{"sqs.tags": "a"},
+		Delay: time.Minute, Owner: "a connection",
 	}}
 )
 
@@ -84,6 +85,7 @@ func TestAGetCopiesEverySetting(t *testing.T) {
 		}
 		original := must(d.ns.PutSubscription(t.Context(), fmt.Sprint("original", i), func(s *broker.Subscription, _ bool) error {
 			settings.Name, settings.ID, settings.Push, settings.Notes = s.Name, s.ID, nil, nil
+			settings.Delay, settings.Owner = 0, "" // These belong to the SQS and AMQP doors.
 			*s = settings
 			return nil
 		}))
@@ -108,7 +110,7 @@ func TestPutReplacesAndPatchMerges(t *testing.T) {
 	equal(t, "patched", fmt.Sprint(len(s.Bindings), s.Lease, s.Retry.MaxAttempts, s.Retry.Max, " ", s.Order), "1 5s 4 2m key")
 
 	plan := must(d.client.PlanSubscription(t.Context(), client.Subscription{Name: "warehouse"}))
-	equal(t, "plan", fmt.Sprint(plan), "{update [bindings lease retry.max retry.max_attempts]}")
+	equal(t, "plan", fmt.Sprint(plan.Action, plan.Fields), "update[bindings lease retry.max retry.max_attempts]")
 	equal(t, "plan", must(d.client.PlanTopic(t.Context(), client.Topic{Name: "new"})).Action, "create")
 	d.refused(404, `"new"`, "GET /v1/topics/new", "")
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/bridge"
@@ -40,8 +41,12 @@ func sourceRoutes(s *Server) {
 		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*bridge.Source, bool) error) (bridge.Source, error) {
 			return stored.Put(ctx, ns, name, edit)
 		},
-		shape:   func(source bridge.Source) client.Source { return sourceShape(source, fingerprint) },
-		subject: func(name string) audit.Action { return audit.Action{Subject: "source " + name} },
+		shape: func(source bridge.Source) client.Source { return sourceShape(source, fingerprint) },
+		warn: func(_ *broker.Namespace, before, after bridge.Source, _ bool, req editRequest) []string {
+			return admin.SourceChangeWarnings(upstreamOf(before), upstreamOf(after), req.gives)
+		},
+		withWarnings: func(source *client.Source, warnings []string) { source.Warnings = &warnings },
+		subject:      func(name string) audit.Action { return audit.Action{Subject: "source " + name} },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/sources", ID: "list-sources", Summary: "List sources", Role: auth.View},
 		func(ctx context.Context, c *Caller, in *PageQuery) (client.SourcePage, error) {
@@ -84,6 +89,13 @@ func sourceRoutes(s *Server) {
 		})
 }
 
+func upstreamOf(source bridge.Source) admin.Upstream {
+	if k := source.Kafka; k != nil {
+		return admin.Upstream{Remote: &k.Kafka, KafkaGroup: k.Group, KafkaStart: k.Start}
+	}
+	return admin.Upstream{Remote: source.Upstream()}
+}
+
 func sourceShape(source bridge.Source, mask secretMask) client.Source {
 	masked := reshape[bridge.Source](source)
 	if upstream := masked.Upstream(); upstream != nil {
@@ -94,12 +106,12 @@ func sourceShape(source bridge.Source, mask secretMask) client.Source {
 	return shape
 }
 
-func applySource(source *bridge.Source, shape client.Source, _, patched bool) error {
+func applySource(source *bridge.Source, shape client.Source, _ bool, req editRequest) error {
 	was := *source
 	shape.Name, shape.CreatedAt, shape.Stats = was.Name, was.CreatedAt, nil
 	*source = reshape[bridge.Source](shape)
 	if upstream := source.Upstream(); upstream != nil {
-		return restoreSecrets("", upstream, was.Upstream(), patched)
+		return restoreSecrets("", upstream, was.Upstream(), req)
 	}
 	return nil
 }

@@ -29,6 +29,9 @@ func subscriptionShape(s broker.Subscription) client.Subscription {
 	}
 	if s.HoldOnDeadLetter {
 		shape.OnDeadLetter = "hold"
+		if s.HoldOnlyFailures {
+			shape.OnDeadLetter = "hold_failures"
+		}
 	}
 	if s.HasTTL {
 		shape.TTL = showDuration(s.TTL)
@@ -42,8 +45,8 @@ func subscriptionShape(s broker.Subscription) client.Subscription {
 	return shape
 }
 
-// applySubscription leaves alone what has no shape, such as the doors' notes.
-func applySubscription(s *broker.Subscription, shape client.Subscription, exists, patched bool) (err error) {
+// applySubscription leaves alone what has no shape, such as the doors' notes, the delay and the owner.
+func applySubscription(s *broker.Subscription, shape client.Subscription, exists bool, req editRequest) (err error) {
 	start, err := parsePoint("start", shape.Start)
 	if err != nil {
 		return err
@@ -54,11 +57,12 @@ func applySubscription(s *broker.Subscription, shape client.Subscription, exists
 	if s.Bindings, err = bindingsOf(shape.Bindings, s.Bindings); err != nil {
 		return err
 	}
-	if s.Push, err = pushOf(shape.Push, s.Push, patched); err != nil {
+	if s.Push, err = pushOf(shape.Push, s.Push, req); err != nil {
 		return err
 	}
 	defaults := broker.NewSubscription(s.Name)
-	s.Ordered, s.OrderBy, s.HoldOnDeadLetter = shape.Order != "none", broker.Field(shape.OrderBy), shape.OnDeadLetter != "continue"
+	s.Ordered, s.OrderBy = shape.Order != "none", broker.Field(shape.OrderBy)
+	s.HoldOnDeadLetter, s.HoldOnlyFailures = shape.OnDeadLetter != "continue", shape.OnDeadLetter == "hold_failures"
 	s.Lease, s.RecordRetention, s.Inbox = defaults.Lease, defaults.RecordRetention, defaults.Inbox
 	override(&s.Lease, shape.Lease)
 	override(&s.RecordRetention, shape.RecordRetention)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
@@ -31,8 +32,9 @@ type rotation struct {
 func subscriptionRoutes(s *Server) {
 	subscriptions := resource[broker.Subscription, client.Subscription]{
 		server: s, schema: schemaOf[client.Subscription](s), put: (*broker.Namespace).PutSubscription,
-		shape: subscriptionShape, apply: applySubscription, show: showSubscription,
-		subject: func(name string) audit.Action { return audit.Action{Subscription: name} },
+		shape: subscriptionShape, apply: applySubscription, show: showSubscription, warn: warnOfSubscription,
+		withWarnings: func(s *client.Subscription, warnings []string) { s.Warnings = warnings },
+		subject:      func(name string) audit.Action { return audit.Action{Subscription: name} },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/subscriptions", ID: "list-subscriptions", Summary: "List subscriptions", Role: auth.View},
 		listSubscriptions)
@@ -58,7 +60,7 @@ func subscriptionRoutes(s *Server) {
 		})
 	handle(s, Route{Method: http.MethodPost, Path: subscriptionPath + "/rotate-secret", ID: "rotate-secret", Summary: "Start signing pushes with a new secret", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *subscriptionInput[rotation]) (client.Subscription, error) {
-			return subscriptions.edit(ctx, c, in.Subscription, func(sub *broker.Subscription, exists bool) error {
+			return subscriptions.edit(ctx, c, in.Subscription, editRequest{}, func(sub *broker.Subscription, exists bool) error {
 				return rotateSecret(sub, exists, in.Body.Secret)
 			})
 		})
@@ -73,6 +75,18 @@ func subscriptionRoutes(s *Server) {
 			}
 			return noContent{}, err
 		})
+}
+
+func warnOfSubscription(ns *broker.Namespace, before, after broker.Subscription, existed bool, req editRequest) []string {
+	if !existed {
+		return admin.SubscriptionWarnings(ns, after)
+	}
+	asked := after
+	start, _ := req.at("start")
+	if text, _ := start.(string); text != "" {
+		asked.Start, _ = parsePoint("start", text) // applySubscription has checked it.
+	}
+	return append(admin.SubscriptionChangeWarnings(before, asked, req.gives), admin.SubscriptionWarnings(ns, after)...)
 }
 
 func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.SubscriptionPage, error) {

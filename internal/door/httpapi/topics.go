@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
@@ -34,7 +35,11 @@ func topicRoutes(s *Server) {
 	topics := resource[broker.Topic, client.Topic]{
 		server: s, schema: schemaOf[client.Topic](s), put: (*broker.Namespace).PutTopic,
 		shape: topicShape, apply: applyTopic, show: showTopic,
-		subject: func(name string) audit.Action { return audit.Action{Subject: "topic " + name} },
+		warn: func(ns *broker.Namespace, _, t broker.Topic, _ bool, _ editRequest) []string {
+			return admin.TopicWarnings(ns, t)
+		},
+		withWarnings: func(t *client.Topic, warnings []string) { t.Warnings = warnings },
+		subject:      func(name string) audit.Action { return audit.Action{Subject: "topic " + name} },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/topics", ID: "list-topics", Summary: "List topics", Role: auth.View}, listTopics)
 	handle(s, Route{Method: http.MethodGet, Path: topicPath, ID: "get-topic", Summary: "Get a topic", Role: auth.View},
@@ -117,7 +122,7 @@ func showTopic(ns *broker.Namespace, t broker.Topic) (client.Topic, error) {
 	return shape, err
 }
 
-func applyTopic(t *broker.Topic, shape client.Topic, _, _ bool) (err error) {
+func applyTopic(t *broker.Topic, shape client.Topic, _ bool, _ editRequest) (err error) {
 	// These two cannot go back to their defaults, so leaving them out keeps them.
 	t.Routing, t.Partitions = cmp.Or(route.Kind(shape.Routing), t.Routing), cmp.Or(shape.Partitions, t.Partitions)
 	t.Retention = broker.NewTopic(t.Name).Retention

@@ -1,0 +1,45 @@
+package httpapi_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"waybill/client"
+	"waybill/internal/broker"
+)
+
+func TestHoldFailuresLetsAnExpiredEventsKeyGo(t *testing.T) {
+	d := openShipments(t)
+	put := d.warns("", "PATCH /v1/subscriptions/warehouse", `{"on_dead_letter": "hold_failures", "ttl": "1m"}`)
+	equal(t, "after a put back", decode[client.Subscription](d.ok("PUT /v1/subscriptions/warehouse", put.text)).OnDeadLetter, "hold_failures")
+	publish := func(body string) { d.ok("POST /v1/topics/shipments/events", body, "Waybill-Key: k") }
+
+	publish("expires")
+	d.clock.Advance(2 * time.Minute)
+	if err := d.ns.Tick(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	publish("fails")
+	publish("waits")
+	got := d.receiveOne("warehouse")
+	equal(t, "after an expiry", string(got.Body), "fails")
+	must(d.client.Nack(t.Context(), "warehouse", client.Failure{Class: client.InvalidPayload}, got.Receipt))
+	equal(t, "deliveries after a failure", len(d.receive("warehouse")), 0)
+
+	equal(t, "the default", decode[client.Subscription](d.ok("PUT /v1/subscriptions/warehouse", "")).OnDeadLetter, "hold")
+}
+
+func TestAnEditKeepsWhatTheAPIDoesNotShow(t *testing.T) {
+	d := openDoor(t)
+	must(d.ns.PutSubscription(t.Context(), "queue", func(s *broker.Subscription, _ bool) error {
+		s.Delay, s.Owner, s.Notes = time.Minute, "a connection", map[string]string{"door": "note"}
+		return nil
+	}))
+	for _, method := range []string{"PUT", "PATCH"} {
+		d.ok(method+" /v1/subscriptions/queue", `{"lease": "5s"}`)
+		s := must(d.ns.Subscription("queue"))
+		equal(t, "after "+method, fmt.Sprintln(s.Delay, s.Owner, s.Notes), "1m0s a connection map[door:note]\n")
+	}
+	d.refused(409, "exclusive", "POST /v1/subscriptions/queue/receive", "")
+}

@@ -12,7 +12,8 @@ import (
 // standInLifetime ends a stand-in whose caller's context outlives the read that it was made for.
 const standInLifetime = time.Minute
 
-var errStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", ErrNotFound)
+// ErrStandIn is in the error of a change that a stand-in would have had to store.
+var ErrStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", ErrNotFound)
 
 // StandIn answers reads for a namespace that does not exist, as a new one would. It stores nothing,
 // fails every change, and closes when ctx ends. prepare, if set, adds what every namespace starts with.
@@ -46,7 +47,7 @@ type emptyStore struct{ readOnly atomic.Bool }
 
 func (s *emptyStore) Commit(context.Context, *store.Batch) error {
 	if s.readOnly.Load() {
-		return errStandIn
+		return ErrStandIn
 	}
 	return nil
 }

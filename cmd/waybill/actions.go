@@ -12,8 +12,6 @@ import (
 	"waybill/internal/audit"
 )
 
-func init() { addCommand(groupOperate, newActionsCommand) }
-
 func newActionsCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "actions [SUBSCRIPTION]", Short: "List what operators did, with who and when, newest first"}
 	limit := cmd.Flags().Int("limit", 50, "most actions to list")

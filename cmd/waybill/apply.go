@@ -14,8 +14,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupDefine, newApplyCommand) }
-
 // The actions of a client.Plan.
 const (
 	planCreate = "create"

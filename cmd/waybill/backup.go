@@ -15,8 +15,6 @@ import (
 	"waybill/internal/server"
 )
 
-func init() { addCommand(groupOperate, newBackupCommand) }
-
 func newBackupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "backup FILE",

@@ -10,8 +10,6 @@ import (
 	"waybill/internal/loadgen"
 )
 
-func init() { addCommand(groupRun, newBenchCommand) }
-
 func newBenchCommand() *cobra.Command {
 	var opts loadgen.Options
 	cmd := remote(&cobra.Command{

@@ -15,8 +15,6 @@ import (
 	"waybill/internal/store"
 )
 
-func init() { addCommand(groupOperate, newCheckCommand) }
-
 // verdict is what check found in one namespace. After a fault, the counts are of what came before it.
 type verdict struct {
 	Namespace string `json:"namespace"`

@@ -12,8 +12,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupOperate, newClusterCommand) }
-
 func newClusterCommand() *cobra.Command {
 	cmd := clusterCommand(&cobra.Command{
 		Use:   "cluster",

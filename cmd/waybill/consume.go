@@ -15,8 +15,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupEvents, newConsumeCommand) }
-
 func newConsumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "consume SUBSCRIPTION",

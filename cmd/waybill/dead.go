@@ -15,8 +15,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupOperate, newDeadCommand) }
-
 func newDeadCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "dead", Short: "List, show, redrive, discard and export dead letters"},
 		newRecordListCommand(client.DeadLettered, "List dead letters, oldest first"),

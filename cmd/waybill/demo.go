@@ -9,8 +9,6 @@ import (
 	"waybill/internal/demo"
 )
 
-func init() { addCommand(groupRun, newDemoCommand) }
-
 func newDemoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",

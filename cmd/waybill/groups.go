@@ -14,8 +14,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupOperate, newGroupsCommand) }
-
 func newGroupsCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "Look at Kafka consumer groups and move their offsets"},
 		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the groups, with their lag"}, listGroups),

@@ -12,12 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/door/amqp"
-	"waybill/internal/door/httpapi"
 	"waybill/internal/wire"
 )
-
-func init() { addCommand(groupDefine, newImportCommand) }
 
 func newImportCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "import", Short: "Take over another broker's topology"}, newImportRabbitMQCommand())
@@ -26,7 +24,7 @@ func newImportCommand() *cobra.Command {
 // importedVhost is what became of one virtual host.
 type importedVhost struct {
 	Vhost string `json:"vhost"`
-	httpapi.ImportReport
+	admin.ImportReport
 }
 
 func newImportRabbitMQCommand() *cobra.Command {
@@ -58,13 +56,13 @@ The exit status is 1 if an exchange, a queue or a binding was refused.`,
 		for _, vhost := range slices.Sorted(maps.Keys(namespaces)) {
 			report, err := sendDefinitions(ctx, s.client, namespaces[vhost], export.Vhosts[vhost])
 			if isAboutTheItem(err) || client.StatusOf(err) == http.StatusForbidden {
-				report.Refused = []amqp.Omission{{Kind: "virtual host", Name: vhost, Reason: err.Error()}}
+				report.Refused = []admin.Omission{{Kind: "virtual host", Name: vhost, Reason: err.Error()}}
 			} else if err != nil {
 				return err
 			}
 			imported = append(imported, importedVhost{vhost, report})
 		}
-		omitted := append([]amqp.Omission{}, export.Omissions...)
+		omitted := append([]admin.Omission{}, export.Omissions...)
 		if err := s.show(map[string]any{"vhosts": imported, "omitted": omitted}, func() { printImport(s.output, imported, omitted) }); err != nil {
 			return err
 		}
@@ -93,7 +91,7 @@ func importTargets(export *amqp.Export, only string, namespaceChosen bool) (map[
 	return targets, nil
 }
 
-func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *amqp.Definitions) (report httpapi.ImportReport, err error) {
+func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *amqp.Definitions) (report admin.ImportReport, err error) {
 	body, err := json.Marshal(defs)
 	if err != nil {
 		return report, err
@@ -111,8 +109,8 @@ func sendDefinitions(ctx context.Context, c *client.Client, namespace string, de
 	return report, err
 }
 
-func printImport(out *output, imported []importedVhost, omitted []amqp.Omission) {
-	list := func(verdict string, omissions []amqp.Omission) {
+func printImport(out *output, imported []importedVhost, omitted []admin.Omission) {
+	list := func(verdict string, omissions []admin.Omission) {
 		for _, o := range omissions {
 			out.linef("  %s: %s %s: %s", verdict, o.Kind, o.Name, o.Reason)
 		}

@@ -14,8 +14,6 @@ import (
 	"waybill/internal/server"
 )
 
-func init() { addCommand(groupRun, newLabCommand) }
-
 func newLabCommand() *cobra.Command {
 	var names []string
 	for _, s := range lab.Scenarios {

@@ -13,26 +13,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// The headings of the help.
-const (
-	groupRun     = "Run"
-	groupDefine  = "Define"
-	groupEvents  = "Publish and consume"
-	groupOperate = "Operate"
-)
-
-type subcommand struct {
-	group string
-	build func() *cobra.Command
-}
-
-var subcommands []subcommand
-
-// addCommand is called by each subcommand's file, from init.
-func addCommand(group string, build func() *cobra.Command) {
-	subcommands = append(subcommands, subcommand{group, build})
-}
-
 // exitStatus, as an error, ends the program with that status and no message.
 type exitStatus int
 
@@ -80,14 +60,19 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	addSessionFlags(root)
-	for _, group := range []string{groupRun, groupDefine, groupEvents, groupOperate} {
-		root.AddGroup(&cobra.Group{ID: group, Title: group + ":"})
+	under := func(heading string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: heading, Title: heading + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = heading
+		}
+		root.AddCommand(commands...)
 	}
-	for _, sub := range subcommands {
-		cmd := sub.build()
-		cmd.GroupID = sub.group
-		root.AddCommand(cmd)
-	}
+	under("Run", newServeCommand(), newDemoCommand(), newLabCommand(), newBenchCommand(), newVersionCommand())
+	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newApplyCommand(), newImportCommand(), newOutboxCommand())
+	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTailCommand())
+	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeadCommand(), newActionsCommand(),
+		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(),
+		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }
 

@@ -9,8 +9,6 @@ import (
 	settings "waybill/internal/remote"
 )
 
-func init() { addCommand(groupDefine, newOutboxCommand) }
-
 func newOutboxCommand() *cobra.Command {
 	var table string
 	ddl := &cobra.Command{

@@ -8,19 +8,18 @@ import (
 	"waybill/client"
 )
 
-func init() {
-	addCommand(groupOperate, func() *cobra.Command {
-		return pauseCommand(&cobra.Command{
-			Use:   "pause SUBSCRIPTION",
-			Short: "Stop handing out deliveries, and keep collecting them",
-			Example: `  waybill pause warehouse
+func newPauseCommand() *cobra.Command {
+	return pauseCommand(&cobra.Command{
+		Use:   "pause SUBSCRIPTION",
+		Short: "Stop handing out deliveries, and keep collecting them",
+		Example: `  waybill pause warehouse
   waybill pause warehouse --class auth`,
-		}, "hold only the deliveries whose last failure had this `class`", (*client.Client).Pause)
-	})
-	addCommand(groupOperate, func() *cobra.Command {
-		return pauseCommand(&cobra.Command{Use: "resume SUBSCRIPTION", Short: "Lift a subscription's pauses"},
-			"lift only the pause of this `class`", (*client.Client).Resume)
-	})
+	}, "hold only the deliveries whose last failure had this `class`", (*client.Client).Pause)
+}
+
+func newResumeCommand() *cobra.Command {
+	return pauseCommand(&cobra.Command{Use: "resume SUBSCRIPTION", Short: "Lift a subscription's pauses"},
+		"lift only the pause of this `class`", (*client.Client).Resume)
 }
 
 // pauseCommand reports the state that results, since another pause may still hold.

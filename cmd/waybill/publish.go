@@ -11,8 +11,6 @@ import (
 	"waybill/internal/event"
 )
 
-func init() { addCommand(groupEvents, newPublishCommand) }
-
 func newPublishCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "publish TOPIC [BODY]",

@@ -13,8 +13,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addCommand(groupOperate, newPendingCommand) }
-
 const (
 	recordPageSize = 1000
 	// keyColumnWidth keeps one long key from pushing every row off the screen.

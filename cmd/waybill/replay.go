@@ -9,8 +9,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupOperate, newReplayCommand) }
-
 func newReplayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay SUBSCRIPTION",

@@ -13,8 +13,6 @@ import (
 	"waybill/internal/server"
 )
 
-func init() { addCommand(groupOperate, newRestoreCommand) }
-
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",

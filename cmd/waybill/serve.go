@@ -13,8 +13,6 @@ import (
 	"waybill/internal/server"
 )
 
-func init() { addCommand(groupRun, newServeCommand) }
-
 func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",

@@ -14,8 +14,6 @@ import (
 	settings "waybill/internal/remote"
 )
 
-func init() { addCommand(groupDefine, newSourceCommand) }
-
 // The tls paths lack their kind, which placeTLS supplies.
 var sourceFlags = []settingFlag{
 	{"topic", "topic", asText, "`topic` to publish to"},

@@ -14,8 +14,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupOperate, newStatusCommand) }
-
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [SUBSCRIPTION]",

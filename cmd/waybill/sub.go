@@ -12,8 +12,6 @@ import (
 	"waybill/internal/server"
 )
 
-func init() { addCommand(groupDefine, newSubCommand) }
-
 var subscriptionFlags = []settingFlag{
 	{"order", "order", asWord, "`order` of deliveries: key (default) or none"},
 	{"order-by", "order_by", asText, "`field` that counts as the key: key (default), type or header:NAME"},

@@ -11,8 +11,6 @@ import (
 	"waybill/client"
 )
 
-func init() { addCommand(groupEvents, newTailCommand) }
-
 const (
 	tailWait       = 20 * time.Second
 	tailPageSize   = 1000

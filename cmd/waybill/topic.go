@@ -11,8 +11,6 @@ import (
 	"waybill/internal/units"
 )
 
-func init() { addCommand(groupDefine, newTopicCommand) }
-
 var topicFlags = []settingFlag{
 	{"routing", "routing", asWord, "`kind` of matching: topic (default), direct, fanout, headers or hash"},
 	{"partitions", "partitions", asCount, "`number` of partitions, which can only grow (default 1)"},

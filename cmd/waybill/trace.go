@@ -12,8 +12,6 @@ import (
 	"waybill/internal/units"
 )
 
-func init() { addCommand(groupOperate, newTraceCommand) }
-
 // previewLength is how much of a body or a header a line shows.
 const previewLength = 200
 

@@ -12,8 +12,6 @@ import (
 // version is set in a release, with -ldflags "-X main.version=...".
 var version string
 
-func init() { addCommand(groupRun, newVersionCommand) }
-
 func programVersion() string {
 	if version != "" {
 		return version

@@ -5,10 +5,6 @@ import (
 	"waybill/internal/audit"
 )
 
-func init() {
-	register(Page{Path: "activity", Template: "activity.html", Section: "Activity", Order: 80, Live: true, Load: loadActivity})
-}
-
 type actionRow struct {
 	audit.Action
 	When Moment

@@ -5,22 +5,15 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/broker"
-	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
 	"waybill/internal/route"
 )
-
-func init() {
-	register(
-		Page{Path: "new-topic", Template: "new-topic.html", Section: "Topics", Load: topicForm, Submit: createTopic},
-		Page{Path: "new-subscription", Template: "new-subscription.html", Section: "Subscriptions", Load: subscriptionForm, Submit: createSubscription},
-	)
-}
 
 // form is a page that makes something. After a refusal it comes back with what was typed.
 type form struct {
@@ -45,7 +38,7 @@ func (v *Visit) form(choices []string, refusal error) (any, error) {
 // formProblem turns an error that the visitor can correct into words for beside their form.
 // Any other comes back as it is.
 func (v *Visit) formProblem(err error) (string, error) {
-	if status := httpapi.StatusOf(err); err != nil && status < 500 {
+	if status := httpguard.StatusOf(err); err != nil && status < 500 {
 		v.status = status
 		return sentence(err), nil
 	}
@@ -58,12 +51,16 @@ func topicForm(v *Visit) (any, error) { return v.form(routingKinds, nil) }
 
 func createTopic(v *Visit) (any, error) {
 	name := v.field("name")
-	_, err := v.NS.PutTopic(v.Ctx, name, func(t *broker.Topic, exists bool) error {
+	edit := func(t *broker.Topic, exists bool) error {
 		if exists {
 			return taken("topic", name)
 		}
 		t.Routing = cmp.Or(route.Kind(v.Param("routing")), t.Routing)
 		return cmp.Or(v.readCount("partitions", &t.Partitions), v.readDuration("retention", &t.Retention.Age))
+	}
+	err := v.change(func() error {
+		_, err := v.NS.PutTopic(v.Ctx, name, edit)
+		return err
 	})
 	if err != nil {
 		return v.form(routingKinds, err)
@@ -88,7 +85,7 @@ func (v *Visit) subscriptionForm(refusal error) (any, error) {
 
 func createSubscription(v *Visit) (any, error) {
 	name := v.field("name")
-	_, err := v.NS.PutSubscription(v.Ctx, name, func(s *broker.Subscription, exists bool) (err error) {
+	edit := func(s *broker.Subscription, exists bool) (err error) {
 		if exists {
 			return taken("subscription", name)
 		}
@@ -102,9 +99,13 @@ func createSubscription(v *Visit) (any, error) {
 			return invalid(`type the signing secret again, or clear "Sign each push"`)
 		}
 		if start := v.field("start"); start != "" {
-			s.Start, err = v.startingPoint(start)
+			s.Start, err = admin.ParseTypedPoint(start, v.Now)
 		}
 		return cmp.Or(err, v.readDuration("objective", &s.Objective), v.readCount("max_attempts", &s.Retry.MaxAttempts))
+	}
+	err := v.change(func() error {
+		_, err := v.NS.PutSubscription(v.Ctx, name, edit)
+		return err
 	})
 	if err != nil {
 		return v.subscriptionForm(err)
@@ -136,19 +137,4 @@ func (v *Visit) readDuration(field string, into *time.Duration) error {
 		*into = time.Duration(d)
 	}
 	return nil
-}
-
-// startingPoint reads a point in a log: "earliest", how long ago, or a time.
-func (v *Visit) startingPoint(text string) (time.Time, error) {
-	if strings.EqualFold(text, "earliest") {
-		return broker.Earliest, nil
-	}
-	if ago, err := client.ParseDuration(text); err == nil && ago != client.Forever {
-		return v.Now.Add(-time.Duration(ago)), nil
-	}
-	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
-	if err != nil {
-		return at, invalid("%q is not earliest, a duration such as 30m, or a time with its zone such as 2026-03-01T09:00:00Z", text)
-	}
-	return at, nil
 }

@@ -19,7 +19,7 @@ import (
 	"waybill/internal/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
-	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
 )
 
 const (
@@ -38,7 +38,7 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
-	// Hosts is as in httpapi.Guard.
+	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Sources, if set, adds their pages.
 	Sources *bridge.Sources
@@ -47,7 +47,7 @@ type Config struct {
 // Dashboard is the http.Handler of the pages. Its charts stay empty unless Run is running.
 type Dashboard struct {
 	config    Config
-	guard     httpapi.Guard
+	guard     httpguard.Guard
 	pages     map[string]*servedPage
 	nav       []navEntry
 	errorPage *template.Template
@@ -66,21 +66,17 @@ func New(config Config) *Dashboard {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	d := &Dashboard{
 		config:    config,
-		guard:     httpapi.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
+		guard:     httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
 		pages:     map[string]*servedPage{},
 		errorPage: parseTemplate("error.html"),
 		submitted: submissions{byForm: map[formID]*submission{}},
 	}
-	for _, p := range registered {
-		if p.Applies != nil && !p.Applies(config) {
-			continue
-		}
+	for _, p := range pagesOf(config) {
 		d.pages[p.Path] = &servedPage{p, sync.OnceValue(func() *template.Template { return parseTemplate(p.Template) })}
-		if p.Order != 0 {
-			d.nav = append(d.nav, navEntry{Label: p.Section, Href: "./" + p.Path, order: p.Order, wholeServer: p.WholeServer})
+		if p.Opens {
+			d.nav = append(d.nav, navEntry{Label: p.Section, Href: "./" + p.Path, wholeServer: p.WholeServer})
 		}
 	}
-	slices.SortFunc(d.nav, func(a, b navEntry) int { return cmp.Compare(a.order, b.order) })
 	return d
 }
 
@@ -180,11 +176,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	case !d.mayOpen(user, name):
 		return nil, fmt.Errorf("namespace %q %w", name, broker.ErrNotFound)
 	}
-	open := d.config.Directory.Peek
-	if r.Method == http.MethodPost {
-		open = d.config.Directory.Namespace
-	}
-	if v.NS, err = open(v.Ctx, name); err != nil {
+	if v.NS, err = d.config.Directory.Peek(r.Context(), name); err != nil {
 		return nil, err
 	}
 	v.Now = v.NS.Now()

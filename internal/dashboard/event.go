@@ -13,13 +13,6 @@ import (
 	"waybill/internal/event"
 )
 
-func init() {
-	register(
-		Page{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
-		Page{Path: "body", Load: downloadBody},
-	)
-}
-
 // A page shows this much of a body; the download has all of it.
 const (
 	maxShownText   = 64 << 10

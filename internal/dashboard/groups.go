@@ -9,14 +9,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() {
-	register(
-		Page{Path: "groups", Template: "groups.html", Section: "Groups", Order: 30, Live: true, Load: loadGroups},
-		Page{Path: "group", Template: "group.html", Section: "Groups", Live: true, Load: loadGroup},
-		Page{Path: "reset-group", Template: "reset-group.html", Section: "Groups", Load: previewGroupReset, Submit: resetGroup},
-	)
-}
-
 type groupsPage struct {
 	Filter   string
 	Rows     []broker.Group

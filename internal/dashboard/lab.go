@@ -9,10 +9,6 @@ import (
 	"waybill/internal/lab"
 )
 
-func init() {
-	register(Page{Path: "lab", Template: "lab.html", Section: "Lab", Order: 90, Load: loadLab})
-}
-
 type labPage struct {
 	*lab.Snapshot
 	Scenarios []lab.Scenario

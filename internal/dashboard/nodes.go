@@ -6,16 +6,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() {
-	register(Page{
-		Path: "nodes", Template: "nodes.html", Section: "Nodes", Order: 50, Live: true, WholeServer: true, Load: loadNodes,
-		Applies: func(c Config) bool {
-			_, clustered := c.Directory.(broker.Cluster)
-			return clustered
-		},
-	})
-}
-
 type nodeRow struct {
 	broker.Node
 	Self       bool

@@ -9,10 +9,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() {
-	register(Page{Template: "overview.html", Section: "Subscriptions", Order: 10, Live: true, Load: loadOverview})
-}
-
 // A longer list is cut, and the page says how to narrow it.
 const (
 	maxListed       = 100

@@ -23,8 +23,8 @@ type Page struct {
 	Template string
 	// Section is the navigation entry under which the page belongs.
 	Section string
-	// Order, if not zero, makes this the page that the entry opens, and places the entry.
-	Order int
+	// Opens makes this the page that the entry opens.
+	Opens bool
 	// Live pages fetch themselves again every few seconds.
 	Live bool
 
@@ -36,8 +36,6 @@ type Page struct {
 
 	// WholeServer pages are for users of all namespaces alone, and get no namespace.
 	WholeServer bool
-	// Applies, if set, says whether a server has the page at all.
-	Applies func(Config) bool
 }
 
 // Redirect sends the browser to a relative address.
@@ -48,11 +46,6 @@ type Download struct {
 	Name    string
 	Content []byte
 }
-
-// registered holds the pages. Each file adds its own from init.
-var registered []Page
-
-func register(pages ...Page) { registered = append(registered, pages...) }
 
 // Visit is a request that has passed the guard.
 type Visit struct {
@@ -67,6 +60,14 @@ type Visit struct {
 	namespace string
 	// status is that of the answer, if the page has no error.
 	status int
+}
+
+// change is Guard.Change, for the forms that can be the first thing done in a namespace.
+func (v *Visit) change(act func() error) error {
+	return v.dashboard.guard.Change(v.Ctx, v.NS, func(ns *broker.Namespace) error {
+		v.NS = ns
+		return act()
+	})
 }
 
 // Param is a value of the query or of the posted form.

@@ -10,10 +10,6 @@ import (
 	"waybill/internal/event"
 )
 
-func init() {
-	register(Page{Path: "records", Template: "records.html", Section: "Subscriptions", Live: true, Load: loadRecords})
-}
-
 const (
 	pageRows = 50
 	// searchBudget is how long a page goes on looking for rare matches before it offers to continue.

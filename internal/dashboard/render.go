@@ -13,7 +13,7 @@ import (
 
 	"waybill/internal/auth"
 	"waybill/internal/broker"
-	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
 )
 
 //go:embed templates static
@@ -41,7 +41,6 @@ type frame struct {
 
 type navEntry struct {
 	Label, Href string
-	order       int
 	wholeServer bool
 }
 
@@ -69,7 +68,7 @@ func (d *Dashboard) WriteError(w http.ResponseWriter, r *http.Request, err error
 
 // refuse shows an error, inside the usual frame if the guard has let the visitor in.
 func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err error) {
-	status, detail := httpapi.StatusOf(err), sentence(err)
+	status, detail := httpguard.StatusOf(err), sentence(err)
 	switch status {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", `Basic realm="Waybill", charset="UTF-8"`)

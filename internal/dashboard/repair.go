@@ -12,19 +12,6 @@ import (
 	"waybill/internal/units"
 )
 
-// Each of redrive, discard and replay is a page that only counts, and a form on it that acts.
-func init() {
-	const section = "Subscriptions"
-	redrive, discard := repair{audit.Redrive, admin.Operator.Redrive}, repair{audit.Discard, admin.Operator.Discard}
-	register(
-		Page{Path: "pause", Submit: switchDelivery(audit.Pause, admin.Operator.Pause)},
-		Page{Path: "resume", Submit: switchDelivery(audit.Resume, admin.Operator.Resume)},
-		Page{Path: "redrive", Template: "redrive.html", Section: section, Load: redrive.count, Submit: confirmed(redrive.act, redrive.count)},
-		Page{Path: "discard", Template: "discard.html", Section: section, Load: discard.count, Submit: confirmed(discard.act, discard.count)},
-		Page{Path: "replay", Template: "replay.html", Section: section, Load: countReplay, Submit: confirmed(replay, countReplay)},
-	)
-}
-
 func switchDelivery(verb audit.Verb, act func(admin.Operator, context.Context, string, string) error) func(*Visit) (any, error) {
 	return func(v *Visit) (any, error) {
 		return v.done(verb, 0), act(v.operator(), v.Ctx, v.Param("name"), v.Param("class"))

@@ -10,10 +10,6 @@ import (
 	"waybill/internal/event"
 )
 
-func init() {
-	register(Page{Path: "search", Template: "search.html", Load: search})
-}
-
 const maxMatches = 20
 
 type searchPage struct {

@@ -12,15 +12,6 @@ import (
 	"waybill/internal/units"
 )
 
-func init() {
-	applies := func(c Config) bool { return c.Sources != nil }
-	register(
-		Page{Path: "sources", Template: "sources.html", Section: "Sources", Order: 25, Live: true, Load: loadSources, Applies: applies},
-		Page{Path: "pause-source", Submit: switchSource(audit.Pause), Applies: applies},
-		Page{Path: "resume-source", Submit: switchSource(audit.Resume), Applies: applies},
-	)
-}
-
 type sourcesPage struct {
 	*Visit
 	Filter, SetAsideTopic string

@@ -9,10 +9,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() {
-	register(Page{Path: "subscription", Template: "subscription.html", Section: "Subscriptions", Live: true, Load: loadSubscription})
-}
-
 // previewRows is the length of each list on a subscription's page; the full ones are a link away.
 const previewRows = 5
 

@@ -11,13 +11,6 @@ import (
 	"waybill/internal/event"
 )
 
-func init() {
-	register(
-		Page{Path: "topics", Template: "topics.html", Section: "Topics", Order: 20, Live: true, Load: loadTopics},
-		Page{Path: "topic", Template: "topic.html", Section: "Topics", Live: true, Load: loadTopic},
-	)
-}
-
 // maxMergedPartitions bounds the reads behind a topic's list of its latest events.
 const maxMergedPartitions = 32
 

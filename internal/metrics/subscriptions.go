@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 )
 
@@ -63,7 +64,7 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 // concern ranks subscriptions when there are too many. It is coarse so that the choice seldom changes.
 func concern(s *broker.Stats) int {
 	switch {
-	case s.Objective > 0 && s.OldestPendingAge > s.Objective, s.Gone, !s.BreakerOpenedAt.IsZero():
+	case admin.Late(s), s.Gone, !s.BreakerOpenedAt.IsZero():
 		return 3
 	case s.DeadLettered > 0:
 		return 2

@@ -40,7 +40,6 @@ func guardedDial(guard push.Guard) bridge.Dial {
 }
 
 func init() {
-	provideToAPI(func(s *Server) any { return &s.sources })
 	addFeature(func(s *Server) error {
 		guard, err := s.dialGuard()
 		if err != nil {

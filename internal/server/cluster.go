@@ -13,7 +13,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
-	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
 	"waybill/internal/door/kafka"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
@@ -149,7 +149,7 @@ func (s *Server) apiFrontage() cluster.Frontage {
 	return cluster.Frontage{
 		Door:        httpDoorName,
 		NamespaceOf: func(r *http.Request) (string, bool) { return s.httpAPI().NamespaceOf(r) },
-		WriteError:  func(w http.ResponseWriter, _ *http.Request, err error) { httpapi.WriteError(w, err) },
+		WriteError:  func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) },
 	}
 }
 

@@ -4,14 +4,10 @@ import (
 	"net/http"
 	"sync"
 
+	"waybill/internal/door/amqp"
 	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
 )
-
-var apiServices []func(*Server) any
-
-// provideToAPI gives the API's routes something that they need beyond the broker. provide runs
-// after every feature's setup, and may return nil.
-func provideToAPI(provide func(*Server) any) { apiServices = append(apiServices, provide) }
 
 // lazyAPI is built at the first request, when every feature has been set up.
 type lazyAPI struct {
@@ -30,8 +26,8 @@ func init() {
 
 func (s *Server) serveAPI(w http.ResponseWriter, r *http.Request) { s.httpAPI().ServeHTTP(w, r) }
 
-func (s *Server) httpGuard() httpapi.Guard {
-	guard := httpapi.Guard{Directory: s.Directory, Users: s.Users}
+func (s *Server) httpGuard() httpguard.Guard {
+	guard := httpguard.Guard{Directory: s.Directory, Users: s.Users}
 	if s.Settings.Advertise != "" {
 		guard.Hosts = []string{s.Settings.Advertise}
 	}
@@ -41,11 +37,10 @@ func (s *Server) httpGuard() httpapi.Guard {
 // httpAPI must not be called during a feature's setup.
 func (s *Server) httpAPI() *httpapi.Server {
 	s.api.once.Do(func() {
-		config := httpapi.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: s.httpGuard().Hosts}
-		for _, provide := range apiServices {
-			config.Services = append(config.Services, provide(s))
-		}
-		s.api.server = httpapi.New(config)
+		s.api.server = httpapi.New(httpapi.Config{
+			Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: s.httpGuard().Hosts,
+			Metrics: &s.Metrics, Sources: &s.sources, ReadImport: amqp.ReadImport,
+		})
 	})
 	return s.api.server
 }

@@ -16,11 +16,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"waybill/internal/admin"
 	"waybill/internal/door/amqp/wire"
 )
-
-// MaxDefinitionsBytes bounds a definitions file.
-const MaxDefinitionsBytes = 64 << 20
 
 // Definitions is the topology of one virtual host, in the words of RabbitMQ's export.
 type Definitions struct {
@@ -74,14 +72,7 @@ type PolicyDefinition struct {
 type Export struct {
 	Vhosts map[string]*Definitions
 	// Omissions are the parts of the file that are not topology.
-	Omissions []Omission
-}
-
-// Omission is something that an import did not carry over.
-type Omission struct {
-	Kind   string `json:"kind"`
-	Name   string `json:"name"`
-	Reason string `json:"reason"`
+	Omissions []admin.Omission
 }
 
 type exportFile struct {
@@ -101,12 +92,12 @@ type exportFile struct {
 
 // ReadExport reads what "rabbitmqctl export_definitions" or the management API wrote.
 func ReadExport(r io.Reader) (*Export, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxDefinitionsBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), admin.MaxImportBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxDefinitionsBytes {
-		return nil, fmt.Errorf("the limit for a definitions file is %d bytes", MaxDefinitionsBytes)
+	if len(text) > admin.MaxImportBytes {
+		return nil, fmt.Errorf("the limit for a definitions file is %d bytes", admin.MaxImportBytes)
 	}
 	if !utf8.Valid(text) {
 		return nil, errors.New("not RabbitMQ's definitions in JSON: save the file as UTF-8")
@@ -158,23 +149,23 @@ func (f *exportFile) byVhost() map[string]*Definitions {
 	return vhosts
 }
 
-func (f *exportFile) omissions() (omitted []Omission) {
+func (f *exportFile) omissions() (omitted []admin.Omission) {
 	for _, v := range f.Vhosts {
 		if kind := v.Metadata.DefaultQueueType; kind == quorum || kind == stream {
-			omitted = append(omitted, Omission{"default queue type", v.Name, "a declaration with no x-queue-type means classic, not " + kind})
+			omitted = append(omitted, admin.Omission{Kind: "default queue type", Name: v.Name, Reason: "a declaration with no x-queue-type means classic, not " + kind})
 		}
 	}
 	for _, u := range f.Users {
-		omitted = append(omitted, Omission{"user", u.Name, `add it under "users" in the settings file`})
+		omitted = append(omitted, admin.Omission{Kind: "user", Name: u.Name, Reason: `add it under "users" in the settings file`})
 	}
 	for _, p := range f.Permissions {
-		omitted = append(omitted, Omission{"permission", p.User + " in " + p.Vhost, "give the user a namespace and roles"})
+		omitted = append(omitted, admin.Omission{Kind: "permission", Name: p.User + " in " + p.Vhost, Reason: "give the user a namespace and roles"})
 	}
 	for _, p := range f.TopicPermissions {
-		omitted = append(omitted, Omission{"topic permission", p.User + " on " + p.Exchange, "roles cover a whole namespace"})
+		omitted = append(omitted, admin.Omission{Kind: "topic permission", Name: p.User + " on " + p.Exchange, Reason: "roles cover a whole namespace"})
 	}
 	for _, p := range f.Parameters {
-		omitted = append(omitted, Omission{p.Component, p.Name, "runtime parameters are not supported"})
+		omitted = append(omitted, admin.Omission{Kind: p.Component, Name: p.Name, Reason: "runtime parameters are not supported"})
 	}
 	return omitted
 }

@@ -10,34 +10,24 @@ import (
 	"slices"
 	"strings"
 
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
 )
 
-// ImportReport counts what is now in place, whether it was made or was there already.
-type ImportReport struct {
-	Exchanges int `json:"exchanges"`
-	Queues    int `json:"queues"`
-	Bindings  int `json:"bindings"`
-	// Refused are the exchanges, queues and bindings that are not in place.
-	Refused []Omission `json:"refused"`
-	// Omitted is what those in place had, and do not have here.
-	Omitted []Omission `json:"omitted"`
-}
-
 type importer struct {
 	topology
-	report   ImportReport
+	report   admin.ImportReport
 	policies []policy
 }
 
 // Import declares the definitions as a client would, so an application's own declarations agree
 // with them afterwards and a second import changes nothing. One refusal does not stop the rest.
-func Import(ctx context.Context, ns *broker.Namespace, user *auth.User, defs *Definitions) (ImportReport, error) {
+func Import(ctx context.Context, ns *broker.Namespace, user *auth.User, defs *Definitions) (admin.ImportReport, error) {
 	im := importer{
 		topology: topology{ns: ns, vhost: ns.Name(), user: user},
-		report:   ImportReport{Refused: []Omission{}, Omitted: []Omission{}},
+		report:   admin.ImportReport{Refused: []admin.Omission{}, Omitted: []admin.Omission{}},
 	}
 	im.readPolicies(defs.Policies)
 	for _, e := range defs.Exchanges {
@@ -70,15 +60,15 @@ func (im *importer) tally(done *int, kind, name string, err error) error {
 		return nil
 	}
 	e := asException(err, 0)
-	if !e.closesChannelOnly() && !errors.Is(err, wire.ErrMalformed) {
+	if errors.Is(err, broker.ErrStandIn) || !e.closesChannelOnly() && !errors.Is(err, wire.ErrMalformed) {
 		return err
 	}
-	im.report.Refused = append(im.report.Refused, Omission{kind, name, e.text})
+	im.report.Refused = append(im.report.Refused, admin.Omission{Kind: kind, Name: name, Reason: e.text})
 	return nil
 }
 
 func (im *importer) omit(kind, name, format string, args ...any) {
-	im.report.Omitted = append(im.report.Omitted, Omission{kind, name, fmt.Sprintf(format, args...)})
+	im.report.Omitted = append(im.report.Omitted, admin.Omission{Kind: kind, Name: name, Reason: fmt.Sprintf(format, args...)})
 }
 
 func (im *importer) omitUnknown(kind string, def QueueDefinition, known func(string) bool) {

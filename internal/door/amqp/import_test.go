@@ -11,6 +11,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker/brokertest"
 )
@@ -40,7 +41,7 @@ const definitions = `{
  ]
 }`
 
-func kindsAndNames(omissions []Omission) (all string) {
+func kindsAndNames(omissions []admin.Omission) (all string) {
 	for _, o := range omissions {
 		all += fmt.Sprintf("%s %s; ", o.Kind, o.Name)
 	}
@@ -97,7 +98,7 @@ func TestADefinitionsFileIsBounded(t *testing.T) {
 	padded := func(size int64) error {
 		return errorOf(ReadExport(io.LimitReader(io.MultiReader(strings.NewReader(definitions), endlessSpace{}), size)))
 	}
-	if err := padded(MaxDefinitionsBytes); err != nil {
+	if err := padded(admin.MaxImportBytes); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
 	if err := padded(math.MaxInt64); err == nil || !strings.Contains(err.Error(), "the limit") {

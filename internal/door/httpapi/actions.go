@@ -8,12 +8,10 @@ import (
 	"waybill/internal/auth"
 )
 
-func init() {
-	addRoutes(func(s *Server) {
-		handle(s, Route{
-			Method: http.MethodGet, Path: "/v1/actions", ID: "listActions", Summary: "List what operators did, newest first", Role: auth.View,
-		}, listActions)
-	})
+func actionRoutes(s *Server) {
+	handle(s, Route{
+		Method: http.MethodGet, Path: "/v1/actions", ID: "listActions", Summary: "List what operators did, newest first", Role: auth.View,
+	}, listActions)
 }
 
 type actionQuery struct {

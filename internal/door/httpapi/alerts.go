@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -10,13 +11,11 @@ import (
 	"waybill/internal/metrics"
 )
 
-func init() {
-	addRoutes(func(s *Server) {
-		handle(s, Route{Method: http.MethodGet, Path: "/v1/alerts", ID: "list-alerts",
-			Summary: "List the alerts that are firing", Role: auth.View}, listAlerts)
-		handleRaw(s, Route{Method: http.MethodGet, Path: "/metrics", ID: "get-metrics",
-			Summary: "Get this node's metrics in Prometheus's format", Role: auth.View, Scope: AcrossNamespaces}, s.serveMetrics)
-	})
+func alertRoutes(s *Server) {
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/alerts", ID: "list-alerts",
+		Summary: "List the alerts that are firing", Role: auth.View}, listAlerts)
+	handleRaw(s, Route{Method: http.MethodGet, Path: "/metrics", ID: "get-metrics",
+		Summary: "Get this node's metrics in Prometheus's format", Role: auth.View, Scope: AcrossNamespaces}, s.serveMetrics)
 }
 
 func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, error) {
@@ -32,10 +31,6 @@ func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, 
 }
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, c *Caller) error {
-	exporter, ok := service[*metrics.Exporter](s)
-	if !ok {
-		exporter = new(metrics.Exporter)
-	}
-	exporter.Serve(w, r, s.guard.Visible(c.User))
+	cmp.Or(s.config.Metrics, new(metrics.Exporter)).Serve(w, r, s.guard.Visible(c.User))
 	return nil
 }

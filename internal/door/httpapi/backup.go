@@ -15,8 +15,6 @@ import (
 
 const backupMediaType = "application/octet-stream"
 
-func init() { addRoutes(backupRoute) }
-
 func backupRoute(s *Server) {
 	op := handleRaw(s, Route{
 		Method: http.MethodGet, Path: "/v1/backup", ID: "backup", Summary: "Stream a backup of the caller's namespaces",

@@ -9,8 +9,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() { addRoutes(clusterRoutes) }
-
 // steerableCluster is a Directory whose namespaces an operator can move.
 type steerableCluster interface {
 	broker.Cluster

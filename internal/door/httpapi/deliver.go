@@ -14,8 +14,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addRoutes(deliveryRoutes) }
-
 type (
 	deliveries struct {
 		Deliveries []client.Delivery `json:"deliveries"`

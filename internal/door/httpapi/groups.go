@@ -21,13 +21,11 @@ type groupResetInput struct {
 	Body client.GroupReset
 }
 
-func init() {
-	addRoutes(func(s *Server) {
-		handle(s, Route{Method: http.MethodGet, Path: "/v1/groups", ID: "list-groups", Summary: "List Kafka consumer groups", Role: auth.View}, listGroups)
-		handle(s, Route{Method: http.MethodGet, Path: groupPath, ID: "get-group", Summary: "Get a group's members, offsets and lag", Role: auth.View}, getGroup)
-		handle(s, Route{Method: http.MethodPost, Path: groupPath + "/reset", ID: "reset-group", Summary: "Move the offsets of a group with no members", Role: auth.Admin}, s.resetGroup)
-		handle(s, Route{Method: http.MethodDelete, Path: groupPath, ID: "delete-group", Summary: "Delete a group with no members", Role: auth.Admin}, s.deleteGroup)
-	})
+func groupRoutes(s *Server) {
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/groups", ID: "list-groups", Summary: "List Kafka consumer groups", Role: auth.View}, listGroups)
+	handle(s, Route{Method: http.MethodGet, Path: groupPath, ID: "get-group", Summary: "Get a group's members, offsets and lag", Role: auth.View}, getGroup)
+	handle(s, Route{Method: http.MethodPost, Path: groupPath + "/reset", ID: "reset-group", Summary: "Move the offsets of a group with no members", Role: auth.Admin}, s.resetGroup)
+	handle(s, Route{Method: http.MethodDelete, Path: groupPath, ID: "delete-group", Summary: "Delete a group with no members", Role: auth.Admin}, s.deleteGroup)
 }
 
 func listGroups(ctx context.Context, c *Caller, in *PageQuery) (client.GroupPage, error) {

@@ -12,6 +12,7 @@ import (
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/door/amqp"
 	"waybill/internal/door/httpapi"
 )
 
@@ -30,7 +31,7 @@ func openDoor(t *testing.T, users ...auth.User) *door {
 	t.Helper()
 	clock := brokertest.NewClock()
 	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now, ReservedTopics: []string{"reserved"}})
-	api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers(users...))})
+	api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers(users...)), ReadImport: amqp.ReadImport})
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	return &door{

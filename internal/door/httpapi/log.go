@@ -15,8 +15,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addRoutes(logRoutes) }
-
 // KeyQuery is embedded in the input of a route that searches by key.
 type KeyQuery struct {
 	Key       string `query:"key"`

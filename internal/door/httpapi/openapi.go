@@ -10,6 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
+	"waybill/internal/door/httpguard"
 	"waybill/internal/wire"
 )
 
@@ -106,7 +107,7 @@ func (s *Server) serveOpenAPI() {
 	document := sync.OnceValues(func() ([]byte, error) { return json.Marshal(s.api.OpenAPI()) })
 	s.mux.HandleFunc("GET /openapi.json", func(w http.ResponseWriter, _ *http.Request) {
 		if body, err := document(); err != nil {
-			WriteError(w, err)
+			httpguard.WriteError(w, err)
 		} else {
 			writeBytes(w, "application/json", body)
 		}

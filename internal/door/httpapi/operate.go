@@ -13,8 +13,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() { addRoutes(operatorRoutes) }
-
 type (
 	pause struct {
 		Class client.Class `json:"class,omitempty" doc:"Only the records whose last failure had this class."`

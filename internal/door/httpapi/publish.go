@@ -20,8 +20,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addRoutes(publishRoutes) }
-
 const eventHeaderPrefix = "Waybill-Header-"
 
 // singleEventHeaders are spelt as net/http does.
@@ -97,7 +95,7 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 	if err != nil {
 		return err
 	}
-	placed, err := publish(r, c, pub)
+	placed, err := s.publish(r, c, pub)
 	if err != nil {
 		return err
 	}
@@ -127,7 +125,7 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 	if err != nil {
 		return err
 	}
-	placed, err := publish(r, c, pub)
+	placed, err := s.publish(r, c, pub)
 	if err != nil {
 		return err
 	}
@@ -145,7 +143,7 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 }
 
 // publish completes a publication from what every form of request has in common.
-func publish(r *http.Request, c *Caller, pub broker.Publication) ([]broker.Placement, error) {
+func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (placed []broker.Placement, err error) {
 	pub.Topic, pub.Subscription = r.PathValue("topic"), r.PathValue("subscription")
 	if r.URL.RawQuery != "" {
 		return nil, invalid("a publish takes no query: the key and the type go in the headers Waybill-Key and Waybill-Type")
@@ -161,7 +159,11 @@ func publish(r *http.Request, c *Caller, pub broker.Publication) ([]broker.Place
 		return nil, event.TooLarge("bytes of "+wire.IdempotencyHeader, len(pub.DedupKey), event.MaxLabelBytes)
 	}
 	keepTrace(r.Header, pub.Events)
-	return c.Namespace.Publish(r.Context(), pub)
+	err = s.guard.Change(r.Context(), c.Namespace, func(ns *broker.Namespace) (err error) {
+		placed, err = ns.Publish(r.Context(), pub)
+		return err
+	})
+	return placed, err
 }
 
 // keepTrace gives the request's trace context to the events that have none of their own.

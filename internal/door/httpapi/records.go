@@ -14,8 +14,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addRoutes(recordRoutes) }
-
 type recordQuery struct {
 	SubscriptionName
 	PageQuery

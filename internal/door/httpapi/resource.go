@@ -80,7 +80,7 @@ func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name strin
 	if plan := r.compare(before, after, existed); plan.Action != "none" {
 		action := r.subject(name)
 		action.Verb, action.Detail = audit.Verb(plan.Action), strings.Join(plan.Fields, ", ")
-		r.server.record(ctx, c, action)
+		r.server.operator(c).Record(ctx, action)
 	}
 	shape, err = r.show(c.Namespace, after)
 	if warnings := r.warn(c.Namespace, before, after, existed, req); len(warnings) > 0 {
@@ -201,15 +201,4 @@ func differences(prefix string, before, after map[string]any) (fields []string) 
 		}
 	}
 	return fields
-}
-
-// record logs an action that has been carried out. It is too late to fail the request.
-func (s *Server) record(ctx context.Context, c *Caller, action audit.Action) {
-	action.Via = "api"
-	if !s.config.Users.Open() {
-		action.User = c.User.Name
-	}
-	if err := audit.Record(ctx, c.Namespace, action); err != nil {
-		s.logger.Error("an operator's action was not recorded", "action", action.Verb, "user", c.User, "error", err)
-	}
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"waybill/internal/auth"
+	"waybill/internal/broker"
+	"waybill/internal/door/httpguard"
 	"waybill/internal/wire"
 )
 
@@ -45,10 +47,12 @@ const (
 // Routes returns the route table.
 func (s *Server) Routes() []Route { return slices.Clone(s.routes) }
 
-var routeSets []func(*Server)
-
-// addRoutes is called from the init of each file that has routes. add calls handle and handleRaw.
-func addRoutes(add func(*Server)) { routeSets = append(routeSets, add) }
+// Caller is an admitted request's user and namespace.
+type Caller struct {
+	User *auth.User
+	// Namespace is nil on a route whose Scope is not InNamespace. It may be a stand-in: see Guard.Change.
+	Namespace *broker.Namespace
+}
 
 // rawHandler serves an admitted request. It returns an error only before it has written anything.
 type rawHandler func(w http.ResponseWriter, r *http.Request, c *Caller) error
@@ -64,12 +68,15 @@ type noContent struct{}
 
 // handleEither is handle for a route that also speaks the binary encoding, which huma never sees.
 func handleEither[In, Out any](s *Server, route Route, binary rawHandler, serve func(context.Context, *Caller, *In) (Out, error)) {
-	run := func(ctx context.Context, in *In) (Out, error) {
+	run := func(ctx context.Context, in *In) (out Out, err error) {
 		x := ctx.Value(exchangeKey{}).(*exchange)
-		out, err := serve(ctx, x.caller, in)
+		err = s.guard.Change(ctx, x.caller.Namespace, func(ns *broker.Namespace) (err error) {
+			out, err = serve(ctx, &Caller{User: x.caller.User, Namespace: ns}, in)
+			return err
+		})
 		limitWrite(x.w)
 		if err != nil {
-			return out, problemOf(x.w.Header(), s.explain(ctx, route, err))
+			return out, httpguard.ProblemOf(x.w.Header(), s.explain(ctx, route, err))
 		}
 		return out, nil
 	}
@@ -158,18 +165,19 @@ func (s *Server) mount(route Route, serve rawHandler) {
 			err = serve(w, r, caller)
 		}
 		if err != nil {
-			WriteError(w, s.explain(r.Context(), route, err))
+			httpguard.WriteError(w, s.explain(r.Context(), route, err))
 		}
 	})
 }
 
 func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
-	if route.Scope == InNamespace {
-		return s.guard.Admit(r, route.Role, "")
-	}
-	user, _, err := s.guard.Identify(r, route.Role, "")
+	user, name, err := s.guard.Identify(r, route.Role, "")
 	if err != nil {
 		return nil, err
+	}
+	if route.Scope == InNamespace {
+		ns, err := s.config.Directory.Peek(r.Context(), name)
+		return &Caller{User: user, Namespace: ns}, err
 	}
 	if route.Scope == WholeServer && user.Namespace != auth.AllNamespaces {
 		return nil, fmt.Errorf("%w: this concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)
@@ -182,7 +190,7 @@ func (s *Server) explain(ctx context.Context, route Route, err error) error {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return context.Cause(ctx)
 	}
-	if StatusOf(err) == http.StatusInternalServerError {
+	if httpguard.StatusOf(err) == http.StatusInternalServerError {
 		s.logger.Error("request failed", "method", route.Method, "route", route.Path, "error", err)
 	}
 	return err

@@ -11,8 +11,12 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sync/semaphore"
 
+	"waybill/internal/admin"
 	"waybill/internal/auth"
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
+	"waybill/internal/door/httpguard"
+	"waybill/internal/metrics"
 )
 
 // Config is what a Server needs.
@@ -20,16 +24,19 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
-	// Hosts is as in Guard.
+	// Hosts is as in httpguard.Guard.
 	Hosts []string
-	// Services are what routes need beyond the broker. Each finds its own by type, with service.
-	Services []any
+	// Metrics and Sources may be nil, in a server that has none running.
+	Metrics *metrics.Exporter
+	Sources *bridge.Sources
+	// ReadImport reads RabbitMQ's definitions. Without it there is no route that imports them.
+	ReadImport func(file []byte) (admin.Import, error)
 }
 
 // Server is the http.Handler of the API. A long poll ends when its request's context does.
 type Server struct {
 	config Config
-	guard  Guard
+	guard  httpguard.Guard
 	logger *slog.Logger
 	mux    *http.ServeMux
 	api    huma.API
@@ -42,13 +49,18 @@ type Server struct {
 func New(config Config) *Server {
 	s := &Server{
 		config:  config,
-		guard:   Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
+		guard:   httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
 		logger:  cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
 		mux:     http.NewServeMux(),
 		uploads: semaphore.NewWeighted(maxUploadingBytes),
 	}
 	s.api = huma.NewAPI(apiConfig(), adapter{s})
-	for _, add := range routeSets {
+	for _, add := range []func(*Server){
+		topicRoutes, subscriptionRoutes, sourceRoutes, importRoute,
+		publishRoutes, deliveryRoutes, logRoutes, groupRoutes,
+		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
+		backupRoute, clusterRoutes,
+	} {
 		add(s)
 	}
 	s.serveOpenAPI()
@@ -56,21 +68,11 @@ func New(config Config) *Server {
 	return s
 }
 
-// service returns the first of Config.Services that is a T.
-func service[T any](s *Server) (found T, ok bool) {
-	for _, candidate := range s.config.Services {
-		if found, ok = candidate.(T); ok {
-			break
-		}
-	}
-	return found, ok
-}
-
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	if err := s.guard.CheckOrigin(r); err != nil {
-		WriteError(w, err)
+		httpguard.WriteError(w, err)
 		return
 	}
 	s.mux.ServeHTTP(w, stillEscaped(r))
@@ -118,9 +120,9 @@ func (s *Server) noRoute(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if len(allowed) == 0 {
-		WriteError(w, refuse(http.StatusNotFound, "there is no such route; /openapi.json lists them, and a / in a name is written %%2F"))
+		httpguard.WriteError(w, refuse(http.StatusNotFound, "there is no such route; /openapi.json lists them, and a / in a name is written %%2F"))
 		return
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	WriteError(w, refuse(http.StatusMethodNotAllowed, "this route takes %s", strings.Join(allowed, ", ")))
+	httpguard.WriteError(w, refuse(http.StatusMethodNotAllowed, "this route takes %s", strings.Join(allowed, ", ")))
 }

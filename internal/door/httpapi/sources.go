@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -11,8 +12,6 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 )
-
-func init() { addRoutes(sourceRoutes) }
 
 const sourcePath = "/v1/sources/{source}"
 
@@ -27,10 +26,7 @@ type sourceInput[Body any] struct {
 }
 
 func sourceRoutes(s *Server) {
-	stored, ok := service[*bridge.Sources](s)
-	if !ok {
-		stored = new(bridge.Sources)
-	}
+	stored := cmp.Or(s.config.Sources, new(bridge.Sources))
 	show := func(ns *broker.Namespace, source bridge.Source) (client.Source, error) {
 		shape := sourceShape(source, hidden)
 		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(ns, source.Name))
@@ -81,9 +77,7 @@ func sourceRoutes(s *Server) {
 		func(ctx context.Context, c *Caller, in *SourceName) (noContent, error) {
 			err := stored.Delete(ctx, c.Namespace, in.Source)
 			if err == nil {
-				action := sources.subject(in.Source)
-				action.Verb = audit.Delete
-				s.record(ctx, c, action)
+				s.operator(c).Record(ctx, audit.Action{Verb: audit.Delete, Subject: "source " + in.Source})
 			}
 			return noContent{}, err
 		})

@@ -14,15 +14,13 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() {
-	addRoutes(func(s *Server) {
-		handle(s, Route{Method: http.MethodGet, Path: "/v1/status", ID: "get-status",
-			Summary: "Get the stats of every subscription, worst first", Role: auth.View}, namespaceStatus)
-		handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/backlog", ID: "get-backlog",
-			Summary: "Break a subscription's pending records down", Role: auth.View}, backlog)
-		handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/diagnosis", ID: "get-diagnosis",
-			Summary: "Say what is wrong with a subscription, and what to do", Role: auth.View}, diagnosis)
-	})
+func statusRoutes(s *Server) {
+	handle(s, Route{Method: http.MethodGet, Path: "/v1/status", ID: "get-status",
+		Summary: "Get the stats of every subscription, worst first", Role: auth.View}, namespaceStatus)
+	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/backlog", ID: "get-backlog",
+		Summary: "Break a subscription's pending records down", Role: auth.View}, backlog)
+	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/diagnosis", ID: "get-diagnosis",
+		Summary: "Say what is wrong with a subscription, and what to do", Role: auth.View}, diagnosis)
 }
 
 func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, error) {

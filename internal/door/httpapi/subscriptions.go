@@ -11,8 +11,6 @@ import (
 	"waybill/internal/broker"
 )
 
-func init() { addRoutes(subscriptionRoutes) }
-
 const subscriptionPath = "/v1/subscriptions/{subscription}"
 
 // SubscriptionName is embedded in the input of a subscription's routes.
@@ -67,12 +65,10 @@ func subscriptionRoutes(s *Server) {
 	handle(s, Route{Method: http.MethodDelete, Path: subscriptionPath, ID: "delete-subscription", Summary: "Delete a subscription and its records", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *struct {
 			SubscriptionName
+			ExpectQuery
 			IfEmpty bool `query:"if_empty" doc:"Refuse while records are waiting."`
 		}) (noContent, error) {
-			stats, err := c.Namespace.DeleteSubscription(ctx, in.Subscription, broker.DeleteGuard{IfEmpty: in.IfEmpty})
-			if err == nil {
-				s.record(ctx, c, audit.Action{Verb: audit.Delete, Subscription: in.Subscription, Count: stats.Pending + stats.DeadLettered})
-			}
+			_, err := s.operator(c).DeleteSubscription(ctx, in.Subscription, broker.DeleteGuard{IfEmpty: in.IfEmpty}, in.limit())
 			return noContent{}, err
 		})
 }

@@ -17,8 +17,6 @@ import (
 	"waybill/internal/wire"
 )
 
-func init() { addRoutes(topicRoutes) }
-
 const topicPath = "/v1/topics/{topic}"
 
 // TopicName is embedded in the input of a topic's routes.
@@ -65,15 +63,10 @@ func topicRoutes(s *Server) {
 	handle(s, Route{Method: http.MethodDelete, Path: topicPath, ID: "delete-topic", Summary: "Delete a topic and the bindings to it", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *struct {
 			TopicName
+			ExpectQuery
 			IfUnused bool `query:"if_unused" doc:"Refuse while anything is bound to it."`
 		}) (noContent, error) {
-			err := c.Namespace.DeleteTopic(ctx, in.Topic, in.IfUnused)
-			if err == nil {
-				action := topics.subject(in.Topic)
-				action.Verb = audit.Delete
-				s.record(ctx, c, action)
-			}
-			return noContent{}, err
+			return noContent{}, s.operator(c).DeleteTopic(ctx, in.Topic, in.IfUnused, in.limit())
 		})
 }
 

@@ -1,7 +1,11 @@
-package httpapi
+// Package httpguard is what the HTTP API and the dashboard share: who may make a request, in which
+// namespace, and the status with which an error is answered.
+package httpguard
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -14,20 +18,12 @@ import (
 	"waybill/internal/wire"
 )
 
-// Guard decides whether a request may go on, and in which namespace. The pages share it with the
-// API. WriteError and StatusOf know its errors.
+// Guard decides whether a request may go on, and in which namespace. WriteError and StatusOf know its errors.
 type Guard struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	// Hosts are names, beyond loopback's own, by which a server with no users may be called.
 	Hosts []string
-}
-
-// Caller is an admitted request's user and namespace.
-type Caller struct {
-	User *auth.User
-	// Namespace is nil on a route whose Scope is not InNamespace.
-	Namespace *broker.Namespace
 }
 
 var crossOrigin = http.NewCrossOriginProtection()
@@ -81,17 +77,18 @@ func (g Guard) Identify(r *http.Request, anyOf auth.Role, requested string) (*au
 	return user, name, err
 }
 
-// Admit is Identify, and opens the namespace.
-func (g Guard) Admit(r *http.Request, anyOf auth.Role, requested string) (*Caller, error) {
-	user, name, err := g.Identify(r, anyOf, requested)
-	if err != nil {
-		return nil, err
+// Change runs act in a namespace that came from the directory's Peek. If that only stands in for one
+// that does not exist, and act gets as far as storing something, Change creates the namespace and
+// runs act again there. So a request that reads, or that is refused, creates nothing.
+func (g Guard) Change(ctx context.Context, ns *broker.Namespace, act func(*broker.Namespace) error) error {
+	err := act(ns)
+	if !errors.Is(err, broker.ErrStandIn) {
+		return err
 	}
-	ns, err := g.Directory.Namespace(r.Context(), name)
-	if err != nil {
-		return nil, err
+	if ns, err = g.Directory.Namespace(ctx, ns.Name()); err != nil {
+		return err
 	}
-	return &Caller{User: user, Namespace: ns}, nil
+	return act(ns)
 }
 
 // Visible returns those of this process's namespaces that the user may see.

@@ -272,11 +272,11 @@ func TestExcerptsHoldNoSecret(t *testing.T) {
 		})
 	})
 	r.subscribe("s", broker.Push{
-		URL:    strings.Replace(h.URL, "//", "//SECRET-user:SECRET%40pass@", 1) + "/in?v=1&token=SECRET%2Fquery",
+		URL:    strings.Replace(h.URL, "//", "//SECRET-user:SECRET%40pass@", 1) + "/in/SECRET-path?v=1&token=SECRET%2Fquery",
 		Secret: "SECRET-signing", Headers: map[string]string{"X-Token": `Bearer SECRET<"header`},
 	})
 	id := r.publish(withBody("x"))[0]
-	want := `["denied","/in?[hidden]","[hidden]","[hidden]","[hidden]","Basic [hidden]","[hidden]","[hidden]"]`
+	want := `["denied","[hidden]?[hidden]","[hidden]","[hidden]","[hidden]","Basic [hidden]","[hidden]","[hidden]"]`
 	if got := r.record(id, 1).Attempts[0].Excerpt; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

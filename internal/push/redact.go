@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"html"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -36,6 +37,7 @@ func secretsOf(p *broker.Push) secrets {
 		password, _ := u.User.Password()
 		always = append(always, u.RawQuery, u.User.String(), password, basicCredentials(u.User))
 		parts = append(parts, u.User.Username())
+		parts = append(parts, pathSecrets(u)...)
 		for pair := range strings.SplitSeq(u.RawQuery, "&") {
 			value := pair[strings.IndexByte(pair, '=')+1:]
 			decoded, _ := url.QueryUnescape(value)
@@ -46,6 +48,20 @@ func secretsOf(p *broker.Push) secrets {
 		parts = append(parts, bridge.Credentials().Texts()...)
 	}
 	return inEveryQuoting(append(always, slices.DeleteFunc(parts, tooShort)...))
+}
+
+// plainWord is a part of a path such as "orders", which is no token and is likely to be in an error.
+var plainWord = regexp.MustCompile(`^[a-z]{1,12}$`)
+
+// pathSecrets lists the ways in which a URL's path may be quoted. For chat webhooks, it is the
+// only credential.
+func pathSecrets(u *url.URL) (texts []string) {
+	for _, path := range []string{u.EscapedPath(), u.Path} {
+		path = strings.TrimRight(path, "/")
+		texts = append(texts, path, strings.ReplaceAll(path, "/", `\/`)) // as PHP writes JSON
+		texts = append(texts, slices.DeleteFunc(strings.Split(path, "/"), plainWord.MatchString)...)
+	}
+	return texts
 }
 
 // Redact returns the start of text as one line, without the remote's secrets.

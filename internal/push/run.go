@@ -18,12 +18,9 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Listing subscriptions takes time in proportion to their number. Resting this many times as
-// long afterwards keeps a burst of changes among thousands of them from costing a core.
-const (
-	restFactor = 20
-	maxRest    = 250 * time.Millisecond
-)
+// restPerSubscription is about twenty times what it takes to list one. Resting so long after each
+// listing keeps ceaseless changes, among any number of subscriptions, to a small part of a core.
+const restPerSubscription = 25 * time.Microsecond
 
 // Run keeps one sender for each push subscription of the namespace. It returns when ctx has ended
 // and the senders have stopped; close the namespace only then.
@@ -34,20 +31,26 @@ func Run(ctx context.Context, ns *broker.Namespace, config Config) {
 	defer crew.running.Wait()
 
 	for {
-		changed, began := ns.Changed(), time.Now()
+		changed := ns.Changed()
 		var retry <-chan time.Time
-		if err := crew.match(ctx); err != nil {
+		subscriptions, err := ns.Subscriptions()
+		if err == nil {
+			crew.match(ctx, subscriptions)
+		} else {
 			retry = time.After(errorPause)
 		}
-		rested := time.After(min(restFactor*time.Since(began), maxRest))
 
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Duration(len(subscriptions)) * restPerSubscription):
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
 		case <-retry:
 		}
-		<-rested
 	}
 }
 
@@ -65,11 +68,7 @@ type runningSender struct {
 }
 
 // match starts and stops senders to match the subscriptions.
-func (c *crew) match(ctx context.Context) error {
-	subscriptions, err := c.ns.Subscriptions()
-	if err != nil {
-		return err
-	}
+func (c *crew) match(ctx context.Context, subscriptions []broker.Subscription) {
 	pushed := map[string]uint32{}
 	for i := range subscriptions {
 		if s := &subscriptions[i]; s.Push != nil {
@@ -98,5 +97,4 @@ func (c *crew) match(ctx context.Context) error {
 			c.running.Go(func() { s.run(senderCtx) })
 		}
 	}
-	return nil
 }

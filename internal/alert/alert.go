@@ -12,7 +12,8 @@ import (
 )
 
 // Topic is the system topic. It exists in every watched namespace, and gets one event when an
-// alert fires and one when it resolves.
+// alert fires and one when it resolves. Those have the origin event.Server. Publishers may
+// write to it too, so the server never reads it: what is firing is in the records.
 const Topic = "waybill.alerts"
 
 // The kinds that this package raises. A Check may add others.

@@ -27,19 +27,19 @@ const (
 // alertmanager keeps one Alertmanager informed, on its own goroutine so that a slow one delays
 // neither the looks nor the others.
 type alertmanager struct {
-	endpoint, namespace string
-	logger              *slog.Logger
-	wake                chan struct{}
+	endpoint, installation, namespace string
+	logger                            *slog.Logger
+	wake                              chan struct{}
 
 	mu sync.Mutex
 	// records holds copies of what is firing, and of what has resolved but not been sent.
 	records map[string]record
 }
 
-func newAlertmanager(base, namespace string, logger *slog.Logger) *alertmanager {
+func newAlertmanager(base, namespace string, config Config) *alertmanager {
 	return &alertmanager{
-		endpoint: strings.TrimRight(base, "/") + "/api/v2/alerts", namespace: namespace, logger: logger,
-		wake: make(chan struct{}, 1), records: map[string]record{},
+		endpoint: strings.TrimRight(base, "/") + "/api/v2/alerts", installation: config.Installation, namespace: namespace,
+		logger: config.Logger, wake: make(chan struct{}, 1), records: map[string]record{},
 	}
 }
 
@@ -112,7 +112,7 @@ type postableAlert struct {
 func (a *alertmanager) postable(r *record) postableAlert {
 	labels := map[string]string{
 		"alertname": "waybill_" + r.Kind, "severity": string(r.Severity), "namespace": a.namespace,
-		"subscription": r.Subscription, "subject": r.Subject,
+		"installation": a.installation, "subscription": r.Subscription, "subject": r.Subject,
 	}
 	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
 	endsAt := r.ResolvedAt

@@ -23,6 +23,8 @@ type record struct {
 	FiredAt    time.Time     `json:"fired_at"`
 	ResolvedAt time.Time     `json:"resolved_at,omitzero"`
 	Relearn    time.Duration `json:"relearn,omitempty"`
+	// Nonce never leaves the store. A record stored by an earlier version has none.
+	Nonce string `json:"nonce,omitempty"`
 	// Announced is set once the firing is on the topic. A record goes when its resolving is.
 	Announced bool `json:"announced,omitempty"`
 
@@ -88,6 +90,16 @@ func (r *record) event(namespace, status string) (event.Event, error) {
 		Version:     "1",
 		ContentType: "application/json",
 		Body:        body,
-		DedupKey:    r.name() + ":" + strconv.FormatInt(r.FiredAt.UnixMilli(), 10) + ":" + status,
+		DedupKey:    r.dedupKey(status),
+		Origin:      event.Server,
 	}, err
+}
+
+// dedupKey cannot be guessed, even from the other status's. A publisher who used it first would
+// have the server's own event dropped as a repeat.
+func (r *record) dedupKey(status string) string {
+	if r.Nonce == "" {
+		return r.name() + ":" + strconv.FormatInt(r.FiredAt.UnixMilli(), 10) + ":" + status
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(r.Nonce+status)))
 }

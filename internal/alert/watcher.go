@@ -3,6 +3,7 @@ package alert
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -27,6 +28,9 @@ type Config struct {
 	Disk func() (Disk, error)
 	// Alertmanagers are base URLs. Each gets every alert.
 	Alertmanagers []string
+	// Installation is a label on what they get. Without it, they would take the like-named alerts
+	// of two installations for one.
+	Installation string
 	// Checks are further sources of conditions.
 	Checks []Check
 	Logger *slog.Logger
@@ -59,7 +63,7 @@ func NewWatcher(ns *broker.Namespace, config Config) *Watcher {
 	w := &Watcher{ns: ns, config: config}
 	w.checks = append([]Check{newSubscriptionCheck(config).check, diskCheck(config.Disk)}, config.Checks...)
 	for _, base := range config.Alertmanagers {
-		w.alertmanagers = append(w.alertmanagers, newAlertmanager(base, ns.Name(), config.Logger))
+		w.alertmanagers = append(w.alertmanagers, newAlertmanager(base, ns.Name(), config))
 	}
 	return w
 }
@@ -158,7 +162,7 @@ func (w *Watcher) fire(conditions []Condition, now time.Time) {
 				continue
 			}
 			c.Severity = cmp.Or(c.Severity, Warning)
-			r = &record{Alert: c.Alert, FiredAt: now, Relearn: c.Relearn, unsaved: true}
+			r = &record{Alert: c.Alert, FiredAt: now, Nonce: rand.Text(), Relearn: c.Relearn, unsaved: true}
 			w.records[key] = r
 			w.config.Logger.Warn("alert firing", "kind", r.Kind, "severity", r.Severity, "detail", r.Detail)
 		case r.resolved():

@@ -43,7 +43,7 @@ func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*h
 }
 
 func (m *headerMaker) make(d *broker.Delivery, now time.Time) http.Header {
-	const ownHeaders = 12
+	const ownHeaders = 13
 	header := make(http.Header, ownHeaders+len(m.fixed))
 	for name, values := range m.fixed {
 		header[name] = values[:1:1]
@@ -66,6 +66,9 @@ func (m *headerMaker) make(d *broker.Delivery, now time.Time) http.Header {
 	set("Waybill-Generation", strconv.FormatUint(uint64(d.Generation), 10))
 	set("Waybill-Type", encodeValue(e.Type))
 	set("Waybill-Version", encodeValue(e.Version))
+	if e.Origin == event.Server {
+		set("Waybill-From-Server", "true")
+	}
 	set("Content-Type", verbatimIfSafe(e.ContentType))
 	if encoded := encodeValue(string(e.Key)); len(encoded) <= maxKeyHeaderBytes {
 		set("Waybill-Key", encoded)

@@ -18,6 +18,10 @@ type AlertSettings struct {
 	Window        time.Duration `yaml:"window"`
 	DeadLetters   int64         `yaml:"dead_letters"`
 	Duplicates    int64         `yaml:"duplicates"`
+	// Installation is the label that tells this installation's alerts from another's in Alertmanager.
+	Installation string `yaml:"installation"`
+	// ReserveTopic refuses every event for the alerts topic but the server's own.
+	ReserveTopic bool `yaml:"reserve_topic"`
 }
 
 // Alerts finds the section in a Settings.
@@ -38,6 +42,13 @@ func (a AlertSettings) Validate() error {
 		return errors.New("window must be from 12s, or four intervals, to 1d")
 	case a.DeadLetters < 0 || a.Duplicates < 0:
 		return errors.New("dead_letters and duplicates must not be negative")
+	}
+	return nil
+}
+
+func (a AlertSettings) reservedTopics() []string {
+	if a.ReserveTopic {
+		return []string{alert.Topic}
 	}
 	return nil
 }
@@ -64,12 +75,16 @@ func (s *Server) createSystemTopic(ctx context.Context, ns *broker.Namespace) {
 func init() {
 	addFeature(func(s *Server) error {
 		settings := Alerts.Of(s.Settings)
+		installation := settings.Installation
+		if installation == "" && len(settings.Alertmanagers) > 0 {
+			installation = s.installationID()
+		}
 		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) {
 			alert.NewWatcher(ns, alert.Config{
 				Interval: settings.Interval, Window: settings.Window,
 				DeadLetters: settings.DeadLetters, Duplicates: settings.Duplicates,
-				Alertmanagers: settings.Alertmanagers,
-				Disk:          s.measureDisk(), Checks: s.AlertChecks, Logger: s.Logger,
+				Alertmanagers: settings.Alertmanagers, Installation: installation,
+				Disk: s.measureDisk(), Checks: s.AlertChecks, Logger: s.Logger,
 			}).Run(ctx)
 		})
 		return nil

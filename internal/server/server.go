@@ -17,6 +17,7 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/door/sqs"
+	"waybill/internal/loglimit"
 	"waybill/internal/metrics"
 )
 
@@ -37,6 +38,9 @@ type Server struct {
 	AlertChecks []alert.Check
 	Metrics     metrics.Exporter
 
+	// Logger writes to unlimitedLogger through logLimiter.
+	unlimitedLogger *slog.Logger
+	logLimiter      *loglimit.Limiter
 	// certificate is nil without TLS.
 	certificate *certificate
 
@@ -62,14 +66,12 @@ type Server struct {
 // Start returns a server whose doors are open. ctx bounds the start alone; Close ends the server.
 func Start(ctx context.Context, settings *Settings) (*Server, error) {
 	s := &Server{
-		Settings: settings, Logger: settings.Logger, Mux: http.NewServeMux(),
+		Settings: settings, Mux: http.NewServeMux(),
 		listeners:  map[string]net.Listener{},
 		wrappers:   map[string][]func(Door) Door{},
 		middleware: map[string][]func(http.Handler) http.Handler{},
 	}
-	if s.Logger == nil {
-		s.Logger = settings.Log.logger()
-	}
+	s.openLog()
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	s.shutdown = sync.OnceValue(s.stopEverything)
 	if err := s.start(ctx); err != nil {
@@ -141,6 +143,7 @@ func (s *Server) Close() error { return s.shutdown() }
 
 // stopEverything goes from the outside in, so that whatever is under way can still commit.
 func (s *Server) stopEverything() error {
+	defer s.logLimiter.Flush()
 	s.stop(errClosed)
 	ctx, cancel := context.WithTimeout(context.Background(), s.Settings.ShutdownTimeout)
 	defer cancel()

@@ -89,12 +89,6 @@ func LocalSettings(dataDir string) *Settings {
 	return s
 }
 
-// ReadSettings reads a settings file over the defaults, and takes no notice of variables.
-func ReadSettings(path string) (*Settings, error) {
-	s := DefaultSettings()
-	return s, s.read(path)
-}
-
 // read lays a settings file over s. Paths in it start from its directory.
 func (s *Settings) read(path string) (err error) {
 	if s.file, err = yamlfile.Read(path, s); err != nil {

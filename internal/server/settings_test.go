@@ -66,7 +66,7 @@ func TestBadSettingsGiveLineAndField(t *testing.T) {
 		app + "  secret_file: absent":        "absent: no such file",
 		app + "  secret: hunter2\n" + strings.TrimPrefix(app, "users:\n") + "  secret: hunter2": `:5: users[1]: user "app": the name is used twice`,
 	} {
-		s, err := ReadSettings(writeIn(t, t.TempDir(), "waybill.yaml", text))
+		s, err := LoadSettings(writeIn(t, t.TempDir(), "waybill.yaml", text), nil)
 		if err == nil {
 			_, err = s.loadUsers()
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/audit"
 	"waybill/internal/broker"
 )
 
@@ -97,5 +98,15 @@ func (r *request) alter(resource configResource, changes []configChange, validat
 	case len(changes) > 2*len(topicConfigs):
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "a topic has only %d configs", len(topicConfigs)))
 	}
-	return topicCodes.explain(r.changeTopic(resource.name, validateOnly, func(t *broker.Topic) error { return applyConfigs(t, changes) }))
+	var shortening string
+	err := r.changeTopic(resource.name, validateOnly, func(t *broker.Topic) error {
+		was := t.Retention
+		err := applyConfigs(t, changes)
+		shortening = describeShortening(was, t.Retention)
+		return err
+	})
+	if err == nil && !validateOnly && shortening != "" {
+		r.recordOnTopic(audit.Update, resource.name, "AlterConfigs: "+shortening, 0)
+	}
+	return topicCodes.explain(err)
 }

@@ -80,7 +80,7 @@ func (r *request) deleteGroups(req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteG
 	for _, name := range distinct(req.Groups, itself) {
 		err := r.user.Require(auth.Admin)
 		if err == nil {
-			err = r.ns.DeleteGroup(r.working, name)
+			err = r.operator().DeleteGroup(r.working, name)
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCodes.of(err)})
 	}

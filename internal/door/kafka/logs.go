@@ -2,10 +2,13 @@ package kafka
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/event"
@@ -43,6 +46,13 @@ func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
 		log.bounds, log.err = r.ns.Partitions(log.Name)
 	}
 	return log
+}
+
+func (l *topicLog) events() (count int64) {
+	for _, b := range l.bounds {
+		count += b.End - b.Start
+	}
+	return count
 }
 
 // partition also checks the leader epoch that the client believes in.
@@ -137,11 +147,20 @@ func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.Delet
 	for _, t := range req.Topics {
 		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		held := log.events()
+		var cuts []string
 		for _, p := range t.Partitions {
 			start, err := r.truncate(&log, p.Partition, p.Offset)
+			if err == nil && start > log.bounds[p.Partition].Start {
+				log.bounds[p.Partition].Start = start
+				cuts = append(cuts, fmt.Sprintf("partition %d before %d", p.Partition, start))
+			}
 			topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
 				Partition: p.Partition, LowWatermark: start, ErrorCode: partitionCodes.of(err),
 			})
+		}
+		if len(cuts) > 0 {
+			r.recordOnTopic(audit.Discard, log.Name, "DeleteRecords: "+strings.Join(cuts, ", "), held-log.events())
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}

@@ -3,12 +3,15 @@ package kafka
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -165,5 +168,26 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	resp.ErrorCode = groupCodes.of(r.ns.DeleteOffsets(r.working, req.Group, doomed...))
+	err = r.ns.DeleteOffsets(r.working, req.Group, doomed...)
+	resp.ErrorCode = groupCodes.of(err)
+	if lost := describeOffsets(group, doomed); err == nil && lost != "" {
+		action := audit.OnGroup(audit.Reset, req.Group)
+		action.Detail = "OffsetDelete: " + lost
+		r.operator().Record(r.working, action)
+	}
+}
+
+// describeOffsets says where the group stood in those partitions, which is what it takes to put it back.
+func describeOffsets(group broker.Group, partitions []broker.TopicPartition) string {
+	wanted := map[broker.TopicPartition]bool{}
+	for _, at := range partitions {
+		wanted[at] = true
+	}
+	var places []string
+	for _, o := range group.Offsets {
+		if wanted[o.TopicPartition] {
+			places = append(places, fmt.Sprintf("%s partition %d was at %d", o.Topic, o.Partition, o.Offset))
+		}
+	}
+	return strings.Join(places, ", ")
 }

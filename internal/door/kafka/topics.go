@@ -131,7 +131,7 @@ func (r *request) deleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteT
 		log := r.openLog(topicRef{text(t.Topic), t.TopicID}, auth.Admin)
 		if log.err == nil {
 			out.Topic, out.TopicID = new(log.Name), log.UID
-			log.err = r.ns.DeleteTopic(r.working, log.Name, false)
+			log.err = r.operator().DeleteTopic(r.working, log.Name, false, nil)
 		}
 		out.ErrorCode, out.ErrorMessage = topicCodes.explain(log.err)
 		resp.Topics = append(resp.Topics, out)

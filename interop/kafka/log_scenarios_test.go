@@ -33,7 +33,7 @@ func recordsComeBackExact(s *scene) {
 		s.check(producer.Flush(s.ctx))
 	}
 	for _, r := range s.poll(s.client(kgo.ConsumeTopics(s.name)), 3*len(codecs)) {
-		s.see("record", r.Offset, "epoch", r.LeaderEpoch, "codec", r.Attrs.CompressionType(), r.Timestamp.Sub(anHourAgo),
+		s.see("record", r.Offset, "epoch", s.relative(r.LeaderEpoch), "codec", r.Attrs.CompressionType(), r.Timestamp.Sub(anHourAgo),
 			"null key", r.Key == nil, "null value", r.Value == nil, fmt.Sprintf("%q %.20q %d %q", r.Key, r.Value, len(r.Value), r.Headers))
 	}
 }
@@ -193,7 +193,7 @@ func (s *scene) seeOffset(what string, timestamp int64, epoch int32) {
 	if p.Timestamp > 0 {
 		p.Timestamp -= anHourAgo.UnixMilli()
 	}
-	s.see(what, wire.Code(p.ErrorCode), "offset", p.Offset, "time", p.Timestamp, "epoch", p.LeaderEpoch)
+	s.see(what, wire.Code(p.ErrorCode), "offset", p.Offset, "time", p.Timestamp, "epoch", s.relative(p.LeaderEpoch))
 }
 
 func offsetsByTime(s *scene) {
@@ -215,21 +215,31 @@ func offsetsByTime(s *scene) {
 	}
 }
 
+func (s *scene) leaderEpoch() int32 { return s.lookUp(s.name, false).Partitions[0].LeaderEpoch }
+
+// relative counts from the present epoch, since Kafka's start at zero and Waybill's go by the clock.
+func (s *scene) relative(epoch int32) string {
+	if epoch < 0 {
+		return "none"
+	}
+	return fmt.Sprintf("present%+d", epoch-s.leaderEpoch())
+}
+
 func leaderEpochs(s *scene) {
 	s.createTopic(1)
 	s.write("a", "b")
-	for _, epoch := range []int32{-1, 0, 1} {
+	for _, epoch := range []int32{-1, s.leaderEpoch(), s.leaderEpoch() + 1} {
 		req := wire.Fetch(s.name, 0, 0)
 		req.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch
-		s.seeFetch(fmt.Sprint("fetch at epoch ", epoch), req)
-		s.seeOffset(fmt.Sprint("latest at epoch ", epoch), -1, epoch)
+		s.seeFetch(fmt.Sprint("fetch at epoch ", s.relative(epoch)), req)
+		s.seeOffset(fmt.Sprint("latest at epoch ", s.relative(epoch)), -1, epoch)
 
 		end := wire.Do[*kmsg.OffsetForLeaderEpochResponse](s.conn, &kmsg.OffsetForLeaderEpochRequest{
 			Version: 4, ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
 				{Topic: s.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{LeaderEpoch: epoch}}},
 			},
 		}).Topics[0].Partitions[0]
-		s.see(fmt.Sprint("end of epoch ", epoch), wire.Code(end.ErrorCode), end.LeaderEpoch, end.EndOffset)
+		s.see(fmt.Sprint("end of epoch ", s.relative(epoch)), wire.Code(end.ErrorCode), s.relative(end.LeaderEpoch), end.EndOffset)
 	}
 }
 

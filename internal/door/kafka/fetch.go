@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -133,15 +134,19 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 	if errors.Is(err, broker.ErrDamaged) {
 		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", log.Name, "partition", p.Partition, "error", err)
 	}
+	epochs, stale := f.epochs(log, p.Partition)
+	if err = cmp.Or(stale, err); err != nil {
+		return bounds, err
+	}
 	f.partitions[len(f.partitions)-1].records = make([][]byte, 0, 2*len(batches))
 	for _, batch := range batches {
 		f.read += batch.Size()
 	}
 	for more := true; more && err == nil && len(batches) > 0; batches = batches[1:] {
-		if batches[0].Kafka != nil {
-			more, err = f.passOn(batches[0], limit)
+		if epoch := epochs.At(batches[0].First.Offset); batches[0].Kafka != nil {
+			more, err = f.passOn(batches[0], epoch, limit)
 		} else {
-			more, err = f.layOut(batches[0], p.FetchOffset, limit)
+			more, err = f.layOut(batches[0], epoch, p.FetchOffset, limit)
 		}
 	}
 	return bounds, err
@@ -156,7 +161,7 @@ func (f *fetching) fits(size, limit int) bool {
 	return true
 }
 
-func (f *fetching) passOn(batch *event.Batch, limit int) (more bool, err error) {
+func (f *fetching) passOn(batch *event.Batch, epoch int32, limit int) (more bool, err error) {
 	if event.KafkaBatch(batch.Kafka).Codec() == event.KafkaZstd && f.req.Version < firstZstdFetch {
 		return false, kerr.UnsupportedCompressionType
 	}
@@ -165,14 +170,14 @@ func (f *fetching) passOn(batch *event.Batch, limit int) (more bool, err error) 
 	}
 	start := len(f.made)
 	f.made = append(f.made, batch.Kafka[:event.KafkaPlaceBytes]...)
-	event.KafkaBatch(f.made[start:]).Place(batch.First.Offset, leaderEpoch)
+	event.KafkaBatch(f.made[start:]).Place(batch.First.Offset, epoch)
 	f.add(f.made[start:])
 	f.add(batch.Kafka[event.KafkaPlaceBytes:])
 	return true, nil
 }
 
 // layOut makes a batch of the events that came through other doors, from offset on, as far as they fit.
-func (f *fetching) layOut(batch *event.Batch, offset int64, limit int) (more bool, err error) {
+func (f *fetching) layOut(batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
 	events, err := batch.Events()
 	if err != nil {
 		return false, err
@@ -189,7 +194,7 @@ func (f *fetching) layOut(batch *event.Batch, offset int64, limit int) (more boo
 	}
 	if count > 0 {
 		start := len(f.made)
-		f.made = event.AppendKafka(slices.Grow(f.made, size), events[:count], leaderEpoch)
+		f.made = event.AppendKafka(slices.Grow(f.made, size), events[:count], epoch)
 		f.add(f.made[start:])
 	}
 	return count == len(events), nil

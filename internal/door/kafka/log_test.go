@@ -111,7 +111,7 @@ func TestEveryVersionOfFetchIsEncodedAsKmsgWould(t *testing.T) {
 	var want []byte
 	for offset, batch := range [][]byte{small, large, large, small} {
 		c.Produced(wire.Produce("orders", 0, batch))
-		event.KafkaBatch(batch).Place(int64(offset), leaderEpoch)
+		event.KafkaBatch(batch).Place(int64(offset), r.ns.Epoch())
 		want = append(want, batch...)
 	}
 	for version := apis[kmsg.Fetch].min; version <= apis[kmsg.Fetch].max; version++ {

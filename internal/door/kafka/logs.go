@@ -14,6 +14,11 @@ import (
 	"waybill/internal/event"
 )
 
+// The leader epoch is the engine's, which rises with each load of the namespace. A consumer that
+// meets a new one asks where its last one ended, and so learns if a restore has reused its offsets.
+// With noEpoch, a request skips the check.
+const noEpoch = -1
+
 // topicRef is a topic as a request gives it: by id if that is set, otherwise by name.
 type topicRef struct {
 	name string
@@ -35,6 +40,7 @@ func (r *request) topic(ref topicRef) (broker.Topic, error) {
 type topicLog struct {
 	broker.Topic
 	bounds []broker.Bounds
+	epoch  int32
 	err    error
 }
 
@@ -45,6 +51,8 @@ func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
 	if log.Topic, log.err = r.topic(ref); log.err == nil {
 		log.bounds, log.err = r.ns.Partitions(log.Name)
 	}
+	// It is read last, so that a reload cannot pair its bounds with the epoch before.
+	log.epoch = r.ns.Epoch()
 	return log
 }
 
@@ -62,12 +70,21 @@ func (l *topicLog) partition(index, epoch int32) (broker.Bounds, error) {
 		return broker.Bounds{}, l.err
 	case index < 0 || int(index) >= len(l.bounds):
 		return broker.Bounds{}, kerr.UnknownTopicOrPartition
-	case epoch > leaderEpoch:
+	case epoch > l.epoch:
 		return broker.Bounds{}, kerr.UnknownLeaderEpoch
-	case epoch < noEpoch:
+	case epoch < l.epoch && epoch != noEpoch:
 		return broker.Bounds{}, kerr.FencedLeaderEpoch
 	}
 	return l.bounds[index], nil
+}
+
+// epochs is called after a read of the log, and fails if the namespace has reloaded since the check.
+func (r *request) epochs(log *topicLog, partition int32) (broker.Epochs, error) {
+	epochs, err := r.ns.Epochs(log.Name, partition)
+	if err == nil && epochs.Current != log.epoch {
+		err = kerr.NotLeaderForPartition
+	}
+	return epochs, err
 }
 
 // The timestamps that stand for places in a log.
@@ -108,11 +125,12 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 		return err
 	}
 	var found *event.Event
+	offset := int64(-1)
 	switch {
 	case p.Timestamp == atLatest:
-		out.Offset, out.LeaderEpoch = bounds.End, leaderEpoch
+		offset = bounds.End
 	case p.Timestamp == atEarliest, p.Timestamp == atEarliestLocal:
-		out.Offset, out.LeaderEpoch = bounds.Start, leaderEpoch
+		offset = bounds.Start
 	case p.Timestamp == atMaxTimestamp:
 		found, err = r.ns.LatestProduced(r.present, log.Name, p.Partition)
 	case p.Timestamp >= 0:
@@ -121,7 +139,14 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 		err = kerr.UnsupportedVersion
 	}
 	if found != nil {
-		out.Offset, out.Timestamp, out.LeaderEpoch = found.ID.Offset, found.KafkaTimestamp(), leaderEpoch
+		offset, out.Timestamp = found.ID.Offset, found.KafkaTimestamp()
+	}
+	if err != nil || offset < 0 {
+		return err
+	}
+	epochs, err := r.epochs(log, p.Partition)
+	if err == nil {
+		out.Offset, out.LeaderEpoch = offset, epochs.At(offset)
 	}
 	return err
 }
@@ -132,15 +157,22 @@ func (r *request) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, re
 		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			out := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
-			bounds, err := log.partition(p.Partition, p.CurrentLeaderEpoch)
-			if err == nil && p.LeaderEpoch == leaderEpoch {
-				out.LeaderEpoch, out.EndOffset = leaderEpoch, bounds.End
-			}
-			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
+			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(r.findEpochEnd(&log, p, &out))
 			topic.Partitions = append(topic.Partitions, out)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
+}
+
+func (r *request) findEpochEnd(log *topicLog, p kmsg.OffsetForLeaderEpochRequestTopicPartition, out *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
+	if _, err := log.partition(p.Partition, p.CurrentLeaderEpoch); err != nil {
+		return err
+	}
+	epochs, err := r.epochs(log, p.Partition)
+	if err == nil {
+		out.LeaderEpoch, out.EndOffset = epochs.End(p.LeaderEpoch)
+	}
+	return err
 }
 
 func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {

@@ -12,19 +12,12 @@ import (
 	"waybill/internal/broker"
 )
 
-const (
-	// Kafka raises the epoch when a new leader may lack records that the old one showed. Nothing
-	// is shown here before it is durable, so there is only ever one.
-	leaderEpoch = 0
-	noEpoch     = -1
-
-	// A client asks again for the topics that one request did not get to make.
-	maxAutoCreations = 100
-)
+// A client asks again for the topics that one request did not get to make.
+const maxAutoCreations = 100
 
 func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	resp.Brokers = r.nodes()
-	leader := resp.Brokers[0].NodeID
+	leader, epoch := resp.Brokers[0].NodeID, r.ns.Epoch()
 	resp.ClusterID, resp.ControllerID = new(r.clusterID()), leader
 
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
@@ -32,12 +25,12 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 		// The answer has no room for this error, and an empty list would say that the topics are gone.
 		r.abandon = err
 		for _, t := range topics {
-			resp.Topics = append(resp.Topics, describeTopic(t, leader, nil))
+			resp.Topics = append(resp.Topics, describeTopic(t, leader, epoch, nil))
 		}
 		return
 	}
 
-	mayCreate := (req.Version < 4 || req.AllowAutoTopicCreation) && !r.cfg.NoAutoCreate && r.user.Can(auth.Admin)
+	mayCreate := r.mayAutoCreate(req)
 	creations := 0
 	for _, asked := range distinct(req.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{text(t.Topic), t.TopicID} }) {
 		ref := topicRef{text(asked.Topic), asked.TopicID}
@@ -54,8 +47,12 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 		if err != nil {
 			topic = broker.Topic{Name: ref.name, UID: ref.id}
 		}
-		resp.Topics = append(resp.Topics, describeTopic(topic, leader, err))
+		resp.Topics = append(resp.Topics, describeTopic(topic, leader, epoch, err))
 	}
+}
+
+func (c *conn) mayAutoCreate(req *kmsg.MetadataRequest) bool {
+	return len(req.Topics) > 0 && (req.Version < 4 || req.AllowAutoTopicCreation) && !c.cfg.NoAutoCreate && c.user.Can(auth.Admin)
 }
 
 func (r *request) autoCreate(name string) (broker.Topic, error) {
@@ -67,13 +64,13 @@ func (r *request) autoCreate(name string) (broker.Topic, error) {
 	})
 }
 
-func describeTopic(t broker.Topic, leader int32, err error) kmsg.MetadataResponseTopic {
+func describeTopic(t broker.Topic, leader, epoch int32, err error) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	out.ErrorCode, out.Topic, out.TopicID, out.IsInternal = topicCodes.of(err), new(t.Name), t.UID, t.Name == alert.Topic
 	replicas := []int32{leader}
 	for p := range int32(t.Partitions) {
 		out.Partitions = append(out.Partitions, kmsg.MetadataResponseTopicPartition{
-			Partition: p, Leader: leader, LeaderEpoch: leaderEpoch, Replicas: replicas, ISR: replicas,
+			Partition: p, Leader: leader, LeaderEpoch: epoch, Replicas: replicas, ISR: replicas,
 		})
 	}
 	return out

@@ -48,6 +48,7 @@ var (
 		{broker.ErrProducerFenced, kerr.InvalidProducerEpoch},
 		{broker.ErrNotFound, kerr.UnknownTopicOrPartition},
 		{broker.ErrTooLarge, kerr.MessageTooLarge},
+		{broker.ErrReserved, kerr.InvalidTopicException}, // as for Kafka's internal topics
 		{broker.ErrInvalid, kerr.InvalidRequest},
 		{broker.ErrConflict, kerr.InvalidTopicException},
 		{broker.ErrDiskShort, kerr.KafkaStorageError},

@@ -157,3 +157,8 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+func TestAReservedTopicIsRefusedAsKafkasInternalOnesAre(t *testing.T) {
+	r := newRig(t, Config{Directory: brokertest.NewRegistry(t, broker.Options{ReservedTopics: []string{"orders"}})})
+	r.wantCode("a produce", r.dial().Produced(wire.Produce("orders", 0, wire.Batch(nil, "forged"))).ErrorCode, "INVALID_TOPIC_EXCEPTION")
+}

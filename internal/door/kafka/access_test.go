@@ -191,3 +191,41 @@ func FuzzSCRAM(f *testing.F) {
 		}
 	})
 }
+
+func TestAReadDoesNotCreateItsNamespace(t *testing.T) {
+	r := newRig(t, Config{Users: testUsers(t)})
+	c := r.dialAs("tenant")
+	exists := func() bool { return len(r.door.cfg.Directory.Namespaces()) > 1 }
+	lookUp := askFor("orders")
+	lookUp.AllowAutoTopicCreation = false
+	for _, req := range []kmsg.Request{
+		lookUp, &kmsg.MetadataRequest{Version: 1}, &kmsg.DescribeClusterRequest{}, &kmsg.FindCoordinatorRequest{},
+		wire.Fetch("orders", 0, 0), &kmsg.ListOffsetsRequest{Version: 1}, &kmsg.OffsetForLeaderEpochRequest{Version: 2},
+		&kmsg.ListGroupsRequest{}, &kmsg.DescribeGroupsRequest{Groups: []string{"g"}}, &kmsg.OffsetFetchRequest{Version: 7, Group: "g"},
+		&kmsg.DescribeConfigsRequest{Version: 1}, &kmsg.ListPartitionReassignmentsRequest{},
+		&kmsg.CreateTopicsRequest{Version: 2, ValidateOnly: true, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "t", NumPartitions: 1, ReplicationFactor: 1}}},
+	} {
+		if wire.Do[kmsg.Response](c, req); exists() {
+			t.Fatalf("%s created the namespace", kmsg.NameForKey(req.Key()))
+		}
+	}
+	r.wantCode("a look", wire.Do[*kmsg.MetadataResponse](c, lookUp).Topics[0].ErrorCode, "UNKNOWN_TOPIC_OR_PARTITION")
+	r.wantCode("a list", wire.Do[*kmsg.ListGroupsResponse](c, &kmsg.ListGroupsRequest{}).ErrorCode, "NONE")
+	r.wantCode("first use", metadataOf(c, "orders").Topics[0].ErrorCode, "NONE")
+	r.wantCode("a second look", wire.Do[*kmsg.MetadataResponse](c, lookUp).Topics[0].ErrorCode, "NONE")
+}
+
+func TestARefusedLoginIsAnsweredToAClientThatGoesOnSending(t *testing.T) {
+	r := newRig(t, Config{Users: testUsers(t)})
+	c := r.dial()
+	wire.Do[*kmsg.SASLHandshakeResponse](c, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+	login := &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00viewer\x00wrong")}
+	c.Send(login)
+	// This is more than the sockets' buffers hold, so it fails unless the door reads on.
+	c.SendBytes(make([]byte, 16<<20))
+	r.wantCode("the login", wire.Receive[*kmsg.SASLAuthenticateResponse](c, login).ErrorCode, "SASL_AUTHENTICATION_FAILED")
+	if !c.HungUp() {
+		t.Error("something came after the refusal")
+	}
+	r.until("the door lets go of a client that stays", func() bool { return r.connections() == 0 })
+}

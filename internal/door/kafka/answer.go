@@ -21,6 +21,8 @@ type answers struct {
 	socket net.Conn
 	// err is from the first write that failed, after which none is tried.
 	err error
+	// sentAt is when the latest write ended.
+	sentAt time.Time
 
 	// own is borrowed from pooled only when a response begins, so that a long poll holds no buffer.
 	own    []byte
@@ -89,8 +91,9 @@ func (a *answers) flush() {
 		pieces = append(pieces, a.own[sent:])
 		_ = a.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 		_, a.err = pieces.WriteTo(a.socket)
+		a.sentAt = time.Now()
 	}
 	*a.pooled = a.own
 	answerBuffers.put(a.pooled)
-	*a = answers{socket: a.socket, err: a.err}
+	*a = answers{socket: a.socket, err: a.err, sentAt: a.sentAt}
 }

@@ -73,6 +73,27 @@ func init() {
 	}
 }
 
+// onlyReads says whether a request stores nothing, and so must not bring its namespace into being.
+func (c *conn) onlyReads(req kmsg.Request) bool {
+	switch req := req.(type) {
+	case *kmsg.FetchRequest, *kmsg.ListOffsetsRequest, *kmsg.OffsetForLeaderEpochRequest, *kmsg.OffsetFetchRequest,
+		*kmsg.FindCoordinatorRequest, *kmsg.ListGroupsRequest, *kmsg.DescribeGroupsRequest, *kmsg.ConsumerGroupHeartbeatRequest,
+		*kmsg.DescribeClusterRequest, *kmsg.DescribeConfigsRequest, *kmsg.ListPartitionReassignmentsRequest:
+		return true
+	case *kmsg.MetadataRequest:
+		return !c.mayAutoCreate(req)
+	case *kmsg.CreateTopicsRequest:
+		return req.ValidateOnly
+	case *kmsg.CreatePartitionsRequest:
+		return req.ValidateOnly
+	case *kmsg.AlterConfigsRequest:
+		return req.ValidateOnly
+	case *kmsg.IncrementalAlterConfigsRequest:
+		return req.ValidateOnly
+	}
+	return false
+}
+
 func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
 	if req.Version > apis[kmsg.ApiVersions].max {
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code

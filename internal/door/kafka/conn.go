@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/accept"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -25,6 +26,8 @@ const (
 	socketBuffer = 16 << 10
 	loginTimeout = 30 * time.Second
 	idleTimeout  = 10 * time.Minute
+	// shutdownGrace is how long a door that is closing gives a client to read its latest answer.
+	shutdownGrace = time.Second
 )
 
 // conn is one client. Its reader starts each request, and its writer finishes and answers them in
@@ -66,6 +69,8 @@ type request struct {
 	*conn
 	header
 	ns *broker.Namespace
+	// endRead lets go of ns, which for a read may be a stand-in.
+	endRead context.CancelFunc
 	// abandon, if a handler sets it, ends the connection in place of the response.
 	abandon error
 }
@@ -85,9 +90,12 @@ func newConn(s *Server, socket net.Conn) *conn {
 }
 
 func (c *conn) serve() {
-	defer c.socket.Close()
 	defer context.AfterFunc(c.working, func() { c.socket.Close() })()
-	context.AfterFunc(c.present, func() { _ = c.socket.SetReadDeadline(time.Now()) })
+	interrupted := make(chan struct{})
+	context.AfterFunc(c.present, func() {
+		_ = c.socket.SetReadDeadline(time.Now())
+		close(interrupted)
+	})
 
 	if c.user == nil {
 		c.loginTimer = time.AfterFunc(loginTimeout, c.hangUp)
@@ -105,6 +113,17 @@ func (c *conn) serve() {
 		_ = unanswered(&c.out) // The reader may be waiting for it.
 		c.out.flush()
 	}
+	<-interrupted // Any later, its deadline would cut the lingering short.
+	c.linger()
+}
+
+// linger closes the socket so that the last answer gets through. Many clients do not watch a
+// connection that they are not using, and waiting for those would slow every restart.
+func (c *conn) linger() {
+	if c.accepting.Err() != nil {
+		defer time.AfterFunc(time.Until(c.out.sentAt.Add(shutdownGrace)), func() { c.socket.Close() }).Stop()
+	}
+	accept.Linger(c.socket)
 }
 
 func (c *conn) report(err error) {
@@ -181,17 +200,18 @@ func (c *conn) start(frame []byte) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &request{conn: c, header: h}
+	r := &request{conn: c, header: h, endRead: func() {}}
 	api := apis[kmsg.Key(req.Key())]
 	if !api.beforeLogin {
 		if c.user == nil {
 			return nil, fmt.Errorf("%s came before a login: this server has users, so the client needs SASL", kmsg.NameForKey(req.Key()))
 		}
-		r.ns, err = c.namespace()
+		err = r.openNamespace(req)
 		if elsewhere, ok := errors.AsType[*broker.NotOwnerError](err); ok {
 			err = c.forward(elsewhere, frame)
 		}
 		if err != nil {
+			r.endRead()
 			return nil, err
 		}
 	}
@@ -199,9 +219,13 @@ func (c *conn) start(frame []byte) (reply, error) {
 	case *kmsg.ProduceRequest:
 		return r.produce(req), nil
 	case *kmsg.FetchRequest:
-		return c.alone(func(out *answers) error { return r.fetch(req, out) }), nil
+		return c.alone(func(out *answers) error {
+			defer r.endRead()
+			return r.fetch(req, out)
+		}), nil
 	}
 	return c.alone(func(out *answers) error {
+		defer r.endRead()
 		resp := req.ResponseKind()
 		if api.handle(r, req, resp); r.abandon != nil {
 			return r.abandon
@@ -221,10 +245,17 @@ func (c *conn) alone(run reply) reply {
 	}
 }
 
-func (c *conn) namespace() (*broker.Namespace, error) {
-	name, err := c.user.Resolve("")
+func (r *request) openNamespace(req kmsg.Request) error {
+	name, err := r.user.Resolve("")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return c.cfg.Directory.Namespace(c.working, name)
+	if !r.onlyReads(req) {
+		r.ns, err = r.cfg.Directory.Namespace(r.working, name)
+		return err
+	}
+	var reading context.Context
+	reading, r.endRead = context.WithCancel(r.working)
+	r.ns, err = r.cfg.Directory.Peek(reading, name)
+	return err
 }

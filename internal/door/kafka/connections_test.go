@@ -26,11 +26,16 @@ func onPipes(t *testing.T, cfg Config, test func(t *testing.T, dial func() net.C
 		defer door.Shutdown(stopped) //nolint:errcheck // It reports only that it did not wait.
 		test(t, func() net.Conn {
 			client, server := net.Pipe()
-			door.admit(server)
+			door.admit(pipeEnd{server})
 			return client
 		})
 	})
 }
+
+// pipeEnd lets the client see the end of the output at once, as it does on a socket.
+type pipeEnd struct{ net.Conn }
+
+func (p pipeEnd) CloseWrite() error { return p.Close() }
 
 func TestConnectionsAndFetchesWaitOnlySoLong(t *testing.T) {
 	poll := wire.Fetch("orders", 0, 0)
@@ -57,11 +62,6 @@ func TestConnectionsAndFetchesWaitOnlySoLong(t *testing.T) {
 
 func TestAConnectionPastTheLimitIsClosedUntilAnotherEnds(t *testing.T) {
 	r := newRig(t, Config{})
-	open := func() int {
-		r.door.mu.Lock()
-		defer r.door.mu.Unlock()
-		return r.door.connections
-	}
 	r.door.mu.Lock()
 	r.door.connections = 10_000 - 1
 	r.door.mu.Unlock()
@@ -74,7 +74,7 @@ func TestAConnectionPastTheLimitIsClosedUntilAnotherEnds(t *testing.T) {
 		}
 	}
 	last.Close()
-	r.until("its place is free", func() bool { return open() < 10_000 })
+	r.until("its place is free", func() bool { return r.connections() < 10_000 })
 	metadataOf(r.dial(), "orders")
 }
 

@@ -98,6 +98,12 @@ func (r *rig) awaitLog(text string) {
 	r.until("the log says "+text, func() bool { return len(r.log) > 0 && strings.Contains(<-r.log, text) })
 }
 
+func (r *rig) connections() int {
+	r.door.mu.Lock()
+	defer r.door.mu.Unlock()
+	return r.door.connections
+}
+
 func (r *rig) dial() *wire.Conn { return wire.Dial(r, r.address) }
 
 func (r *rig) client(opts ...kgo.Opt) *kgo.Client {

@@ -61,6 +61,12 @@ linters:
             - {pkg: waybill/internal/topic, desc: go through the broker}
             - {pkg: waybill/internal/store, desc: go through the broker}
             - {pkg: waybill/internal/server, desc: wiring imports the parts and not the reverse}
+        web:
+          files: ["**/internal/{door/httpapi,door/httpguard,dashboard}/*.go", "!$test"]
+          list-mode: lax
+          allow: [waybill/internal/door/httpguard]
+          deny:
+            - {pkg: waybill/internal/door, desc: "no door imports another: share a package below both, or hand it in from server"}
         hosts:
           files: ["**/internal/{cluster,lab}/**", "!$test"]
           deny:

@@ -45,7 +45,8 @@ func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosi
 	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
 		return nil, err
 	}
-	d.Health, d.Warnings = HealthOf(&d.Settings, &d.Stats), UnkeyedWarnings(&d.Settings, &d.Stats)
+	d.Health = HealthOf(&d.Settings, &d.Stats)
+	d.Warnings = append(UnkeyedWarnings(&d.Settings, &d.Stats), SubscriptionWarnings(ns, d.Settings)...)
 	if err := d.findExample(ctx, ns); err != nil {
 		return nil, err
 	}

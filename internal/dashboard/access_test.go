@@ -185,15 +185,23 @@ func TestAViewerDoesNotSeeThePushPathInAReply(t *testing.T) {
 	}
 }
 
-func TestLookingCreatesNoNamespace(t *testing.T) {
+func TestOnlyAChangeCreatesANamespace(t *testing.T) {
 	s := newSite(t, testUsers...)
 	for _, page := range s.pages.pages {
 		if answer := s.send(as("neighbour", newRequest(http.MethodGet, page.Path+"?name=a&q=a", nil))); answer.Code >= 500 {
 			t.Errorf("/%s: status %d", page.Path, answer.Code)
+		}
+		if page.Submit != nil {
+			refused := url.Values{"name": {"a"}, "partitions": {"many"}, "topic": {"missing"}, "count": {"1"}}
+			if answer := s.send(as("neighbour", newRequest(http.MethodPost, page.Path, refused))); answer.Code/100 != 4 {
+				t.Errorf("POST /%s: status %d", page.Path, answer.Code)
+			}
 		}
 	}
 	s.send(as("neighbour", newRequest(http.MethodGet, "", nil))).says(http.StatusOK, "No subscriptions yet")
 	if names := s.pages.namespaceNames(); len(names) != 1 {
 		t.Errorf("the namespaces are %v", names)
 	}
+	s.expectStatus("a good form", as("neighbour", newRequest(http.MethodPost, "new-topic", url.Values{"name": {"first"}})), http.StatusSeeOther)
+	s.send(as("neighbour", newRequest(http.MethodGet, "activity", nil))).says(http.StatusOK, "topic first")
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strings"
 	"testing"
@@ -61,6 +62,18 @@ func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 		"Dead letters 1", "broken Dead letter",
 		"Blocked keys", "slow 2 Pending after 1 attempt timeout")
 	s.get("subscription?name=gone").says(http.StatusNotFound, `"gone" not found`)
+}
+
+func TestSettingsThatDoSomethingElseAreShown(t *testing.T) {
+	s := newSite(t)
+	s.post("new-topic", url.Values{"name": {"all"}, "routing": {"fanout"}}).says(http.StatusOK, "Created.").omits("Warning")
+	s.post("new-subscription", url.Values{"name": {"some"}, "topic": {"all"}, "pattern": {"a.*"}}).
+		says(http.StatusOK, "Created.", `Warning: bindings: "all" is a fanout topic`)
+	sure(s.ns.PutTopic(t.Context(), "all", func(t *broker.Topic, _ bool) error {
+		t.Alternate = "missing"
+		return nil
+	}))
+	s.get("topic?name=all").says(http.StatusOK, `Warning: alternate: there is no topic "missing"`)
 }
 
 func TestEventsWithoutTheOrderingFieldAreShown(t *testing.T) {

@@ -82,6 +82,7 @@ type topicPage struct {
 	topicRow
 	Admin     bool
 	Standings []standing
+	Warnings  []string
 	// The events are the latest unless one of From, Key and a cursor is given.
 	From, Key, Partition string
 	Latest               bool
@@ -117,6 +118,7 @@ func loadTopic(v *Visit) (any, error) {
 	if page.topicRow, err = v.topicRow(topic); err != nil {
 		return nil, err
 	}
+	page.Warnings = admin.TopicWarnings(v.NS, topic)
 	ranked, err := worstFirst(v.NS)
 	if err != nil {
 		return nil, err

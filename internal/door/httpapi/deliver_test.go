@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/broker"
 )
 
 const warehouse = "POST /v1/subscriptions/warehouse/"
@@ -144,4 +145,13 @@ func TestReadingTheLog(t *testing.T) {
 		got, _ := read(c.query)
 		equal(t, fmt.Sprintf("%+v", c.query), got, c.want)
 	}
+}
+
+func TestAnExclusiveQueueIsNotConsumedOverHTTP(t *testing.T) {
+	d := openDoor(t)
+	must(d.ns.PutSubscription(t.Context(), "private", func(s *broker.Subscription, _ bool) error {
+		s.Owner = "a connection"
+		return nil
+	}))
+	d.refused(409, "exclusive", "POST /v1/subscriptions/private/receive", "")
 }

@@ -81,7 +81,7 @@ func openCluster(ctx context.Context, s *Server) (storage, error) {
 	if err != nil {
 		return nil, err
 	}
-	if config.Databases, err = openDatabases(ctx, s.Settings, postgres.Options{}); err != nil {
+	if config.Databases, err = openDatabases(ctx, s.Settings, postgres.Options{Logger: s.Logger}); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	node, err := cluster.New(config)

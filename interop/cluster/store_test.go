@@ -197,7 +197,7 @@ func TestStoreDoesNotConfirmAnUnreplicatedCommit(t *testing.T) {
 	t.Parallel()
 	primary := ownPostgres(t)
 	standby := standbyOf(t, primary)
-	s := takeStore(t, openDB(t, primary.URL("postgres")+"&synchronous_commit=off"))
+	s := takeStore(t, openDB(t, primary.URL("postgres")+"&synchronous_commit=off&client_min_messages=error"))
 	standby.Crash()
 	outcome := make(chan error)
 	go func() { outcome <- setRow(t, s, "k") }()

@@ -15,12 +15,11 @@ const ownStatementBytes = 16 << 10
 const (
 	sqlFenceCommit = `
 		WITH held AS (UPDATE waybill_namespaces SET stamp = stamp + 1 WHERE id = $1 AND epoch = $2 AND stamp = $3 RETURNING 1)
-		SELECT waybill_fence(EXISTS (SELECT FROM held))`
-	sqlDeleteRange = `DELETE FROM waybill_rows WHERE namespace = $1 AND key >= $2 AND key < $3`
-	sqlDeleteKeys  = `DELETE FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2)`
-	sqlOrReplace   = ` ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value`
-	sqlSetOne      = `INSERT INTO waybill_rows VALUES ($1, $2, $3)` + sqlOrReplace
-	sqlSetMany     = `INSERT INTO waybill_rows SELECT $1, unnest($2::bytea[]), unnest($3::bytea[])` + sqlOrReplace
+		SELECT waybill_fence(EXISTS (SELECT FROM held)), ` + sqlCommitDurably
+	sqlDeleteKeys = `DELETE FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2)`
+	sqlOrReplace  = ` ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value`
+	sqlSetOne     = `INSERT INTO waybill_rows VALUES ($1, $2, $3)` + sqlOrReplace
+	sqlSetMany    = `INSERT INTO waybill_rows SELECT $1, unnest($2::bytea[]), unnest($3::bytea[])` + sqlOrReplace
 )
 
 // namespaceStore is one epoch of a namespace.
@@ -30,9 +29,18 @@ const (
 // would not: a database that failed over to a replica which lacks this owner's latest commits.
 type namespaceStore struct {
 	db    *DB
+	name  string
 	id    int32
 	epoch int64
 	stamp atomic.Int64
+
+	// turn is held by a commit or by a slice of the sweep, and guards the fields below it.
+	turn chan struct{}
+	// deletedRanges is about how many wait for the sweep, and zero only if none does.
+	deletedRanges int
+	sweeping      bool
+	// slice is how many tuples the sweep takes at a time.
+	slice int
 
 	life context.Context
 	end  context.CancelFunc
@@ -40,19 +48,45 @@ type namespaceStore struct {
 
 // Commit is one round trip: the statements of a pipeline form one transaction.
 func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
+	for done := false; !done; {
+		err := s.inTurn(ctx, func(ctx context.Context) error {
+			if s.deletedRanges > maxDeletedRanges {
+				return s.sweepSlice(ctx)
+			}
+			done = true
+			return s.commit(ctx, batch)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *namespaceStore) commit(ctx context.Context, batch *store.Batch) error {
 	var p pipeline
 	p.add(sqlFenceCommit, s.id, s.epoch, s.stamp.Load())
-	for _, r := range batch.RangeDeletes {
-		p.add(sqlDeleteRange, s.id, notNull(r.From), notNull(r.To))
-	}
+	s.queueRangeDeletes(&p, batch)
 	s.queueWrites(&p, batch.Writes)
-	err := call(ctx, s.life, func(ctx context.Context) error {
-		return s.db.write(ctx, func(conn *pgx.Conn) error { return p.run(ctx, conn) })
-	})
+	err := s.db.write(ctx, func(conn *pgx.Conn) error { return p.run(ctx, conn) })
 	if err == nil {
 		s.stamp.Add(1)
+		s.startSweeper()
 	}
 	return err
+}
+
+// inTurn is call for a change. Waiting here, and not for the row's lock, counts against none of the database's timeouts.
+func (s *namespaceStore) inTurn(ctx context.Context, exchange func(context.Context) error) error {
+	return call(ctx, s.life, func(ctx context.Context) error {
+		select {
+		case s.turn <- struct{}{}:
+			defer func() { <-s.turn }()
+			return exchange(ctx)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
 }
 
 // queueWrites keeps only the last write of each key, after which their order does not matter.

@@ -2,9 +2,11 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -31,13 +33,15 @@ type Options struct {
 	// MustExist refuses a database without Waybill's tables, in place of making them. The database
 	// is then only to be read, so an older format and schema are left as they are.
 	MustExist bool
+	Logger    *slog.Logger
 }
 
 // DB is one database, or one schema of it if the URL sets search_path.
 // All its methods may be called concurrently.
 type DB struct {
-	pool *pgxpool.Pool
-	meta meta
+	pool   *pgxpool.Pool
+	meta   meta
+	logger *slog.Logger
 	// life ends at Close, and with it every call in flight.
 	life context.Context
 	end  context.CancelFunc
@@ -53,9 +57,9 @@ func Open(ctx context.Context, url string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{}
+	db := &DB{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}
 	db.life, db.end = context.WithCancel(context.Background())
-	if db.pool, err = pgxpool.NewWithConfig(db.life, config); err != nil {
+	if db.pool, err = newPool(db.life, config); err != nil {
 		return nil, err
 	}
 	if db.meta, err = prepareSchema(ctx, db.pool, opts.MustExist); err != nil {
@@ -113,10 +117,7 @@ func (db *DB) Secret() []byte { return db.meta.secret }
 // Namespaces lists those that hold at least one row, by name.
 func (db *DB) Namespaces() (names []string, err error) {
 	err = call(context.Background(), db.life, func(ctx context.Context) error {
-		rows, _ := db.pool.Query(ctx, `
-			SELECT name FROM waybill_namespaces n,
-			LATERAL (SELECT FROM waybill_rows WHERE namespace = n.id LIMIT 1) AS any_row
-			ORDER BY name`)
+		rows, _ := db.pool.Query(ctx, readsOf(db.meta.schemaVersion).namespaces)
 		names, err = pgx.CollectRows(rows, pgx.RowTo[string])
 		return err
 	})
@@ -161,6 +162,8 @@ func call(ctx, life context.Context, exchange func(context.Context) error) error
 
 const (
 	stateFenced           = "WB001" // raised by waybill_fence
+	stateReadOnly         = "25006"
+	stateCanceled         = "57014"
 	stateLockNotAvailable = "55P03"
 	stateDataCorrupted    = "XX001"
 	stateIndexCorrupted   = "XX002"

@@ -14,7 +14,7 @@ import (
 // every store opened before it, in any process, along with any commit still on its way.
 func (db *DB) Opener(namespace string) store.Opener {
 	return func(ctx context.Context) (store.Store, error) {
-		s := &namespaceStore{db: db}
+		s := &namespaceStore{db: db, name: namespace, turn: make(chan struct{}, 1), slice: sliceTuples}
 		s.stamp.Store(rand.Int64N(1 << 62))
 		err := call(ctx, db.life, func(ctx context.Context) error {
 			for {
@@ -31,6 +31,7 @@ func (db *DB) Opener(namespace string) store.Opener {
 			return nil, fmt.Errorf("take namespace %q: %w", namespace, err)
 		}
 		s.life, s.end = context.WithCancel(db.life)
+		s.startSweeper()
 		return s, nil
 	}
 }
@@ -38,17 +39,17 @@ func (db *DB) Opener(namespace string) store.Opener {
 // takeEpoch is itself a write, so once it is durable so is every earlier commit that it can see.
 func (db *DB) takeEpoch(ctx context.Context, namespace string, s *namespaceStore) error {
 	var batch pgx.Batch
-	batch.Queue(`SELECT set_config('lock_timeout', '500ms', true)`)
+	batch.Queue(`SELECT set_config('lock_timeout', '500ms', true), ` + sqlCommitDurably)
 	// The update comes first because a failed insert would still use up an id.
 	batch.Queue(`
 		WITH taken AS (
-			UPDATE waybill_namespaces SET epoch = epoch + 1, stamp = $2 WHERE name = $1 RETURNING id, epoch
+			UPDATE waybill_namespaces SET epoch = epoch + 1, stamp = $2 WHERE name = $1 RETURNING id, epoch, deleted_ranges
 		), made AS (
 			INSERT INTO waybill_namespaces AS n (name, epoch, stamp) SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT FROM taken)
-			ON CONFLICT (name) DO UPDATE SET epoch = n.epoch + 1, stamp = $2 RETURNING id, epoch
+			ON CONFLICT (name) DO UPDATE SET epoch = n.epoch + 1, stamp = $2 RETURNING id, epoch, deleted_ranges
 		)
-		TABLE taken UNION ALL TABLE made`, namespace, s.stamp.Load(),
-	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch) })
+		SELECT id, epoch, (SELECT count(*) FROM unnest(deleted_ranges)) FROM (TABLE taken UNION ALL TABLE made) AS n`, namespace, s.stamp.Load(),
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch, &s.deletedRanges) })
 	return db.write(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
 }
 

@@ -11,25 +11,54 @@ import (
 	"waybill/internal/store"
 )
 
-const (
-	sqlGet       = `SELECT key, value FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2)`
-	sqlFenceRead = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3))`
-	// octet_length reads a value's header, so the values past the byte limit are never fetched.
-	sqlScanTemplate = `
-		SELECT key, value FROM (
-			SELECT key, value,
-			       sum(octet_length(value)) OVER (ORDER BY key %[1]s ROWS UNBOUNDED PRECEDING) - octet_length(value) AS bytes_before
-			FROM waybill_rows WHERE namespace = $1 AND key >= $4 %[2]s ORDER BY key %[1]s LIMIT $2
-		) AS page WHERE bytes_before < $3 ORDER BY key %[1]s`
+const sqlFenceRead = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3))`
+
+// reads are the queries for the rows of one version of the schema.
+type reads struct{ get, scan, scanReverse, namespaces string }
+
+var (
+	currentReads = newReads(
+		`NOT (SELECT deleted_ranges FROM waybill_namespaces WHERE id = $1) @> key`,
+		`SELECT lower(span), upper(span) FROM unnest(
+			waybill_ranges(waybill_range(low, greatest(low, high))) - (SELECT deleted_ranges FROM waybill_namespaces WHERE id = wanted.id)
+		) AS span`)
+	// A backup or a check leaves schema 1 as it is, with no deleted ranges.
+	schema1Reads = newReads(`true`, `SELECT low, high`)
 )
 
-type scanShape struct{ reverse, bounded bool }
+func readsOf(schemaVersion int) *reads {
+	if schemaVersion == 1 {
+		return schema1Reads
+	}
+	return currentReads
+}
 
-var sqlScan = map[scanShape]string{
-	{false, false}: fmt.Sprintf(sqlScanTemplate, "ASC", ""),
-	{false, true}:  fmt.Sprintf(sqlScanTemplate, "ASC", "AND key < $5"),
-	{true, false}:  fmt.Sprintf(sqlScanTemplate, "DESC", ""),
-	{true, true}:   fmt.Sprintf(sqlScanTemplate, "DESC", "AND key < $5"),
+// newReads takes the condition that a key is not deleted, and the query for the spans from low to
+// high that are not. A scan steps over a deleted range, whatever its size.
+func newReads(keyIsLive, liveSpans string) *reads {
+	// A lateral join can only run as a nested loop, so the rows come in order with no sort.
+	rows := func(id, low, high, order string) string {
+		return fmt.Sprintf(`
+			(SELECT %[1]s, %[2]s::bytea, coalesce(%[3]s::bytea, (
+				SELECT key || decode('00', 'hex') FROM waybill_rows WHERE namespace = %[1]s ORDER BY key DESC LIMIT 1
+			)) OFFSET 0) AS wanted (id, low, high),
+			LATERAL (%[5]s ORDER BY 1 %[4]s) AS live (first, beyond),
+			LATERAL (
+				SELECT key, value FROM waybill_rows WHERE namespace = %[1]s AND key >= first AND key < beyond ORDER BY key %[4]s OFFSET 0
+			) AS r`, id, low, high, order, liveSpans)
+	}
+	// octet_length reads a value's header, so the values past the byte limit are never fetched.
+	scan := func(order string) string {
+		return `SELECT key, value FROM (
+			SELECT key, value, sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(value) AS bytes_before
+			FROM ` + rows("$1::integer", "$4", "$5", order) + ` LIMIT $2
+		) AS page WHERE bytes_before < $3`
+	}
+	return &reads{
+		get:  `SELECT key, value FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2) AND ` + keyIsLive,
+		scan: scan("ASC"), scanReverse: scan("DESC"),
+		namespaces: `SELECT name FROM waybill_namespaces n, LATERAL (SELECT FROM ` + rows("n.id", "''", "NULL", "ASC") + ` LIMIT 1) AS any_row ORDER BY name`,
+	}
 }
 
 // rowSource is a live store or a snapshot. The namespace's id becomes the query's first argument.
@@ -37,8 +66,8 @@ type rowSource interface {
 	query(ctx context.Context, sql string, args ...any) ([]store.Row, error)
 }
 
-func get(ctx context.Context, source rowSource, keys [][]byte) ([][]byte, error) {
-	rows, err := source.query(ctx, sqlGet, keys)
+func (q *reads) values(ctx context.Context, source rowSource, keys [][]byte) ([][]byte, error) {
+	rows, err := source.query(ctx, q.get, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -53,18 +82,18 @@ func get(ctx context.Context, source rowSource, keys [][]byte) ([][]byte, error)
 	return values, nil
 }
 
-func scan(ctx context.Context, source rowSource, r store.Range) ([]store.Row, error) {
+func (q *reads) rows(ctx context.Context, source rowSource, r store.Range) ([]store.Row, error) {
 	if r.MaxRows <= 0 {
 		return nil, errors.New("a scan needs a positive MaxRows")
 	}
 	if r.MaxBytes <= 0 {
 		r.MaxBytes = math.MaxInt
 	}
-	args := []any{r.MaxRows, r.MaxBytes, notNull(r.From)}
-	if r.To != nil {
-		args = append(args, r.To)
+	sql := q.scan
+	if r.Reverse {
+		sql = q.scanReverse
 	}
-	return source.query(ctx, sqlScan[scanShape{r.Reverse, r.To != nil}], args...)
+	return source.query(ctx, sql, r.MaxRows, r.MaxBytes, notNull(r.From), r.To)
 }
 
 func collect(rows pgx.Rows) ([]store.Row, error) {
@@ -75,11 +104,11 @@ func collect(rows pgx.Rows) ([]store.Row, error) {
 }
 
 func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
-	return get(ctx, s, keys)
+	return currentReads.values(ctx, s, keys)
 }
 
 func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
-	return scan(ctx, s, r)
+	return currentReads.rows(ctx, s, r)
 }
 
 // query checks the epoch and the stamp after it reads. Otherwise an owner would see damage in rows

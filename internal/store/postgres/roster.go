@@ -48,7 +48,7 @@ func (db *DB) OpenRoster() (*Roster, error) {
 	config := db.pool.Config()
 	// It needs one connection, but one that has gone silent keeps its place for 15 s while it closes.
 	config.MaxConns, config.MinConns = defaultMaxConns, 0
-	pool, err := pgxpool.NewWithConfig(db.life, config)
+	pool, err := newPool(db.life, config)
 	return &Roster{pool}, err
 }
 

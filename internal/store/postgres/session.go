@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"waybill/internal/store"
 )
@@ -20,8 +22,29 @@ SET plan_cache_mode = force_generic_plan;
 SET jit = off;
 SET default_transaction_isolation = 'read committed';
 SET idle_in_transaction_session_timeout = '30s';
+-- noteWarning must hear of a commit that the standby lacks.
+SET client_min_messages = warning;
+-- The tables stay the ones that were opened.
+SELECT set_config('search_path', current_setting('search_path'), false);
 -- With 'off', a commit returns before it is durable. Any other choice is the operator's.
-SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`, store.FormatVersion)
+SELECT set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)`, store.FormatVersion)
+
+// sqlCommitDurably pins the operator's present choice for one transaction, so that the session's
+// own does not hide a stronger one that a reload has brought. Setting NULL gives the default.
+const sqlCommitDurably = `set_config('synchronous_commit', coalesce(nullif(set_config('synchronous_commit', NULL, true), 'off'), 'on'), true)`
+
+// newPool makes a pool that drops its connections when their server refuses a write, as the old
+// primary does after a switchover. New ones go to whichever host takes writes.
+func newPool(ctx context.Context, config *pgxpool.Config) (pool *pgxpool.Pool, err error) {
+	keepOpen := config.ConnConfig.OnPgError
+	config.ConnConfig.OnPgError = func(conn *pgconn.PgConn, refusal *pgconn.PgError) bool {
+		if refusal.Code == stateReadOnly {
+			pool.Reset()
+		}
+		return keepOpen(conn, refusal)
+	}
+	return pgxpool.NewWithConfig(ctx, config)
+}
 
 func setUpSession(ctx context.Context, conn *pgx.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)

@@ -17,11 +17,12 @@ const sqlBeginSnapshot = `
 
 // snapshot is a transaction on a connection of its own, so that it takes none from the owners.
 type snapshot struct {
-	id   int32 // zero, which has no rows, if the namespace has never been opened
-	mu   sync.Mutex
-	conn *pgx.Conn
-	life context.Context
-	end  context.CancelFunc
+	id    int32 // zero, which has no rows, if the namespace has never been opened
+	reads *reads
+	mu    sync.Mutex
+	conn  *pgx.Conn
+	life  context.Context
+	end   context.CancelFunc
 }
 
 // Snapshot implements store.Database.
@@ -51,7 +52,12 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 			return err
 		}
 		// The transaction's first query fixes what it sees.
-		return s.conn.QueryRow(ctx, `SELECT coalesce(max(id), 0) FROM waybill_namespaces WHERE name = $1`, namespace).Scan(&s.id)
+		var schemaVersion int
+		err := s.conn.QueryRow(ctx, `
+			SELECT coalesce(max(id), 0), (SELECT schema_version FROM waybill_meta) FROM waybill_namespaces WHERE name = $1`,
+			namespace).Scan(&s.id, &schemaVersion)
+		s.reads = readsOf(schemaVersion)
+		return err
 	})
 	if err != nil {
 		s.end()
@@ -76,11 +82,11 @@ func (s *snapshot) query(ctx context.Context, sql string, args ...any) (found []
 }
 
 func (s *snapshot) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
-	return get(ctx, s, keys)
+	return s.reads.values(ctx, s, keys)
 }
 
 func (s *snapshot) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
-	return scan(ctx, s, r)
+	return s.reads.rows(ctx, s, r)
 }
 
 func (s *snapshot) Commit(context.Context, *store.Batch) error { return store.ErrReadOnly }

@@ -1,4 +1,124 @@
 package postgres
 
-// sqlAddDeletedRanges is part of schema 2. The column holds a rangeSet.
-const sqlAddDeletedRanges = `ALTER TABLE waybill_namespaces ADD deleted_ranges bytea[] NOT NULL DEFAULT '{}'`
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"waybill/internal/store"
+)
+
+// Removing a range's rows takes time in proportion to them, so a commit only adds the range to its
+// namespace's deleted_ranges. Every read leaves those out, and a sweeper removes their rows in
+// slices. A key that is written again is cut out of the set.
+const (
+	// sqlAddDeletedRanges is part of schema 2.
+	sqlAddDeletedRanges = `
+CREATE TYPE waybill_range AS RANGE (subtype = bytea, multirange_type_name = waybill_ranges);
+ALTER TABLE waybill_namespaces ADD deleted_ranges waybill_ranges NOT NULL DEFAULT '{}'`
+
+	sqlHideRanges = `
+		UPDATE waybill_namespaces SET deleted_ranges = deleted_ranges + (
+			SELECT range_agg(waybill_range(low, greatest(low, high))) FROM unnest($2::bytea[], $3::bytea[]) AS r (low, high)
+		) WHERE id = $1`
+	sqlShowKeys = `
+		UPDATE waybill_namespaces SET deleted_ranges = deleted_ranges - written
+		FROM (SELECT range_agg(waybill_range(key, key || decode('00', 'hex'))) FROM unnest($2::bytea[]) AS key) AS w (written)
+		WHERE id = $1 AND deleted_ranges && written`
+
+	sqlFenceSweep = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3 FOR UPDATE))`
+	// It removes the lowest $2 tuples, and takes all below the first row that it leaves out of the set,
+	// so that no slice walks over the dead rows of another. A long value is a tuple for each 2 kB.
+	sqlSweep = `
+		WITH front AS MATERIALIZED (
+			SELECT key, place, sum(tuples) OVER (ROWS UNBOUNDED PRECEDING) - tuples < $2::integer AS doomed
+			FROM unnest((SELECT deleted_ranges FROM waybill_namespaces WHERE id = $1)) AS span, LATERAL (
+				SELECT key, ctid AS place, 1 + pg_column_size(value) / 2000 AS tuples FROM waybill_rows
+				WHERE namespace = $1 AND key >= lower(span) AND key < upper(span) ORDER BY key LIMIT $2 + 1
+			) AS r LIMIT $2 + 1
+		), removed AS (
+			DELETE FROM waybill_rows WHERE ctid = ANY (ARRAY(SELECT place FROM front WHERE doomed))
+		)
+		UPDATE waybill_namespaces SET deleted_ranges = coalesce((
+			SELECT deleted_ranges * waybill_ranges(waybill_range(key, NULL)) FROM front WHERE NOT doomed ORDER BY key LIMIT 1
+		), '{}') WHERE id = $1
+		RETURNING (SELECT count(*) FROM unnest(deleted_ranges))`
+
+	sliceTuples = 4096
+	// maxDeletedRanges bounds the set, which each read loads. Past it, commits wait for the sweep.
+	// A restore over an interrupted one gets there, since each of its rows splits a range.
+	maxDeletedRanges = 32 << 10
+	sweepRetry       = time.Second
+)
+
+// queueRangeDeletes must be followed by the batch's writes.
+func (s *namespaceStore) queueRangeDeletes(p *pipeline, batch *store.Batch) {
+	var from, to, written [][]byte
+	for _, r := range batch.RangeDeletes {
+		from, to = append(from, notNull(r.From)), append(to, notNull(r.To))
+	}
+	if len(from) > 0 {
+		p.add(sqlHideRanges, s.id, from, to)
+		s.deletedRanges += len(from)
+	}
+	if s.deletedRanges == 0 {
+		return
+	}
+	for _, w := range batch.Writes {
+		written = append(written, notNull(w.Key))
+	}
+	if len(written) > 0 {
+		p.add(sqlShowKeys, s.id, written)
+	}
+}
+
+// startSweeper needs the turn, unless the store is not yet in use.
+func (s *namespaceStore) startSweeper() {
+	if s.deletedRanges > 0 && !s.sweeping {
+		s.sweeping = true
+		go s.sweep()
+	}
+}
+
+// sweep rests for as long as each slice took, which leaves commits at least half of the time.
+// What it leaves when the store closes, the namespace's next owner sweeps.
+func (s *namespaceStore) sweep() {
+	for more, logged := true, false; more; {
+		var rest time.Duration
+		err := s.inTurn(s.life, func(ctx context.Context) error {
+			started := time.Now()
+			err := s.sweepSlice(ctx)
+			rest, more = time.Since(started), s.deletedRanges > 0
+			s.sweeping = more
+			return err
+		})
+		if s.life.Err() != nil || errors.Is(err, store.ErrFenced) {
+			return
+		}
+		if err != nil {
+			rest = sweepRetry
+			if !logged {
+				s.db.logger.Warn("deleted rows could not be removed yet", "namespace", s.name, "error", err)
+			}
+		}
+		logged = err != nil
+		time.Sleep(min(rest, sweepRetry))
+	}
+}
+
+// sweepSlice needs the turn. Slices shrink until they fit in the operator's statement_timeout.
+func (s *namespaceStore) sweepSlice(ctx context.Context) error {
+	var batch pgx.Batch
+	var left int
+	batch.Queue(sqlFenceSweep, s.id, s.epoch, s.stamp.Load())
+	batch.Queue(sqlSweep, s.id, s.slice).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
+	err := s.db.pool.SendBatch(ctx, &batch).Close()
+	if err == nil {
+		s.deletedRanges, s.slice = left, min(s.slice+s.slice/16+1, sliceTuples)
+	} else if sqlState(err) == stateCanceled {
+		s.slice = max(s.slice/4, 1)
+	}
+	return err
+}

@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
 
+      - alert: WaybillStoreDown
+        expr: waybill_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store."
+
       - alert: WaybillNamespaceDown
         expr: waybill_namespace_up == 0
         for: 1m

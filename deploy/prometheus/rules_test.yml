@@ -85,6 +85,8 @@ tests:
     input_series:
       - {series: 'up{job="waybill",instance="a"}', values: 1 0x15}
       - {series: 'up{job="other",instance="b"}', values: 0x16}
+      - {series: 'waybill_store_up{instance="d"}', values: 1 0x15}
+      - {series: 'waybill_store_up{instance="blip"}', values: 1 1 1 0 1}
       - {series: 'waybill_namespace_up{instance="c",namespace="default"}', values: 1 0x15}
       - {series: 'waybill_commit_duration_seconds_bucket{namespace="slow",le="0.25"}', values: 0+90x16}
       - {series: 'waybill_commit_duration_seconds_bucket{namespace="slow",le="1"}', values: 0+100x16}
@@ -97,6 +99,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: waybill, instance: a}
             exp_annotations: {summary: a cannot be scraped.}
+      - eval_time: 3m
+        alertname: WaybillStoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: d}
+            exp_annotations: {summary: d cannot use its store.}
       - eval_time: 3m
         alertname: WaybillNamespaceDown
         exp_alerts:

@@ -276,6 +276,14 @@ func (n *Node) Ready() error {
 	return n.trouble
 }
 
+// StoreUp is Ready, and also false while a namespace of this node cannot be loaded, as when its own database is down.
+func (n *Node) StoreUp() bool {
+	n.mu.Lock()
+	unopened := slices.ContainsFunc(slices.Collect(maps.Values(n.tenancies)), func(t *tenancy) bool { return t.failure != nil })
+	n.mu.Unlock()
+	return !unopened && n.Ready() == nil && !slices.ContainsFunc(n.Namespaces(), func(ns *broker.Namespace) bool { return ns.Err() != nil })
+}
+
 // Listener yields the connections that other nodes forward to one of Config.Doors.
 func (n *Node) Listener(door string) net.Listener { return n.peers.doors[door] }
 

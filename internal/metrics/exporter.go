@@ -17,6 +17,8 @@ import (
 type Exporter struct {
 	// Disk, if set, measures the store's disk.
 	Disk func() (alert.Disk, error)
+	// StoreUp, if set, reports whether the store can be used.
+	StoreUp func() bool
 
 	mu      sync.Mutex
 	sources []Source
@@ -48,6 +50,7 @@ func (e *Exporter) Serve(w http.ResponseWriter, r *http.Request, namespaces []*b
 }
 
 var (
+	storeUp     = prometheus.NewDesc("waybill_store_up", "1 while the server can use its store.", nil, nil)
 	diskFree    = prometheus.NewDesc("waybill_disk_free_bytes", "Free space on the store's disk.", nil, nil)
 	diskSize    = prometheus.NewDesc("waybill_disk_size_bytes", "Size of the store's disk.", nil, nil)
 	diskReserve = prometheus.NewDesc("waybill_disk_reserve_bytes", "Free space below which publishes are refused.", nil, nil)
@@ -72,6 +75,9 @@ type scrape struct {
 func (*scrape) Describe(chan<- *prometheus.Desc) {}
 
 func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
+	if s.exporter.StoreUp != nil {
+		metrics <- prometheus.MustNewConstMetric(storeUp, prometheus.GaugeValue, oneIf(s.exporter.StoreUp()))
+	}
 	if s.exporter.Disk != nil {
 		if disk, err := s.exporter.Disk(); err == nil {
 			metrics <- prometheus.MustNewConstMetric(diskFree, prometheus.GaugeValue, float64(disk.FreeBytes))

@@ -49,7 +49,7 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 	ctx, clock := t.Context(), brokertest.NewClock()
 	ns := brokertest.Open(t, broker.Options{Now: clock.Now})
 	const name = `ware"house`
-	must(t, subscribe(ctx, ns, name, func(s *broker.Subscription) { s.Objective = time.Minute }))
+	must(t, subscribe(ctx, ns, name, func(s *broker.Subscription) { s.Objective, s.OrderBy = time.Minute, "header:customer" }))
 	_, err := ns.Publish(ctx, broker.Publication{Subscription: name, Events: make([]event.Event, 4)})
 	must(t, err)
 	clock.Advance(2 * time.Second)
@@ -77,6 +77,7 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 		`waybill_pending{`+of+`} 2`,
 		`waybill_dead_letters{`+of+`} 1`,
 		`waybill_attempts_total{`+of+`} 3`,
+		`waybill_unkeyed_events_total{`+of+`} 4`,
 		`waybill_duplicates_total{`+of+`} 1`,
 		`waybill_failures_total{class="timeout",`+of+`} 1`,
 		`waybill_failed_records{class="invalid_payload",namespace="default",state="dead_lettered",subscription="ware\"house"} 1`,

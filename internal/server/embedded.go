@@ -59,6 +59,8 @@ func (e *embedded) Ready() error {
 	return nil
 }
 
+func (e *embedded) StoreUp() bool { return e.Ready() == nil }
+
 func (e *embedded) Close() error { return errors.Join(e.Registry.Close(), e.db.Close()) }
 
 // Database is the store under the namespaces.

@@ -3,9 +3,11 @@ package server
 import (
 	"context"
 	"errors"
+	"reflect"
 	"strings"
 
 	"waybill/internal/broker"
+	"waybill/internal/cluster"
 )
 
 // storage is a database and the namespaces that this process serves from it.
@@ -15,6 +17,8 @@ type storage interface {
 	Start(ctx context.Context) error
 	// Ready is nil while requests can be served.
 	Ready() error
+	// StoreUp is false while the store, or any namespace's part of it, cannot be used.
+	StoreUp() bool
 	// Close is called once every door and worker has stopped, and also if Start failed or never ran.
 	Close() error
 }
@@ -28,6 +32,9 @@ func (s *Server) openStorage(ctx context.Context) error {
 	if !known || (scheme == embeddedScheme && s.Settings.Store != "") {
 		// The URL is left out of the message because it may hold a password.
 		return errors.New("--store takes a postgres:// URL; a directory goes in --data")
+	}
+	if scheme == embeddedScheme && !reflect.DeepEqual(*clusterSection.Of(s.Settings), ClusterSettings{Lease: cluster.DefaultLease}) {
+		s.Logger.Warn("--cluster, --node-name and the cluster settings have no effect without --store: this server runs alone, on its data directory")
 	}
 	opened, err := open(ctx, s)
 	if err != nil {

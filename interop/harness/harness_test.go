@@ -18,11 +18,8 @@ func succeed(t *testing.T, err error) {
 
 func run(t *testing.T, w *harness.Waybill, args ...string) {
 	t.Helper()
-	cmd, err := w.Command(t.Context(), args...)
+	_, err := w.Run(t.Context(), args...)
 	succeed(t, err)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, out)
-	}
 }
 
 func TestATailGoesOnAcrossAKillAndAStop(t *testing.T) {

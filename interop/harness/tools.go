@@ -53,8 +53,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	}
 	defer held.Close()
 	// Under the lock, the first of several test programs links it and the others find it up to date.
-	_, err = goCommand(root, "build", "-buildvcs=false", "-o", path, "./cmd/waybill")
-	return path, err
+	return path, Build(root, "./cmd/waybill", path)
 })
 
 // lock holds the file until it is closed.
@@ -70,9 +69,14 @@ func lock(path string) (*os.File, error) {
 }
 
 func goCommand(dir string, args ...string) (string, error) {
-	var stderr strings.Builder
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Dir = dir
+	return output(cmd)
+}
+
+func output(cmd *exec.Cmd) (string, error) {
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", cmd, err, &stderr)

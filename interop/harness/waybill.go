@@ -24,6 +24,8 @@ type Options struct {
 	Env []string
 	// Store is a database URL to use in place of the data directory.
 	Store string
+	// Program is the path of another build to run in place of Binary.
+	Program string
 }
 
 // Waybill is the real program, on loopback ports that it keeps across restarts.
@@ -101,9 +103,12 @@ func (w *Waybill) Restart(ctx context.Context) error {
 
 // Command prepares a run of the command line that is aimed at this server and at its store.
 func (w *Waybill) Command(ctx context.Context, args ...string) (*exec.Cmd, error) {
-	program, err := Binary()
-	if err != nil {
-		return nil, err
+	program := w.Options.Program
+	if program == "" {
+		var err error
+		if program, err = Binary(); err != nil {
+			return nil, err
+		}
 	}
 	storage := "WAYBILL_DATA=" + w.DataDir
 	if w.Options.Store != "" {
@@ -114,6 +119,15 @@ func (w *Waybill) Command(ctx context.Context, args ...string) (*exec.Cmd, error
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = slices.Concat(inherited, []string{storage, "WAYBILL_SERVER=" + w.URL()}, w.Options.Env)
 	return cmd, nil
+}
+
+// Run runs Command to its end and returns its standard output. An error holds its complaints.
+func (w *Waybill) Run(ctx context.Context, args ...string) (string, error) {
+	cmd, err := w.Command(ctx, args...)
+	if err != nil {
+		return "", err
+	}
+	return output(cmd)
 }
 
 // Close kills the server and removes its directory.

@@ -236,7 +236,7 @@ func leaderEpochs(s *scene) {
 
 		end := wire.Do[*kmsg.OffsetForLeaderEpochResponse](s.conn, &kmsg.OffsetForLeaderEpochRequest{
 			Version: 4, ReplicaID: -1, Topics: []kmsg.OffsetForLeaderEpochRequestTopic{
-				{Topic: s.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{LeaderEpoch: epoch}}},
+				{Topic: s.name, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{{CurrentLeaderEpoch: -1, LeaderEpoch: epoch}}},
 			},
 		}).Topics[0].Partitions[0]
 		s.see(fmt.Sprint("end of epoch ", s.relative(epoch)), wire.Code(end.ErrorCode), s.relative(end.LeaderEpoch), end.EndOffset)

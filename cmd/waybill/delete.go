@@ -10,7 +10,7 @@ import (
 	"waybill/client"
 )
 
-func deleteSubscriptionCommand() *cobra.Command {
+func newSubDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete SUBSCRIPTION", Aliases: []string{"rm"}, Short: "Delete a subscription and its delivery records"}
 	confirm := addConfirmation(cmd).withExpect("pending records and dead letters")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
@@ -26,7 +26,7 @@ func deleteSubscriptionCommand() *cobra.Command {
 	})
 }
 
-func deleteTopicCommand() *cobra.Command {
+func newTopicDeleteCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "delete TOPIC", Aliases: []string{"rm"}, Short: "Delete a topic, its log and the bindings to it"}
 	confirm := addConfirmation(cmd).withExpect("events")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
@@ -49,4 +49,8 @@ func (s *session) delete(ctx context.Context, path, name string, expect *int64) 
 		return err
 	}
 	return s.showDeleted(name)
+}
+
+func (s *session) showDeleted(name string) error {
+	return s.show(map[string]string{"deleted": name}, func() { s.linef("Deleted %s.", name) })
 }

@@ -117,25 +117,6 @@ func newSubUpdateCommand() *cobra.Command {
 	})
 }
 
-func newSubDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete SUBSCRIPTION", Aliases: []string{"rm"}, Short: "Delete a subscription and its delivery records"}
-	confirm := addConfirmation(cmd)
-	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		sub, err := s.client.Subscription(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		pending, dead := counted(sub.Stats.Pending, "pending record"), counted(sub.Stats.DeadLettered, "dead letter")
-		if err := confirm.ask("delete %s, with %s and %s", sub.Name, pending, dead); err != nil {
-			return err
-		}
-		if err := s.client.DeleteSubscription(ctx, sub.Name); err != nil {
-			return err
-		}
-		return s.showDeleted(sub.Name)
-	})
-}
-
 func newRotateSecretCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rotate-secret SUBSCRIPTION FILE",

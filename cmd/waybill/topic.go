@@ -100,28 +100,6 @@ func update[T any](ctx context.Context, s *session, name string, changes patch, 
 	})
 }
 
-func newTopicDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete TOPIC", Aliases: []string{"rm"}, Short: "Delete a topic, its log and the bindings to it"}
-	confirm := addConfirmation(cmd)
-	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		topic, err := s.client.Topic(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		if err := confirm.ask("delete %s, the bindings to it and its %s", topic.Name, counted(topic.Stats.Events, "event")); err != nil {
-			return err
-		}
-		if err := s.client.DeleteTopic(ctx, topic.Name); err != nil {
-			return err
-		}
-		return s.showDeleted(topic.Name)
-	})
-}
-
-func (s *session) showDeleted(name string) error {
-	return s.show(map[string]string{"deleted": name}, func() { s.linef("Deleted %s.", name) })
-}
-
 func listTopics(ctx context.Context, s *session, _ []string) error {
 	topics, err := s.client.Topics(ctx)
 	if err != nil {

@@ -103,7 +103,7 @@ func asAPIError(err error) *apiError {
 	switch {
 	case errors.Is(err, broker.ErrNotFound):
 		return asAPIError(errNoQueue)
-	case errors.Is(err, auth.ErrForbidden):
+	case errors.Is(err, auth.ErrForbidden), errors.Is(err, broker.ErrExclusive), errors.Is(err, broker.ErrReserved):
 		return &apiError{accessDenied, err.Error()}
 	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrTooLarge):
 		return &apiError{invalidParameterValue, err.Error()}

@@ -38,7 +38,6 @@ type notedNumber struct {
 }
 
 var (
-	delaySeconds = notedNumber{"DelaySeconds", 0, 0, maxDelaySeconds}
 	waitSeconds  = notedNumber{"ReceiveMessageWaitTimeSeconds", 0, 0, maxWaitSeconds}
 	messageBytes = notedNumber{"MaximumMessageSize", maxMessageBytes, 1024, maxMessageBytes}
 )
@@ -56,12 +55,12 @@ var queueAttributes = map[string]queueAttribute{
 	"LastModifiedTimestamp": {get: func(q *queue) string { return decimal(q.UpdatedAt.Unix()) }},
 
 	"VisibilityTimeout":      {get: func(q *queue) string { return wholeSeconds(q.Lease) }, set: (*queue).setVisibility},
+	"DelaySeconds":           {get: func(q *queue) string { return wholeSeconds(q.Delay) }, set: (*queue).setDelay},
 	"MessageRetentionPeriod": {get: (*queue).retention, set: (*queue).setRetention},
 	"FifoQueue":              {get: (*queue).fifoFlag, set: (*queue).keepFifoFlag},
 	redrivePolicyName:        {get: (*queue).redrivePolicy, set: (*queue).setRedrivePolicy},
 	redriveAllowPolicyName:   noted(redriveAllowPolicyName, "", normalRedriveAllowPolicy),
 
-	delaySeconds.name: delaySeconds.attribute(),
 	waitSeconds.name:  waitSeconds.attribute(),
 	messageBytes.name: messageBytes.attribute(),
 
@@ -181,6 +180,12 @@ func unknownAttribute(name string) error {
 func (q *queue) setVisibility(value string) error {
 	n, err := parseBetween(value, 0, maxVisibilitySeconds)
 	q.Lease = seconds(n)
+	return err
+}
+
+func (q *queue) setDelay(value string) error {
+	n, err := parseBetween(value, 0, maxDelaySeconds)
+	q.Delay = seconds(n)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -81,14 +82,11 @@ func (q *queue) receiveOptions(in *receiveInput) (opts broker.ReceiveOptions, er
 }
 
 func (c *call) receive(q *queue, opts broker.ReceiveOptions) (received, error) {
-	stats, err := c.ns.Stats(q.Name)
-	if err != nil {
-		return received{}, err
-	}
-	if stats.InFlight >= c.MaxInFlight {
+	opts.MaxInFlight = c.MaxInFlight
+	deliveries, err := c.ns.Receive(c.ctx, q.Name, opts)
+	if errors.Is(err, broker.ErrInFlightLimit) {
 		return received{}, c.refuseOverLimit(q, opts.Wait)
 	}
-	deliveries, err := c.ns.Receive(c.ctx, q.Name, opts)
 	return received{deliveries, c.ns.Now().UnixMilli()}, err
 }
 

@@ -148,7 +148,7 @@ func (q *queue) event(m *outgoing, sender string) (event.Event, error) {
 	if own.trace, err = m.trace(); err != nil {
 		return event.Event{}, err
 	}
-	e := event.Event{Origin: event.SQS, Body: []byte(m.MessageBody), Delay: seconds(delay)}
+	e := event.Event{Origin: event.SQS, Body: []byte(m.MessageBody), Delay: seconds(delay), HasDelay: m.DelaySeconds != nil && !q.fifo()}
 	if m.GroupID != "" {
 		e.Key = []byte(m.GroupID)
 	}
@@ -194,14 +194,15 @@ func (q *queue) checkOrdering(m *outgoing) error {
 	return checkToken("MessageDeduplicationId", m.DeduplicationID)
 }
 
+// delayOf gives the message's own delay. The broker applies the queue's to one that has none.
 func (q *queue) delayOf(m *outgoing) (int, error) {
 	if !q.fifo() {
-		return intParameter("DelaySeconds", m.DelaySeconds, delaySeconds.of(q), 0, maxDelaySeconds)
+		return intParameter("DelaySeconds", m.DelaySeconds, 0, 0, maxDelaySeconds)
 	}
 	if m.DelaySeconds != nil && *m.DelaySeconds != 0 {
 		return 0, invalidParameterValue.errorf("Value %d for parameter DelaySeconds is invalid. Reason: A FIFO queue takes no delay for one message.", *m.DelaySeconds)
 	}
-	return delaySeconds.of(q), nil
+	return 0, nil
 }
 
 func (m *outgoing) trace() (string, error) {

@@ -164,3 +164,34 @@ func TestMoveTaskFailsIfTheSourceIsGoneAndLeavesNothingBehind(t *testing.T) {
 		return err == nil && len(histories) == 0
 	})
 }
+
+func TestAQueuesDelayAppliesToEventsFromATopic(t *testing.T) {
+	f := start(t, door.Config{})
+	q := f.Create("q", sqstest.Attributes{"DelaySeconds": "60"})
+	f.bind(q.Name())
+	f.publish(event.Event{Body: []byte("routed")})
+	// The SDK leaves out a delay of zero.
+	f.want(f.json("SendMessage", `{"QueueUrl":"q","MessageBody":"at once","DelaySeconds":0}`), 200)
+	f.OK(q.Delete(q.Take("at once")[0]))
+	f.Pass(59 * time.Second)
+	q.TakeNone()
+	f.Pass(time.Second)
+	q.Take("routed")
+}
+
+func TestNoReceiveTakesMoreThanTheInFlightLimitLeaves(t *testing.T) {
+	f := start(t, door.Config{MaxInFlight: 2})
+	for _, q := range []sqstest.Queue{f.Standard(), f.FIFO()} {
+		q.Send("a1", "a2", "a3")
+		q.Take("a1", "a2")
+		q.WantCounts(1, 2, 0)
+	}
+}
+
+func TestAnotherDoorsExclusiveQueueCannotBeReceivedFrom(t *testing.T) {
+	f := start(t, door.Config{})
+	q := f.Standard()
+	f.edit(q.Name(), func(s *broker.Subscription) { s.Owner = "a connection" })
+	q.Send("a")
+	f.Refused(sqstest.Err(q.TryReceive(sqs.ReceiveMessageInput{})), "AccessDenied")
+}

@@ -118,3 +118,18 @@ func TestOpenServerRefusesWebPages(t *testing.T) {
 	rebound.Host = "site.example"
 	f.want(rebound, 403, "AccessDenied")
 }
+
+func TestOnlyCreateQueueCreatesANamespace(t *testing.T) {
+	f := startWithUsers(t)
+	tenant := f.as("tenant")
+	listed, err := tenant.Client.ListQueues(f.Context(), &sqs.ListQueuesInput{})
+	f.OK(err)
+	f.Equal("queues", len(listed.QueueUrls), 0)
+	const noQueue = "AWS.SimpleQueueService.NonExistentQueue"
+	f.Refused(sqstest.Err(tenant.Client.GetQueueUrl(f.Context(), &sqs.GetQueueUrlInput{QueueName: new("q")})), noQueue)
+	f.Refused(sqstest.Err(tenant.Client.TagQueue(f.Context(), &sqs.TagQueueInput{QueueUrl: new("q"), Tags: map[string]string{"a": "b"}})), noQueue)
+	f.Refused(sqstest.Err(tenant.Client.CancelMessageMoveTask(f.Context(), &sqs.CancelMessageMoveTaskInput{TaskHandle: new("1-a")})), "ResourceNotFoundException")
+	f.Equal("namespaces", len(f.directory.Namespaces()), 1)
+	tenant.Create("q", nil)
+	f.Equal("namespaces", len(f.directory.Namespaces()), 2)
+}

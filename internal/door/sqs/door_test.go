@@ -19,8 +19,9 @@ import (
 // fixture is the door on the real engine, with a clock that moves only by Pass.
 type fixture struct {
 	*sqstest.Session
-	url string
-	ns  *broker.Namespace
+	url       string
+	directory broker.Directory
+	ns        *broker.Namespace
 }
 
 func start(t *testing.T, cfg door.Config) *fixture { return startWith(t, cfg, broker.Options{}) }
@@ -30,7 +31,7 @@ func startWith(t *testing.T, cfg door.Config, opts broker.Options) *fixture {
 	clock := brokertest.NewClock()
 	opts.Now = clock.Now
 	cfg.Directory = brokertest.NewRegistry(t, opts)
-	f := &fixture{Session: &sqstest.Session{T: t}}
+	f := &fixture{Session: &sqstest.Session{T: t}, directory: cfg.Directory}
 	var err error
 	f.ns, err = cfg.Directory.Namespace(t.Context(), broker.DefaultNamespace)
 	f.OK(err)

@@ -64,7 +64,11 @@ func TestWhoeverRemovesMessagesIsRecorded(t *testing.T) {
 	f := startWithUsers(t)
 	q, dead := f.as("admin").Create("q", nil), f.as("admin").Create("dead", nil)
 	f.OK(q.RedriveTo(dead, 1))
-	f.Must(dead.StartMove(sqs.StartMessageMoveTaskInput{}))
+	f.OK(q.RedriveTo(dead, 1))
+	dead.Send("1", "2", "3", "4", "5", "6", "7", "8", "9", "10")
+	handle, err := dead.StartMove(sqs.StartMessageMoveTaskInput{DestinationArn: f.as("admin").Create("other", nil).ARN(), MaxNumberOfMessagesPerSecond: new(int32(1))})
+	f.OK(err)
+	f.Must(dead.Client.CancelMessageMoveTask(f.Context(), &sqs.CancelMessageMoveTaskInput{TaskHandle: handle}))
 	q.Send("a", "b")
 	f.OK(q.Purge())
 	q.Send("c")
@@ -76,5 +80,8 @@ func TestWhoeverRemovesMessagesIsRecorded(t *testing.T) {
 	for _, a := range actions {
 		lines = append(lines, fmt.Sprintf("%s %s %s %s %d", a.User, a.Via, a.Verb, a.Subscription, a.Count))
 	}
-	f.Equal("actions", lines, []string{"admin sqs delete q 1", "admin sqs discard q 2", "admin sqs redrive dead 0"})
+	f.Equal("actions", lines, []string{
+		"admin sqs delete q 1", "admin sqs discard q 2",
+		"admin sqs update dead 0", "admin sqs redrive dead 10", "admin sqs update q 0",
+	})
 }

@@ -158,12 +158,18 @@ func (c *call) cancelMoveTask(in *taskRef) (*cancelMoveResult, error) {
 		return nil, noTask
 	}
 	var result cancelMoveResult
-	return &result, c.moverOf(c.ns).update(c.ctx, uint32(queueID), func(history *moveHistory) error {
+	var source string
+	err = c.moverOf(c.ns).update(c.ctx, uint32(queueID), func(history *moveHistory) error {
 		task := history.active()
 		if task == nil || task.Handle != in.TaskHandle {
 			return noTask
 		}
 		task.Status, result.ApproximateNumberOfMessagesMoved = taskCancelling, task.Moved
+		source = history.Queue
 		return nil
 	})
+	if err == nil {
+		c.record(audit.Update, source, "CancelMessageMoveTask", 0)
+	}
+	return &result, err
 }

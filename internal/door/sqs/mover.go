@@ -23,25 +23,31 @@ const (
 // so it can stop at any point and another carry on. Each message moves in one commit and so is
 // never lost or doubled; only the count can fall behind, by one step at a crash.
 type mover struct {
-	ns   *broker.Namespace
+	ns *broker.Namespace
+	*moveSignals
+	// paces is by source queue. Only the mover of RunMoves has it.
+	paces map[uint32]*rate.Limiter
+}
+
+// moveSignals is what requests share with RunMoves. It is kept for good, so it must not refer to
+// the namespace, which may close or be only a stand-in.
+type moveSignals struct {
 	wake chan struct{}
 	// editing serialises changes to histories.
 	editing sync.Mutex
-	// paces is by source queue, and belongs to RunMoves.
-	paces map[uint32]*rate.Limiter
 }
 
 var errUnknownOrigin = errors.New("CouldNotDetermineMessageSource")
 
 func (s *Server) moverOf(ns *broker.Namespace) *mover {
-	m, _ := s.movers.LoadOrStore(ns, &mover{ns: ns, wake: make(chan struct{}, 1), paces: map[uint32]*rate.Limiter{}})
-	return m.(*mover)
+	signals, _ := s.moveSignals.LoadOrStore(ns.Name(), &moveSignals{wake: make(chan struct{}, 1)})
+	return &mover{ns: ns, moveSignals: signals.(*moveSignals)}
 }
 
 // RunMoves carries out a namespace's move tasks, those from before a restart too, until ctx ends.
 func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
 	m := s.moverOf(ns)
-	defer s.movers.Delete(ns)
+	m.paces = map[uint32]*rate.Limiter{}
 	for {
 		next := time.After(time.Second / stepsPerSecond)
 		if err := m.stepAll(ctx); err != nil {

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"waybill/internal/audit"
 	"waybill/internal/broker"
 )
 
@@ -142,7 +143,17 @@ func (c *call) setQueueAttributes(in *setAttributesInput) error {
 		return err
 	}
 	c.warnOfIdleAttributes(draft.Name, in.Attributes)
-	return c.editQueue(draft.Name, func(q *queue) error { return q.setAttributes(in.Attributes) })
+	var changed []string
+	err = c.editQueue(draft.Name, func(q *queue) error {
+		changed = slices.DeleteFunc(slices.Sorted(maps.Keys(in.Attributes)), func(name string) bool {
+			return queueAttributes[name].get(q) == queueAttributes[name].get(draft)
+		})
+		return q.setAttributes(in.Attributes)
+	})
+	if err == nil && len(changed) > 0 {
+		c.record(audit.Update, draft.Name, "SetQueueAttributes: "+strings.Join(changed, ", "), 0)
+	}
+	return err
 }
 
 func (q *queue) setAttributes(given named[string]) error {

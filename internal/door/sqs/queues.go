@@ -4,7 +4,7 @@ import (
 	"encoding/base64"
 	"strings"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -89,11 +89,9 @@ func (c *call) deleteQueue(in *queueRef) error {
 	if err != nil {
 		return err
 	}
-	stats, err := c.ns.DeleteSubscription(c.ctx, q.Name, broker.DeleteGuard{})
-	if err != nil {
+	if _, err := c.operator().DeleteSubscription(c.ctx, q.Name, broker.DeleteGuard{}, nil); err != nil {
 		return err
 	}
-	c.record(audit.Delete, q.Name, "DeleteQueue", stats.Pending+stats.DeadLettered)
 	c.deleted.put(c.ns.Now(), c.qualified(q.Name), struct{}{})
 	c.moverOf(c.ns).notify() // It drops the queue's move tasks.
 	return nil
@@ -108,12 +106,7 @@ func (c *call) purgeQueue(in *queueRef) error {
 		return purgeInProgress.errorf("Only one PurgeQueue operation on %s is allowed every 60 seconds.", quoted(q.Name))
 	}
 	// Dead letters that the subscription holds are not messages in the queue, so they stay.
-	count, err := c.ns.Discard(c.ctx, q.Name, broker.Filter{States: []broker.State{broker.Pending}}, false)
-	// It runs in slices, so one that failed may still have discarded some.
-	if err == nil || count > 0 {
-		c.record(audit.Discard, q.Name, "PurgeQueue", count)
-	}
-	if err != nil {
+	if _, err := c.operator().Discard(c.ctx, q.Name, broker.Filter{States: []broker.State{broker.Pending}}, admin.Terms{}); err != nil {
 		return err
 	}
 	c.purged.put(c.ns.Now(), c.qualified(q.Name), struct{}{})

@@ -1,14 +1,20 @@
 package sqs
 
-import "waybill/internal/audit"
+import (
+	"waybill/internal/admin"
+	"waybill/internal/audit"
+	"waybill/internal/broker"
+)
 
-// record logs an action that took messages out of a queue. It is too late to fail the request.
-func (c *call) record(verb audit.Verb, queue, detail string, count int64) {
-	action := audit.Action{Via: "sqs", Verb: verb, Subscription: queue, Detail: detail, Count: count}
+func (c *call) operator() admin.Operator {
+	o := admin.Operator{Namespace: c.ns, Via: broker.DoorSQS, Logger: c.Logger}
 	if !c.Users.Open() {
-		action.User = c.user.Name
+		o.User = c.user.Name
 	}
-	if err := audit.Record(c.ctx, c.ns, action); err != nil {
-		c.Logger.Error("an operator's action was not recorded", "action", verb, "user", c.user, "error", err)
-	}
+	return o
+}
+
+// record logs an action that took messages out of a queue, or changed which will stay there.
+func (c *call) record(verb audit.Verb, queue, detail string, count int64) {
+	c.operator().Record(c.ctx, audit.Action{Verb: verb, Subscription: queue, Detail: detail, Count: count})
 }

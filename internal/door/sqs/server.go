@@ -49,8 +49,8 @@ type Server struct {
 	Config
 	purged, deleted *recent[queueName, struct{}]
 	attempts        *receiveAttempts
-	// movers maps a *broker.Namespace to its *mover.
-	movers sync.Map
+	// moveSignals maps a namespace's name to its *moveSignals.
+	moveSignals sync.Map
 	// unverifiedBytes is what MaxUnverifiedBytes bounds.
 	unverifiedBytes atomic.Int64
 }
@@ -152,7 +152,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	ns, err := s.Directory.Namespace(r.Context(), namespace)
+	find := s.Directory.Peek
+	if name == "CreateQueue" {
+		// Every other action reads, or needs a queue that exists.
+		find = s.Directory.Namespace
+	}
+	ns, err := find(r.Context(), namespace)
 	if err != nil {
 		return err
 	}

@@ -112,3 +112,16 @@ func TestAConnectionIsPassedToTheOwner(t *testing.T) {
 	cutOff := startDoor(t, Config{Directory: elsewhere{dial: func() (net.Conn, error) { return nil, net.ErrClosed }}}, broker.Options{})
 	cutOff.connect().handshake("guest", "guest", "/").wantClose(wire.ConnectionClose, connectionForced, "cannot reach")
 }
+
+func TestAReservedTopicRefusesOnlyItsOwnMessage(t *testing.T) {
+	t.Parallel()
+	d := startDoor(t, Config{}, broker.Options{ReservedTopics: []string{"alerts"}})
+	ch := d.channel()
+	d.check(errors.Join(ch.declare("q", nil), ch.ExchangeDeclare("alerts", "topic", true, false, false, false, nil)))
+	c := d.connectRaw()
+	c.publish("q", false, noProperties, []byte("sent before"))
+	c.out.Method(1, wire.BasicPublish).Short(0).ShortString("alerts").ShortString("").Flags().End()
+	c.out.Content(1, noProperties, nil, rawFrameBytes)
+	c.wantClose(wire.ChannelClose, accessRefused, "server's own events")
+	ch.want("q", "sent before")
+}

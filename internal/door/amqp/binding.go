@@ -3,10 +3,12 @@ package amqp
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -79,13 +81,17 @@ func (t topology) binding(ctx context.Context, spec bindingSpec) (route.Binding,
 }
 
 // rebind changes a destination's bindings, if that is no change or the user has the role for it.
-func (t topology) rebind(bindings *[]route.Binding, b route.Binding, change bindingChange, role auth.Role, r resource) error {
+func (t topology) rebind(bindings *[]route.Binding, b route.Binding, change bindingChange, role auth.Role, r resource) (removed bool, err error) {
 	changed := change(*bindings, b)
 	if len(changed) == len(*bindings) {
-		return nil
+		return false, nil
 	}
-	*bindings = changed
-	return t.require(role, r)
+	*bindings, removed = changed, len(changed) < len(*bindings)
+	return removed, t.require(role, r)
+}
+
+func unbindDetail(b route.Binding) string {
+	return fmt.Sprintf("unbound from topic %s, key %q", b.Topic, b.Pattern)
 }
 
 func (t topology) bindExchange(ctx context.Context, spec bindingSpec, change bindingChange) error {
@@ -100,12 +106,17 @@ func (t topology) bindExchange(ctx context.Context, spec bindingSpec, change bin
 }
 
 func (t topology) bindTopic(ctx context.Context, name string, b route.Binding, change bindingChange, r resource) error {
-	_, err := t.ns.PutTopic(ctx, name, func(topic *broker.Topic, exists bool) error {
+	var removed bool
+	_, err := t.ns.PutTopic(ctx, name, func(topic *broker.Topic, exists bool) (err error) {
 		if !exists {
 			return r.missing()
 		}
-		return t.rebind(&topic.Bindings, b, change, auth.Admin, r)
+		removed, err = t.rebind(&topic.Bindings, b, change, auth.Admin, r)
+		return err
 	})
+	if err == nil && removed {
+		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subject: "topic " + name, Detail: unbindDetail(b)})
+	}
 	return err
 }
 
@@ -122,11 +133,17 @@ func (t topology) bindQueue(ctx context.Context, spec bindingSpec, change bindin
 	if q.isStream {
 		return t.bindTopic(ctx, streamTopic(q.Name), b, change, r)
 	}
-	_, err = t.ns.PutSubscription(ctx, q.Name, func(s *broker.Subscription, exists bool) error {
+	var removed bool
+	_, err = t.ns.PutSubscription(ctx, q.Name, func(s *broker.Subscription, exists bool) (err error) {
 		if !exists || s.ID != q.ID {
 			return r.missing()
 		}
-		return t.rebind(&s.Bindings, b, change, roleToChange(s), r)
+		removed, err = t.rebind(&s.Bindings, b, change, roleToChange(s), r)
+		return err
 	})
+	// An exclusive queue's bindings concern only the client that owns it.
+	if err == nil && removed && q.Owner == "" {
+		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subscription: q.Name, Detail: unbindDetail(b)})
+	}
 	return err
 }

@@ -61,10 +61,13 @@ type connection struct {
 func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
 	c := &connection{
 		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
-		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text()},
+		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text(), log: s.config.Logger},
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
 		exclusiveQueues: map[string]struct{}{},
+	}
+	if !s.config.Users.Open() {
+		c.topology.recordedUser = t.user.Name
 	}
 	c.ctx, c.abort = context.WithCancelCause(s.whileServing(ns))
 	c.out.socket, c.out.fail = socket, func(err error) { c.abort(lostPeer{err}) }

@@ -106,7 +106,7 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	}
 	r := c.topology.queueNamed(name)
 	k.source = sourceOf(&q)
-	opts := consumerSettings{ConsumerOptions: broker.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck}}
+	opts := consumerSettings{ConsumerOptions: broker.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.owner}}
 	if err := consumerArguments.apply(&opts, given, r); err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (ch *channel) declareExchange(d *wire.Decoder) error {
 		return err
 	}
 	if passive {
-		_, err = ch.conn.topology.exchange(ch.conn.lasting, spec.name)
+		err = ch.conn.topology.inspectExchange(ch.conn.lasting, spec.name)
 	} else {
 		err = ch.conn.topology.declareExchange(ch.conn.lasting, spec)
 	}

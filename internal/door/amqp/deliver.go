@@ -96,7 +96,7 @@ func (ch *channel) get(d *wire.Decoder) error {
 	if q.isStream {
 		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
 	}
-	got, err := c.ns.Receive(c.lasting, name, broker.ReceiveOptions{Max: 1, Volatile: true})
+	got, err := c.ns.Receive(c.lasting, name, broker.ReceiveOptions{Max: 1, Volatile: true, Owner: c.topology.owner})
 	if err != nil {
 		return err
 	}

@@ -79,8 +79,10 @@ func asException(err error, method wire.Method) exception {
 	case errors.As(err, &e):
 	case errors.Is(err, wire.ErrMalformed):
 		e.code = frameError
-	case errors.Is(err, auth.ErrUnauthenticated), errors.Is(err, auth.ErrForbidden):
+	case errors.Is(err, auth.ErrUnauthenticated), errors.Is(err, auth.ErrForbidden), errors.Is(err, broker.ErrReserved):
 		e.code = accessRefused
+	case errors.Is(err, broker.ErrExclusive):
+		e.code = resourceLocked
 	case errors.Is(err, broker.ErrNotFound):
 		e.code = notFound
 	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrConflict), errors.Is(err, broker.ErrTooLarge):

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -63,6 +64,14 @@ func retention(v wire.Value) (time.Duration, error) {
 		return broker.Forever, nil
 	}
 	return duration(v)
+}
+
+const shortenedRetention = "declared again with less retention"
+
+// keepsLess reports whether a change of retention may remove events.
+func keepsLess(after, before broker.Retention) bool {
+	return after.Age != broker.Forever && (before.Age == broker.Forever || after.Age < before.Age) ||
+		after.Bytes > 0 && (before.Bytes <= 0 || after.Bytes < before.Bytes)
 }
 
 func newExchange(name string, routing route.Kind) broker.Topic {
@@ -123,6 +132,14 @@ func (t topology) exchange(ctx context.Context, name string) (broker.Topic, erro
 	return topic, err
 }
 
+// inspectExchange is a passive declaration, which stores nothing.
+func (t topology) inspectExchange(ctx context.Context, name string) (err error) {
+	if _, standard := standardExchanges[name]; !standard {
+		_, err = t.exchange(ctx, name)
+	}
+	return err
+}
+
 func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error {
 	r := t.exchangeNamed(spec.name)
 	if _, err := t.exchange(ctx, spec.name); err != nil {
@@ -137,6 +154,7 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 	if err != nil {
 		return err
 	}
+	var shortened bool
 	_, err = t.ns.PutTopic(ctx, spec.name, func(topic *broker.Topic, exists bool) error {
 		if !exists {
 			*topic = wanted
@@ -154,8 +172,12 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 		if err := exchangeArguments.additions().apply(topic, spec.arguments, r); err != nil || topic.Retention == before {
 			return err
 		}
+		shortened = keepsLess(topic.Retention, before)
 		return t.require(auth.Admin, r)
 	})
+	if err == nil && shortened {
+		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subject: "topic " + spec.name, Detail: shortenedRetention})
+	}
 	return err
 }
 
@@ -170,7 +192,7 @@ func (t topology) deleteExchange(ctx context.Context, name string, ifUnused bool
 	if err := t.require(auth.Admin, r); err != nil {
 		return err
 	}
-	err := t.ns.DeleteTopic(ctx, name, ifUnused)
+	err := t.operator().DeleteTopic(ctx, name, ifUnused, nil)
 	if errors.Is(err, broker.ErrInUse) {
 		return preconditionFailed.because("%v in use", r)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"regexp"
 	"slices"
@@ -26,7 +27,7 @@ type importer struct {
 // with them afterwards and a second import changes nothing. One refusal does not stop the rest.
 func Import(ctx context.Context, ns *broker.Namespace, user *auth.User, defs *Definitions) (admin.ImportReport, error) {
 	im := importer{
-		topology: topology{ns: ns, vhost: ns.Name(), user: user},
+		topology: topology{ns: ns, vhost: ns.Name(), user: user, log: slog.New(slog.DiscardHandler)},
 		report:   admin.ImportReport{Refused: []admin.Omission{}, Omitted: []admin.Omission{}},
 	}
 	im.readPolicies(defs.Policies)

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"waybill/internal/auth"
@@ -211,6 +212,9 @@ func (c *connection) checkExchange(name string) (delayed bool, err error) {
 		}
 		if topic.Internal {
 			return false, accessRefused.because("cannot publish to internal %v", r)
+		}
+		if c.ns.Reserves(name) {
+			return false, fmt.Errorf("cannot publish to %v: %w", r, broker.ErrReserved)
 		}
 		delayed = isDelayed(&topic)
 	}

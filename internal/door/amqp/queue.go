@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"waybill/internal/admin"
+	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -32,7 +34,7 @@ type queueDepth struct {
 func queueType(s *broker.Subscription) string { return s.Notes[notePrefix+argQueueType] }
 
 func roleToChange(s *broker.Subscription) auth.Role {
-	if s.Notes[noteOwner] != "" {
+	if s.Owner != "" {
 		return auth.Consume
 	}
 	return auth.Admin
@@ -54,7 +56,7 @@ func (t topology) anyQueue(name string) (queue, error) {
 // queue finds a queue that is not another connection's.
 func (t topology) queue(name string) (queue, error) {
 	q, err := t.anyQueue(name)
-	if owner := q.Notes[noteOwner]; owner != "" && owner != t.owner {
+	if q.Owner != "" && q.Owner != t.owner {
 		return q, t.locked(name)
 	}
 	return q, err
@@ -103,7 +105,7 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 		return queueDepth{}, err
 	}
 	if spec.exclusive {
-		wanted.Notes[noteOwner] = t.owner
+		wanted.Owner = t.owner
 	}
 	q, err := t.anyQueue(spec.name)
 	if err != nil {
@@ -124,6 +126,7 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 }
 
 func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wire.Table, r resource) error {
+	var shortened bool
 	_, err := t.ns.PutSubscription(ctx, wanted.Name, func(s *broker.Subscription, exists bool) error {
 		if !exists {
 			*s = wanted.Subscription
@@ -139,9 +142,12 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 		if q.Ordered == s.Ordered && q.OrderBy == s.OrderBy && q.Retry == s.Retry && q.Inbox == s.Inbox {
 			return nil
 		}
-		*s = q.Subscription
+		*s, shortened = q.Subscription, keepsLess(q.Inbox, s.Inbox)
 		return t.require(roleToChange(s), r)
 	})
+	if err == nil && shortened {
+		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subscription: wanted.Name, Detail: shortenedRetention})
+	}
 	return err
 }
 
@@ -154,7 +160,7 @@ func (t topology) mayCreate(s *broker.Subscription, r resource) error {
 }
 
 func (t topology) requireSameQueue(wanted, current *broker.Subscription, r resource) error {
-	if wanted.Notes[noteOwner] != current.Notes[noteOwner] {
+	if wanted.Owner != current.Owner {
 		return t.locked(r.name)
 	}
 	attributes := []attribute{
@@ -184,7 +190,7 @@ func (t topology) purgeQueue(ctx context.Context, name string) (int64, error) {
 	if q.isStream {
 		return 0, notImplemented.because("queue.purge not supported by stream queues %v", t.queueNamed(name))
 	}
-	return t.ns.Discard(ctx, name, broker.Filter{States: []broker.State{broker.Pending}, NotInFlight: true}, false)
+	return t.operator().Discard(ctx, name, broker.Filter{States: []broker.State{broker.Pending}, NotInFlight: true}, admin.Terms{})
 }
 
 // deleteQueue returns how many messages were waiting.
@@ -196,7 +202,7 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard broker.Del
 	if q.isStream {
 		return t.deleteStream(ctx, &q, guard)
 	}
-	stats, err := t.ns.DeleteSubscription(ctx, name, guard)
+	stats, err := t.deleteSubscription(ctx, &q, guard)
 	switch {
 	case errors.Is(err, broker.ErrInUse):
 		err = preconditionFailed.because("%v in use", t.queueNamed(name))
@@ -206,10 +212,21 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard broker.Del
 	return readyCount(&stats), err
 }
 
+// deleteSubscription leaves no record of an exclusive queue that was empty. An RPC client may delete
+// one for each call, and should not wait for a second commit that would tell an operator nothing.
+func (t topology) deleteSubscription(ctx context.Context, q *queue, guard broker.DeleteGuard) (broker.Stats, error) {
+	if q.Owner != "" {
+		if stats, err := t.ns.Stats(q.Name); err == nil && stats.Pending+stats.DeadLettered == 0 {
+			return t.ns.DeleteSubscription(ctx, q.Name, guard)
+		}
+	}
+	return t.operator().DeleteSubscription(ctx, q.Name, guard, nil)
+}
+
 // deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.
 func (t topology) deleteIfOwned(ctx context.Context, name string) error {
 	s, err := t.ns.Subscription(name)
-	if err == nil && s.Notes[noteOwner] == t.owner {
+	if err == nil && s.Owner == t.owner {
 		_, err = t.ns.DeleteSubscription(ctx, name, broker.DeleteGuard{})
 	}
 	return unlessNotFound(err)

@@ -49,7 +49,7 @@ func (t topology) deleteStream(ctx context.Context, q *queue, guard broker.Delet
 	if err != nil {
 		return 0, err
 	}
-	return depth.ready, t.ns.DeleteTopic(ctx, streamTopic(q.Name), false)
+	return depth.ready, t.operator().DeleteTopic(ctx, streamTopic(q.Name), false, nil)
 }
 
 // window is how many more deliveries a stream's consumer may have before it acknowledges some.

@@ -2,9 +2,11 @@ package amqp
 
 import (
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 
+	"waybill/internal/admin"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
@@ -17,16 +19,21 @@ type topology struct {
 	ns    *broker.Namespace
 	vhost string
 	user  *auth.User
+	// recordedUser is empty on a server with no users.
+	recordedUser string
 	// owner marks this connection's exclusive queues.
 	owner string
+	log   *slog.Logger
 }
 
-// Keys of Notes. What a declaration must repeat is kept under notePrefix and the argument's name,
+// operator is for what destroys messages or stops them from arriving, which the log of actions shows.
+func (t topology) operator() admin.Operator {
+	return admin.Operator{Namespace: t.ns, User: t.recordedUser, Via: broker.DoorAMQP, Logger: t.log}
+}
+
+// What a declaration must repeat is kept in Notes under notePrefix and the argument's name,
 // because the settings that it led to can be edited afterwards through other doors.
-const (
-	notePrefix = "amqp."
-	noteOwner  = notePrefix + "owner"
-)
+const notePrefix = "amqp."
 
 const reservedPrefix = "amq."
 

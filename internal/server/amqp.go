@@ -13,6 +13,8 @@ import (
 type AMQPSettings struct {
 	MaxConnections int           `yaml:"max_connections"`
 	Heartbeat      time.Duration `yaml:"heartbeat"`
+	// ConsumerTimeout of zero is none.
+	ConsumerTimeout time.Duration `yaml:"consumer_timeout"`
 }
 
 // Validate implements yamlfile.Validator.
@@ -22,6 +24,9 @@ func (a *AMQPSettings) Validate() error {
 	}
 	if a.Heartbeat < time.Second || a.Heartbeat > math.MaxUint16*time.Second {
 		return errors.New("heartbeat must be from 1s to 65535s")
+	}
+	if a.ConsumerTimeout != 0 && a.ConsumerTimeout < time.Second {
+		return errors.New("consumer_timeout must be at least 1s, or 0s for none")
 	}
 	return nil
 }
@@ -33,7 +38,7 @@ func init() {
 		settings := amqpSection.Of(s.Settings)
 		return amqp.New(amqp.Config{
 			Directory: s.Directory, Users: s.Users, Logger: s.Logger,
-			MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat,
+			MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat, ConsumerTimeout: settings.ConsumerTimeout,
 		}), nil
 	})
 }

@@ -22,7 +22,44 @@ func numbers(n int) []string {
 	return bodies
 }
 
+func timeoutOf(milliseconds any) amqp.Table { return amqp.Table{"x-consumer-timeout": milliseconds} }
+
+// hang takes a message on a new connection, and writes down how and when the broker ends that.
+func (s *session) hang(queue string, timeout time.Duration, take func(*amqp.Channel)) {
+	conn, tap := s.dialTapped()
+	ch, began := s.channelOn(conn), time.Now()
+	take(ch)
+	s.see(await(s, tap.closes), "early:", time.Since(began) < timeout)
+	d := s.get(s.channelOn(conn), queue)
+	s.seeDelivery(d)
+	s.must(d.Ack(false))
+}
+
 var consuming = map[string]scenario{
+	"consumer timeout": func(s *session) {
+		for _, kind := range []string{"classic", "quorum"} {
+			q := s.queue(kind, amqp.Table{"x-queue-type": kind, "x-consumer-timeout": 1000})
+			s.send(q, "consumed")
+			s.hang(q, time.Second, func(ch *amqp.Channel) { await(s, s.consume(ch, q, "c", nil)) })
+			s.send(q, "got")
+			s.hang(q, time.Second, func(ch *amqp.Channel) { s.get(ch, q) })
+		}
+	},
+	"declaring a consumer timeout": func(s *session) {
+		q := s.queue("q", timeoutOf(60_000))
+		s.try("again without", declareDurable(q, nil))
+		s.try("again with another", declareDurable(q, timeoutOf(70_000)))
+		s.try("text", declareDurable(s.name("text"), timeoutOf("soon")))
+		s.try("negative", declareDurable(s.name("negative"), timeoutOf(-1)))
+		s.try("on a stream", declareDurable(s.name("stream"), amqp.Table{"x-queue-type": "stream", "x-consumer-timeout": 60_000}))
+		s.try("text for a consumer", consume(q, false, false, timeoutOf("soon")))
+	},
+	"a consumer's own timeout": func(s *session) {
+		q := s.queue("q", timeoutOf(3_600_000))
+		s.send(q, "m")
+		// RabbitMQ takes a consumer's timeout only as a 64-bit integer.
+		s.hang(q, time.Second, func(ch *amqp.Channel) { await(s, s.consume(ch, q, "c", timeoutOf(int64(1000)))) })
+	},
 	"get": func(s *session) {
 		q := s.queue("q", nil)
 		s.drain(q)

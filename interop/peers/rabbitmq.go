@@ -14,6 +14,9 @@ import (
 	"waybill/interop/harness"
 )
 
+// promptTimeouts has the node look for consumer timeouts twice a second, and not once a minute.
+const promptTimeouts = "channel_tick_interval = 500\n"
+
 // RabbitMQ is a real RabbitMQ node with its own port mapper, installed by install/rabbitmq.sh.
 // Its AMQP listener, its distribution listener and the port mapper are all on loopback.
 type RabbitMQ struct {
@@ -38,7 +41,7 @@ func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
 	}
 	if err := errors.Join(
 		os.MkdirAll(dir, 0o700),
-		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"+promptTimeouts), 0o600),
 		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[rabbitmq_consistent_hash_exchange].\n"), 0o600),
 	); err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package amqp
 import (
 	"errors"
 	"sync"
+	"time"
 
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -35,6 +36,9 @@ type channel struct {
 	// delivery written under one hold of mu.
 	lastTag uint64
 	unacked unacked
+	// timer looks for overdue deliveries at checkAt, unless that is zero.
+	timer   *time.Timer
+	checkAt time.Duration
 }
 
 func newChannel(c *connection, id uint16) *channel {
@@ -153,6 +157,7 @@ func (ch *channel) quiesce() error {
 func (ch *channel) release() error {
 	ch.dropIncoming()
 	ch.abandonTx()
+	defer ch.stopWatching()
 	return ch.requeueAll(ch.conn.abandoned())
 }
 

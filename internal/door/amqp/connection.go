@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -38,6 +39,10 @@ type connection struct {
 	// readAhead counts towards maxReadAheadBytes.
 	readAhead *semaphore.Weighted
 
+	openedAt time.Time
+	// hasOverdue tells the reader that it was interrupted for a consumer timeout.
+	hasOverdue atomic.Bool
+
 	// ctx ends, with the reason as its cause, when the connection must.
 	ctx   context.Context
 	abort context.CancelCauseFunc
@@ -62,6 +67,7 @@ func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns 
 	c := &connection{
 		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
 		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text(), log: s.config.Logger},
+		openedAt:        time.Now(),
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
 		exclusiveQueues: map[string]struct{}{},
@@ -127,6 +133,8 @@ func (c *connection) read() error {
 		case err == nil:
 			err = c.handle(frame)
 		case !isTimeout(err):
+		case c.hasOverdue.Swap(false):
+			err = c.closeOverdueChannels()
 		case c.frames.Progressed():
 			// A frame that trickles in is traffic too.
 			err = nil
@@ -166,7 +174,10 @@ func (c *connection) beforeWaiting() error {
 		deadline = time.Now().Add(2 * c.heartbeat)
 	}
 	_ = c.socket.SetReadDeadline(deadline)
-	// This comes after the deadline, which may have replaced the one that an abort set.
+	// These come after the deadline, which may have replaced one that was set to interrupt the reader.
+	if c.hasOverdue.Load() {
+		_ = c.socket.SetReadDeadline(time.Now())
+	}
 	return c.ctx.Err()
 }
 

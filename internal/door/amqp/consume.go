@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -105,7 +106,8 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 		return nil, err
 	}
 	r := c.topology.queueNamed(name)
-	k.source = sourceOf(&q)
+	k.source = c.sourceOf(&q)
+	k.timeout = cmp.Or(c.topology.givenTimeout(given, r), k.timeout)
 	opts := consumerSettings{ConsumerOptions: broker.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.owner}}
 	if err := consumerArguments.apply(&opts, given, r); err != nil {
 		return nil, err

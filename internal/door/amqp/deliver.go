@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"context"
+	"time"
 
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
@@ -17,10 +18,12 @@ type source struct {
 	alwaysKeyed bool
 	// window is set for a stream, whose acks only make room for more.
 	window *window
+	// timeout is how long a delivery may go unacknowledged; zero is for ever.
+	timeout time.Duration
 }
 
-func sourceOf(q *queue) source {
-	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum}
+func (c *connection) sourceOf(q *queue) source {
+	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum, timeout: c.consumerTimeout(q)}
 }
 
 func (s *source) additions(d *broker.Delivery) (add additions) {
@@ -71,7 +74,12 @@ func (k *consumer) write(w *wire.Writer, d *broker.Delivery) {
 func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *broker.Delivery, noAck bool) {
 	ch.lastTag++
 	if !noAck {
-		ch.unacked.add(lease{tag: ch.lastTag, receipt: d.Receipt, from: from})
+		l := lease{tag: ch.lastTag, receipt: d.Receipt, from: from}
+		if from.timeout > 0 {
+			l.due = ch.conn.age() + from.timeout
+			ch.watch(l.due)
+		}
+		ch.unacked.add(l)
 	}
 	w.LongLong(ch.lastTag).Flags(d.Receipt.Attempt > 1).ShortString(d.Topic).ShortString(d.Event.Type)
 }
@@ -111,7 +119,7 @@ func (ch *channel) get(d *wire.Decoder) error {
 	}
 	// The count is only advice, and the delivery must go out even if its queue has just gone.
 	depth, _ := c.topology.depth(&q)
-	from := sourceOf(&q)
+	from := c.sourceOf(&q)
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	c.out.answer(func(w *wire.Writer) {

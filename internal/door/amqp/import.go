@@ -74,7 +74,7 @@ func (im *importer) omit(kind, name, format string, args ...any) {
 
 func (im *importer) omitUnknown(kind string, def QueueDefinition, known func(string) bool) {
 	for _, name := range slices.Sorted(maps.Keys(def.Arguments)) {
-		if !known(name) && name != argQueueType {
+		if !known(name) && name != argQueueType && name != argConsumerTimeout {
 			im.omit(kind, def.Name, "the argument %s has no effect", name)
 		}
 	}
@@ -133,7 +133,7 @@ type policy struct {
 var policyArguments = map[string]string{
 	"alternate-exchange": "alternate-exchange", "dead-letter-exchange": argDeadLetterExchange, "dead-letter-routing-key": argDeadLetterKey,
 	"message-ttl": "x-message-ttl", "expires": "x-expires", "max-length": "x-max-length", "max-length-bytes": "x-max-length-bytes",
-	"overflow": "x-overflow", "delivery-limit": "x-delivery-limit", "max-age": "x-max-age",
+	"overflow": "x-overflow", "delivery-limit": "x-delivery-limit", "max-age": "x-max-age", "consumer-timeout": argConsumerTimeout,
 }
 
 func (im *importer) readPolicies(defs []PolicyDefinition) {

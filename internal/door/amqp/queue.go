@@ -107,6 +107,9 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 	if spec.exclusive {
 		wanted.Owner = t.owner
 	}
+	if timeout := t.givenTimeout(underPolicy(spec.arguments, spec.policy), r); timeout > 0 {
+		wanted.Notes[noteConsumerTimeout] = timeout.String()
+	}
 	q, err := t.anyQueue(spec.name)
 	if err != nil {
 		if err := unlessNotFound(err); err != nil {
@@ -135,6 +138,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 		if err := t.requireSameQueue(&wanted.Subscription, s, r); err != nil {
 			return err
 		}
+		t.adoptTimeout(&s.Notes, wanted)
 		q := queueSettings{Subscription: *s}
 		if err := queueArguments.additions().apply(&q, given, r); err != nil {
 			return err

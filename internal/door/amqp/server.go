@@ -33,6 +33,8 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// SendTimeout is the least time for which a client with heartbeats may stop reading.
 	SendTimeout time.Duration
+	// ConsumerTimeout applies where neither a queue nor its consumer has x-consumer-timeout. Zero is none.
+	ConsumerTimeout time.Duration
 }
 
 // Defaults of Config.

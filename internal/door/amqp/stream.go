@@ -25,6 +25,7 @@ func streamTopic(queue string) string { return streamPrefix + queue }
 func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resource) error {
 	_, err := t.ns.PutTopic(ctx, streamTopic(wanted.Name), func(log *broker.Topic, exists bool) error {
 		if exists {
+			t.adoptTimeout(&log.Notes, wanted)
 			return t.requireSameQueue(&wanted.Subscription, &broker.Subscription{Notes: log.Notes}, r)
 		}
 		log.Collect, log.Retention, log.Notes = true, wanted.retention, wanted.Notes

@@ -86,6 +86,9 @@ func (ch *channel) abandonTx() {
 	}
 	ch.mu.Lock()
 	ch.unacked.restore(leases)
+	if len(leases) > 0 {
+		ch.watch(ch.unacked.firstDue())
+	}
 	ch.mu.Unlock()
 	ch.conn.heldBytes -= tx.heldBytes
 	*tx = transaction{}

@@ -3,6 +3,7 @@ package amqp
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"waybill/internal/broker"
 )
@@ -13,6 +14,8 @@ type lease struct {
 	receipt broker.Receipt
 	// from is nil in a hole, where a lease has been taken out.
 	from *source
+	// due is the age of the connection at which the lease times out; zero is never.
+	due time.Duration
 }
 
 // unacked is a channel's leases in order of tag. Most acks take the oldest, which costs nothing.
@@ -58,7 +61,7 @@ func (u *unacked) take(taken []lease, tag uint64, multiple bool) ([]lease, bool)
 		return taken, true
 	}
 	taken = append(taken, u.leases[last])
-	u.leases[last].from = nil
+	u.leases[last] = lease{tag: tag}
 	if u.holes++; 2*u.holes > len(u.leases) {
 		u.sweep()
 	}
@@ -77,4 +80,23 @@ func (u *unacked) restore(leases []lease) {
 	u.sweep()
 	u.leases = append(u.leases, leases...)
 	slices.SortFunc(u.leases, func(a, b lease) int { return cmp.Compare(a.tag, b.tag) })
+}
+
+// firstDue is zero if no lease has a timeout.
+func (u *unacked) firstDue() (first time.Duration) {
+	for _, l := range u.leases {
+		if l.due != 0 && (first == 0 || l.due < first) {
+			first = l.due
+		}
+	}
+	return first
+}
+
+func (u *unacked) dueBy(age time.Duration) (overdue []lease) {
+	for _, l := range u.leases {
+		if l.due != 0 && l.due <= age {
+			overdue = append(overdue, l)
+		}
+	}
+	return overdue
 }

@@ -67,7 +67,8 @@ func runAmqplib(t *testing.T, url string) {
 	wantOutput(t, command(t, []string{"NODE_PATH=" + tool(t, "node/node_modules")}, "node", "amqplib_client.cjs", url),
 		"in order: 2000",
 		"dead letter: amqplib.work rejected 1",
-		"answer: hello!")
+		"answer: hello!",
+		"closed: 20")
 }
 
 func TestCelery(t *testing.T) {

@@ -80,6 +80,13 @@ var framing = map[string]scenario{
 		s.must(errorOf(io.ReadFull(socket.input, answer)))
 		s.see(fmt.Sprintf("%q", answer))
 	},
+	"closes that cross": func(s *session) {
+		socket, answer := s.onChannel(method(0, 90, 10, ""))
+		s.see(describeClose(answer))
+		s.must(errorOf(socket.Write(method(0, 10, 50, "\x00\xc8\x00\x00\x00\x00\x00"))))
+		answer, err := readFrame(socket.input)
+		s.see(fmt.Sprintf("%x", answer), err)
+	},
 	"AMQPLAIN": func(s *session) {
 		response := short("LOGIN") + "S" + long("guest") + short("PASSWORD") + "S" + long("guest")
 		_, answer := s.converse([]byte(protocolHeader), login("AMQPLAIN", response))

@@ -95,14 +95,13 @@ type elsewhere struct {
 	dial func() (net.Conn, error)
 }
 
-func (e elsewhere) Namespace(context.Context, string) (*broker.Namespace, error) {
+func (e elsewhere) Peek(context.Context, string) (*broker.Namespace, error) {
 	return nil, &broker.NotOwnerError{Dial: func(context.Context, string, string, net.Addr) (net.Conn, error) { return e.dial() }}
 }
 
 func TestAConnectionIsPassedToTheOwner(t *testing.T) {
 	owner := startPlainDoor(t)
-	dial := func() (net.Conn, error) { return net.Dial("tcp", owner.addr) }
-	other := startDoor(t, Config{Directory: elsewhere{dial: dial}}, broker.Options{})
+	other := startDoor(t, Config{Directory: elsewhere{dial: owner.dialSocket}}, broker.Options{})
 	ch := other.channel()
 	other.check(ch.declare("q", nil))
 	body := string(make([]byte, 2*maxHandshakeBytes))

@@ -24,9 +24,10 @@ type channel struct {
 	published  uint64
 	tx         *transaction
 
-	// prefetch is for each consumer started from now on, and credit for all of them together.
-	prefetch int
-	credit   *broker.Credit
+	// prefetch is for each consumer started from now on, and sharedPrefetch, which is the limit of
+	// credit, for all of them together.
+	prefetch, sharedPrefetch int
+	credit                   *broker.Credit
 	// replyConsumer is the consumer of direct replies, if any.
 	replyConsumer *consumer
 

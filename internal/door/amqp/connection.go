@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io"
 	"log/slog"
 	"maps"
 	"net"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"waybill/internal/accept"
 	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
 )
@@ -38,6 +38,10 @@ type connection struct {
 	out      outbox
 	// readAhead counts towards maxReadAheadBytes.
 	readAhead *semaphore.Weighted
+
+	// Until the connection is attached, ns is a stand-in and handshake is what the client began with.
+	attached  bool
+	handshake []byte
 
 	openedAt time.Time
 	// hasOverdue tells the reader that it was interrupted for a consumer timeout.
@@ -75,7 +79,7 @@ func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns 
 	if !s.config.Users.Open() {
 		c.topology.recordedUser = t.user.Name
 	}
-	c.ctx, c.abort = context.WithCancelCause(s.whileServing(ns))
+	c.ctx, c.abort = context.WithCancelCause(s.running)
 	c.out.socket, c.out.fail = socket, func(err error) { c.abort(lostPeer{err}) }
 	return c
 }
@@ -102,22 +106,45 @@ func (c *connection) serve() {
 		reason = err
 	}
 
+	if move, moved := errors.AsType[*relocation](reason); moved {
+		if reason = c.relocate(move); reason == nil {
+			return
+		}
+	}
+
 	_ = c.socket.SetDeadline(time.Now().Add(closeTimeout))
 	switch {
 	case errors.Is(reason, errClientClosed):
 		c.out.close(func(w *wire.Writer) { w.Method(0, wire.ConnectionCloseOK).End() })
+		c.out.writer.Wait()
+		accept.Linger(c.socket)
 	case isLostPeer(reason):
 		c.log().Info("connection lost", "error", reason)
 		c.out.close(func(*wire.Writer) {})
 		_ = c.socket.Close()
+		c.out.writer.Wait()
 	default:
 		if !errors.Is(reason, errShutdown) {
 			c.log().Warn("connection closed", "error", reason)
 		}
 		c.out.close(func(w *wire.Writer) { asException(reason, 0).write(w, 0, wire.ConnectionClose) })
-		awaitCloseOK(c.frames, c.socket)
+		finishClose(c.frames, c.socket, c.out.writer.Wait)
 	}
+}
+
+// relocate returns nil once the other node has served the connection to its end.
+func (c *connection) relocate(move *relocation) error {
+	ctx, cancel := context.WithTimeout(c.server.running, c.server.config.HandshakeTimeout)
+	defer cancel()
+	owner, err := move.reach(ctx, &c.terms, c.socket.RemoteAddr())
+	if err != nil {
+		return err
+	}
+	_ = c.socket.SetDeadline(time.Now().Add(closeTimeout))
+	c.out.close(func(*wire.Writer) {})
 	c.out.writer.Wait()
+	c.server.splice(c.socket, owner)
+	return nil
 }
 
 // read runs the client's commands until one of them, or the socket, ends the connection.
@@ -189,18 +216,32 @@ func nextFrame(frames *wire.Reader) (wire.Frame, error) {
 	return frame, err
 }
 
-// awaitCloseOK reads on after a close was sent. Closing a socket with unread input resets it,
-// and the client might then never see why.
-func awaitCloseOK(frames *wire.Reader, socket io.Reader) {
+// finishClose follows the server's connection.close. It reads on until the client answers, which one
+// that is blocked in a write cannot do before. awaitOutput returns once that close has been written.
+func finishClose(frames *wire.Reader, socket net.Conn, awaitOutput func()) {
+	answer, err := awaitCloseAnswer(frames)
+	awaitOutput()
+	if isLostPeer(err) {
+		return
+	}
+	if answer == wire.ConnectionClose {
+		// The two sides closed at the same moment, and the client waits for its answer too.
+		var w wire.Writer
+		w.Method(0, wire.ConnectionCloseOK).End()
+		_, _ = socket.Write(w.Bytes)
+	}
+	accept.Linger(socket)
+}
+
+func awaitCloseAnswer(frames *wire.Reader) (wire.Method, error) {
 	for {
-		frame, err := frames.Next()
+		frame, err := nextFrame(frames)
 		if err != nil {
-			_, _ = io.Copy(io.Discard, socket)
-			return
+			return 0, err
 		}
 		d := wire.Decode(frame.Payload)
 		if m := d.Method(); frame.Kind == wire.FrameMethod && (m == wire.ConnectionCloseOK || m == wire.ConnectionClose) {
-			return
+			return m, nil
 		}
 	}
 }
@@ -233,7 +274,10 @@ func (c *connection) handle(frame wire.Frame) error {
 		}
 		err = ch.content(frame.Kind, d)
 	}
-	if err == nil || errors.Is(err, errClientClosed) || isLostPeer(err) {
+	if err == nil {
+		return nil
+	}
+	if _, moved := errors.AsType[*relocation](err); moved || errors.Is(err, errClientClosed) || isLostPeer(err) {
 		return err
 	}
 	e := asException(err, method)
@@ -249,6 +293,8 @@ func (c *connection) handleMethod(id uint16, ch *channel, method wire.Method, d 
 		return c.control(method, d)
 	case method.Class() == wire.ClassConnection:
 		return commandInvalid.because("connection method %v on channel %d", method, id)
+	case ch != nil && !c.attached && !ch.closing:
+		return ch.commandUnattached(method, d)
 	case ch != nil:
 		return ch.command(method, d)
 	case method == wire.ChannelCloseOK:

@@ -37,16 +37,15 @@ func (ch *channel) setPrefetch(d *wire.Decoder) error {
 	if err := d.End(); err != nil {
 		return err
 	}
-	switch {
-	case size != 0:
+	if size != 0 {
 		return notImplemented.because("prefetch_size!=0 (%d)", size)
-	case global:
-		ch.credit.SetLimit(count)
-	default:
+	}
+	if !global {
 		ch.prefetch = count
-		if ch.conn.prefetchIsShared {
-			ch.credit.SetLimit(count)
-		}
+	}
+	if global || ch.conn.prefetchIsShared {
+		ch.sharedPrefetch = count
+		ch.credit.SetLimit(count)
 	}
 	ch.reply(wire.BasicQosOK, false)
 	return nil

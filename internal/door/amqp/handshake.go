@@ -84,18 +84,20 @@ func (s *Server) handshake(socket net.Conn) *connection {
 	g := &greeting{server: s, socket: socket}
 	g.input = &switchedReader{io.TeeReader(io.LimitReader(socket, maxHandshakeBytes), &g.heard)}
 	g.frames = wire.NewReader(g.input, handshakeFrameBytes)
-	ns, err := g.negotiate(ctx)
-
-	var elsewhere *broker.NotOwnerError
-	if _, forwarded := socket.(broker.ForwardedConn); !forwarded && errors.As(err, &elsewhere) {
+	var ns *broker.Namespace
+	var exists bool
+	err := g.negotiate()
+	if err == nil {
+		ns, exists, err = s.findNamespace(ctx, &g.terms, false)
+	}
+	if elsewhere := ownerToReach(socket, err); elsewhere != nil {
 		var owner net.Conn
-		if owner, err = g.repeatTo(ctx, elsewhere); err == nil {
+		move := relocation{elsewhere, g.heard.Bytes(), answersBeforeOpen}
+		if owner, err = move.reach(ctx, &g.terms, socket.RemoteAddr()); err == nil {
 			stopTimeout()
-			defer context.AfterFunc(s.running, func() { _ = owner.Close() })()
-			accept.Splice(socket, socket, owner)
+			s.splice(socket, owner)
 			return nil
 		}
-		err = connectionForced.because("cannot reach the node that serves vhost '%s': %v", g.vhost, err)
 	}
 	if err != nil {
 		g.refuse(err)
@@ -106,25 +108,32 @@ func (s *Server) handshake(socket net.Conn) *connection {
 	}
 	g.input.Reader = socket
 	g.frames.MaxPayloadBytes = g.frameBytes
-	return newConnection(s, socket, g.frames, g.terms, ns)
+	c := newConnection(s, socket, g.frames, g.terms, ns)
+	if exists {
+		c.attach()
+	} else {
+		c.handshake = g.heard.Next(g.heard.Len() - len(g.frames.Unread()))
+	}
+	return c
 }
 
-func (g *greeting) negotiate(ctx context.Context) (*broker.Namespace, error) {
+func (g *greeting) negotiate() error {
 	header := make([]byte, len(wire.ProtocolHeader))
 	if _, err := io.ReadFull(g.input, header); err != nil {
-		return nil, lostPeer{err}
+		return lostPeer{err}
 	}
 	if string(header) != wire.ProtocolHeader {
 		_, _ = io.WriteString(g.socket, wire.ProtocolHeader)
-		return nil, lostPeer{errors.New("the client does not speak AMQP 0-9-1")}
+		accept.Linger(g.socket)
+		return lostPeer{errors.New("the client does not speak AMQP 0-9-1")}
 	}
 	if err := g.authenticate(); err != nil {
-		return nil, err
+		return err
 	}
 	if err := g.tune(); err != nil {
-		return nil, err
+		return err
 	}
-	return g.openVhost(ctx)
+	return g.readVhost()
 }
 
 // exchange sends a method, if there is one, and returns the fields of the answer.
@@ -225,54 +234,15 @@ func (g *greeting) tune() error {
 	return nil
 }
 
-func (g *greeting) openVhost(ctx context.Context) (*broker.Namespace, error) {
+func (g *greeting) readVhost() error {
 	d, err := g.exchange(nil, wire.ConnectionOpen)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	g.vhost = d.ShortString()
 	d.ShortBytes()
 	d.Flags()
-	if err := d.End(); err != nil {
-		return nil, err
-	}
-	name, err := g.user.Resolve(NamespaceOf(g.vhost))
-	if err != nil {
-		return nil, notAllowed.because("access to vhost '%s' refused for user '%s'", g.vhost, g.user.Name)
-	}
-	ns, err := g.server.config.Directory.Namespace(ctx, name)
-	if errors.Is(err, broker.ErrInvalid) || errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrNotFound) {
-		return nil, notAllowed.because("vhost '%s' cannot be used: %v", g.vhost, err)
-	}
-	return ns, err
-}
-
-// NamespaceOf names the namespace of a virtual host. It is empty for "/", which is the user's own.
-func NamespaceOf(vhost string) string { return strings.TrimPrefix(vhost, "/") }
-
-// repeatTo replays the client's side of the handshake to the namespace's owner, and drops the
-// two answers that the client has had from this node.
-func (g *greeting) repeatTo(ctx context.Context, elsewhere *broker.NotOwnerError) (net.Conn, error) {
-	owner, err := elsewhere.Dial(ctx, broker.DoorAMQP, g.user.Name, g.socket.RemoteAddr())
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = owner.Close() })()
-	// The owner answers as it reads, so both must go on at once if the link has no buffer.
-	// The goroutine may outlast this call, after which g.heard grows again.
-	sent, heard := make(chan error, 1), g.heard.Bytes()
-	go func() {
-		_, err := owner.Write(heard)
-		sent <- err
-	}()
-	if err = errors.Join(wire.SkipFrame(owner), wire.SkipFrame(owner)); err == nil {
-		err = <-sent
-	}
-	if err != nil {
-		_ = owner.Close()
-		return nil, err
-	}
-	return owner, nil
+	return d.End()
 }
 
 func (g *greeting) refuse(err error) {
@@ -287,6 +257,6 @@ func (g *greeting) refuse(err error) {
 	asException(err, g.awaiting).write(&w, 0, wire.ConnectionClose)
 	_ = g.socket.SetDeadline(time.Now().Add(closeTimeout))
 	if _, err := g.socket.Write(w.Bytes); err == nil {
-		awaitCloseOK(g.frames, g.socket)
+		finishClose(g.frames, g.socket, func() {})
 	}
 }

@@ -54,6 +54,23 @@ async function call(channel) {
   console.log("answer:", String((await answer).content));
 }
 
+// amqplib sends connection.close ahead of what its channels still have to send.
+async function closeWhilePublishing() {
+  const rounds = 20;
+  let closed = 0;
+  for (let round = 0; round < rounds; round++) {
+    const connection = await amqp.connect(process.argv[2]);
+    connection.on("error", () => {});
+    const channel = await connection.createChannel();
+    for (let n = 0; n < 300; n++) {
+      channel.sendToQueue("amqplib.nowhere", Buffer.alloc(1000));
+    }
+    const patience = new Promise((resolve) => setTimeout(resolve, 10000, 0).unref());
+    closed += await Promise.race([connection.close().then(() => 1), patience]);
+  }
+  console.log("closed:", closed);
+}
+
 async function main() {
   const connection = await amqp.connect(process.argv[2]);
   for (const step of [bulk, deadLetter, call]) {
@@ -62,6 +79,7 @@ async function main() {
     await channel.close();
   }
   await connection.close();
+  await closeWhilePublishing();
 }
 
 main();

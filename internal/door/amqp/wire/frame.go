@@ -124,12 +124,19 @@ func (r *Reader) fill(need int) error {
 	return err
 }
 
-// SkipFrame drops one frame from source, and reads nothing beyond it.
-func SkipFrame(source io.Reader) error {
-	var prefix [framePrefixBytes]byte
-	if _, err := io.ReadFull(source, prefix[:]); err != nil {
-		return err
+// Unread is what has been read from the source and not yet returned as a frame.
+func (r *Reader) Unread() []byte { return r.buf[r.start:r.end] }
+
+// SkipMethod drops frames from source up to and including a method, and reads nothing beyond it.
+func SkipMethod(source io.Reader) error {
+	for {
+		var prefix [framePrefixBytes]byte
+		if _, err := io.ReadFull(source, prefix[:]); err != nil {
+			return err
+		}
+		_, err := io.CopyN(io.Discard, source, int64(binary.BigEndian.Uint32(prefix[3:]))+1)
+		if err != nil || prefix[0] == FrameMethod {
+			return err
+		}
 	}
-	_, err := io.CopyN(io.Discard, source, int64(binary.BigEndian.Uint32(prefix[3:]))+1)
-	return err
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // promptTimeouts has the node look for consumer timeouts twice a second, and not once a minute.
-const promptTimeouts = "channel_tick_interval = 500\n"
+const promptTimeouts = "-rabbit channel_tick_interval 500"
 
 // RabbitMQ is a real RabbitMQ node with its own port mapper, installed by install/rabbitmq.sh.
 // Its AMQP listener, its distribution listener and the port mapper are all on loopback.
@@ -41,7 +41,7 @@ func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
 	}
 	if err := errors.Join(
 		os.MkdirAll(dir, 0o700),
-		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"+promptTimeouts), 0o600),
+		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"), 0o600),
 		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[rabbitmq_consistent_hash_exchange].\n"), 0o600),
 	); err != nil {
 		return nil, err
@@ -136,7 +136,7 @@ func (r *RabbitMQ) command(ctx context.Context, program string, args ...string) 
 		"RABBITMQ_LOG_BASE=" + r.dir,
 		// With these the start script becomes the VM, where it would stay on as its parent.
 		"RABBITMQ_ALLOW_INPUT=1",
-		"RABBITMQ_SERVER_START_ARGS=-noinput",
+		"RABBITMQ_SERVER_START_ARGS=-noinput " + promptTimeouts,
 	}
 	return cmd
 }

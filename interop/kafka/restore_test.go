@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	wire "waybill/internal/door/kafka/kafkatest"
@@ -83,6 +84,34 @@ func TestRunningConsumersNoticeARestoreFromSeveralRestartsAgo(t *testing.T) {
 			t.Errorf("%s printed:\n%s", name, output())
 		}
 	}
+}
+
+// Sarama names the leader epoch in its fetches, but never asks where one ended.
+func TestSaramaReadsOnWhenTheEpochRises(t *testing.T) {
+	t.Parallel()
+	w := harness.StartForTest(t, harness.Options{})
+	s := newScene(t, w.Kafka, "restarted")
+	s.createTopic(1)
+	config := sarama.NewConfig()
+	config.Consumer.Retry.Backoff = 50 * time.Millisecond
+	consumer, err := sarama.NewConsumer([]string{s.address}, config)
+	s.check(err)
+	defer consumer.Close()
+	partition, err := consumer.ConsumePartition(s.name, 0, sarama.OffsetOldest)
+	s.check(err)
+	defer partition.Close()
+	passThrough := func(value string) {
+		s.write(value)
+		s.until("it reads "+value, func() bool { return len(partition.Messages()) > 0 })
+		if got := string((<-partition.Messages()).Value); got != value {
+			t.Errorf("it read %s, want %s", got, value)
+		}
+	}
+
+	passThrough("before")
+	s.check(w.Restart(s.ctx))
+	s.conn = wire.Dial(t, s.address)
+	passThrough("after")
 }
 
 // background starts a program, and returns a way to see what it has printed.

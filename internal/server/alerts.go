@@ -24,9 +24,6 @@ type AlertSettings struct {
 	ReserveTopic bool `yaml:"reserve_topic"`
 }
 
-// Alerts finds the section in a Settings.
-var Alerts = addSection("alerts", AlertSettings{})
-
 // Validate is called when the file is read.
 func (a AlertSettings) Validate() error {
 	for i, address := range a.Alertmanagers {
@@ -53,17 +50,6 @@ func (a AlertSettings) reservedTopics() []string {
 	return nil
 }
 
-// measureDisk is nil for a store that is not on this machine's disk.
-func (s *Server) measureDisk() func() (alert.Disk, error) {
-	if s.DiskSpace == nil {
-		return nil
-	}
-	return func() (alert.Disk, error) {
-		free, total, err := s.DiskSpace()
-		return alert.Disk{FreeBytes: free, TotalBytes: total, ReserveBytes: uint64(s.Settings.DiskReserve)}, err
-	}
-}
-
 // createSystemTopic runs before a namespace's first request, so that a subscription can be bound
 // to the topic before any alert has fired. If it fails, the first alert tries again.
 func (s *Server) createSystemTopic(ctx context.Context, ns *broker.Namespace) {
@@ -72,21 +58,16 @@ func (s *Server) createSystemTopic(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func init() {
-	addFeature(func(s *Server) error {
-		settings := Alerts.Of(s.Settings)
-		installation := settings.Installation
-		if installation == "" && len(settings.Alertmanagers) > 0 {
-			installation = s.installationID()
-		}
-		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) {
-			alert.NewWatcher(ns, alert.Config{
-				Interval: settings.Interval, Window: settings.Window,
-				DeadLetters: settings.DeadLetters, Duplicates: settings.Duplicates,
-				Alertmanagers: settings.Alertmanagers, Installation: installation,
-				Disk: s.measureDisk(), Checks: s.AlertChecks, Logger: s.Logger,
-			}).Run(ctx)
-		})
-		return nil
-	})
+// alertWatcher raises the alerts of subscriptions and the disk, and those of the further checks.
+func (s *Server) alertWatcher(checks ...alert.Check) namespaceWorker {
+	settings := s.Settings.Alerts
+	config := alert.Config{
+		Interval: settings.Interval, Window: settings.Window, DeadLetters: settings.DeadLetters, Duplicates: settings.Duplicates,
+		Alertmanagers: settings.Alertmanagers, Installation: settings.Installation,
+		Disk: s.measureDisk, Checks: checks, Logger: s.Logger,
+	}
+	if config.Installation == "" && len(config.Alertmanagers) > 0 {
+		config.Installation = s.installationID()
+	}
+	return func(ctx context.Context, ns *broker.Namespace) { alert.NewWatcher(ns, config).Run(ctx) }
 }

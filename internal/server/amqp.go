@@ -5,7 +5,6 @@ import (
 	"math"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/door/amqp"
 )
 
@@ -31,14 +30,10 @@ func (a *AMQPSettings) Validate() error {
 	return nil
 }
 
-var amqpSection = addSection("amqp", AMQPSettings{MaxConnections: amqp.DefaultMaxConnections, Heartbeat: amqp.DefaultHeartbeat})
-
-func init() {
-	addDoor(DoorInfo{Name: broker.DoorAMQP, DefaultAddress: "127.0.0.1:5672", Serves: "AMQP 0-9-1 (RabbitMQ) clients"}, func(s *Server) (Door, error) {
-		settings := amqpSection.Of(s.Settings)
-		return amqp.New(amqp.Config{
-			Directory: s.Directory, Users: s.Users, Logger: s.Logger,
-			MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat, ConsumerTimeout: settings.ConsumerTimeout,
-		}), nil
+func (s *Server) amqpDoor() door {
+	settings := s.Settings.AMQP
+	return amqp.New(amqp.Config{
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger,
+		MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat, ConsumerTimeout: settings.ConsumerTimeout,
 	})
 }

@@ -38,17 +38,3 @@ func openDestination(guard push.Guard) push.Opener {
 func guardedDial(guard push.Guard) bridge.Dial {
 	return (&net.Dialer{Timeout: bridgeDialTimeout, Control: guard.Control}).DialContext
 }
-
-func init() {
-	addFeature(func(s *Server) error {
-		guard, err := s.dialGuard()
-		if err != nil {
-			return err
-		}
-		s.sources.Readers, s.sources.Dial, s.sources.Logger = sourceReaders, guardedDial(guard), s.Logger
-		s.EachNamespace(s.sources.Run)
-		s.AlertChecks = append(s.AlertChecks, s.sources.Alerts)
-		s.Metrics.AddSource(s.sources.Metrics)
-		return nil
-	})
-}

@@ -13,7 +13,6 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
-	"waybill/internal/door/httpguard"
 	"waybill/internal/door/kafka"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
@@ -49,15 +48,6 @@ func (c ClusterSettings) Validate() error {
 	return nil
 }
 
-var clusterSection = addSection("cluster", ClusterSettings{Lease: cluster.DefaultLease})
-
-func init() {
-	addStore("postgres", openCluster)
-	addStore("postgresql", openCluster)
-	addTextFlag("cluster", "`address` for other nodes, with --store (default: a free port)", func(s *Settings) *string { return &clusterSection.Of(s).Listen })
-	addTextFlag("node-name", "`name` of this node, with --store (default: its HTTP address)", func(s *Settings) *string { return &clusterSection.Of(s).NodeName })
-}
-
 // clustered serves this node's share of the namespaces of a PostgreSQL store.
 type clustered struct {
 	*cluster.Node
@@ -73,10 +63,10 @@ func (c *clustered) Close() error {
 func (c *clustered) Database() store.Database { return c.databases.AsServed() }
 
 func openDatabases(ctx context.Context, settings *Settings, opts postgres.Options) (*postgres.Group, error) {
-	return postgres.OpenGroup(ctx, settings.Store, clusterSection.Of(settings).NamespaceStores, opts)
+	return postgres.OpenGroup(ctx, settings.Store, settings.Cluster.NamespaceStores, opts)
 }
 
-func openCluster(ctx context.Context, s *Server) (storage, error) {
+func (s *Server) openCluster(ctx context.Context) (storage, error) {
 	config, err := s.nodeConfig()
 	if err != nil {
 		return nil, err
@@ -88,16 +78,13 @@ func openCluster(ctx context.Context, s *Server) (storage, error) {
 	if err != nil {
 		return nil, errors.Join(err, config.Listener.Close(), config.Databases.Close())
 	}
-	for door := range config.Doors {
-		s.WrapDoor(door, func(d Door) Door { return &forwardedTo{Door: d, fromNodes: node.Listener(door)} })
-	}
 	context.AfterFunc(s.life, func() { time.AfterFunc(leaveAfter, node.Leave) })
 	return &clustered{Node: node, databases: config.Databases}, nil
 }
 
 // nodeConfig binds the node's listener, and leaves Databases to the caller.
 func (s *Server) nodeConfig() (config cluster.Config, err error) {
-	settings := clusterSection.Of(s.Settings)
+	settings := s.Settings.Cluster
 	config = cluster.Config{
 		Lease: settings.Lease, Doors: map[string]string{}, Broker: s.brokerOptions(),
 		OnOpen: s.startWorkers, PrepareStandIn: s.createSystemTopic, Logger: s.Logger,
@@ -109,9 +96,9 @@ func (s *Server) nodeConfig() (config cluster.Config, err error) {
 		config.Doors[door] = s.AdvertisedAddr(door)
 	}
 	if bound, open := config.Doors[broker.DoorKafka]; open {
-		config.Doors[broker.DoorKafka] = kafka.Advertised(Kafka.Of(s.Settings).Advertise, bound)
+		config.Doors[broker.DoorKafka] = kafka.Advertised(s.Settings.Kafka.Advertise, bound)
 	}
-	first := httpDoorName
+	first := broker.DoorHTTP
 	if s.Addr(first) == "" {
 		first = slices.Min(slices.Collect(maps.Keys(s.listeners)))
 	}
@@ -134,23 +121,15 @@ func (s *Server) nodeConfig() (config cluster.Config, err error) {
 
 // forwardedTo is a door that also serves what other nodes forward to it.
 type forwardedTo struct {
-	Door
+	door
 	fromNodes net.Listener
 }
 
 func (d *forwardedTo) Serve(clients net.Listener) error {
 	defer d.fromNodes.Close()
 	// It fails only once it is closed, and that the result below reports.
-	go func() { _ = d.Door.Serve(d.fromNodes) }()
-	return d.Door.Serve(clients)
-}
-
-func (s *Server) apiFrontage() cluster.Frontage {
-	return cluster.Frontage{
-		Door:        httpDoorName,
-		NamespaceOf: func(r *http.Request) (string, bool) { return s.httpAPI().NamespaceOf(r) },
-		WriteError:  func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) },
-	}
+	go func() { _ = d.door.Serve(d.fromNodes) }()
+	return d.door.Serve(clients)
 }
 
 // forwarding sends the requests for other nodes' namespaces to them, if there are other nodes.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/alert"
 	"waybill/internal/units"
 )
 
@@ -37,7 +38,10 @@ func (g *diskGauge) update() (free uint64, changed bool) {
 // watchDisk polls free space until the server stops, and returns broker.Options.DiskShort.
 // It calls wantSpace at each poll that finds too little.
 func (s *Server) watchDisk(measure func() (free, total uint64, err error), wantSpace func()) func() bool {
-	s.DiskSpace = measure
+	s.measureDisk = func() (alert.Disk, error) {
+		free, total, err := measure()
+		return alert.Disk{FreeBytes: free, TotalBytes: total, ReserveBytes: uint64(s.Settings.DiskReserve)}, err
+	}
 	gauge := &diskGauge{measure: measure, reserve: uint64(s.Settings.DiskReserve)}
 	poll := func() {
 		switch free, changed := gauge.update(); {
@@ -52,7 +56,7 @@ func (s *Server) watchDisk(measure func() (free, total uint64, err error), wantS
 		}
 	}
 	poll()
-	s.Go(func(ctx context.Context) {
+	s.background(func(ctx context.Context) {
 		for ticks := time.Tick(diskPollInterval); ; poll() {
 			select {
 			case <-ticks:

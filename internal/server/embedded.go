@@ -12,15 +12,13 @@ import (
 	"waybill/internal/store/pebble"
 )
 
-func init() { addStore(embeddedScheme, openEmbedded) }
-
 // embedded serves every namespace of a data directory.
 type embedded struct {
 	*broker.Registry
 	db *pebble.DB
 }
 
-func openEmbedded(_ context.Context, s *Server) (storage, error) {
+func (s *Server) openEmbedded() (storage, error) {
 	dir := cmp.Or(s.Settings.Data, DefaultData)
 	db, err := pebble.Open(dir, pebble.Options{MemTableBytes: s.Settings.writeBufferBytes(), Logger: s.Logger, OnFatal: s.Fail})
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {

@@ -3,7 +3,6 @@ package server
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 )
 
@@ -18,27 +17,38 @@ type Flag struct {
 	Set   func(s *Settings, value string) error
 }
 
-func init() {
-	addTextFlag("data", "`directory` of the embedded store (default "+DefaultData+")", func(s *Settings) *string { return &s.Data })
-	addTextFlag("store", "postgres:// `URL` of a store to use in place of --data", func(s *Settings) *string { return &s.Store })
-	addTextFlag("advertise", "`host` by which clients and other nodes reach this one", func(s *Settings) *string { return &s.Advertise })
-	addTextFlag("tls-cert", "PEM `file` with the certificate chain; turns TLS on", func(s *Settings) *string { return &s.TLS.Cert })
-	addTextFlag("tls-key", "PEM `file` with the certificate's key", func(s *Settings) *string { return &s.TLS.Key })
-	addTextFlag("log-format", "`format` of the log: text (default) or json", func(s *Settings) *string { return &s.Log.Format })
-	addFlag(Flag{"log-level", "lowest `level` logged: debug, info (default), warn or error", func(s *Settings, level string) error {
-		return s.Log.Level.UnmarshalText([]byte(level))
-	}})
+// Flags lists them all.
+func Flags() []Flag {
+	flags := []Flag{
+		textFlag("data", "`directory` of the embedded store (default "+DefaultData+")", func(s *Settings) *string { return &s.Data }),
+		textFlag("store", "postgres:// `URL` of a store to use in place of --data", func(s *Settings) *string { return &s.Store }),
+		textFlag("cluster", "`address` for other nodes, with --store (default: a free port)", func(s *Settings) *string { return &s.Cluster.Listen }),
+		textFlag("node-name", "`name` of this node, with --store (default: its HTTP address)", func(s *Settings) *string { return &s.Cluster.NodeName }),
+		textFlag("advertise", "`host` by which clients and other nodes reach this one", func(s *Settings) *string { return &s.Advertise }),
+		textFlag("tls-cert", "PEM `file` with the certificate chain; turns TLS on", func(s *Settings) *string { return &s.TLS.Cert }),
+		textFlag("tls-key", "PEM `file` with the certificate's key", func(s *Settings) *string { return &s.TLS.Key }),
+		textFlag("log-format", "`format` of the log: text (default) or json", func(s *Settings) *string { return &s.Log.Format }),
+		{"log-level", "lowest `level` logged: debug, info (default), warn or error", func(s *Settings, level string) error {
+			return s.Log.Level.UnmarshalText([]byte(level))
+		}},
+	}
+	for _, d := range doors {
+		usage := fmt.Sprintf("`address` for %s, or %s (default %s)", d.serves, Off, d.defaultAddress)
+		flags = append(flags, Flag{d.name, usage, func(s *Settings, address string) error {
+			s.Listen[d.name] = address
+			_, err := listenAddress(address)
+			return err
+		}})
+	}
+	return flags
 }
 
-func addTextFlag(name, usage string, field func(*Settings) *string) {
-	addFlag(Flag{name, usage, func(s *Settings, value string) error {
+func textFlag(name, usage string, field func(*Settings) *string) Flag {
+	return Flag{name, usage, func(s *Settings, value string) error {
 		*field(s) = value
 		return nil
-	}})
+	}}
 }
-
-// Flags lists them all.
-func Flags() []Flag { return slices.Clone(flags) }
 
 // Variable is the name of the variable that stands in for a flag.
 func Variable(flag string) string {
@@ -84,7 +94,7 @@ func (s *Settings) override(lookup func(flag string) (source, value string)) err
 	} else if data != "" || store != "" {
 		s.Data, s.Store = "", ""
 	}
-	for _, flag := range flags {
+	for _, flag := range Flags() {
 		if source, value := lookup(flag.Name); value != "" {
 			if err := flag.Set(s, value); err != nil {
 				return fmt.Errorf("%s: %w", source, err)

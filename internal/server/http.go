@@ -14,8 +14,6 @@ import (
 	"waybill/internal/broker"
 )
 
-const httpDoorName = broker.DoorHTTP
-
 // Limits on every door that speaks HTTP.
 const (
 	maxHeaderBytes    = 2 << 20
@@ -29,17 +27,7 @@ const (
 // errStopping is the cause with which a request's context ends at shutdown.
 var errStopping = fmt.Errorf("%w: the server is stopping", broker.ErrUnavailable)
 
-func init() {
-	addDoor(DoorInfo{Name: httpDoorName, DefaultAddress: "127.0.0.1:7420", Serves: "the HTTP API and the dashboard"},
-		func(s *Server) (Door, error) { return s.httpDoor(httpDoorName, s.Mux), nil })
-}
-
-// WrapHandler puts middleware in front of a door that speaks HTTP. The last added runs first.
-func (s *Server) WrapHandler(door string, wrap func(http.Handler) http.Handler) {
-	s.middleware[door] = append(s.middleware[door], wrap)
-}
-
-// httpServer is the Door of an http.Handler.
+// httpServer is the door of an http.Handler.
 type httpServer struct {
 	server      *http.Server
 	endRequests context.CancelCauseFunc
@@ -56,10 +44,7 @@ type overLimit struct{}
 
 // httpDoor serves handler with the timeouts, the connection limit and the prompt shutdown that
 // all HTTP doors share.
-func (s *Server) httpDoor(name string, handler http.Handler) Door {
-	for _, wrap := range s.middleware[name] {
-		handler = wrap(handler)
-	}
+func (s *Server) httpDoor(name string, handler http.Handler) door {
 	requests, endRequests := context.WithCancelCause(context.Background())
 	d := &httpServer{endRequests: endRequests, maxConnections: int64(s.Settings.MaxHTTPConnections)}
 	d.server = &http.Server{
@@ -124,4 +109,11 @@ func (d *httpServer) Shutdown(ctx context.Context) error {
 		return errors.Join(err, d.server.Close())
 	}
 	return nil
+}
+
+func writeUnavailable(w http.ResponseWriter, detail string) {
+	w.Header().Set("Retry-After", "1")
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(http.StatusServiceUnavailable)
+	fmt.Fprintf(w, `{"title":"Service Unavailable","status":503,"detail":%q}`+"\n", detail)
 }

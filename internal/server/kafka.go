@@ -16,9 +16,6 @@ type KafkaSettings struct {
 	DefaultPartitions int    `yaml:"default_partitions"`
 }
 
-// Kafka finds the section in a Settings.
-var Kafka = addSection("kafka", KafkaSettings{AutoCreateTopics: true, DefaultPartitions: 1})
-
 // Validate is called when the file is read.
 func (k KafkaSettings) Validate() error {
 	if k.DefaultPartitions < 1 || k.DefaultPartitions > broker.MaxPartitions {
@@ -27,19 +24,11 @@ func (k KafkaSettings) Validate() error {
 	return kafka.CheckAdvertise(k.Advertise)
 }
 
-func init() {
-	// Groups outlive the door, so they are watched even while it is off.
-	addFeature(func(s *Server) error {
-		s.AlertChecks = append(s.AlertChecks, kafka.GroupAlerts)
-		s.Metrics.AddSource(kafka.GroupMetrics)
-		return nil
-	})
-	addDoor(DoorInfo{Name: broker.DoorKafka, DefaultAddress: "127.0.0.1:9092", Serves: "Kafka clients"}, func(s *Server) (Door, error) {
-		settings := Kafka.Of(s.Settings)
-		return kafka.New(kafka.Config{
-			Directory: s.Directory, Users: s.Users, Logger: s.Logger,
-			Advertise:    cmp.Or(settings.Advertise, s.Settings.Advertise),
-			NoAutoCreate: !settings.AutoCreateTopics, DefaultPartitions: settings.DefaultPartitions,
-		}), nil
+func (s *Server) kafkaDoor() door {
+	settings := s.Settings.Kafka
+	return kafka.New(kafka.Config{
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger,
+		Advertise:    cmp.Or(settings.Advertise, s.Settings.Advertise),
+		NoAutoCreate: !settings.AutoCreateTopics, DefaultPartitions: settings.DefaultPartitions,
 	})
 }

@@ -9,7 +9,19 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"waybill/internal/broker"
 )
+
+// doorInfo describes a door. Its name is also its flag, its WAYBILL_ variable and its key under "listen".
+type doorInfo struct{ name, defaultAddress, serves string }
+
+var doors = []doorInfo{
+	{broker.DoorAMQP, "127.0.0.1:5672", "AMQP 0-9-1 (RabbitMQ) clients"},
+	{broker.DoorHTTP, "127.0.0.1:7420", "the HTTP API and the dashboard"},
+	{broker.DoorKafka, "127.0.0.1:9092", "Kafka clients"},
+	{broker.DoorSQS, "127.0.0.1:9324", "SQS clients"},
+}
 
 // listenAddress checks an address as a user wrote it. It gives "" for a door that is off, and
 // puts a bare port on loopback.
@@ -34,19 +46,19 @@ func (s *Server) listen() (err error) {
 		return err
 	}
 	for _, d := range doors {
-		listener, err := s.bind(d.Name)
+		listener, err := s.bind(d.name)
 		if err != nil {
 			return err
 		}
 		if listener == nil {
 			continue
 		}
-		if s.Settings.TLS.Covers(d.Name) {
+		if s.Settings.TLS.Covers(d.name) {
 			listener = s.certificate.protect(listener)
 		} else if !isLoopback(listener) {
-			s.Logger.Warn("this door is on the network without TLS, so its traffic can be read", "door", d.Name)
+			s.Logger.Warn("this door is on the network without TLS, so its traffic can be read", "door", d.name)
 		}
-		s.listeners[d.Name] = listener
+		s.listeners[d.name] = listener
 	}
 	return nil
 }
@@ -129,11 +141,11 @@ func (s *Server) advertised(bound string) string {
 
 // URL is where the HTTP API and the dashboard are, with no final slash; "" if that door is off.
 func (s *Server) URL() string {
-	if s.Addr(httpDoorName) == "" {
+	if s.Addr(broker.DoorHTTP) == "" {
 		return ""
 	}
-	if s.Settings.TLS.Covers(httpDoorName) {
-		return "https://" + s.AdvertisedAddr(httpDoorName)
+	if s.Settings.TLS.Covers(broker.DoorHTTP) {
+		return "https://" + s.AdvertisedAddr(broker.DoorHTTP)
 	}
-	return "http://" + s.AdvertisedAddr(httpDoorName)
+	return "http://" + s.AdvertisedAddr(broker.DoorHTTP)
 }

@@ -16,9 +16,6 @@ type PushSettings struct {
 	Allow []string `yaml:"allow"`
 }
 
-// Push finds the section in a Settings.
-var Push = addSection("push", PushSettings{})
-
 // Validate is called when the file is read.
 func (p PushSettings) Validate() error {
 	_, err := p.ranges()
@@ -38,24 +35,13 @@ func (p PushSettings) ranges() ([]netip.Prefix, error) {
 }
 
 func (s *Server) dialGuard() (push.Guard, error) {
-	ranges, err := Push.Of(s.Settings).ranges()
+	ranges, err := s.Settings.Push.ranges()
 	return push.Guard{AllowPrivate: s.LoopbackOnly(), Allow: ranges}, err
 }
 
 const maxPushGrace = 3 * time.Second
 
-func init() {
-	addFeature(func(s *Server) error {
-		guard, err := s.dialGuard()
-		if err != nil {
-			return err
-		}
-		config := push.Config{
-			Open:   openDestination(guard),
-			Grace:  min(maxPushGrace, s.Settings.ShutdownTimeout/2),
-			Logger: s.Logger,
-		}
-		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) { push.Run(ctx, ns, config) })
-		return nil
-	})
+func (s *Server) pusher(guard push.Guard) namespaceWorker {
+	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Logger: s.Logger}
+	return func(ctx context.Context, ns *broker.Namespace) { push.Run(ctx, ns, config) }
 }

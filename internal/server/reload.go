@@ -34,7 +34,7 @@ func (s *Server) reloadUsers(settings *Settings) error {
 }
 
 func (s *Server) reloadCertificate(next TLSSettings) error {
-	if slices.ContainsFunc(doors, func(d doorKind) bool { return next.Covers(d.Name) != s.Settings.TLS.Covers(d.Name) }) {
+	if slices.ContainsFunc(doors, func(d doorInfo) bool { return next.Covers(d.name) != s.Settings.TLS.Covers(d.name) }) {
 		return errors.New("turning TLS on or off for a door takes a restart")
 	}
 	if s.certificate == nil {

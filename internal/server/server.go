@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -16,6 +15,8 @@ import (
 	"waybill/internal/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
+	"waybill/internal/cluster"
+	"waybill/internal/door/kafka"
 	"waybill/internal/door/sqs"
 	"waybill/internal/loglimit"
 	"waybill/internal/metrics"
@@ -24,19 +25,12 @@ import (
 // errClosed is the cause of a stop that was asked for.
 var errClosed = errors.New("the server was closed")
 
-// Server is a running Waybill. Its fields are set before any feature's setup, and never change.
+// Server is a running Waybill. Its fields do not change once Start has returned.
 type Server struct {
 	Settings  *Settings
 	Users     *auth.Users
 	Logger    *slog.Logger
 	Directory broker.Directory
-	// Mux holds the routes of the HTTP door.
-	Mux *http.ServeMux
-	// DiskSpace measures the data directory's file system. It is nil for a store elsewhere.
-	DiskSpace func() (free, total uint64, err error)
-	// A feature's setup may append to AlertChecks. Metrics takes sources at any time.
-	AlertChecks []alert.Check
-	Metrics     metrics.Exporter
 
 	// Logger writes to unlimitedLogger through logLimiter.
 	unlimitedLogger *slog.Logger
@@ -44,17 +38,13 @@ type Server struct {
 	// certificate is nil without TLS.
 	certificate *certificate
 
-	storage   storage
-	api       lazyAPI
-	sqs       *sqs.Server
-	sources   bridge.Sources
-	listeners map[string]net.Listener
-	serving   []Door
-	wrappers  map[string][]func(Door) Door
-	// middleware is by door, innermost first.
-	middleware map[string][]func(http.Handler) http.Handler
+	storage storage
+	// measureDisk is nil for a store that is not on this machine's disk.
+	measureDisk func() (alert.Disk, error)
+	listeners   map[string]net.Listener
+	serving     []door
 
-	namespaceWorkers []func(context.Context, *broker.Namespace)
+	namespaceWorkers []namespaceWorker
 	workers          workerGroup
 
 	// life ends when the server begins to stop; its cause is errClosed or a failure.
@@ -63,23 +53,31 @@ type Server struct {
 	shutdown func() error
 }
 
+// door serves one protocol on a listener, which the server has bound and wrapped in TLS.
+type door interface {
+	Serve(net.Listener) error
+	// Shutdown closes the listener and ends every connection, by force once ctx ends.
+	Shutdown(ctx context.Context) error
+}
+
 // Start returns a server whose doors are open. ctx bounds the start alone; Close ends the server.
 func Start(ctx context.Context, settings *Settings) (*Server, error) {
-	s := &Server{
-		Settings: settings, Mux: http.NewServeMux(),
-		listeners:  map[string]net.Listener{},
-		wrappers:   map[string][]func(Door) Door{},
-		middleware: map[string][]func(http.Handler) http.Handler{},
-	}
-	s.openLog()
-	s.life, s.stop = context.WithCancelCause(context.Background())
-	s.shutdown = sync.OnceValue(s.stopEverything)
+	s := newServer(settings)
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
+func newServer(settings *Settings) *Server {
+	s := &Server{Settings: settings, listeners: map[string]net.Listener{}}
+	s.openLog()
+	s.life, s.stop = context.WithCancelCause(context.Background())
+	s.shutdown = sync.OnceValue(s.stopEverything)
+	return s
+}
+
+// start builds every part, from the inside out.
 func (s *Server) start(ctx context.Context) (err error) {
 	if err := errors.Join(s.Settings.check(), s.Settings.Log.Validate()); err != nil {
 		return err
@@ -90,45 +88,53 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.listen(); err != nil {
 		return err
 	}
-	if err := s.openStorage(ctx); err != nil {
+	if s.storage, err = s.openStorage(ctx); err != nil {
 		return err
 	}
-	for _, setup := range features {
-		if err := setup(s); err != nil {
-			return err
-		}
+	s.Directory = s.storage
+
+	guard, err := s.dialGuard()
+	if err != nil {
+		return err
 	}
+	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Logger: s.Logger}
+	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger.With("door", broker.DoorSQS)})
+	exporter := &metrics.Exporter{Disk: s.measureDisk, StoreUp: s.storage.StoreUp}
+	exporter.AddSource(sources.Metrics)
+	exporter.AddSource(kafka.GroupMetrics)
+
+	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
+	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard), sqsAPI.RunMoves)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}
-	return s.openDoors()
-}
 
-func (s *Server) openDoors() error {
-	for _, kind := range doors {
-		listener, open := s.listeners[kind.Name]
-		if !open {
-			continue
-		}
-		door, err := kind.build(s)
-		if err != nil {
-			return fmt.Errorf("%s: %w", kind.Name, err)
-		}
-		for _, wrap := range s.wrappers[kind.Name] {
-			door = wrap(door)
-		}
-		s.serving = append(s.serving, door)
-		go func() {
-			// Once the server is stopping, its cause is set and this changes nothing.
-			s.Fail(fmt.Errorf("the %s door stopped: %w", kind.Name, door.Serve(listener)))
-		}()
-	}
+	s.serve(broker.DoorAMQP, s.amqpDoor)
+	s.serve(broker.DoorHTTP, func() door { return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter)) })
+	s.serve(broker.DoorKafka, s.kafkaDoor)
+	s.serve(broker.DoorSQS, func() door {
+		front := cluster.Frontage{Door: broker.DoorSQS, NamespaceOf: sqsAPI.NamespaceOf, WriteError: sqsAPI.WriteError}
+		return s.httpDoor(broker.DoorSQS, s.forwarding(front, sqsAPI))
+	})
 	return nil
 }
 
-// WrapDoor puts something in front of a door, such as forwarding by connection.
-func (s *Server) WrapDoor(door string, wrap func(Door) Door) {
-	s.wrappers[door] = append(s.wrappers[door], wrap)
+// serve builds a door and opens it, unless it is off.
+func (s *Server) serve(name string, build func() door) {
+	listener, on := s.listeners[name]
+	if !on {
+		return
+	}
+	d := build()
+	if node, ok := s.storage.(*clustered); ok {
+		d = &forwardedTo{door: d, fromNodes: node.Listener(name)}
+	}
+	s.serving = append(s.serving, d)
+	go func() {
+		// Once the server is stopping, its cause is set and this changes nothing.
+		s.Fail(fmt.Errorf("the %s door stopped: %w", name, d.Serve(listener)))
+	}()
 }
 
 // Fail reports a fault that the server cannot outlive. It does not block.

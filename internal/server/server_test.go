@@ -39,26 +39,24 @@ func wantError(t *testing.T, err error, text string) {
 	}
 }
 
-// withFeature adds one for the length of a test.
-func withFeature(t *testing.T, setup func(*Server) error) {
-	addFeature(setup)
-	t.Cleanup(func() { features = features[:len(features)-1] })
-}
-
 func TestCloseEndsLongPollsAndSilentConnections(t *testing.T) {
 	settings := LocalSettings(t.TempDir())
 	settings.ShutdownTimeout = time.Hour
 	polling := make(chan struct{})
-	withFeature(t, func(s *Server) error {
-		s.Mux.HandleFunc("GET /poll", func(w http.ResponseWriter, r *http.Request) {
+	s, _ := startLocal(t, settings)
+	var err error
+	s.listeners["polled"], err = net.Listen("tcp", "127.0.0.1:0")
+	succeed(t, err)
+	s.serve("polled", func() door {
+		return s.httpDoor("polled", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			close(polling)
 			<-r.Context().Done()
 			_, _ = io.WriteString(w, `"`+context.Cause(r.Context()).Error()+`"`)
-		})
-		return nil
+		}))
 	})
-	s, c := startLocal(t, settings)
-	silent, err := net.Dial("tcp", s.Addr(httpDoorName))
+	c, err := client.New("http://"+s.Addr("polled"), client.Options{RetryFor: -1})
+	succeed(t, err)
+	silent, err := net.Dial("tcp", s.Addr("polled"))
 	succeed(t, err)
 	defer silent.Close()
 	var answer string
@@ -73,23 +71,25 @@ func TestCloseEndsLongPollsAndSilentConnections(t *testing.T) {
 }
 
 func TestWorkersRunForEveryStoredNamespaceAndCanCommitAsTheyStop(t *testing.T) {
-	withFeature(t, func(s *Server) error {
-		s.EachNamespace(func(ctx context.Context, ns *broker.Namespace) {
-			<-ctx.Done()
-			runs, err := ns.Document(context.Background(), "test", "runs")
-			err = errors.Join(err, ns.PutDocuments(context.Background(), broker.Document{Kind: "test", Name: "runs", Value: append(runs, '+')}))
-			if err != nil {
-				t.Error(err)
-			}
-		})
-		return nil
-	})
+	mark := func(ctx context.Context, ns *broker.Namespace) {
+		<-ctx.Done()
+		runs, err := ns.Document(context.Background(), "test", "runs")
+		err = errors.Join(err, ns.PutDocuments(context.Background(), broker.Document{Kind: "test", Name: "runs", Value: append(runs, '+')}))
+		if err != nil {
+			t.Error(err)
+		}
+	}
 	dir := t.TempDir()
-	first, _ := startLocal(t, LocalSettings(dir))
+	startMarking := func() *Server {
+		s := newServer(LocalSettings(dir))
+		s.namespaceWorkers = []namespaceWorker{mark}
+		succeed(t, s.start(t.Context()))
+		return s
+	}
+	first := startMarking()
 	_, err := first.Directory.Namespace(t.Context(), "shop")
 	succeed(t, errors.Join(err, first.Close()))
-	second, _ := startLocal(t, LocalSettings(dir))
-	succeed(t, second.Close())
+	succeed(t, startMarking().Close())
 
 	third, _ := startLocal(t, LocalSettings(dir))
 	ns, err := third.Directory.Namespace(t.Context(), "shop")
@@ -101,14 +101,13 @@ func TestWorkersRunForEveryStoredNamespaceAndCanCommitAsTheyStop(t *testing.T) {
 
 func TestAFailedStartReleasesThePortsAndTheDirectory(t *testing.T) {
 	settings := LocalSettings(t.TempDir())
-	broken := errors.New("broken")
-	withFeature(t, func(s *Server) error {
-		settings.Listen = s.Addrs()
-		return broken
-	})
+	first, _ := startLocal(t, settings)
+	succeed(t, first.Close())
+	// This is found only once the ports are bound and the store is open.
+	settings.Listen, settings.Push.Allow = first.Addrs(), []string{"broken"}
 	_, err := Start(t.Context(), settings)
 	wantError(t, err, "broken")
-	broken = nil
+	settings.Push.Allow = nil
 	startLocal(t, settings)
 }
 
@@ -123,10 +122,10 @@ func TestCloseReportsTheFailureThatStoppedTheServer(t *testing.T) {
 
 func TestADoorThatIsOffIsNotBound(t *testing.T) {
 	settings := LocalSettings(t.TempDir())
-	settings.Listen[httpDoorName] = "Off"
+	settings.Listen[broker.DoorHTTP] = "Off"
 	s, err := Start(t.Context(), settings)
 	succeed(t, err)
-	if s.Addr(httpDoorName) != "" || s.URL() != "" {
+	if s.Addr(broker.DoorHTTP) != "" || s.URL() != "" {
 		t.Errorf("it is at %q", s.URL())
 	}
 	succeed(t, s.Close())
@@ -136,12 +135,12 @@ func TestWithNoUsersOnlyLoopbackIsAllowed(t *testing.T) {
 	for _, d := range doors {
 		for _, address := range []string{":0", "0.0.0.0:0", "[::]:0"} {
 			settings := LocalSettings(t.TempDir())
-			settings.Listen[d.Name] = address
+			settings.Listen[d.name] = address
 			s, err := Start(t.Context(), settings)
 			if err == nil {
 				succeed(t, s.Close())
 			}
-			wantError(t, err, "--"+d.Name+" "+address+" is not a loopback address")
+			wantError(t, err, "--"+d.name+" "+address+" is not a loopback address")
 			wantError(t, err, AdminSecretVariable)
 		}
 	}

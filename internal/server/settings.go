@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/cluster"
+	"waybill/internal/door/amqp"
 	"waybill/internal/units"
 	"waybill/internal/yamlfile"
 )
@@ -33,6 +35,12 @@ type Settings struct {
 	Users     []UserSettings `yaml:"users"`
 	Log       LogSettings    `yaml:"log"`
 
+	AMQP    AMQPSettings    `yaml:"amqp"`
+	Kafka   KafkaSettings   `yaml:"kafka"`
+	Push    PushSettings    `yaml:"push"`
+	Alerts  AlertSettings   `yaml:"alerts"`
+	Cluster ClusterSettings `yaml:"cluster"`
+
 	// Memory is what the process aims to stay under. Window, CacheSize and WriteBuffer bound its
 	// largest parts; at zero, each is its share of Memory.
 	Memory      units.Size `yaml:"memory"`
@@ -54,7 +62,6 @@ type Settings struct {
 	// Version is the program's.
 	Version string
 
-	sections map[string]any
 	// file is nil unless the settings were read from one.
 	file *yamlfile.File
 }
@@ -63,18 +70,17 @@ type Settings struct {
 func DefaultSettings() *Settings {
 	s := &Settings{
 		Listen:             map[string]string{},
+		AMQP:               AMQPSettings{MaxConnections: amqp.DefaultMaxConnections, Heartbeat: amqp.DefaultHeartbeat},
+		Kafka:              KafkaSettings{AutoCreateTopics: true, DefaultPartitions: 1},
+		Cluster:            ClusterSettings{Lease: cluster.DefaultLease},
 		Memory:             defaultMemory,
 		DiskReserve:        512 * units.MiB,
 		MaxHTTPConnections: 10_000,
 		ShutdownTimeout:    10 * time.Second,
 		Version:            "unknown",
-		sections:           map[string]any{},
 	}
 	for _, d := range doors {
-		s.Listen[d.Name] = d.DefaultAddress
-	}
-	for key, defaults := range sections {
-		s.sections[key] = defaults()
+		s.Listen[d.name] = d.defaultAddress
 	}
 	return s
 }
@@ -106,9 +112,6 @@ func (s *Settings) read(path string) (err error) {
 	return s.check()
 }
 
-// ExtraFields implements yamlfile.Extensible.
-func (s *Settings) ExtraFields() map[string]any { return s.sections }
-
 func (s *Settings) check() error {
 	for _, name := range slices.Sorted(maps.Keys(s.Listen)) {
 		if err := checkDoorName(name); err != nil {
@@ -139,7 +142,7 @@ func (s *Settings) check() error {
 func checkDoorName(name string) error {
 	var names []string
 	for _, d := range doors {
-		names = append(names, d.Name)
+		names = append(names, d.name)
 	}
 	if !slices.Contains(names, name) {
 		return fmt.Errorf("unknown door %q: use one of %s", name, strings.Join(names, ", "))

@@ -13,7 +13,7 @@ import (
 // storage is a database and the namespaces that this process serves from it.
 type storage interface {
 	broker.Directory
-	// Start begins to serve. No namespace opens before it, because features are still adding workers.
+	// Start begins to serve. No namespace opens before it, because the workers are not built yet.
 	Start(ctx context.Context) error
 	// Ready is nil while requests can be served.
 	Ready() error
@@ -23,25 +23,28 @@ type storage interface {
 	Close() error
 }
 
-// embeddedScheme is the scheme of no --store at all.
-const embeddedScheme = ""
+func (s *Server) openStorage(ctx context.Context) (storage, error) {
+	if s.Settings.Store == "" {
+		if !reflect.DeepEqual(s.Settings.Cluster, ClusterSettings{Lease: cluster.DefaultLease}) {
+			s.Logger.Warn("--cluster, --node-name and the cluster settings have no effect without --store: this server runs alone, on its data directory")
+		}
+		return s.openEmbedded()
+	}
+	if scheme, _, _ := strings.Cut(s.Settings.Store, "://"); scheme == "postgres" || scheme == "postgresql" {
+		return s.openCluster(ctx)
+	}
+	// The URL is left out of the message because it may hold a password.
+	return nil, errors.New("--store takes a postgres:// URL; a directory goes in --data")
+}
 
-func (s *Server) openStorage(ctx context.Context) error {
-	scheme, _, _ := strings.Cut(s.Settings.Store, "://")
-	open, known := stores[scheme]
-	if !known || (scheme == embeddedScheme && s.Settings.Store != "") {
-		// The URL is left out of the message because it may hold a password.
-		return errors.New("--store takes a postgres:// URL; a directory goes in --data")
+// brokerOptions are those that every kind of storage gives its namespaces.
+func (s *Server) brokerOptions() broker.Options {
+	return broker.Options{
+		Window: s.Settings.window(), CacheBytes: s.Settings.cacheBytes(), Now: s.Settings.Clock,
+		ReservedTopics: s.Settings.Alerts.reservedTopics(),
+		// The engine has a limit for each subscription, so that one's storm hides no other's failures.
+		Logger: s.unlimitedLogger, FailureLogRate: s.Settings.Log.FailureRate,
 	}
-	if scheme == embeddedScheme && !reflect.DeepEqual(*clusterSection.Of(s.Settings), ClusterSettings{Lease: cluster.DefaultLease}) {
-		s.Logger.Warn("--cluster, --node-name and the cluster settings have no effect without --store: this server runs alone, on its data directory")
-	}
-	opened, err := open(ctx, s)
-	if err != nil {
-		return err
-	}
-	s.storage, s.Directory = opened, opened
-	return nil
 }
 
 // Ready is nil while the server can serve requests.

@@ -40,9 +40,9 @@ func TestEveryDoorSpeaksTLSAndFollowsARenewal(t *testing.T) {
 	s, _ := startLocal(t, settings)
 	shakeHands := func(when string) {
 		for _, d := range doors {
-			conn, err := tls.Dial("tcp", s.Addr(d.Name), trust)
+			conn, err := tls.Dial("tcp", s.Addr(d.name), trust)
 			if err != nil {
-				t.Fatalf("%s, %s: %v", d.Name, when, err)
+				t.Fatalf("%s, %s: %v", d.name, when, err)
 			}
 			_ = conn.Close()
 		}
@@ -55,7 +55,7 @@ func TestEveryDoorSpeaksTLSAndFollowsARenewal(t *testing.T) {
 }
 
 func TestHalfOfTLSIsRefused(t *testing.T) {
-	for _, half := range []TLSSettings{{Cert: "cert.pem"}, {Key: "key.pem"}, {Doors: []string{httpDoorName}}} {
+	for _, half := range []TLSSettings{{Cert: "cert.pem"}, {Key: "key.pem"}, {Doors: []string{"http"}}} {
 		settings := LocalSettings(t.TempDir())
 		settings.TLS = half
 		_, err := Start(t.Context(), settings)

@@ -32,17 +32,15 @@ func (g *workerGroup) wait() {
 	g.running.Wait()
 }
 
-// Go runs work in the background. Its context ends when the server begins to stop, and the store
+// background runs work in the background. Its context ends when the server begins to stop, and the store
 // stays open until it has returned.
-func (s *Server) Go(work func(context.Context)) {
+func (s *Server) background(work func(context.Context)) {
 	s.workers.start(func() { work(s.life) })
 }
 
-// EachNamespace is Go for every namespace that this process comes to serve. The context also ends
-// when the process gives the namespace up. Only a feature's setup may call it.
-func (s *Server) EachNamespace(work func(context.Context, *broker.Namespace)) {
-	s.namespaceWorkers = append(s.namespaceWorkers, work)
-}
+// namespaceWorker runs in the background for each namespace that this process comes to serve. Its
+// context also ends when the process gives the namespace up.
+type namespaceWorker func(context.Context, *broker.Namespace)
 
 // startWorkers is for a storage to call as each namespace opens. One that closes a namespace while
 // the server runs calls stop first, which returns once the workers have.

@@ -205,10 +205,5 @@ func fieldsOf(v reflect.Value) map[string]structField {
 			fields[name] = structField{v.FieldByIndex(f.Index), f.Tag.Get("enum")}
 		}
 	}
-	if extensible, ok := v.Addr().Interface().(Extensible); ok {
-		for name, pointer := range extensible.ExtraFields() {
-			fields[name] = structField{value: reflect.ValueOf(pointer).Elem()}
-		}
-	}
 	return fields
 }

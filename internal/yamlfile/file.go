@@ -34,9 +34,6 @@ const (
 // Validator is a value that checks itself once it has been read. Its error gets the value's line.
 type Validator interface{ Validate() error }
 
-// Extensible is a struct with more fields than its type declares: pointers, by name.
-type Extensible interface{ ExtraFields() map[string]any }
-
 // File remembers where each field stood.
 type File struct {
 	name  string

@@ -1,0 +1,46 @@
+package server
+
+import (
+	"fmt"
+	"net/http"
+
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+	"waybill/internal/cluster"
+	"waybill/internal/dashboard"
+	"waybill/internal/door/amqp"
+	"waybill/internal/door/httpapi"
+	"waybill/internal/door/httpguard"
+	"waybill/internal/metrics"
+)
+
+// routes is everything behind the HTTP door: the API, the metrics, the dashboard and the probes.
+func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter) http.Handler {
+	guard := httpguard.Guard{Directory: s.Directory, Users: s.Users}
+	if s.Settings.Advertise != "" {
+		guard.Hosts = []string{s.Settings.Advertise}
+	}
+	api := httpapi.New(httpapi.Config{
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts,
+		Metrics: exporter, Sources: sources, ReadImport: amqp.ReadImport,
+	})
+	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
+	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources})
+	s.background(pages.Run)
+
+	mux := http.NewServeMux()
+	mux.Handle("/v1/", s.forwarding(cluster.Frontage{Door: broker.DoorHTTP, NamespaceOf: api.NamespaceOf, WriteError: writeProblem}, api))
+	mux.Handle("/openapi.json", api)
+	mux.Handle("/metrics", api)
+	mux.Handle("/", s.forwarding(cluster.Frontage{Door: broker.DoorHTTP, NamespaceOf: pages.NamespaceOf, WriteError: pages.WriteError}, pages))
+	// The probes need no credentials, so they say nothing about what is wrong; the log does.
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if s.Ready() != nil {
+			writeUnavailable(w, "the server is stopping, or its store is unavailable")
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	return guard.Protect(mux)
+}

@@ -36,6 +36,10 @@ func TestMetricsShowOnlyTheCallersNamespaces(t *testing.T) {
 		return string(text)
 	}
 	scrape(client.Options{Secret: adminSecret, Namespace: "south"})
+	for _, name := range []string{"north", "south"} {
+		_, err := s.Directory.Namespace(t.Context(), name)
+		succeed(t, err)
+	}
 	if text := scrape(client.Options{Secret: viewerSecret}); !strings.Contains(text, `"north"`) || strings.Contains(text, `"south"`) {
 		t.Errorf("the viewer of north sees:\n%s", text)
 	}

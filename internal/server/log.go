@@ -40,7 +40,7 @@ func (s *Server) openLog() {
 
 func (l *LogSettings) logger() *slog.Logger {
 	options := &slog.HandlerOptions{Level: l.Level}
-	if l.Format == "json" {
+	if strings.EqualFold(l.Format, "json") {
 		return slog.New(slog.NewJSONHandler(os.Stderr, options))
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, options))

@@ -96,3 +96,11 @@ func TestAFloodOfRefusalsIsCountedAndHidesNothingElse(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLogFormatFlagTakesAnyLetterCase(t *testing.T) {
+	settings, err := LoadSettings("", map[string]string{"log-format": "JSON"})
+	succeed(t, err)
+	if handler, ok := settings.Log.logger().Handler().(*slog.JSONHandler); !ok {
+		t.Errorf("the handler is no %T", handler)
+	}
+}

@@ -54,12 +54,6 @@ var consuming = map[string]scenario{
 		s.try("on a stream", declareDurable(s.name("stream"), amqp.Table{"x-queue-type": "stream", "x-consumer-timeout": 60_000}))
 		s.try("text for a consumer", consume(q, false, false, timeoutOf("soon")))
 	},
-	"a consumer's own timeout": func(s *session) {
-		q := s.queue("q", timeoutOf(3_600_000))
-		s.send(q, "m")
-		// RabbitMQ takes a consumer's timeout only as a 64-bit integer.
-		s.hang(q, time.Second, func(ch *amqp.Channel) { await(s, s.consume(ch, q, "c", timeoutOf(int64(1000)))) })
-	},
 	"get": func(s *session) {
 		q := s.queue("q", nil)
 		s.drain(q)

@@ -156,7 +156,7 @@ func (k *Keys) Prune(ctx context.Context, age time.Duration) (pruned int64, err 
 		return 0, fmt.Errorf("the age of the keys to prune must be positive, and is %s", age)
 	}
 	for {
-		deleted, err := rowsOf(k.db.ExecContext(ctx, k.pruneSQL, age.Seconds()))
+		deleted, err := k.pruneSome(ctx, age)
 		if err != nil {
 			return pruned, fmt.Errorf("prune idempotency keys: %w", err)
 		}
@@ -164,6 +164,21 @@ func (k *Keys) Prune(ctx context.Context, age time.Duration) (pruned int64, err 
 			return pruned, nil
 		}
 	}
+}
+
+// pruneSome sets its own level. Under a default of serializable, its search for old keys would
+// conflict with every running handler's new one.
+func (k *Keys) pruneSome(ctx context.Context, age time.Duration) (int64, error) {
+	tx, err := k.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return 0, err
+	}
+	defer tx.Rollback() //nolint:errcheck // It fails after a commit, and a lost connection rolls back too.
+	deleted, err := rowsOf(tx.ExecContext(ctx, k.pruneSQL, age.Seconds()))
+	if err != nil {
+		return 0, err
+	}
+	return deleted, tx.Commit()
 }
 
 func rowsOf(result sql.Result, err error) (int64, error) {

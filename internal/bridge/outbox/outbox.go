@@ -111,11 +111,12 @@ func (r *reader) messagesOf(rows []row) []bridge.Message {
 func (r *reader) measureLag(ctx, queries context.Context, limit int64) error {
 	for {
 		began := time.Now()
-		waiting, err := r.table.count(queries, limit)
-		if err != nil {
+		// A backlog that is too deep to count in time must still be published.
+		if waiting, err := r.table.count(queries, limit); err == nil {
+			r.sink.SetLag(waiting)
+		} else if !timedOut(err) {
 			return err
 		}
-		r.sink.SetLag(waiting)
 		// Counting gets at most a tenth of the connection's time.
 		if !bridge.Sleep(ctx, max(lagInterval, min(10*time.Since(began), queryTimeout))) {
 			return nil

@@ -56,15 +56,42 @@ type table struct {
 	conn *pgx.Conn
 }
 
-func (t *table) query(ctx context.Context, what string, run func(ctx context.Context) error) error {
+// query runs one statement in a transaction of its own, and gives read its result.
+//
+// Under a default of serializable, a read of the outbox would make the application's inserts
+// conflict. The level is set for the transaction because a pooler refuses it as a start-up
+// parameter, and would pass a SET on to the application's sessions. The three statements are sent
+// together, so the transaction never waits for Waybill to end it.
+func (t *table) query(ctx context.Context, what string, read func(pgx.Rows) error, sql string, args ...any) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if err := run(ctx); err != nil {
-		return fmt.Errorf("%s %s: %w%s", what, t.name, err, adviceOn(err))
+	var batch pgx.Batch
+	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	batch.Queue(sql, args...).Query(read)
+	batch.Queue("COMMIT")
+	err := t.conn.SendBatch(ctx, &batch).Close()
+	if err == nil {
+		return nil
 	}
-	return nil
+	if t.conn.PgConn().TxStatus() != 'I' {
+		_, _ = t.conn.Exec(ctx, "ROLLBACK") // If this fails, so does the next query.
+	}
+	// The driver's own words around a refusal are about its batch.
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		err = refusal
+	}
+	return fmt.Errorf("%s %s: %w%s", what, t.name, err, adviceOn(err))
+}
+
+// number runs a statement whose result is one.
+func (t *table) number(ctx context.Context, what, sql string, args ...any) (n int64, _ error) {
+	err := t.query(ctx, what, func(found pgx.Rows) (err error) {
+		n, err = pgx.CollectOneRow(found, pgx.RowTo[int64])
+		return err
+	}, sql, args...)
+	return n, err
 }
 
 func adviceOn(err error) string {
@@ -81,13 +108,13 @@ func adviceOn(err error) string {
 }
 
 // oldest returns the next rows to publish, but for those in skip that are still too large to read.
-func (t *table) oldest(ctx context.Context, skip []int64) (rows []row, err error) {
-	err = t.query(ctx, "read", func(ctx context.Context) error {
-		// A nil slice would be NULL, which no id differs from.
-		found, _ := t.conn.Query(ctx, fmt.Sprintf(selectSQL, quoted(t.name), maxRowBytes, batchRows, bridge.BatchBytes), append([]int64{}, skip...))
+func (t *table) oldest(ctx context.Context, skip []int64) (rows []row, _ error) {
+	// A nil slice would be NULL, which no id differs from.
+	skip = append([]int64{}, skip...)
+	err := t.query(ctx, "read", func(found pgx.Rows) (err error) {
 		rows, err = pgx.CollectRows(found, pgx.RowToStructByPos[row])
 		return err
-	})
+	}, fmt.Sprintf(selectSQL, quoted(t.name), maxRowBytes, batchRows, bridge.BatchBytes), skip)
 	return rows, err
 }
 
@@ -98,23 +125,30 @@ func (t *table) remove(ctx context.Context, rows []row) error {
 		ids[i], dedupKeys[i] = rows[i].ID, rows[i].DedupKey
 	}
 	these := fmt.Sprintf(theseRowsSQL, quoted(t.name))
-	return t.query(ctx, "delete from", func(ctx context.Context) error {
-		deleted, err := t.conn.Exec(ctx, "DELETE "+these, ids, dedupKeys)
-		if err != nil || deleted.RowsAffected() == int64(len(rows)) {
-			return err
-		}
-		var left int64
-		if err := t.conn.QueryRow(ctx, "SELECT count(*) "+these, ids, dedupKeys).Scan(&left); err != nil || left == 0 {
-			return err
-		}
-		return fmt.Errorf("%d published rows are still there: a trigger, a rule or a row security policy keeps them", left)
-	})
+	var deleted int64
+	err := t.query(ctx, "delete from", func(result pgx.Rows) error {
+		result.Close()
+		deleted = result.CommandTag().RowsAffected()
+		return result.Err()
+	}, "DELETE "+these, ids, dedupKeys)
+	if err != nil || deleted == int64(len(rows)) {
+		return err
+	}
+	left, err := t.number(ctx, "delete from", "SELECT count(*) "+these, ids, dedupKeys)
+	if err != nil || left == 0 {
+		return err
+	}
+	return fmt.Errorf("delete from %s: %d published rows are still there: a trigger, a rule or a row security policy keeps them", t.name, left)
 }
 
 // count stops at limit.
-func (t *table) count(ctx context.Context, limit int64) (rows int64, err error) {
-	err = t.query(ctx, "count", func(ctx context.Context) error {
-		return t.conn.QueryRow(ctx, "SELECT count(*) FROM (SELECT FROM "+quoted(t.name)+" LIMIT $1) waiting", limit).Scan(&rows)
-	})
-	return rows, err
+func (t *table) count(ctx context.Context, limit int64) (int64, error) {
+	return t.number(ctx, "count", "SELECT count(*) FROM (SELECT FROM "+quoted(t.name)+" LIMIT $1) waiting", limit)
+}
+
+// timedOut reports whether the database cancelled a statement, as it does at its statement_timeout.
+func timedOut(err error) bool {
+	const queryCanceled = "57014"
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && e.Code == queryCanceled
 }

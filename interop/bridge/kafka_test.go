@@ -113,6 +113,7 @@ func TestKafka(t *testing.T) {
 		"an oversized event": func(t *testing.T) {
 			deadLettersOnlyTheOversized(t, k.newTopic(t, uniqueName(), map[string]*string{"max.message.bytes": new("10000")}).push, 20_000)
 		},
+		"the time carries over": func(t *testing.T) { carriesTheTime(t, k) }, "times that the topic refuses": k.takesEveryTime,
 		"a rebalance": k.rebalances, "a group that is behind": k.ignoresAGroupThatIsBehind, "latest": k.startsAtLatestOnce,
 		"a topic made again": k.readsATopicMadeAgain, "transactions": k.readsOnlyCommitted, "credentials": k.logsIn,
 	} {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -68,16 +69,22 @@ func (d *destination) send(ctx context.Context, delivery *broker.Delivery) error
 			return err
 		}
 	}
-	if err := produce(ctx, d.batching, d.record(delivery)); classOf(err) != broker.InvalidPayload {
+	at := bridge.TimeOf(delivery.Event)
+	err := produce(ctx, d.batching, d.record(delivery, at))
+	if classOf(err) != broker.InvalidPayload && !errors.Is(err, kerr.InvalidTimestamp) {
 		return err
 	}
 	select {
 	case d.aloneTurn <- struct{}{}:
 		defer func() { <-d.aloneTurn }()
-		return produce(ctx, d.alone, d.record(delivery))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// A topic may refuse a time that is far from its own. The event matters more than its time.
+	if err = produce(ctx, d.alone, d.record(delivery, at)); errors.Is(err, kerr.InvalidTimestamp) {
+		err = produce(ctx, d.alone, d.record(delivery, time.Now()))
+	}
+	return err
 }
 
 // produce waits for all in-sync replicas, but not past ctx, which the client looks at only now and then.
@@ -92,9 +99,9 @@ func produce(ctx context.Context, client *kgo.Client, record *kgo.Record) error 
 	}
 }
 
-func (d *destination) record(delivery *broker.Delivery) *kgo.Record {
+func (d *destination) record(delivery *broker.Delivery, at time.Time) *kgo.Record {
 	e := delivery.Event
-	record := &kgo.Record{Topic: d.topic, Key: e.Key, Value: e.Body}
+	record := &kgo.Record{Topic: d.topic, Key: e.Key, Value: e.Body, Timestamp: at}
 	for _, h := range e.KafkaHeaders() {
 		if !bridge.OfAnotherDelivery(h.Name) {
 			record.Headers = append(record.Headers, kgo.RecordHeader{Key: h.Name, Value: h.Value})

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -26,6 +27,9 @@ const (
 	base64Body            = "base64"
 	emptyBody             = "empty"
 )
+
+// timeAttribute has the producer's time, since SQS sets a message's own.
+const timeAttribute = "waybill-time"
 
 const maxAttributes = 10
 
@@ -55,6 +59,12 @@ func messageOf(received *types.Message) bridge.Message {
 			e.ContentType = string(value)
 		case bodyEncodingAttribute:
 			m.Unfit = decodeBody(e, string(value))
+		case timeAttribute:
+			if at, err := time.Parse(time.RFC3339, string(value)); err == nil {
+				e.ProducedAt = cmp.Or(bridge.ProducedAt(at), e.ProducedAt)
+				break
+			}
+			fallthrough
 		default:
 			header := event.Header{Name: name, Value: value}
 			if dataType := aws.ToString(attribute.DataType); dataType != "String" {
@@ -116,7 +126,7 @@ func deduplicationID(idempotencyKey string, generation uint64) string {
 }
 
 // attributesOf has all of own, then those of the event's headers that SQS has room and words for,
-// and then a count of the rest.
+// then a count of the rest, and last the producer's time if there is still room.
 func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAttributeValue {
 	attributes := map[string]types.MessageAttributeValue{}
 	for _, h := range own {
@@ -142,6 +152,9 @@ func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAt
 	}
 	for _, name := range names {
 		attributes[name] = attributeOf(last[name])
+	}
+	if _, taken := attributes[timeAttribute]; !taken && e.ProducedAt != 0 && len(attributes) < maxAttributes {
+		attributes[timeAttribute] = attributeOf(event.Header{Value: bridge.TimeOf(e).UTC().AppendFormat(nil, time.RFC3339Nano)})
 	}
 	return attributes
 }

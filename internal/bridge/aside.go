@@ -84,7 +84,7 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []broker.Do
 		}
 		repeat = placements[0].Duplicate
 	}
-	return k.tally(context.WithoutCancel(ctx), m, repeat, checkpoints)
+	return k.tally(ctx, m, repeat, checkpoints)
 }
 
 // ensureSetAsideTopic leaves a failure for the publish to find.
@@ -113,7 +113,8 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 	if err != nil {
 		return err
 	}
-	if err := k.ns.PutDocuments(ctx, append(checkpoints, broker.Document{Kind: tallyKind, Name: k.source.Name, Value: value})...); err != nil {
+	docs := append(checkpoints, broker.Document{Kind: tallyKind, Name: k.source.Name, Value: value})
+	if err := k.keepTrying(ctx, func() error { return k.ns.PutDocuments(context.WithoutCancel(ctx), docs...) }); err != nil {
 		return err
 	}
 	k.logger.Warn("a message was set aside", "position", tally.Position, "reason", tally.Reason)

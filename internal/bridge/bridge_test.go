@@ -41,8 +41,10 @@ type rig struct {
 	sessions chan session
 }
 
-func newRig(t *testing.T, opts broker.Options) *rig {
-	r := &rig{T: t, ns: brokertest.Open(t, opts), sessions: make(chan session, 8)}
+func newRig(t *testing.T, opts broker.Options) *rig { return newRigOn(t, brokertest.Open(t, opts)) }
+
+func newRigOn(t *testing.T, ns *broker.Namespace) *rig {
+	r := &rig{T: t, ns: ns, sessions: make(chan session, 8)}
 	r.Sources = &Sources{Readers: map[string]Reader{"kafka": func(ctx context.Context, _ Source, sink *Sink, _ Dial) error {
 		s := session{sink, ctx, make(chan error)}
 		r.sessions <- s

@@ -42,13 +42,14 @@ func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []broker.Document {
 	return docs
 }
 
-// checkpointsWithout lists, as deletions, the checkpoints that no source but the named one needs.
-func (s *Sources) checkpointsWithout(ctx context.Context, ns *broker.Namespace, name string) (unneeded []broker.Document, _ error) {
+// unneededCheckpoints lists, as deletions, those that no source needs once the named one has moved
+// to a scope. A source that is being deleted moves to none.
+func (s *Sources) unneededCheckpoints(ctx context.Context, ns *broker.Namespace, name, newScope string) (unneeded []broker.Document, _ error) {
 	all, err := s.List(ctx, ns)
 	if err != nil {
 		return nil, err
 	}
-	needed := map[string]bool{}
+	needed := map[string]bool{newScope: true}
 	for _, source := range all {
 		if source.Name != name {
 			needed[source.checkpointScope(ns.Name())] = true

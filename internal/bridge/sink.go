@@ -7,18 +7,14 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"waybill/internal/broker"
 	"waybill/internal/event"
 )
 
-const (
-	// BatchBytes is about what one commit takes. A reader gains nothing by gathering more.
-	BatchBytes = 4 << 20
-	// refusedPause is the wait before a publish that the namespace refused is tried again.
-	refusedPause = 250 * time.Millisecond
-)
+// BatchBytes is about what one commit takes. A reader gains nothing by gathering more.
+const BatchBytes = 4 << 20
 
 // Message is one thing that a reader has read.
 type Message struct {
@@ -42,6 +38,8 @@ type Sink struct {
 	ns     *broker.Namespace
 	source Source
 	logger *slog.Logger
+	// committed is set by the first commit that succeeds.
+	committed atomic.Bool
 
 	// settingAside is held across a change of the stored tally, and is taken before mu.
 	settingAside sync.Mutex
@@ -67,9 +65,9 @@ func NewSink(ns *broker.Namespace, source Source, logger *slog.Logger) *Sink {
 func (k *Sink) Namespace() string { return k.ns.Name() }
 
 // Store publishes the messages in order, sets aside those that Waybill cannot take, and returns
-// nil once all that is durable. It waits while the namespace refuses publishes, which is the
-// back-pressure. After an error, any number of the first messages may have been stored.
-// The messages' slices become the broker's; the slice of messages stays the caller's.
+// nil once all that is durable. It waits while the namespace refuses publishes or its commits
+// fail, which is the back-pressure. After an error, any number of the first messages may have been
+// stored. The messages' slices become the broker's; the slice of messages stays the caller's.
 //
 // A commit that has begun is awaited even if ctx ends, so that a reader that is being stopped can
 // still tell upstream.
@@ -130,28 +128,4 @@ func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []brok
 	}
 	k.count(len(run)-duplicates, duplicates)
 	return nil
-}
-
-// publish keeps trying while it is certain that nothing was stored. Giving the messages back
-// instead would use up their deliveries upstream, where a limit on those may drop them.
-// build is called for each try, because the broker keeps what it is given.
-func (k *Sink) publish(ctx context.Context, build func() broker.Publication) ([]broker.Placement, error) {
-	for held := false; ; held = true {
-		placements, commit, err := k.ns.BeginPublish(ctx, build())
-		if err == nil {
-			err = commit.Wait(context.WithoutCancel(ctx))
-		}
-		// The messages are fit, so what is missing or invalid is the topic.
-		if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) && !errors.Is(err, broker.ErrInvalid) {
-			return placements, err
-		}
-		if !held {
-			k.hold(1)
-			defer k.hold(-1)
-		}
-		k.Failing(fmt.Errorf("waiting to publish: %w", err))
-		if !Sleep(ctx, refusedPause) {
-			return nil, ctx.Err()
-		}
-	}
 }

@@ -21,6 +21,7 @@ const (
 	sourceKind     = "source"
 	tallyKind      = "source-set-aside"
 	checkpointKind = "source-checkpoint"
+	markKind       = "source-last-commit"
 )
 
 // Dial is the only way that a bridge may connect, because it holds the guard on addresses.
@@ -111,8 +112,14 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 	if err != nil {
 		return source, err
 	}
-	return source, c.rewrite(name, func() error {
-		return ns.PutDocuments(ctx, broker.Document{Kind: sourceKind, Name: name, Value: value})
+	return source, c.rewrite(name, func() (err error) {
+		var docs []broker.Document
+		if scope := source.checkpointScope(ns.Name()); exists && scope != was.checkpointScope(ns.Name()) {
+			if docs, err = s.unneededCheckpoints(ctx, ns, name, scope); err != nil {
+				return err
+			}
+		}
+		return ns.PutDocuments(ctx, append(docs, broker.Document{Kind: sourceKind, Name: name, Value: value})...)
 	})
 }
 
@@ -125,11 +132,13 @@ func (s *Sources) Delete(ctx context.Context, ns *broker.Namespace, name string)
 		return err
 	}
 	return c.rewrite(name, func() error {
-		docs, err := s.checkpointsWithout(ctx, ns, name)
+		docs, err := s.unneededCheckpoints(ctx, ns, name, "")
 		if err != nil {
 			return err
 		}
-		docs = append(docs, broker.Document{Kind: sourceKind, Name: name}, broker.Document{Kind: tallyKind, Name: name})
+		for _, kind := range []string{sourceKind, tallyKind, markKind} {
+			docs = append(docs, broker.Document{Kind: kind, Name: name})
+		}
 		return ns.PutDocuments(ctx, docs...)
 	})
 }

@@ -43,9 +43,13 @@ func (s *Sources) Status(ns *broker.Namespace, name string) Status {
 	return Status{State: Connecting}
 }
 
-// workersOf returns a map that nobody changes.
+// workersOf returns a map that nobody changes. It makes no crew, because a read may name any namespace.
 func (s *Sources) workersOf(ns *broker.Namespace) map[string]*worker {
-	c := s.crewOf(ns)
+	found, ok := s.crews.Load(ns.Name())
+	if !ok {
+		return nil
+	}
+	c := found.(*crew)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.workers
@@ -101,10 +105,4 @@ func (k *Sink) count(published, duplicates int) {
 	k.status.Duplicates += int64(duplicates)
 	k.status.LastMessageAt = k.ns.Now()
 	k.markRunning()
-}
-
-func (k *Sink) hold(change int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.held += change
 }

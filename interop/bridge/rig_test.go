@@ -98,8 +98,10 @@ type rig struct {
 	ctx    context.Context
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{T: t, ctx: t.Context(), server: harness.StartForTest(t, harness.Options{})}
+func newRig(t *testing.T) *rig { return newRigWith(t, harness.Options{}) }
+
+func newRigWith(t *testing.T, opts harness.Options) *rig {
+	r := &rig{T: t, ctx: t.Context(), server: harness.StartForTest(t, opts)}
 	r.Client = sure(client.New(r.server.URL(), client.Options{}))(t)
 	sure(r.PutTopic(r.ctx, client.Topic{Name: "orders"}))(t)
 	return r

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -26,6 +27,16 @@ type moto struct {
 }
 
 func (m moto) newQueue(t *testing.T) queue { return m.create(t, uniqueName()+".fifo") }
+
+func (m moto) newLimitedQueue(t *testing.T) limitedQueue {
+	dead := uniqueName() + ".fifo"
+	q := limitedQueue{deadLetters: m.create(t, dead), queue: m.newQueue(t)}
+	policy := fmt.Sprintf(`{"maxReceiveCount": %d, "deadLetterTargetArn": "arn:aws:sqs:us-east-1:123456789012:%s"}`, deliveryLimit, dead)
+	sure(m.api.SetQueueAttributes(t.Context(), &sqs.SetQueueAttributesInput{
+		QueueUrl: &q.source.SQS.QueueURL, Attributes: map[string]string{"RedrivePolicy": policy},
+	}))(t)
+	return q
+}
 
 func (m moto) create(t *testing.T, name string) queue {
 	ctx, attributes := t.Context(), map[string]string{"VisibilityTimeout": "2"}
@@ -105,17 +116,59 @@ func TestSQS(t *testing.T) {
 		setsAside(t, m, message{"k", "!", map[string]string{"waybill-body-encoding": "base64"}}, "encoding")
 	})
 	t.Run("an oversized event", func(t *testing.T) { deadLettersOnlyTheOversized(t, m.newQueue(t).push, 1<<20) })
+	t.Run("the time carries over", func(t *testing.T) { carriesTheTime(t, m) })
+	t.Run("failing commits", func(t *testing.T) { outlastsFailingCommits(t, m.newLimitedQueue(t)) })
+	t.Run("a short disk", func(t *testing.T) { outlastsRestartsOnAShortDisk(t, m.newLimitedQueue(t)) })
+	t.Run("held messages", m.keepsHiddenWhatItHolds)
+	t.Run("no permission to extend", m.takesNoMoreWhileItHolds)
 	t.Run("a slow commit", m.outlastsTheVisibilityTimeout)
 	t.Run("a replay", m.deliversAReplay)
 	t.Run("a standard queue", m.fitsAStandardQueue)
 	t.Run("crashes", func(t *testing.T) { survivesCrashes(t, m) })
 }
 
-// outlastsTheVisibilityTimeout holds the commit up by taking the topic away. Meanwhile the same
-// messages are given to the source's other receiver, and to another consumer.
+// keepsHiddenWhatItHolds has another consumer ask for two visibility timeouts.
+func (m moto) keepsHiddenWhatItHolds(t *testing.T) {
+	r, q := newRig(t), m.newQueue(t)
+	r.read("in", q.source)
+	r.awaitSource("in", drained)
+	must(t, r.DeleteTopic(r.ctx, "orders"))
+	q.send(numbered(0, 1)...)
+	r.awaitSource("in", failing)
+	for range 16 {
+		time.Sleep(250 * time.Millisecond)
+		if got := q.take(); len(got) > 0 {
+			t.Fatalf("another consumer was given %+v", got)
+		}
+	}
+	sure(r.PutTopic(r.ctx, client.Topic{Name: "orders"}))(t)
+	r.wantLog(1)
+}
+
+// takesNoMoreWhileItHolds has one message become visible again while it is held, and the source's
+// other receivers leave it alone.
+func (m moto) takesNoMoreWhileItHolds(t *testing.T) {
+	r, q := newRig(t), m.newLimitedQueue(t)
+	q.source.SQS.Concurrency = 2 * deliveryLimit
+	m.loseFrom("ChangeMessageVisibility")
+	defer m.cut()
+	r.read("in", q.source)
+	r.awaitSource("in", drained)
+	must(t, r.DeleteTopic(r.ctx, "orders"))
+	q.send(numbered(0, 1)...)
+	r.awaitSource("in", failing)
+	time.Sleep((deliveryLimit + 2) * 2 * time.Second) // that many visibility timeouts, in which nothing must happen
+	sure(r.PutTopic(r.ctx, client.Topic{Name: "orders"}))(t)
+	q.wantAllRead(r, 1)
+}
+
+// outlastsTheVisibilityTimeout holds the commit up by taking the topic away, and keeps the source
+// from extending the timeout. Meanwhile the same messages are given to another consumer.
 func (m moto) outlastsTheVisibilityTimeout(t *testing.T) {
 	r, q := newRig(t), m.newQueue(t)
 	q.source.SQS.Concurrency = 2
+	m.loseFrom("ChangeMessageVisibility")
+	defer m.cut()
 	r.read("in", q.source)
 	r.awaitSource("in", drained)
 	must(t, r.DeleteTopic(r.ctx, "orders"))

@@ -2,8 +2,11 @@ package sqs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -21,6 +24,9 @@ const (
 	maxReceiveAnswerBytes = 128 << 20
 	// deleteGrace is how long a reader that is being stopped may go on deleting what it has stored.
 	deleteGrace = 2 * time.Second
+	// Messages that are not stored within firstExtension are kept hidden, extensionSeconds at a time.
+	firstExtension   = 500 * time.Millisecond
+	extensionSeconds = 30
 )
 
 // Read is the bridge.Reader for SQS.
@@ -30,25 +36,40 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 		return err
 	}
 	defer q.Close()
-	// The first receive waits least, so that the source's health is known at once.
-	if err := q.move(ctx, sink, 1); err != nil {
-		return err
+	// A queue that cannot be reached shows as that, even while the sink is not ready for a receive.
+	if failure, ok := errors.AsType[*url.Error](q.measureLag(ctx, sink)); ok {
+		return fmt.Errorf("connect to SQS: %w", failure.Err)
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { q.measureLag(ctx, sink); return nil })
-	for range source.SQS.Receivers() {
-		group.Go(func() (err error) {
-			for err == nil {
-				err = q.move(ctx, sink, longPollSeconds)
-			}
+	group.Go(func() error {
+		for bridge.Sleep(ctx, bridge.LagInterval) {
+			_ = q.measureLag(ctx, sink) // The keys may be allowed to receive and not to look.
+		}
+		return nil
+	})
+	group.Go(func() error {
+		// The first receive waits least, so that the source's health is known at once.
+		if err := q.move(ctx, sink, 1); err != nil {
 			return err
-		})
-	}
+		}
+		for range source.SQS.Receivers() {
+			group.Go(func() (err error) {
+				for err == nil {
+					err = q.move(ctx, sink, longPollSeconds)
+				}
+				return err
+			})
+		}
+		return nil
+	})
 	return group.Wait()
 }
 
 // move receives, stores and then deletes one batch.
 func (q *queue) move(ctx context.Context, sink *bridge.Sink, waitSeconds int32) error {
+	if err := sink.AwaitReady(ctx); err != nil {
+		return err
+	}
 	receiving, cancel := context.WithTimeout(ctx, time.Duration(waitSeconds)*time.Second+requestTimeout)
 	defer cancel()
 	received, err := q.ReceiveMessage(receiving, &sqs.ReceiveMessageInput{
@@ -66,10 +87,33 @@ func (q *queue) move(ctx context.Context, sink *bridge.Sink, waitSeconds int32) 
 	for i := range messages {
 		messages[i] = messageOf(&received.Messages[i])
 	}
-	if err := sink.Store(ctx, messages); err != nil {
+	storing, stored := context.WithCancel(ctx)
+	var hiding sync.WaitGroup
+	hiding.Go(func() { q.keepHidden(storing, received.Messages) })
+	err = sink.Store(ctx, messages)
+	stored()
+	hiding.Wait()
+	if err != nil {
 		return err
 	}
 	return q.delete(ctx, received.Messages)
+}
+
+// keepHidden extends the messages' visibility timeout until ctx ends. Once that runs out, a receive
+// that is already waiting takes them again, which counts towards the queue's maxReceiveCount.
+func (q *queue) keepHidden(ctx context.Context, messages []types.Message) {
+	for pause := firstExtension; bridge.Sleep(ctx, pause); pause = min(2*pause, extensionSeconds*time.Second/4) {
+		entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(messages))
+		for i := range messages {
+			entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{
+				Id: new(strconv.Itoa(i)), ReceiptHandle: messages[i].ReceiptHandle, VisibilityTimeout: extensionSeconds,
+			}
+		}
+		asking, cancel := context.WithTimeout(ctx, requestTimeout)
+		// The keys may not be allowed this. No new receive begins meanwhile, which is the main defence.
+		_, _ = q.ChangeMessageVisibilityBatch(asking, &sqs.ChangeMessageVisibilityBatchInput{QueueUrl: q.url, Entries: entries})
+		cancel()
+	}
 }
 
 func (q *queue) delete(ctx context.Context, messages []types.Message) error {
@@ -89,23 +133,22 @@ func (q *queue) delete(ctx context.Context, messages []types.Message) error {
 	return nil
 }
 
-// measureLag leaves the lag as it was if it fails: the keys may be allowed to receive and not to look.
-func (q *queue) measureLag(ctx context.Context, sink *bridge.Sink) {
+// measureLag leaves the lag as it was if it fails.
+func (q *queue) measureLag(ctx context.Context, sink *bridge.Sink) error {
 	counts := []types.QueueAttributeName{
 		types.QueueAttributeNameApproximateNumberOfMessages, types.QueueAttributeNameApproximateNumberOfMessagesNotVisible,
 	}
-	for ok := true; ok; ok = bridge.Sleep(ctx, bridge.LagInterval) {
-		asking, cancel := context.WithTimeout(ctx, requestTimeout)
-		answer, err := q.GetQueueAttributes(asking, &sqs.GetQueueAttributesInput{QueueUrl: q.url, AttributeNames: counts})
-		cancel()
-		if err != nil {
-			continue
-		}
-		var lag int64
-		for _, name := range counts {
-			n, _ := strconv.ParseInt(answer.Attributes[string(name)], 10, 64)
-			lag += n
-		}
-		sink.SetLag(lag)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	answer, err := q.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{QueueUrl: q.url, AttributeNames: counts})
+	if err != nil {
+		return err
 	}
+	var lag int64
+	for _, name := range counts {
+		n, _ := strconv.ParseInt(answer.Attributes[string(name)], 10, 64)
+		lag += n
+	}
+	sink.SetLag(lag)
+	return nil
 }

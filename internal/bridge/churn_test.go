@@ -1,0 +1,53 @@
+package bridge
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
+)
+
+func TestEditsAndDeletionsLeaveNothingStored(t *testing.T) {
+	r := newRig(t, broker.Options{})
+	want := func(kind string, count int) {
+		t.Helper()
+		if got := len(sure(r.ns.Documents(t.Context(), broker.DocumentQuery{Kind: kind}))); got != count {
+			t.Errorf("%d of %s are stored, want %d", got, kind, count)
+		}
+	}
+	store := func(s session) {
+		r.check(s.StoreWith(s.ctx, []Message{text("a"), {Unfit: errors.New("unfit")}}, func(int, int) []Checkpoint { return []Checkpoint{{"0", []byte("at")}} }))
+	}
+	store(r.start("neighbour"))
+	store(r.start("in"))
+	for i := range 10 {
+		r.put("in", func(s *Source) { s.Kafka.Group = fmt.Sprint("group-", i) })
+		store(<-r.sessions)
+	}
+	want(checkpointKind, 2)
+	r.put("in", func(s *Source) { s.Kafka.Group, s.Paused = "group-9", true })
+	want(checkpointKind, 2)
+
+	r.check(r.Delete(t.Context(), r.ns, "in"))
+	r.check(r.Delete(t.Context(), r.ns, "neighbour"))
+	for _, kind := range []string{sourceKind, checkpointKind, tallyKind, markKind} {
+		want(kind, 0)
+	}
+}
+
+func TestAReadOfAnUnknownNamespaceLeavesNothing(t *testing.T) {
+	var sources Sources
+	ns := sure(brokertest.NewRegistry(t, broker.Options{}).Peek(t.Context(), "typo"))
+	if _, err := sources.Get(t.Context(), ns, "in"); !errors.Is(err, broker.ErrNotFound) {
+		t.Errorf("a source gave %v", err)
+	}
+	all, alerts, status := sure(sources.List(t.Context(), ns)), sure(sources.Alerts(t.Context(), ns)), sources.Status(ns, "in")
+	if len(all) > 0 || len(alerts) > 0 || status.State != Connecting {
+		t.Errorf("got the sources %v, the alerts %v and the status %+v", all, alerts, status)
+	}
+	for name := range sources.crews.Range {
+		t.Errorf("the namespace %q is remembered", name)
+	}
+}

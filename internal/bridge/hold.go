@@ -1,0 +1,101 @@
+package bridge
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"waybill/internal/broker"
+)
+
+// refusedPause is the wait before a publish that the namespace refused is tried again.
+const refusedPause = 250 * time.Millisecond
+
+// AwaitReady returns once it is worth taking messages: a commit of this sink has succeeded, if only
+// one with no events, and it is holding none. A reader calls it first where upstream counts each
+// delivery, and gives up on a message after a few.
+func (k *Sink) AwaitReady(ctx context.Context) error {
+	if !k.committed.Load() {
+		if _, err := k.publish(ctx, func() broker.Publication { return broker.Publication{Topic: k.source.Topic} }); err != nil {
+			return err
+		}
+	}
+	for k.holding() {
+		if !Sleep(ctx, refusedPause) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// publish commits what build returns, once, however many tries that takes. build is called for
+// each, because the broker keeps what it is given.
+//
+// A commit that failed may have happened, and not every message has a dedup key. So each commit
+// also writes a random mark over the source's last one, and finding it there settles the doubt.
+// Another call may have written over it, but only a reader with dedup keys makes several at once.
+func (k *Sink) publish(ctx context.Context, build func() broker.Publication) (placements []broker.Placement, err error) {
+	mark, inDoubt := []byte(rand.Text()), false
+	err = k.keepTrying(ctx, func() error {
+		if inDoubt {
+			if last, err := k.ns.Document(ctx, markKind, k.source.Name); err != nil || bytes.Equal(last, mark) {
+				return err
+			}
+			inDoubt = false
+		}
+		publication := build()
+		publication.Documents = append(slices.Clip(publication.Documents), broker.Document{Kind: markKind, Name: k.source.Name, Value: mark})
+		placed, commit, err := k.ns.BeginPublish(ctx, publication)
+		if err != nil {
+			return err
+		}
+		err = commit.Wait(context.WithoutCancel(ctx))
+		placements, inDoubt = placed, errors.Is(err, broker.ErrOutcomeUnknown)
+		return err
+	})
+	if err == nil {
+		k.committed.Store(true)
+	}
+	return placements, err
+}
+
+// keepTrying gives up only when ctx ends, or on what is too large ever to succeed. A reader that
+// gave up would give its messages back, which uses up their deliveries upstream.
+func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
+	backoff := firstBackoff
+	for held := false; ; held = true {
+		err := commit()
+		if err == nil || errors.Is(err, broker.ErrTooLarge) || ctx.Err() != nil {
+			return err
+		}
+		if !held {
+			k.hold(1)
+			defer k.hold(-1)
+		}
+		k.Failing(fmt.Errorf("waiting to publish: %w", err))
+		pause := refusedPause
+		// A refusal costs nothing, but a failed commit makes the namespace reload for all its clients.
+		if errors.Is(err, broker.ErrOutcomeUnknown) {
+			pause, backoff = backoff, min(2*backoff, longestBackoff)
+		}
+		if !Sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (k *Sink) hold(change int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.held += change
+}
+
+func (k *Sink) holding() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.held > 0
+}

@@ -1,6 +1,8 @@
 package bridge_test
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -32,6 +34,14 @@ func (b rabbit) secureURL(login string) string { return "amqps://" + login + "@"
 
 func (b rabbit) newQueue(t *testing.T) queue {
 	return b.declare(t, amqp.Table{"x-queue-type": "quorum"})
+}
+
+// newLimitedQueue's source has no ids, so a message that is stored twice shows.
+func (b rabbit) newLimitedQueue(t *testing.T) limitedQueue {
+	dead := b.declare(t, nil)
+	q := b.declare(t, amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": deliveryLimit - 1, "x-dead-letter-exchange": dead.push.RabbitMQ.Exchange})
+	q.source.RabbitMQ.IDFrom = ""
+	return limitedQueue{q, dead}
 }
 
 func (b rabbit) declare(t *testing.T, arguments amqp.Table) queue {
@@ -116,6 +126,10 @@ func TestRabbitMQ(t *testing.T) {
 	t.Run("everything carries over", func(t *testing.T) { carriesEverything(t, b) })
 	t.Run("an unfit message", func(t *testing.T) { setsAside(t, b, message{key: strings.Repeat("k", 70_000)}, "key bytes") })
 	t.Run("an oversized event", b.refusesOversized)
+	t.Run("the time carries over", func(t *testing.T) { carriesTheTime(t, b) })
+	t.Run("failing commits", func(t *testing.T) { outlastsFailingCommits(t, b.newLimitedQueue(t)) })
+	t.Run("a short disk", func(t *testing.T) { outlastsRestartsOnAShortDisk(t, b.newLimitedQueue(t)) })
+	t.Run("unreadable headers", b.setsAsideUnreadableHeaders)
 	t.Run("properties", b.keepsProperties)
 	t.Run("stopping", b.repeatsNothingOverAStop)
 	t.Run("faults", b.namesFaults)
@@ -151,6 +165,58 @@ func (b rabbit) keepsProperties(t *testing.T) {
 	}
 	if omitted := got[1].Headers["waybill-headers-omitted"]; omitted != int64(2) {
 		t.Errorf("%v headers were omitted, want 2", omitted)
+	}
+}
+
+func nested(depth int) any {
+	if depth == 0 {
+		return "bottom"
+	}
+	return amqp.Table{"in": nested(depth - 1)}
+}
+
+// setsAsideUnreadableHeaders sends what RabbitMQ passes on and amqp091-go refuses to read, and
+// beside it the most that the library does read.
+func (b rabbit) setsAsideUnreadableHeaders(t *testing.T) {
+	for name, c := range map[string]struct {
+		value any
+		aside int64
+	}{
+		"32 deep": {nested(32), 0}, "33 deep": {nested(33), 1}, "40 deep": {nested(40), 1}, "100 deep": {nested(100), 1},
+		"8192 items": {make([]any, 8192), 0}, "8193 items": {make([]any, 8193), 1},
+		// RabbitMQ takes a frame that is up to eight bytes over its own limit.
+		"over a frame": {strings.Repeat("x", 128<<10-32), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, q := newRig(t), b.declare(t, nil)
+			q.source.RabbitMQ.IDFrom = ""
+			q.send(numbered(0, keys)...)
+			b.publish(t, q.source.RabbitMQ.Queue, "", amqp.Publishing{MessageId: "odd", Headers: amqp.Table{"odd": c.value}, Body: []byte("odd")})
+			q.send(numbered(keys, 2*keys)...)
+			r.read("in", q.source)
+			stats := r.awaitSource("in", func(s *client.SourceStats) bool { return s.LastError != "" || s.Published+s.SetAside > 2*keys })
+			if stats.LastError != "" || stats.SetAside != c.aside || stats.Published != 2*keys+1-c.aside {
+				t.Fatalf("got %+v, want %d set aside and the rest published", stats, c.aside)
+			}
+			if c.aside == 0 {
+				return
+			}
+			r.wantLog(2 * keys)
+			var kept struct {
+				Position string
+				Body     []byte `json:"body_base64"`
+				Headers  []struct {
+					Name  string
+					Value []byte `json:"value_base64"`
+				}
+			}
+			aside := sure(r.Events(r.ctx, "waybill.set-aside", client.EventQuery{Partition: new(int32(0))}))(t).Events[0]
+			must(t, json.Unmarshal(aside.Body, &kept))
+			last := kept.Headers[len(kept.Headers)-1]
+			if !strings.Contains(kept.Position, `"odd"`) || string(kept.Body) != "odd" || last.Name != "amqp-headers" || !bytes.HasPrefix(last.Value, []byte("\x03odd")) {
+				t.Errorf("it was kept as %.300s", aside.Body)
+			}
+		})
 	}
 }
 

@@ -2,7 +2,10 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -18,6 +21,7 @@ import (
 const (
 	connectTimeout = 15 * time.Second
 	closeTimeout   = 2 * time.Second
+	securePort     = "5671"
 )
 
 // connection keeps its socket, because the library's calls take no context: closing the socket
@@ -29,26 +33,46 @@ type connection struct {
 	blockedBy atomic.Pointer[string]
 }
 
-func connect(ctx context.Context, settings *remote.RabbitMQ, name string, dial bridge.Dial) (*connection, error) {
+// connect has the library read through incoming, if that is set. It must come above TLS, so the
+// library is given a plain URL and a connection that is already secure.
+func connect(ctx context.Context, settings *remote.RabbitMQ, name string, dial bridge.Dial, incoming *screen) (*connection, error) {
 	tlsConfig, err := settings.TLS.Config()
 	if err != nil {
 		return nil, err
 	}
+	u, err := url.Parse(settings.URL)
+	if err != nil {
+		return nil, errors.New("rabbitmq.url is not a URL")
+	}
+	secure := u.Scheme == "amqps"
+	if secure {
+		tlsConfig.ServerName = cmp.Or(tlsConfig.ServerName, u.Hostname())
+		u.Scheme, u.Host = "amqp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), securePort))
+	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	c, handshakeOver := &connection{}, func() bool { return true }
-	config := amqp.Config{TLSClientConfig: tlsConfig, Properties: amqp.NewConnectionProperties()}
+	config := amqp.Config{Properties: amqp.NewConnectionProperties()}
 	config.Properties.SetClientConnectionName(name)
 	config.Dial = func(network, address string) (_ net.Conn, err error) {
-		if c.socket, err = dial(ctx, network, address); err == nil {
-			handshakeOver = context.AfterFunc(ctx, c.abort)
+		if c.socket, err = dial(ctx, network, address); err != nil {
+			return nil, err
 		}
-		return c.socket, err
+		handshakeOver = context.AfterFunc(ctx, c.abort)
+		conn := c.socket
+		if secure {
+			client := tls.Client(conn, tlsConfig)
+			conn, err = client, client.Handshake()
+		}
+		if incoming != nil {
+			conn = incoming.wrap(conn)
+		}
+		return conn, err
 	}
-	if u, err := url.Parse(settings.URL); err == nil && u.User == nil && len(tlsConfig.Certificates) > 0 {
+	if u.User == nil && len(tlsConfig.Certificates) > 0 {
 		config.SASL = []amqp.Authentication{&amqp.ExternalAuth{}}
 	}
-	c.Connection, err = amqp.DialConfig(settings.URL, config)
+	c.Connection, err = amqp.DialConfig(u.String(), config)
 	if !handshakeOver() {
 		err = fmt.Errorf("no answer to the handshake: %w", ctx.Err())
 	}

@@ -101,7 +101,7 @@ func (d *destination) link(ctx context.Context) (*link, error) {
 		if d.failedAt.After(began) {
 			return nil, d.failure
 		}
-		conn, err := connect(ctx, &d.settings.RabbitMQ, "waybill subscription "+d.subscription, d.dial)
+		conn, err := connect(ctx, &d.settings.RabbitMQ, "waybill subscription "+d.subscription, d.dial, nil)
 		if err != nil {
 			d.failure, d.failedAt = err, time.Now()
 			return nil, err

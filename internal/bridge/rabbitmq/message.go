@@ -23,9 +23,13 @@ import (
 // propertyHeaders are the headers under which an event keeps a message's properties, as the AMQP door names them.
 var propertyHeaders = [...]string{"amqp-message-id", "amqp-correlation-id", "amqp-reply-to", "amqp-content-encoding", "amqp-type"}
 
-const timestampHeader = "amqp-timestamp"
+const (
+	timestampHeader = "amqp-timestamp"
+	// unreadableHeader holds, in a message that is set aside, the table of headers as it was on the wire.
+	unreadableHeader = "amqp-headers"
+)
 
-func messageOf(d *amqp.Delivery, settings *bridge.RabbitMQSource) (m bridge.Message) {
+func messageOf(d *amqp.Delivery, settings *bridge.RabbitMQSource, incoming *screen) (m bridge.Message) {
 	e := &m.Event
 	e.Type, e.ContentType, e.Priority, e.Body = d.RoutingKey, d.ContentType, d.Priority, d.Body
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
@@ -45,13 +49,18 @@ func messageOf(d *amqp.Delivery, settings *bridge.RabbitMQSource) (m bridge.Mess
 		e.Headers = bridge.WithLabel(e.Headers, propertyHeaders[i], value)
 	}
 	if !d.Timestamp.IsZero() {
+		e.ProducedAt = bridge.ProducedAt(d.Timestamp)
 		e.Headers = bridge.WithLabel(e.Headers, timestampHeader, strconv.FormatInt(d.Timestamp.Unix(), 10))
 	}
 	if key := partOf(d, settings.KeyFrom); key != "" {
 		e.Key = []byte(key)
 	}
 	e.DedupKey = partOf(d, settings.IDFrom)
-	if m.Unfit = e.CheckLimits(); m.Unfit != nil {
+	m.Unfit = e.CheckLimits()
+	if removed, ok := incoming.take(d.DeliveryTag); ok {
+		e.Headers, m.Unfit = append(e.Headers, event.Header{Name: unreadableHeader, Value: removed.table}), removed.fault
+	}
+	if m.Unfit != nil {
 		m.Position = fmt.Sprintf("queue %s, routing key %q, message id %q", settings.Queue, d.RoutingKey, d.MessageId)
 	}
 	return m
@@ -140,7 +149,7 @@ func valueOf(h event.Header) any {
 // RabbitMQ closes the whole connection over one that is too large.
 func publishingOf(subscription string, d *broker.Delivery, typeIsRoutingKey bool, roomBytes int) amqp.Publishing {
 	e := d.Event
-	p := amqp.Publishing{Headers: amqp.Table{}, DeliveryMode: amqp.Persistent, Priority: e.Priority, Body: e.Body, Timestamp: time.UnixMilli(e.Time)}
+	p := amqp.Publishing{Headers: amqp.Table{}, DeliveryMode: amqp.Persistent, Priority: e.Priority, Body: e.Body, Timestamp: bridge.TimeOf(e)}
 	own := bridge.DeliveryHeaders(subscription, d)
 	own = bridge.WithLabel(bridge.WithLabel(own, bridge.HeaderKey, string(e.Key)), bridge.HeaderVersion, e.Version)
 	if !typeIsRoutingKey {

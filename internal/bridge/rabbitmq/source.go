@@ -17,17 +17,26 @@ var errCancelled = errors.New("RabbitMQ cancelled the consumer, as it does when 
 
 // Read is the bridge.Reader for RabbitMQ.
 func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
-	settings := source.RabbitMQ
-	conn, err := connect(ctx, &settings.RabbitMQ, "waybill source "+source.Name, dial)
+	settings, incoming := source.RabbitMQ, &screen{}
+	conn, err := connect(ctx, &settings.RabbitMQ, "waybill source "+source.Name, dial, incoming)
 	if err != nil {
 		return err
 	}
+	incoming.frameBytes.Store(int64(conn.Config.FrameSize))
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
 	prefetch := cmp.Or(settings.Prefetch, bridge.DefaultPrefetch)
+	// What arrives during one commit makes the next. The prefetch keeps this from ever filling.
+	arrived := make(chan *amqp.Delivery, prefetch)
+	helpers.Go(func() { measureLag(ctx, conn, settings.Queue, sink, arrived) })
+
+	if err := sink.AwaitReady(ctx); err != nil {
+		conn.close()
+		return err
+	}
 	c, err := subscribe(ctx, conn, settings.Queue, prefetch)
 	if err != nil {
 		conn.close()
@@ -36,8 +45,6 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 	defer conn.close(c.channel)
 	sink.Healthy()
 
-	// What arrives during one commit makes the next. The prefetch keeps this from ever filling.
-	arrived := make(chan *amqp.Delivery, prefetch)
 	helpers.Go(func() {
 		defer close(arrived)
 		for delivery := range c.deliveries {
@@ -48,10 +55,9 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 			}
 		}
 	})
-	helpers.Go(func() { measureLag(ctx, conn, settings.Queue, sink, arrived) })
 
 	for {
-		messages, lastTag := gather(ctx, arrived, settings)
+		messages, lastTag := gather(ctx, arrived, settings, incoming)
 		// What can no longer be acknowledged will come again, so storing it would only repeat it.
 		if len(messages) == 0 || c.channel.IsClosed() {
 			return fmt.Errorf("consume from %s: %w", settings.Queue, whyClosed(c.closed, errCancelled))
@@ -87,7 +93,7 @@ func subscribe(ctx context.Context, conn *connection, queue string, prefetch int
 
 // gather waits for a delivery, and takes those that are there with it. It returns none once ctx
 // or the consumer has ended.
-func gather(ctx context.Context, arrived <-chan *amqp.Delivery, settings *bridge.RabbitMQSource) (messages []bridge.Message, lastTag uint64) {
+func gather(ctx context.Context, arrived <-chan *amqp.Delivery, settings *bridge.RabbitMQSource, incoming *screen) (messages []bridge.Message, lastTag uint64) {
 	var delivery *amqp.Delivery
 	select {
 	case delivery = <-arrived:
@@ -98,7 +104,7 @@ func gather(ctx context.Context, arrived <-chan *amqp.Delivery, settings *bridge
 	}
 	messages = make([]bridge.Message, 0, 1+len(arrived))
 	for bytes := 0; ; delivery = <-arrived {
-		messages, bytes = append(messages, messageOf(delivery, settings)), bytes+len(delivery.Body)
+		messages, bytes = append(messages, messageOf(delivery, settings, incoming)), bytes+len(delivery.Body)
 		if len(messages) == cap(messages) || bytes >= bridge.BatchBytes {
 			return messages, delivery.DeliveryTag
 		}

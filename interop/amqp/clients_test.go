@@ -68,7 +68,7 @@ func runAmqplib(t *testing.T, url string) {
 		"in order: 2000",
 		"dead letter: amqplib.work rejected 1",
 		"answer: hello!",
-		"closed: 20")
+		"closed: 3")
 }
 
 func TestCelery(t *testing.T) {

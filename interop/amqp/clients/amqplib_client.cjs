@@ -54,14 +54,30 @@ async function call(channel) {
   console.log("answer:", String((await answer).content));
 }
 
+// slowDown blocks after each of a socket's next writes, so that even a busy server answers while
+// the client is still writing and has not read.
+function slowDown(socket) {
+  const write = socket.write.bind(socket);
+  let pauses = 10;
+  socket.write = (...args) => {
+    const hasRoom = write(...args);
+    if (pauses-- > 0) {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
+    }
+    return hasRoom;
+  };
+}
+
 // amqplib sends connection.close ahead of what its channels still have to send.
 async function closeWhilePublishing() {
-  const rounds = 20;
+  const rounds = 3;
   let closed = 0;
   for (let round = 0; round < rounds; round++) {
     const connection = await amqp.connect(process.argv[2]);
-    connection.on("error", () => {});
+    // A reset comes as an error. In this version it also ends close(), so that alone proves nothing.
+    connection.on("error", (error) => console.log(error.message));
     const channel = await connection.createChannel();
+    slowDown(connection.connection.stream);
     for (let n = 0; n < 300; n++) {
       channel.sendToQueue("amqplib.nowhere", Buffer.alloc(1000));
     }

@@ -67,6 +67,22 @@ func TestConfirmedMessagesSurviveKill(t *testing.T) {
 	}
 }
 
+func TestTheServersConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	w := harness.StartForTest(t, harness.Options{Settings: "amqp: {consumer_timeout: 1s}\n"})
+	s := newSession(t, "waybill", urlOf(w), "timeout")
+	q, ch := s.queue("q", nil), s.channel()
+	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
+	s.send(q, "m")
+	s.get(ch, q)
+	if closed := await(s, closes); !strings.Contains(closed.Reason, "used: 1000 ms") {
+		t.Errorf("the channel closed with %v", closed)
+	}
+	if d := s.get(s.ch, q); !d.Redelivered {
+		t.Errorf("%q came as new", d.Body)
+	}
+}
+
 func TestTLSWithAUser(t *testing.T) {
 	t.Parallel()
 	// httptest holds a certificate for 127.0.0.1.

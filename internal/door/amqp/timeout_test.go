@@ -84,7 +84,7 @@ func TestAnAckStopsTheTimeoutAndARollbackStartsItAgain(t *testing.T) {
 	clock.send("", "q", "2", nil)
 	d.check(ch.want("q", "1").Ack(false))
 	clock.want("q", "2")
-	await(d, clockCloses)
+	d.wantRefusal(await(d, clockCloses), preconditionFailed, "timed out")
 	d.check(ch.TxRollback())
 	d.wantRefusal(await(d, closes), preconditionFailed, "timed out")
 }

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/ledger"
 )
 
 var quietly = client.OnError(func(error) {})
@@ -102,7 +102,7 @@ func TestLeasesAreExtendedForRunningAndWaitingDeliveries(t *testing.T) {
 	})
 	check(r.Consume(t.Context(), "warehouse", func(context.Context, *client.Delivery) error {
 		<-outlived
-		equal(t, "failed attempts", r.stats().Failures[broker.WorkerLost], 0)
+		equal(t, "failed attempts", r.stats().Failures[ledger.WorkerLost], 0)
 		return nil
 	}, client.Lease(lease), client.MaxDeliveries(2)))
 	equal(t, "delivered", r.stats().Delivered, 2)

@@ -9,6 +9,7 @@ import (
 	"waybill/client"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/httpapi"
 )
 
@@ -52,7 +53,7 @@ func (r *rig) publish(types ...string) {
 	}
 }
 
-func (r *rig) stats() broker.Stats { return must(r.ns.Stats("warehouse")) }
+func (r *rig) stats() delivery.Stats { return must(r.ns.Subscriptions.Stats("warehouse")) }
 
 func must[T any](v T, err error) T {
 	check(err)

@@ -11,6 +11,7 @@ import (
 
 	"waybill/internal/backup"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/server"
 	"waybill/internal/store"
 )
@@ -62,7 +63,7 @@ func checkNamespaces(ctx context.Context, db store.Database, only string) ([]ver
 	for i, name := range names {
 		verdicts[i].Namespace = name
 		verdicts[i].CheckReport, err = checkNamespace(ctx, db, name)
-		if errors.Is(err, broker.ErrDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, backup.ErrInterrupted) {
+		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, backup.ErrInterrupted) {
 			verdicts[i].Fault = err.Error()
 		} else if err != nil {
 			return nil, fmt.Errorf("namespace %q: %w", name, err)

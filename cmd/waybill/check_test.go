@@ -5,11 +5,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/store"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 func TestCheckNamesTheDamagedNamespaceAndGoesOn(t *testing.T) {
@@ -19,7 +20,7 @@ func TestCheckNamesTheDamagedNamespaceAndGoesOn(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, err = ns.PutTopic(t.Context(), "t", func(*broker.Topic, bool) error { return nil })
+		_, err = ns.Topics.Put(t.Context(), "t", func(*catalog.Topic, bool) error { return nil })
 		if err := errors.Join(err, ns.Close()); err != nil {
 			t.Fatal(err)
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/ledger"
 )
 
 // completionTimeout keeps a server that is away from freezing the shell.
@@ -72,7 +72,7 @@ func offer(cmd *cobra.Command, flag string, values ...string) {
 func addClassFlag(cmd *cobra.Command, class *client.Class, usage string) {
 	cmd.Flags().StringVar((*string)(class), "class", "", usage)
 	var names []string
-	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
 		names = append(names, c.String())
 	}
 	offer(cmd, "class", names...)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/remote"
 )
 
@@ -16,7 +16,7 @@ import (
 // Authorization. One that it did not was kept from before, and its owner may have forgotten it.
 type Given func(path ...string) bool
 
-func (w *warnings) pushCredentials(before, after *broker.Push, given Given) {
+func (w *warnings) pushCredentials(before, after *catalog.Push, given Given) {
 	if after.Bridge() != nil {
 		w.remoteCredentials([]string{"push"}, before.Bridge(), after.Bridge(), given)
 		return

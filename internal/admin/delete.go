@@ -5,16 +5,17 @@ import (
 	"context"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 // DeleteSubscription returns the stats as they last stood. expect counts pending records and dead letters.
-func (o Operator) DeleteSubscription(ctx context.Context, name string, guard broker.DeleteGuard, expect *int64) (broker.Stats, error) {
-	stats, err := o.Namespace.Stats(name)
+func (o Operator) DeleteSubscription(ctx context.Context, name string, guard delivery.DeleteGuard, expect *int64) (delivery.Stats, error) {
+	stats, err := o.Namespace.Subscriptions.Stats(name)
 	if err = cmp.Or(err, checkCount(stats.Pending+stats.DeadLettered, expect)); err != nil {
 		return stats, err
 	}
-	if stats, err = o.Namespace.DeleteSubscription(context.WithoutCancel(ctx), name, guard); err == nil {
+	guard.AtMost = expect
+	if stats, err = o.Namespace.Subscriptions.Delete(context.WithoutCancel(ctx), name, guard); err == nil {
 		o.Record(ctx, audit.Action{Verb: audit.Delete, Subscription: name, Count: stats.Pending + stats.DeadLettered})
 	}
 	return stats, err
@@ -23,12 +24,12 @@ func (o Operator) DeleteSubscription(ctx context.Context, name string, guard bro
 // DeleteTopic removes a topic and the bindings to it. expect counts the events in its log.
 func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error {
 	action := audit.Action{Verb: audit.Delete, Subject: "topic " + name}
-	partitions, err := o.Namespace.Partitions(name)
+	partitions, err := o.Namespace.Logs.Partitions(name)
 	for _, p := range partitions {
 		action.Count += p.End - p.Start
 	}
 	if err = cmp.Or(err, checkCount(action.Count, expect)); err != nil {
 		return err
 	}
-	return o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.DeleteTopic(ctx, name, ifUnused) })
+	return o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Topics.Delete(ctx, name, ifUnused) })
 }

@@ -11,6 +11,10 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/units"
 )
 
@@ -24,24 +28,24 @@ type Diagnosis struct {
 	Since    time.Time
 	Evidence []string
 	// Example is the oldest record that failed with the blamed class.
-	Example *broker.Record
+	Example *delivery.Record
 	// Steps are sentences, and Commands are for pasting into a shell.
 	Steps, Commands []string
 	Warnings        []string
 
 	// What it was made from.
-	Settings broker.Subscription
-	Stats    broker.Stats
-	Backlog  broker.Backlog
+	Settings catalog.Subscription
+	Stats    delivery.Stats
+	Backlog  delivery.Backlog
 }
 
 // Diagnose walks the subscription's window, so a list of subscriptions uses HealthOf instead.
 func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosis, error) {
 	var d Diagnosis
 	var settingsErr, statsErr, backlogErr error
-	d.Settings, settingsErr = ns.Subscription(name)
-	d.Stats, statsErr = ns.Stats(name)
-	d.Backlog, backlogErr = ns.Backlog(ctx, name)
+	d.Settings, settingsErr = ns.Subscriptions.Get(name)
+	d.Stats, statsErr = ns.Subscriptions.Stats(name)
+	d.Backlog, backlogErr = ns.Subscriptions.Backlog(ctx, name)
 	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
 		return nil, err
 	}
@@ -58,15 +62,15 @@ func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosi
 }
 
 func (d *Diagnosis) findExample(ctx context.Context, ns *broker.Namespace) error {
-	state := broker.Pending
+	state := ledger.Pending
 	switch {
-	case d.Class == broker.NoClass, d.Stats.PendingByClass[d.Class]+d.Stats.DeadByClass[d.Class] == 0:
+	case d.Class == ledger.NoClass, d.Stats.PendingByClass[d.Class]+d.Stats.DeadByClass[d.Class] == 0:
 		return nil
 	case d.Stats.PendingByClass[d.Class] == 0:
-		state = broker.DeadLettered
+		state = ledger.DeadLettered
 	}
-	filter := broker.Filter{States: []broker.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}
-	found, _, err := ns.Records(ctx, d.Settings.Name, filter, 0, 1)
+	filter := delivery.Filter{States: []ledger.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}
+	found, _, err := ns.Records.List(ctx, d.Settings.Name, filter, 0, 1)
 	if len(found) > 0 {
 		d.Example = new(HidePushPath(ns, found[0]))
 	}
@@ -89,7 +93,7 @@ func (d *Diagnosis) weighEvidence(now time.Time) {
 		note("Event %s failed with %s", r.EventID, describeFailure(r))
 	}
 	// A key behind a retry moves on by itself. One behind a dead letter needs an operator.
-	if i := slices.IndexFunc(d.Backlog.BlockedKeys, func(k broker.BlockedKey) bool { return k.Head.State == broker.DeadLettered }); i >= 0 {
+	if i := slices.IndexFunc(d.Backlog.BlockedKeys, func(k delivery.BlockedKey) bool { return k.Head.State == ledger.DeadLettered }); i >= 0 {
 		key := d.Backlog.BlockedKeys[i]
 		note("Dead letter %s holds back %s of its key.", key.Head.EventID, units.Plural(key.Waiting, "later event"))
 		if d.State == client.Behind || d.State == client.Failing && s.BreakerOpenedAt.IsZero() {
@@ -99,7 +103,7 @@ func (d *Diagnosis) weighEvidence(now time.Time) {
 	d.Since = cmp.Or(s.PausedAt, s.BreakerOpenedAt, firstFailure, firstDue)
 }
 
-func describeFailure(r *broker.Record) string {
+func describeFailure(r *delivery.Record) string {
 	text := r.ErrorClass.String()
 	if a := LastFailure(r); a != nil && a.Class == r.ErrorClass {
 		if a.Status != 0 {
@@ -113,9 +117,9 @@ func describeFailure(r *broker.Record) string {
 }
 
 // LastFailure is a record's latest failed attempt, or nil.
-func LastFailure(r *broker.Record) *broker.Attempt {
+func LastFailure(r *delivery.Record) *ledger.Attempt {
 	for i, a := range slices.Backward(r.Attempts) {
-		if a.Class != broker.NoClass {
+		if a.Class != ledger.NoClass {
 			return &r.Attempts[i]
 		}
 	}
@@ -125,7 +129,7 @@ func LastFailure(r *broker.Record) *broker.Attempt {
 func (d *Diagnosis) suggest() {
 	s, name := &d.Stats, shellWord(d.Settings.Name)
 	d.Steps = []string{d.Advice}
-	if d.Advice != startAWorker && d.Settings.Push == nil && d.Backlog.ByWait[broker.OnWorker] > 0 && idle(s) {
+	if d.Advice != startAWorker && d.Settings.Push == nil && d.Backlog.ByWait[ledger.OnWorker] > 0 && idle(s) {
 		d.Steps = append(d.Steps, startAWorker)
 	}
 	if !s.PausedAt.IsZero() || len(s.PausedClasses) > 0 {
@@ -140,9 +144,9 @@ func (d *Diagnosis) suggest() {
 }
 
 // UnkeyedWarnings has a sentence if events lacked the field that the subscription orders by.
-func UnkeyedWarnings(settings *broker.Subscription, s *broker.Stats) []string {
+func UnkeyedWarnings(settings *catalog.Subscription, s *delivery.Stats) []string {
 	// Leaving the key out is the usual way to say that an event needs no order.
-	if s.Unkeyed == 0 || !settings.Ordered || cmp.Or(settings.OrderBy, broker.FieldKey) == broker.FieldKey {
+	if s.Unkeyed == 0 || !settings.Ordered || cmp.Or(settings.OrderBy, event.FieldKey) == event.FieldKey {
 		return nil
 	}
 	return []string{fmt.Sprintf("order_by is %s, but %s came without it and had no place in any key's order. Check the name, and what publishers send.",

@@ -6,21 +6,22 @@ import (
 	"slices"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
 )
 
 // ResetGroup moves a group's offsets and returns them. Given the positions that a dry run showed, it
 // moves the group to those, since "latest" moves on while the operator reads them.
-func (o Operator) ResetGroup(ctx context.Context, name string, reset broker.GroupReset, confirmed []broker.Position) (moved []broker.Position, err error) {
-	steps := []broker.GroupReset{reset}
+func (o Operator) ResetGroup(ctx context.Context, name string, reset groups.Reset, confirmed []groups.Position) (moved []groups.Position, err error) {
+	steps := []groups.Reset{reset}
 	if len(confirmed) > 0 {
 		if steps, err = o.stepsTo(ctx, name, reset, confirmed); err != nil {
 			return nil, err
 		}
 	}
 	for i := 0; i < len(steps) && err == nil; i++ {
-		var more []broker.Position
-		if more, err = o.Namespace.ResetGroup(context.WithoutCancel(ctx), name, steps[i]); err == nil {
+		var more []groups.Position
+		if more, err = o.Namespace.Groups.Reset(context.WithoutCancel(ctx), name, steps[i]); err == nil {
 			moved = append(moved, more...)
 		}
 	}
@@ -31,25 +32,25 @@ func (o Operator) ResetGroup(ctx context.Context, name string, reset broker.Grou
 }
 
 // stepsTo checks every position against the reset before any is taken.
-func (o Operator) stepsTo(ctx context.Context, name string, reset broker.GroupReset, confirmed []broker.Position) (steps []broker.GroupReset, _ error) {
+func (o Operator) stepsTo(ctx context.Context, name string, reset groups.Reset, confirmed []groups.Position) (steps []groups.Reset, _ error) {
 	trial := reset
 	trial.DryRun = true
-	selected, err := o.Namespace.ResetGroup(ctx, name, trial)
+	selected, err := o.Namespace.Groups.Reset(ctx, name, trial)
 	if err != nil {
 		return nil, err
 	}
 	for _, p := range confirmed {
-		i := slices.IndexFunc(selected, func(s broker.Position) bool { return s.TopicPartition == p.TopicPartition })
+		i := slices.IndexFunc(selected, func(s groups.Position) bool { return s.TopicPartition == p.TopicPartition })
 		if i < 0 {
-			return nil, fmt.Errorf("%w: partition %d of topic %q is named twice, or is not part of this reset", broker.ErrConflict, p.Partition, p.Topic)
+			return nil, fmt.Errorf("%w: partition %d of topic %q is named twice, or is not part of this reset", errs.ErrConflict, p.Partition, p.Topic)
 		}
 		selected = slices.Delete(selected, i, i+1)
-		steps = append(steps, broker.GroupReset{Topic: p.Topic, Partitions: []int32{p.Partition}, Offset: p.Offset, DryRun: reset.DryRun})
+		steps = append(steps, groups.Reset{Topic: p.Topic, Partitions: []int32{p.Partition}, Offset: p.Offset, DryRun: reset.DryRun})
 	}
 	return steps, nil
 }
 
 // DeleteGroup removes the offsets of a group that has no members.
 func (o Operator) DeleteGroup(ctx context.Context, name string) error {
-	return o.do(ctx, audit.OnGroup(audit.Delete, name), func(ctx context.Context) error { return o.Namespace.DeleteGroup(ctx, name) })
+	return o.do(ctx, audit.OnGroup(audit.Delete, name), func(ctx context.Context) error { return o.Namespace.Groups.Delete(ctx, name) })
 }

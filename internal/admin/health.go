@@ -6,7 +6,9 @@ import (
 	"strings"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/units"
 )
 
@@ -30,27 +32,27 @@ type Health struct {
 	// Label is a word or two, Cause a short clause, and Advice what to do about it.
 	Label, Cause, Advice string
 	// Class is the failure that is blamed, if one is.
-	Class broker.Class
+	Class ledger.Class
 }
 
-var classAdvice = [broker.NumClasses]string{
-	broker.Timeout:        "The subscriber answers too slowly or not at all. Look at its load and at what it depends on. If the work is simply long, raise the timeout.",
-	broker.RateLimited:    "The subscriber is asking for less traffic. Raise its quota, or set a rate limit that it can take.",
-	broker.Auth:           "The subscriber refuses the credentials. Check the signing secret and the headers on both sides.",
-	broker.Unavailable:    "The subscriber cannot be reached, or fails on its side. Deliveries go on by themselves once it is back.",
-	broker.Rejected:       "The subscriber refuses these deliveries. Its reply usually says why.",
-	broker.WorkerLost:     "Workers die or outlast their lease before they answer. Look for crashes, or lengthen the lease.",
-	broker.Gone:           "The endpoint says that it no longer exists. Point the subscription at the new one and resume, or delete it.",
-	broker.InvalidPayload: "The subscriber cannot read these events, so they are not retried. Fix it, then redrive them; discard those that are wrong.",
-	broker.Expired:        "These events outlived their TTL before a worker took them. Redrive those that still matter.",
-	broker.Overflow:       "These events did not fit under the length limit. Add workers or raise the limit, then redrive them.",
+var classAdvice = [ledger.NumClasses]string{
+	ledger.Timeout:        "The subscriber answers too slowly or not at all. Look at its load and at what it depends on. If the work is simply long, raise the timeout.",
+	ledger.RateLimited:    "The subscriber is asking for less traffic. Raise its quota, or set a rate limit that it can take.",
+	ledger.Auth:           "The subscriber refuses the credentials. Check the signing secret and the headers on both sides.",
+	ledger.Unavailable:    "The subscriber cannot be reached, or fails on its side. Deliveries go on by themselves once it is back.",
+	ledger.Rejected:       "The subscriber refuses these deliveries. Its reply usually says why.",
+	ledger.WorkerLost:     "Workers die or outlast their lease before they answer. Look for crashes, or lengthen the lease.",
+	ledger.Gone:           "The endpoint says that it no longer exists. Point the subscription at the new one and resume, or delete it.",
+	ledger.InvalidPayload: "The subscriber cannot read these events, so they are not retried. Fix it, then redrive them; discard those that are wrong.",
+	ledger.Expired:        "These events outlived their TTL before a worker took them. Redrive those that still matter.",
+	ledger.Overflow:       "These events did not fit under the length limit. Add workers or raise the limit, then redrive them.",
 }
 
 // Late reports whether the oldest pending record has waited longer than the objective.
-func Late(s *broker.Stats) bool { return s.Objective > 0 && s.OldestPendingAge > s.Objective }
+func Late(s *delivery.Stats) bool { return s.Objective > 0 && s.OldestPendingAge > s.Objective }
 
 // HealthOf names the leading cause of a subscription's trouble, if it has any.
-func HealthOf(settings *broker.Subscription, s *broker.Stats) Health {
+func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
 	h := leadingCause(s, settings.Push != nil)
 	if Late(s) && h.Level < Critical {
 		h.Level, h.Label = Critical, "Late"
@@ -59,16 +61,16 @@ func HealthOf(settings *broker.Subscription, s *broker.Stats) Health {
 }
 
 // leadingCause tries the causes from the one that stops the most deliveries to the one that stops the fewest.
-func leadingCause(s *broker.Stats, push bool) Health {
-	failure, failing := broker.Commonest(s.PendingByClass)
-	death, dead := broker.Commonest(s.DeadByClass)
+func leadingCause(s *delivery.Stats, push bool) Health {
+	failure, failing := delivery.Commonest(s.PendingByClass)
+	death, dead := delivery.Commonest(s.DeadByClass)
 	switch {
 	case s.Gone:
-		return Health{client.Paused, Critical, "Gone", "paused by its endpoint's 410", classAdvice[broker.Gone], broker.Gone}
+		return Health{client.Paused, Critical, "Gone", "paused by its endpoint's 410", classAdvice[ledger.Gone], ledger.Gone}
 	case !s.PausedAt.IsZero():
 		return Health{client.Paused, Warning, "Paused", "paused, and still collecting", "Nothing is handed out until someone resumes it.", failure}
 	case !s.BreakerOpenedAt.IsZero():
-		failure = cmp.Or(failure, broker.Unavailable)
+		failure = cmp.Or(failure, ledger.Unavailable)
 		return Health{client.Failing, Critical, "Breaker open", fmt.Sprintf("endpoint failing with %s", failure),
 			classAdvice[failure] + " Until a probe succeeds, no attempts are spent.", failure}
 	case len(s.PausedClasses) > 0:
@@ -83,21 +85,21 @@ func leadingCause(s *broker.Stats, push bool) Health {
 		}
 		return h
 	case s.CatchingUp:
-		return Health{client.Recovering, Info, "Catching up", "reading earlier events from the log", "A replay or a late start is under way.", broker.NoClass}
+		return Health{client.Recovering, Info, "Catching up", "reading earlier events from the log", "A replay or a late start is under way.", ledger.NoClass}
 	case !push && s.Pending > s.Delayed+s.InBackoff && idle(s):
-		return Health{client.Behind, Info, "No workers", "nothing is asking for deliveries", startAWorker, broker.NoClass}
+		return Health{client.Behind, Info, "No workers", "nothing is asking for deliveries", startAWorker, ledger.NoClass}
 	case Late(s):
 		return Health{client.Behind, Info, "Late", "no failures: the subscriber is too slow",
-			"Add workers or concurrency. If most records wait on their key, one busy key is the limit.", broker.NoClass}
+			"Add workers or concurrency. If most records wait on their key, one busy key is the limit.", ledger.NoClass}
 	}
 	return Health{State: client.Healthy, Label: "Healthy"}
 }
 
 const startAWorker = "No worker is connected or waiting at this moment. Check that the subscriber is running."
 
-func idle(s *broker.Stats) bool { return s.InFlight == 0 && s.Consumers+s.Receivers == 0 }
+func idle(s *delivery.Stats) bool { return s.InFlight == 0 && s.Consumers+s.Receivers == 0 }
 
-func classList(classes []broker.Class) string {
+func classList(classes []ledger.Class) string {
 	names := make([]string, len(classes))
 	for i, c := range classes {
 		names[i] = c.String()

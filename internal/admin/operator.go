@@ -10,6 +10,7 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // Operator is someone who acts on a namespace. The door has already checked that they may.
@@ -46,13 +47,13 @@ type Terms struct {
 }
 
 // ErrMoreThanExpected means that an action was refused, and should be counted and confirmed again.
-var ErrMoreThanExpected = fmt.Errorf("%w: nothing was changed", broker.ErrConflict)
+var ErrMoreThanExpected = fmt.Errorf("%w: nothing was changed", errs.ErrConflict)
 
 func checkCount(count int64, expect *int64) error {
 	switch {
 	case expect == nil:
 	case *expect < 0:
-		return fmt.Errorf("%w: expect cannot be negative", broker.ErrInvalid)
+		return fmt.Errorf("%w: expect cannot be negative", errs.ErrInvalid)
 	case count > *expect:
 		return fmt.Errorf("%w, because the count is now %d and at most %d was expected", ErrMoreThanExpected, count, *expect)
 	}

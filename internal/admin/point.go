@@ -6,7 +6,8 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 )
 
 const exampleTime = "2026-01-31T09:00:00Z"
@@ -18,14 +19,14 @@ func ParsePoint(text string) (time.Time, error) {
 	case client.Latest:
 		return time.Time{}, nil
 	case client.Earliest:
-		return broker.Earliest, nil
+		return catalog.Earliest, nil
 	}
 	at, err := time.Parse(time.RFC3339, strings.ToUpper(text))
 	if err != nil {
-		return at, fmt.Errorf("%w: %q is not earliest, latest or a time with its zone such as %s", broker.ErrInvalid, text, exampleTime)
+		return at, fmt.Errorf("%w: %q is not earliest, latest or a time with its zone such as %s", errs.ErrInvalid, text, exampleTime)
 	}
-	if at.Before(broker.Earliest) {
-		return broker.Earliest, nil
+	if at.Before(catalog.Earliest) {
+		return catalog.Earliest, nil
 	}
 	return at.UTC(), nil
 }
@@ -47,7 +48,7 @@ func FormatPoint(at time.Time) string {
 	switch {
 	case at.IsZero():
 		return client.Latest
-	case at.Equal(broker.Earliest):
+	case at.Equal(catalog.Earliest):
 		return client.Earliest
 	}
 	return at.UTC().Format(time.RFC3339Nano)

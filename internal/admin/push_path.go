@@ -7,6 +7,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 // A shorter path, or part of one, is a common word, and hiding it would garble every reply.
@@ -14,11 +15,11 @@ const minPathBytes, minSegmentBytes = 4, 8
 
 // HidePushPath takes the path of the push URL out of the replies in a record. For many endpoints
 // the path is the secret, and many quote it in their errors. The sender has already hidden the query.
-func HidePushPath(ns *broker.Namespace, r broker.Record) broker.Record {
+func HidePushPath(ns *broker.Namespace, r delivery.Record) delivery.Record {
 	if LastFailure(&r) == nil {
 		return r
 	}
-	settings, err := ns.Subscription(r.Subscription)
+	settings, err := ns.Subscriptions.Get(r.Subscription)
 	if err == nil && settings.Push == nil {
 		return r
 	}

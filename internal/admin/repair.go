@@ -7,21 +7,23 @@ import (
 	"time"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
+	"waybill/internal/ledger"
 )
 
 // Pause holds the records whose last failure had the named class, or with no class all of them.
 func (o Operator) Pause(ctx context.Context, subscription, class string) error {
-	return o.setPause(ctx, audit.Pause, o.Namespace.Pause, subscription, class)
+	return o.setPause(ctx, audit.Pause, o.Namespace.Subscriptions.Pause, subscription, class)
 }
 
 // Resume lifts the pause of the named class, or with no class every pause.
 func (o Operator) Resume(ctx context.Context, subscription, class string) error {
-	return o.setPause(ctx, audit.Resume, o.Namespace.Resume, subscription, class)
+	return o.setPause(ctx, audit.Resume, o.Namespace.Subscriptions.Resume, subscription, class)
 }
 
-func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(context.Context, string, broker.Class) error, subscription, className string) error {
-	class, err := broker.ParseClass(className)
+func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(context.Context, string, ledger.Class) error, subscription, className string) error {
+	class, err := ledger.ParseClass(className)
 	if err != nil {
 		return err
 	}
@@ -30,17 +32,17 @@ func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(contex
 }
 
 // Redrive makes the matching dead letters pending again, and counts them.
-func (o Operator) Redrive(ctx context.Context, subscription string, f broker.Filter, terms Terms) (int64, error) {
-	return o.changeRecords(ctx, audit.Redrive, o.Namespace.Redrive, subscription, f, terms)
+func (o Operator) Redrive(ctx context.Context, subscription string, f delivery.Filter, terms Terms) (int64, error) {
+	return o.changeRecords(ctx, audit.Redrive, o.Namespace.Records.Redrive, subscription, f, terms)
 }
 
 // Discard gives up the matching pending records and dead letters, and counts them.
-func (o Operator) Discard(ctx context.Context, subscription string, f broker.Filter, terms Terms) (int64, error) {
-	return o.changeRecords(ctx, audit.Discard, o.Namespace.Discard, subscription, f, terms)
+func (o Operator) Discard(ctx context.Context, subscription string, f delivery.Filter, terms Terms) (int64, error) {
+	return o.changeRecords(ctx, audit.Discard, o.Namespace.Records.Discard, subscription, f, terms)
 }
 
-func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, broker.Filter, bool) (int64, error),
-	subscription string, f broker.Filter, terms Terms,
+func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, delivery.Filter, bool) (int64, error),
+	subscription string, f delivery.Filter, terms Terms,
 ) (int64, error) {
 	if terms.DryRun || terms.Expect != nil {
 		count, err := change(ctx, subscription, f, true)
@@ -62,12 +64,12 @@ func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change fun
 // whether they match the bindings or not.
 func (o Operator) Replay(ctx context.Context, subscription string, from time.Time, terms Terms) (int64, error) {
 	if from.IsZero() {
-		return 0, fmt.Errorf("%w: from must be earliest or a time such as %s", broker.ErrInvalid, exampleTime)
+		return 0, fmt.Errorf("%w: from must be earliest or a time such as %s", errs.ErrInvalid, exampleTime)
 	}
-	count, err := o.Namespace.CountReplay(ctx, subscription, from)
+	count, err := o.Namespace.Subscriptions.CountReplay(ctx, subscription, from)
 	if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {
 		return count, err
 	}
 	action := audit.Action{Verb: audit.Replay, Subscription: subscription, Detail: audit.ReplayDetail(from), Count: count}
-	return count, o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Replay(ctx, subscription, from) })
+	return count, o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Subscriptions.Replay(ctx, subscription, from) })
 }

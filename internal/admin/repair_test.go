@@ -8,6 +8,8 @@ import (
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 )
 
@@ -21,16 +23,16 @@ func TestWhatArrivesAfterTheCheckIsLeftAlone(t *testing.T) {
 				}
 			}
 		}
-		if _, err := ns.PutSubscription(t.Context(), "jobs", func(*broker.Subscription, bool) error { return nil }); err != nil {
+		if _, err := ns.Subscriptions.Put(t.Context(), "jobs", func(*catalog.Subscription, bool) error { return nil }); err != nil {
 			t.Fatal(err)
 		}
 		send(expect)
-		discardAsMoreArrive := func(ctx context.Context, name string, f broker.Filter, dryRun bool) (int64, error) {
+		discardAsMoreArrive := func(ctx context.Context, name string, f delivery.Filter, dryRun bool) (int64, error) {
 			defer send(2)
-			return ns.Discard(ctx, name, f, dryRun)
+			return ns.Records.Discard(ctx, name, f, dryRun)
 		}
-		count, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Discard, discardAsMoreArrive, "jobs", broker.Filter{}, Terms{Expect: &expect})
-		if stats, _ := ns.Stats("jobs"); err != nil || count != expect || stats.Discarded != expect {
+		count, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Discard, discardAsMoreArrive, "jobs", delivery.Filter{}, Terms{Expect: &expect})
+		if stats, _ := ns.Subscriptions.Stats("jobs"); err != nil || count != expect || stats.Discarded != expect {
 			t.Errorf("expecting %d: %d were reported and %d discarded, %v", expect, count, stats.Discarded, err)
 		}
 	}

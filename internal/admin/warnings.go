@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
+	"waybill/internal/event"
 	"waybill/internal/remote"
 	"waybill/internal/route"
 )
@@ -29,21 +32,21 @@ func (w *warnings) addIf(applies bool, format string, args ...any) {
 }
 
 // TopicWarnings says which of a topic's settings will not do what they seem to.
-func TopicWarnings(ns *broker.Namespace, t broker.Topic) []string {
+func TopicWarnings(ns *broker.Namespace, t catalog.Topic) []string {
 	var w warnings
 	w.addIf(t.HashBy != "" && t.Routing != route.Hash, "hash_by: it has no effect on a %s topic, only on a hash topic", t.Routing)
 	w.field("hash_by", t.HashBy)
 	w.retention("", t.Retention)
 	if t.Alternate != "" && t.Alternate != t.Name {
-		_, err := ns.Topic(t.Alternate)
-		w.addIf(errors.Is(err, broker.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))
+		_, err := ns.Topics.Get(t.Alternate)
+		w.addIf(errors.Is(err, errs.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))
 	}
 	w.bindings(t.Bindings, routingIn(ns))
 	return w
 }
 
 // SubscriptionWarnings says which of a subscription's settings will not do what they seem to.
-func SubscriptionWarnings(ns *broker.Namespace, s broker.Subscription) []string {
+func SubscriptionWarnings(ns *broker.Namespace, s catalog.Subscription) []string {
 	var w warnings
 	w.heldKeys(s)
 	w.addIf(!s.Ordered && s.OrderBy != "", "order_by: it keeps nothing in order while order is none")
@@ -52,22 +55,22 @@ func SubscriptionWarnings(ns *broker.Namespace, s broker.Subscription) []string 
 	w.retention("inbox.", s.Inbox)
 	if limit := s.Limit; limit != nil {
 		w.addIf(!bounds(limit), "limit: it has neither count nor bytes, so it limits nothing")
-		w.addIf(limit.Overflow == broker.RejectNewAndForward && s.Forward == nil,
+		w.addIf(limit.Overflow == catalog.RejectNewAndForward && s.Forward == nil,
 			"limit.overflow: there is no forward, so %s forwards nothing", limit.Overflow)
 	}
 	if to := s.Forward; to != nil && to.Topic != "" {
-		_, err := ns.Topic(to.Topic)
-		w.addIf(errors.Is(err, broker.ErrNotFound), "forward.topic: %s", Missing("topic", to.Topic))
+		_, err := ns.Topics.Get(to.Topic)
+		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.topic: %s", Missing("topic", to.Topic))
 	} else if to != nil && to.Subscription != "" && to.Subscription != s.Name {
-		_, err := ns.Subscription(to.Subscription)
-		w.addIf(errors.Is(err, broker.ErrNotFound), "forward.subscription: %s", Missing("subscription", to.Subscription))
+		_, err := ns.Subscriptions.Get(to.Subscription)
+		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.subscription: %s", Missing("subscription", to.Subscription))
 	}
 	w.bindings(s.Bindings, routingIn(ns))
 	return w
 }
 
 // SubscriptionChangeWarnings are those that only the change from before to asked shows.
-func SubscriptionChangeWarnings(before, asked broker.Subscription, given Given) []string {
+func SubscriptionChangeWarnings(before, asked catalog.Subscription, given Given) []string {
 	var w warnings
 	w.addIf(!asked.Start.Equal(before.Start), "start: it is read only when a subscription is created; to deliver earlier events, replay them")
 	if before.Push != nil && asked.Push != nil {
@@ -110,26 +113,26 @@ func Missing(kind, name string) string {
 	return fmt.Sprintf("there is no %s %q, so this has no effect until there is", kind, name)
 }
 
-func bounds(limit *broker.LengthLimit) bool {
+func bounds(limit *catalog.LengthLimit) bool {
 	return limit != nil && (limit.Count >= 0 || limit.Bytes >= 0)
 }
 
 // heldKeys warns where an event that no worker ever failed on stays as a dead letter, with its key.
-func (w *warnings) heldKeys(s broker.Subscription) {
+func (w *warnings) heldKeys(s catalog.Subscription) {
 	if !s.Ordered || !s.HoldOnDeadLetter || s.HoldOnlyFailures || s.BriefDeadLetters {
 		return
 	}
 	const text = "%s: with on_dead_letter hold, an event that %s blocks its key until someone redrives or discards it; hold_failures lets the key go on"
 	w.addIf(s.HasTTL && (s.Forward == nil || s.Forward.SkipExpired), text, "ttl", "expires")
-	w.addIf(bounds(s.Limit) && (s.Forward == nil || s.Limit.Overflow == broker.RejectNew), text, "limit", "overflows")
+	w.addIf(bounds(s.Limit) && (s.Forward == nil || s.Limit.Overflow == catalog.RejectNew), text, "limit", "overflows")
 }
 
-func (w *warnings) retention(prefix string, r broker.Retention) {
+func (w *warnings) retention(prefix string, r catalog.Retention) {
 	w.addIf(r.Age == 0 && r.Bytes > 0, "%sretention_bytes: it has no effect while %[1]sretention is 0s, which keeps nothing", prefix)
 }
 
-func (w *warnings) field(setting string, f broker.Field) {
-	if name, isHeader := strings.CutPrefix(string(f), string(broker.FieldHeader)); isHeader {
+func (w *warnings) field(setting string, f event.Field) {
+	if name, isHeader := strings.CutPrefix(string(f), string(event.FieldHeader)); isHeader {
 		w.headerName(setting, name)
 	}
 }
@@ -145,7 +148,7 @@ func (w *warnings) headerName(setting, name string) {
 
 func routingIn(ns *broker.Namespace) func(string) route.Kind {
 	return func(name string) route.Kind {
-		t, _ := ns.Topic(name) // A put refuses a binding to a topic that is missing.
+		t, _ := ns.Topics.Get(name) // A put refuses a binding to a topic that is missing.
 		return t.Routing
 	}
 }

@@ -15,7 +15,11 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -36,9 +40,9 @@ func newRig(t *testing.T, config Config) *rig {
 	r := &rig{t: t, advance: func(d time.Duration) { clock.Advance(d) }, config: config}
 	r.ns = brokertest.Open(t, broker.Options{Now: clock.Now, DiskShort: r.diskShort.Load})
 	r.must(EnsureTopic(t.Context(), r.ns))
-	_, err := r.ns.PutTopic(t.Context(), "shipments", func(*broker.Topic, bool) error { return nil })
+	_, err := r.ns.Topics.Put(t.Context(), "shipments", func(*catalog.Topic, bool) error { return nil })
 	r.must(err)
-	_, err = r.ns.PutSubscription(t.Context(), "warehouse", func(s *broker.Subscription, _ bool) error {
+	_, err = r.ns.Subscriptions.Put(t.Context(), "warehouse", func(s *catalog.Subscription, _ bool) error {
 		s.Bindings, s.Objective = []route.Binding{{Topic: "shipments"}}, time.Minute
 		return nil
 	})
@@ -76,22 +80,22 @@ func (r *rig) publish(count int) {
 }
 
 // handle gives everything that is due the same outcome.
-func (r *rig) handle(outcome broker.Outcome) {
-	deliveries, err := r.ns.Receive(r.t.Context(), "warehouse", broker.ReceiveOptions{Max: broker.MaxReceive})
+func (r *rig) handle(outcome ledger.Outcome) {
+	deliveries, err := r.ns.Workers.Receive(r.t.Context(), "warehouse", delivery.ReceiveOptions{Max: delivery.MaxReceive})
 	r.must(err)
-	var receipts []broker.Receipt
+	var receipts []delivery.Receipt
 	for _, d := range deliveries {
 		receipts = append(receipts, d.Receipt)
 	}
-	_, err = r.ns.Settle(r.t.Context(), "warehouse", outcome, receipts...)
+	_, err = r.ns.Workers.Settle(r.t.Context(), "warehouse", outcome, receipts...)
 	r.must(err)
 }
 
-func nack(class broker.Class) broker.Outcome {
-	return broker.Outcome{Action: broker.Nack, Class: class}
+func nack(class ledger.Class) ledger.Outcome {
+	return ledger.Outcome{Action: ledger.Nack, Class: class}
 }
 
-var ack = broker.Outcome{Action: broker.Ack}
+var ack = ledger.Outcome{Action: ledger.Ack}
 
 func (r *rig) wantFiring(kinds ...string) []Alert {
 	r.t.Helper()
@@ -105,7 +109,7 @@ func (r *rig) wantFiring(kinds ...string) []Alert {
 
 func (r *rig) wantEvents(types ...string) []*event.Event {
 	r.t.Helper()
-	page, err := r.ns.Events(r.t.Context(), Topic, broker.LogQuery{Limit: 100})
+	page, err := r.ns.Logs.Events(r.t.Context(), Topic, log.Query{Limit: 100})
 	r.must(err)
 	var got []string
 	for _, e := range page.Events {
@@ -120,7 +124,7 @@ func (r *rig) wantEvents(types ...string) []*event.Event {
 func TestFreshEventsAndOneTimeoutFireNothing(t *testing.T) {
 	r := newRig(t, Config{})
 	r.publish(1)
-	r.handle(nack(broker.Timeout))
+	r.handle(nack(ledger.Timeout))
 	r.pass(interval)
 	r.handle(ack)
 	r.publish(10_000)
@@ -135,7 +139,7 @@ func TestAgeFiresOnceAcrossARestartAndResolves(t *testing.T) {
 	r := newRig(t, Config{})
 	publishedAt := r.ns.Now()
 	r.publish(2)
-	r.handle(nack(broker.Auth))
+	r.handle(nack(ledger.Auth))
 	r.pass(time.Minute)
 	r.wantFiring()
 
@@ -181,7 +185,7 @@ func TestDeadLettersMustKeepComing(t *testing.T) {
 	r := newRig(t, Config{})
 	kill := func(count int) {
 		r.publish(count)
-		r.handle(nack(broker.InvalidPayload))
+		r.handle(nack(ledger.InvalidPayload))
 		r.pass(interval)
 	}
 	kill(50)
@@ -207,22 +211,22 @@ func TestDuplicatesAreQuieterThanTheRest(t *testing.T) {
 	for _, count := range []int{9, 1} {
 		r.wantFiring()
 		r.publish(count)
-		r.handle(broker.Outcome{Action: broker.Ack, Duplicate: true})
+		r.handle(ledger.Outcome{Action: ledger.Ack, Duplicate: true})
 		r.pass(interval)
 	}
 	r.wantFiring(Duplicates)
 
 	r.publish(1)
-	r.ns.SetBreaker("warehouse", true)
+	r.ns.Subscriptions.SetBreaker("warehouse", true)
 	r.pass(interval)
 	r.wantFiring(Duplicates)
-	r.handle(nack(broker.Gone))
+	r.handle(nack(ledger.Gone))
 	r.pass(interval)
 	if alerts := r.wantFiring(EndpointGone, BreakerOpen, Duplicates); alerts[2].Severity != Info {
 		t.Errorf("got %+v", alerts[2])
 	}
 
-	_, err := r.ns.DeleteSubscription(t.Context(), "warehouse", broker.DeleteGuard{})
+	_, err := r.ns.Subscriptions.Delete(t.Context(), "warehouse", delivery.DeleteGuard{})
 	r.must(err)
 	r.pass(2 * interval)
 	r.wantFiring()

@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/route"
 )
 
@@ -15,7 +16,7 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	defer server.Close()
 	r := newRig(t, Config{Alertmanagers: []string{server.URL}})
-	_, err := r.ns.DeleteSubscription(t.Context(), "warehouse", broker.DeleteGuard{})
+	_, err := r.ns.Subscriptions.Delete(t.Context(), "warehouse", delivery.DeleteGuard{})
 	r.must(err)
 	check, manager := newSubscriptionCheck(r.watcher.config), r.watcher.alertmanagers[0]
 	r.watcher.checks = []Check{check.check}
@@ -23,7 +24,7 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 	const rounds, each = 10, 20
 	for round := range rounds {
 		for i := range each {
-			_, err := r.ns.PutSubscription(t.Context(), fmt.Sprint(round, "-", i), func(s *broker.Subscription, _ bool) error {
+			_, err := r.ns.Subscriptions.Put(t.Context(), fmt.Sprint(round, "-", i), func(s *catalog.Subscription, _ bool) error {
 				s.Bindings, s.Objective = []route.Binding{{Topic: "shipments"}}, time.Second
 				return nil
 			})
@@ -36,7 +37,7 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 			t.Fatalf("round %d: %d records, and %d for Alertmanager", round, len(r.watcher.records), len(manager.records))
 		}
 		for i := range each {
-			_, err := r.ns.DeleteSubscription(t.Context(), fmt.Sprint(round, "-", i), broker.DeleteGuard{})
+			_, err := r.ns.Subscriptions.Delete(t.Context(), fmt.Sprint(round, "-", i), delivery.DeleteGuard{})
 			r.must(err)
 		}
 		r.pass(2 * interval)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -41,13 +43,13 @@ func (r *record) name() string {
 	return fmt.Sprintf("%x", digest[:16])
 }
 
-func (r *record) document() (broker.Document, error) {
+func (r *record) document() (documents.Document, error) {
 	value, err := json.Marshal(r)
-	return broker.Document{Kind: documentKind, Name: r.name(), Value: value}, err
+	return documents.Document{Kind: documentKind, Name: r.name(), Value: value}, err
 }
 
 func loadRecords(ctx context.Context, ns *broker.Namespace) ([]*record, error) {
-	documents, err := ns.Documents(ctx, broker.DocumentQuery{Kind: documentKind})
+	documents, err := ns.Documents.List(ctx, documents.Query{Kind: documentKind})
 	if err != nil {
 		return nil, fmt.Errorf("read alerts: %w", err)
 	}
@@ -55,7 +57,7 @@ func loadRecords(ctx context.Context, ns *broker.Namespace) ([]*record, error) {
 	for i, d := range documents {
 		records[i] = new(record)
 		if err := json.Unmarshal(d.Value, records[i]); err != nil {
-			return nil, fmt.Errorf("%w: alert %s: %w", broker.ErrDamaged, d.Name, err)
+			return nil, fmt.Errorf("%w: alert %s: %w", errs.ErrDamaged, d.Name, err)
 		}
 	}
 	return records, nil

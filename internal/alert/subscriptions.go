@@ -9,6 +9,8 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/units"
 )
 
@@ -37,11 +39,11 @@ func newSubscriptionCheck(config Config) *subscriptionCheck {
 }
 
 func (c *subscriptionCheck) check(_ context.Context, ns *broker.Namespace) ([]Condition, error) {
-	commits := ns.NamespaceStats().Commits
+	commits := ns.Stats().Commits
 	if c.calm && commits == c.calmCommits {
 		return nil, nil
 	}
-	all, err := ns.AllStats()
+	all, err := ns.Subscriptions.AllStats()
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (c *subscriptionCheck) check(_ context.Context, ns *broker.Namespace) ([]Co
 	return conditions, nil
 }
 
-func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.Stats, t *trends, now time.Time) []Condition {
+func (c *subscriptionCheck) appendConditions(conditions []Condition, s *delivery.Stats, t *trends, now time.Time) []Condition {
 	alert := func(kind string, severity Severity, since time.Time, what string) Alert {
 		detail := s.Subscription + ": " + what + "; " + describeBacklog(s) + "."
 		return Alert{Kind: kind, Subscription: s.Subscription, Severity: severity, Since: since, Detail: detail}
@@ -90,7 +92,7 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 	}
 	if n := t.deadLetters.rise(); n >= c.config.DeadLetters && len(t.deadLetters.steps) >= sustainedLooks {
 		what := fmt.Sprintf("%d new dead letters in %s", n, roughly(window))
-		if class, _ := broker.Commonest(s.DeadByClass); class != broker.NoClass {
+		if class, _ := delivery.Commonest(s.DeadByClass); class != ledger.NoClass {
 			what += ", mostly " + class.String()
 		}
 		conditions = append(conditions, Condition{Alert: alert(DeadLetters, Warning, t.deadLetters.steps[0].at, what), Relearn: window})
@@ -102,12 +104,12 @@ func (c *subscriptionCheck) appendConditions(conditions []Condition, s *broker.S
 	return conditions
 }
 
-func describeBacklog(s *broker.Stats) string {
+func describeBacklog(s *delivery.Stats) string {
 	parts := []string{"nothing is pending"}
 	if s.Pending > 0 {
 		parts[0] = fmt.Sprintf("%d pending, the oldest for %s", s.Pending, roughly(s.OldestPendingAge))
 	}
-	if class := s.LeadingClass(); class != broker.NoClass {
+	if class := s.LeadingClass(); class != ledger.NoClass {
 		parts = append(parts, "the leading error class is "+class.String())
 	} else if s.Pending > 0 {
 		parts = append(parts, "none has failed")

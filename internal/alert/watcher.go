@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/documents"
 	"waybill/internal/event"
 )
 
@@ -70,7 +72,7 @@ func NewWatcher(ns *broker.Namespace, config Config) *Watcher {
 
 // EnsureTopic creates the system topic if it is missing, and leaves its settings alone if not.
 func EnsureTopic(ctx context.Context, ns *broker.Namespace) error {
-	_, err := ns.PutTopic(ctx, Topic, func(*broker.Topic, bool) error { return nil })
+	_, err := ns.Topics.Put(ctx, Topic, func(*catalog.Topic, bool) error { return nil })
 	return err
 }
 
@@ -185,7 +187,7 @@ func (w *Watcher) resolve(now time.Time) {
 	}
 }
 
-func (w *Watcher) save(ctx context.Context, deletions ...broker.Document) error {
+func (w *Watcher) save(ctx context.Context, deletions ...documents.Document) error {
 	documents := deletions
 	for _, r := range w.records {
 		if r.unsaved {
@@ -199,7 +201,7 @@ func (w *Watcher) save(ctx context.Context, deletions ...broker.Document) error 
 	if len(documents) == 0 {
 		return nil
 	}
-	if err := w.ns.PutDocuments(ctx, documents...); err != nil {
+	if err := w.ns.Documents.Put(ctx, documents...); err != nil {
 		return fmt.Errorf("store alerts: %w", err)
 	}
 	for _, r := range w.records {
@@ -220,10 +222,10 @@ func (w *Watcher) announce(ctx context.Context) error {
 		return fmt.Errorf("publish to %s: %w", Topic, err)
 	}
 
-	var deletions []broker.Document
+	var deletions []documents.Document
 	for key, r := range w.records {
 		if r.resolved() {
-			deletions = append(deletions, broker.Document{Kind: documentKind, Name: r.name()})
+			deletions = append(deletions, documents.Document{Kind: documentKind, Name: r.name()})
 			delete(w.records, key)
 		} else if !r.Announced {
 			r.Announced, r.unsaved = true, true

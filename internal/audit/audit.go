@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 )
 
 const (
@@ -73,7 +75,7 @@ func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 		return fmt.Errorf("encode action: %w", err)
 	}
 	name := fmt.Sprintf("%012x%016x", a.At.UnixMilli(), serial.Add(1))
-	if err := ns.PutDocuments(ctx, broker.Document{Kind: documentKind, Name: name, Value: value}); err != nil {
+	if err := ns.Documents.Put(ctx, documents.Document{Kind: documentKind, Name: name, Value: value}); err != nil {
 		return fmt.Errorf("record action: %w", err)
 	}
 	if rand.N(actionsPerTrim) == 0 {
@@ -110,14 +112,14 @@ func List(ctx context.Context, ns *broker.Namespace, q Query) (actions []Action,
 // walk visits the actions that are older than the named one, newest first, until visit returns false.
 func walk(ctx context.Context, ns *broker.Namespace, after string, visit func(name string, a Action) bool) error {
 	for {
-		stored, err := ns.Documents(ctx, broker.DocumentQuery{Kind: documentKind, After: after, Reverse: true, Limit: actionsPerRead})
+		stored, err := ns.Documents.List(ctx, documents.Query{Kind: documentKind, After: after, Reverse: true, Limit: actionsPerRead})
 		if err != nil {
 			return fmt.Errorf("read actions: %w", err)
 		}
 		for _, d := range stored {
 			var a Action
 			if err := json.Unmarshal(d.Value, &a); err != nil {
-				return fmt.Errorf("%w: action %s: %w", broker.ErrDamaged, d.Name, err)
+				return fmt.Errorf("%w: action %s: %w", errs.ErrDamaged, d.Name, err)
 			}
 			if after = d.Name; !visit(d.Name, a) {
 				return nil

@@ -14,6 +14,9 @@ import (
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
+	"waybill/internal/ledger"
 )
 
 func record(t *testing.T, ns *broker.Namespace, a audit.Action) {
@@ -84,11 +87,11 @@ func flood(t *testing.T, ns *broker.Namespace, times int, a audit.Action) {
 
 func TestTheOldestMakeRoom(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
-	full := make([]broker.Document, audit.Kept)
+	full := make([]documents.Document, audit.Kept)
 	for i := range full {
-		full[i] = broker.Document{Kind: "audit", Name: fmt.Sprintf("%028x", i), Value: fmt.Appendf(nil, `{"via":"api","count":%d}`, 1000+i)}
+		full[i] = documents.Document{Kind: "audit", Name: fmt.Sprintf("%028x", i), Value: fmt.Appendf(nil, `{"via":"api","count":%d}`, 1000+i)}
 	}
-	if err := ns.PutDocuments(t.Context(), full...); err != nil {
+	if err := ns.Documents.Put(t.Context(), full...); err != nil {
 		t.Fatal(err)
 	}
 	record(t, ns, audit.Action{Via: "api", Count: 999})
@@ -127,7 +130,7 @@ func TestALongKeyIsCutAndAHungUpCallerIsStillRecorded(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	filter := broker.Filter{Class: broker.Timeout, Key: []byte(strings.Repeat("é", 30_000))}
+	filter := delivery.Filter{Class: ledger.Timeout, Key: []byte(strings.Repeat("é", 30_000))}
 	if err := audit.Record(ctx, ns, audit.Action{Detail: audit.FilterDetail(filter)}); err != nil {
 		t.Fatal(err)
 	}

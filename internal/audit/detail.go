@@ -5,16 +5,18 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // FilterDetail is the Detail of a redrive or discard.
-func FilterDetail(f broker.Filter) string {
+func FilterDetail(f delivery.Filter) string {
 	var parts []string
 	for _, state := range f.States {
 		parts = append(parts, "state "+state.String())
 	}
-	if f.Class != broker.NoClass {
+	if f.Class != ledger.NoClass {
 		parts = append(parts, ClassDetail(f.Class))
 	}
 	if f.Event != nil {
@@ -37,8 +39,8 @@ func FilterDetail(f broker.Filter) string {
 }
 
 // ClassDetail is the Detail of a pause or resume; it is empty for the whole subscription.
-func ClassDetail(class broker.Class) string {
-	if class == broker.NoClass {
+func ClassDetail(class ledger.Class) string {
+	if class == ledger.NoClass {
 		return ""
 	}
 	return "class " + class.String()
@@ -46,7 +48,7 @@ func ClassDetail(class broker.Class) string {
 
 // ReplayDetail is the Detail of a replay.
 func ReplayDetail(from time.Time) string {
-	if !from.After(broker.Earliest) {
+	if !from.After(catalog.Earliest) {
 		return "from the earliest event"
 	}
 	return "from " + from.UTC().Format(time.RFC3339)

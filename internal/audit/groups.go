@@ -1,8 +1,6 @@
 package audit
 
-import (
-	"waybill/internal/broker"
-)
+import "waybill/internal/broker/groups"
 
 // Reset moves a group's offsets.
 const Reset Verb = "reset"
@@ -11,7 +9,7 @@ const Reset Verb = "reset"
 func OnGroup(verb Verb, group string) Action { return Action{Verb: verb, Subject: "group " + group} }
 
 // GroupReset is the action of a reset.
-func GroupReset(group string, reset broker.GroupReset) Action {
+func GroupReset(group string, reset groups.Reset) Action {
 	action := OnGroup(Reset, group)
 	action.Detail = reset.String()
 	return action

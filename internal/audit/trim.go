@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
 )
 
 const (
@@ -37,16 +38,16 @@ func (s share) limit() int {
 // trim deletes the oldest actions of each share that is over its limit.
 func trim(ctx context.Context, ns *broker.Namespace) error {
 	seen := map[share]int{}
-	var surplus []broker.Document
+	var surplus []documents.Document
 	err := walk(ctx, ns, "", func(name string, a Action) bool {
 		s := share{a.Via, a.Count > 0, a.Count >= manyRecords}
 		if seen[s]++; seen[s] > s.limit() {
-			surplus = append(surplus, broker.Document{Kind: documentKind, Name: name})
+			surplus = append(surplus, documents.Document{Kind: documentKind, Name: name})
 		}
 		return true
 	})
 	if err == nil && len(surplus) > 0 {
-		err = ns.PutDocuments(ctx, surplus...)
+		err = ns.Documents.Put(ctx, surplus...)
 	}
 	if err != nil {
 		return fmt.Errorf("the action is recorded, but older ones were not trimmed: %w", err)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/documents"
 	"waybill/internal/event"
 )
 
@@ -58,7 +60,7 @@ func (k *Sink) describe(m *Message) ([]byte, error) {
 
 // setAside commits the tally and the checkpoints after the last part, so a crash before that
 // has the message read again. The parts' dedup keys then keep them from being doubled.
-func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []broker.Document) error {
+func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents.Document) error {
 	k.settingAside.Lock()
 	defer k.settingAside.Unlock()
 	text, err := k.describe(m)
@@ -78,7 +80,7 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []broker.Do
 				Body:     text[i*setAsidePartBytes : min((i+1)*setAsidePartBytes, len(text))],
 				DedupKey: fmt.Sprintf("%x:%s", digest, part),
 			}}}
-		})
+		}, nil)
 		if err != nil {
 			return err
 		}
@@ -89,18 +91,18 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []broker.Do
 
 // ensureSetAsideTopic leaves a failure for the publish to find.
 func (k *Sink) ensureSetAsideTopic(ctx context.Context) {
-	if _, err := k.ns.Topic(SetAsideTopic); err == nil {
+	if _, err := k.ns.Topics.Get(SetAsideTopic); err == nil {
 		return
 	}
-	_, _ = k.ns.PutTopic(ctx, SetAsideTopic, func(t *broker.Topic, exists bool) error {
+	_, _ = k.ns.Topics.Put(ctx, SetAsideTopic, func(t *catalog.Topic, exists bool) error {
 		if !exists {
-			t.Retention.Age = broker.Forever
+			t.Retention.Age = catalog.Forever
 		}
 		return nil
 	})
 }
 
-func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints []broker.Document) error {
+func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints []documents.Document) error {
 	const shown = "%.300s"
 	tally := Tally{
 		Count: k.Status().SetAside.Count, At: k.ns.Now().UTC(),
@@ -113,8 +115,8 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 	if err != nil {
 		return err
 	}
-	docs := append(checkpoints, broker.Document{Kind: tallyKind, Name: k.source.Name, Value: value})
-	if err := k.keepTrying(ctx, func() error { return k.ns.PutDocuments(context.WithoutCancel(ctx), docs...) }); err != nil {
+	docs := append(checkpoints, documents.Document{Kind: tallyKind, Name: k.source.Name, Value: value})
+	if err := k.keepTrying(ctx, func() error { return k.ns.Documents.Put(context.WithoutCancel(ctx), docs...) }); err != nil {
 		return err
 	}
 	k.logger.Warn("a message was set aside", "position", tally.Position, "reason", tally.Reason)
@@ -123,7 +125,7 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 }
 
 func (k *Sink) loadTally(ctx context.Context) error {
-	value, err := k.ns.Document(ctx, tallyKind, k.source.Name)
+	value, err := k.ns.Documents.Get(ctx, tallyKind, k.source.Name)
 	if err != nil || value == nil {
 		return err
 	}

@@ -14,6 +14,8 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/remote"
 	"waybill/internal/route"
@@ -55,8 +57,8 @@ func newRigOn(t *testing.T, ns *broker.Namespace) *rig {
 			return nil
 		}
 	}}}
-	sure(r.ns.PutTopic(t.Context(), "orders", func(*broker.Topic, bool) error { return nil }))
-	sure(r.ns.PutSubscription(t.Context(), "all", func(s *broker.Subscription, _ bool) error {
+	sure(r.ns.Topics.Put(t.Context(), "orders", func(*catalog.Topic, bool) error { return nil }))
+	sure(r.ns.Subscriptions.Put(t.Context(), "all", func(s *catalog.Subscription, _ bool) error {
 		s.Bindings = []route.Binding{{Topic: "orders"}}
 		return nil
 	}))
@@ -91,7 +93,7 @@ func (r *rig) check(err error) {
 }
 
 func (r *rig) received(subscription string) (bodies [][]byte) {
-	for _, d := range sure(r.ns.Receive(r.Context(), subscription, broker.ReceiveOptions{Max: 100})) {
+	for _, d := range sure(r.ns.Workers.Receive(r.Context(), subscription, delivery.ReceiveOptions{Max: 100})) {
 		bodies = append(bodies, d.Event.Body)
 	}
 	return bodies
@@ -174,20 +176,20 @@ func TestAnOversizedMessageIsKeptWholeAndOnce(t *testing.T) {
 		t.Errorf("the topic has %q", got)
 	}
 
-	sure(r.ns.PutSubscription(t.Context(), "aside", func(s *broker.Subscription, _ bool) error {
-		s.Bindings, s.Start, s.Ordered = []route.Binding{{Topic: SetAsideTopic}}, broker.Earliest, false
+	sure(r.ns.Subscriptions.Put(t.Context(), "aside", func(s *catalog.Subscription, _ bool) error {
+		s.Bindings, s.Start, s.Ordered = []route.Binding{{Topic: SetAsideTopic}}, catalog.Earliest, false
 		return nil
 	}))
 	var joined []byte
 	for parts := 0; parts < 3; parts++ {
-		joined = append(joined, sure(r.ns.Receive(t.Context(), "aside", broker.ReceiveOptions{Max: 1, Wait: time.Minute}))[0].Event.Body...)
+		joined = append(joined, sure(r.ns.Workers.Receive(t.Context(), "aside", delivery.ReceiveOptions{Max: 1, Wait: time.Minute}))[0].Event.Body...)
 	}
 	var kept setAsideMessage
 	r.check(json.Unmarshal(joined, &kept))
 	if !bytes.Equal(kept.Body, huge.Event.Body) || string(kept.Key) != "k" || kept.Position != "offset 1" || !strings.Contains(kept.Reason, "body bytes") {
 		t.Errorf("kept %d bytes from %q for %q", len(kept.Body), kept.Position, kept.Reason)
 	}
-	if end := sure(r.ns.Partitions(SetAsideTopic))[0].End; end != 3 {
+	if end := sure(r.ns.Logs.Partitions(SetAsideTopic))[0].End; end != 3 {
 		t.Errorf("there are %d parts, want 3", end)
 	}
 
@@ -217,7 +219,7 @@ func TestACheckpointCommitsWithItsEventsAndGoesWithItsGroup(t *testing.T) {
 	r.check(store(t.Context(), text("c")))
 	want("c")
 
-	r.check(r.ns.DeleteTopic(t.Context(), "orders", false))
+	r.check(r.ns.Topics.Delete(t.Context(), "orders", false))
 	briefly, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	if err := store(briefly, text("d")); err == nil {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
 )
 
 // Checkpoint is how far a reader has got in one part of a log. It commits with the events, so it
@@ -25,26 +26,26 @@ func (s *Source) checkpointScope(namespace string) string {
 
 // Checkpoint returns the value last stored for a part, or nil.
 func (k *Sink) Checkpoint(ctx context.Context, part string) ([]byte, error) {
-	return k.ns.Document(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
+	return k.ns.Documents.Get(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
 }
 
 // SetCheckpoints stores some with no events.
 func (k *Sink) SetCheckpoints(ctx context.Context, checkpoints []Checkpoint) error {
-	return k.ns.PutDocuments(ctx, k.checkpointDocuments(checkpoints)...)
+	return k.ns.Documents.Put(ctx, k.checkpointDocuments(checkpoints)...)
 }
 
-func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []broker.Document {
+func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []documents.Document {
 	scope := k.source.checkpointScope(k.ns.Name())
-	docs := make([]broker.Document, len(checkpoints))
+	docs := make([]documents.Document, len(checkpoints))
 	for i, c := range checkpoints {
-		docs[i] = broker.Document{Kind: checkpointKind, Name: scope + c.Part, Value: c.Value}
+		docs[i] = documents.Document{Kind: checkpointKind, Name: scope + c.Part, Value: c.Value}
 	}
 	return docs
 }
 
 // unneededCheckpoints lists, as deletions, those that no source needs once the named one has moved
 // to a scope. A source that is being deleted moves to none.
-func (s *Sources) unneededCheckpoints(ctx context.Context, ns *broker.Namespace, name, newScope string) (unneeded []broker.Document, _ error) {
+func (s *Sources) unneededCheckpoints(ctx context.Context, ns *broker.Namespace, name, newScope string) (unneeded []documents.Document, _ error) {
 	all, err := s.List(ctx, ns)
 	if err != nil {
 		return nil, err
@@ -55,10 +56,10 @@ func (s *Sources) unneededCheckpoints(ctx context.Context, ns *broker.Namespace,
 			needed[source.checkpointScope(ns.Name())] = true
 		}
 	}
-	docs, err := ns.Documents(ctx, broker.DocumentQuery{Kind: checkpointKind})
+	docs, err := ns.Documents.List(ctx, documents.Query{Kind: checkpointKind})
 	for _, doc := range docs {
 		if scope := doc.Name[:strings.LastIndexByte(doc.Name, 0)+1]; !needed[scope] {
-			unneeded = append(unneeded, broker.Document{Kind: doc.Kind, Name: doc.Name})
+			unneeded = append(unneeded, documents.Document{Kind: doc.Kind, Name: doc.Name})
 		}
 	}
 	return unneeded, err

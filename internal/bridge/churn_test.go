@@ -7,13 +7,15 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 )
 
 func TestEditsAndDeletionsLeaveNothingStored(t *testing.T) {
 	r := newRig(t, broker.Options{})
 	want := func(kind string, count int) {
 		t.Helper()
-		if got := len(sure(r.ns.Documents(t.Context(), broker.DocumentQuery{Kind: kind}))); got != count {
+		if got := len(sure(r.ns.Documents.List(t.Context(), documents.Query{Kind: kind}))); got != count {
 			t.Errorf("%d of %s are stored, want %d", got, kind, count)
 		}
 	}
@@ -40,7 +42,7 @@ func TestEditsAndDeletionsLeaveNothingStored(t *testing.T) {
 func TestAReadOfAnUnknownNamespaceLeavesNothing(t *testing.T) {
 	var sources Sources
 	ns := sure(brokertest.NewRegistry(t, broker.Options{}).Peek(t.Context(), "typo"))
-	if _, err := sources.Get(t.Context(), ns, "in"); !errors.Is(err, broker.ErrNotFound) {
+	if _, err := sources.Get(t.Context(), ns, "in"); !errors.Is(err, errs.ErrNotFound) {
 		t.Errorf("a source gave %v", err)
 	}
 	all, alerts, status := sure(sources.List(t.Context(), ns)), sure(sources.Alerts(t.Context(), ns)), sources.Status(ns, "in")

@@ -3,8 +3,9 @@ package bridge
 import (
 	"strconv"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 // Headers for what an event or a delivery has, and another broker's message has not.
@@ -19,7 +20,7 @@ const (
 )
 
 // DeliveryHeaders are what every destination adds: the idempotency key and, after a replay, the generation.
-func DeliveryHeaders(subscription string, d *broker.Delivery) []event.Header {
+func DeliveryHeaders(subscription string, d *delivery.Delivery) []event.Header {
 	headers := []event.Header{{Name: HeaderIdempotencyKey, Value: []byte(event.IdempotencyKey(d.Event.ID, subscription))}}
 	if d.Generation > 0 {
 		headers = append(headers, event.Header{Name: HeaderGeneration, Value: strconv.AppendUint(nil, uint64(d.Generation), 10)})
@@ -42,6 +43,6 @@ func WithLabel(headers []event.Header, name, value string) []event.Header {
 }
 
 // Refused is the outcome of an attempt that failed for a known reason.
-func Refused(class broker.Class, err error) broker.Outcome {
-	return broker.Outcome{Action: broker.Nack, Class: class, Excerpt: err.Error()}
+func Refused(class ledger.Class, err error) ledger.Outcome {
+	return ledger.Outcome{Action: ledger.Nack, Class: class, Excerpt: err.Error()}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 )
 
 // refusedPause is the wait before a publish that the namespace refused is tried again.
@@ -20,7 +22,7 @@ const refusedPause = 250 * time.Millisecond
 // delivery, and gives up on a message after a few.
 func (k *Sink) AwaitReady(ctx context.Context) error {
 	if !k.committed.Load() {
-		if _, err := k.publish(ctx, func() broker.Publication { return broker.Publication{Topic: k.source.Topic} }); err != nil {
+		if _, err := k.publish(ctx, func() broker.Publication { return broker.Publication{Topic: k.source.Topic} }, nil); err != nil {
 			return err
 		}
 	}
@@ -32,29 +34,30 @@ func (k *Sink) AwaitReady(ctx context.Context) error {
 	return nil
 }
 
-// publish commits what build returns, once, however many tries that takes. build is called for
+// publish commits what build returns and the checkpoints, once, however many tries that takes. build is called for
 // each, because the broker keeps what it is given.
 //
 // A commit that failed may have happened, and not every message has a dedup key. So each commit
 // also writes a random mark over the source's last one, and finding it there settles the doubt.
 // Another call may have written over it, but only a reader with dedup keys makes several at once.
-func (k *Sink) publish(ctx context.Context, build func() broker.Publication) (placements []broker.Placement, err error) {
+func (k *Sink) publish(ctx context.Context, build func() broker.Publication, checkpoints []documents.Document) (placements []broker.Placement, err error) {
 	mark, inDoubt := []byte(rand.Text()), false
 	err = k.keepTrying(ctx, func() error {
 		if inDoubt {
-			if last, err := k.ns.Document(ctx, markKind, k.source.Name); err != nil || bytes.Equal(last, mark) {
+			if last, err := k.ns.Documents.Get(ctx, markKind, k.source.Name); err != nil || bytes.Equal(last, mark) {
 				return err
 			}
 			inDoubt = false
 		}
-		publication := build()
-		publication.Documents = append(slices.Clip(publication.Documents), broker.Document{Kind: markKind, Name: k.source.Name, Value: mark})
-		placed, commit, err := k.ns.BeginPublish(ctx, publication)
+		placed, commit, err := k.ns.Begin(ctx, broker.Step{
+			Publications: []broker.Publication{build()},
+			Documents:    append(slices.Clip(checkpoints), documents.Document{Kind: markKind, Name: k.source.Name, Value: mark}),
+		})
 		if err != nil {
 			return err
 		}
 		err = commit.Wait(context.WithoutCancel(ctx))
-		placements, inDoubt = placed, errors.Is(err, broker.ErrOutcomeUnknown)
+		placements, inDoubt = placed, errors.Is(err, errs.ErrOutcomeUnknown)
 		return err
 	})
 	if err == nil {
@@ -69,7 +72,7 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 	backoff := firstBackoff
 	for held := false; ; held = true {
 		err := commit()
-		if err == nil || errors.Is(err, broker.ErrTooLarge) || ctx.Err() != nil {
+		if err == nil || errors.Is(err, errs.ErrTooLarge) || ctx.Err() != nil {
 			return err
 		}
 		if !held {
@@ -79,7 +82,7 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 		k.Failing(fmt.Errorf("waiting to publish: %w", err))
 		pause := refusedPause
 		// A refusal costs nothing, but a failed commit makes the namespace reload for all its clients.
-		if errors.Is(err, broker.ErrOutcomeUnknown) {
+		if errors.Is(err, errs.ErrOutcomeUnknown) {
 			pause, backoff = backoff, min(2*backoff, longestBackoff)
 		}
 		if !Sleep(ctx, pause) {

@@ -11,7 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/remote"
 )
 
@@ -57,18 +58,18 @@ func (s *Source) Upstream() remote.Remote {
 
 // Preflight gives the error that a put would, but for a missing topic, which may yet be made.
 func (s Source) Preflight(Source, bool) error {
-	if err := cmp.Or(broker.ValidateName("source", s.Name), broker.ValidateName("source's topic", s.Topic)); err != nil {
+	if err := cmp.Or(catalog.ValidateName("source", s.Name), catalog.ValidateName("source's topic", s.Topic)); err != nil {
 		return err
 	}
 	upstream := s.Upstream()
 	switch {
 	case upstream == nil:
-		return fmt.Errorf("%w: a source needs exactly one of kafka, rabbitmq, sqs and outbox", broker.ErrInvalid)
+		return fmt.Errorf("%w: a source needs exactly one of kafka, rabbitmq, sqs and outbox", errs.ErrInvalid)
 	case s.MaxLag < 0:
-		return fmt.Errorf("%w: max_lag cannot be negative", broker.ErrInvalid)
+		return fmt.Errorf("%w: max_lag cannot be negative", errs.ErrInvalid)
 	}
 	if err := upstream.Validate(); err != nil {
-		return fmt.Errorf("%w: %s.%w", broker.ErrInvalid, upstream.Kind(), err)
+		return fmt.Errorf("%w: %s.%w", errs.ErrInvalid, upstream.Kind(), err)
 	}
 	return nil
 }
@@ -87,8 +88,8 @@ func (k *KafkaSource) Validate() error {
 	if k.Start != "" && k.Start != "earliest" && k.Start != "latest" {
 		return errors.New("start must be earliest or latest")
 	}
-	if len(k.Group) > broker.MaxNameBytes {
-		return fmt.Errorf("group has %d bytes, and the limit is %d", len(k.Group), broker.MaxNameBytes)
+	if len(k.Group) > catalog.MaxNameBytes {
+		return fmt.Errorf("group has %d bytes, and the limit is %d", len(k.Group), catalog.MaxNameBytes)
 	}
 	return cmp.Or(k.Kafka.Validate(), remote.CheckText("group", k.Group))
 }

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -90,7 +92,7 @@ func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(f
 			err = k.publishRun(ctx, run, checkpoints)
 		}
 		switch {
-		case errors.Is(err, broker.ErrTooLarge) && len(run) > 1:
+		case errors.Is(err, errs.ErrTooLarge) && len(run) > 1:
 			most = len(run) / 2 // They reach too many subscriptions for one commit.
 		case err != nil:
 			return fmt.Errorf("publish to %s: %w", k.source.Topic, err)
@@ -109,14 +111,14 @@ func publishable(messages []Message, most int) (count int) {
 	return count
 }
 
-func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []broker.Document) error {
+func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []documents.Document) error {
 	placements, err := k.publish(ctx, func() broker.Publication {
 		events := make([]event.Event, len(run))
 		for i := range run {
 			events[i] = run[i].Event
 		}
-		return broker.Publication{Topic: k.source.Topic, Events: events, Documents: checkpoints}
-	})
+		return broker.Publication{Topic: k.source.Topic, Events: events}
+	}, checkpoints)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -45,7 +47,7 @@ type Sources struct {
 
 // List returns a namespace's sources, by name.
 func (*Sources) List(ctx context.Context, ns *broker.Namespace) ([]Source, error) {
-	docs, err := ns.Documents(ctx, broker.DocumentQuery{Kind: sourceKind})
+	docs, err := ns.Documents.List(ctx, documents.Query{Kind: sourceKind})
 	all := make([]Source, len(docs))
 	for i := 0; i < len(docs) && err == nil; i++ {
 		all[i], err = decodeSource(docs[i].Name, docs[i].Value)
@@ -53,21 +55,21 @@ func (*Sources) List(ctx context.Context, ns *broker.Namespace) ([]Source, error
 	return all, err
 }
 
-// Get returns one source, or broker.ErrNotFound.
+// Get returns one source, or errs.ErrNotFound.
 func (*Sources) Get(ctx context.Context, ns *broker.Namespace, name string) (Source, error) {
-	value, err := ns.Document(ctx, sourceKind, name)
+	value, err := ns.Documents.Get(ctx, sourceKind, name)
 	if err != nil {
 		return Source{}, err
 	}
 	if value == nil {
-		return Source{}, fmt.Errorf("source %q %w", name, broker.ErrNotFound)
+		return Source{}, fmt.Errorf("source %q %w", name, errs.ErrNotFound)
 	}
 	return decodeSource(name, value)
 }
 
 func decodeSource(name string, value []byte) (source Source, err error) {
 	if json.Unmarshal(value, &source) != nil || source.Upstream() == nil {
-		return source, fmt.Errorf("%w: the settings of source %q cannot be read", broker.ErrDamaged, name)
+		return source, fmt.Errorf("%w: the settings of source %q cannot be read", errs.ErrDamaged, name)
 	}
 	return source, nil
 }
@@ -101,7 +103,7 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 		return source, event.TooLarge("sources", len(all)+1, MaxSources)
 	}
 	if source.Topic != was.Topic {
-		if _, err := ns.Topic(source.Topic); err != nil {
+		if _, err := ns.Topics.Get(source.Topic); err != nil {
 			return source, err
 		}
 	}
@@ -113,13 +115,13 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 		return source, err
 	}
 	return source, c.rewrite(name, func() (err error) {
-		var docs []broker.Document
+		var docs []documents.Document
 		if scope := source.checkpointScope(ns.Name()); exists && scope != was.checkpointScope(ns.Name()) {
 			if docs, err = s.unneededCheckpoints(ctx, ns, name, scope); err != nil {
 				return err
 			}
 		}
-		return ns.PutDocuments(ctx, append(docs, broker.Document{Kind: sourceKind, Name: name, Value: value})...)
+		return ns.Documents.Put(ctx, append(docs, documents.Document{Kind: sourceKind, Name: name, Value: value})...)
 	})
 }
 
@@ -137,8 +139,8 @@ func (s *Sources) Delete(ctx context.Context, ns *broker.Namespace, name string)
 			return err
 		}
 		for _, kind := range []string{sourceKind, tallyKind, markKind} {
-			docs = append(docs, broker.Document{Kind: kind, Name: name})
+			docs = append(docs, documents.Document{Kind: kind, Name: name})
 		}
-		return ns.PutDocuments(ctx, docs...)
+		return ns.Documents.Put(ctx, docs...)
 	})
 }

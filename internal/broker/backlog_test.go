@@ -9,12 +9,15 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
 // inKeyOrder requires numbered events from 0 up to count, each once and each key's in order.
-func (f *fixture) inKeyOrder(deliveries []broker.Delivery, count int) {
+func (f *fixture) inKeyOrder(deliveries []delivery.Delivery, count int) {
 	f.Helper()
 	equal(f, "deliveries", len(deliveries), count)
 	next := map[string]int{}
@@ -43,7 +46,7 @@ func TestBacklogSeveralTimesTheWindow(t *testing.T) {
 	brokertest.NeedsFullSize(t)
 	const window, count = 1000, 12_000
 	f := start(t, broker.Options{Window: window, CacheBytes: 64 << 10})
-	f.topic("t", func(t *broker.Topic) { t.Partitions = 4 })
+	f.topic("t", func(t *catalog.Topic) { t.Partitions = 4 })
 	f.subscribe("s", nil)
 	for first := 0; first < count; first += 500 {
 		f.send(numbered(first, 500, 300)...)
@@ -57,7 +60,7 @@ func TestBacklogSeveralTimesTheWindow(t *testing.T) {
 	if stats.InMemory > window+256 {
 		t.Fatalf("%d records are in memory", stats.InMemory)
 	}
-	backlog, err := f.ns.Backlog(f.Context(), "s")
+	backlog, err := f.ns.Subscriptions.Backlog(f.Context(), "s")
 	f.ok(err)
 	equal(f, "beyond the window", backlog.BeyondWindow, int64(count-stats.InMemory))
 	f.inKeyOrder(f.drain("s"), count)
@@ -87,7 +90,7 @@ func TestLateJoinerDuringLivePublishing(t *testing.T) {
 		old = 8_000
 	}
 	f := start(t, broker.Options{Window: 5000})
-	f.topic("t", func(t *broker.Topic) { t.Partitions = 3 })
+	f.topic("t", func(t *catalog.Topic) { t.Partitions = 3 })
 	f.send(numbered(0, old, 2000)...)
 	var publisher sync.WaitGroup
 	publisher.Go(func() {
@@ -97,7 +100,7 @@ func TestLateJoinerDuringLivePublishing(t *testing.T) {
 			}
 		}
 	})
-	f.subscribe("late", func(s *broker.Subscription) { s.Start = broker.Earliest })
+	f.subscribe("late", func(s *catalog.Subscription) { s.Start = catalog.Earliest })
 	got := f.receive("late", 500)
 	f.ack("late", got...)
 	publisher.Wait()
@@ -107,7 +110,7 @@ func TestLateJoinerDuringLivePublishing(t *testing.T) {
 
 func TestReplayUsesTodaysBindingsAndDoublesNothingPending(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.Bindings[0].Pattern = "old" })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings[0].Pattern = "old" })
 	typed := func(body, typ string) event.Event {
 		return event.Event{Key: []byte("k"), Type: typ, Body: []byte(body)}
 	}
@@ -117,14 +120,14 @@ func TestReplayUsesTodaysBindingsAndDoublesNothingPending(t *testing.T) {
 	f.send(typed("done", "old"), typed("unbound", "new"))
 	done := f.drain("s")
 	f.send(typed("pending", "old"))
-	f.subscribe("s", func(s *broker.Subscription) { s.Bindings = []route.Binding{{Topic: "t"}} })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings = []route.Binding{{Topic: "t"}} })
 	f.advance(time.Minute)
 
-	count, err := f.ns.CountReplay(f.Context(), "s", from)
+	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "s", from)
 	f.ok(err)
 	equal(f, "count", count, 3)
-	f.ok(f.ns.Replay(f.Context(), "s", from))
-	f.settle("s", broker.Outcome{Action: broker.Ack}, broker.Stale, done[1]) // must not cancel the replay
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", from))
+	f.settle("s", ledger.Outcome{Action: ledger.Ack}, ledger.Stale, done[1]) // must not cancel the replay
 	var got []string
 	for _, d := range f.drain("s") {
 		got = append(got, fmt.Sprint(string(d.Event.Body), " ", d.Receipt.Attempt, d.Generation))
@@ -135,13 +138,13 @@ func TestReplayUsesTodaysBindingsAndDoublesNothingPending(t *testing.T) {
 
 func TestPolicyChangesReachExistingRecords(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = false })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Ordered = false })
 	f.publish("a1", "a2", "a3")
-	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = true })
-	f.nack("s", broker.InvalidPayload, f.expect("s", "a1")...)
+	f.subscribe("s", func(s *catalog.Subscription) { s.Ordered = true })
+	f.nack("s", ledger.InvalidPayload, f.expect("s", "a1")...)
 	f.expect("s")
-	f.subscribe("s", func(s *broker.Subscription) { s.HoldOnDeadLetter = false })
+	f.subscribe("s", func(s *catalog.Subscription) { s.HoldOnDeadLetter = false })
 	f.expect("s", "a2")
-	f.subscribe("s", func(s *broker.Subscription) { s.Ordered = false })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Ordered = false })
 	f.expect("s", "a3")
 }

@@ -11,14 +11,17 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
 func TestASparseReceiveDoesNotKeepItsChunks(t *testing.T) {
 	brokertest.NeedsFullSize(t)
 	f := start(t, broker.Options{})
-	f.subscribe("rare", func(s *broker.Subscription) { s.Bindings[0].Pattern = "rare" })
+	f.subscribe("rare", func(s *catalog.Subscription) { s.Bindings[0].Pattern = "rare" })
 	const chunks = 160
 	large := make([]byte, 256<<10)
 	var sent [][]byte
@@ -53,12 +56,12 @@ func TestHeadersCountAgainstAReceive(t *testing.T) {
 
 func TestAKeyFreedByOverflowIsHandedOut(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) {
-		s.HoldOnDeadLetter, s.Limit = false, &broker.LengthLimit{Count: 2, Bytes: -1, Overflow: broker.DropOldest}
+	f.subscribe("s", func(s *catalog.Subscription) {
+		s.HoldOnDeadLetter, s.Limit = false, &catalog.LengthLimit{Count: 2, Bytes: -1, Overflow: catalog.DropOldest}
 	})
 	f.publish("k1", "k2")
-	f.nack("s", broker.Timeout, f.expect("s", "k1")...)
-	consumer, err := f.ns.Attach("s", broker.ConsumerOptions{})
+	f.nack("s", ledger.Timeout, f.expect("s", "k1")...)
+	consumer, err := f.ns.Workers.Attach("s", delivery.ConsumerOptions{})
 	f.ok(err)
 	f.advance(0)
 	f.publish("k3")
@@ -70,12 +73,12 @@ func TestAKeyFreedByOverflowIsHandedOut(t *testing.T) {
 
 func TestAPublishAfterAReplayFilledTheLastPage(t *testing.T) {
 	f := start(t, broker.Options{Window: 1024})
-	f.subscribe("s", func(s *broker.Subscription) { s.Bindings[0].Pattern = "first" })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings[0].Pattern = "first" })
 	f.send(event.Event{Type: "first", Body: []byte("straggler")})
 	f.expect("s", "straggler")
 	f.send(numbered(0, 512, 0)...)
-	f.subscribe("s", func(s *broker.Subscription) { s.Bindings[0].Pattern = "" })
-	f.ok(f.ns.Replay(t.Context(), "s", time.UnixMilli(1)))
+	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings[0].Pattern = "" })
+	f.ok(f.ns.Subscriptions.Replay(t.Context(), "s", time.UnixMilli(1)))
 	for i, d := range f.receive("s", 512) {
 		if i%100 != 0 {
 			f.ack("s", d)
@@ -88,10 +91,10 @@ func TestAPublishAfterAReplayFilledTheLastPage(t *testing.T) {
 func TestADeadLetterDoesNotCircleThroughACollectingTopic(t *testing.T) {
 	f := start(t, broker.Options{})
 	f.topic("dead", nil)
-	f.topic("log", func(t *broker.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "dead"}, {Topic: "t"}} })
-	f.subscribe("s", func(s *broker.Subscription) {
+	f.topic("log", func(t *catalog.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "dead"}, {Topic: "t"}} })
+	f.subscribe("s", func(s *catalog.Subscription) {
 		s.Bindings, s.TTL, s.HasTTL = []route.Binding{{Topic: "log"}}, time.Second, true
-		s.Forward = &broker.Forward{Topic: "dead"}
+		s.Forward = &catalog.Forward{Topic: "dead"}
 	})
 	f.publish("a1")
 	f.advance(2 * time.Second)
@@ -108,7 +111,7 @@ func TestAStalledLogDelaysNoCommit(t *testing.T) {
 	f.subscribe("s", nil)
 	f.publish("a1", "b1")
 	for _, d := range f.expect("s", "a1", "b1") {
-		f.nack("s", broker.Timeout, d)
+		f.nack("s", ledger.Timeout, d)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -118,19 +121,19 @@ func TestAStalledLogDelaysNoCommit(t *testing.T) {
 
 func TestAnAttemptCutOffByTheServerIsNoReasonToDie(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.Retry.MaxAge, s.Lease = time.Minute, time.Hour })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Retry.MaxAge, s.Lease = time.Minute, time.Hour })
 	f.publish("a1")
 	got := f.expect("s", "a1")
 	f.advance(2 * time.Minute)
-	f.settle("s", broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: true}, broker.Accepted, got...)
+	f.settle("s", ledger.Outcome{Action: ledger.Nack, Class: ledger.WorkerLost, Uncharged: true}, ledger.Accepted, got...)
 	equal(f, "pending", f.stats("s").Pending, 1)
 }
 
 func TestARecordShowsTheKeyThatItIsFilteredBy(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.OrderBy = broker.FieldType })
+	f.subscribe("s", func(s *catalog.Subscription) { s.OrderBy = event.FieldType })
 	id := f.send(event.Event{Key: []byte("key"), Type: "type"})[0].ID
-	count, err := f.ns.Discard(t.Context(), "s", broker.Filter{Key: f.record("s", id).Key}, true)
+	count, err := f.ns.Records.Discard(t.Context(), "s", delivery.Filter{Key: f.record("s", id).Key}, true)
 	f.ok(err)
 	equal(f, "records under the key shown", count, 1)
 }

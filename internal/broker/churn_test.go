@@ -7,6 +7,8 @@ import (
 	"weak"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 )
 
@@ -23,14 +25,14 @@ func TestDeletedObjectsLeaveNothingInMemory(t *testing.T) {
 	for i := range 200 {
 		name := fmt.Sprint("churn", i)
 		f.topic(name, nil)
-		f.subscribe(name, func(s *broker.Subscription) { s.Bindings[0].Topic = name })
+		f.subscribe(name, func(s *catalog.Subscription) { s.Bindings[0].Topic = name })
 		_, err := f.ns.Publish(f.Context(),
 			broker.Publication{Topic: name, Events: []event.Event{{Body: tracked()}}},
 			broker.Publication{Subscription: name, Events: []event.Event{{Body: tracked()}}})
 		f.ok(err)
-		_, err = f.ns.DeleteSubscription(f.Context(), name, broker.DeleteGuard{})
+		_, err = f.ns.Subscriptions.Delete(f.Context(), name, delivery.DeleteGuard{})
 		f.ok(err)
-		f.ok(f.ns.DeleteTopic(f.Context(), name, false))
+		f.ok(f.ns.Topics.Delete(f.Context(), name, false))
 	}
 	for range 3 {
 		f.advance(0)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker"
+	"waybill/internal/ledger"
 )
 
 func TestStormOfFailuresIsCountedNotLogged(t *testing.T) {
@@ -15,8 +16,8 @@ func TestStormOfFailuresIsCountedNotLogged(t *testing.T) {
 	f.subscribe("storm", nil)
 	f.subscribe("quiet", nil)
 	f.send(numbered(0, 1000, 0)...)
-	f.nack("storm", broker.Timeout, f.receive("storm", 1000)...)
-	f.nack("quiet", broker.Timeout, f.receive("quiet", 2)...)
+	f.nack("storm", ledger.Timeout, f.receive("storm", 1000)...)
+	f.nack("quiet", ledger.Timeout, f.receive("quiet", 2)...)
 	f.ok(f.ns.Close())
 
 	logged, skipped := map[string]int{}, map[string]int{}

@@ -8,7 +8,10 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -57,9 +60,9 @@ func (f *fixture) advance(d time.Duration) {
 	f.ok(f.ns.Tick(f.Context()))
 }
 
-func (f *fixture) topic(name string, edit func(*broker.Topic)) {
+func (f *fixture) topic(name string, edit func(*catalog.Topic)) {
 	f.Helper()
-	_, err := f.ns.PutTopic(f.Context(), name, func(t *broker.Topic, _ bool) error {
+	_, err := f.ns.Topics.Put(f.Context(), name, func(t *catalog.Topic, _ bool) error {
 		if edit != nil {
 			edit(t)
 		}
@@ -69,9 +72,9 @@ func (f *fixture) topic(name string, edit func(*broker.Topic)) {
 }
 
 // subscribe binds a new subscription to all of "t", unless edit says otherwise.
-func (f *fixture) subscribe(name string, edit func(*broker.Subscription)) {
+func (f *fixture) subscribe(name string, edit func(*catalog.Subscription)) {
 	f.Helper()
-	_, err := f.ns.PutSubscription(f.Context(), name, func(s *broker.Subscription, exists bool) error {
+	_, err := f.ns.Subscriptions.Put(f.Context(), name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			s.Bindings = []route.Binding{{Topic: "t"}}
 		}
@@ -112,15 +115,15 @@ func numbered(first, count, keys int) []event.Event {
 	return events
 }
 
-func (f *fixture) receive(subscription string, limit int) []broker.Delivery {
+func (f *fixture) receive(subscription string, limit int) []delivery.Delivery {
 	f.Helper()
-	deliveries, err := f.ns.Receive(f.Context(), subscription, broker.ReceiveOptions{Max: limit})
+	deliveries, err := f.ns.Workers.Receive(f.Context(), subscription, delivery.ReceiveOptions{Max: limit})
 	f.ok(err)
 	return deliveries
 }
 
 // expect receives all that is available, which must be exactly these bodies.
-func (f *fixture) expect(subscription string, want ...string) []broker.Delivery {
+func (f *fixture) expect(subscription string, want ...string) []delivery.Delivery {
 	f.Helper()
 	deliveries := f.receive(subscription, 1000)
 	if got := bodies(deliveries); !slices.Equal(got, want) {
@@ -129,20 +132,20 @@ func (f *fixture) expect(subscription string, want ...string) []broker.Delivery 
 	return deliveries
 }
 
-func bodies(deliveries []broker.Delivery) (all []string) {
+func bodies(deliveries []delivery.Delivery) (all []string) {
 	for _, d := range deliveries {
 		all = append(all, string(d.Event.Body))
 	}
 	return all
 }
 
-func (f *fixture) settle(subscription string, outcome broker.Outcome, want broker.Verdict, deliveries ...broker.Delivery) {
+func (f *fixture) settle(subscription string, outcome ledger.Outcome, want ledger.Verdict, deliveries ...delivery.Delivery) {
 	f.Helper()
-	receipts := make([]broker.Receipt, len(deliveries))
+	receipts := make([]delivery.Receipt, len(deliveries))
 	for i, d := range deliveries {
 		receipts[i] = d.Receipt
 	}
-	verdicts, err := f.ns.Settle(f.Context(), subscription, outcome, receipts...)
+	verdicts, err := f.ns.Workers.Settle(f.Context(), subscription, outcome, receipts...)
 	f.ok(err)
 	for i, got := range verdicts {
 		if got != want {
@@ -151,18 +154,18 @@ func (f *fixture) settle(subscription string, outcome broker.Outcome, want broke
 	}
 }
 
-func (f *fixture) ack(subscription string, deliveries ...broker.Delivery) {
+func (f *fixture) ack(subscription string, deliveries ...delivery.Delivery) {
 	f.Helper()
-	f.settle(subscription, broker.Outcome{Action: broker.Ack}, broker.Accepted, deliveries...)
+	f.settle(subscription, ledger.Outcome{Action: ledger.Ack}, ledger.Accepted, deliveries...)
 }
 
-func (f *fixture) nack(subscription string, class broker.Class, deliveries ...broker.Delivery) {
+func (f *fixture) nack(subscription string, class ledger.Class, deliveries ...delivery.Delivery) {
 	f.Helper()
-	f.settle(subscription, broker.Outcome{Action: broker.Nack, Class: class}, broker.Accepted, deliveries...)
+	f.settle(subscription, ledger.Outcome{Action: ledger.Nack, Class: class}, ledger.Accepted, deliveries...)
 }
 
 // drain acks everything that can be received, and returns it.
-func (f *fixture) drain(subscription string) (all []broker.Delivery) {
+func (f *fixture) drain(subscription string) (all []delivery.Delivery) {
 	f.Helper()
 	for {
 		f.advance(0)
@@ -175,16 +178,16 @@ func (f *fixture) drain(subscription string) (all []broker.Delivery) {
 	}
 }
 
-func (f *fixture) stats(subscription string) broker.Stats {
+func (f *fixture) stats(subscription string) delivery.Stats {
 	f.Helper()
-	stats, err := f.ns.Stats(subscription)
+	stats, err := f.ns.Subscriptions.Stats(subscription)
 	f.ok(err)
 	return stats
 }
 
-func (f *fixture) record(subscription string, id event.ID) broker.Record {
+func (f *fixture) record(subscription string, id event.ID) delivery.Record {
 	f.Helper()
-	records, _, err := f.ns.Records(f.Context(), subscription, broker.Filter{Event: &id}, 0, 0)
+	records, _, err := f.ns.Records.List(f.Context(), subscription, delivery.Filter{Event: &id}, 0, 0)
 	f.ok(err)
 	if len(records) != 1 {
 		f.Fatalf("%s has %d records of %s", subscription, len(records), id)

@@ -7,6 +7,9 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
 	"waybill/internal/event"
 )
 
@@ -32,7 +35,7 @@ func (r *groupRig) want(err, want error) {
 }
 
 func (r *groupRig) createTopic() {
-	_, err := r.ns.PutTopic(r.Context(), "orders", func(t *broker.Topic, _ bool) error {
+	_, err := r.ns.Topics.Put(r.Context(), "orders", func(t *catalog.Topic, _ bool) error {
 		t.Partitions, t.Retention.Age = 2, time.Hour
 		return nil
 	})
@@ -49,32 +52,32 @@ func (r *groupRig) advance(d time.Duration) {
 	r.want(r.ns.Tick(r.Context()), nil)
 }
 
-func ordersAt(partition int32, offset int64) broker.Position {
-	return broker.Position{TopicPartition: broker.TopicPartition{Topic: "orders", Partition: partition}, Offset: offset}
+func ordersAt(partition int32, offset int64) groups.Position {
+	return groups.Position{TopicPartition: groups.TopicPartition{Topic: "orders", Partition: partition}, Offset: offset}
 }
 
 func (r *groupRig) commit(offset int64) {
 	r.Helper()
-	r.want(r.ns.CommitOffsets(r.Context(), "billing", ordersAt(0, offset)), nil)
+	r.want(r.ns.Groups.CommitOffsets(r.Context(), "billing", ordersAt(0, offset)), nil)
 }
 
-func (r *groupRig) group() broker.Group {
+func (r *groupRig) group() groups.Group {
 	r.Helper()
-	g, err := r.ns.Group(r.Context(), "billing")
+	g, err := r.ns.Groups.Get(r.Context(), "billing")
 	r.want(err, nil)
-	r.want(r.ns.MeasureAges(r.Context(), &g), nil)
+	r.want(r.ns.Groups.MeasureAges(r.Context(), &g), nil)
 	return g
 }
 
-func (r *groupRig) wantLag(want broker.GroupLag) {
+func (r *groupRig) wantLag(want groups.Lag) {
 	r.Helper()
 	if got := r.group().Total(); got != want {
 		r.Fatalf("got %+v, want %+v", got, want)
 	}
 }
 
-func (r *groupRig) setRoster(roster broker.Roster) {
-	_, err := r.ns.BeginSetRoster(r.Context(), "billing", roster)
+func (r *groupRig) setRoster(roster groups.Roster) {
+	_, err := r.ns.Groups.BeginSetRoster(r.Context(), "billing", roster)
 	r.want(err, nil)
 }
 
@@ -85,11 +88,11 @@ func TestGroupLagIsInRecordsAndInAge(t *testing.T) {
 	r.publish(3)
 	r.advance(time.Minute)
 	r.commit(1)
-	r.wantLag(broker.GroupLag{Lag: 4, Age: 2 * time.Minute})
+	r.wantLag(groups.Lag{Lag: 4, Age: 2 * time.Minute})
 	r.commit(2)
-	r.wantLag(broker.GroupLag{Lag: 3, Age: time.Minute})
+	r.wantLag(groups.Lag{Lag: 3, Age: time.Minute})
 	r.commit(99)
-	r.wantLag(broker.GroupLag{})
+	r.wantLag(groups.Lag{})
 }
 
 func TestWhatAGroupMissedStaysCountedAfterItMovesOn(t *testing.T) {
@@ -99,20 +102,20 @@ func TestWhatAGroupMissedStaysCountedAfterItMovesOn(t *testing.T) {
 	r.advance(2 * time.Hour)
 	r.publish(1)
 	r.commit(2)
-	r.wantLag(broker.GroupLag{Lag: 1, Missed: 3})
+	r.wantLag(groups.Lag{Lag: 1, Missed: 3})
 	if o := r.group().Offsets[0]; !o.Overtaken {
 		t.Fatalf("not overtaken: %+v", o)
 	}
 
 	r.commit(6)
-	r.wantLag(broker.GroupLag{Missed: 3})
+	r.wantLag(groups.Lag{Missed: 3})
 	if o := r.group().Offsets[0]; o.Overtaken || !o.MovedOnAt.Equal(r.ns.Now()) {
 		t.Fatalf("has not moved on: %+v", o)
 	}
 
 	r.publish(4)
 	r.advance(2 * time.Hour)
-	r.wantLag(broker.GroupLag{Missed: 7})
+	r.wantLag(groups.Lag{Missed: 7})
 }
 
 func TestAGroupHasNotMissedWhatItReadOrWhatCameBeforeIt(t *testing.T) {
@@ -120,20 +123,20 @@ func TestAGroupHasNotMissedWhatItReadOrWhatCameBeforeIt(t *testing.T) {
 	r.publish(5)
 	r.advance(2 * time.Hour)
 	r.commit(0)
-	r.wantLag(broker.GroupLag{})
+	r.wantLag(groups.Lag{})
 
 	r.publish(5)
 	r.commit(10)
 	r.commit(5)
 	r.advance(2 * time.Hour)
-	r.wantLag(broker.GroupLag{})
+	r.wantLag(groups.Lag{})
 }
 
 func TestOffsetsOfADeletedTopicDoNotApplyToItsNamesake(t *testing.T) {
 	r := newGroupRig(t)
 	r.publish(3)
 	r.commit(3)
-	r.want(r.ns.DeleteTopic(t.Context(), "orders", false), nil)
+	r.want(r.ns.Topics.Delete(t.Context(), "orders", false), nil)
 	r.createTopic()
 	if offsets := r.group().Offsets; len(offsets) != 0 {
 		t.Fatalf("kept %+v", offsets)
@@ -147,45 +150,45 @@ func TestResetGroup(t *testing.T) {
 	r.publish(3)
 	r.commit(4)
 	for _, c := range []struct {
-		reset          broker.GroupReset
+		reset          groups.Reset
 		told, stored   int64
 		partitionsTold int
 	}{
-		{broker.GroupReset{DryRun: true}, 0, 4, 1},
-		{broker.GroupReset{Time: r.ns.Now()}, 2, 2, 1},
-		{broker.GroupReset{Topic: "orders", Partitions: []int32{0, 0}, Offset: 1}, 1, 1, 1},
-		{broker.GroupReset{Topic: "orders", Offset: broker.LatestOffset}, 5, 5, 2},
+		{groups.Reset{DryRun: true}, 0, 4, 1},
+		{groups.Reset{Time: r.ns.Now()}, 2, 2, 1},
+		{groups.Reset{Topic: "orders", Partitions: []int32{0, 0}, Offset: 1}, 1, 1, 1},
+		{groups.Reset{Topic: "orders", Offset: groups.LatestOffset}, 5, 5, 2},
 	} {
-		told, err := r.ns.ResetGroup(t.Context(), "billing", c.reset)
+		told, err := r.ns.Groups.Reset(t.Context(), "billing", c.reset)
 		r.want(err, nil)
 		if stored := r.group().Offsets[0].Offset; len(told) != c.partitionsTold || told[0].Offset != c.told || stored != c.stored {
 			t.Errorf("%+v: told %+v and stored %d", c.reset, told, stored)
 		}
 	}
-	_, err := r.ns.ResetGroup(t.Context(), "billing", broker.GroupReset{Topic: "absent"})
-	r.want(err, broker.ErrNotFound)
-	_, err = r.ns.ResetGroup(t.Context(), "billing", broker.GroupReset{Topic: "orders", Partitions: []int32{2}})
-	r.want(err, broker.ErrNotFound)
+	_, err := r.ns.Groups.Reset(t.Context(), "billing", groups.Reset{Topic: "absent"})
+	r.want(err, errs.ErrNotFound)
+	_, err = r.ns.Groups.Reset(t.Context(), "billing", groups.Reset{Topic: "orders", Partitions: []int32{2}})
+	r.want(err, errs.ErrNotFound)
 }
 
 func TestAGroupWithMembersIsNeitherResetNorDeleted(t *testing.T) {
 	r := newGroupRig(t)
 	r.commit(0)
-	r.setRoster(broker.Roster{State: broker.GroupStable, Members: []broker.GroupMember{{ID: "m"}}})
-	_, err := r.ns.ResetGroup(t.Context(), "billing", broker.GroupReset{})
-	r.want(err, broker.ErrInUse)
-	r.want(r.ns.DeleteGroup(t.Context(), "billing"), broker.ErrInUse)
+	r.setRoster(groups.Roster{State: groups.GroupStable, Members: []groups.GroupMember{{ID: "m"}}})
+	_, err := r.ns.Groups.Reset(t.Context(), "billing", groups.Reset{})
+	r.want(err, errs.ErrInUse)
+	r.want(r.ns.Groups.Delete(t.Context(), "billing"), errs.ErrInUse)
 
-	r.setRoster(broker.Roster{State: broker.GroupEmpty})
-	r.want(r.ns.DeleteGroup(t.Context(), "billing"), nil)
-	r.want(r.ns.DeleteGroup(t.Context(), "billing"), broker.ErrNotFound)
+	r.setRoster(groups.Roster{State: groups.GroupEmpty})
+	r.want(r.ns.Groups.Delete(t.Context(), "billing"), nil)
+	r.want(r.ns.Groups.Delete(t.Context(), "billing"), errs.ErrNotFound)
 }
 
 func TestOneBadPositionRefusesTheWholeCommit(t *testing.T) {
 	r := newGroupRig(t)
-	r.want(r.ns.CommitOffsets(t.Context(), "billing", ordersAt(0, 0), ordersAt(2, 0)), broker.ErrNotFound)
-	r.want(r.ns.CommitOffsets(t.Context(), "bad\nname", ordersAt(0, 0)), broker.ErrInvalid)
-	if groups, err := r.ns.Groups(t.Context()); err != nil || len(groups) != 0 {
+	r.want(r.ns.Groups.CommitOffsets(t.Context(), "billing", ordersAt(0, 0), ordersAt(2, 0)), errs.ErrNotFound)
+	r.want(r.ns.Groups.CommitOffsets(t.Context(), "bad\nname", ordersAt(0, 0)), errs.ErrInvalid)
+	if groups, err := r.ns.Groups.List(t.Context()); err != nil || len(groups) != 0 {
 		t.Fatalf("got %+v, %v", groups, err)
 	}
 }
@@ -195,9 +198,9 @@ func TestOnlyAGroupWithNothingInItLapses(t *testing.T) {
 	r.commit(0)
 	r.advance(365 * 24 * time.Hour)
 	r.group()
-	r.want(r.ns.DeleteOffsets(t.Context(), "billing", ordersAt(0, 0).TopicPartition), nil)
-	_, err := r.ns.Group(t.Context(), "billing")
-	r.want(err, broker.ErrNotFound)
+	r.want(r.ns.Groups.DeleteOffsets(t.Context(), "billing", ordersAt(0, 0).TopicPartition), nil)
+	_, err := r.ns.Groups.Get(t.Context(), "billing")
+	r.want(err, errs.ErrNotFound)
 }
 
 func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
@@ -215,7 +218,7 @@ func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
 	r.publish(5)
 	r.commit(1)
 	r.advance(2 * time.Hour)
-	r.setRoster(broker.Roster{State: broker.GroupStable, Generation: 4, Members: []broker.GroupMember{{ID: "m", SessionTimeout: time.Minute}}})
+	r.setRoster(groups.Roster{State: groups.GroupStable, Generation: 4, Members: []groups.GroupMember{{ID: "m", SessionTimeout: time.Minute}}})
 	r.commit(5)
 
 	restart()
@@ -223,7 +226,7 @@ func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
 		t.Fatalf("after a restart: %+v", g)
 	}
 	r.advance(2 * time.Minute)
-	if g := r.group(); g.State != broker.GroupEmpty || len(g.Members) != 0 {
+	if g := r.group(); g.State != groups.GroupEmpty || len(g.Members) != 0 {
 		t.Fatalf("after their session: %+v", g)
 	}
 }

@@ -1,8 +1,5 @@
-// Package broker is the engine of one namespace, and the API that every door calls.
-//
-// A call decides, under the namespace's lock, by changing memory and adding to the open commit.
-// One goroutine persists commits, one at a time, while the next fills. Replies and deliveries
-// are revealed when their commit is durable. The store is never read or written under the lock.
+// Package broker is the engine of one namespace. It builds the parts in the packages below it on one
+// lock and one line of commits, and joins them in the one atomic Step.
 package broker
 
 import (
@@ -10,9 +7,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/groups"
+	"waybill/internal/broker/log"
+	"waybill/internal/broker/rows"
 	"waybill/internal/store"
 )
 
@@ -42,43 +46,51 @@ type Options struct {
 	ReservedTopics []string
 }
 
-// Namespace is one separate set of topics and subscriptions. All its methods may be called
-// concurrently. A method that changes something returns once that is durable.
+func (o Options) withDefaults() Options {
+	o.Window = cmp.Or(o.Window, DefaultWindow)
+	o.CacheBytes = cmp.Or(o.CacheBytes, DefaultCacheBytes)
+	o.FailureLogRate = cmp.Or(o.FailureLogRate, DefaultFailureLogRate)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	return o
+}
+
+// Namespace is one separate set of topics and subscriptions. Its fields are the ways in to its parts,
+// and stay good across reloads. All their methods, and its own, may be called concurrently. One that
+// changes something returns once that is durable.
 type Namespace struct {
-	name string
-	opts Options
-	log  *slog.Logger
+	Topics        catalog.Topics
+	Logs          log.Logs
+	Subscriptions delivery.Subscriptions
+	Workers       delivery.Workers
+	Records       delivery.Records
+	Groups        *groups.Groups
+	Documents     documents.Documents
 
-	// mu guards the fields below and all of the engine's state. It is taken after an engine's
-	// housekeeping and a subscription's reading locks, and before the cache's.
-	mu      sync.Mutex
-	engine  *engine
-	clock   clock
-	stats   NamespaceStats
-	changed chan struct{}
-
-	groups groupState
+	name   string
+	opts   Options
+	lock   *commit.Lock
+	engine atomic.Pointer[engine]
 
 	stop    context.CancelFunc
 	stopped chan struct{}
 }
 
-var errClosed = fmt.Errorf("%w: the namespace is closed", ErrUnavailable)
-
 // Open loads a namespace. After a failed commit it calls open again and reloads by itself;
 // meanwhile its methods give ErrUnavailable.
 func Open(ctx context.Context, name string, open store.Opener, opts Options) (*Namespace, error) {
-	opts.Window = cmp.Or(opts.Window, DefaultWindow)
-	opts.CacheBytes = cmp.Or(opts.CacheBytes, DefaultCacheBytes)
-	opts.FailureLogRate = cmp.Or(opts.FailureLogRate, DefaultFailureLogRate)
-	if opts.Now == nil {
-		opts.Now = time.Now
-	}
-	n := &Namespace{
-		name: name, opts: opts, clock: clock{wall: opts.Now},
-		log:     cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)).With("namespace", name),
-		changed: make(chan struct{}), stopped: make(chan struct{}),
-	}
+	opts = opts.withDefaults()
+	opts.Logger = opts.Logger.With("namespace", name)
+	n := &Namespace{name: name, opts: opts, lock: commit.NewLock(opts.Now), stopped: make(chan struct{})}
+	dispatcher := func() *delivery.Dispatcher { return n.engine.Load().delivery }
+	n.Topics.Current = func() *catalog.Catalog { return n.engine.Load().catalog }
+	n.Logs.Current = func() *log.Log { return n.engine.Load().log }
+	n.Subscriptions.Current, n.Workers.Current, n.Records.Current = dispatcher, dispatcher, dispatcher
+	n.Documents.Current = func() *commit.Pipeline { return n.engine.Load().commits }
+	n.Groups = groups.New(n.Documents, n.Topics, n.Logs, n.Now)
+
 	if err := n.load(ctx, open); err != nil {
 		return nil, fmt.Errorf("open namespace %q: %w", name, err)
 	}
@@ -87,18 +99,36 @@ func Open(ctx context.Context, name string, open store.Opener, opts Options) (*N
 	return n, nil
 }
 
+// load builds a new engine from the store, and makes it the current one.
+func (n *Namespace) load(ctx context.Context, open store.Opener) error {
+	s, err := open(ctx)
+	if err != nil {
+		return rows.StoreError(err)
+	}
+	e, err := load(ctx, n.lock, s, n.opts)
+	if err != nil {
+		_ = s.Close()
+		return err
+	}
+	return e.commits.Locked(func() error {
+		e.start()
+		n.engine.Store(e)
+		return nil
+	})
+}
+
 // supervise runs one engine after another. Once a commit has failed, memory may be ahead of the
 // store, so the only safe state is the one that start-up would build.
 func (n *Namespace) supervise(ctx context.Context, open store.Opener) {
 	defer close(n.stopped)
 	const firstPause, longestPause = 10 * time.Millisecond, time.Second
 	for {
-		err := n.engine.run(ctx)
+		err := n.engine.Load().run(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		for pause := firstPause; err != nil; pause = min(2*pause, longestPause) {
-			n.log.Error("the namespace is reloading from its store", "error", err)
+			n.opts.Logger.Error("the namespace is reloading from its store", "error", err)
 			select {
 			case <-ctx.Done():
 				return
@@ -120,66 +150,24 @@ func (n *Namespace) Close() error {
 func (n *Namespace) Name() string { return n.name }
 
 // Now is the namespace's clock, which never runs backwards.
-func (n *Namespace) Now() time.Time {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return time.UnixMilli(n.clock.now())
-}
+func (n *Namespace) Now() time.Time { return n.lock.Now() }
+
+// Stats returns the namespace's own counters.
+func (n *Namespace) Stats() commit.Stats { return n.lock.Stats() }
 
 // Err is nil while the namespace is serving.
-func (n *Namespace) Err() error {
-	_, err := n.current()
-	return err
-}
+func (n *Namespace) Err() error { return n.engine.Load().commits.Err() }
 
 // DiskShort reports whether publishes are being refused for lack of disk.
 func (n *Namespace) DiskShort() bool { return n.opts.DiskShort != nil && n.opts.DiskShort() }
 
 // Changed is closed at the next durable change to any topic's or subscription's settings or
 // pauses, and when the namespace stops or reloads.
-func (n *Namespace) Changed() <-chan struct{} {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.changed
-}
+func (n *Namespace) Changed() <-chan struct{} { return n.lock.Changed() }
 
-func (n *Namespace) announceChange() {
-	close(n.changed)
-	n.changed = make(chan struct{})
+// Tick does, durably, everything that is due by the clock: timers, paging, catching up,
+// forwarding and retention. The namespace does these by itself; Tick is for a clock that jumps.
+func (n *Namespace) Tick(ctx context.Context) error {
+	e := n.engine.Load()
+	return cmp.Or(e.delivery.FinishChores(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx))
 }
-
-// current returns the engine that is serving. A call with several steps keeps to the engine of
-// its first, because what it learned there may be untrue after a reload.
-func (n *Namespace) current() (*engine, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.engine, n.engine.stopped
-}
-
-// view runs read under the lock.
-func view[T any](n *Namespace, read func(e *engine) (T, error)) (T, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if err := n.engine.stopped; err != nil {
-		var none T
-		return none, err
-	}
-	n.engine.now = n.clock.now()
-	return read(n.engine)
-}
-
-// update runs change under the lock, and returns once all that it did or saw is durable.
-func update[T any](ctx context.Context, n *Namespace, change func(e *engine) (T, error)) (T, error) {
-	var commit *Commit
-	result, err := view(n, func(e *engine) (T, error) {
-		commit = e.pending()
-		return change(e)
-	})
-	if err == nil {
-		err = commit.Wait(ctx)
-	}
-	return result, err
-}
-
-// none is the result of a view or update that has none.
-type none struct{}

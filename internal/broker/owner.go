@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"waybill/internal/broker/errs"
 )
 
 // Names of the doors, as nodes know them.
@@ -56,10 +58,10 @@ type NotOwnerError struct {
 }
 
 func (e *NotOwnerError) Error() string {
-	return fmt.Sprintf("%v: namespace %q is served by node %s", ErrUnavailable, e.Namespace, e.Owner.Name)
+	return fmt.Sprintf("%v: namespace %q is served by node %s", errs.ErrUnavailable, e.Namespace, e.Owner.Name)
 }
 
-func (e *NotOwnerError) Unwrap() error { return ErrUnavailable }
+func (e *NotOwnerError) Unwrap() error { return errs.ErrUnavailable }
 
 // ForwardedConn is what a door accepts when another node dials it. RemoteAddr is the client's.
 // A door must not forward one again: two nodes that disagree would pass it round for ever.

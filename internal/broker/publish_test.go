@@ -10,9 +10,14 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 	"waybill/internal/store"
+	"waybill/internal/topic"
 )
 
 func TestConcurrentRepeatsOfADedupKeyStoreOneEvent(t *testing.T) {
@@ -43,16 +48,16 @@ func TestPublishIsAllOrNothing(t *testing.T) {
 	f := start(t, broker.Options{DiskShort: short.Load})
 	good := broker.Publication{Topic: "t", Events: numbered(0, 3, 0)}
 	for want, bad := range map[error]broker.Publication{
-		broker.ErrNotFound: {Topic: "missing", Events: numbered(0, 1, 0)},
-		broker.ErrTooLarge: {Topic: "t", Events: []event.Event{{Body: make([]byte, event.MaxBodyBytes+1)}}},
-		broker.ErrInvalid:  {Topic: "t", Events: []event.Event{{Delay: -1}}},
+		errs.ErrNotFound: {Topic: "missing", Events: numbered(0, 1, 0)},
+		errs.ErrTooLarge: {Topic: "t", Events: []event.Event{{Body: make([]byte, event.MaxBodyBytes+1)}}},
+		errs.ErrInvalid:  {Topic: "t", Events: []event.Event{{Delay: -1}}},
 	} {
 		_, err := f.ns.Publish(f.Context(), good, bad)
 		f.fails(err, want)
 	}
 	short.Store(true)
 	_, err := f.ns.Publish(f.Context(), good)
-	f.fails(err, broker.ErrDiskShort)
+	f.fails(err, errs.ErrDiskShort)
 	f.advance(0)
 	equal(f, "end", f.bounds().End, 0)
 }
@@ -61,7 +66,7 @@ func TestProducerSequencesSurviveACrash(t *testing.T) {
 	f := start(t, broker.Options{})
 	produce := func(epoch int16, sequence int32) ([]broker.Placement, error) {
 		return f.ns.Publish(f.Context(), broker.Publication{
-			Topic: "t", HasPartition: true, Events: numbered(0, 2, 0), Producer: &broker.Producer{ID: 7, Epoch: epoch, FirstSequence: sequence},
+			Topic: "t", HasPartition: true, Events: numbered(0, 2, 0), Producer: &topic.Producer{ID: 7, Epoch: epoch, FirstSequence: sequence},
 		})
 	}
 	for _, sequence := range []int32{0, 2} {
@@ -73,26 +78,26 @@ func TestProducerSequencesSurviveACrash(t *testing.T) {
 	f.ok(err)
 	equal(f, "repeat's offset", placed[0].ID.Offset, 2)
 	_, err = produce(1, 6)
-	f.fails(err, broker.ErrSequenceGap)
+	f.fails(err, errs.ErrSequenceGap)
 	_, err = produce(0, 4)
-	f.fails(err, broker.ErrProducerFenced)
+	f.fails(err, errs.ErrProducerFenced)
 	equal(f, "end", f.bounds().End, 4)
 }
 
 func TestRoutingThroughOtherTopics(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.topic("rest", func(t *broker.Topic) { t.Routing = route.Fanout })
-	f.topic("eu", func(t *broker.Topic) { t.Bindings = []route.Binding{{Topic: "t", Pattern: "eu.#"}} })
-	f.topic("copy", func(t *broker.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "eu"}} })
-	f.topic("t", func(t *broker.Topic) { t.Alternate, t.Bindings = "rest", []route.Binding{{Topic: "eu"}} }) // a loop
-	f.subscribe("both ways", func(s *broker.Subscription) {
+	f.topic("rest", func(t *catalog.Topic) { t.Routing = route.Fanout })
+	f.topic("eu", func(t *catalog.Topic) { t.Bindings = []route.Binding{{Topic: "t", Pattern: "eu.#"}} })
+	f.topic("copy", func(t *catalog.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "eu"}} })
+	f.topic("t", func(t *catalog.Topic) { t.Alternate, t.Bindings = "rest", []route.Binding{{Topic: "eu"}} }) // a loop
+	f.subscribe("both ways", func(s *catalog.Subscription) {
 		s.Bindings = []route.Binding{{Topic: "eu"}, {Topic: "t", Pattern: "*.paid"}, {Topic: "t", Pattern: "eu.*"}}
 	})
 	f.crash()
 	f.send(event.Event{Type: "eu.paid", Body: []byte("1")}, event.Event{Type: "us.sent", Body: []byte("2")})
 	f.expect("both ways", "1")
 	for topic, want := range map[string]string{"rest": "2", "copy": "1"} {
-		f.subscribe(topic, func(s *broker.Subscription) { s.Start, s.Bindings = broker.Earliest, []route.Binding{{Topic: topic}} })
+		f.subscribe(topic, func(s *catalog.Subscription) { s.Start, s.Bindings = catalog.Earliest, []route.Binding{{Topic: topic}} })
 		f.expect(topic, want)
 	}
 }
@@ -100,9 +105,9 @@ func TestRoutingThroughOtherTopics(t *testing.T) {
 func TestForwardedDeadLetters(t *testing.T) {
 	f := start(t, broker.Options{})
 	queue := func(name, to string, ttl time.Duration) {
-		f.subscribe(name, func(s *broker.Subscription) {
-			*s = broker.NewQueue(name)
-			s.Forward, s.TTL, s.HasTTL = &broker.Forward{Subscription: to}, ttl, ttl > 0
+		f.subscribe(name, func(s *catalog.Subscription) {
+			*s = catalog.NewQueue(name)
+			s.Forward, s.TTL, s.HasTTL = &catalog.Forward{Subscription: to}, ttl, ttl > 0
 		})
 	}
 	send := func(to string) event.ID {
@@ -114,7 +119,7 @@ func TestForwardedDeadLetters(t *testing.T) {
 	queue("wait", "work", time.Minute)
 	id := send("work")
 	for range 2 {
-		f.nack("work", broker.InvalidPayload, f.expect("work", "0")...)
+		f.nack("work", ledger.InvalidPayload, f.expect("work", "0")...)
 		f.crash()
 		f.advance(0)
 		f.advance(time.Minute)
@@ -133,7 +138,7 @@ func TestForwardedDeadLetters(t *testing.T) {
 
 	queue("nowhere", "missing", 0)
 	send("nowhere")
-	f.nack("nowhere", broker.InvalidPayload, f.expect("nowhere", "0")...)
+	f.nack("nowhere", ledger.InvalidPayload, f.expect("nowhere", "0")...)
 	f.advance(23 * time.Hour)
 	equal(f, "kept", f.stats("nowhere").DeadLettered, 1)
 	f.advance(time.Hour)
@@ -187,7 +192,7 @@ func TestFailedCommitReloadsAndARetryIsSafe(t *testing.T) {
 				return broker.Publication{Topic: "t", DedupKey: "k", Events: numbered(0, 2, 0)}
 			}
 			_, err := f.ns.Publish(f.Context(), pub())
-			f.fails(err, broker.ErrOutcomeUnknown)
+			f.fails(err, errs.ErrOutcomeUnknown)
 			for changed := f.ns.Changed(); f.ns.Err() != nil; changed = f.ns.Changed() {
 				<-changed
 			}
@@ -209,9 +214,9 @@ func TestNothingIsVisibleBeforeItsSync(t *testing.T) {
 		<-synced
 		return err
 	})
-	consumer := f.attach("s", broker.ConsumerOptions{})
-	before := f.ns.NamespaceStats().Commits
-	placed, commit, err := f.ns.BeginPublish(f.Context(), broker.Publication{Topic: "t", Events: numbered(0, 1, 0)})
+	consumer := f.attach("s", delivery.ConsumerOptions{})
+	before := f.ns.Stats().Commits
+	placed, commit, err := f.ns.Begin(f.Context(), broker.Step{Publications: []broker.Publication{{Topic: "t", Events: numbered(0, 1, 0)}}})
 	f.ok(err)
 	<-written
 	ended, cancel := context.WithCancel(f.Context())
@@ -219,12 +224,12 @@ func TestNothingIsVisibleBeforeItsSync(t *testing.T) {
 	f.fails(commit.Wait(ended), context.Canceled)
 	_, err = consumer.Next(ended)
 	f.fails(err, context.Canceled)
-	_, _, err = f.ns.Event(f.Context(), placed[0].ID)
-	f.fails(err, broker.ErrNotFound)
+	_, _, err = f.ns.Logs.Event(f.Context(), placed[0].ID)
+	f.fails(err, errs.ErrNotFound)
 	equal(f, "end", f.bounds().End, 0)
 	close(synced)
 	f.next(consumer, "0")
-	equal(f, "commits for the publish and its claim", f.ns.NamespaceStats().Commits-before, 1)
+	equal(f, "commits for the publish and its claim", f.ns.Stats().Commits-before, 1)
 }
 
 func TestDamageIsNamed(t *testing.T) {
@@ -246,10 +251,10 @@ func TestDamageIsNamed(t *testing.T) {
 				spoil(&batch, rows[0])
 				f.ok(s.Commit(f.Context(), &batch))
 				_, err = broker.Check(f.Context(), s)
-				f.fails(err, broker.ErrDamaged)
+				f.fails(err, errs.ErrDamaged)
 				f.open()
-				_, err = f.ns.Receive(f.Context(), "s", broker.ReceiveOptions{})
-				f.fails(err, broker.ErrDamaged)
+				_, err = f.ns.Workers.Receive(f.Context(), "s", delivery.ReceiveOptions{})
+				f.fails(err, errs.ErrDamaged)
 			})
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 	"waybill/internal/store"
 )
@@ -56,7 +58,7 @@ func (r *Registry) Namespace(ctx context.Context, name string) (*Namespace, erro
 	if n := r.find(name); n != nil {
 		return n, nil
 	}
-	if err := ValidateName("namespace", name); err != nil {
+	if err := catalog.ValidateName("namespace", name); err != nil {
 		return nil, err
 	}
 	r.opening.Lock()
@@ -65,7 +67,7 @@ func (r *Registry) Namespace(ctx context.Context, name string) (*Namespace, erro
 		return n, nil
 	}
 	if r.closed {
-		return nil, errClosed
+		return nil, errs.ErrClosed
 	}
 	if len(r.open) >= MaxNamespaces {
 		return nil, event.TooLarge("namespaces", len(r.open)+1, MaxNamespaces)

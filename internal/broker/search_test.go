@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
 )
 
 var longAgo = time.Unix(1, 0)
@@ -14,10 +16,10 @@ func TestSearchOfTheLogStopsAtItsDeadlineAndGoesOn(t *testing.T) {
 	f.subscribe("s", nil)
 	events := numbered(0, 30, 10)
 	f.send(events...)
-	query := broker.LogQuery{Key: events[9].Key, Deadline: longAgo}
+	query := log.Query{Key: events[9].Key, Deadline: longAgo}
 	found, pages := 0, 0
 	for more := true; more && pages <= len(events); pages++ {
-		page, err := f.ns.Events(f.Context(), "t", query)
+		page, err := f.ns.Logs.Events(f.Context(), "t", query)
 		f.ok(err)
 		found, more, query.Cursor = found+len(page.Events), page.More, page.Next
 	}
@@ -30,15 +32,15 @@ func TestSearchOfRecordsStopsAtItsDeadlineAndGoesOn(t *testing.T) {
 	f.subscribe("s", nil)
 	events := numbered(0, 10_000, 1000)
 	f.send(events...)
-	filter := broker.Filter{Key: events[999].Key, Deadline: longAgo}
-	found, cursor, err := f.ns.Records(f.Context(), "s", filter, 0, 0)
+	filter := delivery.Filter{Key: events[999].Key, Deadline: longAgo}
+	found, cursor, err := f.ns.Records.List(f.Context(), "s", filter, 0, 0)
 	f.ok(err)
 	if cursor == 0 {
 		t.Fatal("the first page looked at every record")
 	}
 	for cursor != 0 {
-		var page []broker.Record
-		page, cursor, err = f.ns.Records(f.Context(), "s", filter, cursor, 0)
+		var page []delivery.Record
+		page, cursor, err = f.ns.Records.List(f.Context(), "s", filter, cursor, 0)
 		f.ok(err)
 		found = append(found, page...)
 	}

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/store"
 )
 
@@ -13,12 +15,12 @@ import (
 const standInLifetime = time.Minute
 
 // ErrStandIn is in the error of a change that a stand-in would have had to store.
-var ErrStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", ErrNotFound)
+var ErrStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", errs.ErrNotFound)
 
 // StandIn answers reads for a namespace that does not exist, as a new one would. It stores nothing,
 // fails every change, and closes when ctx ends. prepare, if set, adds what every namespace starts with.
 func StandIn(ctx context.Context, name string, opts Options, prepare func(context.Context, *Namespace)) (*Namespace, error) {
-	if err := ValidateName("namespace", name); err != nil {
+	if err := catalog.ValidateName("namespace", name); err != nil {
 		return nil, err
 	}
 	empty := &emptyStore{}

@@ -5,11 +5,13 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 )
 
 func TestRetriesDoNotStarveHealthyKeys(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.Retry.Max = 2 * time.Second })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Retry.Max = 2 * time.Second })
 	const failing, healthy = 300, 100
 	firstHealthy := f.send(numbered(0, failing+healthy, failing+healthy)...)[failing].ID.Seq
 	tries := map[uint64]int{}
@@ -17,7 +19,7 @@ func TestRetriesDoNotStarveHealthyKeys(t *testing.T) {
 		for range turns {
 			got := f.receive("s", 1)
 			if tries[got[0].Receipt.Seq]++; got[0].Receipt.Seq < firstHealthy {
-				f.nack("s", broker.Unavailable, got...)
+				f.nack("s", ledger.Unavailable, got...)
 			} else {
 				f.ack("s", got...)
 			}
@@ -34,8 +36,8 @@ func TestRetriesDoNotStarveHealthyKeys(t *testing.T) {
 
 func TestRequeueWithNoBackoffKeepsItsPlace(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", func(s *broker.Subscription) { s.Retry.Initial = 0 })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Retry.Initial = 0 })
 	f.publish("a1", "b1", "c1")
-	f.nack("s", broker.Rejected, f.receive("s", 2)...)
+	f.nack("s", ledger.Rejected, f.receive("s", 2)...)
 	f.expect("s", "a1", "b1", "c1")
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // moveWait allows for the old owner's close and a round on each side.
@@ -16,7 +16,7 @@ const moveWait = 3 * closeWait
 func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 	v, _ := n.watch()
 	if _, up := v.named(nodeName); !up && nodeName != "" {
-		return fmt.Errorf("node %q %w", nodeName, broker.ErrNotFound)
+		return fmt.Errorf("node %q %w", nodeName, errs.ErrNotFound)
 	}
 	found, err := n.roster.Pin(ctx, namespace, nodeName)
 	if err := n.edited(namespace, found, err); err != nil {
@@ -34,7 +34,7 @@ func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-patience:
-			return fmt.Errorf("%w: namespace %q is pinned to %s but has not moved yet: can its owner reach that node?", broker.ErrUnavailable, namespace, nodeName)
+			return fmt.Errorf("%w: namespace %q is pinned to %s but has not moved yet: can its owner reach that node?", errs.ErrUnavailable, namespace, nodeName)
 		}
 	}
 }
@@ -51,7 +51,7 @@ func (n *Node) edited(namespace string, found bool, err error) error {
 		return n.unavailable(err)
 	}
 	if !found {
-		return fmt.Errorf("namespace %q %w", namespace, broker.ErrNotFound)
+		return fmt.Errorf("namespace %q %w", namespace, errs.ErrNotFound)
 	}
 	v, _ := n.watch()
 	n.tellOthers(v)

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // These carry what the owner cannot see of the client's connection. They count only on a
@@ -58,13 +58,13 @@ func (n *Node) Forward(front Frontage, local http.Handler) http.Handler {
 				ErrorLog:  errorLog,
 				ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 					// A failed dial did nothing, and says so. After one, the owner may have acted.
-					if !errors.Is(err, broker.ErrUnavailable) {
-						err = fmt.Errorf("%w: the connection to the namespace's owner was lost", broker.ErrOutcomeUnknown)
+					if !errors.Is(err, errs.ErrUnavailable) {
+						err = fmt.Errorf("%w: the connection to the namespace's owner was lost", errs.ErrOutcomeUnknown)
 					}
 					front.WriteError(w, r, err)
 				},
 			}).ServeHTTP(w, r)
-		case errors.Is(err, broker.ErrUnavailable):
+		case errors.Is(err, errs.ErrUnavailable):
 			front.WriteError(w, r, err)
 		default:
 			local.ServeHTTP(w, r)

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/store/postgres"
 )
 
@@ -28,8 +30,8 @@ const DefaultLease = 6 * time.Second
 const handoverWait = 5 * time.Second
 
 var (
-	errNoLease = fmt.Errorf("%w: this node has lost touch with the database", broker.ErrUnavailable)
-	errLeft    = fmt.Errorf("%w: this node is leaving the cluster", broker.ErrUnavailable)
+	errNoLease = fmt.Errorf("%w: this node has lost touch with the database", errs.ErrUnavailable)
+	errLeft    = fmt.Errorf("%w: this node is leaving the cluster", errs.ErrUnavailable)
 )
 
 // Config describes a node.
@@ -124,7 +126,7 @@ func (n *Node) Namespace(ctx context.Context, name string) (*broker.Namespace, e
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-patience:
-			return nil, fmt.Errorf("%w: namespace %q is still being opened", broker.ErrUnavailable, name)
+			return nil, fmt.Errorf("%w: namespace %q is still being opened", errs.ErrUnavailable, name)
 		}
 	}
 }
@@ -148,7 +150,7 @@ func (n *Node) exists(ctx context.Context, name string) (bool, error) {
 	} else if err != nil {
 		return false, err
 	}
-	if err := broker.ValidateName("namespace", name); err != nil {
+	if err := catalog.ValidateName("namespace", name); err != nil {
 		return false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, handoverWait)
@@ -180,11 +182,11 @@ func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, changed <
 }
 
 func (n *Node) register(ctx context.Context, name string) error {
-	if err := broker.ValidateName("namespace", name); err != nil {
+	if err := catalog.ValidateName("namespace", name); err != nil {
 		return err
 	}
 	if len(n.Ownerships()) >= broker.MaxNamespaces {
-		return fmt.Errorf("%w: a cluster holds at most %d namespaces", broker.ErrTooLarge, broker.MaxNamespaces)
+		return fmt.Errorf("%w: a cluster holds at most %d namespaces", errs.ErrTooLarge, broker.MaxNamespaces)
 	}
 	ctx, cancel := context.WithTimeout(ctx, handoverWait)
 	defer cancel()

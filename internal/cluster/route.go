@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/store/postgres"
 )
 
@@ -43,7 +44,7 @@ func (n *Node) routeTo(namespace string, owner postgres.Member) *route {
 		defer context.AfterFunc(life, cancel)()
 		conn, err := n.peers.dial(ctx, owner.PeerAddress, g)
 		if err != nil {
-			return nil, fmt.Errorf("%w: node %s, which serves namespace %q, does not answer", broker.ErrUnavailable, owner.Name, namespace)
+			return nil, fmt.Errorf("%w: node %s, which serves namespace %q, does not answer", errs.ErrUnavailable, owner.Name, namespace)
 		}
 		return &routedConn{Conn: conn, forget: context.AfterFunc(life, func() { sever(conn) })}, nil
 	}

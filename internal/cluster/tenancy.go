@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/backup"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/store"
 )
 
@@ -90,7 +91,7 @@ func (n *Node) openUntilWanted(t *tenancy) *broker.Namespace {
 			logged = err.Error()
 			n.config.Logger.Error("cannot open namespace", "namespace", t.namespace, "error", err)
 		}
-		n.record(t, nil, fmt.Errorf("%w: node %s cannot open namespace %q; its log says why", broker.ErrUnavailable, n.config.Name, t.namespace))
+		n.record(t, nil, fmt.Errorf("%w: node %s cannot open namespace %q; its log says why", errs.ErrUnavailable, n.config.Name, t.namespace))
 		select {
 		case <-t.wanted.Done():
 			return nil

@@ -8,7 +8,9 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 var testUsers = []auth.User{
@@ -29,7 +31,7 @@ func as(user string, r *http.Request) *http.Request {
 func eachRoute(s *site, try func(page *servedPage, request func(prefix string) *http.Request)) {
 	s.subscribe("private")
 	id := s.publish("a-private-key").String()
-	s.answer("private", 1, broker.InvalidPayload)
+	s.answer("private", 1, ledger.InvalidPayload)
 	fields := url.Values{
 		"name": {"private"}, "id": {id}, "q": {id}, "state": {"dead_lettered"}, "from": {"earliest"}, "count": {"1"}, "counted_at": {"9999999999999"},
 	}
@@ -145,8 +147,8 @@ func TestAnAdminOfAllNamespacesChoosesOneByItsAddress(t *testing.T) {
 
 func TestAPushShowsItsHostAndNoSecret(t *testing.T) {
 	s := newSite(t)
-	s.subscribe("hook", func(sub *broker.Subscription) {
-		sub.Push = &broker.Push{URL: "https://hooks.example/hush?token=hush", Secret: "hush", Headers: map[string]string{"Authorization": "hush"}}
+	s.subscribe("hook", func(sub *catalog.Subscription) {
+		sub.Push = &catalog.Push{URL: "https://hooks.example/hush?token=hush", Secret: "hush", Headers: map[string]string{"Authorization": "hush"}}
 	})
 	s.get("").says(http.StatusOK, "pushed to hooks.example").omits("hush")
 	s.get("subscription?name=hook").says(http.StatusOK, "pushed to hooks.example").omits("hush")
@@ -164,13 +166,13 @@ func TestStaticFilesNeedNoUserAndAreRevalidated(t *testing.T) {
 
 func TestAViewerDoesNotSeeThePushPathInAReply(t *testing.T) {
 	s := newSite(t, testUsers...)
-	s.subscribe("hook", func(sub *broker.Subscription) {
-		sub.Push = &broker.Push{URL: "https://hooks.example/T1/hush-hush?token=hush"}
+	s.subscribe("hook", func(sub *catalog.Subscription) {
+		sub.Push = &catalog.Push{URL: "https://hooks.example/T1/hush-hush?token=hush"}
 	})
 	id := s.publish("a").String()
-	delivery := sure(s.ns.Receive(t.Context(), "hook", broker.ReceiveOptions{Max: 1, ForPush: true}))[0]
-	reply := broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload, Excerpt: `Cannot POST /T1/hush-hush {"path":"\/T1\/hush-hush"}`}
-	sure(s.ns.Settle(t.Context(), "hook", reply, delivery.Receipt))
+	delivery := sure(s.ns.Workers.Receive(t.Context(), "hook", delivery.ReceiveOptions{Max: 1, ForPush: true}))[0]
+	reply := ledger.Outcome{Action: ledger.Nack, Class: ledger.InvalidPayload, Excerpt: `Cannot POST /T1/hush-hush {"path":"\/T1\/hush-hush"}`}
+	sure(s.ns.Workers.Settle(t.Context(), "hook", reply, delivery.Receipt))
 
 	get := func(user, address string) string {
 		return s.send(as(user, newRequest(http.MethodGet, address, nil))).text()

@@ -8,20 +8,22 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 func TestRedriveKeepsToItsCount(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("school")
 	s.publish("a", "b", "c")
-	s.answer("school", 1, broker.InvalidPayload)
+	s.answer("school", 1, ledger.InvalidPayload)
 	counted := s.get("redrive?name=school").says(http.StatusOK, "Redrive 1 dead letter?")
-	s.answer("school", 2, broker.InvalidPayload)
+	s.answer("school", 2, ledger.InvalidPayload)
 
 	again := counted.confirm("redrive").says(http.StatusConflict, "Nothing was redriven", "Redrive 3 dead letters?")
 	s.publish("d", "e")
-	s.answer("school", 2, broker.InvalidPayload)
+	s.answer("school", 2, ledger.InvalidPayload)
 	again.confirm("redrive").says(http.StatusOK, "Redrove 3 dead letters.")
 	s.get("records?name=school").says(http.StatusOK, "c Pending", "d Dead letter", "e Dead letter")
 }
@@ -32,7 +34,7 @@ func TestReplayKeepsToItsCountUnlessToldNotTo(t *testing.T) {
 	s.publish("a")
 	counted := s.get("replay?name=email&from=earliest").says(http.StatusOK, "Replay up to 1 event?")
 	s.publish("b")
-	s.answer("email", 2, broker.NoClass)
+	s.answer("email", 2, ledger.NoClass)
 
 	again := counted.confirm("replay").says(http.StatusConflict, "Nothing was replayed", "Replay up to 2 events?", "any published meanwhile")
 	if pending := s.stats("email").Pending; pending != 0 {
@@ -48,7 +50,7 @@ func TestAGroupGoesWhereThePreviewSaid(t *testing.T) {
 		sure(s.ns.Publish(t.Context(), broker.Publication{Topic: "shipments", HasPartition: true, Events: make([]event.Event, 5)}))
 	}
 	publish()
-	sure(s.ns.BeginCommitOffsets(t.Context(), "billing", broker.Position{TopicPartition: broker.TopicPartition{Topic: "shipments"}, Offset: 2}))
+	sure(s.ns.Groups.BeginCommitOffsets(t.Context(), "billing", groups.Position{TopicPartition: groups.TopicPartition{Topic: "shipments"}, Offset: 2}))
 	shown := s.get("reset-group?name=billing&to=latest").says(http.StatusOK, "shipments 0 2 5")
 	publish()
 	shown.confirm("reset-group").says(http.StatusOK, "The offsets are reset", "5 records behind")
@@ -65,7 +67,7 @@ func TestASecondClickReportsWhatTheFirstDid(t *testing.T) {
 			s := newSite(t)
 			s.subscribe("school")
 			s.publish("a", "b")
-			s.answer("school", 2, broker.InvalidPayload)
+			s.answer("school", 2, ledger.InvalidPayload)
 			page := s.get(click.page)
 			var clicks sync.WaitGroup
 			for range 3 {
@@ -88,7 +90,7 @@ func TestADeadLetterThatDiesAgainCanBeRedrivenAgain(t *testing.T) {
 	s.subscribe("school")
 	s.publish("a")
 	for range 3 {
-		s.answer("school", 1, broker.InvalidPayload)
+		s.answer("school", 1, ledger.InvalidPayload)
 		s.get("records?name=school").confirm("redrive").says(http.StatusOK, "Redrove 1 dead letter.")
 	}
 }

@@ -10,7 +10,8 @@ import (
 	"waybill/client"
 	"waybill/internal/admin"
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/httpguard"
 	"waybill/internal/route"
 )
@@ -51,7 +52,7 @@ func topicForm(v *Visit) (any, error) { return v.form(routingKinds, nil) }
 
 func createTopic(v *Visit) (any, error) {
 	name := v.field("name")
-	edit := func(t *broker.Topic, exists bool) error {
+	edit := func(t *catalog.Topic, exists bool) error {
 		if exists {
 			return taken("topic", name)
 		}
@@ -59,7 +60,7 @@ func createTopic(v *Visit) (any, error) {
 		return cmp.Or(v.readCount("partitions", &t.Partitions), v.readDuration("retention", &t.Retention.Age))
 	}
 	err := v.change(func() error {
-		_, err := v.NS.PutTopic(v.Ctx, name, edit)
+		_, err := v.NS.Topics.Put(v.Ctx, name, edit)
 		return err
 	})
 	if err != nil {
@@ -72,7 +73,7 @@ func createTopic(v *Visit) (any, error) {
 func subscriptionForm(v *Visit) (any, error) { return v.subscriptionForm(nil) }
 
 func (v *Visit) subscriptionForm(refusal error) (any, error) {
-	topics, err := v.NS.Topics()
+	topics, err := v.NS.Topics.List()
 	if err != nil {
 		return nil, err
 	}
@@ -85,14 +86,14 @@ func (v *Visit) subscriptionForm(refusal error) (any, error) {
 
 func createSubscription(v *Visit) (any, error) {
 	name := v.field("name")
-	edit := func(s *broker.Subscription, exists bool) (err error) {
+	edit := func(s *catalog.Subscription, exists bool) (err error) {
 		if exists {
 			return taken("subscription", name)
 		}
 		s.Bindings = []route.Binding{{Topic: v.Param("topic"), Pattern: v.field("pattern")}}
 		s.Ordered = v.Param("order") != "none"
 		s.HoldOnDeadLetter, s.HoldOnlyFailures = v.Param("on_dead_letter") != "continue", v.Param("on_dead_letter") == "hold_failures"
-		if push := (broker.Push{URL: v.field("url"), Secret: v.field("secret")}); push.URL != "" || push.Secret != "" {
+		if push := (catalog.Push{URL: v.field("url"), Secret: v.field("secret")}); push.URL != "" || push.Secret != "" {
 			s.Push = &push
 		}
 		if s.Push != nil && s.Push.Secret == "" && v.Param("signed") != "" {
@@ -104,7 +105,7 @@ func createSubscription(v *Visit) (any, error) {
 		return cmp.Or(err, v.readDuration("objective", &s.Objective), v.readCount("max_attempts", &s.Retry.MaxAttempts))
 	}
 	err := v.change(func() error {
-		_, err := v.NS.PutSubscription(v.Ctx, name, edit)
+		_, err := v.NS.Subscriptions.Put(v.Ctx, name, edit)
 		return err
 	})
 	if err != nil {
@@ -115,7 +116,7 @@ func createSubscription(v *Visit) (any, error) {
 }
 
 func taken(kind, name string) error {
-	return fmt.Errorf("%w: there is already a %s named %q", broker.ErrConflict, kind, name)
+	return fmt.Errorf("%w: there is already a %s named %q", errs.ErrConflict, kind, name)
 }
 
 // readCount and readDuration leave the default in place if the field is empty.

@@ -19,7 +19,7 @@ func TestARefusedFormDoesNotTurnASignedPushIntoAnUnsignedOne(t *testing.T) {
 
 	form.Set("secret", "hush-hush")
 	s.post("new-subscription", form).says(http.StatusOK, "Created")
-	if got := sure(s.ns.Subscription("hook")).Push.Secret; got != "hush-hush" {
+	if got := sure(s.ns.Subscriptions.Get("hook")).Push.Secret; got != "hush-hush" {
 		t.Errorf("the secret is %q", got)
 	}
 }
@@ -28,7 +28,7 @@ func TestTheFormSetsWhatADeadLetterHolds(t *testing.T) {
 	s := newSite(t)
 	for choice, want := range map[string][2]bool{"hold": {true, false}, "hold_failures": {true, true}, "continue": {false, false}} {
 		s.post("new-subscription", url.Values{"name": {choice}, "topic": {"shipments"}, "on_dead_letter": {choice}}).says(http.StatusOK, "Created")
-		if got := sure(s.ns.Subscription(choice)); [2]bool{got.HoldOnDeadLetter, got.HoldOnlyFailures} != want {
+		if got := sure(s.ns.Subscriptions.Get(choice)); [2]bool{got.HoldOnDeadLetter, got.HoldOnlyFailures} != want {
 			t.Errorf("%s gave %+v", choice, got)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"waybill/internal/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/httpguard"
 )
 
@@ -133,7 +134,7 @@ func (d *Dashboard) locate(r *http.Request) (page *servedPage, namespace string,
 		namespace, _ = url.PathUnescape(namespace) // It came from EscapedPath.
 	}
 	if page = d.pages[path]; page == nil {
-		return nil, "", fmt.Errorf("page %w", broker.ErrNotFound)
+		return nil, "", fmt.Errorf("page %w", errs.ErrNotFound)
 	}
 	return page, namespace, nil
 }
@@ -174,7 +175,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	case page.WholeServer:
 		return v, nil
 	case !d.mayOpen(user, name):
-		return nil, fmt.Errorf("namespace %q %w", name, broker.ErrNotFound)
+		return nil, fmt.Errorf("namespace %q %w", name, errs.ErrNotFound)
 	}
 	if v.NS, err = d.config.Directory.Peek(r.Context(), name); err != nil {
 		return nil, err
@@ -223,7 +224,7 @@ func readForm(w http.ResponseWriter, r *http.Request) error {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	err := r.ParseForm()
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return fmt.Errorf("%w: a form has at most %d bytes", broker.ErrTooLarge, maxFormBytes)
+		return fmt.Errorf("%w: a form has at most %d bytes", errs.ErrTooLarge, maxFormBytes)
 	}
 	if err != nil {
 		return invalid("the address or the form is malformed: %v", err)

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -45,17 +45,17 @@ func loadEvent(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	records, err := v.NS.Trace(v.Ctx, id)
+	records, err := v.NS.Records.Trace(v.Ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	page := eventPage{ID: id, Admin: v.Admin()}
-	e, topic, err := v.NS.Event(v.Ctx, id)
+	e, topic, err := v.NS.Logs.Event(v.Ctx, id)
 	switch {
 	case err == nil:
 		page.Event, page.Topic, page.Origin = e, topic, protocolNames[e.Origin]
 		page.Published, page.Body = v.Moment(time.UnixMilli(e.Time)), showBody(e.Body)
-	case !errors.Is(err, broker.ErrNotFound):
+	case !errors.Is(err, errs.ErrNotFound):
 		return nil, err
 	}
 	page.Timeline = v.timeline(page.Published.At, records)
@@ -90,7 +90,7 @@ func downloadBody(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	e, _, err := v.NS.Event(v.Ctx, id)
+	e, _, err := v.NS.Logs.Event(v.Ctx, id)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,10 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -37,7 +40,7 @@ func newSite(t *testing.T, users ...auth.User) *site {
 			t.Fatal(err)
 		}
 	}
-	sure(s.ns.PutTopic(t.Context(), "shipments", func(t *broker.Topic, _ bool) error {
+	sure(s.ns.Topics.Put(t.Context(), "shipments", func(t *catalog.Topic, _ bool) error {
 		t.Partitions = 2
 		return nil
 	}))
@@ -51,8 +54,8 @@ func sure[T any](value T, err error) T {
 	return value
 }
 
-func (s *site) subscribe(name string, edits ...func(*broker.Subscription)) {
-	sure(s.ns.PutSubscription(s.t.Context(), name, func(sub *broker.Subscription, _ bool) error {
+func (s *site) subscribe(name string, edits ...func(*catalog.Subscription)) {
+	sure(s.ns.Subscriptions.Put(s.t.Context(), name, func(sub *catalog.Subscription, _ bool) error {
 		sub.Bindings = []route.Binding{{Topic: "shipments"}}
 		for _, edit := range edits {
 			edit(sub)
@@ -75,22 +78,24 @@ func (s *site) publishEvents(events ...event.Event) event.ID {
 }
 
 // answer takes count deliveries and fails them with a class, or acks them with NoClass.
-func (s *site) answer(subscription string, count int, class broker.Class) {
+func (s *site) answer(subscription string, count int, class ledger.Class) {
 	s.t.Helper()
-	outcome := broker.Outcome{Action: broker.Nack, Class: class, Status: 599, Excerpt: "the reply"}
-	if class == broker.NoClass {
-		outcome = broker.Outcome{Action: broker.Ack}
+	outcome := ledger.Outcome{Action: ledger.Nack, Class: class, Status: 599, Excerpt: "the reply"}
+	if class == ledger.NoClass {
+		outcome = ledger.Outcome{Action: ledger.Ack}
 	}
-	deliveries := sure(s.ns.Receive(s.t.Context(), subscription, broker.ReceiveOptions{Max: count}))
+	deliveries := sure(s.ns.Workers.Receive(s.t.Context(), subscription, delivery.ReceiveOptions{Max: count}))
 	if len(deliveries) != count {
 		s.t.Fatalf("%s has %d deliveries, want %d", subscription, len(deliveries), count)
 	}
 	for _, d := range deliveries {
-		sure(s.ns.Settle(s.t.Context(), subscription, outcome, d.Receipt))
+		sure(s.ns.Workers.Settle(s.t.Context(), subscription, outcome, d.Receipt))
 	}
 }
 
-func (s *site) stats(subscription string) broker.Stats { return sure(s.ns.Stats(subscription)) }
+func (s *site) stats(subscription string) delivery.Stats {
+	return sure(s.ns.Subscriptions.Stats(subscription))
+}
 
 // reply is an answer of the dashboard.
 type reply struct {

@@ -10,7 +10,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 	"waybill/internal/units"
 )
 
@@ -33,12 +34,12 @@ func size(bytes int64) string {
 	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
 }
 
-func retention(r broker.Retention) string {
+func retention(r catalog.Retention) string {
 	text := span(r.Age)
 	switch r.Age {
 	case 0:
 		return "until settled"
-	case broker.Forever:
+	case catalog.Forever:
 		text = "forever"
 	}
 	if r.Bytes > 0 {
@@ -61,14 +62,14 @@ func shortText(b []byte) string {
 	return strings.ToValidUTF8(string(start), "") + more
 }
 
-var waitNames = [broker.NumWaits]string{
-	broker.OnWorker: "a worker", broker.OnInFlight: "an answer (in flight)", broker.OnDelay: "its delay",
-	broker.OnBackoff: "backoff", broker.OnKey: "its key", broker.OnPause: "a resume",
-	broker.OnBreaker: "the breaker", broker.OnCatchUp: "catch-up",
+var waitNames = [ledger.NumWaits]string{
+	ledger.OnWorker: "a worker", ledger.OnInFlight: "an answer (in flight)", ledger.OnDelay: "its delay",
+	ledger.OnBackoff: "backoff", ledger.OnKey: "its key", ledger.OnPause: "a resume",
+	ledger.OnBreaker: "the breaker", ledger.OnCatchUp: "catch-up",
 }
 
 // waitName completes "waiting on …".
-func waitName(w broker.Wait) string { return waitNames[w] }
+func waitName(w ledger.Wait) string { return waitNames[w] }
 
 // Moment is a time as the template "moment" shows it: relative to now, and exact under the pointer.
 type Moment struct{ At, now time.Time }

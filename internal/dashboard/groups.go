@@ -6,25 +6,25 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
 )
 
 type groupsPage struct {
 	Filter   string
-	Rows     []broker.Group
+	Rows     []groups.Group
 	Matching int
 }
 
 func loadGroups(v *Visit) (any, error) {
-	groups, err := v.NS.Groups(v.Ctx)
+	all, err := v.NS.Groups.List(v.Ctx)
 	if err != nil {
 		return nil, err
 	}
 	page := groupsPage{Filter: v.field("filter")}
-	groups = slices.DeleteFunc(groups, func(g broker.Group) bool { return !containsFold(g.Name, page.Filter) })
-	page.Matching, page.Rows = len(groups), groups[:min(len(groups), maxListed)]
+	all = slices.DeleteFunc(all, func(g groups.Group) bool { return !containsFold(g.Name, page.Filter) })
+	page.Matching, page.Rows = len(all), all[:min(len(all), maxListed)]
 	for i := range page.Rows {
-		if err := v.NS.MeasureAges(v.Ctx, &page.Rows[i]); err != nil {
+		if err := v.NS.Groups.MeasureAges(v.Ctx, &page.Rows[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -32,15 +32,15 @@ func loadGroups(v *Visit) (any, error) {
 }
 
 type groupPage struct {
-	broker.Group
+	groups.Group
 	*Visit
 	JustReset bool
 }
 
 func loadGroup(v *Visit) (any, error) {
-	g, err := v.NS.Group(v.Ctx, v.Param("name"))
+	g, err := v.NS.Groups.Get(v.Ctx, v.Param("name"))
 	if err == nil {
-		err = v.NS.MeasureAges(v.Ctx, &g)
+		err = v.NS.Groups.MeasureAges(v.Ctx, &g)
 	}
 	return groupPage{Group: g, Visit: v, JustReset: v.Param("done") == string(audit.Reset)}, err
 }
@@ -54,9 +54,9 @@ type groupResetPage struct {
 }
 
 type groupMove struct {
-	broker.Position
+	groups.Position
 	// From is nil where the group has no offset yet.
-	From *broker.GroupOffset
+	From *groups.Offset
 }
 
 const positionFormat = "%q %d %d"
@@ -64,18 +64,18 @@ const positionFormat = "%q %d %d"
 // Field is the position as the form carries it.
 func (m groupMove) Field() string { return fmt.Sprintf(positionFormat, m.Topic, m.Partition, m.Offset) }
 
-func (v *Visit) groupReset() (broker.GroupReset, error) {
+func (v *Visit) groupReset() (groups.Reset, error) {
 	at, err := admin.ParseTypedPoint(v.field("to"), v.Now)
-	return broker.GroupReset{Topic: v.field("topic"), Time: at, Offset: broker.LatestOffset}, err
+	return groups.Reset{Topic: v.field("topic"), Time: at, Offset: groups.LatestOffset}, err
 }
 
 func previewGroupReset(v *Visit) (any, error) {
 	page := groupResetPage{Name: v.Param("name"), Topic: v.field("topic"), Typed: v.field("to"), Admin: v.Admin()}
-	g, err := v.NS.Group(v.Ctx, page.Name)
+	g, err := v.NS.Groups.Get(v.Ctx, page.Name)
 	if err != nil || page.Typed == "" {
 		return page, err
 	}
-	var positions []broker.Position
+	var positions []groups.Position
 	reset, err := v.groupReset()
 	if reset.DryRun = true; err == nil {
 		positions, err = v.operator().ResetGroup(v.Ctx, g.Name, reset, nil)
@@ -85,7 +85,7 @@ func previewGroupReset(v *Visit) (any, error) {
 		return page, err
 	}
 	page.To = admin.FormatPoint(reset.Time)
-	current := map[broker.TopicPartition]*broker.GroupOffset{}
+	current := map[groups.TopicPartition]*groups.Offset{}
 	for i, o := range g.Offsets {
 		current[o.TopicPartition] = &g.Offsets[i]
 	}
@@ -100,9 +100,9 @@ func resetGroup(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var shown []broker.Position
+	var shown []groups.Position
 	for _, text := range v.request.Form["position"] {
-		var p broker.Position
+		var p groups.Position
 		if _, err := fmt.Sscanf(text, positionFormat, &p.Topic, &p.Partition, &p.Offset); err != nil {
 			return nil, errUnconfirmed
 		}

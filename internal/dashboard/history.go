@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 // The charts' memory: about 7 KiB for each subscription that is followed.
@@ -27,7 +28,7 @@ type sample struct {
 	delivered, failed int64
 }
 
-func sampleOf(s *broker.Stats, now time.Time) sample {
+func sampleOf(s *delivery.Stats, now time.Time) sample {
 	reading := sample{unixMilli: now.UnixMilli(), age: s.OldestPendingAge, pending: s.Pending, delivered: s.Delivered}
 	for _, n := range s.Failures {
 		reading.failed += n
@@ -77,7 +78,7 @@ func (d *Dashboard) Sample() {
 
 func (h namespaceHistory) extended(ns *broker.Namespace) namespaceHistory {
 	now := ns.Now()
-	next := namespaceHistory{began: cmp.Or(h.began, now), samples: map[uint32][]sample{}, calm: true, commits: ns.NamespaceStats().Commits}
+	next := namespaceHistory{began: cmp.Or(h.began, now), samples: map[uint32][]sample{}, calm: true, commits: ns.Stats().Commits}
 	add := func(id uint32, reading sample) {
 		old := h.samples[id]
 		next.samples[id] = append(old[max(0, len(old)+1-maxSamples):], reading)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/lab"
 )
 
@@ -93,7 +93,7 @@ func loadLab(v *Visit) (any, error) {
 func (p *labPage) guide(name, beatText string) (lab.Moves, error) {
 	scenario, ok := lab.FindScenario(name)
 	if !ok {
-		return nil, fmt.Errorf("scenario %q %w", name, broker.ErrNotFound)
+		return nil, fmt.Errorf("scenario %q %w", name, errs.ErrNotFound)
 	}
 	beat, _ := strconv.Atoi(beatText)
 	beat = min(max(beat, 1), len(scenario.Beats))

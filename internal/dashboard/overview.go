@@ -6,7 +6,7 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/alert"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // A longer list is cut, and the page says how to narrow it.
@@ -44,7 +44,7 @@ func loadOverview(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	topics, err := v.NS.Topics()
+	topics, err := v.NS.Topics.List()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func loadOverview(v *Visit) (any, error) {
 	page := overview{
 		Admin: v.Admin(), Filter: v.field("filter"), Total: len(ranked),
 		Alerts: alerts[:min(len(alerts), maxListedAlerts)], MoreAlerts: max(0, len(alerts)-maxListedAlerts),
-		HasTopics: slices.ContainsFunc(topics, func(t broker.Topic) bool { return t.Name != alert.Topic }),
+		HasTopics: slices.ContainsFunc(topics, func(t catalog.Topic) bool { return t.Name != alert.Topic }),
 	}
 	for _, s := range ranked {
 		t := v.trend(s)

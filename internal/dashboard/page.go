@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // Page is one address of the dashboard.
@@ -91,5 +92,5 @@ func (v *Visit) Moment(t time.Time) Moment { return Moment{At: t, now: v.Now} }
 func (v *Visit) field(name string) string { return strings.TrimSpace(v.Param(name)) }
 
 func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", broker.ErrInvalid, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -12,11 +12,14 @@ import (
 
 	"waybill/internal/alert"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
-func objective(d time.Duration) func(*broker.Subscription) {
-	return func(sub *broker.Subscription) { sub.Objective = d }
+func objective(d time.Duration) func(*catalog.Subscription) {
+	return func(sub *catalog.Subscription) { sub.Objective = d }
 }
 
 func TestTheOverviewIsWorstFirst(t *testing.T) {
@@ -27,9 +30,9 @@ func TestTheOverviewIsWorstFirst(t *testing.T) {
 	s.subscribe("c-late", objective(4*time.Minute))
 	s.subscribe("d-later", objective(time.Minute))
 	s.publish("a")
-	s.answer("a-fine", 1, broker.NoClass)
-	s.answer("b-dead", 1, broker.InvalidPayload)
-	s.answer("d-later", 1, broker.Timeout)
+	s.answer("a-fine", 1, ledger.NoClass)
+	s.answer("b-dead", 1, ledger.InvalidPayload)
+	s.answer("d-later", 1, ledger.Timeout)
 	s.advance(5 * time.Minute)
 	if err := alert.NewWatcher(s.ns, alert.Config{}).Look(t.Context()); err != nil {
 		t.Fatal(err)
@@ -45,11 +48,11 @@ func TestTheOverviewIsWorstFirst(t *testing.T) {
 
 func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 	s := newSite(t)
-	s.subscribe("warehouse", func(sub *broker.Subscription) { sub.Retry.Initial = time.Hour })
+	s.subscribe("warehouse", func(sub *catalog.Subscription) { sub.Retry.Initial = time.Hour })
 	s.get("subscription?name=warehouse").says(http.StatusOK, "Healthy", "Nothing is waiting")
 	s.publish("slow", "slower", "broken", "slow", "slow")
-	s.answer("warehouse", 2, broker.Timeout)
-	s.answer("warehouse", 1, broker.InvalidPayload)
+	s.answer("warehouse", 2, ledger.Timeout)
+	s.answer("warehouse", 1, ledger.InvalidPayload)
 	s.advance(2 * time.Minute)
 	s.publish("fresh")
 
@@ -69,7 +72,7 @@ func TestSettingsThatDoSomethingElseAreShown(t *testing.T) {
 	s.post("new-topic", url.Values{"name": {"all"}, "routing": {"fanout"}}).says(http.StatusOK, "Created.").omits("Warning")
 	s.post("new-subscription", url.Values{"name": {"some"}, "topic": {"all"}, "pattern": {"a.*"}}).
 		says(http.StatusOK, "Created.", `Warning: bindings: "all" is a fanout topic`)
-	sure(s.ns.PutTopic(t.Context(), "all", func(t *broker.Topic, _ bool) error {
+	sure(s.ns.Topics.Put(t.Context(), "all", func(t *catalog.Topic, _ bool) error {
 		t.Alternate = "missing"
 		return nil
 	}))
@@ -79,7 +82,7 @@ func TestSettingsThatDoSomethingElseAreShown(t *testing.T) {
 func TestEventsWithoutTheOrderingFieldAreShown(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("by-key")
-	s.subscribe("by-customer", func(sub *broker.Subscription) { sub.OrderBy, sub.HoldOnlyFailures = "header:customer", true })
+	s.subscribe("by-customer", func(sub *catalog.Subscription) { sub.OrderBy, sub.HoldOnlyFailures = "header:customer", true })
 	s.publish("", "a")
 
 	s.get("").says(http.StatusOK, "2 events had no header:customer to order by").omits("1 event had no")
@@ -92,7 +95,7 @@ func TestAnIdleNamespaceForgetsADeletedSubscription(t *testing.T) {
 	s.subscribe("reply")
 	s.pages.Sample()
 	s.pages.Sample()
-	sure(s.ns.DeleteSubscription(t.Context(), "reply", broker.DeleteGuard{}))
+	sure(s.ns.Subscriptions.Delete(t.Context(), "reply", delivery.DeleteGuard{}))
 	if s.pages.Sample(); len(s.pages.history.of(s.ns).samples) != 0 {
 		t.Error("a deleted subscription is still followed")
 	}
@@ -103,8 +106,8 @@ func TestChartsFollowTheSamplesAndAreBounded(t *testing.T) {
 	s.subscribe("email")
 	s.pages.Sample()
 	s.publish("a", "b", "c", "d", "e", "f")
-	s.answer("email", 5, broker.NoClass)
-	s.answer("email", 1, broker.Timeout)
+	s.answer("email", 5, ledger.NoClass)
+	s.answer("email", 1, ledger.Timeout)
 	s.advance(10 * time.Second)
 	s.pages.Sample()
 	s.get("subscription?name=email").says(http.StatusOK, "peak 10s", "0.5 and 0.1 failed")
@@ -112,10 +115,10 @@ func TestChartsFollowTheSamplesAndAreBounded(t *testing.T) {
 	for range 2 * maxSamples {
 		s.pages.Sample()
 	}
-	if held := s.pages.history.of(s.ns).samples[sure(s.ns.Subscription("email")).ID]; len(held) != maxSamples {
+	if held := s.pages.history.of(s.ns).samples[sure(s.ns.Subscriptions.Get("email")).ID]; len(held) != maxSamples {
 		t.Errorf("%d samples are held", len(held))
 	}
-	sure(s.ns.DeleteSubscription(t.Context(), "email", broker.DeleteGuard{}))
+	sure(s.ns.Subscriptions.Delete(t.Context(), "email", delivery.DeleteGuard{}))
 	if s.pages.Sample(); len(s.pages.history.of(s.ns).samples) != 0 {
 		t.Error("a deleted subscription is still followed")
 	}
@@ -126,9 +129,9 @@ func TestAnEventsPageShowsEverySubscribersAttempts(t *testing.T) {
 	s.subscribe("email")
 	s.subscribe("warehouse")
 	id := s.publishEvents(event.Event{Key: []byte("a"), Body: []byte(`{"n":1}`), Headers: []event.Header{{Name: "raw", Value: []byte{0xff}}}})
-	s.answer("email", 1, broker.NoClass)
+	s.answer("email", 1, ledger.NoClass)
 	for range 25 {
-		s.answer("warehouse", 1, broker.Timeout)
+		s.answer("warehouse", 1, ledger.Timeout)
 		s.advance(2 * time.Hour)
 	}
 	s.get("event?id="+id.String()).says(http.StatusOK,
@@ -144,7 +147,7 @@ func TestARecordOutlivesItsEvent(t *testing.T) {
 	sent := sure(s.ns.Publish(t.Context(), broker.Publication{Subscription: "jobs", Events: []event.Event{{Body: []byte("resize")}}}))
 	address := "event?id=" + sent[0].ID.String()
 	s.get(address).says(http.StatusOK, "resize", "sent straight to a subscription")
-	s.answer("jobs", 1, broker.NoClass)
+	s.answer("jobs", 1, ledger.NoClass)
 	s.advance(time.Hour)
 	s.get(address).says(http.StatusOK, "jobs Delivered", "The event itself is gone")
 }
@@ -209,12 +212,12 @@ func TestSearch(t *testing.T) {
 
 func TestTheLabLeavesTheNamespaceAlone(t *testing.T) {
 	s := newSite(t)
-	before := s.ns.NamespaceStats().Commits
+	before := s.ns.Stats().Commits
 	s.get("lab?scenario=retention&beat=2").says(http.StatusOK, "The group misses A2 and B2", "lag 4, missed 2")
 	s.get("lab?moves=publish&do=step").says(http.StatusOK, "Queue: A1. Log: A1. Waybill: A1.")
 	s.get("lab?moves=dance").says(http.StatusUnprocessableEntity, "no such move")
 	s.get("lab?scenario=dance").says(http.StatusNotFound)
-	if s.ns.NamespaceStats().Commits != before || len(s.pages.namespaceNames()) != 1 {
+	if s.ns.Stats().Commits != before || len(s.pages.namespaceNames()) != 1 {
 		t.Error("the lab wrote to the server's store")
 	}
 }

@@ -6,8 +6,9 @@ import (
 	"time"
 
 	"waybill/internal/admin"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 const (
@@ -25,28 +26,28 @@ type recordList struct {
 }
 
 type recordRow struct {
-	broker.Record
+	delivery.Record
 	Due, NextAttempt, Ended Moment
 	// Failure is the latest failed attempt, if there is one.
-	Failure *broker.Attempt
+	Failure *ledger.Attempt
 }
 
-func (v *Visit) recordRow(r broker.Record) recordRow {
+func (v *Visit) recordRow(r delivery.Record) recordRow {
 	if !v.Admin() {
 		r = admin.HidePushPath(v.NS, r)
 	}
 	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r)}
 }
 
-func (r recordRow) Dead() bool      { return r.State == broker.DeadLettered && !r.Forwarded }
-func (r recordRow) IsPending() bool { return r.State == broker.Pending }
+func (r recordRow) Dead() bool      { return r.State == ledger.DeadLettered && !r.Forwarded }
+func (r recordRow) IsPending() bool { return r.State == ledger.Pending }
 
 // Label is the state for a person, and Level how loudly to say it.
 func (r recordRow) Label() string {
 	switch {
 	case r.Forwarded:
 		return "Forwarded"
-	case r.WaitingOn == broker.OnInFlight:
+	case r.WaitingOn == ledger.OnInFlight:
 		return "In flight"
 	}
 	return stateLabels[r.State]
@@ -56,24 +57,24 @@ func (r recordRow) Level() admin.Level {
 	switch {
 	case r.Dead():
 		return admin.Critical
-	case r.State == broker.Delivered:
+	case r.State == ledger.Delivered:
 		return admin.OK
-	case r.IsPending() && r.ErrorClass != broker.NoClass:
+	case r.IsPending() && r.ErrorClass != ledger.NoClass:
 		return admin.Warning
 	}
 	return admin.Info
 }
 
 var stateLabels = []string{
-	broker.Pending: "Pending", broker.Delivered: "Delivered", broker.DeadLettered: "Dead letter", broker.Discarded: "Discarded",
+	ledger.Pending: "Pending", ledger.Delivered: "Delivered", ledger.DeadLettered: "Dead letter", ledger.Discarded: "Discarded",
 }
 
 // records asks the engine, whose pages may be short, until it has enough or the deadline passes.
-func (v *Visit) records(subscription string, f broker.Filter, cursor uint64, limit int, deadline time.Time) (list recordList, next uint64, err error) {
+func (v *Visit) records(subscription string, f delivery.Filter, cursor uint64, limit int, deadline time.Time) (list recordList, next uint64, err error) {
 	list.Admin, f.Deadline = v.Admin(), deadline
 	for ; len(list.Rows) < limit; cursor = next {
-		var found []broker.Record
-		if found, next, err = v.NS.Records(v.Ctx, subscription, f, cursor, limit-len(list.Rows)); err != nil {
+		var found []delivery.Record
+		if found, next, err = v.NS.Records.List(v.Ctx, subscription, f, cursor, limit-len(list.Rows)); err != nil {
 			return list, 0, err
 		}
 		for _, r := range found {
@@ -98,16 +99,16 @@ func (s selection) Link(page string, namesAndValues ...string) string {
 	return link(page, append(namesAndValues, "name", s.Subscription, "state", s.State, "class", s.Class, "key", s.Key, "event", s.Event)...)
 }
 
-func (s selection) filter() (f broker.Filter, err error) {
+func (s selection) filter() (f delivery.Filter, err error) {
 	if s.Key != "" {
 		f.Key = []byte(s.Key)
 	}
 	if s.State != "" {
-		state, err := broker.ParseState(s.State)
+		state, err := ledger.ParseState(s.State)
 		if err != nil {
 			return f, err
 		}
-		f.States = []broker.State{state}
+		f.States = []ledger.State{state}
 	}
 	if s.Event != "" {
 		id, err := parseEventID(s.Event)
@@ -116,7 +117,7 @@ func (s selection) filter() (f broker.Filter, err error) {
 		}
 		f.Event = &id
 	}
-	f.Class, err = broker.ParseClass(s.Class)
+	f.Class, err = ledger.ParseClass(s.Class)
 	return f, err
 }
 
@@ -155,9 +156,9 @@ func loadRecords(v *Visit) (any, error) {
 		page.Next = page.Link("records", "cursor", strconv.FormatUint(cursor, 10))
 	}
 	for state, label := range stateLabels {
-		page.States = append(page.States, option{broker.State(state).String(), label})
+		page.States = append(page.States, option{ledger.State(state).String(), label})
 	}
-	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
 		page.Classes = append(page.Classes, c.String())
 	}
 	return page, nil

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/httpguard"
 )
 
@@ -76,7 +76,7 @@ func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err
 	case http.StatusInternalServerError:
 		d.config.Logger.Error("a dashboard page failed", "path", r.URL.Path, "error", err)
 		// An unforeseen error may say anything, such as how to reach the store.
-		if !errors.Is(err, broker.ErrDamaged) {
+		if !errors.Is(err, errs.ErrDamaged) {
 			detail = "The server failed; its log says why."
 		}
 	}
@@ -88,7 +88,7 @@ func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err
 // sentence drops the word with which an error names its kind, which the page says in its own way.
 func sentence(err error) string {
 	text := err.Error()
-	for _, kind := range []error{broker.ErrInvalid, broker.ErrConflict, auth.ErrForbidden} {
+	for _, kind := range []error{errs.ErrInvalid, errs.ErrConflict, auth.ErrForbidden} {
 		text = strings.TrimPrefix(text, kind.Error()+": ")
 	}
 	return strings.ToUpper(text[:1]) + text[1:] + "."

@@ -8,7 +8,9 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/units"
 )
 
@@ -52,7 +54,7 @@ func (v *Visit) question() question {
 // repair is a redrive or a discard. Both leave out what was published after the count.
 type repair struct {
 	verb   audit.Verb
-	change func(admin.Operator, context.Context, string, broker.Filter, admin.Terms) (int64, error)
+	change func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error)
 }
 
 type repairPage struct {
@@ -63,9 +65,9 @@ type repairPage struct {
 }
 
 // filter insists on a state for a discard, so that a link that has lost its query cannot mean everything.
-func (r repair) filter(chosen selection) (broker.Filter, error) {
-	if r.verb == audit.Discard && chosen.State != broker.Pending.String() && chosen.State != broker.DeadLettered.String() {
-		return broker.Filter{}, invalid("say what to discard: the state pending or dead_lettered")
+func (r repair) filter(chosen selection) (delivery.Filter, error) {
+	if r.verb == audit.Discard && chosen.State != ledger.Pending.String() && chosen.State != ledger.DeadLettered.String() {
+		return delivery.Filter{}, invalid("say what to discard: the state pending or dead_lettered")
 	}
 	return chosen.filter()
 }
@@ -76,7 +78,7 @@ func (r repair) count(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if page.CountedAt, err = v.NS.Mark(); err != nil {
+	if page.CountedAt, err = v.NS.Logs.Mark(); err != nil {
 		return nil, err
 	}
 	filter.Before = page.CountedAt
@@ -107,7 +109,7 @@ type replayPage struct {
 
 func countReplay(v *Visit) (any, error) {
 	page := replayPage{question: v.question(), Subscription: v.Param("name"), Typed: v.field("from")}
-	if _, err := v.NS.Subscription(page.Subscription); err != nil || page.Typed == "" {
+	if _, err := v.NS.Subscriptions.Get(page.Subscription); err != nil || page.Typed == "" {
 		return page, err
 	}
 	from, err := admin.ParseTypedPoint(page.Typed, v.Now)
@@ -118,7 +120,7 @@ func countReplay(v *Visit) (any, error) {
 		page.Problem, err = v.formProblem(err)
 		return page, err
 	}
-	page.From, page.Earliest = v.Moment(from), from.Equal(broker.Earliest)
+	page.From, page.Earliest = v.Moment(from), from.Equal(catalog.Earliest)
 	return page, nil
 }
 

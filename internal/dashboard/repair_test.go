@@ -7,7 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -15,7 +16,7 @@ func TestPauseAndResume(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("email")
 	s.publish("a")
-	s.answer("email", 1, broker.Auth)
+	s.answer("email", 1, ledger.Auth)
 	email := url.Values{"name": {"email"}}
 
 	s.post("pause", url.Values{"name": {"email"}, "class": {"auth"}}).says(http.StatusOK, "Class paused", "holding what failed with auth", "Resume class")
@@ -33,14 +34,14 @@ func TestPauseAndResume(t *testing.T) {
 
 func TestRedriveCountsAndKeepsToItsFilter(t *testing.T) {
 	s := newSite(t)
-	s.subscribe("school", func(sub *broker.Subscription) { sub.Retry.MaxAttempts = 1 })
+	s.subscribe("school", func(sub *catalog.Subscription) { sub.Retry.MaxAttempts = 1 })
 	s.publish("a", "b", "c")
-	s.answer("school", 2, broker.InvalidPayload)
-	s.answer("school", 1, broker.Timeout)
+	s.answer("school", 2, ledger.InvalidPayload)
+	s.answer("school", 1, ledger.Timeout)
 
 	s.get("redrive?name=school&class=invalid_payload").says(http.StatusOK, "Redrive 2 dead letters?").
 		confirm("redrive").says(http.StatusOK, "Redrove 2 dead letters.", "redrive school class invalid_payload 2")
-	if stats := s.stats("school"); stats.Pending != 2 || stats.DeadByClass[broker.Timeout] != 1 {
+	if stats := s.stats("school"); stats.Pending != 2 || stats.DeadByClass[ledger.Timeout] != 1 {
 		t.Errorf("got %+v", stats)
 	}
 }
@@ -63,10 +64,10 @@ func TestDiscardAsksAgainIfMoreHaveDied(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("school")
 	s.publish("a", "b", "c")
-	s.answer("school", 1, broker.InvalidPayload)
+	s.answer("school", 1, ledger.InvalidPayload)
 	s.advance(time.Second)
 	counted := s.get("discard?name=school&state=dead_lettered").says(http.StatusOK, "Discard 1 dead letter?")
-	s.answer("school", 1, broker.InvalidPayload)
+	s.answer("school", 1, ledger.InvalidPayload)
 
 	again := counted.confirm("discard").says(http.StatusConflict, "Nothing was discarded", "Discard 2 dead letters?")
 	s.post("discard", url.Values{"name": {"school"}, "state": {"pending"}}).says(http.StatusUnprocessableEntity, "must be confirmed")
@@ -83,7 +84,7 @@ func TestReplayStartsWhereItWasCounted(t *testing.T) {
 	s.publish("a")
 	s.advance(time.Hour)
 	s.publish("b", "c")
-	s.answer("email", 3, broker.NoClass)
+	s.answer("email", 3, ledger.NoClass)
 
 	s.get("replay?name=email&from=yesterday").says(http.StatusUnprocessableEntity, "is not earliest", "Count the events")
 	s.get("replay?name=email&from=Earliest").says(http.StatusOK, "Replay up to 3 events?")
@@ -99,7 +100,7 @@ func TestCreatingNeverReplaces(t *testing.T) {
 		says(http.StatusOK, "Created.", "orders", "direct routing", "kept 30d", "Partitions 3")
 	s.post("new-topic", url.Values{"name": {"orders"}, "partitions": {"9"}}).says(http.StatusConflict, "already a topic")
 	s.post("new-topic", url.Values{"name": {"other"}, "partitions": {"many"}}).says(http.StatusUnprocessableEntity, "not a whole number")
-	if topic := sure(s.ns.Topic("orders")); topic.Routing != route.Direct || topic.Partitions != 3 {
+	if topic := sure(s.ns.Topics.Get("orders")); topic.Routing != route.Direct || topic.Partitions != 3 {
 		t.Errorf("got %+v", topic)
 	}
 

@@ -6,8 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 const maxMatches = 20
@@ -41,7 +44,7 @@ func search(v *Visit) (any, error) {
 	}
 	if id, ok := leadingEventID(page.Query); ok {
 		// A key can look like an id, so one that leads nowhere is searched for like any other text.
-		if _, err := v.NS.Trace(v.Ctx, id); !errors.Is(err, broker.ErrNotFound) {
+		if _, err := v.NS.Records.Trace(v.Ctx, id); !errors.Is(err, errs.ErrNotFound) {
 			return Redirect(link("event", "id", id.String())), err
 		}
 	}
@@ -58,7 +61,7 @@ func leadingEventID(query string) (event.ID, bool) {
 }
 
 func (p *searchPage) searchTopics(v *Visit) error {
-	topics, err := v.NS.Topics()
+	topics, err := v.NS.Topics.List()
 	if err != nil {
 		return err
 	}
@@ -69,7 +72,7 @@ func (p *searchPage) searchTopics(v *Visit) error {
 			p.leaveUnfinished("topic", t.Name, link("topic", "name", t.Name, "key", p.Query))
 			continue
 		}
-		rows, cursor, err := v.events(t.Name, broker.LogQuery{Key: []byte(p.Query), Limit: maxMatches}, deadline)
+		rows, cursor, err := v.events(t.Name, log.Query{Key: []byte(p.Query), Limit: maxMatches}, deadline)
 		if unlessGone(err) != nil {
 			return err
 		}
@@ -89,7 +92,7 @@ func (p *searchPage) searchSubscriptions(v *Visit) error {
 	if err != nil {
 		return err
 	}
-	filter := broker.Filter{States: []broker.State{broker.Pending, broker.DeadLettered}, Key: []byte(p.Query)}
+	filter := delivery.Filter{States: []ledger.State{ledger.Pending, ledger.DeadLettered}, Key: []byte(p.Query)}
 	deadline := searchDeadline()
 	for _, s := range ranked {
 		p.matchName("subscription", s.Name())
@@ -129,7 +132,7 @@ func (p *searchPage) leaveUnfinished(kind, name, href string) {
 
 // unlessGone forgives the error of something that was deleted while a page listed it.
 func unlessGone(err error) error {
-	if errors.Is(err, broker.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
 		return nil
 	}
 	return err

@@ -8,7 +8,7 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/units"
 )
 
@@ -64,7 +64,7 @@ func switchSource(verb audit.Verb) func(*Visit) (any, error) {
 		name := v.Param("name")
 		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS, name, func(source *bridge.Source, exists bool) error {
 			if source.Paused = verb == audit.Pause; !exists {
-				return fmt.Errorf("source %q %w", name, broker.ErrNotFound)
+				return fmt.Errorf("source %q %w", name, errs.ErrNotFound)
 			}
 			return nil
 		})

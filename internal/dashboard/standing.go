@@ -7,12 +7,14 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 )
 
 // standing is how one subscription is doing.
 type standing struct {
-	Settings *broker.Subscription
-	Stats    *broker.Stats
+	Settings *catalog.Subscription
+	Stats    *delivery.Stats
 	Health   admin.Health
 }
 
@@ -54,15 +56,15 @@ func (s standing) trouble() (objectiveUsed float64, stuck int64) {
 }
 
 func worstFirst(ns *broker.Namespace) ([]standing, error) {
-	subscriptions, err := ns.Subscriptions()
+	subscriptions, err := ns.Subscriptions.List()
 	if err != nil {
 		return nil, err
 	}
-	stats, err := ns.AllStats()
+	stats, err := ns.Subscriptions.AllStats()
 	if err != nil {
 		return nil, err
 	}
-	settings := make(map[string]*broker.Subscription, len(subscriptions))
+	settings := make(map[string]*catalog.Subscription, len(subscriptions))
 	for i := range subscriptions {
 		settings[subscriptions[i].Name] = &subscriptions[i]
 	}

@@ -6,7 +6,8 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // previewRows is the length of each list on a subscription's page; the full ones are a link away.
@@ -41,7 +42,7 @@ type bar struct {
 }
 
 type classRow struct {
-	Class         broker.Class
+	Class         ledger.Class
 	Pending, Dead int64
 	Width         string
 	Paused        bool
@@ -72,10 +73,10 @@ func loadSubscription(v *Visit) (any, error) {
 	if page.Alerts, err = v.alerts(name); err != nil {
 		return nil, err
 	}
-	if page.Dead, err = v.preview(name, broker.DeadLettered, stats.DeadLettered); err != nil {
+	if page.Dead, err = v.preview(name, ledger.DeadLettered, stats.DeadLettered); err != nil {
 		return nil, err
 	}
-	if page.Oldest, err = v.preview(name, broker.Pending, stats.Pending); err != nil {
+	if page.Oldest, err = v.preview(name, ledger.Pending, stats.Pending); err != nil {
 		return nil, err
 	}
 	page.Actions, _, err = v.actions(audit.Query{Subscription: name, Limit: previewRows})
@@ -83,21 +84,21 @@ func loadSubscription(v *Visit) (any, error) {
 }
 
 // preview lists the first records in a state, and does not search for more than there are.
-func (v *Visit) preview(subscription string, state broker.State, count int64) (recordList, error) {
-	list, _, err := v.records(subscription, broker.Filter{States: []broker.State{state}}, 0, int(min(count, previewRows)), searchDeadline())
+func (v *Visit) preview(subscription string, state ledger.State, count int64) (recordList, error) {
+	list, _, err := v.records(subscription, delivery.Filter{States: []ledger.State{state}}, 0, int(min(count, previewRows)), searchDeadline())
 	return list, err
 }
 
-func breakdowns(b *broker.Backlog) []breakdown {
+func breakdowns(b *delivery.Backlog) []breakdown {
 	var waits, ages, attempts []string
-	for w := broker.NotWaiting + 1; w < broker.NumWaits; w++ {
+	for w := ledger.NotWaiting + 1; w < ledger.NumWaits; w++ {
 		waits = append(waits, waitName(w))
 	}
-	for _, bound := range broker.BacklogAgeBounds {
+	for _, bound := range delivery.BacklogAgeBounds {
 		ages = append(ages, "up to "+span(bound))
 	}
 	from := uint32(0)
-	for _, to := range broker.BacklogAttemptBounds {
+	for _, to := range delivery.BacklogAttemptBounds {
 		switch to {
 		case 0:
 			attempts = append(attempts, "not tried")
@@ -109,7 +110,7 @@ func breakdowns(b *broker.Backlog) []breakdown {
 		from = to + 1
 	}
 	// Waits have no order, so the empty ones would only be noise.
-	byWait := slices.DeleteFunc(bars(waits, b.ByWait[broker.NotWaiting+1:]), func(b bar) bool { return b.Count == 0 })
+	byWait := slices.DeleteFunc(bars(waits, b.ByWait[ledger.NotWaiting+1:]), func(b bar) bool { return b.Count == 0 })
 	return []breakdown{
 		{"Waiting on", byWait},
 		{"Age", bars(append(ages, "older"), b.ByAge[:])},
@@ -129,10 +130,10 @@ func bars(labels []string, counts []int64) []bar {
 	return bars
 }
 
-func classRows(s *broker.Stats) []classRow {
+func classRows(s *delivery.Stats) []classRow {
 	var rows []classRow
 	var total int64
-	for c := broker.NoClass + 1; c < broker.NumClasses; c++ {
+	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
 		row := classRow{Class: c, Pending: s.PendingByClass[c], Dead: s.DeadByClass[c], Paused: slices.Contains(s.PausedClasses, c)}
 		if row.Pending+row.Dead > 0 || row.Paused {
 			rows, total = append(rows, row), total+row.Pending+row.Dead

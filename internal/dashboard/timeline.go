@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // timeline puts every subscriber's attempts at one event on one axis of time.
@@ -26,7 +27,7 @@ type lane struct {
 }
 
 type mark struct {
-	broker.Attempt
+	ledger.Attempt
 	X       string
 	Started Moment
 	Took    time.Duration
@@ -35,7 +36,7 @@ type mark struct {
 }
 
 // timeline takes a zero published if the event itself is gone.
-func (v *Visit) timeline(published time.Time, records []broker.Record) timeline {
+func (v *Visit) timeline(published time.Time, records []delivery.Record) timeline {
 	var t timeline
 	for _, r := range records {
 		t.Lanes = append(t.Lanes, lane{recordRow: v.recordRow(r)})

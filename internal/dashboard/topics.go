@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"waybill/internal/admin"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
 )
 
@@ -15,14 +16,14 @@ import (
 const maxMergedPartitions = 32
 
 type topicRow struct {
-	broker.Topic
-	Bounds        []broker.Bounds
+	catalog.Topic
+	Bounds        []log.Bounds
 	Events, Bytes int64
 	Subscribers   int
 }
 
-func (v *Visit) topicRow(t broker.Topic) (topicRow, error) {
-	bounds, err := v.NS.Partitions(t.Name)
+func (v *Visit) topicRow(t catalog.Topic) (topicRow, error) {
+	bounds, err := v.NS.Logs.Partitions(t.Name)
 	row := topicRow{Topic: t, Bounds: bounds}
 	for _, b := range bounds {
 		row.Events += b.End - b.Start
@@ -39,11 +40,11 @@ type topicsPage struct {
 }
 
 func loadTopics(v *Visit) (any, error) {
-	topics, err := v.NS.Topics()
+	topics, err := v.NS.Topics.List()
 	if err != nil {
 		return nil, err
 	}
-	subscriptions, err := v.NS.Subscriptions()
+	subscriptions, err := v.NS.Subscriptions.List()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func loadTopics(v *Visit) (any, error) {
 	}
 
 	page := topicsPage{Admin: v.Admin(), Filter: v.field("filter")}
-	topics = slices.DeleteFunc(slices.Clone(topics), func(t broker.Topic) bool { return !containsFold(t.Name, page.Filter) })
+	topics = slices.DeleteFunc(slices.Clone(topics), func(t catalog.Topic) bool { return !containsFold(t.Name, page.Filter) })
 	page.Matching = len(topics)
 	for _, t := range topics[:min(len(topics), maxListed)] {
 		row, err := v.topicRow(t)
@@ -69,7 +70,7 @@ func loadTopics(v *Visit) (any, error) {
 }
 
 // boundTopics names each topic that a subscription is bound to, once.
-func boundTopics(s *broker.Subscription) []string {
+func boundTopics(s *catalog.Subscription) []string {
 	topics := make([]string, len(s.Bindings))
 	for i, b := range s.Bindings {
 		topics[i] = b.Topic
@@ -110,7 +111,7 @@ func (v *Visit) eventRows(events []*event.Event) []eventRow {
 }
 
 func loadTopic(v *Visit) (any, error) {
-	topic, err := v.NS.Topic(v.Param("name"))
+	topic, err := v.NS.Topics.Get(v.Param("name"))
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +137,7 @@ func loadTopic(v *Visit) (any, error) {
 }
 
 func (p *topicPage) listEvents(v *Visit) (err error) {
-	query := broker.LogQuery{Cursor: v.Param("cursor"), Limit: pageRows}
+	query := log.Query{Cursor: v.Param("cursor"), Limit: pageRows}
 	if p.Partition != "" {
 		partition, err := strconv.ParseInt(p.Partition, 10, 32)
 		if err != nil || partition < 0 || int(partition) >= len(p.Bounds) {
@@ -164,7 +165,7 @@ func (p *topicPage) listEvents(v *Visit) (err error) {
 }
 
 // listLatest merges the ends of the partitions, since the log is read forwards only.
-func (p *topicPage) listLatest(v *Visit, query broker.LogQuery) error {
+func (p *topicPage) listLatest(v *Visit, query log.Query) error {
 	first, count := int32(0), min(len(p.Bounds), maxMergedPartitions)
 	if query.HasPartition {
 		first, count = query.Partition, 1
@@ -178,7 +179,7 @@ func (p *topicPage) listLatest(v *Visit, query broker.LogQuery) error {
 			continue
 		}
 		limit := min(pageRows/2, 1+readBytes/int64(count)/(1+b.Bytes/(b.End-b.Start)))
-		tail := broker.LogQuery{Partition: partition, HasPartition: true, Offset: max(b.Start, b.End-limit), Limit: int(limit)}
+		tail := log.Query{Partition: partition, HasPartition: true, Offset: max(b.Start, b.End-limit), Limit: int(limit)}
 		rows, _, err := v.events(p.Name, tail, searchDeadline())
 		if err != nil {
 			return err
@@ -191,12 +192,12 @@ func (p *topicPage) listLatest(v *Visit, query broker.LogQuery) error {
 }
 
 // events reads until it has query.Limit or the deadline passes. cursor is empty at the end of the log.
-func (v *Visit) events(topic string, query broker.LogQuery, deadline time.Time) (rows []eventRow, cursor string, err error) {
+func (v *Visit) events(topic string, query log.Query, deadline time.Time) (rows []eventRow, cursor string, err error) {
 	if len(query.Key) > 0 {
 		query.Deadline = deadline
 	}
 	for {
-		page, err := v.NS.Events(v.Ctx, topic, query)
+		page, err := v.NS.Logs.Events(v.Ctx, topic, query)
 		if err != nil {
 			return nil, "", err
 		}

@@ -98,12 +98,12 @@ func (c *Chunk) Encode(out []byte) []byte {
 			out = e.encode(out)
 		}
 	}
-	return pack.Seal(out, start)
+	return pack.AppendChecksum(out, start)
 }
 
 // DecodeChunk is the inverse of Encode. The chunk aliases stored.
 func DecodeChunk(stored []byte) (*Chunk, error) {
-	r := pack.Unseal(stored)
+	r := pack.NewCheckedReader(stored)
 	c := &Chunk{}
 	for r.More() {
 		b := &Batch{First: UnpackID(r), Time: r.Int(), contentBytes: int(r.Uint()), Kafka: r.Bytes()}

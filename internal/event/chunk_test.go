@@ -62,7 +62,7 @@ func FuzzDecodeChunk(f *testing.F) {
 	stored := c.Encode(nil)
 	f.Add(stored[:len(stored)-pack.ChecksumBytes])
 	f.Fuzz(func(t *testing.T, content []byte) {
-		c, err := DecodeChunk(pack.Seal(content, 0))
+		c, err := DecodeChunk(pack.AppendChecksum(content, 0))
 		if err != nil {
 			return
 		}

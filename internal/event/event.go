@@ -17,6 +17,9 @@ const (
 	MaxMetadataBytes = 1 << 20 // headers, properties and further types together
 )
 
+// ErrInvalid is wrapped by every refusal of a request that is wrong and will stay so.
+var ErrInvalid = errors.New("invalid")
+
 // ErrTooLarge is wrapped by every refusal of something past a size limit.
 var ErrTooLarge = errors.New("too large")
 

@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
+	"waybill/internal/broker/log"
+	"waybill/internal/ledger"
 )
 
 const (
@@ -35,12 +38,12 @@ func newGroupTransport(ctx context.Context, ns *broker.Namespace) (*groupTranspo
 }
 
 func (g *groupTransport) commit(ctx context.Context, service string, partition int32, offset int64) error {
-	at := broker.TopicPartition{Topic: logTopic, Partition: partition}
-	return g.ns.CommitOffsets(ctx, service, broker.Position{TopicPartition: at, Offset: offset})
+	at := groups.TopicPartition{Topic: logTopic, Partition: partition}
+	return g.ns.Groups.CommitOffsets(ctx, service, groups.Position{TopicPartition: at, Offset: offset})
 }
 
 func (g *groupTransport) join(ctx context.Context, service string) error {
-	bounds, err := g.ns.Partitions(logTopic)
+	bounds, err := g.ns.Logs.Partitions(logTopic)
 	if err != nil {
 		return err
 	}
@@ -70,7 +73,7 @@ func (c *crew) assigned(w *worker) (partitions []int32) {
 }
 
 func (g *groupTransport) take(ctx context.Context, c *crew, w *worker) (*parcel, error) {
-	group, err := g.ns.Group(ctx, c.service)
+	group, err := g.ns.Groups.Get(ctx, c.service)
 	if err != nil {
 		return nil, err
 	}
@@ -95,8 +98,8 @@ func (g *groupTransport) take(ctx context.Context, c *crew, w *worker) (*parcel,
 }
 
 // read goes on from a committed offset or, if retention has overtaken that, from the oldest event left.
-func (g *groupTransport) read(ctx context.Context, from broker.GroupOffset, limit int) ([]parcel, error) {
-	page, err := g.ns.Events(ctx, logTopic, broker.LogQuery{Partition: from.Partition, HasPartition: true, Offset: from.Offset, Limit: limit})
+func (g *groupTransport) read(ctx context.Context, from groups.Offset, limit int) ([]parcel, error) {
+	page, err := g.ns.Logs.Events(ctx, logTopic, log.Query{Partition: from.Partition, HasPartition: true, Offset: from.Offset, Limit: limit})
 	parcels := make([]parcel, len(page.Events))
 	for i, e := range page.Events {
 		parcels[i] = parcel{label: Label(e.Body), id: e.ID}
@@ -105,18 +108,18 @@ func (g *groupTransport) read(ctx context.Context, from broker.GroupOffset, limi
 }
 
 // finish can only commit or not: an offset has no way to say that one event failed.
-func (g *groupTransport) finish(ctx context.Context, service string, p *parcel, failure broker.Class) error {
-	if failure != broker.NoClass {
+func (g *groupTransport) finish(ctx context.Context, service string, p *parcel, failure ledger.Class) error {
+	if failure != ledger.NoClass {
 		return nil
 	}
 	return g.commit(ctx, service, p.id.Partition, p.id.Offset+1)
 }
 
 func (g *groupTransport) replay(ctx context.Context, service string) (int64, error) {
-	if _, err := g.ns.ResetGroup(ctx, service, broker.GroupReset{Topic: logTopic}); err != nil {
+	if _, err := g.ns.Groups.Reset(ctx, service, groups.Reset{Topic: logTopic}); err != nil {
 		return 0, err
 	}
-	group, err := g.ns.Group(ctx, service)
+	group, err := g.ns.Groups.Get(ctx, service)
 	return group.Total().Lag, err
 }
 
@@ -128,7 +131,7 @@ func (g *groupTransport) expire(ctx context.Context, count int) ([]Label, error)
 }
 
 func (g *groupTransport) owed(ctx context.Context, service string) (owed []Label, err error) {
-	group, err := g.ns.Group(ctx, service)
+	group, err := g.ns.Groups.Get(ctx, service)
 	for _, from := range group.Offsets {
 		unread, err := g.read(ctx, from, MaxEvents)
 		if err != nil {
@@ -144,7 +147,7 @@ func (g *groupTransport) owed(ctx context.Context, service string) (owed []Label
 func (g *groupTransport) describe(ctx context.Context, view *LaneView, _ int) error {
 	for i := range view.Services {
 		service := &view.Services[i]
-		group, err := g.ns.Group(ctx, service.Name)
+		group, err := g.ns.Groups.Get(ctx, service.Name)
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ type lab struct {
 }
 
 // Run plays the moves from the start, when billing has two workers and nothing is published.
-// A move that is not allowed gives broker.ErrInvalid.
+// A move that is not allowed gives errs.ErrInvalid.
 func Run(ctx context.Context, moves Moves) (_ *Snapshot, err error) {
 	select {
 	case running <- struct{}{}:

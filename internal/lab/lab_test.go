@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 func TestEventsComeInTheirOrder(t *testing.T) {
@@ -60,11 +60,11 @@ func TestRunsAreBounded(t *testing.T) {
 		"an argument":       {"step-billing"},
 		"nonsense":          {"<b>"},
 	} {
-		if _, err := Run(t.Context(), moves); !errors.Is(err, broker.ErrInvalid) {
+		if _, err := Run(t.Context(), moves); !errors.Is(err, errs.ErrInvalid) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if _, err := ParseMoves(strings.Repeat("step.", 1<<20)); !errors.Is(err, broker.ErrInvalid) {
+	if _, err := ParseMoves(strings.Repeat("step.", 1<<20)); !errors.Is(err, errs.ErrInvalid) {
 		t.Errorf("a long text: got %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/event"
 )
 
@@ -22,8 +23,8 @@ type logEntry struct {
 }
 
 func newRetainedLog(ctx context.Context, ns *broker.Namespace, topic string, partitions int) (*retainedLog, error) {
-	_, err := ns.PutTopic(ctx, topic, func(t *broker.Topic, _ bool) error {
-		t.Partitions, t.Retention.Age = partitions, broker.Forever
+	_, err := ns.Topics.Put(ctx, topic, func(t *catalog.Topic, _ bool) error {
+		t.Partitions, t.Retention.Age = partitions, catalog.Forever
 		return nil
 	})
 	return &retainedLog{ns: ns, topic: topic}, err
@@ -39,13 +40,13 @@ func (l *retainedLog) append(ctx context.Context, partition int32, label Label) 
 }
 
 func (l *retainedLog) expire(ctx context.Context, count int) (expired []Label, err error) {
-	bounds, err := l.ns.Partitions(l.topic)
+	bounds, err := l.ns.Logs.Partitions(l.topic)
 	if err != nil {
 		return nil, err
 	}
 	retained := slices.DeleteFunc(slices.Clone(l.entries), func(e logEntry) bool { return e.id.Offset < bounds[e.id.Partition].Start })
 	for _, e := range retained[:min(count, len(retained))] {
-		if _, err := l.ns.Truncate(ctx, l.topic, e.id.Partition, e.id.Offset+1); err != nil {
+		if _, err := l.ns.Logs.Truncate(ctx, l.topic, e.id.Partition, e.id.Offset+1); err != nil {
 			return nil, err
 		}
 		expired = append(expired, e.label)
@@ -54,7 +55,7 @@ func (l *retainedLog) expire(ctx context.Context, count int) (expired []Label, e
 }
 
 func (l *retainedLog) describe(view *LaneView) error {
-	bounds, err := l.ns.Partitions(l.topic)
+	bounds, err := l.ns.Logs.Partitions(l.topic)
 	if err != nil {
 		return err
 	}

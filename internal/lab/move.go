@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // Bounds on a run.
@@ -74,7 +74,7 @@ func (m Moves) String() string {
 	return strings.Join(words, ".")
 }
 
-var errTooLong = fmt.Errorf("%w: a run of the lab has at most %d moves", broker.ErrInvalid, MaxMoves)
+var errTooLong = fmt.Errorf("%w: a run of the lab has at most %d moves", errs.ErrInvalid, MaxMoves)
 
 // ParseMoves is the inverse of String. Run checks the moves themselves.
 func ParseMoves(text string) (Moves, error) {
@@ -193,7 +193,7 @@ func (s *Setup) read(move Move) (order, error) {
 		allowed = worker >= 1 && worker <= len(s.Services[o.service].Slow)
 	}
 	if !allowed {
-		return o, fmt.Errorf("%w: move %d, %.40q: %w", broker.ErrInvalid, len(s.Moves)+1, move, errBadMove)
+		return o, fmt.Errorf("%w: move %d, %.40q: %w", errs.ErrInvalid, len(s.Moves)+1, move, errBadMove)
 	}
 	return o, nil
 }

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 // transport is how one lane gets events to workers. It keeps no account of them; the engine does.
@@ -17,7 +18,7 @@ type transport interface {
 	// take returns nil if there is nothing for that worker now.
 	take(ctx context.Context, c *crew, w *worker) (*parcel, error)
 	// finish reports an attempt: NoClass is success, and WorkerLost a worker's death.
-	finish(ctx context.Context, service string, p *parcel, failure broker.Class) error
+	finish(ctx context.Context, service string, p *parcel, failure ledger.Class) error
 	// replay returns how many events it can offer again.
 	replay(ctx context.Context, service string) (int64, error)
 	redrive(ctx context.Context, label Label) error
@@ -32,7 +33,7 @@ type transport interface {
 type parcel struct {
 	label   Label
 	id      event.ID
-	receipt broker.Receipt
+	receipt delivery.Receipt
 }
 
 func newEvent(label Label) []event.Event {
@@ -133,15 +134,15 @@ func (l *lab) work(ctx context.Context, ln *lane, c *crew, w *worker, slow bool)
 	p := w.holds
 	w.holds = nil
 	if slices.Contains(l.Poisoned, p.label) {
-		return string(p.label) + " (failed)", ln.transport.finish(ctx, c.service, p, broker.Rejected)
+		return string(p.label) + " (failed)", ln.transport.finish(ctx, c.service, p, ledger.Rejected)
 	}
 	w.handled++
 	c.handled = append(c.handled, Handling{Label: p.label, Repeat: c.hasHandled(p.label)})
 	if w.doomed {
 		w.doomed, w.down = false, true
-		return string(p.label) + " (then a crash)", ln.transport.finish(ctx, c.service, p, broker.WorkerLost)
+		return string(p.label) + " (then a crash)", ln.transport.finish(ctx, c.service, p, ledger.WorkerLost)
 	}
-	return string(p.label), ln.transport.finish(ctx, c.service, p, broker.NoClass)
+	return string(p.label), ln.transport.finish(ctx, c.service, p, ledger.NoClass)
 }
 
 func (c *crew) hasHandled(label Label) bool {

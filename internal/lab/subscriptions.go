@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -27,10 +30,10 @@ type subscriptions struct {
 	labels map[event.ID]Label
 }
 
-func (s *subscriptions) add(ctx context.Context, service string, settings func(name string) broker.Subscription) error {
+func (s *subscriptions) add(ctx context.Context, service string, settings func(name string) catalog.Subscription) error {
 	name := s.prefix + service
 	s.names = append(s.names, name)
-	_, err := s.ns.PutSubscription(ctx, name, func(sub *broker.Subscription, _ bool) error {
+	_, err := s.ns.Subscriptions.Put(ctx, name, func(sub *catalog.Subscription, _ bool) error {
 		*sub = settings(name)
 		return nil
 	})
@@ -38,28 +41,28 @@ func (s *subscriptions) add(ctx context.Context, service string, settings func(n
 }
 
 func (s *subscriptions) take(ctx context.Context, c *crew, _ *worker) (*parcel, error) {
-	got, err := s.ns.Receive(ctx, s.prefix+c.service, broker.ReceiveOptions{Max: 1, Volatile: true})
+	got, err := s.ns.Workers.Receive(ctx, s.prefix+c.service, delivery.ReceiveOptions{Max: 1, Volatile: true})
 	if err != nil || len(got) == 0 {
 		return nil, err
 	}
 	return &parcel{label: Label(got[0].Event.Body), receipt: got[0].Receipt}, nil
 }
 
-func (s *subscriptions) finish(ctx context.Context, service string, p *parcel, failure broker.Class) error {
-	outcome := broker.Outcome{Action: broker.Ack}
-	if failure != broker.NoClass {
-		outcome = broker.Outcome{Action: broker.Nack, Class: failure}
+func (s *subscriptions) finish(ctx context.Context, service string, p *parcel, failure ledger.Class) error {
+	outcome := ledger.Outcome{Action: ledger.Ack}
+	if failure != ledger.NoClass {
+		outcome = ledger.Outcome{Action: ledger.Nack, Class: failure}
 	}
-	_, err := s.ns.Settle(ctx, s.prefix+service, outcome, p.receipt)
+	_, err := s.ns.Workers.Settle(ctx, s.prefix+service, outcome, p.receipt)
 	return err
 }
 
 func (s *subscriptions) replay(ctx context.Context, service string) (int64, error) {
-	count, err := s.ns.CountReplay(ctx, s.prefix+service, broker.Earliest)
+	count, err := s.ns.Subscriptions.CountReplay(ctx, s.prefix+service, catalog.Earliest)
 	if err != nil {
 		return 0, err
 	}
-	return count, s.ns.Replay(ctx, s.prefix+service, broker.Earliest)
+	return count, s.ns.Subscriptions.Replay(ctx, s.prefix+service, catalog.Earliest)
 }
 
 func (s *subscriptions) redrive(ctx context.Context, label Label) error {
@@ -68,7 +71,7 @@ func (s *subscriptions) redrive(ctx context.Context, label Label) error {
 			continue
 		}
 		for _, name := range s.names {
-			if _, err := s.ns.Redrive(ctx, name, broker.Filter{Event: &id}, false); err != nil {
+			if _, err := s.ns.Records.Redrive(ctx, name, delivery.Filter{Event: &id}, false); err != nil {
 				return err
 			}
 		}
@@ -79,7 +82,7 @@ func (s *subscriptions) redrive(ctx context.Context, label Label) error {
 func (s *subscriptions) messages(ctx context.Context, service string) ([]Message, error) {
 	var messages []Message
 	for cursor := uint64(0); ; {
-		records, next, err := s.ns.Records(ctx, s.prefix+service, broker.Filter{}, cursor, MaxEvents)
+		records, next, err := s.ns.Records.List(ctx, s.prefix+service, delivery.Filter{}, cursor, MaxEvents)
 		for _, r := range records {
 			messages = append(messages, Message{Label: s.labels[r.EventID], State: stateOf(r), Attempts: int(r.Attempt)})
 		}
@@ -89,15 +92,15 @@ func (s *subscriptions) messages(ctx context.Context, service string) ([]Message
 	}
 }
 
-func stateOf(r broker.Record) State {
+func stateOf(r delivery.Record) State {
 	switch {
-	case r.State == broker.DeadLettered:
+	case r.State == ledger.DeadLettered:
 		return Dead
-	case r.State != broker.Pending:
+	case r.State != ledger.Pending:
 		return Delivered
-	case r.WaitingOn == broker.OnInFlight:
+	case r.WaitingOn == ledger.OnInFlight:
 		return Unacked
-	case r.WaitingOn == broker.OnKey:
+	case r.WaitingOn == ledger.OnKey:
 		return Held
 	}
 	return Ready
@@ -119,7 +122,7 @@ func (s *subscriptions) describeRecords(ctx context.Context, view *LaneView, pub
 		if service.Messages, err = s.messages(ctx, service.Name); err != nil {
 			return err
 		}
-		stats, err := s.ns.Stats(s.prefix + service.Name)
+		stats, err := s.ns.Subscriptions.Stats(s.prefix + service.Name)
 		if err != nil {
 			return err
 		}
@@ -136,7 +139,7 @@ func newQueueTransport(ns *broker.Namespace) *queueTransport {
 }
 
 func (q *queueTransport) join(ctx context.Context, service string) error {
-	return q.add(ctx, service, broker.NewQueue)
+	return q.add(ctx, service, catalog.NewQueue)
 }
 
 func (q *queueTransport) publish(ctx context.Context, label Label) error {
@@ -182,11 +185,11 @@ func newWaybillTransport(ctx context.Context, ns *broker.Namespace) (*waybillTra
 }
 
 func (w *waybillTransport) join(ctx context.Context, service string) error {
-	return w.add(ctx, service, func(name string) broker.Subscription {
-		s := broker.NewSubscription(name)
-		s.Bindings, s.Start = []route.Binding{{Topic: waybillTopic}}, broker.Earliest
+	return w.add(ctx, service, func(name string) catalog.Subscription {
+		s := catalog.NewSubscription(name)
+		s.Bindings, s.Start = []route.Binding{{Topic: waybillTopic}}, catalog.Earliest
 		// Whatever its jitter, the backoff ends within the round, so that a run always goes the same way.
-		s.Retry = broker.Retry{Initial: time.Second, Max: time.Second, MaxAttempts: waybillAttempts, MaxAge: broker.Forever}
+		s.Retry = catalog.Retry{Initial: time.Second, Max: time.Second, MaxAttempts: waybillAttempts, MaxAge: catalog.Forever}
 		return s
 	})
 }

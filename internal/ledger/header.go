@@ -74,12 +74,12 @@ func (h *header) eachField(visit func(*int64)) {
 func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
-	return pack.Seal(pack.Int(b, h.counters.Unkeyed), start)
+	return pack.AppendChecksum(pack.Int(b, h.counters.Unkeyed), start)
 }
 
 // RestoreHeader reads the row that Effects.Header held.
 func (l *Ledger) RestoreHeader(stored []byte) error {
-	r := pack.Unseal(stored)
+	r := pack.NewCheckedReader(stored)
 	l.eachField(func(field *int64) { *field = r.Int() })
 	if r.More() { // Format 1 ends before it.
 		l.counters.Unkeyed = r.Int()
@@ -93,7 +93,7 @@ func (l *Ledger) Counters() *Counters { return &l.counters }
 func (l *Ledger) count(r *Record, n int64) {
 	l.counters.Count(r, n)
 	l.headerChanged = true
-	l.countInMemory(r, int(n))
+	l.Window.countInMemory(r, int(n))
 }
 
 // Pause holds the records whose last failure had this class, or all of them for NoClass.
@@ -112,9 +112,6 @@ func (l *Ledger) Resume(now int64, class Class) {
 		l.pausedAt, l.goneAt = [NumClasses]int64{}, 0
 	}
 }
-
-// Pauses returns when each class was paused, and whether a Gone answer paused the whole.
-func (l *Ledger) Pauses() (pausedAt [NumClasses]int64, gone bool) { return l.pausedAt, l.goneAt != 0 }
 
 func (l *Ledger) paused(class Class) bool { return l.pausedAt[NoClass] != 0 || l.pausedAt[class] != 0 }
 

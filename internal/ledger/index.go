@@ -20,8 +20,8 @@ const (
 	delayQueue
 	backoffQueue
 	forwardQueue
-	// parkedQueue holds ready records that were found beyond the horizon.
-	parkedQueue
+	// heldQueue holds ready records that were found beyond the horizon.
+	heldQueue
 	// readyQueue and retryQueue are each the first of one for each class, so pausing a class moves
 	// no record. A record that returns from a backoff goes to the second.
 	readyQueue

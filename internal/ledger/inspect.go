@@ -1,33 +1,43 @@
 package ledger
 
-// OldestSince is when the oldest pending record became due, in memory or not, or Never.
-func (l *Ledger) OldestSince() int64 {
-	oldest := l.catchUpSince
-	consider := func(since int64) {
-		if since != 0 {
-			oldest = min(oldest, since)
-		}
+import "cmp"
+
+// Status is what the counters do not say.
+type Status struct {
+	// OldestSince is when the oldest pending record became due, in memory or not, or Never.
+	OldestSince int64
+	// Delayed and InBackoff count the records in memory that wait out a delay, and a backoff.
+	Delayed, InBackoff int64
+	// InMemory counts the records there, and OnDisk the pending ones that are not.
+	InMemory, OnDisk int64
+	// Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
+	Unforwarded int64
+	// PausedAt is when each class was paused. Gone says that a Gone answer paused the whole.
+	PausedAt [NumClasses]int64
+	Gone     bool
+}
+
+// Status describes the ledger as it stands.
+func (l *Ledger) Status() Status {
+	w := &l.Window
+	s := Status{
+		OldestSince: l.catchUpSince, Delayed: int64(l.queues[delayQueue].len()), InBackoff: int64(l.queues[backoffQueue].len()),
+		InMemory: int64(w.resident), OnDisk: Sum(&l.counters.Pending) - int64(w.pendingInMemory),
+		Unforwarded: l.unforwarded, PausedAt: l.pausedAt, Gone: l.goneAt != 0,
 	}
-	for _, p := range l.pages {
+	consider := func(since int64) { s.OldestSince = min(s.OldestSince, cmp.Or(since, Never)) }
+	for _, p := range w.pages {
 		if p.isChanged {
 			consider(Summarize(p.records).OldestSince)
 		} else {
 			consider(p.stored.OldestSince)
 		}
 	}
-	for _, s := range l.shelf {
-		consider(s.oldestSince)
+	for _, stub := range w.onDisk {
+		consider(stub.oldestSince)
 	}
-	return oldest
+	return s
 }
-
-// Sleeping counts the records in memory that wait out a delay, and those that wait out a backoff.
-func (l *Ledger) Sleeping() (delayed, inBackoff int) {
-	return l.queues[delayQueue].len(), l.queues[backoffQueue].len()
-}
-
-// InMemory is the number of records in memory.
-func (l *Ledger) InMemory() int { return l.resident }
 
 // WaitOf says what a record waits on. It may be one that was read from disk.
 func (l *Ledger) WaitOf(now int64, r *Record) Wait {
@@ -58,6 +68,3 @@ func (l *Ledger) Blocks(r *Record) int {
 	}
 	return int(l.chains[r.KeyHash].length) - 1
 }
-
-// Shelved counts the pending records that are not in memory.
-func (l *Ledger) Shelved() int64 { return Sum(&l.counters.Pending) - int64(l.pendingInMemory) }

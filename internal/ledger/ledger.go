@@ -15,11 +15,17 @@ const Never = math.MaxInt64
 
 // Policy is the part of a subscription's settings that the ledger applies. Durations are in milliseconds.
 type Policy struct {
-	// Window is how many active records are kept in memory.
-	Window  int
 	Ordered bool
+	OrderBy event.Field
 	// HoldKeys makes a dead letter block its key; with HoldOnlyFailures, not one that expired or overflowed.
 	HoldKeys, HoldOnlyFailures bool
+
+	// MaxPriority caps an event's priority. Delay is for an event that has none of its own.
+	MaxPriority uint8
+	Delay       int64
+	// TTL counts only if HasTTL is set.
+	TTL    int64
+	HasTTL bool
 
 	InitialBackoff, MaxBackoff int64
 	// MaxAttempts of zero and a negative MaxAge are no limit.
@@ -33,30 +39,33 @@ type Policy struct {
 	RejectNew, ForwardRejected bool
 
 	Forward, ForwardExpired bool
-	// DiscardUnwanted discards, where it is not forwarded, what expired or overflowed.
-	DiscardUnwanted bool
+	// BriefDeadLetters discards, where it is not forwarded, what expired or overflowed at once, and
+	// other dead letters after RecordRetention. That is also the least time a record outlives its settling.
+	BriefDeadLetters bool
+	RecordRetention  int64
 }
 
 // Ledger is one subscription's records. It is not safe for concurrent use.
 //
 // Invariants:
-//   - Every change to a record lies between lift and lay, which keep the counters, the key
-//     chains and the queues true.
+//   - Every change to a record lies between beginChange and endChange, which keep the counters, the
+//     key chains and the queues true.
 //   - Every record in memory is indexed, but only those below horizon are handed out. All active
 //     records below it are in memory, which is why key order is exact whatever the backlog.
 type Ledger struct {
+	Window Window
+
 	policy Policy
 	random *rand.Rand
 	now    int64
 
 	header
 	headerChanged bool
-	window
 
 	chains map[uint64]*chain
 	queues [numQueues]heap
 	expiry heap
-	// retriedLast is set while the latest claim was of a record that had returned from a backoff.
+	// retriedLast is set while the latest lease was of a record that had returned from a backoff.
 	retriedLast bool
 	// addedAt is when the first record since the last flush was added, or Never.
 	addedAt int64
@@ -77,12 +86,14 @@ type Ledger struct {
 	OnDelivered func(milliseconds int64)
 }
 
-// New returns an empty ledger.
-func New(policy Policy, random *rand.Rand) *Ledger {
-	return &Ledger{
+// New returns an empty ledger that keeps up to window active records in memory.
+func New(policy Policy, window int, random *rand.Rand) *Ledger {
+	l := &Ledger{
 		policy: policy, random: random, chains: map[uint64]*chain{},
 		expiry: heap{slot: 1}, addedAt: Never, catchUpSeq: math.MaxUint64, catchUpSince: Never,
 	}
+	l.Window = Window{ledger: l, size: window}
+	return l
 }
 
 // SetPolicy applies a new policy, to the records that exist as well.
@@ -90,38 +101,27 @@ func (l *Ledger) SetPolicy(now int64, p Policy) {
 	l.now = now
 	old := l.policy
 	if old.Ordered != p.Ordered {
-		l.eachResident(l.unindex)
+		l.Window.each(l.unindex)
 		l.policy = p
-		l.eachResident(l.index)
+		l.Window.each(l.index)
 	}
 	if l.policy = p; old.HoldKeys && old.Ordered && (!p.HoldKeys || !p.Ordered || p.HoldOnlyFailures != old.HoldOnlyFailures) {
-		l.eachResident(l.releaseKeyIfAllowed)
+		l.Window.each(l.releaseKeyIfAllowed)
 	}
 }
 
-// Entry is what a new record needs to know about its event.
-type Entry struct {
-	Event     event.ID
-	KeyHash   uint64
-	Version   string
-	BodyBytes int
-	Priority  uint8
-	// DueAt is when it may first be tried. ExpiresAt of zero is never.
-	DueAt, ExpiresAt int64
-}
-
-// Add makes the record of a newly published event, whose sequence number must be the highest
-// yet. It returns false if the length limit rejected it, which leaves it a dead letter.
-func (l *Ledger) Add(now int64, e *Entry) bool {
-	l.now = now
-	rejected := l.WouldReject(e.BodyBytes)
-	r := l.newRecord(e)
-	l.append(r)
-	l.lay(r)
+// Add makes the record of an event that is being published, whose sequence number must be the
+// highest yet. It returns false if the length limit rejected it, which leaves it a dead letter.
+func (l *Ledger) Add(ev *event.Event) bool {
+	l.now = ev.Time
+	rejected := l.WouldReject(len(ev.Body))
+	r := l.newRecord(ev, l.policy.dueAt(ev))
+	l.Window.append(r)
+	l.endChange(r)
 	if rejected {
-		l.lift(r)
+		l.beginChange(r)
 		l.kill(r, Overflow, l.policy.ForwardRejected)
-		l.lay(r)
+		l.endChange(r)
 	}
 	return !rejected
 }
@@ -131,26 +131,46 @@ func (l *Ledger) WouldReject(bodyBytes int) bool {
 	return l.policy.RejectNew && l.overLimit(1, int64(bodyBytes))
 }
 
-func (l *Ledger) newRecord(e *Entry) *Record {
-	if e.Version != "" && (l.lastVersion == nil || *l.lastVersion != e.Version) {
-		l.lastVersion = new(e.Version)
-	}
+func (l *Ledger) newRecord(ev *event.Event, dueAt int64) *Record {
+	p := &l.policy
 	r := &Record{
-		Event: e.Event, KeyHash: e.KeyHash, BodyBytes: uint32(e.BodyBytes), Priority: e.Priority,
-		Since: e.DueAt, Due: e.DueAt, ExpiresAt: e.ExpiresAt, Progress: untouched,
+		Event: ev.ID, KeyHash: event.HashKey(p.OrderBy.Of(ev)), BodyBytes: uint32(len(ev.Body)), Priority: min(ev.Priority, p.MaxPriority),
+		Since: dueAt, Due: dueAt, ExpiresAt: p.expiry(dueAt, ev), Progress: untouched,
 	}
-	if e.Version != "" {
+	if ev.Version != "" {
+		if l.lastVersion == nil || *l.lastVersion != ev.Version {
+			l.lastVersion = new(ev.Version)
+		}
 		r.version = l.lastVersion
 	}
-	if l.policy.Ordered && e.KeyHash == 0 {
+	if p.Ordered && r.KeyHash == 0 {
 		l.counters.Unkeyed++
 	}
 	l.addedAt = min(l.addedAt, l.now)
 	return r
 }
 
-// lift takes a record out of the books, so that it can be changed.
-func (l *Ledger) lift(r *Record) {
+// dueAt is when an event may first be tried.
+func (p *Policy) dueAt(ev *event.Event) int64 {
+	if ev.Delay > 0 || ev.HasDelay {
+		return ev.Time + ev.Delay.Milliseconds()
+	}
+	return ev.Time + p.Delay
+}
+
+// expiry applies the lower of the subscription's TTL and the event's, if there is an event; zero is never.
+func (p *Policy) expiry(dueAt int64, ev *event.Event) int64 {
+	switch {
+	case ev != nil && ev.HasTTL && (!p.HasTTL || ev.TTL.Milliseconds() < p.TTL):
+		return dueAt + ev.TTL.Milliseconds()
+	case p.HasTTL:
+		return dueAt + p.TTL
+	}
+	return 0
+}
+
+// beginChange takes a record out of the books, so that it can be changed.
+func (l *Ledger) beginChange(r *Record) {
 	if r.Progress == untouched {
 		r.Progress = &Progress{}
 	}
@@ -158,11 +178,11 @@ func (l *Ledger) lift(r *Record) {
 	l.withdraw(r)
 }
 
-// lay puts a new or lifted record into the books.
-func (l *Ledger) lay(r *Record) {
+// endChange puts a new or changed record into the books.
+func (l *Ledger) endChange(r *Record) {
 	l.count(r, +1)
 	l.index(r)
-	l.markChanged(r.page)
+	l.Window.markChanged(r.page)
 }
 
 // Effects is what a ledger's owner must do, in the commit that stores its pages.
@@ -172,6 +192,8 @@ type Effects struct {
 	Header []byte
 	// Attempts are to be added to their records' histories.
 	Attempts []EndedAttempt
+	// Forgotten holds the ranges of sequence numbers whose histories are to be deleted.
+	Forgotten [][2]uint64
 	// Settled holds the event of each record that has stopped needing it.
 	Settled []event.ID
 }
@@ -189,7 +211,7 @@ type EndedAttempt struct {
 // commit with that number. They are valid until the ledger is next used. Rows are appended to
 // arena, which is returned.
 func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
-	arena = l.flushPages(commit, arena)
+	arena = l.Window.flush(commit, arena)
 	fx := l.effects
 	if l.headerChanged {
 		start := len(arena)

@@ -12,8 +12,10 @@ const (
 	Nack
 	// Extend makes the lease end Outcome.Lease from now. Zero ends it at once.
 	Extend
-	// Unsent takes back a delivery that never left the server, as if it had not been claimed.
+	// Unsent takes back a delivery that never left the server, as if it had not been leased.
 	Unsent
+	// Forward settles a dead letter that was due to be forwarded, and has been published elsewhere.
+	Forward
 )
 
 // Outcome is a worker's report on one or more leases.

@@ -85,6 +85,8 @@ type PageWrite struct {
 	First         uint64
 	Value         []byte
 	Before, After Summary
+	// ReviewAt, if set, is when Review will have something to do about the page.
+	ReviewAt int64
 }
 
 // A stored record starts with its state and these bits, which say which parts follow. A part
@@ -115,7 +117,7 @@ func encodePage(b []byte, first uint64, records []*Record) []byte {
 		b = r.encode(b, previous)
 		previous = r
 	}
-	return pack.Seal(b, start)
+	return pack.AppendChecksum(b, start)
 }
 
 func (r *Record) encode(b []byte, previous *Record) []byte {
@@ -185,7 +187,7 @@ func decodeTime(in *pack.Reader, base int64) int64 {
 
 // DecodePage reads the Value of a PageWrite.
 func DecodePage(first uint64, stored []byte) (Page, error) {
-	in := pack.Unseal(stored)
+	in := pack.NewCheckedReader(stored)
 	p := Page{First: first, Records: make([]*Record, in.Count())}
 	previous := &Record{Event: event.ID{Seq: first}}
 	for i := range p.Records {

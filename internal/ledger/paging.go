@@ -2,21 +2,21 @@ package ledger
 
 import "slices"
 
-// Shelve notes, at start-up, a stored page that is active. Pages must come in order.
-func (l *Ledger) Shelve(first uint64, oldestSince int64) {
-	l.shelf = append(l.shelf, stub{first, oldestSince})
+// NoteStored notes, at start-up, a stored page that is active. Pages must come in order.
+func (w *Window) NoteStored(first uint64, oldestSince int64) {
+	w.onDisk = append(w.onDisk, stub{first, oldestSince})
 }
 
-// Wanted returns the first shelved pages, at most limit, if the window has room for them.
-func (l *Ledger) Wanted(limit int) (firsts []uint64) {
-	if len(l.shelf) == 0 {
+// Wanted returns the first pages that are only on disk, at most limit, if the window has room for them.
+func (w *Window) Wanted(limit int) (firsts []uint64) {
+	if len(w.onDisk) == 0 {
 		return nil
 	}
-	room := l.policy.Window - l.active
-	for i := len(l.pages) - 1; i >= 0 && l.pages[i].first > l.frontier(); i-- {
-		room += l.pages[i].active
+	room := w.size - w.active
+	for i := len(w.pages) - 1; i >= 0 && w.pages[i].first > w.frontier(); i-- {
+		room += w.pages[i].active
 	}
-	for _, s := range l.shelf[:min(limit, len(l.shelf))] {
+	for _, s := range w.onDisk[:min(limit, len(w.onDisk))] {
 		if room <= 0 {
 			break
 		}
@@ -27,114 +27,114 @@ func (l *Ledger) Wanted(limit int) (firsts []uint64) {
 }
 
 // SetReading must be true from before stored pages are read until they are admitted and used.
-func (l *Ledger) SetReading(reading bool) { l.reading = reading }
+func (w *Window) SetReading(reading bool) { w.reading = reading }
 
 // Admit brings stored pages into memory.
-func (l *Ledger) Admit(now int64, pages []Page) {
-	l.now = now
+func (w *Window) Admit(now int64, pages []Page) {
+	w.ledger.now = now
 	for _, stored := range pages {
-		i := l.locate(stored.First)
-		if i >= 0 && l.pages[i].first == stored.First {
+		i := w.locate(stored.First)
+		if i >= 0 && w.pages[i].first == stored.First {
 			continue
 		}
 		p := &page{first: stored.First, records: stored.Records, stored: Summarize(stored.Records)}
-		l.pages = slices.Insert(l.pages, i+1, p)
-		if at, shelved := l.locateStub(p.first); shelved {
-			l.shelf = deleteAt(l.shelf, at)
+		w.pages = slices.Insert(w.pages, i+1, p)
+		if at, listed := w.locateStub(p.first); listed {
+			w.onDisk = deleteAt(w.onDisk, at)
 		}
-		l.resident += len(p.records)
+		w.resident += len(p.records)
 		for _, r := range p.records {
-			l.admitRecord(p, r)
+			w.admitRecord(p, r)
 		}
-		l.noteIfIdle(p)
+		w.noteIfIdle(p)
 	}
 }
 
-func (l *Ledger) admitRecord(p *page, r *Record) {
+func (w *Window) admitRecord(p *page, r *Record) {
 	r.page = p
 	if !r.active() {
 		return
 	}
-	l.countInMemory(r, +1)
-	l.index(r)
-	l.releaseKeyIfAllowed(r)
+	w.countInMemory(r, +1)
+	w.ledger.index(r)
+	w.ledger.releaseKeyIfAllowed(r)
 	// A leased page never leaves memory, so this lease is an earlier process's.
 	if r.is(volatile) {
-		l.lift(r)
-		l.endAttempt(r, WorkerLost)
-		l.noteFailure(r, Attempt{Uncharged: true, Excerpt: "the server restarted"})
-		l.lay(r)
+		w.ledger.beginChange(r)
+		w.ledger.endAttempt(r, WorkerLost)
+		w.ledger.noteFailure(r, Attempt{Uncharged: true, Excerpt: "the server restarted"})
+		w.ledger.endChange(r)
 	}
 }
 
 // Trim lets go of the pages that need not be in memory, given that the commits up to durable
 // are stored. It reports whether it left something to flush.
-func (l *Ledger) Trim(durable uint64) (changed bool) {
-	if l.reading {
+func (w *Window) Trim(durable uint64) (changed bool) {
+	if w.reading {
 		return false
 	}
 	clean := func(p *page) bool { return !p.isChanged && p.writtenBy <= durable }
-	l.idle = slices.DeleteFunc(l.idle, func(p *page) bool {
+	w.idle = slices.DeleteFunc(w.idle, func(p *page) bool {
 		if p.active == 0 && !clean(p) {
 			return false
 		}
 		if p.isIdle = false; p.active == 0 {
-			l.evict(l.locate(p.first))
+			w.evict(w.locate(p.first))
 		}
 		return true
 	})
-	before := l.active
-	for i := len(l.pages) - 1; i >= 0; i-- {
-		p := l.pages[i]
-		if before -= p.active; before < l.policy.Window && p.first < l.frontier() {
+	before := w.active
+	for i := len(w.pages) - 1; i >= 0; i-- {
+		p := w.pages[i]
+		if before -= p.active; before < w.size && p.first < w.frontier() {
 			break
 		}
-		// A tail with room stays, or a slow publisher would put one page on the shelf for each event.
-		filling := p == l.tail && len(p.records) < pageRecords
+		// A tail with room stays, or a slow publisher would put one page on disk for each event.
+		filling := p == w.tail && len(p.records) < pageRecords
 		if clean(p) && p.active > 0 && !p.stored.Leased && !filling {
-			at, _ := l.locateStub(p.first)
-			l.shelf = slices.Insert(l.shelf, at, stub{p.first, p.stored.OldestSince})
-			l.evict(i)
+			at, _ := w.locateStub(p.first)
+			w.onDisk = slices.Insert(w.onDisk, at, stub{p.first, p.stored.OldestSince})
+			w.evict(i)
 		}
 	}
-	l.thin()
-	return len(l.changed) > 0
+	w.thin()
+	return len(w.changed) > 0
 }
 
-func (l *Ledger) evict(i int) {
-	p := l.pages[i]
+func (w *Window) evict(i int) {
+	p := w.pages[i]
 	if p.active > 0 {
 		for _, r := range slices.Backward(p.records) {
-			l.unindex(r)
-			l.countInMemory(r, -1)
+			w.ledger.unindex(r)
+			w.countInMemory(r, -1)
 		}
 	}
-	l.resident -= len(p.records)
-	l.pages = deleteAt(l.pages, i)
-	if l.tail == p {
-		l.tail = nil
+	w.resident -= len(p.records)
+	w.pages = deleteAt(w.pages, i)
+	if w.tail == p {
+		w.tail = nil
 	}
-	if l.recent == p {
-		l.recent = nil
+	if w.recent == p {
+		w.recent = nil
 	}
 }
 
 // thin splits stragglers from their settled neighbours once those take an eighth of a window,
 // so that the neighbours can leave memory.
-func (l *Ledger) thin() {
-	surplus := l.resident - l.active - max(l.policy.Window/8, pageRecords)
-	for _, p := range l.idle {
+func (w *Window) thin() {
+	surplus := w.resident - w.active - max(w.size/8, pageRecords)
+	for _, p := range w.idle {
 		surplus -= len(p.records)
 	}
-	i := l.locate(l.thinFrom) + 1
-	for budget := min(sliceRecords, len(l.pages)); surplus > 0 && budget > 0; budget-- {
-		i %= len(l.pages)
-		p := l.pages[i]
-		l.thinFrom = p.first
+	i := w.locate(w.thinFrom) + 1
+	for budget := min(sliceRecords, len(w.pages)); surplus > 0 && budget > 0; budget-- {
+		i %= len(w.pages)
+		p := w.pages[i]
+		w.thinFrom = p.first
 		if records := p.records; p.active > 0 && p.active < len(records) {
 			surplus -= len(records) - p.active
 			budget -= len(records)
-			l.split(i, func(at int) bool { return records[at].active() != records[at-1].active() }, nil)
+			w.split(i, func(at int) bool { return records[at].active() != records[at-1].active() }, nil)
 		}
 		i++
 	}

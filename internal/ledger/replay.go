@@ -1,27 +1,26 @@
 package ledger
 
-import "math"
+import "waybill/internal/event"
 
 // HoldFrom makes the records from seq on wait for a cursor that is walking the log. since is
-// when the walk was asked for: the records it has yet to write are that old.
+// when the walk was asked for: the records it has yet to write are that old. When it is over,
+// seq is the highest number and since is Never.
 func (l *Ledger) HoldFrom(seq uint64, since int64) { l.catchUpSeq, l.catchUpSince = seq, since }
-
-// CaughtUp ends HoldFrom.
-func (l *Ledger) CaughtUp() { l.HoldFrom(math.MaxUint64, Never) }
 
 // Replay makes a retained event pending, whether or not it has a record, and reports whether
 // that takes a new pin on it. Every stored page that could hold the record must be in memory.
 // generation is what a record that did not exist starts with.
-func (l *Ledger) Replay(now, requestedAt int64, e *Entry, generation uint32) (pins bool) {
+func (l *Ledger) Replay(now, requestedAt int64, ev *event.Event, generation uint32) (pins bool) {
 	l.now = now
-	r := l.Find(e.Event.Seq)
+	dueAt := max(requestedAt, l.policy.dueAt(ev))
+	r := l.Window.Find(ev.ID.Seq)
 	if r == nil {
-		r = l.newRecord(e)
+		r = l.newRecord(ev, dueAt)
 		if generation > 0 {
 			r.Progress = &Progress{Generation: generation}
 		}
-		l.insert(r)
-		l.lay(r)
+		l.Window.insert(r)
+		l.endChange(r)
 		return true
 	}
 	// What was pending at the request is not doubled, even if it ended before the cursor came.
@@ -29,14 +28,14 @@ func (l *Ledger) Replay(now, requestedAt int64, e *Entry, generation uint32) (pi
 		return false
 	}
 	pins = r.Settled()
-	l.lift(r)
+	l.beginChange(r)
 	if a, ok := r.Current(); ok {
 		l.noteAttempt(r, a)
 	}
-	l.revive(r, e.ExpiresAt)
+	l.revive(r, l.policy.expiry(dueAt, ev))
 	r.flags |= voided
 	r.Generation++
-	r.Class, r.Since, r.Due = NoClass, e.DueAt, e.DueAt
-	l.lay(r)
+	r.Class, r.Since, r.Due = NoClass, dueAt, dueAt
+	l.endChange(r)
 	return pins
 }

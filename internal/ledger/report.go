@@ -9,6 +9,9 @@ import (
 // Report applies a worker's outcome to the attempt with that number.
 func (l *Ledger) Report(now int64, r *Record, attempt uint32, o *Outcome) Verdict {
 	l.now = now
+	if o.Action == Forward {
+		return l.settleForwarded(r)
+	}
 	// A newer attempt may belong to another worker, whose work a late report must not settle.
 	if attempt == 0 || attempt != r.Attempt || r.is(voided) {
 		return Stale
@@ -16,7 +19,7 @@ func (l *Ledger) Report(now int64, r *Record, attempt uint32, o *Outcome) Verdic
 	if !r.InFlight() {
 		return l.reportLate(r, o)
 	}
-	l.lift(r)
+	l.beginChange(r)
 	switch o.Action {
 	case Ack:
 		l.deliver(r, o)
@@ -25,9 +28,9 @@ func (l *Ledger) Report(now int64, r *Record, attempt uint32, o *Outcome) Verdic
 	case Extend:
 		l.extend(r, o)
 	case Unsent:
-		l.unclaim(r)
+		l.unlease(r)
 	}
-	l.lay(r)
+	l.endChange(r)
 	return Accepted
 }
 
@@ -42,21 +45,21 @@ func (l *Ledger) reportLate(r *Record, o *Outcome) Verdict {
 	case r.Settled():
 		return Stale
 	case o.Action == Ack:
-		l.lift(r)
+		l.beginChange(r)
 		l.deliver(r, o)
-		l.lay(r)
+		l.endChange(r)
 	case o.Action == Nack && ranOut && !o.Class.Retryable():
-		l.lift(r)
+		l.beginChange(r)
 		l.fail(r, o)
-		l.lay(r)
+		l.endChange(r)
 	case o.Action == Nack:
 	case o.Action == Extend && ranOut && r.Event.Seq < l.horizon() && (!r.chained || l.chains[r.KeyHash].lets(r)):
 		if o.Lease > 0 {
-			l.lift(r)
+			l.beginChange(r)
 			r.flags |= inFlight
 			r.failures -= min(r.failures, 1)
 			l.extend(r, o)
-			l.lay(r)
+			l.endChange(r)
 		}
 	default:
 		return Stale
@@ -93,7 +96,7 @@ func (l *Ledger) extend(r *Record, o *Outcome) {
 	}
 }
 
-func (l *Ledger) unclaim(r *Record) {
+func (l *Ledger) unlease(r *Record) {
 	l.endLease(r)
 	r.flags |= voided
 	if r.failures == 0 {
@@ -106,7 +109,7 @@ func (l *Ledger) unclaim(r *Record) {
 
 var leaseRanOut = Outcome{Action: Nack, Class: WorkerLost}
 
-// fail ends a lifted record's attempt, and either schedules the next or makes it a dead letter.
+// fail ends a changing record's attempt, and either schedules the next or makes it a dead letter.
 func (l *Ledger) fail(r *Record, o *Outcome) {
 	class := o.Class
 	if class == NoClass {

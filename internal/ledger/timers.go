@@ -9,9 +9,9 @@ func (l *Ledger) Advance(now int64) {
 	l.now = now
 	for range sliceRecords {
 		if r := l.queues[leaseQueue].dueBy(now); r != nil {
-			l.lift(r)
+			l.beginChange(r)
 			l.fail(r, &leaseRanOut)
-			l.lay(r)
+			l.endChange(r)
 		} else if r := l.queues[delayQueue].dueBy(now); r != nil {
 			l.reschedule(r)
 		} else if r := l.queues[backoffQueue].dueBy(now); r != nil {
@@ -25,10 +25,7 @@ func (l *Ledger) Advance(now int64) {
 	l.expire(min(now, l.addedAt-1))
 }
 
-// MayClaim reports whether all that had expired is out of the way.
-func (l *Ledger) MayClaim() bool { return l.expiry.dueBy(min(l.now, l.addedAt-1)) == nil }
-
-// Shed applies TTLs and the length limit to what no waiting worker has claimed, and reports
+// Shed applies TTLs and the length limit to what no waiting worker has taken, and reports
 // whether it gave anything up.
 func (l *Ledger) Shed() bool {
 	died := l.counters.Died
@@ -41,8 +38,8 @@ func (l *Ledger) Shed() bool {
 
 func (l *Ledger) dropOldest() {
 	budget := sliceRecords
-	for _, p := range l.pages[max(0, l.locate(l.waitingFrom)):] {
-		if p.first >= l.frontier() {
+	for _, p := range l.Window.pages[max(0, l.Window.locate(l.waitingFrom)):] {
+		if p.first >= l.Window.frontier() {
 			return
 		}
 		l.waitingFrom = p.first
@@ -69,9 +66,9 @@ func (l *Ledger) expire(by int64) {
 }
 
 func (l *Ledger) giveUp(r *Record, class Class) {
-	l.lift(r)
+	l.beginChange(r)
 	l.kill(r, class, class != Expired || l.policy.ForwardExpired)
-	l.lay(r)
+	l.endChange(r)
 }
 
 func (l *Ledger) overflowing() bool { return !l.policy.RejectNew && l.overLimit(0, 0) }
@@ -84,8 +81,8 @@ func (l *Ledger) overLimit(extraRecords, extraBytes int64) bool {
 
 // NextDeadline is when Advance or Shed next has something to do, or Never.
 func (l *Ledger) NextDeadline() int64 {
-	// With pages on the shelf, the oldest record may be there; paging it in brings another pass.
-	if l.overflowing() && len(l.shelf) == 0 {
+	// With pages on disk, the oldest record may be there; paging it in brings another pass.
+	if l.overflowing() && len(l.Window.onDisk) == 0 {
 		return l.now
 	}
 	next := int64(Never)

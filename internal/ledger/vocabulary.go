@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"waybill/internal/event"
 )
 
 // State is where a delivery stands.
@@ -92,7 +94,7 @@ func parseName[T ~uint8](what string, names []string, name string) (T, error) {
 	i := slices.Index(names, name)
 	if i < 0 {
 		known := strings.TrimPrefix(strings.Join(names, ", "), ", ")
-		return 0, fmt.Errorf("unknown %s %q: use one of %s", what, name, known)
+		return 0, fmt.Errorf("%w: unknown %s %q: use one of %s", event.ErrInvalid, what, name, known)
 	}
 	return T(i), nil
 }

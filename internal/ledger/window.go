@@ -6,14 +6,18 @@ import (
 	"sort"
 )
 
-// window is the pages that are in memory, and the shelf of active pages that are not.
+// Window is the pages of a ledger that are in memory, and a list of the active pages that are not.
 //
 // A page changes only in memory, and leaves memory only when its last write is durable and no
 // read is under way. So a page that is not in memory is exact on disk, a read needs no lock, and
 // Admit need only skip the pages that it already has.
-type window struct {
-	pages []*page // by first
-	shelf []stub  // by first
+type Window struct {
+	ledger *Ledger
+	// size is how many active records it keeps.
+	size int
+
+	pages  []*page // by first
+	onDisk []stub  // by first
 	// tail is the page that takes newly published records; no page anywhere lies beyond it.
 	tail *page
 	// recent is where the last search ended. Receipts mostly come in order.
@@ -41,58 +45,50 @@ type page struct {
 	isChanged, isIdle bool
 }
 
-// stub is all that memory holds of a shelved page.
+// stub is all that memory holds of an active page that is only on disk.
 type stub struct {
 	first       uint64
 	oldestSince int64
 }
 
-// frontier is where the first shelved page starts.
-func (w *window) frontier() uint64 {
-	if len(w.shelf) == 0 {
+// frontier is where the first of those starts.
+func (w *Window) frontier() uint64 {
+	if len(w.onDisk) == 0 {
 		return math.MaxUint64
 	}
-	return w.shelf[0].first
+	return w.onDisk[0].first
 }
 
 // locate returns the index of the last page that starts at or before seq, or -1.
-func (w *window) locate(seq uint64) int {
+func (w *Window) locate(seq uint64) int {
 	return sort.Search(len(w.pages), func(i int) bool { return w.pages[i].first > seq }) - 1
 }
 
-func (w *window) locateStub(first uint64) (int, bool) {
-	i := sort.Search(len(w.shelf), func(i int) bool { return w.shelf[i].first >= first })
-	return i, i < len(w.shelf) && w.shelf[i].first == first
+func (w *Window) locateStub(first uint64) (int, bool) {
+	i := sort.Search(len(w.onDisk), func(i int) bool { return w.onDisk[i].first >= first })
+	return i, i < len(w.onDisk) && w.onDisk[i].first == first
 }
 
 // Find returns the record with that sequence number if it is in memory.
-func (l *Ledger) Find(seq uint64) *Record {
-	if p := l.recent; p != nil && seq >= p.first {
+func (w *Window) Find(seq uint64) *Record {
+	if p := w.recent; p != nil && seq >= p.first {
 		if i, found := search(p.records, seq); found {
 			return p.records[i]
 		}
 	}
-	i := l.locate(seq)
+	i := w.locate(seq)
 	if i < 0 {
 		return nil
 	}
-	l.recent = l.pages[i]
-	return Page{Records: l.recent.records}.Find(seq)
-}
-
-// Resident returns the page in memory that starts at first, if there is one.
-func (l *Ledger) Resident(first uint64) (Page, bool) {
-	if i := l.locate(first); i >= 0 && l.pages[i].first == first {
-		return Page{first, l.pages[i].records}, true
-	}
-	return Page{}, false
+	w.recent = w.pages[i]
+	return Page{Records: w.recent.records}.Find(seq)
 }
 
 // Walk visits the records of the pages in memory that start in [from, to), but stops between
 // pages once it has seen a slice's worth. It returns where to go on, which is to when done.
-func (l *Ledger) Walk(from, to uint64, visit func(*Record)) (next uint64) {
+func (w *Window) Walk(from, to uint64, visit func(*Record)) (next uint64) {
 	seen := 0
-	for _, p := range l.pages[sort.Search(len(l.pages), func(i int) bool { return l.pages[i].first >= from }):] {
+	for _, p := range w.pages[sort.Search(len(w.pages), func(i int) bool { return w.pages[i].first >= from }):] {
 		if p.first >= to {
 			break
 		}
@@ -107,7 +103,7 @@ func (l *Ledger) Walk(from, to uint64, visit func(*Record)) (next uint64) {
 	return to
 }
 
-func (w *window) eachResident(visit func(*Record)) {
+func (w *Window) each(visit func(*Record)) {
 	for _, p := range w.pages {
 		for _, r := range p.records {
 			visit(r)
@@ -115,7 +111,7 @@ func (w *window) eachResident(visit func(*Record)) {
 	}
 }
 
-func (w *window) countInMemory(r *Record, n int) {
+func (w *Window) countInMemory(r *Record, n int) {
 	if r.active() {
 		r.page.active += n
 		w.active += n
@@ -125,7 +121,7 @@ func (w *window) countInMemory(r *Record, n int) {
 	}
 }
 
-func (w *window) append(r *Record) {
+func (w *Window) append(r *Record) {
 	if w.tail == nil || len(w.tail.records) >= pageRecords {
 		w.tail = &page{first: r.Event.Seq}
 		w.pages = append(w.pages, w.tail)
@@ -136,7 +132,7 @@ func (w *window) append(r *Record) {
 }
 
 // insert places a record among older ones. The stored page before it must be in memory.
-func (w *window) insert(r *Record) {
+func (w *Window) insert(r *Record) {
 	i := w.locate(r.Event.Seq)
 	at := 0
 	if i >= 0 {
@@ -153,13 +149,13 @@ func (w *window) insert(r *Record) {
 	r.page.records = slices.Insert(r.page.records, at, r)
 	w.resident++
 	if len(r.page.records) >= 2*pageRecords {
-		// The caller has yet to lay r, so it must not be counted as active here.
+		// The caller has yet to end its change of r, so it must not be counted as active here.
 		w.split(i, func(at int) bool { return at == pageRecords }, r)
 	}
 }
 
 // split cuts the page at index i before each record for which cut is true.
-func (w *window) split(i int, cut func(at int) bool, uncounted *Record) {
+func (w *Window) split(i int, cut func(at int) bool, uncounted *Record) {
 	p := w.pages[i]
 	records := p.records
 	pieces := []*page{p}
@@ -185,41 +181,34 @@ func (w *window) split(i int, cut func(at int) bool, uncounted *Record) {
 	}
 }
 
-func (w *window) markChanged(p *page) {
+func (w *Window) markChanged(p *page) {
 	if !p.isChanged {
 		p.isChanged = true
 		w.changed = append(w.changed, p)
 	}
 }
 
-func (w *window) noteIfIdle(p *page) {
+func (w *Window) noteIfIdle(p *page) {
 	if p.active == 0 && !p.isIdle {
 		p.isIdle = true
 		w.idle = append(w.idle, p)
 	}
 }
 
-func (l *Ledger) flushPages(commit uint64, arena []byte) []byte {
-	for _, p := range l.changed {
+func (w *Window) flush(commit uint64, arena []byte) []byte {
+	for _, p := range w.changed {
 		write := PageWrite{First: p.first, Before: p.stored, After: Summarize(p.records)}
+		write.ReviewAt = w.ledger.policy.reviewAt(write.Before, write.After)
 		if len(p.records) > 0 {
 			start := len(arena)
 			arena = encodePage(arena, p.first, p.records)
 			write.Value = arena[start:]
 		}
-		l.effects.Pages = append(l.effects.Pages, write)
+		w.ledger.effects.Pages = append(w.ledger.effects.Pages, write)
 		p.stored, p.writtenBy, p.isChanged = write.After, commit, false
-		l.noteIfIdle(p)
+		w.noteIfIdle(p)
 	}
-	clear(l.changed)
-	l.changed = reuse(l.changed)
+	clear(w.changed)
+	w.changed = reuse(w.changed)
 	return arena
-}
-
-// Forget deletes a page in memory whose records have all settled.
-func (l *Ledger) Forget(first uint64) {
-	p := l.pages[l.locate(first)]
-	l.resident -= len(p.records)
-	p.records = nil
-	l.markChanged(p)
 }

@@ -98,7 +98,7 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 }
 
 func namespaceSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
-	stats := ns.NamespaceStats()
+	stats := ns.Stats()
 	out.Add(up, oneIf(ns.Err() == nil))
 	out.Add(diskShort, oneIf(ns.DiskShort()))
 	out.Add(commits, float64(stats.Commits))

@@ -15,7 +15,10 @@ import (
 	"waybill/internal/alert"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 func scrapeOf(e *Exporter, ns *broker.Namespace) string {
@@ -40,8 +43,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func subscribe(ctx context.Context, ns *broker.Namespace, name string, edit func(*broker.Subscription)) error {
-	_, err := ns.PutSubscription(ctx, name, func(s *broker.Subscription, _ bool) error { edit(s); return nil })
+func subscribe(ctx context.Context, ns *broker.Namespace, name string, edit func(*catalog.Subscription)) error {
+	_, err := ns.Subscriptions.Put(ctx, name, func(s *catalog.Subscription, _ bool) error { edit(s); return nil })
 	return err
 }
 
@@ -49,16 +52,16 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 	ctx, clock := t.Context(), brokertest.NewClock()
 	ns := brokertest.Open(t, broker.Options{Now: clock.Now})
 	const name = `ware"house`
-	must(t, subscribe(ctx, ns, name, func(s *broker.Subscription) { s.Objective, s.OrderBy = time.Minute, "header:customer" }))
+	must(t, subscribe(ctx, ns, name, func(s *catalog.Subscription) { s.Objective, s.OrderBy = time.Minute, "header:customer" }))
 	_, err := ns.Publish(ctx, broker.Publication{Subscription: name, Events: make([]event.Event, 4)})
 	must(t, err)
 	clock.Advance(2 * time.Second)
-	deliveries, err := ns.Receive(ctx, name, broker.ReceiveOptions{Max: 3})
+	deliveries, err := ns.Workers.Receive(ctx, name, delivery.ReceiveOptions{Max: 3})
 	must(t, err)
-	for i, outcome := range []broker.Outcome{
-		{Action: broker.Ack, Duplicate: true}, {Action: broker.Nack, Class: broker.Timeout}, {Action: broker.Nack, Class: broker.InvalidPayload},
+	for i, outcome := range []ledger.Outcome{
+		{Action: ledger.Ack, Duplicate: true}, {Action: ledger.Nack, Class: ledger.Timeout}, {Action: ledger.Nack, Class: ledger.InvalidPayload},
 	} {
-		_, err = ns.Settle(ctx, name, outcome, deliveries[i].Receipt)
+		_, err = ns.Workers.Settle(ctx, name, outcome, deliveries[i].Receipt)
 		must(t, err)
 	}
 	clock.Advance(88 * time.Second)
@@ -96,11 +99,11 @@ func TestSeriesAreBounded(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
 	var creating errgroup.Group
 	for i := range MaxSubscriptions + 5 {
-		creating.Go(func() error { return subscribe(ctx, ns, fmt.Sprint("plain-", i), func(*broker.Subscription) {}) })
+		creating.Go(func() error { return subscribe(ctx, ns, fmt.Sprint("plain-", i), func(*catalog.Subscription) {}) })
 	}
 	must(t, creating.Wait())
-	must(t, subscribe(ctx, ns, "watched", func(s *broker.Subscription) { s.Objective = time.Minute }))
-	must(t, subscribe(ctx, ns, "amq.gen-1", func(s *broker.Subscription) { s.Transient = true }))
+	must(t, subscribe(ctx, ns, "watched", func(s *catalog.Subscription) { s.Objective = time.Minute }))
+	must(t, subscribe(ctx, ns, "amq.gen-1", func(s *catalog.Subscription) { s.Transient = true }))
 
 	text := scrapeOf(new(Exporter), ns)
 	wantLines(t, text, `waybill_pending{namespace="default",subscription="watched"} 0`, `waybill_subscriptions_without_series{namespace="default"} 7`)

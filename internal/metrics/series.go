@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 )
 
 // Family is a named set of series. Each has the label namespace, and then the family's own.
@@ -51,13 +52,13 @@ func (s Samples) Add(f Family, value float64, labels ...string) {
 	s.metrics <- prometheus.MustNewConstMetric(f.desc, f.valueType, value, s.labelValues(labels)...)
 }
 
-func (s Samples) addHistogram(f Family, h *broker.Histogram, labels ...string) {
-	buckets := make(map[float64]uint64, len(broker.HistogramBounds))
+func (s Samples) addHistogram(f Family, h *commit.Histogram, labels ...string) {
+	buckets := make(map[float64]uint64, len(commit.HistogramBounds))
 	var count uint64
 	for i, n := range h.Counts {
 		count += n
-		if i < len(broker.HistogramBounds) {
-			buckets[broker.HistogramBounds[i].Seconds()] = count
+		if i < len(commit.HistogramBounds) {
+			buckets[commit.HistogramBounds[i].Seconds()] = count
 		}
 	}
 	s.metrics <- prometheus.MustNewConstHistogram(f.desc, count, h.Sum.Seconds(), buckets, s.labelValues(labels)...)

@@ -7,6 +7,8 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // MaxSubscriptions is how many subscriptions of a namespace get series.
@@ -37,19 +39,19 @@ var (
 )
 
 func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
-	all, err := ns.AllStats()
+	all, err := ns.Subscriptions.AllStats()
 	if err != nil {
 		return err
 	}
 	total := len(all)
 
 	// Transient queues have a new name for each connection, which would grow the series without end.
-	all = slices.DeleteFunc(all, func(s broker.Stats) bool {
-		settings, err := ns.Subscription(s.Subscription)
+	all = slices.DeleteFunc(all, func(s delivery.Stats) bool {
+		settings, err := ns.Subscriptions.Get(s.Subscription)
 		return err != nil || settings.Transient
 	})
 	if len(all) > MaxSubscriptions {
-		slices.SortFunc(all, func(a, b broker.Stats) int {
+		slices.SortFunc(all, func(a, b delivery.Stats) int {
 			return cmp.Or(cmp.Compare(concern(&b), concern(&a)), cmp.Compare(a.Subscription, b.Subscription))
 		})
 		all = all[:MaxSubscriptions]
@@ -63,7 +65,7 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 }
 
 // concern ranks subscriptions when there are too many. It is coarse so that the choice seldom changes.
-func concern(s *broker.Stats) int {
+func concern(s *delivery.Stats) int {
 	switch {
 	case admin.Late(s), s.Gone, !s.BreakerOpenedAt.IsZero():
 		return 3
@@ -75,7 +77,7 @@ func concern(s *broker.Stats) int {
 	return 0
 }
 
-func addSubscription(out Samples, s *broker.Stats) {
+func addSubscription(out Samples, s *delivery.Stats) {
 	add := func(f Family, value int64, labels ...string) {
 		out.Add(f, float64(value), append([]string{s.Subscription}, labels...)...)
 	}
@@ -86,9 +88,9 @@ func addSubscription(out Samples, s *broker.Stats) {
 	add(pending, s.Pending)
 	add(inFlight, s.InFlight)
 	add(deadLetters, s.DeadLettered)
-	add(outcomes, s.Delivered, broker.Delivered.String())
-	add(outcomes, s.DeadLetteredTotal, broker.DeadLettered.String())
-	add(outcomes, s.Discarded, broker.Discarded.String())
+	add(outcomes, s.Delivered, ledger.Delivered.String())
+	add(outcomes, s.DeadLetteredTotal, ledger.DeadLettered.String())
+	add(outcomes, s.Discarded, ledger.Discarded.String())
 	add(forwarded, s.Forwarded)
 	add(attempts, s.Attempts)
 	add(retries, s.Retries)
@@ -100,13 +102,13 @@ func addSubscription(out Samples, s *broker.Stats) {
 	out.Add(breakerOpen, oneIf(!s.BreakerOpenedAt.IsZero()), s.Subscription)
 	out.addHistogram(latency, &s.Latency, s.Subscription)
 
-	for class := broker.NoClass + 1; class < broker.NumClasses; class++ {
+	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		// A class that the subscription has never seen would be three series of zeros.
 		if s.Failures[class]+s.PendingByClass[class]+s.DeadByClass[class] == 0 {
 			continue
 		}
 		add(failures, s.Failures[class], class.String())
-		add(failedRecords, s.PendingByClass[class], broker.Pending.String(), class.String())
-		add(failedRecords, s.DeadByClass[class], broker.DeadLettered.String(), class.String())
+		add(failedRecords, s.PendingByClass[class], ledger.Pending.String(), class.String())
+		add(failedRecords, s.DeadByClass[class], ledger.DeadLettered.String(), class.String())
 	}
 }

@@ -11,18 +11,18 @@ import (
 // ErrDamaged means stored bytes are not what was written.
 var ErrDamaged = errors.New("damaged data")
 
-// ChecksumBytes is how much Seal adds.
+// ChecksumBytes is how much AppendChecksum adds.
 const ChecksumBytes = 4
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Seal appends a checksum of b[from:].
-func Seal(b []byte, from int) []byte {
+// AppendChecksum appends a checksum of b[from:].
+func AppendChecksum(b []byte, from int) []byte {
 	return binary.LittleEndian.AppendUint32(b, crc32.Checksum(b[from:], castagnoli))
 }
 
-// Unseal returns a reader of what Seal covered, which has already failed if the checksum is wrong.
-func Unseal(b []byte) *Reader {
+// NewCheckedReader returns a reader of what AppendChecksum covered, which has already failed if the checksum is wrong.
+func NewCheckedReader(b []byte) *Reader {
 	end := len(b) - ChecksumBytes
 	if end < 0 || crc32.Checksum(b[:end], castagnoli) != binary.LittleEndian.Uint32(b[end:]) {
 		return &Reader{failed: true}

@@ -10,7 +10,8 @@ import (
 	"time"
 	"weak"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 )
 
 // trackedDestination lets a test see that a destination was closed, and then collected.
@@ -33,7 +34,7 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 	r := newRig(t)
 	r.reconfigure(func(c *Config) {
 		opener := c.Open
-		c.Open = func(s broker.Subscription) (Destination, error) {
+		c.Open = func(s catalog.Subscription) (Destination, error) {
 			inner, err := opener(s)
 			d := &trackedDestination{inner, &open}
 			open.Add(1)
@@ -51,12 +52,12 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 		calls := make([]int, len(hooks))
 		for i, h := range hooks {
 			calls[i] = len(h.seen())
-			r.subscribe(fmt.Sprint(round, "-", i), broker.Push{URL: h.URL}, neverRetry)
+			r.subscribe(fmt.Sprint(round, "-", i), catalog.Push{URL: h.URL}, neverRetry)
 		}
 		r.publish(withBody("x"))
 		for i, h := range hooks {
 			h.await(t, calls[i]+1)
-			_, err := r.ns.DeleteSubscription(t.Context(), fmt.Sprint(round, "-", i), broker.DeleteGuard{})
+			_, err := r.ns.Subscriptions.Delete(t.Context(), fmt.Sprint(round, "-", i), delivery.DeleteGuard{})
 			r.must(err)
 		}
 	}
@@ -87,7 +88,7 @@ func TestManyQueuesAreListedSeldom(t *testing.T) {
 	for i := range declarers {
 		declaring.Go(func() {
 			for j := range queuesEach {
-				if _, err := r.ns.PutSubscription(t.Context(), fmt.Sprint(i, "-", j), func(*broker.Subscription, bool) error { return nil }); err != nil {
+				if _, err := r.ns.Subscriptions.Put(t.Context(), fmt.Sprint(i, "-", j), func(*catalog.Subscription, bool) error { return nil }); err != nil {
 					t.Error(err)
 				}
 			}
@@ -97,7 +98,7 @@ func TestManyQueuesAreListedSeldom(t *testing.T) {
 	opened := make(chan struct{}, listings)
 	r.reconfigure(func(c *Config) {
 		opener := c.Open
-		c.Open = func(s broker.Subscription) (Destination, error) {
+		c.Open = func(s catalog.Subscription) (Destination, error) {
 			opened <- struct{}{}
 			return opener(s)
 		}
@@ -105,7 +106,7 @@ func TestManyQueuesAreListedSeldom(t *testing.T) {
 
 	began := time.Now()
 	for i := range listings {
-		r.subscribe(fmt.Sprint("push-", i), broker.Push{URL: h.URL})
+		r.subscribe(fmt.Sprint("push-", i), catalog.Push{URL: h.URL})
 		<-opened
 	}
 	if took, least := time.Since(began), (listings-1)*500*time.Millisecond; took < least {

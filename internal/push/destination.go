@@ -7,34 +7,36 @@ package push
 import (
 	"context"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // Destination is somewhere to send deliveries. It connects when it first needs to.
 type Destination interface {
 	// Send makes one attempt, and returns soon after ctx ends. It is called concurrently. The
 	// outcome is an Ack, or a Nack with a class; the sender takes the secrets out of its excerpt.
-	Send(ctx context.Context, d *broker.Delivery) broker.Outcome
+	Send(ctx context.Context, d *delivery.Delivery) ledger.Outcome
 	// Close is called once no Send is running.
 	Close()
 }
 
 // Opener makes the destination that a subscription's Push describes. It must not block.
-type Opener func(subscription broker.Subscription) (Destination, error)
+type Opener func(subscription catalog.Subscription) (Destination, error)
 
 // Failed is the outcome of an attempt that got no answer.
-func Failed(ctx context.Context, err error) broker.Outcome {
+func Failed(ctx context.Context, err error) ledger.Outcome {
 	if ctx.Err() != nil {
-		return broker.Outcome{Action: broker.Nack, Class: broker.Timeout, Excerpt: "no answer within push.timeout"}
+		return ledger.Outcome{Action: ledger.Nack, Class: ledger.Timeout, Excerpt: "no answer within push.timeout"}
 	}
-	return broker.Outcome{Action: broker.Nack, Class: broker.Unavailable, Excerpt: err.Error()}
+	return ledger.Outcome{Action: ledger.Nack, Class: ledger.Unavailable, Excerpt: err.Error()}
 }
 
 // unusable stands in for a destination that could not be made, so that the reason shows in the
 // delivery records, the breaker and the alerts like any other outage.
 type unusable struct{ err error }
 
-func (u unusable) Send(ctx context.Context, _ *broker.Delivery) broker.Outcome {
+func (u unusable) Send(ctx context.Context, _ *delivery.Delivery) ledger.Outcome {
 	return Failed(ctx, u.err)
 }
 

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 )
 
 // These addresses are only judged, never dialled.
@@ -38,9 +39,9 @@ func TestGuardJudgesAddresses(t *testing.T) {
 func TestGuardKeepsAPushFromTheTestsOwnEndpoint(t *testing.T) {
 	r, h := newRig(t), newHook(t, nil)
 	r.reconfigure(func(c *Config) { c.Open = HTTP(Guard{}, nil) })
-	r.subscribe("s", broker.Push{URL: h.URL + "?token=hunter22"})
+	r.subscribe("s", catalog.Push{URL: h.URL + "?token=hunter22"})
 	a := r.record(r.publish(withBody("x"))[0], 1).Attempts[0]
-	if a.Class != broker.Unavailable || !strings.Contains(a.Excerpt, "push.allow") || strings.Contains(a.Excerpt, "hunter22") {
+	if a.Class != ledger.Unavailable || !strings.Contains(a.Excerpt, "push.allow") || strings.Contains(a.Excerpt, "hunter22") {
 		t.Errorf("got %+v", a)
 	}
 	if len(h.seen()) > 0 {

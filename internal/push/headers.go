@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/webhook"
 )
@@ -29,7 +30,7 @@ type headerMaker struct {
 	signer       *signer
 }
 
-func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*headerMaker, error) {
+func newHeaderMaker(subscription string, p *catalog.Push, user *url.Userinfo) (*headerMaker, error) {
 	m := &headerMaker{subscription: subscription, fixed: http.Header{"User-Agent": {"Waybill"}}}
 	if user != nil {
 		m.fixed.Set("Authorization", "Basic "+basicCredentials(user))
@@ -42,7 +43,7 @@ func newHeaderMaker(subscription string, p *broker.Push, user *url.Userinfo) (*h
 	return m, err
 }
 
-func (m *headerMaker) make(d *broker.Delivery, now time.Time) http.Header {
+func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http.Header {
 	const ownHeaders = 13
 	header := make(http.Header, ownHeaders+len(m.fixed))
 	for name, values := range m.fixed {

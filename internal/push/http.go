@@ -14,7 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/webhook"
 )
 
@@ -31,7 +33,7 @@ const (
 
 // HTTP returns the Opener for http and https URLs. Nil roots means the system's.
 func HTTP(guard Guard, roots *x509.CertPool) Opener {
-	return func(subscription broker.Subscription) (Destination, error) {
+	return func(subscription catalog.Subscription) (Destination, error) {
 		p := subscription.Push
 		target, err := url.Parse(p.URL)
 		if err != nil {
@@ -64,13 +66,13 @@ func HTTP(guard Guard, roots *x509.CertPool) Opener {
 type endpoint struct {
 	target    *url.URL
 	headers   *headerMaker
-	classes   map[int]broker.Class
+	classes   map[int]ledger.Class
 	transport *http.Transport
 }
 
 func (e *endpoint) Close() { e.transport.CloseIdleConnections() }
 
-func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome {
+func (e *endpoint) Send(ctx context.Context, d *delivery.Delivery) ledger.Outcome {
 	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: e.headers.make(d, time.Now())}
 	setBody(request, d.Event.Body)
 
@@ -83,12 +85,12 @@ func (e *endpoint) Send(ctx context.Context, d *broker.Delivery) broker.Outcome 
 	if response.StatusCode/100 == 2 {
 		readReply(io.Discard, response)
 		duplicate := strings.EqualFold(response.Header.Get(webhook.HeaderDuplicate), "true")
-		return broker.Outcome{Action: broker.Ack, Status: response.StatusCode, Duplicate: duplicate}
+		return ledger.Outcome{Action: ledger.Ack, Status: response.StatusCode, Duplicate: duplicate}
 	}
 	var reply strings.Builder
 	readReply(&reply, response)
-	return broker.Outcome{
-		Action: broker.Nack, Class: e.classOf(response.StatusCode), Status: response.StatusCode,
+	return ledger.Outcome{
+		Action: ledger.Nack, Class: e.classOf(response.StatusCode), Status: response.StatusCode,
 		Excerpt: reply.String(), RetryAfter: retryAfter(response.Header, time.Now()),
 	}
 }
@@ -121,26 +123,26 @@ func readReply(to io.Writer, response *http.Response) {
 	_, _ = io.Copy(to, io.LimitReader(response.Body, maxReplyBytes)) // whatever came is enough
 }
 
-func (e *endpoint) classOf(status int) broker.Class {
+func (e *endpoint) classOf(status int) ledger.Class {
 	if class, ok := e.classes[status]; ok {
 		return class
 	}
 	switch status {
 	case http.StatusRequestTimeout, http.StatusGatewayTimeout:
-		return broker.Timeout
+		return ledger.Timeout
 	case http.StatusTooManyRequests:
-		return broker.RateLimited
+		return ledger.RateLimited
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
-		return broker.Auth
+		return ledger.Auth
 	case http.StatusGone:
-		return broker.Gone
+		return ledger.Gone
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity:
-		return broker.InvalidPayload
+		return ledger.InvalidPayload
 	}
 	if status >= 500 {
-		return broker.Unavailable
+		return ledger.Unavailable
 	}
-	return broker.Rejected
+	return ledger.Rejected
 }
 
 // retryAfter reads either form of Retry-After. The engine caps it.

@@ -17,15 +17,17 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"pgregory.net/rapid"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/webhook"
 )
 
 func TestRequestCarriesTheEvent(t *testing.T) {
 	const traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	r, h := newRig(t), newHook(t, nil)
-	r.subscribe("ware house", broker.Push{
+	r.subscribe("ware house", catalog.Push{
 		URL: strings.Replace(h.URL, "//", "//user:pass@", 1) + "/in?a=b", Headers: map[string]string{"x-team": "north"},
 	})
 	id := r.publish(event.Event{
@@ -65,7 +67,7 @@ func TestWebhookIDNeverChanges(t *testing.T) {
 func TestBodiesArriveExactAndSignedWithBothSecrets(t *testing.T) {
 	current := "whsec_" + base64.StdEncoding.EncodeToString([]byte("a key of twenty-four bytes"))
 	r, h := newRig(t), newHook(t, nil)
-	r.subscribe("s", broker.Push{URL: h.URL, Secret: current, PreviousSecret: "plain text", Concurrency: 1})
+	r.subscribe("s", catalog.Push{URL: h.URL, Secret: current, PreviousSecret: "plain text", Concurrency: 1})
 	bodies := []string{"", "\x00", "\xff\xfe", `{ "n" :9007199254740993 }`, strings.Repeat("x", 1<<20)}
 	for _, body := range bodies {
 		r.publish(withBody(body))
@@ -88,7 +90,7 @@ func TestBodiesArriveExactAndSignedWithBothSecrets(t *testing.T) {
 
 func TestAnyBytesSurviveInHeaders(t *testing.T) {
 	h := newHook(t, nil)
-	destination, err := HTTP(Guard{AllowPrivate: true}, nil)(broker.Subscription{Name: "s", Push: &broker.Push{URL: h.URL}})
+	destination, err := HTTP(Guard{AllowPrivate: true}, nil)(catalog.Subscription{Name: "s", Push: &catalog.Push{URL: h.URL}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +103,7 @@ func TestAnyBytesSurviveInHeaders(t *testing.T) {
 			Key: value, Type: string(value), Version: string(value), ContentType: string(value),
 			Headers: []event.Header{{Name: name, Value: value}, {Name: "traceparent", Value: value}, {Name: "ce_" + name, Value: value}},
 		}
-		if outcome := destination.Send(t.Context(), &broker.Delivery{Event: e}); outcome.Action != broker.Ack {
+		if outcome := destination.Send(t.Context(), &delivery.Delivery{Event: e}); outcome.Action != ledger.Ack {
 			rt.Fatalf("undeliverable: %+v", outcome)
 		}
 		calls := h.seen()
@@ -117,7 +119,7 @@ func TestHugeMetadataStillFitsASmallServer(t *testing.T) {
 	r, h := newRig(t), unstartedHook(t, nil)
 	h.Config.MaxHeaderBytes = 8 << 10
 	h.Start()
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	e := event.Event{Key: make([]byte, event.MaxKeyBytes), Headers: []event.Header{{Name: "big", Value: make([]byte, 100_000)}}}
 	for i := range 1000 {
 		e.Headers = append(e.Headers, event.Header{Name: fmt.Sprint("h", i), Value: []byte("v")})
@@ -139,12 +141,12 @@ func TestStatusesBecomeClasses(t *testing.T) {
 		w.Header().Set("Location", "/elsewhere")
 		w.WriteHeader(status)
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, BreakerFailures: -1, StatusClasses: map[int]broker.Class{409: broker.InvalidPayload}}, neverRetry)
+	r.subscribe("s", catalog.Push{URL: h.URL, BreakerFailures: -1, StatusClasses: map[int]ledger.Class{409: ledger.InvalidPayload}}, neverRetry)
 
 	sent := 0
-	for class, statuses := range map[broker.Class][]int{
-		broker.NoClass: {200, 202, 204, 299}, broker.Timeout: {408, 504}, broker.RateLimited: {429}, broker.Auth: {401, 403, 407},
-		broker.Unavailable: {500, 502, 503}, broker.Rejected: {301, 307, 404}, broker.InvalidPayload: {400, 409, 413, 415, 422},
+	for class, statuses := range map[ledger.Class][]int{
+		ledger.NoClass: {200, 202, 204, 299}, ledger.Timeout: {408, 504}, ledger.RateLimited: {429}, ledger.Auth: {401, 403, 407},
+		ledger.Unavailable: {500, 502, 503}, ledger.Rejected: {301, 307, 404}, ledger.InvalidPayload: {400, 409, 413, 415, 422},
 	} {
 		for _, status := range statuses {
 			sent++
@@ -175,7 +177,7 @@ func TestRetryAfter(t *testing.T) {
 		w.Header().Set("Retry-After", "3600")
 		w.WriteHeader(http.StatusTooManyRequests)
 	})
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	record := r.record(r.publish(withBody("x"))[0], 1)
 	if wait := record.NextAttemptAt.Sub(record.LastAttemptAt); wait < time.Hour {
 		t.Errorf("the next attempt comes after %v", wait)
@@ -199,7 +201,7 @@ func TestSuccessIsADeliveryWhateverItsBodyDoes(t *testing.T) {
 				w.(http.Flusher).Flush()
 				misbehave(w, c)
 			})
-			r.subscribe("s", broker.Push{URL: h.URL, Timeout: broker.MaxPushTimeout})
+			r.subscribe("s", catalog.Push{URL: h.URL, Timeout: catalog.MaxPushTimeout})
 			r.publish(withBody("x"))
 			if stats := r.await("s", delivered(1)); stats.Attempts != 1 {
 				t.Errorf("%d attempts", stats.Attempts)
@@ -211,7 +213,7 @@ func TestSuccessIsADeliveryWhateverItsBodyDoes(t *testing.T) {
 func TestConnectionsAreKeptAlive(t *testing.T) {
 	r := newRig(t)
 	h := newHook(t, func(w http.ResponseWriter, _ call) { fmt.Fprint(w, "thank you") })
-	r.subscribe("s", broker.Push{URL: h.URL, Concurrency: 4})
+	r.subscribe("s", catalog.Push{URL: h.URL, Concurrency: 4})
 	r.publish(numbered(400, 0)...)
 	connections := map[string]bool{}
 	for _, c := range h.await(t, 400) {
@@ -230,14 +232,14 @@ func TestABodyThatCrashesItsHandlerIsNotTriedOnEveryConnection(t *testing.T) {
 		}
 		<-allArrived
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, Concurrency: 8}, neverRetry)
+	r.subscribe("s", catalog.Push{URL: h.URL, Concurrency: 8}, neverRetry)
 	r.publish(numbered(8, 0)...)
 	h.await(t, 8)
 	close(allArrived)
 	r.await("s", delivered(8))
 
 	record := r.record(r.publish(withBody("poison"))[0], 1)
-	if calls := len(h.seen()) - 8; calls > 2 || record.ErrorClass != broker.Unavailable {
+	if calls := len(h.seen()) - 8; calls > 2 || record.ErrorClass != ledger.Unavailable {
 		t.Errorf("%d calls, and class %q", calls, record.ErrorClass)
 	}
 }
@@ -246,9 +248,9 @@ func TestTLS(t *testing.T) {
 	r, h := newRig(t), unstartedHook(t, nil)
 	h.EnableHTTP2, h.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	h.StartTLS()
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	a := r.record(r.publish(withBody("x"))[0], 1).Attempts[0]
-	if a.Class != broker.Unavailable || !strings.Contains(a.Excerpt, "certificate") {
+	if a.Class != ledger.Unavailable || !strings.Contains(a.Excerpt, "certificate") {
 		t.Errorf("an unknown authority gave %+v", a)
 	}
 
@@ -271,7 +273,7 @@ func TestExcerptsHoldNoSecret(t *testing.T) {
 			strings.TrimPrefix(c.Header.Get("X-Token"), "Bearer "), "SECRET-signing",
 		})
 	})
-	r.subscribe("s", broker.Push{
+	r.subscribe("s", catalog.Push{
 		URL:    strings.Replace(h.URL, "//", "//SECRET-user:SECRET%40pass@", 1) + "/in/SECRET-path?v=1&token=SECRET%2Fquery",
 		Secret: "SECRET-signing", Headers: map[string]string{"X-Token": `Bearer SECRET<"header`},
 	})

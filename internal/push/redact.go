@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/remote"
 )
 
@@ -25,7 +25,7 @@ const (
 // the request in their errors, and anyone who may view a subscription can read its excerpts.
 type secrets []string
 
-func secretsOf(p *broker.Push) secrets {
+func secretsOf(p *catalog.Push) secrets {
 	always := []string{p.Secret, p.PreviousSecret}
 	parts := []string{strings.TrimPrefix(p.Secret, "whsec_"), strings.TrimPrefix(p.PreviousSecret, "whsec_")}
 	for _, value := range p.Headers {

@@ -3,7 +3,7 @@ package push
 import (
 	"testing"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 func TestAURLsPathIsHiddenHoweverItIsQuoted(t *testing.T) {
@@ -17,7 +17,7 @@ func TestAURLsPathIsHiddenHoweverItIsQuoted(t *testing.T) {
 		{"https://h.example/orders/", "orders is down, see /orders", "orders is down, see [hidden]"},
 		{"https://h.example/", "text/plain", "text/plain"},
 	} {
-		if got := secretsOf(&broker.Push{URL: c.url}).hide(c.text); got != c.want {
+		if got := secretsOf(&catalog.Push{URL: c.url}).hide(c.text); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.url, got, c.want)
 		}
 	}

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/store"
 	"waybill/internal/store/pebble"
 )
@@ -77,12 +80,12 @@ func TestAnAnswerThatIsNeverRecordedIsAskedForAgainAtNoCost(t *testing.T) {
 					d.dead.Store(true)
 				}
 			})
-			r.subscribe("s", broker.Push{URL: h.URL}, func(s *broker.Subscription) { s.Retry.MaxAttempts = 1 })
+			r.subscribe("s", catalog.Push{URL: h.URL}, func(s *catalog.Subscription) { s.Retry.MaxAttempts = 1 })
 			r.publish(withBody("x"))
 			eventually(t, "the ack to be lost", func() bool { return d.lost.Load() > 0 })
 			comeBack(r, d)
 
-			stats := r.await("s", func(s broker.Stats) bool { return s.Delivered == 1 && s.Duplicates == 1 })
+			stats := r.await("s", func(s delivery.Stats) bool { return s.Delivered == 1 && s.Duplicates == 1 })
 			calls := h.seen()
 			if effects.applied.Load() != 1 || stats.DeadLetteredTotal != 0 || calls[len(calls)-1].isFirstAttempt() {
 				t.Errorf("applied %d times in %d calls; stats %+v", effects.applied.Load(), len(calls), stats)
@@ -97,21 +100,21 @@ func TestPauseUnderLoadAndAcrossARestartLosesNothing(t *testing.T) {
 	d := newDisk(t)
 	r, h := newRigOn(t, d.open()), newHook(t, nil)
 	r.reconfigure(func(c *Config) { c.Grace = patience })
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	events := numbered(count, keys)
 	r.publish(events[:count/2]...)
 	h.await(t, 50)
-	r.must(r.ns.Pause(t.Context(), "s", broker.NoClass))
+	r.must(r.ns.Subscriptions.Pause(t.Context(), "s", ledger.NoClass))
 	r.publish(events[count/2:]...)
-	before := r.await("s", func(s broker.Stats) bool { return s.InFlight == 0 })
+	before := r.await("s", func(s delivery.Stats) bool { return s.InFlight == 0 })
 
 	r.restartOn(d)
-	after := r.await("s", func(s broker.Stats) bool { return s.OldestPendingAge > before.OldestPendingAge+50*time.Millisecond })
+	after := r.await("s", func(s delivery.Stats) bool { return s.OldestPendingAge > before.OldestPendingAge+50*time.Millisecond })
 	if after.Pending != before.Pending || len(h.seen()) != int(before.Delivered) {
 		t.Errorf("while paused: %d calls, and stats went from %+v to %+v", len(h.seen()), before, after)
 	}
 
-	r.must(r.ns.Resume(t.Context(), "s", broker.NoClass))
+	r.must(r.ns.Subscriptions.Resume(t.Context(), "s", ledger.NoClass))
 	r.await("s", delivered(count))
 	wantEachOnceInKeyOrder(t, h.seen(), count, keys)
 }

@@ -15,6 +15,8 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/route"
 )
@@ -40,7 +42,7 @@ func newRig(t *testing.T) *rig { return newRigOn(t, brokertest.Open(t, broker.Op
 func newRigOn(t *testing.T, ns *broker.Namespace) *rig {
 	r := &rig{t: t, config: Config{Open: HTTP(Guard{AllowPrivate: true}, nil), Grace: time.Millisecond}}
 	r.start(ns)
-	_, err := ns.PutTopic(t.Context(), testTopic, func(*broker.Topic, bool) error { return nil })
+	_, err := ns.Topics.Put(t.Context(), testTopic, func(*catalog.Topic, bool) error { return nil })
 	r.must(err)
 	return r
 }
@@ -69,9 +71,9 @@ func (r *rig) must(err error) {
 }
 
 // subscribe creates or replaces a push subscription that retries quickly.
-func (r *rig) subscribe(name string, p broker.Push, edits ...func(*broker.Subscription)) {
+func (r *rig) subscribe(name string, p catalog.Push, edits ...func(*catalog.Subscription)) {
 	r.t.Helper()
-	_, err := r.ns.PutSubscription(r.t.Context(), name, func(s *broker.Subscription, _ bool) error {
+	_, err := r.ns.Subscriptions.Put(r.t.Context(), name, func(s *catalog.Subscription, _ bool) error {
 		s.Bindings, s.Push = []route.Binding{{Topic: testTopic}}, &p
 		s.Retry.Initial, s.Retry.Max = 5*time.Millisecond, 20*time.Millisecond
 		for _, edit := range edits {
@@ -82,7 +84,7 @@ func (r *rig) subscribe(name string, p broker.Push, edits ...func(*broker.Subscr
 	r.must(err)
 }
 
-func neverRetry(s *broker.Subscription) { s.Retry.Initial, s.Retry.Max = time.Hour, time.Hour }
+func neverRetry(s *catalog.Subscription) { s.Retry.Initial, s.Retry.Max = time.Hour, time.Hour }
 
 func (r *rig) publish(events ...event.Event) []event.ID {
 	r.t.Helper()
@@ -119,7 +121,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 // await returns the first stats that satisfy holds.
-func (r *rig) await(name string, holds func(broker.Stats) bool) (stats broker.Stats) {
+func (r *rig) await(name string, holds func(delivery.Stats) bool) (stats delivery.Stats) {
 	r.t.Helper()
 	defer func() {
 		if r.t.Failed() {
@@ -128,23 +130,23 @@ func (r *rig) await(name string, holds func(broker.Stats) bool) (stats broker.St
 	}()
 	eventually(r.t, name, func() bool {
 		var err error
-		stats, err = r.ns.Stats(name)
+		stats, err = r.ns.Subscriptions.Stats(name)
 		return err == nil && holds(stats)
 	})
 	return stats
 }
 
-func delivered(n int) func(broker.Stats) bool {
-	return func(s broker.Stats) bool { return s.Delivered == int64(n) }
+func delivered(n int) func(delivery.Stats) bool {
+	return func(s delivery.Stats) bool { return s.Delivered == int64(n) }
 }
 
-func breakerIsOpen(s broker.Stats) bool { return !s.BreakerOpenedAt.IsZero() }
+func breakerIsOpen(s delivery.Stats) bool { return !s.BreakerOpenedAt.IsZero() }
 
 // record returns an event's only record, once that many of its attempts have ended.
-func (r *rig) record(id event.ID, ended int) (record broker.Record) {
+func (r *rig) record(id event.ID, ended int) (record delivery.Record) {
 	r.t.Helper()
 	eventually(r.t, "an attempt to end", func() bool {
-		records, err := r.ns.Trace(r.t.Context(), id)
+		records, err := r.ns.Records.Trace(r.t.Context(), id)
 		r.must(err)
 		record = records[0]
 		return len(record.Attempts) >= ended && record.Attempts[ended-1].EndedAt != 0

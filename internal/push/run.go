@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // Config is what the senders of a server share.
@@ -33,7 +34,7 @@ func Run(ctx context.Context, ns *broker.Namespace, config Config) {
 	for {
 		changed := ns.Changed()
 		var retry <-chan time.Time
-		subscriptions, err := ns.Subscriptions()
+		subscriptions, err := ns.Subscriptions.List()
 		if err == nil {
 			crew.match(ctx, subscriptions)
 		} else {
@@ -68,7 +69,7 @@ type runningSender struct {
 }
 
 // match starts and stops senders to match the subscriptions.
-func (c *crew) match(ctx context.Context, subscriptions []broker.Subscription) {
+func (c *crew) match(ctx context.Context, subscriptions []catalog.Subscription) {
 	pushed := map[string]uint32{}
 	for i := range subscriptions {
 		if s := &subscriptions[i]; s.Push != nil {
@@ -87,7 +88,7 @@ func (c *crew) match(ctx context.Context, subscriptions []broker.Subscription) {
 		if !running {
 			s = runningSender{sender: newSender(c.ns, name, c.config), id: id}
 		}
-		if stats, err := c.ns.Stats(name); err == nil {
+		if stats, err := c.ns.Subscriptions.Stats(name); err == nil {
 			s.notePauses(&stats)
 		}
 		if !running {

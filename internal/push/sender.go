@@ -10,6 +10,10 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
+	"waybill/internal/ledger"
 )
 
 const (
@@ -32,7 +36,7 @@ type sender struct {
 
 	// These belong to the claiming goroutine. changed is nil when the settings must be read again.
 	changed  <-chan struct{}
-	settings broker.Subscription
+	settings catalog.Subscription
 	link     *link
 	closing  sync.WaitGroup
 
@@ -84,13 +88,13 @@ func (s *sender) run(ctx context.Context) {
 	s.retireLink()
 	s.closing.Wait()
 	if s.throttle.open {
-		s.ns.SetBreaker(s.name, false)
+		s.ns.Subscriptions.SetBreaker(s.name, false)
 	}
 }
 
 func (s *sender) recoverFrom(ctx context.Context, err error) {
 	// These three mean a reload, a deletion or a switch to pull, which are no news.
-	if !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) && !errors.Is(err, broker.ErrConflict) {
+	if !errors.Is(err, errs.ErrUnavailable) && !errors.Is(err, errs.ErrNotFound) && !errors.Is(err, errs.ErrConflict) {
 		s.logger.Error("cannot claim deliveries to push", "error", err)
 	}
 	select {
@@ -123,7 +127,7 @@ func (s *sender) claimAndStart(ctx, attempts context.Context) error {
 		return nil
 	}
 
-	deliveries, err := s.ns.Receive(ctx, s.name, broker.ReceiveOptions{
+	deliveries, err := s.ns.Workers.Receive(ctx, s.name, delivery.ReceiveOptions{
 		Max: room, Wait: claimWait, Volatile: true, ForPush: true, PreferUntried: probe,
 	})
 	if err != nil {
@@ -166,7 +170,7 @@ func (s *sender) signal() {
 	}
 }
 
-var errNotPushed = errors.Join(broker.ErrConflict, errors.New("the subscription is no longer pushed"))
+var errNotPushed = errors.Join(errs.ErrConflict, errors.New("the subscription is no longer pushed"))
 
 // refresh brings the settings up to date. It costs nothing while nothing has changed.
 func (s *sender) refresh() error {
@@ -174,7 +178,7 @@ func (s *sender) refresh() error {
 		return nil
 	}
 	s.changed = s.ns.Changed()
-	settings, err := s.ns.Subscription(s.name)
+	settings, err := s.ns.Subscriptions.Get(s.name)
 	if err != nil {
 		return err
 	}
@@ -196,7 +200,7 @@ func (s *sender) refresh() error {
 		s.throttle.configure(settings, time.Now())
 	}
 	// A reload makes the engine forget the breaker.
-	s.ns.SetBreaker(s.name, s.throttle.open)
+	s.ns.Subscriptions.SetBreaker(s.name, s.throttle.open)
 	return nil
 }
 
@@ -220,7 +224,7 @@ func (s *sender) retireLink() {
 
 // notePauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
 // because the claim that is waiting is served the moment it resumes.
-func (s *sender) notePauses(stats *broker.Stats) {
+func (s *sender) notePauses(stats *delivery.Stats) {
 	now := pauses{whole: !stats.PausedAt.IsZero(), classes: len(stats.PausedClasses)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -236,16 +240,16 @@ func (s *sender) notePauses(stats *broker.Stats) {
 }
 
 // attempt sends one delivery, and returns the next for the same link, if there is one.
-func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k ticket) (*broker.Delivery, ticket) {
+func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, k ticket) (*delivery.Delivery, ticket) {
 	deadline, cancel := context.WithTimeout(ctx, link.timeout)
 	outcome := link.destination.Send(deadline, d)
 	cancel()
 
-	cutOff := outcome.Action == broker.Nack && ctx.Err() != nil && outcome.Status == 0
+	cutOff := outcome.Action == ledger.Nack && ctx.Err() != nil && outcome.Status == 0
 	if cutOff {
 		// The receiver may have it, so the attempt stays on record; but it is not to blame.
-		outcome = broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped"}
-	} else if outcome.Action == broker.Nack {
+		outcome = ledger.Outcome{Action: ledger.Nack, Class: ledger.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped"}
+	} else if outcome.Action == ledger.Nack {
 		outcome.Excerpt = link.secrets.hide(outcome.Excerpt)
 	}
 
@@ -258,7 +262,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k 
 		wasOpen := s.throttle.open
 		outcome.Uncharged = s.throttle.finish(k, outcome, now)
 		if open := s.throttle.open; open != wasOpen {
-			s.ns.SetBreaker(s.name, open)
+			s.ns.Subscriptions.SetBreaker(s.name, open)
 			s.logBreaker(open, outcome.Class)
 		}
 	}
@@ -267,7 +271,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k 
 	if d = nil; !link.retired.Load() {
 		d, k = s.takeFromStock(now)
 	}
-	if d != nil && outcome.Action == broker.Ack {
+	if d != nil && outcome.Action == ledger.Ack {
 		s.holdAck(ctx, outcome, receipt)
 	} else {
 		s.reportAcks(ctx)
@@ -279,7 +283,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *broker.Delivery, k 
 	return d, k
 }
 
-func (s *sender) logBreaker(open bool, class broker.Class) {
+func (s *sender) logBreaker(open bool, class ledger.Class) {
 	if open {
 		s.logger.Warn("breaker opened", "error_class", class.String())
 	} else {
@@ -289,9 +293,9 @@ func (s *sender) logBreaker(open bool, class broker.Class) {
 
 // settle does not wait for the commit: nobody is owed an answer, and the claim of whatever the
 // outcome releases is committed after it.
-func (s *sender) settle(ctx context.Context, outcome broker.Outcome, receipts ...broker.Receipt) {
-	_, _, err := s.ns.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
-	if err != nil && !errors.Is(err, broker.ErrUnavailable) && !errors.Is(err, broker.ErrNotFound) {
+func (s *sender) settle(ctx context.Context, outcome ledger.Outcome, receipts ...delivery.Receipt) {
+	_, _, err := s.ns.Workers.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
+	if err != nil && !errors.Is(err, errs.ErrUnavailable) && !errors.Is(err, errs.ErrNotFound) {
 		s.logger.Error("cannot record the outcome of a push", "error", err)
 	}
 }

@@ -11,8 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/webhook"
 )
 
@@ -40,11 +42,11 @@ func TestTimeoutAfterAcceptingIsAppliedOnce(t *testing.T) {
 			<-c.Context().Done()
 		}
 	})
-	r.subscribe("email", broker.Push{URL: h.URL, Timeout: 300 * time.Millisecond})
+	r.subscribe("email", catalog.Push{URL: h.URL, Timeout: 300 * time.Millisecond})
 	id := r.publish(withBody("x"))[0]
 
 	stats := r.await("email", delivered(1))
-	if effects.applied.Load() != 1 || stats.Duplicates != 1 || r.record(id, 2).Attempts[0].Class != broker.Timeout {
+	if effects.applied.Load() != 1 || stats.Duplicates != 1 || r.record(id, 2).Attempts[0].Class != ledger.Timeout {
 		t.Errorf("applied %d times; stats %+v", effects.applied.Load(), stats)
 	}
 	calls := h.seen()
@@ -62,17 +64,17 @@ func TestMalformedPayloadIsADeadLetterAtOnceAndHoldsOnlyItsKey(t *testing.T) {
 			http.Error(w, "unexpected end of JSON", http.StatusBadRequest)
 		}
 	})
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	id := r.publish(numbered(6, 2)...)[0]
 
-	stats := r.await("s", func(s broker.Stats) bool { return s.Delivered == 3 && s.DeadLettered == 1 })
+	stats := r.await("s", func(s delivery.Stats) bool { return s.Delivered == 3 && s.DeadLettered == 1 })
 	record := r.record(id, 1)
-	if stats.Attempts != 4 || record.ErrorClass != broker.InvalidPayload || record.Attempts[0].Excerpt != "unexpected end of JSON" {
+	if stats.Attempts != 4 || record.ErrorClass != ledger.InvalidPayload || record.Attempts[0].Excerpt != "unexpected end of JSON" {
 		t.Errorf("stats %+v, record %+v", stats, record)
 	}
 
 	repaired.Store(true)
-	_, err := r.ns.Redrive(t.Context(), "s", broker.Filter{}, false)
+	_, err := r.ns.Records.Redrive(t.Context(), "s", delivery.Filter{}, false)
 	r.must(err)
 	r.await("s", delivered(6))
 }
@@ -82,14 +84,14 @@ func TestFailingSubscribersDelayAndRepeatNothingForAHealthyOne(t *testing.T) {
 	r := newRig(t)
 	healthy, failing := newHook(t, nil), newHook(t, answering(http.StatusInternalServerError))
 	hanging := newHook(t, func(_ http.ResponseWriter, c call) { <-c.Context().Done() })
-	r.subscribe("failing", broker.Push{URL: failing.URL, BreakerFailures: -1})
-	r.subscribe("hanging", broker.Push{URL: hanging.URL, Timeout: broker.MaxPushTimeout})
-	r.subscribe("healthy", broker.Push{URL: healthy.URL})
+	r.subscribe("failing", catalog.Push{URL: failing.URL, BreakerFailures: -1})
+	r.subscribe("hanging", catalog.Push{URL: hanging.URL, Timeout: catalog.MaxPushTimeout})
+	r.subscribe("healthy", catalog.Push{URL: healthy.URL})
 	r.publish(numbered(count, keys)...)
 
 	r.await("healthy", delivered(count))
-	r.await("failing", func(s broker.Stats) bool { return s.Retries > 0 && s.Pending == count })
-	r.await("hanging", func(s broker.Stats) bool { return s.InFlight == broker.DefaultPushConcurrency })
+	r.await("failing", func(s delivery.Stats) bool { return s.Retries > 0 && s.Pending == count })
+	r.await("hanging", func(s delivery.Stats) bool { return s.InFlight == catalog.DefaultPushConcurrency })
 	wantEachOnceInKeyOrder(t, healthy.seen(), count, keys)
 }
 
@@ -121,14 +123,14 @@ func TestOutageCausesNoRetryStorm(t *testing.T) {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, Concurrency: 64}, func(s *broker.Subscription) { s.Retry.MaxAttempts = 5 })
+	r.subscribe("s", catalog.Push{URL: h.URL, Concurrency: 64}, func(s *catalog.Subscription) { s.Retry.MaxAttempts = 5 })
 	r.publish(numbered(count, 0)...)
 
 	r.await("s", breakerIsOpen)
 	time.Sleep(downFor)
 	down.Store(false)
 
-	stats := r.await("s", func(s broker.Stats) bool { return s.Pending == 0 })
+	stats := r.await("s", func(s delivery.Stats) bool { return s.Pending == 0 })
 	t.Logf("%d calls while the endpoint was down", refused.Load())
 	if refused.Load() > maxCalls || stats.Delivered != count || stats.DeadLetteredTotal != 0 || breakerIsOpen(stats) {
 		t.Errorf("%d calls while down; stats %+v", refused.Load(), stats)
@@ -143,11 +145,11 @@ func TestProbesPreferUntriedDeliveriesAndSpendNoAttempts(t *testing.T) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, BreakerFailures: 2}, func(s *broker.Subscription) {
-		s.Retry = broker.Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond, MaxAttempts: 4, MaxAge: broker.Forever}
+	r.subscribe("s", catalog.Push{URL: h.URL, BreakerFailures: 2}, func(s *catalog.Subscription) {
+		s.Retry = catalog.Retry{Initial: 100 * time.Millisecond, Max: 100 * time.Millisecond, MaxAttempts: 4, MaxAge: catalog.Forever}
 	})
 	r.publish(numbered(2, 0)...)
-	if stats := r.await("s", func(s broker.Stats) bool { return s.Attempts > 10 || s.DeadLettered > 0 }); stats.DeadLettered > 0 {
+	if stats := r.await("s", func(s delivery.Stats) bool { return s.Attempts > 10 || s.DeadLettered > 0 }); stats.DeadLettered > 0 {
 		t.Fatalf("probes spent the budget: %+v", stats)
 	}
 	// The two that always fail are older, and always due.
@@ -158,19 +160,19 @@ func TestProbesPreferUntriedDeliveriesAndSpendNoAttempts(t *testing.T) {
 func TestMaxAgeAppliesWhileTheBreakerIsOpen(t *testing.T) {
 	t.Parallel()
 	r, h := newRig(t), newHook(t, answering(http.StatusServiceUnavailable))
-	r.subscribe("s", broker.Push{URL: h.URL, BreakerFailures: 2}, func(s *broker.Subscription) { s.Retry.MaxAge = 300 * time.Millisecond })
+	r.subscribe("s", catalog.Push{URL: h.URL, BreakerFailures: 2}, func(s *catalog.Subscription) { s.Retry.MaxAge = 300 * time.Millisecond })
 	r.publish(numbered(3, 0)...)
-	r.await("s", func(s broker.Stats) bool { return s.DeadLettered == 3 && breakerIsOpen(s) })
+	r.await("s", func(s delivery.Stats) bool { return s.DeadLettered == 3 && breakerIsOpen(s) })
 }
 
 func TestGonePausesUntilResumed(t *testing.T) {
 	r, gone, moved := newRig(t), newHook(t, answering(http.StatusGone)), newHook(t, nil)
-	r.subscribe("s", broker.Push{URL: gone.URL, Concurrency: 1})
+	r.subscribe("s", catalog.Push{URL: gone.URL, Concurrency: 1})
 	r.publish(numbered(20, 0)...)
-	r.await("s", func(s broker.Stats) bool { return s.Gone })
+	r.await("s", func(s delivery.Stats) bool { return s.Gone })
 
-	r.subscribe("s", broker.Push{URL: moved.URL, Concurrency: 1})
-	r.must(r.ns.Resume(t.Context(), "s", broker.NoClass))
+	r.subscribe("s", catalog.Push{URL: moved.URL, Concurrency: 1})
+	r.must(r.ns.Subscriptions.Resume(t.Context(), "s", ledger.NoClass))
 	r.await("s", delivered(20))
 	if calls := len(gone.seen()); calls != 1 {
 		t.Errorf("the endpoint that is gone got %d calls", calls)
@@ -180,8 +182,8 @@ func TestGonePausesUntilResumed(t *testing.T) {
 func TestResumeStartsWithOneInFlight(t *testing.T) {
 	r, release := newRig(t), make(chan struct{})
 	h := newHook(t, func(http.ResponseWriter, call) { <-release })
-	r.subscribe("s", broker.Push{URL: h.URL})
-	r.must(r.ns.Pause(t.Context(), "s", broker.NoClass))
+	r.subscribe("s", catalog.Push{URL: h.URL})
+	r.must(r.ns.Subscriptions.Pause(t.Context(), "s", ledger.NoClass))
 	r.publish(numbered(50, 0)...)
 
 	s := newSender(r.ns, "s", Config{Open: r.config.Open, Grace: patience, Logger: slog.New(slog.DiscardHandler)})
@@ -193,7 +195,7 @@ func TestResumeStartsWithOneInFlight(t *testing.T) {
 	defer running.Wait()
 	defer cancel()
 
-	r.must(r.ns.Resume(t.Context(), "s", broker.NoClass))
+	r.must(r.ns.Subscriptions.Resume(t.Context(), "s", ledger.NoClass))
 	h.await(t, 1)
 	if stats := r.await("s", delivered(0)); stats.InFlight != 1 {
 		t.Errorf("%d in flight", stats.InFlight)
@@ -207,7 +209,7 @@ func TestNewSettingsApplyToTheVeryNextEvent(t *testing.T) {
 	h := newHook(t, nil)
 	for i := range 20 {
 		path := "/" + strconv.Itoa(i)
-		r.subscribe("s", broker.Push{URL: h.URL + path})
+		r.subscribe("s", catalog.Push{URL: h.URL + path})
 		r.publish(withBody(path))
 		if c := h.await(t, i+1)[i]; c.URL.Path != c.body {
 			t.Fatalf("the event for %s went to %s", c.body, c.URL.Path)
@@ -217,20 +219,20 @@ func TestNewSettingsApplyToTheVeryNextEvent(t *testing.T) {
 
 func TestSwitchingBetweenPushAndPull(t *testing.T) {
 	r, h := newRig(t), newHook(t, nil)
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	r.publish(withBody("pushed"))
 	r.await("s", delivered(1))
 
-	r.subscribe("s", broker.Push{}, func(s *broker.Subscription) { s.Push = nil })
+	r.subscribe("s", catalog.Push{}, func(s *catalog.Subscription) { s.Push = nil })
 	r.publish(withBody("pulled"))
-	got, err := r.ns.Receive(t.Context(), "s", broker.ReceiveOptions{Max: 1, Wait: patience})
+	got, err := r.ns.Workers.Receive(t.Context(), "s", delivery.ReceiveOptions{Max: 1, Wait: patience})
 	if r.must(err); len(got) != 1 || got[0].Receipt.Attempt != 1 {
 		t.Fatalf("pulled %+v", got)
 	}
 
-	_, err = r.ns.DeleteSubscription(t.Context(), "s", broker.DeleteGuard{})
+	_, err = r.ns.Subscriptions.Delete(t.Context(), "s", delivery.DeleteGuard{})
 	r.must(err)
-	r.subscribe("s", broker.Push{URL: h.URL})
+	r.subscribe("s", catalog.Push{URL: h.URL})
 	r.publish(withBody("pushed again"))
 	r.await("s", delivered(1))
 }
@@ -244,12 +246,12 @@ func TestStoppingLetsAttemptsFinishAndChargesNothingForThoseCutOff(t *testing.T)
 			<-c.Context().Done()
 		}
 	})
-	r.subscribe("s", broker.Push{URL: h.URL, Timeout: broker.MaxPushTimeout}, func(s *broker.Subscription) { s.Retry.MaxAttempts = 1 })
+	r.subscribe("s", catalog.Push{URL: h.URL, Timeout: catalog.MaxPushTimeout}, func(s *catalog.Subscription) { s.Retry.MaxAttempts = 1 })
 	stuck := r.publish(withBody("stuck"))[0]
 	h.await(t, 1)
 	r.reconfigure(func(c *Config) { c.Grace = patience })
 	r.await("s", delivered(1))
-	if a := r.record(stuck, 2).Attempts[0]; !a.Uncharged || a.Class != broker.WorkerLost {
+	if a := r.record(stuck, 2).Attempts[0]; !a.Uncharged || a.Class != ledger.WorkerLost {
 		t.Errorf("the attempt that was cut off: %+v", a)
 	}
 
@@ -257,7 +259,7 @@ func TestStoppingLetsAttemptsFinishAndChargesNothingForThoseCutOff(t *testing.T)
 	h.await(t, 3)
 	go func() {
 		// The sender has stopped claiming once its waiting receive is gone.
-		for s, _ := r.ns.Stats("s"); s.Receivers > 0; s, _ = r.ns.Stats("s") {
+		for s, _ := r.ns.Subscriptions.Stats("s"); s.Receivers > 0; s, _ = r.ns.Subscriptions.Stats("s") {
 			time.Sleep(time.Millisecond)
 		}
 		close(release)
@@ -269,11 +271,11 @@ func TestStoppingLetsAttemptsFinishAndChargesNothingForThoseCutOff(t *testing.T)
 func TestADestinationThatCannotBeMadeShowsInTheRecords(t *testing.T) {
 	r := newRig(t)
 	r.reconfigure(func(c *Config) {
-		c.Open = func(broker.Subscription) (Destination, error) { return nil, errors.New("no login for hunter22") }
+		c.Open = func(catalog.Subscription) (Destination, error) { return nil, errors.New("no login for hunter22") }
 	})
-	r.subscribe("s", broker.Push{URL: "http://unused.invalid", Secret: "hunter22"})
+	r.subscribe("s", catalog.Push{URL: "http://unused.invalid", Secret: "hunter22"})
 	a := r.record(r.publish(event.Event{})[0], 1).Attempts[0]
-	if a.Class != broker.Unavailable || a.Excerpt != "no login for [hidden]" {
+	if a.Class != ledger.Unavailable || a.Excerpt != "no login for [hidden]" {
 		t.Errorf("got %+v", a)
 	}
 }

@@ -4,12 +4,13 @@ import (
 	"context"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // stock is the deliveries that are claimed and not started. It is empty unless an attempt is in flight.
 type stock struct {
-	deliveries []broker.Delivery
+	deliveries []delivery.Delivery
 	// They may wait only until either is closed, since a pause or a new URL must take effect at once.
 	changed, stopping <-chan struct{}
 }
@@ -40,12 +41,12 @@ func (s *sender) startStock(ctx context.Context, now time.Time) {
 }
 
 // takeFromStock returns nil if there is no delivery or no room. It needs mu.
-func (s *sender) takeFromStock(now time.Time) (*broker.Delivery, ticket) {
+func (s *sender) takeFromStock(now time.Time) (*delivery.Delivery, ticket) {
 	if room, _ := s.throttle.room(now); room == 0 || len(s.stock.deliveries) == 0 {
 		return nil, ticket{}
 	}
 	d := s.stock.deliveries[0]
-	s.stock.deliveries[0], s.stock.deliveries = broker.Delivery{}, s.stock.deliveries[1:]
+	s.stock.deliveries[0], s.stock.deliveries = delivery.Delivery{}, s.stock.deliveries[1:]
 	return &d, s.throttle.start(d.Receipt.Seq, len(d.Event.Body), now)
 }
 
@@ -57,27 +58,27 @@ func (s *sender) dropStaleStock(ctx context.Context, now time.Time) {
 	}
 }
 
-func (s *sender) giveBack(ctx context.Context, deliveries []broker.Delivery) {
+func (s *sender) giveBack(ctx context.Context, deliveries []delivery.Delivery) {
 	if len(deliveries) == 0 {
 		return
 	}
-	receipts := make([]broker.Receipt, len(deliveries))
+	receipts := make([]delivery.Receipt, len(deliveries))
 	for i := range deliveries {
 		receipts[i] = deliveries[i].Receipt
 	}
-	s.settle(ctx, broker.Outcome{Action: broker.Unsent}, receipts...)
+	s.settle(ctx, ledger.Outcome{Action: ledger.Unsent}, receipts...)
 }
 
 // heldAcks are successes that wait to share the commit of the next claim. They are held only
 // while there is stock, and never longer than aheadTime.
 type heldAcks struct {
-	outcome  broker.Outcome
-	receipts []broker.Receipt
+	outcome  ledger.Outcome
+	receipts []delivery.Receipt
 	timer    *time.Timer
 }
 
 // holdAck needs mu.
-func (s *sender) holdAck(ctx context.Context, outcome broker.Outcome, receipt broker.Receipt) {
+func (s *sender) holdAck(ctx context.Context, outcome ledger.Outcome, receipt delivery.Receipt) {
 	if outcome != s.acks.outcome {
 		s.reportAcks(ctx)
 	}

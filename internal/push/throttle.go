@@ -7,7 +7,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 )
 
 const (
@@ -33,7 +34,7 @@ const (
 // and the slowdown after a 429, does no I/O, and takes the time as an argument.
 type throttle struct {
 	slots, breakerThreshold int
-	retry                   broker.Retry
+	retry                   catalog.Retry
 	maxRate                 float64
 
 	inFlight, bytesInFlight int
@@ -68,7 +69,7 @@ type ticket struct {
 	startedAt time.Time
 }
 
-func (t *throttle) configure(s broker.Subscription, now time.Time) {
+func (t *throttle) configure(s catalog.Subscription, now time.Time) {
 	t.slots, t.breakerThreshold, t.maxRate = s.Push.Slots(), s.Push.BreakerThreshold(), s.Push.RatePerSecond
 	t.retry = s.Retry
 	if t.open && t.breakerThreshold < 0 {
@@ -121,7 +122,7 @@ func (t *throttle) start(seq uint64, bytes int, now time.Time) ticket {
 }
 
 // finish learns from an attempt's outcome, and reports whether a failure should cost no retry budget.
-func (t *throttle) finish(k ticket, outcome broker.Outcome, now time.Time) (uncharged bool) {
+func (t *throttle) finish(k ticket, outcome ledger.Outcome, now time.Time) (uncharged bool) {
 	t.inFlight--
 	t.bytesInFlight -= k.bytes
 	if k.probe {
@@ -129,15 +130,15 @@ func (t *throttle) finish(k ticket, outcome broker.Outcome, now time.Time) (unch
 	}
 
 	// An endpoint that can say a payload is invalid is working.
-	if outcome.Action == broker.Ack || !outcome.Class.Retryable() {
+	if outcome.Action == ledger.Ack || !outcome.Class.Retryable() {
 		t.worked(k, now)
 		return false
 	}
 	uncharged = t.open || k.probe
 	switch outcome.Class {
-	case broker.RateLimited:
+	case ledger.RateLimited:
 		t.slowDown(now)
-	case broker.Gone:
+	case ledger.Gone:
 		t.restartRamp()
 		if !k.probe {
 			// The pause that follows stops more than the breaker would.

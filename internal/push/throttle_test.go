@@ -4,13 +4,14 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 )
 
 var (
-	success = broker.Outcome{Action: broker.Ack}
-	outage  = broker.Outcome{Action: broker.Nack, Class: broker.Unavailable}
-	tooMany = broker.Outcome{Action: broker.Nack, Class: broker.RateLimited}
+	success = ledger.Outcome{Action: ledger.Ack}
+	outage  = ledger.Outcome{Action: ledger.Nack, Class: ledger.Unavailable}
+	tooMany = ledger.Outcome{Action: ledger.Nack, Class: ledger.RateLimited}
 )
 
 // bench drives a throttle on a clock of its own.
@@ -20,16 +21,16 @@ type bench struct {
 	seq uint64
 }
 
-func newBench(p broker.Push) *bench {
+func newBench(p catalog.Push) *bench {
 	b := &bench{now: time.Unix(1e9, 0)}
-	s := broker.NewSubscription("s")
+	s := catalog.NewSubscription("s")
 	s.Push = &p
 	b.configure(s, b.now)
 	return b
 }
 
 // try waits for room, makes an attempt at a new delivery, and reports the wait.
-func (b *bench) try(outcome broker.Outcome) (waited time.Duration, uncharged bool) {
+func (b *bench) try(outcome ledger.Outcome) (waited time.Duration, uncharged bool) {
 	for n, wait := b.room(b.now); n == 0; n, wait = b.room(b.now) {
 		if wait <= 0 {
 			panic("there is no room, and nothing to wait for")
@@ -40,7 +41,7 @@ func (b *bench) try(outcome broker.Outcome) (waited time.Duration, uncharged boo
 	return waited, b.finish(b.start(b.seq, 0, b.now), outcome, b.now)
 }
 
-func (b *bench) repeat(count int, outcome broker.Outcome) {
+func (b *bench) repeat(count int, outcome ledger.Outcome) {
 	for range count {
 		b.try(outcome)
 	}
@@ -52,11 +53,11 @@ func (b *bench) free() int {
 }
 
 func TestBreakerNeedsDifferentDeliveriesInARow(t *testing.T) {
-	b := newBench(broker.Push{})
+	b := newBench(catalog.Push{})
 	for range 100 {
 		b.finish(b.start(1, 0, b.now), outage, b.now)
 	}
-	for _, signOfLife := range []broker.Outcome{success, {Action: broker.Nack, Class: broker.InvalidPayload}, success} {
+	for _, signOfLife := range []ledger.Outcome{success, {Action: ledger.Nack, Class: ledger.InvalidPayload}, success} {
 		b.try(signOfLife)
 		b.repeat(9, outage)
 	}
@@ -71,14 +72,14 @@ func TestBreakerNeedsDifferentDeliveriesInARow(t *testing.T) {
 		t.Error("an attempt that failed under an open breaker was charged")
 	}
 
-	off := newBench(broker.Push{BreakerFailures: -1})
+	off := newBench(catalog.Push{BreakerFailures: -1})
 	if off.repeat(100, outage); off.open {
 		t.Error("a breaker that is turned off opened")
 	}
 }
 
 func TestProbesFollowTheBackoffUpToThirtySeconds(t *testing.T) {
-	b := newBench(broker.Push{})
+	b := newBench(catalog.Push{})
 	b.repeat(10, outage)
 	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 30, 30} {
 		want := seconds * time.Second
@@ -88,7 +89,7 @@ func TestProbesFollowTheBackoffUpToThirtySeconds(t *testing.T) {
 	}
 
 	b.probeAtOnce()
-	b.try(broker.Outcome{Action: broker.Nack, Class: broker.RateLimited, RetryAfter: time.Hour})
+	b.try(ledger.Outcome{Action: ledger.Nack, Class: ledger.RateLimited, RetryAfter: time.Hour})
 	if waited, _ := b.try(outage); waited != maxProbeGap {
 		t.Errorf("waited %v after a long Retry-After", waited)
 	}
@@ -100,10 +101,10 @@ func TestProbesFollowTheBackoffUpToThirtySeconds(t *testing.T) {
 }
 
 func TestRampIsFullWithinTenSecondsOfSuccesses(t *testing.T) {
-	b := newBench(broker.Push{Concurrency: broker.MaxPushConcurrency})
+	b := newBench(catalog.Push{Concurrency: catalog.MaxPushConcurrency})
 	b.repeat(10, outage)
 	b.try(success)
-	for want := 1; want <= broker.MaxPushConcurrency; want *= 2 {
+	for want := 1; want <= catalog.MaxPushConcurrency; want *= 2 {
 		if b.repeat(50, success); b.free() != want {
 			t.Fatalf("room for %d, want %d", b.free(), want)
 		}
@@ -120,7 +121,7 @@ func TestRampIsFullWithinTenSecondsOfSuccesses(t *testing.T) {
 }
 
 func TestRateLimit(t *testing.T) {
-	b := newBench(broker.Push{RatePerSecond: 200})
+	b := newBench(catalog.Push{RatePerSecond: 200})
 	began := b.now
 	b.repeat(2000, success)
 	if took := b.now.Sub(began); took < 9800*time.Millisecond || took > 10*time.Second {
@@ -130,7 +131,7 @@ func TestRateLimit(t *testing.T) {
 
 func TestTooManyRequestsFindsTheEndpointsRate(t *testing.T) {
 	const allowedPerSecond = 100
-	b := newBench(broker.Push{})
+	b := newBench(catalog.Push{})
 	accepted, refused := map[int64]int{}, 0
 	for end := b.now.Add(time.Minute); b.now.Before(end); b.now = b.now.Add(100 * time.Microsecond) {
 		if b.free() == 0 {
@@ -156,12 +157,12 @@ func TestTooManyRequestsFindsTheEndpointsRate(t *testing.T) {
 }
 
 func TestBytesInFlightAreBounded(t *testing.T) {
-	b := newBench(broker.Push{})
+	b := newBench(catalog.Push{})
 	k := b.start(1, maxBytesInFlight, b.now)
 	if b.free() != 0 {
 		t.Error("there is room past the bound")
 	}
-	if b.finish(k, success, b.now); b.free() != broker.DefaultPushConcurrency {
+	if b.finish(k, success, b.now); b.free() != catalog.DefaultPushConcurrency {
 		t.Error("the room did not come back")
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"waybill/internal/bridge/outbox"
 	"waybill/internal/bridge/rabbitmq"
 	"waybill/internal/bridge/sqs"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/push"
 )
 
@@ -21,7 +21,7 @@ var sourceReaders = map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": ra
 // openDestination opens every kind of push.
 func openDestination(guard push.Guard) push.Opener {
 	http, dial := push.HTTP(guard, nil), guardedDial(guard)
-	return func(subscription broker.Subscription) (push.Destination, error) {
+	return func(subscription catalog.Subscription) (push.Destination, error) {
 		switch p := subscription.Push; {
 		case p.Kafka != nil:
 			return kafka.Open(subscription, dial)

@@ -13,7 +13,10 @@ import (
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/push"
 	"waybill/internal/remote"
 )
@@ -33,21 +36,21 @@ func TestBridgesConnectOnlyThroughTheirDial(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
 	for _, kind := range []struct {
 		source bridge.Source
-		push   broker.Push
-		open   func(broker.Subscription, bridge.Dial) (push.Destination, error)
+		push   catalog.Push
+		open   func(catalog.Subscription, bridge.Dial) (push.Destination, error)
 	}{
-		{bridge.Source{Kafka: &bridge.KafkaSource{Kafka: cluster}}, broker.Push{Kafka: &cluster}, kafka.Open},
-		{bridge.Source{RabbitMQ: &bridge.RabbitMQSource{RabbitMQ: host}}, broker.Push{RabbitMQ: &remote.RabbitMQExchange{RabbitMQ: host}}, rabbitmq.Open},
-		{bridge.Source{SQS: &bridge.SQSSource{SQS: *queue}}, broker.Push{SQS: queue}, sqs.Open},
+		{bridge.Source{Kafka: &bridge.KafkaSource{Kafka: cluster}}, catalog.Push{Kafka: &cluster}, kafka.Open},
+		{bridge.Source{RabbitMQ: &bridge.RabbitMQSource{RabbitMQ: host}}, catalog.Push{RabbitMQ: &remote.RabbitMQExchange{RabbitMQ: host}}, rabbitmq.Open},
+		{bridge.Source{SQS: &bridge.SQSSource{SQS: *queue}}, catalog.Push{SQS: queue}, sqs.Open},
 	} {
 		read := sourceReaders[kind.source.Upstream().Kind()]
 		wantError(t, read(t.Context(), kind.source, bridge.NewSink(ns, kind.source, nil), refuse), "refused by the guard")
 
-		destination, err := kind.open(broker.Subscription{Name: "out", Push: &kind.push}, refuse)
+		destination, err := kind.open(catalog.Subscription{Name: "out", Push: &kind.push}, refuse)
 		succeed(t, err)
-		outcome := destination.Send(t.Context(), &broker.Delivery{Event: &event.Event{}})
+		outcome := destination.Send(t.Context(), &delivery.Delivery{Event: &event.Event{}})
 		destination.Close()
-		if outcome.Class != broker.Unavailable || !strings.Contains(outcome.Excerpt, "refused by the guard") {
+		if outcome.Class != ledger.Unavailable || !strings.Contains(outcome.Excerpt, "refused by the guard") {
 			t.Errorf("%s: got %+v", kind.push.Bridge(), outcome)
 		}
 	}

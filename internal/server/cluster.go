@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/cluster"
 	"waybill/internal/door/kafka"
 	"waybill/internal/store"
@@ -38,7 +39,7 @@ func (c ClusterSettings) Validate() error {
 		return errors.New("the lease must be from 1s to 10m")
 	}
 	for namespace, url := range c.NamespaceStores {
-		if err := broker.ValidateName("namespace", namespace); err != nil {
+		if err := catalog.ValidateName("namespace", namespace); err != nil {
 			return err
 		}
 		if err := postgres.CheckURL(url); err != nil {

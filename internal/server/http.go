@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // Limits on every door that speaks HTTP.
@@ -25,7 +25,7 @@ const (
 )
 
 // errStopping is the cause with which a request's context ends at shutdown.
-var errStopping = fmt.Errorf("%w: the server is stopping", broker.ErrUnavailable)
+var errStopping = fmt.Errorf("%w: the server is stopping", errs.ErrUnavailable)
 
 // httpServer is the door of an http.Handler.
 type httpServer struct {

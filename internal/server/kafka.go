@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/door/kafka"
 )
 
@@ -18,8 +18,8 @@ type KafkaSettings struct {
 
 // Validate is called when the file is read.
 func (k KafkaSettings) Validate() error {
-	if k.DefaultPartitions < 1 || k.DefaultPartitions > broker.MaxPartitions {
-		return fmt.Errorf("default_partitions must be from 1 to %d", broker.MaxPartitions)
+	if k.DefaultPartitions < 1 || k.DefaultPartitions > catalog.MaxPartitions {
+		return fmt.Errorf("default_partitions must be from 1 to %d", catalog.MaxPartitions)
 	}
 	return kafka.CheckAdvertise(k.Advertise)
 }

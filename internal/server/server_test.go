@@ -12,6 +12,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
 	"waybill/internal/units"
 )
 
@@ -73,8 +74,8 @@ func TestCloseEndsLongPollsAndSilentConnections(t *testing.T) {
 func TestWorkersRunForEveryStoredNamespaceAndCanCommitAsTheyStop(t *testing.T) {
 	mark := func(ctx context.Context, ns *broker.Namespace) {
 		<-ctx.Done()
-		runs, err := ns.Document(context.Background(), "test", "runs")
-		err = errors.Join(err, ns.PutDocuments(context.Background(), broker.Document{Kind: "test", Name: "runs", Value: append(runs, '+')}))
+		runs, err := ns.Documents.Get(context.Background(), "test", "runs")
+		err = errors.Join(err, ns.Documents.Put(context.Background(), documents.Document{Kind: "test", Name: "runs", Value: append(runs, '+')}))
 		if err != nil {
 			t.Error(err)
 		}
@@ -94,7 +95,7 @@ func TestWorkersRunForEveryStoredNamespaceAndCanCommitAsTheyStop(t *testing.T) {
 	third, _ := startLocal(t, LocalSettings(dir))
 	ns, err := third.Directory.Namespace(t.Context(), "shop")
 	succeed(t, err)
-	if runs, err := ns.Document(t.Context(), "test", "runs"); string(runs) != "++" {
+	if runs, err := ns.Documents.Get(t.Context(), "test", "runs"); string(runs) != "++" {
 		t.Errorf("got %q, %v; want a mark from each of two runs", runs, err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // AdminName is the user that Settings.AdminSecret makes.
@@ -45,7 +45,7 @@ func (s *Settings) loadUsers() (*auth.Users, error) {
 
 func (u *UserSettings) addTo(users *auth.Users) (err error) {
 	user := auth.User{Name: u.Name, Namespace: cmp.Or(u.Namespace, auth.DefaultNamespace)}
-	if err := broker.ValidateName("namespace", user.Namespace); err != nil {
+	if err := catalog.ValidateName("namespace", user.Namespace); err != nil {
 		return err
 	}
 	if user.Secret, err = ReadSecret(u.Secret, u.SecretFile, u.SecretEnv); err != nil {

@@ -25,7 +25,7 @@ type Partition struct {
 	changedPins []*Pin
 	// idlePins is set when a pin below swept has lost its last record.
 	idlePins  bool
-	producers map[int64]*producer
+	producers map[int64]*producerState
 	// No producer was last seen before earliestSeenAt.
 	earliestSeenAt int64
 }

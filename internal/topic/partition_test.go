@@ -22,8 +22,8 @@ func TestKeysGoWhereKafkaClientsPutThem(t *testing.T) {
 
 func TestSequenceNumbersWrap(t *testing.T) {
 	var p Partition
-	p.RecordStamp(0, Stamp{ID: 1, FirstSequence: math.MaxInt32 - 1}, 3)
-	if standing, _ := p.CheckStamp(Stamp{ID: 1, FirstSequence: 1}, 1, 0); standing != Next {
+	p.RecordSequence(0, Producer{ID: 1, FirstSequence: math.MaxInt32 - 1}, 3)
+	if standing, _ := p.CheckSequence(Producer{ID: 1, FirstSequence: 1}, 1, 0); standing != Next {
 		t.Errorf("got %v", standing)
 	}
 }
@@ -32,19 +32,19 @@ func TestACrowdedPartitionForgetsTheLongestSilentProducersWhoMayThenStartAnywher
 	var p Partition
 	first := NextProducerID(0, 1000)
 	standing := func(id int64) Standing {
-		s, _ := p.CheckStamp(Stamp{ID: id, FirstSequence: 5}, 1, 0)
+		s, _ := p.CheckSequence(Producer{ID: id, FirstSequence: 5}, 1, 0)
 		return s
 	}
 	if got := standing(first); got != Gap {
 		t.Errorf("a new producer that skips its start: got %v", got)
 	}
 	for i := range int64(50_000) {
-		p.RecordStamp(1000+i, Stamp{ID: first + i}, 1)
+		p.RecordSequence(1000+i, Producer{ID: first + i}, 1)
 	}
 	if forgotten := p.ForgetProducers(0); len(forgotten) > 0 {
 		t.Errorf("%d were forgotten at the limit", len(forgotten))
 	}
-	p.RecordStamp(100_000, Stamp{ID: first + 50_000}, 1)
+	p.RecordSequence(100_000, Producer{ID: first + 50_000}, 1)
 	if forgotten := p.ForgetProducers(0); len(forgotten) != 5001 || standing(first) != Next || standing(first+5001) != Gap {
 		t.Errorf("%d were forgotten; the first stands at %v", len(forgotten), standing(first))
 	}
@@ -95,7 +95,7 @@ func TestSweepFreesExactlyWhatIsNeitherRetainedNorPinned(t *testing.T) {
 func TestProducersAreForgottenByAgeAndByNumber(t *testing.T) {
 	var p Partition
 	for id := range int64(MaxProducers + 11) {
-		p.RecordStamp(id, Stamp{ID: id}, 1)
+		p.RecordSequence(id, Producer{ID: id}, 1)
 	}
 	if ids := p.ForgetProducers(-1); len(ids) != MaxProducers/10+11 || ids[0] != 0 {
 		t.Fatalf("forgot %d for being too many", len(ids))

@@ -25,15 +25,15 @@ func NextProducerID(previous, now int64) int64 { return max(previous+1, now<<pro
 // rememberedBatches is how many requests a Kafka producer may have in flight.
 const rememberedBatches = 5
 
-// Stamp is what an idempotent producer puts on a batch.
-type Stamp struct {
+// Producer is what an idempotent producer puts on a batch.
+type Producer struct {
 	ID            int64
 	Epoch         int16
 	FirstSequence int32
 }
 
-// producer is what a partition remembers of one idempotent producer.
-type producer struct {
+// producerState is what a partition remembers of one idempotent producer.
+type producerState struct {
 	epoch   int16
 	seenAt  int64
 	batches []producedBatch
@@ -55,12 +55,12 @@ const (
 	Fenced
 )
 
-// CheckStamp places a batch of count events. For a Repeat it gives the offset of the original.
+// CheckSequence places a batch of count events. For a Repeat it gives the offset of the original.
 //
 // An unknown producer may start anywhere, since it may have been forgotten. But one whose id was
 // given after rememberedSince cannot have been, and must start at zero. Otherwise its second batch
 // could overtake a first that was refused or lost, which then could never be stored in order.
-func (p *Partition) CheckStamp(s Stamp, count int, rememberedSince int64) (Standing, int64) {
+func (p *Partition) CheckSequence(s Producer, count int, rememberedSince int64) (Standing, int64) {
 	known := p.producers[s.ID]
 	switch {
 	case known == nil && s.FirstSequence != 0 && s.ID>>producerCounterBits > rememberedSince && len(p.producers) < uncrowded:
@@ -85,11 +85,11 @@ func (p *Partition) CheckStamp(s Stamp, count int, rememberedSince int64) (Stand
 	return Next, 0
 }
 
-// RecordStamp notes a batch that is about to be appended, and returns the producer's row.
-func (p *Partition) RecordStamp(now int64, s Stamp, count int) []byte {
+// RecordSequence notes a batch that is about to be appended, and returns the producer's row.
+func (p *Partition) RecordSequence(now int64, s Producer, count int) []byte {
 	known := p.producers[s.ID]
 	if known == nil || known.epoch != s.Epoch {
-		known = &producer{epoch: s.Epoch}
+		known = &producerState{epoch: s.Epoch}
 		p.setProducer(s.ID, known)
 	}
 	known.seenAt = now
@@ -104,10 +104,10 @@ func (p *Partition) RecordStamp(now int64, s Stamp, count int) []byte {
 	return row
 }
 
-// RestoreProducer reads a row that RecordStamp returned.
+// RestoreProducer reads a row that RecordSequence returned.
 func (p *Partition) RestoreProducer(id int64, stored []byte) error {
 	r := pack.NewReader(stored)
-	known := &producer{epoch: int16(r.Int()), seenAt: r.Int()}
+	known := &producerState{epoch: int16(r.Int()), seenAt: r.Int()}
 	for r.More() {
 		known.batches = append(known.batches, producedBatch{int32(r.Int()), int32(r.Int()), r.Int()})
 	}
@@ -115,9 +115,9 @@ func (p *Partition) RestoreProducer(id int64, stored []byte) error {
 	return r.Err()
 }
 
-func (p *Partition) setProducer(id int64, known *producer) {
+func (p *Partition) setProducer(id int64, known *producerState) {
 	if p.producers == nil {
-		p.producers = map[int64]*producer{}
+		p.producers = map[int64]*producerState{}
 	}
 	p.producers[id] = known
 }

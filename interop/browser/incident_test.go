@@ -12,8 +12,11 @@ import (
 	"waybill/internal/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/dashboard"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -64,7 +67,7 @@ func stageIncident(t *testing.T) *incident {
 	watcher := alert.NewWatcher(ns, alert.Config{})
 	for step := range incidentSteps {
 		if step == pauseStep {
-			in.check(ns.Pause(t.Context(), "analytics", broker.NoClass))
+			in.check(ns.Subscriptions.Pause(t.Context(), "analytics", ledger.NoClass))
 			in.check(audit.Record(t.Context(), ns, audit.Action{User: "on-call", Via: "api", Verb: audit.Pause, Subscription: "analytics"}))
 		}
 		in.publish(step)
@@ -88,15 +91,15 @@ func (in *incident) check(err error) {
 }
 
 func (in *incident) subscribe() {
-	must(in.ns.PutTopic(in.t.Context(), "shipments", func(t *broker.Topic, _ bool) error {
+	must(in.ns.Topics.Put(in.t.Context(), "shipments", func(t *catalog.Topic, _ bool) error {
 		t.Partitions = 3
 		return nil
 	}))
 	for _, s := range incidentSubscribers {
-		must(in.ns.PutSubscription(in.t.Context(), s.name, func(sub *broker.Subscription, _ bool) error {
+		must(in.ns.Subscriptions.Put(in.t.Context(), s.name, func(sub *catalog.Subscription, _ bool) error {
 			sub.Bindings, sub.Objective = []route.Binding{{Topic: "shipments", Pattern: s.pattern}}, s.objective
 			if s.push != "" {
-				sub.Push = &broker.Push{URL: s.push}
+				sub.Push = &catalog.Push{URL: s.push}
 			}
 			return nil
 		}))
@@ -130,21 +133,21 @@ func (in *incident) publish(step int) {
 // work stands in for a subscriber, or for the server's pushing to it.
 func (in *incident) work(step int, name string, push bool) {
 	for range 4 {
-		receipts := map[broker.Outcome][]broker.Receipt{}
-		for _, d := range must(in.ns.Receive(in.t.Context(), name, broker.ReceiveOptions{Max: 1000, ForPush: push})) {
-			outcome := broker.Outcome{Action: broker.Ack}
+		receipts := map[ledger.Outcome][]delivery.Receipt{}
+		for _, d := range must(in.ns.Workers.Receive(in.t.Context(), name, delivery.ReceiveOptions{Max: 1000, ForPush: push})) {
+			outcome := ledger.Outcome{Action: ledger.Ack}
 			switch {
 			case name == "warehouse" && step >= outageStep && d.Event.Key[len(d.Event.Key)-1] == '0':
-				outcome = broker.Outcome{Action: broker.Nack, Class: broker.Unavailable, Status: 503, Excerpt: "no healthy upstream"}
+				outcome = ledger.Outcome{Action: ledger.Nack, Class: ledger.Unavailable, Status: 503, Excerpt: "no healthy upstream"}
 			case name == "warehouse" && step >= outageStep && d.Event.Key[len(d.Event.Key)-1] > '3':
-				outcome = broker.Outcome{Action: broker.Nack, Class: broker.Timeout, Status: 504, Excerpt: "stock-db: query timed out after 10s"}
+				outcome = ledger.Outcome{Action: ledger.Nack, Class: ledger.Timeout, Status: 504, Excerpt: "stock-db: query timed out after 10s"}
 			case name == "school-portal" && d.Event.Version == "2":
-				outcome = broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload, Status: 422, Excerpt: `{"error":"unknown payload version 2"}`}
+				outcome = ledger.Outcome{Action: ledger.Nack, Class: ledger.InvalidPayload, Status: 422, Excerpt: `{"error":"unknown payload version 2"}`}
 			}
 			receipts[outcome] = append(receipts[outcome], d.Receipt)
 		}
 		for outcome, those := range receipts {
-			must(in.ns.Settle(in.t.Context(), name, outcome, those...))
+			must(in.ns.Workers.Settle(in.t.Context(), name, outcome, those...))
 		}
 	}
 }

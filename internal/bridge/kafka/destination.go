@@ -11,8 +11,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/push"
 )
 
@@ -30,7 +32,7 @@ type destination struct {
 }
 
 // Open makes the destination of a subscription that is pushed to Kafka.
-func Open(subscription broker.Subscription, dial bridge.Dial) (_ push.Destination, err error) {
+func Open(subscription catalog.Subscription, dial bridge.Dial) (_ push.Destination, err error) {
 	settings := subscription.Push.Kafka
 	d := &destination{subscription: subscription.Name, topic: settings.Topic, aloneTurn: make(chan struct{}, 1)}
 	opts := []kgo.Opt{kgo.ProducerLinger(0), kgo.RecordRetries(retries), kgo.AllowIdempotentProduceCancellation()}
@@ -49,20 +51,20 @@ func (d *destination) Close() {
 	d.alone.Close()
 }
 
-func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broker.Outcome {
+func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) ledger.Outcome {
 	err := d.send(ctx, delivery)
 	class := classOf(err)
-	d.working.Store(err == nil || class == broker.InvalidPayload)
+	d.working.Store(err == nil || class == ledger.InvalidPayload)
 	switch {
 	case err == nil:
-		return broker.Outcome{Action: broker.Ack}
-	case class == broker.NoClass:
+		return ledger.Outcome{Action: ledger.Ack}
+	case class == ledger.NoClass:
 		return push.Failed(ctx, err)
 	}
 	return bridge.Refused(class, err)
 }
 
-func (d *destination) send(ctx context.Context, delivery *broker.Delivery) error {
+func (d *destination) send(ctx context.Context, delivery *delivery.Delivery) error {
 	// The producer would sit on a wrong address, login or topic, and then report only a timeout.
 	if !d.working.Load() {
 		if _, err := findTopic(ctx, d.batching, d.topic); err != nil {
@@ -71,7 +73,7 @@ func (d *destination) send(ctx context.Context, delivery *broker.Delivery) error
 	}
 	at := bridge.TimeOf(delivery.Event)
 	err := produce(ctx, d.batching, d.record(delivery, at))
-	if classOf(err) != broker.InvalidPayload && !errors.Is(err, kerr.InvalidTimestamp) {
+	if classOf(err) != ledger.InvalidPayload && !errors.Is(err, kerr.InvalidTimestamp) {
 		return err
 	}
 	select {
@@ -99,7 +101,7 @@ func produce(ctx context.Context, client *kgo.Client, record *kgo.Record) error 
 	}
 }
 
-func (d *destination) record(delivery *broker.Delivery, at time.Time) *kgo.Record {
+func (d *destination) record(delivery *delivery.Delivery, at time.Time) *kgo.Record {
 	e := delivery.Event
 	record := &kgo.Record{Topic: d.topic, Key: e.Key, Value: e.Body, Timestamp: at}
 	for _, h := range e.KafkaHeaders() {
@@ -113,18 +115,18 @@ func (d *destination) record(delivery *broker.Delivery, at time.Time) *kgo.Recor
 	return record
 }
 
-var classes = map[broker.Class][]*kerr.Error{
-	broker.Auth: {
+var classes = map[ledger.Class][]*kerr.Error{
+	ledger.Auth: {
 		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
 		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed,
 	},
-	broker.InvalidPayload: {kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord},
-	broker.Rejected:       {kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.PolicyViolation},
-	broker.RateLimited:    {kerr.ThrottlingQuotaExceeded},
-	broker.Timeout:        {kerr.RequestTimedOut},
+	ledger.InvalidPayload: {kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord},
+	ledger.Rejected:       {kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.PolicyViolation},
+	ledger.RateLimited:    {kerr.ThrottlingQuotaExceeded},
+	ledger.Timeout:        {kerr.RequestTimedOut},
 }
 
-func classOf(err error) broker.Class {
+func classOf(err error) ledger.Class {
 	if code, ok := errors.AsType[*kerr.Error](err); ok {
 		for class, codes := range classes {
 			if slices.Contains(codes, code) {
@@ -132,5 +134,5 @@ func classOf(err error) broker.Class {
 			}
 		}
 	}
-	return broker.NoClass
+	return ledger.NoClass
 }

@@ -11,7 +11,9 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/push"
 	"waybill/internal/remote"
 )
@@ -54,7 +56,7 @@ type lane struct {
 }
 
 // Open makes the destination of a subscription that is pushed to RabbitMQ.
-func Open(subscription broker.Subscription, dial bridge.Dial) (push.Destination, error) {
+func Open(subscription catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
 	d := &destination{
 		subscription: subscription.Name, settings: subscription.Push.RabbitMQ, dial: dial,
 		slots: subscription.Push.Slots(), current: make(chan *link, 1),
@@ -69,10 +71,10 @@ func (d *destination) Close() {
 	}
 }
 
-func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broker.Outcome {
+func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) ledger.Outcome {
 	routingKey := cmp.Or(d.settings.RoutingKey, delivery.Event.Type)
 	if len(routingKey) > remote.MaxAMQPNameBytes || !utf8.ValidString(routingKey) {
-		return bridge.Refused(broker.InvalidPayload, errors.New("the event's type cannot be a routing key, which is up to 255 bytes of UTF-8"))
+		return bridge.Refused(ledger.InvalidPayload, errors.New("the event's type cannot be a routing key, which is up to 255 bytes of UTF-8"))
 	}
 	l, err := d.link(ctx)
 	if err != nil {
@@ -83,7 +85,7 @@ func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broke
 	room := cmp.Or(l.Config.FrameSize, defaultFrameBytes) - reservedFrameBytes
 	err = l.publish(d.settings.Exchange, routingKey, publishingOf(d.subscription, delivery, routingKey == delivery.Event.Type, room))
 	if alarm := l.blockedBy.Load(); err != nil && alarm != nil {
-		return bridge.Refused(broker.Unavailable, fmt.Errorf("RabbitMQ is blocking publishers: %s", *alarm))
+		return bridge.Refused(ledger.Unavailable, fmt.Errorf("RabbitMQ is blocking publishers: %s", *alarm))
 	}
 	return outcomeOf(ctx, err)
 }
@@ -160,21 +162,21 @@ func (l *link) release(lane *lane) {
 	}
 }
 
-func outcomeOf(ctx context.Context, err error) broker.Outcome {
+func outcomeOf(ctx context.Context, err error) ledger.Outcome {
 	if err == nil {
-		return broker.Outcome{Action: broker.Ack}
+		return ledger.Outcome{Action: ledger.Ack}
 	}
 	if errors.Is(err, errUnroutable) {
-		return bridge.Refused(broker.Rejected, err)
+		return bridge.Refused(ledger.Rejected, err)
 	}
 	if refusal, ok := errors.AsType[*amqp.Error](err); ok && ctx.Err() == nil {
 		switch refusal.Code {
 		case amqp.AccessRefused, amqp.NotAllowed:
-			return bridge.Refused(broker.Auth, err)
+			return bridge.Refused(ledger.Auth, err)
 		case amqp.NotFound:
-			return bridge.Refused(broker.Rejected, err)
+			return bridge.Refused(ledger.Rejected, err)
 		case amqp.PreconditionFailed, amqp.ContentTooLarge:
-			return bridge.Refused(broker.InvalidPayload, err)
+			return bridge.Refused(ledger.InvalidPayload, err)
 		}
 	}
 	return push.Failed(ctx, err)

@@ -15,7 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/remote"
 )
@@ -147,7 +147,7 @@ func valueOf(h event.Header) any {
 
 // publishingOf leaves out and counts the headers beyond roomBytes: they must fit one frame, and
 // RabbitMQ closes the whole connection over one that is too large.
-func publishingOf(subscription string, d *broker.Delivery, typeIsRoutingKey bool, roomBytes int) amqp.Publishing {
+func publishingOf(subscription string, d *delivery.Delivery, typeIsRoutingKey bool, roomBytes int) amqp.Publishing {
 	e := d.Event
 	p := amqp.Publishing{Headers: amqp.Table{}, DeliveryMode: amqp.Persistent, Priority: e.Priority, Body: e.Body, Timestamp: bridge.TimeOf(e)}
 	own := bridge.DeliveryHeaders(subscription, d)

@@ -11,7 +11,9 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 	"waybill/internal/push"
 )
 
@@ -24,7 +26,7 @@ type destination struct {
 }
 
 // Open makes the destination of a subscription that is pushed to SQS.
-func Open(subscription broker.Subscription, dial bridge.Dial) (push.Destination, error) {
+func Open(subscription catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
 	q, err := newQueue(subscription.Push.SQS, dial, subscription.Push.Slots(), maxSendAnswerBytes)
 	if err != nil {
 		return nil, err
@@ -32,12 +34,12 @@ func Open(subscription broker.Subscription, dial bridge.Dial) (push.Destination,
 	return &destination{queue: q, subscription: subscription.Name, fifo: subscription.Push.SQS.FIFO()}, nil
 }
 
-func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broker.Outcome {
+func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) ledger.Outcome {
 	input := sendInputOf(d.subscription, delivery, d.fifo)
 	input.QueueUrl = d.url
 	_, err := d.SendMessage(ctx, input)
 	if err == nil {
-		return broker.Outcome{Action: broker.Ack}
+		return ledger.Outcome{Action: ledger.Ack}
 	}
 	refusal, refused := errors.AsType[smithy.APIError](err)
 	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
@@ -50,19 +52,19 @@ func (d *destination) Send(ctx context.Context, delivery *broker.Delivery) broke
 }
 
 // classOf goes by the code first, since SQS answers 400 to nearly everything.
-func classOf(code string, status int) broker.Class {
+func classOf(code string, status int) ledger.Class {
 	mentions := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(code, word) })
 	}
 	switch {
 	case mentions("Throttl", "OverLimit"), status == http.StatusTooManyRequests:
-		return broker.RateLimited
+		return ledger.RateLimited
 	case mentions("AccessDenied", "Token", "Signature", "InvalidSecurity", "UnrecognizedClient"), status == http.StatusUnauthorized, status == http.StatusForbidden:
-		return broker.Auth
+		return ledger.Auth
 	case mentions("InvalidMessageContents", "InvalidParameterValue"), status == http.StatusRequestEntityTooLarge:
-		return broker.InvalidPayload
+		return ledger.InvalidPayload
 	case status >= http.StatusInternalServerError:
-		return broker.Unavailable
+		return ledger.Unavailable
 	}
-	return broker.Rejected
+	return ledger.Rejected
 }

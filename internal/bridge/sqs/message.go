@@ -16,7 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"waybill/internal/bridge"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/event"
 )
@@ -89,7 +89,7 @@ func decodeBody(e *event.Event, encoding string) error {
 	return nil
 }
 
-func sendInputOf(subscription string, d *broker.Delivery, fifo bool) *sqs.SendMessageInput {
+func sendInputOf(subscription string, d *delivery.Delivery, fifo bool) *sqs.SendMessageInput {
 	e := d.Event
 	own := bridge.DeliveryHeaders(subscription, d)
 	input := &sqs.SendMessageInput{MessageBody: new(string(e.Body))}

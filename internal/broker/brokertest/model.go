@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -26,7 +29,7 @@ func RunModel(t *testing.T, disk Disk, seed uint64, steps int) {
 		}
 	}()
 	m.open()
-	_, err := m.ns.PutTopic(t.Context(), "t", func(topic *broker.Topic, _ bool) error {
+	_, err := m.ns.Topics.Put(t.Context(), "t", func(topic *catalog.Topic, _ bool) error {
 		topic.Partitions, topic.Retention.Age, topic.Retention.DedupWindow = 3, retention, 1000*time.Hour
 		return nil
 	})
@@ -62,7 +65,7 @@ type model struct {
 	dedup         map[string]event.ID
 	subscriptions []*refSubscription
 	// receipts holds all that were ever given, so that old ones are tried too.
-	receipts map[*refSubscription][]broker.Receipt
+	receipts map[*refSubscription][]delivery.Receipt
 }
 
 func pick[T any](m *model, from ...T) T { return from[m.random.IntN(len(from))] }
@@ -91,20 +94,20 @@ func (m *model) tick() { m.ok(m.ns.Tick(m.t.Context())) }
 
 func (m *model) subscribe(s *refSubscription, earliest bool) {
 	m.tick()
-	_, err := m.ns.PutSubscription(m.t.Context(), s.name, func(settings *broker.Subscription, _ bool) error {
+	_, err := m.ns.Subscriptions.Put(m.t.Context(), s.name, func(settings *catalog.Subscription, _ bool) error {
 		settings.Bindings = []route.Binding{{Topic: "t", Pattern: s.pattern}}
 		settings.Ordered, settings.HoldOnDeadLetter, settings.Lease = s.ordered, s.hold, lease
-		settings.Retry = broker.Retry{Initial: backoff, Max: backoff, MaxAttempts: maxAttempts, MaxAge: broker.Forever}
+		settings.Retry = catalog.Retry{Initial: backoff, Max: backoff, MaxAttempts: maxAttempts, MaxAge: catalog.Forever}
 		settings.RecordRetention = recordRetention
 		if earliest {
-			settings.Start = broker.Earliest
+			settings.Start = catalog.Earliest
 		}
 		return nil
 	})
 	m.ok(err)
 	m.subscriptions = append(m.subscriptions, s)
 	if earliest {
-		m.addRetained(s, broker.Earliest, 0)
+		m.addRetained(s, catalog.Earliest, 0)
 	}
 }
 
@@ -122,13 +125,13 @@ func (m *model) addRetained(s *refSubscription, from time.Time, generation uint3
 // checkStats holds the counters to the reference, and the age to promise 7.
 func (m *model) checkStats() {
 	for _, s := range m.subscriptions {
-		stats, err := m.ns.Stats(s.name)
+		stats, err := m.ns.Subscriptions.Stats(s.name)
 		m.ok(err)
 		got := fmt.Sprint(stats.Pending, stats.InFlight, stats.DeadLettered, stats.Delivered, stats.OldestPendingAge)
 		want := fmt.Sprint(
-			s.count(func(r *refRecord) bool { return r.state == broker.Pending }),
+			s.count(func(r *refRecord) bool { return r.state == ledger.Pending }),
 			s.count(func(r *refRecord) bool { return r.leased }),
-			s.count(func(r *refRecord) bool { return r.state == broker.DeadLettered }),
+			s.count(func(r *refRecord) bool { return r.state == ledger.DeadLettered }),
 			s.delivered, s.oldestAge(m.ns.Now()))
 		m.require(got == want, "%s: pending, in flight, dead, delivered and age are %s, want %s", s.name, got, want)
 	}
@@ -136,9 +139,9 @@ func (m *model) checkStats() {
 
 // checkRecords requires every record, but for those that have outlived both event and retention.
 func (m *model) checkRecords(s *refSubscription) {
-	listed := map[event.ID]broker.Record{}
+	listed := map[event.ID]delivery.Record{}
 	for cursor, more := uint64(0), true; more; more = cursor != 0 {
-		records, next, err := m.ns.Records(m.t.Context(), s.name, broker.Filter{}, cursor, pick(m, 100, 1000))
+		records, next, err := m.ns.Records.List(m.t.Context(), s.name, delivery.Filter{}, cursor, pick(m, 100, 1000))
 		m.ok(err)
 		for _, r := range records {
 			listed[r.EventID] = r
@@ -166,7 +169,7 @@ func (m *model) mayBeForgotten(r *refRecord) bool {
 func (m *model) drain() {
 	for _, s := range m.subscriptions {
 		s.paused = false
-		m.ok(m.ns.Resume(m.t.Context(), s.name, broker.NoClass))
+		m.ok(m.ns.Subscriptions.Resume(m.t.Context(), s.name, ledger.NoClass))
 	}
 	m.crash()
 	m.moveClock(time.Minute)
@@ -174,7 +177,7 @@ func (m *model) drain() {
 	for _, s := range m.subscriptions {
 		m.redriveWhere(s, "")
 		for s.count(func(r *refRecord) bool { return !r.settled() }) > 0 {
-			receipts := m.receiveUpTo(s, broker.MaxReceive, false)
+			receipts := m.receiveUpTo(s, delivery.MaxReceive, false)
 			m.require(len(receipts) > 0, "%s is stuck", s.name)
 			m.ackAll(s, receipts)
 		}

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 // The policy of every subscription in the model. The clock moves by nothing or by more than
@@ -29,8 +29,8 @@ type refEvent struct {
 
 type refRecord struct {
 	*refEvent
-	state               broker.State
-	class               broker.Class
+	state               ledger.State
+	class               ledger.Class
 	attempt, generation uint32
 	failures            int
 	since, due, endedAt time.Time
@@ -74,7 +74,7 @@ func (s *refSubscription) add(ev *refEvent, now time.Time, generation uint32) {
 	switch i, r := s.find(ev.id.Seq); {
 	case r == nil:
 		s.records = slices.Insert(s.records, i, &refRecord{refEvent: ev, since: due, due: due, generation: generation})
-	case r.state != broker.Pending:
+	case r.state != ledger.Pending:
 		*r = refRecord{refEvent: ev, since: due, due: due, attempt: r.attempt, generation: r.generation + 1, voided: true}
 	}
 }
@@ -87,10 +87,10 @@ func (s *refSubscription) free() (free []*refRecord) {
 	}
 	for _, r := range s.records {
 		inOrder := s.ordered && r.key != ""
-		if r.state == broker.Pending && !r.leased && (!inOrder || !blocked[r.key]) {
+		if r.state == ledger.Pending && !r.leased && (!inOrder || !blocked[r.key]) {
 			free = append(free, r)
 		}
-		blocked[r.key] = blocked[r.key] || r.state == broker.Pending || (r.state == broker.DeadLettered && s.hold)
+		blocked[r.key] = blocked[r.key] || r.state == ledger.Pending || (r.state == ledger.DeadLettered && s.hold)
 	}
 	return free
 }
@@ -119,27 +119,27 @@ func (s *refSubscription) mayBeNext(available []*refRecord) (retries []*refRecor
 	return retries
 }
 
-func (r *refRecord) fail(now time.Time, class broker.Class) {
+func (r *refRecord) fail(now time.Time, class ledger.Class) {
 	r.leased, r.class, r.due, r.backedOff = false, class, now.Add(backoff), true
-	if r.failures++; r.failures >= maxAttempts || class == broker.InvalidPayload {
-		r.end(now, broker.DeadLettered)
+	if r.failures++; r.failures >= maxAttempts || class == ledger.InvalidPayload {
+		r.end(now, ledger.DeadLettered)
 	}
 }
 
-func (r *refRecord) end(now time.Time, state broker.State) {
+func (r *refRecord) end(now time.Time, state ledger.State) {
 	r.state, r.endedAt, r.leased, r.backedOff = state, now, false, false
 }
 
-func (r *refRecord) settled() bool { return r.state == broker.Delivered || r.state == broker.Discarded }
+func (r *refRecord) settled() bool { return r.state == ledger.Delivered || r.state == ledger.Discarded }
 
 // ack reports whether the receipt is honoured.
 func (s *refSubscription) ack(now time.Time, r *refRecord, attempt uint32) bool {
-	if attempt != r.attempt || r.voided || r.state == broker.Discarded {
+	if attempt != r.attempt || r.voided || r.state == ledger.Discarded {
 		return false
 	}
-	if r.state != broker.Delivered {
-		r.end(now, broker.Delivered)
-		r.class = broker.NoClass
+	if r.state != ledger.Delivered {
+		r.end(now, ledger.Delivered)
+		r.class = ledger.NoClass
 		s.delivered++
 	}
 	return true
@@ -156,7 +156,7 @@ func (s *refSubscription) count(matches func(*refRecord) bool) (n int64) {
 
 func (s *refSubscription) oldestAge(now time.Time) (age time.Duration) {
 	for _, r := range s.records {
-		if r.state == broker.Pending {
+		if r.state == ledger.Pending {
 			age = max(age, now.Sub(r.since))
 		}
 	}

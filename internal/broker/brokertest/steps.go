@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 type step struct {
@@ -39,7 +42,7 @@ var allSteps = []step{
 func (m *model) someKey() string { return fmt.Sprint("k", m.random.IntN(m.keys)) }
 
 func (m *model) logLength() (n int64) {
-	all, err := m.ns.Partitions("t")
+	all, err := m.ns.Logs.Partitions("t")
 	m.ok(err)
 	for _, bounds := range all {
 		n += bounds.End
@@ -63,7 +66,7 @@ func (m *model) publish(losePower bool) {
 		}
 	}
 	length, now := m.logLength(), m.ns.Now()
-	placements, commit, err := m.ns.BeginPublish(m.t.Context(), broker.Publication{Topic: "t", Events: events})
+	placements, commit, err := m.ns.Begin(m.t.Context(), broker.Step{Publications: []broker.Publication{{Topic: "t", Events: events}}})
 	m.ok(err)
 	if losePower {
 		for range pick(m, 0, 1, 10, 1000) {
@@ -99,11 +102,11 @@ func (m *model) publish(losePower bool) {
 	m.require(m.logLength() == int64(len(m.events)), "the log has %d events, want %d", m.logLength(), len(m.events))
 }
 
-func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (receipts []broker.Receipt) {
+func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (receipts []delivery.Receipt) {
 	now := m.ns.Now()
 	available := s.available(now)
 	want := min(limit, len(available))
-	deliveries, err := m.ns.Receive(m.t.Context(), s.name, broker.ReceiveOptions{Max: limit, Volatile: volatile})
+	deliveries, err := m.ns.Workers.Receive(m.t.Context(), s.name, delivery.ReceiveOptions{Max: limit, Volatile: volatile})
 	m.ok(err)
 	// The search sees only the window, so a small one may find fewer; never others.
 	seesAll := m.opts.Window >= len(s.records)
@@ -126,14 +129,14 @@ func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (recei
 		receipts = append(receipts, d.Receipt)
 	}
 	if m.receipts == nil {
-		m.receipts = map[*refSubscription][]broker.Receipt{}
+		m.receipts = map[*refSubscription][]delivery.Receipt{}
 	}
 	m.receipts[s] = append(m.receipts[s], receipts...)
 	return receipts
 }
 
 // someReceipts favours recent ones.
-func (m *model) someReceipts(s *refSubscription) (receipts []broker.Receipt) {
+func (m *model) someReceipts(s *refSubscription) (receipts []delivery.Receipt) {
 	all := m.receipts[s]
 	for range min(len(all), pick(m, 1, 10, 100)) {
 		receipts = append(receipts, all[len(all)-1-m.random.IntN(min(len(all), pick(m, 5, 200, len(all))))])
@@ -141,24 +144,24 @@ func (m *model) someReceipts(s *refSubscription) (receipts []broker.Receipt) {
 	return receipts
 }
 
-func (m *model) settle(s *refSubscription, outcome broker.Outcome, receipts []broker.Receipt, honour func(*refRecord, uint32) bool) {
-	verdicts, err := m.ns.Settle(m.t.Context(), s.name, outcome, receipts...)
+func (m *model) settle(s *refSubscription, outcome ledger.Outcome, receipts []delivery.Receipt, honour func(*refRecord, uint32) bool) {
+	verdicts, err := m.ns.Workers.Settle(m.t.Context(), s.name, outcome, receipts...)
 	m.ok(err)
 	for i, receipt := range receipts {
 		_, r := s.find(receipt.Seq)
 		if !m.mayBeForgotten(r) {
 			want := honour(r, receipt.Attempt)
-			m.require((verdicts[i] == broker.Accepted) == want, "%s: %+v on attempt %d of %+v gave %v", s.name, outcome, receipt.Attempt, *r, verdicts[i])
+			m.require((verdicts[i] == ledger.Accepted) == want, "%s: %+v on attempt %d of %+v gave %v", s.name, outcome, receipt.Attempt, *r, verdicts[i])
 		}
 	}
 }
 
-func (m *model) ackAll(s *refSubscription, receipts []broker.Receipt) {
+func (m *model) ackAll(s *refSubscription, receipts []delivery.Receipt) {
 	now := m.ns.Now()
-	m.settle(s, broker.Outcome{Action: broker.Ack}, receipts, func(r *refRecord, attempt uint32) bool { return s.ack(now, r, attempt) })
+	m.settle(s, ledger.Outcome{Action: ledger.Ack}, receipts, func(r *refRecord, attempt uint32) bool { return s.ack(now, r, attempt) })
 }
 
-func (m *model) whileLeased(s *refSubscription, outcome broker.Outcome, change func(*refRecord)) {
+func (m *model) whileLeased(s *refSubscription, outcome ledger.Outcome, change func(*refRecord)) {
 	outcome.OnlyInFlight = true
 	m.settle(s, outcome, m.someReceipts(s), func(r *refRecord, attempt uint32) bool {
 		current := r.leased && attempt == r.attempt
@@ -170,13 +173,13 @@ func (m *model) whileLeased(s *refSubscription, outcome broker.Outcome, change f
 }
 
 func (m *model) nack(s *refSubscription) {
-	now, class := m.ns.Now(), pick(m, broker.Timeout, broker.Unavailable, broker.InvalidPayload)
-	m.whileLeased(s, broker.Outcome{Action: broker.Nack, Class: class}, func(r *refRecord) { r.fail(now, class) })
+	now, class := m.ns.Now(), pick(m, ledger.Timeout, ledger.Unavailable, ledger.InvalidPayload)
+	m.whileLeased(s, ledger.Outcome{Action: ledger.Nack, Class: class}, func(r *refRecord) { r.fail(now, class) })
 }
 
 func (m *model) extend(s *refSubscription) {
 	now := m.ns.Now()
-	m.whileLeased(s, broker.Outcome{Action: broker.Extend, Lease: 2 * lease}, func(r *refRecord) {
+	m.whileLeased(s, ledger.Outcome{Action: ledger.Extend, Lease: 2 * lease}, func(r *refRecord) {
 		if !r.leaseEnds.IsZero() {
 			r.leaseEnds = now.Add(2 * lease)
 		}
@@ -192,7 +195,7 @@ func (m *model) moveClock(by time.Duration) {
 	for _, s := range m.subscriptions {
 		for _, r := range s.records {
 			if r.leased && !r.leaseEnds.IsZero() && !r.leaseEnds.After(now) {
-				r.fail(now, broker.WorkerLost)
+				r.fail(now, ledger.WorkerLost)
 			}
 		}
 	}
@@ -210,7 +213,7 @@ func (m *model) crash() {
 		s.retriedLast = false
 		for _, r := range s.records {
 			if r.leased && r.leaseEnds.IsZero() {
-				r.leased, r.class, r.due = false, broker.WorkerLost, time.Time{}
+				r.leased, r.class, r.due = false, ledger.WorkerLost, time.Time{}
 			}
 		}
 	}
@@ -218,18 +221,18 @@ func (m *model) crash() {
 
 func (m *model) togglePause(s *refSubscription) {
 	if s.paused = !s.paused && m.random.IntN(2) == 0; s.paused {
-		m.ok(m.ns.Pause(m.t.Context(), s.name, broker.NoClass))
+		m.ok(m.ns.Subscriptions.Pause(m.t.Context(), s.name, ledger.NoClass))
 	} else {
-		m.ok(m.ns.Resume(m.t.Context(), s.name, broker.NoClass))
+		m.ok(m.ns.Subscriptions.Resume(m.t.Context(), s.name, ledger.NoClass))
 	}
 }
 
 func (m *model) redriveWhere(s *refSubscription, key string) {
-	count, err := m.ns.Redrive(m.t.Context(), s.name, broker.Filter{Key: []byte(key)}, false)
+	count, err := m.ns.Records.Redrive(m.t.Context(), s.name, delivery.Filter{Key: []byte(key)}, false)
 	m.ok(err)
 	for _, r := range s.records {
-		if r.state == broker.DeadLettered && (key == "" || r.key == key) {
-			r.state, r.failures, r.due = broker.Pending, 0, time.Time{}
+		if r.state == ledger.DeadLettered && (key == "" || r.key == key) {
+			r.state, r.failures, r.due = ledger.Pending, 0, time.Time{}
 			count--
 		}
 	}
@@ -238,11 +241,11 @@ func (m *model) redriveWhere(s *refSubscription, key string) {
 
 func (m *model) discard(s *refSubscription) {
 	key := m.someKey()
-	count, err := m.ns.Discard(m.t.Context(), s.name, broker.Filter{Key: []byte(key)}, false)
+	count, err := m.ns.Records.Discard(m.t.Context(), s.name, delivery.Filter{Key: []byte(key)}, false)
 	m.ok(err)
 	for _, r := range s.records {
 		if !r.settled() && r.key == key {
-			r.end(m.ns.Now(), broker.Discarded)
+			r.end(m.ns.Now(), ledger.Discarded)
 			count--
 		}
 	}
@@ -250,8 +253,8 @@ func (m *model) discard(s *refSubscription) {
 }
 
 func (m *model) replay(s *refSubscription) {
-	from := pick(m, broker.Earliest, m.ns.Now().Add(-10*time.Second))
-	m.ok(m.ns.Replay(m.t.Context(), s.name, from))
+	from := pick(m, catalog.Earliest, m.ns.Now().Add(-10*time.Second))
+	m.ok(m.ns.Subscriptions.Replay(m.t.Context(), s.name, from))
 	m.addRetained(s, from, 1)
 }
 

@@ -1,20 +1,21 @@
 package amqp
 
 import (
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/ledger"
 )
 
 var (
-	acked    = broker.Outcome{Action: broker.Ack}
-	requeued = broker.Outcome{Action: broker.Nack, Class: broker.Rejected}
-	refused  = broker.Outcome{Action: broker.Nack, Class: broker.InvalidPayload}
+	acked    = ledger.Outcome{Action: ledger.Ack}
+	requeued = ledger.Outcome{Action: ledger.Nack, Class: ledger.Rejected}
+	refused  = ledger.Outcome{Action: ledger.Nack, Class: ledger.InvalidPayload}
 )
 
 // abandoned is the outcome of what a channel holds when it ends. A worker is not to blame when it
 // is the server that stops.
-func (c *connection) abandoned() broker.Outcome {
-	return broker.Outcome{Action: broker.Nack, Class: broker.WorkerLost, Uncharged: c.server.running.Err() != nil}
+func (c *connection) abandoned() ledger.Outcome {
+	return ledger.Outcome{Action: ledger.Nack, Class: ledger.WorkerLost, Uncharged: c.server.running.Err() != nil}
 }
 
 // acknowledge runs basic.ack, basic.nack and basic.reject.
@@ -66,10 +67,10 @@ func (ch *channel) takeLeases(taken []lease, tag uint64, multiple bool) ([]lease
 
 // settle reports one outcome for leases, in one call for each run from the same queue. A lease
 // whose queue has been deleted or purged is no error.
-func (c *connection) settle(leases []lease, outcome broker.Outcome) error {
+func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
 	for len(leases) > 0 {
 		from, receipts := leases[0].from, c.batch.receipts[:0]
-		for len(leases) > 0 && leases[0].from == from && len(receipts) < broker.MaxReceive {
+		for len(leases) > 0 && leases[0].from == from && len(receipts) < delivery.MaxReceive {
 			receipts, leases = append(receipts, leases[0].receipt), leases[1:]
 		}
 		c.batch.receipts = receipts
@@ -77,7 +78,7 @@ func (c *connection) settle(leases []lease, outcome broker.Outcome) error {
 			from.window.give(len(receipts))
 			continue
 		}
-		_, commit, err := c.ns.BeginSettle(c.lasting, from.queue, outcome, receipts...)
+		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.queue, outcome, receipts...)
 		if err := unlessNotFound(err); err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func (c *connection) settle(leases []lease, outcome broker.Outcome) error {
 	return nil
 }
 
-func (ch *channel) requeueAll(outcome broker.Outcome) error {
+func (ch *channel) requeueAll(outcome ledger.Outcome) error {
 	leases, err := ch.takeLeases(nil, 0, true)
 	if err != nil {
 		return err

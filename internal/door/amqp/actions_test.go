@@ -10,7 +10,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 )
 
 func TestWhatDestroysMessagesIsRecorded(t *testing.T) {
@@ -59,7 +60,7 @@ func TestOtherDoorsCannotConsumeAnExclusiveQueue(t *testing.T) {
 	ch := d.channel()
 	must(ch.QueueDeclare("own", false, false, true, false, nil))
 	ch.send("", "own", "m", nil)
-	if _, err := d.ns.Receive(t.Context(), "own", broker.ReceiveOptions{}); !errors.Is(err, broker.ErrExclusive) {
+	if _, err := d.ns.Workers.Receive(t.Context(), "own", delivery.ReceiveOptions{}); !errors.Is(err, errs.ErrExclusive) {
 		t.Fatalf("a receive gave %v", err)
 	}
 	ch.want("own", "m")

@@ -10,7 +10,10 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 // startTimedDoor returns a door and a way to move its clock.
@@ -56,7 +59,7 @@ func TestAdditionsCanJoinAQueueThatExists(t *testing.T) {
 	d.check(ch.declare("q", nil))
 	d.check(ch.declare("q", amqp091.Table{"x-order-by": "routing-key", "x-retry-initial": 250, "x-retention": "7d"}))
 	d.check(ch.declare("q", nil))
-	s := must(d.ns.Subscription("q"))
+	s := must(d.ns.Subscriptions.Get("q"))
 	if !s.Ordered || s.Retry.Initial != 250*time.Millisecond || s.Retry.Max != time.Hour || s.Inbox.Age != 7*day {
 		t.Errorf("got %+v", s)
 	}
@@ -114,7 +117,7 @@ func TestRetentionGivesAQueueReplay(t *testing.T) {
 	ch.send("x", "k", "m", nil)
 	d.check(ch.want("q", "m").Ack(false))
 	ch.want("q", "")
-	d.check(d.ns.Replay(t.Context(), "q", broker.Earliest))
+	d.check(d.ns.Subscriptions.Replay(t.Context(), "q", catalog.Earliest))
 	ch.want("q", "m")
 }
 
@@ -126,20 +129,20 @@ func TestOutcomesReachTheDeliveryRecord(t *testing.T) {
 	dying.want("q", "m")
 	d.check(dying.Close())
 	d.check(ch.want("q", "m").Reject(true))
-	d.check(d.ns.Pause(t.Context(), "q", broker.NoClass))
+	d.check(d.ns.Subscriptions.Pause(t.Context(), "q", ledger.NoClass))
 	ch.want("q", "")
-	d.check(d.ns.Resume(t.Context(), "q", broker.NoClass))
+	d.check(d.ns.Subscriptions.Resume(t.Context(), "q", ledger.NoClass))
 	d.check(ch.want("q", "m").Reject(false))
 	ch.want("q", "")
 	d.check(d.ns.Tick(t.Context()))
 
-	records, _, err := d.ns.Records(t.Context(), "q", broker.Filter{}, 0, 10)
+	records, _, err := d.ns.Records.List(t.Context(), "q", delivery.Filter{}, 0, 10)
 	d.check(err)
-	var classes []broker.Class
+	var classes []ledger.Class
 	for _, attempt := range records[0].Attempts {
 		classes = append(classes, attempt.Class)
 	}
-	if want := []broker.Class{broker.WorkerLost, broker.Rejected, broker.InvalidPayload}; records[0].State != broker.DeadLettered || !reflect.DeepEqual(classes, want) {
+	if want := []ledger.Class{ledger.WorkerLost, ledger.Rejected, ledger.InvalidPayload}; records[0].State != ledger.DeadLettered || !reflect.DeepEqual(classes, want) {
 		t.Errorf("got %v after %v", records[0].State, classes)
 	}
 }
@@ -151,7 +154,7 @@ func TestOtherDoorsSeeAMessage(t *testing.T) {
 	d.check(ch.Publish("", "q", false, false, amqp091.Publishing{
 		ContentType: "text/plain", MessageId: "m1", Headers: amqp091.Table{headerKey: "A", headerVersion: 2, "n": int16(7)},
 	}))
-	e := must(d.ns.Receive(t.Context(), "q", broker.ReceiveOptions{Max: 1, Wait: patience}))[0].Event
+	e := must(d.ns.Workers.Receive(t.Context(), "q", delivery.ReceiveOptions{Max: 1, Wait: patience}))[0].Event
 	want := []event.Header{{Name: "n", Value: []byte("7"), Type: "int"}, {Name: headerMessageID, Value: []byte("m1")}}
 	if string(e.Key) != "A" || e.Version != "2" || e.Type != "q" || e.ContentType != "text/plain" || !reflect.DeepEqual(e.Headers, want) {
 		t.Errorf("got %+v", e)
@@ -160,8 +163,8 @@ func TestOtherDoorsSeeAMessage(t *testing.T) {
 
 func TestAnotherDoorsEventIsDelivered(t *testing.T) {
 	d := startPlainDoor(t)
-	must(d.ns.PutTopic(t.Context(), "orders", func(*broker.Topic, bool) error { return nil }))
-	must(d.ns.PutSubscription(t.Context(), "q", func(*broker.Subscription, bool) error { return nil }))
+	must(d.ns.Topics.Put(t.Context(), "orders", func(*catalog.Topic, bool) error { return nil }))
+	must(d.ns.Subscriptions.Put(t.Context(), "q", func(*catalog.Subscription, bool) error { return nil }))
 	ch := d.channel()
 	d.check(ch.ExchangeDeclare("orders", "topic", true, false, false, false, nil))
 	d.check(ch.declare("q", amqp091.Table{argQueueType: quorum}))

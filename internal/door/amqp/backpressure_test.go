@@ -11,6 +11,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
@@ -162,8 +163,8 @@ func TestManyConsumersThatStopReadingShareOneBound(t *testing.T) {
 	d.eventually("the bound reached", func() bool { return fetched() >= bound })
 	d.check(stalled.socket.Close())
 	d.eventually("the consumers gone", func() bool {
-		stats := must(d.ns.AllStats())
-		return !slices.ContainsFunc(stats, func(s broker.Stats) bool { return s.Consumers > 0 })
+		stats := must(d.ns.Subscriptions.AllStats())
+		return !slices.ContainsFunc(stats, func(s delivery.Stats) bool { return s.Consumers > 0 })
 	})
 	// The socket, the writer and the outbox each take some too.
 	if got := fetched(); got > 2*bound {

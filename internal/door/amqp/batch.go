@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
@@ -31,7 +34,7 @@ type batch struct {
 
 	// The rest is scratch space.
 	plan     plan
-	receipts []broker.Receipt
+	receipts []delivery.Receipt
 }
 
 func (b *batch) hasGrown() bool {
@@ -92,7 +95,7 @@ func (c *connection) storeAndConfirm(messages []message) error {
 		return nil
 	}
 	fates, commit, err := c.store(messages)
-	if half := len(messages) / 2; half > 0 && errors.Is(err, broker.ErrTooLarge) {
+	if half := len(messages) / 2; half > 0 && errors.Is(err, errs.ErrTooLarge) {
 		// With thousands of queues bound, a batch makes more records than one publish may.
 		if err := c.storeAndConfirm(messages[:half]); err != nil {
 			return err
@@ -105,22 +108,22 @@ func (c *connection) storeAndConfirm(messages []message) error {
 	return err
 }
 
-// store publishes messages atomically, and returns to their publisher the mandatory ones that
-// reached no queue. The commit is nil if there was nothing to store.
-func (c *connection) store(messages []message) ([]fate, *broker.Commit, error) {
+// store publishes messages and makes settlements in one step, and returns to their publisher the
+// mandatory messages that reached no queue. The commit is nil if there was nothing to store.
+func (c *connection) store(messages []message, settlements ...delivery.Settlement) ([]fate, *commit.Commit, error) {
 	p := &c.batch.plan
 	defer func() { clear(p.publications) }()
 	var placements []broker.Placement
-	var commit *broker.Commit
+	var commit *commit.Commit
 	for lookUp := false; ; lookUp = true {
 		err := c.makePlan(p, messages, lookUp)
-		if err == nil && len(p.publications) > 0 {
-			placements, commit, err = c.ns.BeginPublish(c.lasting, p.publications...)
+		if err == nil && len(p.publications)+len(settlements) > 0 {
+			placements, commit, err = c.ns.Begin(c.lasting, broker.Step{Publications: p.publications, Settlements: settlements})
 		}
 		switch {
-		case errors.Is(err, broker.ErrDiskShort):
+		case errors.Is(err, errs.ErrDiskShort):
 			err = c.awaitDisk()
-		case errors.Is(err, broker.ErrNotFound):
+		case errors.Is(err, errs.ErrNotFound):
 			// A target is missing, or is a stream. The next plan looks each of them up.
 			err = context.Cause(c.ctx)
 		case err == nil:
@@ -155,7 +158,7 @@ func (c *connection) makePlan(p *plan, messages []message, lookUp bool) error {
 		m := &messages[i]
 		if m.exchange != "" {
 			if lookUp {
-				if _, err := c.ns.Topic(m.exchange); errors.Is(err, broker.ErrNotFound) {
+				if _, err := c.ns.Topics.Get(m.exchange); errors.Is(err, errs.ErrNotFound) {
 					continue
 				}
 			}
@@ -185,7 +188,7 @@ func queueNames(scratch []string, e *event.Event) []string {
 	return slices.Compact(names)
 }
 
-func (c *connection) finishPlan(p *plan, messages []message, placements []broker.Placement, commit *broker.Commit) {
+func (c *connection) finishPlan(p *plan, messages []message, placements []broker.Placement, commit *commit.Commit) {
 	if commit != nil {
 		c.lastCommit = commit
 	}

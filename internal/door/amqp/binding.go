@@ -10,7 +10,7 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/route"
 )
@@ -107,7 +107,7 @@ func (t topology) bindExchange(ctx context.Context, spec bindingSpec, change bin
 
 func (t topology) bindTopic(ctx context.Context, name string, b route.Binding, change bindingChange, r resource) error {
 	var removed bool
-	_, err := t.ns.PutTopic(ctx, name, func(topic *broker.Topic, exists bool) (err error) {
+	_, err := t.ns.Topics.Put(ctx, name, func(topic *catalog.Topic, exists bool) (err error) {
 		if !exists {
 			return r.missing()
 		}
@@ -134,7 +134,7 @@ func (t topology) bindQueue(ctx context.Context, spec bindingSpec, change bindin
 		return t.bindTopic(ctx, streamTopic(q.Name), b, change, r)
 	}
 	var removed bool
-	_, err = t.ns.PutSubscription(ctx, q.Name, func(s *broker.Subscription, exists bool) (err error) {
+	_, err = t.ns.Subscriptions.Put(ctx, q.Name, func(s *catalog.Subscription, exists bool) (err error) {
 		if !exists || s.ID != q.ID {
 			return r.missing()
 		}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -27,7 +27,7 @@ type channel struct {
 	// prefetch is for each consumer started from now on, and sharedPrefetch, which is the limit of
 	// credit, for all of them together.
 	prefetch, sharedPrefetch int
-	credit                   *broker.Credit
+	credit                   *delivery.Credit
 	// replyConsumer is the consumer of direct replies, if any.
 	replyConsumer *consumer
 
@@ -43,7 +43,7 @@ type channel struct {
 }
 
 func newChannel(c *connection, id uint16) *channel {
-	return &channel{conn: c, id: id, credit: c.ns.NewCredit(), consumers: map[string]*consumer{}}
+	return &channel{conn: c, id: id, credit: c.ns.Workers.NewCredit(), consumers: map[string]*consumer{}}
 }
 
 // commands are the methods that must see the effect of everything the client sent before them.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -14,7 +14,7 @@ const maxOwedConfirms = 1024
 // confirmRun is the confirm of all a channel's publishes up to a tag that no earlier run covers.
 type confirmRun struct {
 	// commit is nil if none of them was stored.
-	commit            *broker.Commit
+	commit            *commit.Commit
 	tag               uint64
 	channel           uint16
 	multiple, refused bool
@@ -60,7 +60,7 @@ func (r *confirmRun) absorb(next confirmRun) bool {
 }
 
 // expect does nothing on a nil confirmer, whose connection has no channel in confirm mode.
-func (f *confirmer) expect(messages []message, fates []fate, commit *broker.Commit) {
+func (f *confirmer) expect(messages []message, fates []fate, commit *commit.Commit) {
 	if f == nil {
 		return
 	}
@@ -83,7 +83,7 @@ func (f *confirmer) expect(messages []message, fates []fate, commit *broker.Comm
 }
 
 // run answers until nothing is owed. commit is that of the first run.
-func (f *confirmer) run(commit *broker.Commit) {
+func (f *confirmer) run(commit *commit.Commit) {
 	c := f.conn
 	for {
 		failed := commit != nil && commit.Wait(c.lasting) != nil
@@ -110,7 +110,7 @@ func (f *confirmer) run(commit *broker.Commit) {
 }
 
 // answer writes the leading runs that belong to a finished commit.
-func (f *confirmer) answer(w *wire.Writer, commit *broker.Commit, failed bool) {
+func (f *confirmer) answer(w *wire.Writer, commit *commit.Commit, failed bool) {
 	n := 0
 	for ; n < len(f.owed) && f.owed[n].commit == commit; n++ {
 		run, method := &f.owed[n], wire.BasicAck

@@ -14,6 +14,8 @@ import (
 
 	"waybill/internal/accept"
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -64,7 +66,7 @@ type connection struct {
 	batch     batch
 	confirmer *confirmer
 	// lastCommit holds the latest publish or settlement, which a clean close waits for.
-	lastCommit *broker.Commit
+	lastCommit *commit.Commit
 }
 
 func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
@@ -356,8 +358,8 @@ func (c *connection) own(queue string) {
 	const sweepEvery = 256
 	if c.exclusiveQueues[queue] = struct{}{}; len(c.exclusiveQueues)%sweepEvery == 0 {
 		maps.DeleteFunc(c.exclusiveQueues, func(name string, _ struct{}) bool {
-			_, err := c.ns.Subscription(name)
-			return errors.Is(err, broker.ErrNotFound)
+			_, err := c.ns.Subscriptions.Get(name)
+			return errors.Is(err, errs.ErrNotFound)
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -92,7 +93,7 @@ func TestShutdownRequeuesFreeOfCharge(t *testing.T) {
 	if stats := d.stats("q"); stats.Pending != 1 || stats.InFlight != 0 {
 		t.Errorf("got %+v", stats)
 	}
-	if _, err := d.ns.Subscription("own"); !errors.Is(err, broker.ErrNotFound) {
+	if _, err := d.ns.Subscriptions.Get("own"); !errors.Is(err, errs.ErrNotFound) {
 		t.Errorf("the exclusive queue: %v", err)
 	}
 }
@@ -110,7 +111,7 @@ func TestAReloadIsNoticedEvenOnceItIsOver(t *testing.T) {
 	d := &door{TB: t, ns: must(broker.Open(t.Context(), broker.DefaultNamespace, disk.Open, broker.Options{}))}
 	defer d.ns.Close()
 	disk.PowerLoss()
-	if _, err := d.ns.NewProducerID(t.Context()); err == nil {
+	if _, err := d.ns.Logs.NewProducerID(t.Context()); err == nil {
 		t.Fatal("the commit did not fail")
 	}
 	d.eventually("the reload", func() bool { return d.ns.Err() == nil })

@@ -10,8 +10,10 @@ import (
 	"slices"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/ledger"
 )
 
 // maxConsumers is for a whole connection, since each has a goroutine.
@@ -107,7 +109,7 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	r := c.topology.queueNamed(name)
 	k.source = c.sourceOf(&q)
 	k.timeout = cmp.Or(c.topology.givenTimeout(given, r), k.timeout)
-	opts := consumerSettings{ConsumerOptions: broker.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.owner}}
+	opts := consumerSettings{ConsumerOptions: delivery.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.owner}}
 	if err := consumerArguments.apply(&opts, given, r); err != nil {
 		return nil, err
 	}
@@ -123,15 +125,15 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 		opts.Priority = 0
 	}
 	opts.BeforeRead = k.claimReadAhead
-	attached, err := c.ns.Attach(name, opts.ConsumerOptions)
-	if errors.Is(err, broker.ErrExclusive) {
+	attached, err := c.ns.Workers.Attach(name, opts.ConsumerOptions)
+	if errors.Is(err, errs.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
 	}
 	return func() { k.startQueue(attached) }, err
 }
 
 type consumerSettings struct {
-	broker.ConsumerOptions
+	delivery.ConsumerOptions
 	alwaysKeyed bool
 }
 
@@ -157,7 +159,7 @@ func (k *consumer) spawn(loop func(ctx context.Context) error) (stop func()) {
 		defer cancel()
 		switch err := loop(ctx); {
 		case ctx.Err() != nil:
-		case errors.Is(err, broker.ErrNotFound), errors.Is(err, broker.ErrConflict):
+		case errors.Is(err, errs.ErrNotFound), errors.Is(err, errs.ErrConflict):
 			ch.announceCancel(k)
 		default:
 			c.abort(err)
@@ -169,9 +171,9 @@ func (k *consumer) spawn(loop func(ctx context.Context) error) (stop func()) {
 	}
 }
 
-func (k *consumer) startQueue(attached *broker.Consumer) {
+func (k *consumer) startQueue(attached *delivery.Consumer) {
 	c := k.channel.conn
-	var unsent []broker.Delivery
+	var unsent []delivery.Delivery
 	interrupt := k.spawn(func(ctx context.Context) (err error) {
 		for err == nil && ctx.Err() == nil {
 			if unsent, err = attached.Next(ctx); err == nil {
@@ -212,12 +214,12 @@ func (k *consumer) releaseReadAhead() {
 	k.readAheadBytes = 0
 }
 
-func (c *connection) takeBack(from *source, deliveries []broker.Delivery) {
+func (c *connection) takeBack(from *source, deliveries []delivery.Delivery) {
 	leases := make([]lease, len(deliveries))
 	for i := range deliveries {
 		leases[i] = lease{receipt: deliveries[i].Receipt, from: from}
 	}
-	if err := c.settle(leases, broker.Outcome{Action: broker.Unsent}); err != nil {
+	if err := c.settle(leases, ledger.Outcome{Action: ledger.Unsent}); err != nil {
 		c.abort(err)
 	}
 }

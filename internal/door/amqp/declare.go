@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -170,7 +170,7 @@ func (ch *channel) purgeQueue(d *wire.Decoder) error {
 
 func (ch *channel) deleteQueue(d *wire.Decoder) error {
 	name := readFirstName(d)
-	var guard broker.DeleteGuard
+	var guard delivery.DeleteGuard
 	var noWait bool
 	d.Flags(&guard.IfUnused, &guard.IfEmpty, &noWait)
 	if err := ch.finishQueueMethod(d, &name); err != nil {

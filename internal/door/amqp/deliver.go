@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
@@ -26,7 +26,7 @@ func (c *connection) sourceOf(q *queue) source {
 	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum, timeout: c.consumerTimeout(q)}
 }
 
-func (s *source) additions(d *broker.Delivery) (add additions) {
+func (s *source) additions(d *delivery.Delivery) (add additions) {
 	if s.window != nil {
 		add.inStream, add.streamOffset = true, d.Event.ID.Offset
 	}
@@ -40,7 +40,7 @@ func (s *source) additions(d *broker.Delivery) (add additions) {
 }
 
 // send writes deliveries as fast as the client reads them, and returns those it did not get to.
-func (k *consumer) send(ctx context.Context, deliveries []broker.Delivery) ([]broker.Delivery, error) {
+func (k *consumer) send(ctx context.Context, deliveries []delivery.Delivery) ([]delivery.Delivery, error) {
 	ch, out := k.channel, &k.channel.conn.out
 	for len(deliveries) > 0 {
 		if err := out.awaitDeliveryRoom(ctx); err != nil {
@@ -62,7 +62,7 @@ func (k *consumer) send(ctx context.Context, deliveries []broker.Delivery) ([]br
 }
 
 // write needs the channel's lock.
-func (k *consumer) write(w *wire.Writer, d *broker.Delivery) {
+func (k *consumer) write(w *wire.Writer, d *delivery.Delivery) {
 	ch := k.channel
 	w.Method(ch.id, wire.BasicDeliver).ShortString(k.tag)
 	ch.writeEnvelope(w, &k.source, d, k.noAck)
@@ -71,7 +71,7 @@ func (k *consumer) write(w *wire.Writer, d *broker.Delivery) {
 }
 
 // writeEnvelope gives a delivery its tag, and writes the fields that deliver and get-ok share.
-func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *broker.Delivery, noAck bool) {
+func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *delivery.Delivery, noAck bool) {
 	ch.lastTag++
 	if !noAck {
 		l := lease{tag: ch.lastTag, receipt: d.Receipt, from: from}
@@ -84,7 +84,7 @@ func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *broker.Deliver
 	w.LongLong(ch.lastTag).Flags(d.Receipt.Attempt > 1).ShortString(d.Topic).ShortString(d.Event.Type)
 }
 
-func (ch *channel) writeContent(w *wire.Writer, from *source, d *broker.Delivery) {
+func (ch *channel) writeContent(w *wire.Writer, from *source, d *delivery.Delivery) {
 	frameBytes := ch.conn.frameBytes
 	w.Content(ch.id, render(d.Event, from.additions(d), frameBytes), d.Event.Body, frameBytes)
 }
@@ -104,7 +104,7 @@ func (ch *channel) get(d *wire.Decoder) error {
 	if q.isStream {
 		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
 	}
-	got, err := c.ns.Receive(c.lasting, name, broker.ReceiveOptions{Max: 1, Volatile: true, Owner: c.topology.owner})
+	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{Max: 1, Volatile: true, Owner: c.topology.owner})
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (ch *channel) get(d *wire.Decoder) error {
 		return nil
 	}
 	if noAck {
-		if _, err := c.ns.Settle(c.lasting, name, acked, got[0].Receipt); err != nil {
+		if _, err := c.ns.Workers.Settle(c.lasting, name, acked, got[0].Receipt); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/delivery"
 )
 
 // What the door shares with RabbitMQ is tested beside RabbitMQ, in interop/amqp. These tests are
@@ -141,4 +142,4 @@ func (d *door) wantRefusal(err error, code replyCode, words string) {
 	}
 }
 
-func (d *door) stats(queue string) broker.Stats { return must(d.ns.Stats(queue)) }
+func (d *door) stats(queue string) delivery.Stats { return must(d.ns.Subscriptions.Stats(queue)) }

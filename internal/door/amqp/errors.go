@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -79,15 +79,15 @@ func asException(err error, method wire.Method) exception {
 	case errors.As(err, &e):
 	case errors.Is(err, wire.ErrMalformed):
 		e.code = frameError
-	case errors.Is(err, auth.ErrUnauthenticated), errors.Is(err, auth.ErrForbidden), errors.Is(err, broker.ErrReserved):
+	case errors.Is(err, auth.ErrUnauthenticated), errors.Is(err, auth.ErrForbidden), errors.Is(err, errs.ErrReserved):
 		e.code = accessRefused
-	case errors.Is(err, broker.ErrExclusive):
+	case errors.Is(err, errs.ErrExclusive):
 		e.code = resourceLocked
-	case errors.Is(err, broker.ErrNotFound):
+	case errors.Is(err, errs.ErrNotFound):
 		e.code = notFound
-	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrConflict), errors.Is(err, broker.ErrTooLarge):
+	case errors.Is(err, errs.ErrInvalid), errors.Is(err, errs.ErrConflict), errors.Is(err, errs.ErrTooLarge):
 		e.code = preconditionFailed
-	case errors.Is(err, broker.ErrUnavailable), errors.Is(err, broker.ErrOutcomeUnknown), errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, errs.ErrUnavailable), errors.Is(err, errs.ErrOutcomeUnknown), errors.Is(err, context.DeadlineExceeded):
 		// Clients take this code as a reason to reconnect.
 		e.code = connectionForced
 	}

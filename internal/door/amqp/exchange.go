@@ -8,8 +8,10 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
 	"waybill/internal/route"
 )
 
@@ -42,26 +44,26 @@ const traceExchange = "amq.rabbitmq.trace"
 
 var errDefaultExchange = accessRefused.because("operation not permitted on the default exchange")
 
-var exchangeArguments = arguments[broker.Topic]{
-	{name: "alternate-exchange", apply: typed(shortText, func(t *broker.Topic, name string) { t.Alternate = name })},
-	{name: argDelayedType, apply: checked[broker.Topic](oneOf(routingKinds))},
+var exchangeArguments = arguments[catalog.Topic]{
+	{name: "alternate-exchange", apply: typed(shortText, func(t *catalog.Topic, name string) { t.Alternate = name })},
+	{name: argDelayedType, apply: checked[catalog.Topic](oneOf(routingKinds))},
 	{name: argHashHeader, apply: typed(shortText, hashByHeader)},
 	{name: argHashProperty, apply: typed(oneOf(map[string]string{
 		"message_id": headerMessageID, "correlation_id": headerCorrelationID, "timestamp": headerTimestamp,
 	}), hashByHeader)},
-	{name: "x-retention", addition: true, apply: typed(retention, func(t *broker.Topic, age time.Duration) { t.Retention.Age = age })},
-	{name: "x-retention-bytes", addition: true, apply: typed(nonNegative, func(t *broker.Topic, n int64) { t.Retention.Bytes = n })},
+	{name: "x-retention", addition: true, apply: typed(retention, func(t *catalog.Topic, age time.Duration) { t.Retention.Age = age })},
+	{name: "x-retention-bytes", addition: true, apply: typed(nonNegative, func(t *catalog.Topic, n int64) { t.Retention.Bytes = n })},
 }
 
-func hashByHeader(t *broker.Topic, name string) {
+func hashByHeader(t *catalog.Topic, name string) {
 	if t.Routing == route.Hash {
-		t.HashBy = broker.FieldHeader + broker.Field(name)
+		t.HashBy = event.FieldHeader + event.Field(name)
 	}
 }
 
 func retention(v wire.Value) (time.Duration, error) {
 	if string(v.Data) == "forever" {
-		return broker.Forever, nil
+		return catalog.Forever, nil
 	}
 	return duration(v)
 }
@@ -69,24 +71,24 @@ func retention(v wire.Value) (time.Duration, error) {
 const shortenedRetention = "declared again with less retention"
 
 // keepsLess reports whether a change of retention may remove events.
-func keepsLess(after, before broker.Retention) bool {
-	return after.Age != broker.Forever && (before.Age == broker.Forever || after.Age < before.Age) ||
+func keepsLess(after, before catalog.Retention) bool {
+	return after.Age != catalog.Forever && (before.Age == catalog.Forever || after.Age < before.Age) ||
 		after.Bytes > 0 && (before.Bytes <= 0 || after.Bytes < before.Bytes)
 }
 
-func newExchange(name string, routing route.Kind) broker.Topic {
-	topic := broker.NewTopic(name)
+func newExchange(name string, routing route.Kind) catalog.Topic {
+	topic := catalog.NewTopic(name)
 	topic.Routing, topic.Retention.Age = routing, 0
 	if routing == route.Hash {
-		topic.HashBy = broker.FieldType
+		topic.HashBy = event.FieldType
 	}
 	return topic
 }
 
-func isDelayed(topic *broker.Topic) bool { return topic.Notes[notePrefix+argDelayedType] != "" }
+func isDelayed(topic *catalog.Topic) bool { return topic.Notes[notePrefix+argDelayedType] != "" }
 
 // topic gives the settings that the declaration asks for.
-func (spec exchangeSpec) topic(r resource) (topic broker.Topic, err error) {
+func (spec exchangeSpec) topic(r resource) (topic catalog.Topic, err error) {
 	kind, given := spec.kind, spec.arguments
 	if kind == delayedKind {
 		routesAs, ok := given.Get(argDelayedType)
@@ -112,13 +114,13 @@ func (spec exchangeSpec) topic(r resource) (topic broker.Topic, err error) {
 }
 
 // exchange finds an exchange, which may be a topic that another door made.
-func (t topology) exchange(ctx context.Context, name string) (broker.Topic, error) {
+func (t topology) exchange(ctx context.Context, name string) (catalog.Topic, error) {
 	if name == "" {
-		return broker.Topic{}, errDefaultExchange
+		return catalog.Topic{}, errDefaultExchange
 	}
-	topic, err := t.ns.Topic(name)
-	if routing, standard := standardExchanges[name]; standard && errors.Is(err, broker.ErrNotFound) {
-		return t.ns.PutTopic(ctx, name, func(topic *broker.Topic, exists bool) error {
+	topic, err := t.ns.Topics.Get(name)
+	if routing, standard := standardExchanges[name]; standard && errors.Is(err, errs.ErrNotFound) {
+		return t.ns.Topics.Put(ctx, name, func(topic *catalog.Topic, exists bool) error {
 			if !exists {
 				*topic = newExchange(name, routing)
 				topic.Internal = name == traceExchange
@@ -126,7 +128,7 @@ func (t topology) exchange(ctx context.Context, name string) (broker.Topic, erro
 			return nil
 		})
 	}
-	if errors.Is(err, broker.ErrNotFound) || strings.HasPrefix(name, streamPrefix) {
+	if errors.Is(err, errs.ErrNotFound) || strings.HasPrefix(name, streamPrefix) {
 		return topic, t.exchangeNamed(name).missing()
 	}
 	return topic, err
@@ -155,7 +157,7 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 		return err
 	}
 	var shortened bool
-	_, err = t.ns.PutTopic(ctx, spec.name, func(topic *broker.Topic, exists bool) error {
+	_, err = t.ns.Topics.Put(ctx, spec.name, func(topic *catalog.Topic, exists bool) error {
 		if !exists {
 			*topic = wanted
 			return t.require(auth.Admin, r)
@@ -193,7 +195,7 @@ func (t topology) deleteExchange(ctx context.Context, name string, ifUnused bool
 		return err
 	}
 	err := t.operator().DeleteTopic(ctx, name, ifUnused, nil)
-	if errors.Is(err, broker.ErrInUse) {
+	if errors.Is(err, errs.ErrInUse) {
 		return preconditionFailed.because("%v in use", r)
 	}
 	return unlessNotFound(err)

@@ -38,12 +38,12 @@ func importWarnings(ns *broker.Namespace, defs *Definitions) (all []string) {
 		}
 	}
 	for _, exchange := range defs.Exchanges {
-		if t, err := ns.Topic(exchange.Name); err == nil {
+		if t, err := ns.Topics.Get(exchange.Name); err == nil {
 			add("exchange", t.Name, admin.TopicWarnings(ns, t))
 		}
 	}
 	for _, queue := range defs.Queues {
-		if s, err := ns.Subscription(queue.Name); err == nil {
+		if s, err := ns.Subscriptions.Get(queue.Name); err == nil {
 			add("queue", s.Name, admin.SubscriptionWarnings(ns, s))
 		}
 	}

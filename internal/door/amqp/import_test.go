@@ -61,7 +61,7 @@ func TestImport(t *testing.T) {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
-	if s := must(d.ns.Subscription("billing")); s.TTL != time.Minute || s.Forward.Topic != "dead" || s.Limit != nil {
+	if s := must(d.ns.Subscriptions.Get("billing")); s.TTL != time.Minute || s.Forward.Topic != "dead" || s.Limit != nil {
 		t.Errorf("the policy gave %+v", s)
 	}
 	ch := d.channel()

@@ -10,6 +10,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 	"waybill/internal/route"
@@ -201,8 +202,8 @@ func TestBindingsAreBounded(t *testing.T) {
 	d := startPlainDoor(t)
 	ch := d.channel()
 	d.check(errors.Join(ch.declare("q", nil), ch.QueueBind("q", "first", "amq.direct", false, nil)))
-	must(d.ns.PutSubscription(t.Context(), "q", func(s *broker.Subscription, _ bool) error {
-		for i := range broker.MaxBindings - 2 {
+	must(d.ns.Subscriptions.Put(t.Context(), "q", func(s *catalog.Subscription, _ bool) error {
+		for i := range catalog.MaxBindings - 2 {
 			s.Bindings = append(s.Bindings, route.Binding{Topic: "amq.direct", Pattern: strconv.Itoa(i), Exact: true})
 		}
 		return nil

@@ -7,6 +7,7 @@ import (
 
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
@@ -214,7 +215,7 @@ func (c *connection) checkExchange(name string) (delayed bool, err error) {
 			return false, accessRefused.because("cannot publish to internal %v", r)
 		}
 		if c.ns.Reserves(name) {
-			return false, fmt.Errorf("cannot publish to %v: %w", r, broker.ErrReserved)
+			return false, fmt.Errorf("cannot publish to %v: %w", r, errs.ErrReserved)
 		}
 		delayed = isDelayed(&topic)
 	}
@@ -226,7 +227,7 @@ func (c *connection) checkExchange(name string) (delayed bool, err error) {
 func (c *connection) queueTarget(name string) (target broker.Publication, found bool, err error) {
 	q, err := c.topology.anyQueue(name)
 	switch {
-	case errors.Is(err, broker.ErrInvalid):
+	case errors.Is(err, errs.ErrInvalid):
 		return target, false, nil
 	case err != nil:
 		return target, false, unlessNotFound(err)

@@ -7,8 +7,11 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/ledger"
 )
 
 type queueSpec struct {
@@ -21,7 +24,7 @@ type queueSpec struct {
 // queue is a subscription, which another door may have made, or a stream. A stream is a topic,
 // and has only a name and notes here.
 type queue struct {
-	broker.Subscription
+	catalog.Subscription
 	isStream bool
 }
 
@@ -31,9 +34,9 @@ type queueDepth struct {
 }
 
 // queueType is empty for a subscription that another door made.
-func queueType(s *broker.Subscription) string { return s.Notes[notePrefix+argQueueType] }
+func queueType(s *catalog.Subscription) string { return s.Notes[notePrefix+argQueueType] }
 
-func roleToChange(s *broker.Subscription) auth.Role {
+func roleToChange(s *catalog.Subscription) auth.Role {
 	if s.Owner != "" {
 		return auth.Consume
 	}
@@ -42,15 +45,15 @@ func roleToChange(s *broker.Subscription) auth.Role {
 
 // anyQueue finds a queue, whoever owns it.
 func (t topology) anyQueue(name string) (queue, error) {
-	s, err := t.ns.Subscription(name)
-	if !errors.Is(err, broker.ErrNotFound) {
+	s, err := t.ns.Subscriptions.Get(name)
+	if !errors.Is(err, errs.ErrNotFound) {
 		return queue{Subscription: s}, err
 	}
-	log, err := t.ns.Topic(streamTopic(name))
-	if errors.Is(err, broker.ErrNotFound) {
+	log, err := t.ns.Topics.Get(streamTopic(name))
+	if errors.Is(err, errs.ErrNotFound) {
 		err = t.queueNamed(name).missing()
 	}
-	return queue{Subscription: broker.Subscription{Name: name, Notes: log.Notes}, isStream: true}, err
+	return queue{Subscription: catalog.Subscription{Name: name, Notes: log.Notes}, isStream: true}, err
 }
 
 // queue finds a queue that is not another connection's.
@@ -67,14 +70,14 @@ func (t topology) locked(name string) error {
 		"another connection or the exclusive property value does not match that of the original declaration.", t.queueNamed(name))
 }
 
-func readyCount(stats *broker.Stats) int64 { return stats.Pending - stats.InFlight }
+func readyCount(stats *delivery.Stats) int64 { return stats.Pending - stats.InFlight }
 
 func (t topology) depth(q *queue) (queueDepth, error) {
 	if q.isStream {
 		bounds, err := t.streamBounds(q.Name)
 		return queueDepth{ready: bounds.End - bounds.Start}, err
 	}
-	stats, err := t.ns.Stats(q.Name)
+	stats, err := t.ns.Subscriptions.Stats(q.Name)
 	return queueDepth{readyCount(&stats), stats.Consumers}, err
 }
 
@@ -82,7 +85,7 @@ func (t topology) depth(q *queue) (queueDepth, error) {
 func (t topology) inspectQueue(ctx context.Context, name string) (queueDepth, error) {
 	q, err := t.queue(name)
 	if err == nil && q.IdleExpiry > 0 {
-		_, err = t.ns.PutSubscription(ctx, name, func(_ *broker.Subscription, exists bool) error {
+		_, err = t.ns.Subscriptions.Put(ctx, name, func(_ *catalog.Subscription, exists bool) error {
 			if !exists {
 				return t.queueNamed(name).missing()
 			}
@@ -130,7 +133,7 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 
 func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wire.Table, r resource) error {
 	var shortened bool
-	_, err := t.ns.PutSubscription(ctx, wanted.Name, func(s *broker.Subscription, exists bool) error {
+	_, err := t.ns.Subscriptions.Put(ctx, wanted.Name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			*s = wanted.Subscription
 			return t.mayCreate(s, r)
@@ -155,7 +158,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 	return err
 }
 
-func (t topology) mayCreate(s *broker.Subscription, r resource) error {
+func (t topology) mayCreate(s *catalog.Subscription, r resource) error {
 	if err := t.require(roleToChange(s), r); err != nil || s.Forward == nil {
 		return err
 	}
@@ -163,7 +166,7 @@ func (t topology) mayCreate(s *broker.Subscription, r resource) error {
 	return t.require(auth.Publish, t.exchangeNamed(s.Forward.Topic))
 }
 
-func (t topology) requireSameQueue(wanted, current *broker.Subscription, r resource) error {
+func (t topology) requireSameQueue(wanted, current *catalog.Subscription, r resource) error {
 	if wanted.Owner != current.Owner {
 		return t.locked(r.name)
 	}
@@ -194,11 +197,11 @@ func (t topology) purgeQueue(ctx context.Context, name string) (int64, error) {
 	if q.isStream {
 		return 0, notImplemented.because("queue.purge not supported by stream queues %v", t.queueNamed(name))
 	}
-	return t.operator().Discard(ctx, name, broker.Filter{States: []broker.State{broker.Pending}, NotInFlight: true}, admin.Terms{})
+	return t.operator().Discard(ctx, name, delivery.Filter{States: []ledger.State{ledger.Pending}, NotInFlight: true}, admin.Terms{})
 }
 
 // deleteQueue returns how many messages were waiting.
-func (t topology) deleteQueue(ctx context.Context, name string, guard broker.DeleteGuard) (int64, error) {
+func (t topology) deleteQueue(ctx context.Context, name string, guard delivery.DeleteGuard) (int64, error) {
 	q, err := t.queueToChange(name)
 	if err != nil {
 		return 0, err
@@ -208,9 +211,9 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard broker.Del
 	}
 	stats, err := t.deleteSubscription(ctx, &q, guard)
 	switch {
-	case errors.Is(err, broker.ErrInUse):
+	case errors.Is(err, errs.ErrInUse):
 		err = preconditionFailed.because("%v in use", t.queueNamed(name))
-	case errors.Is(err, broker.ErrNotEmpty):
+	case errors.Is(err, errs.ErrNotEmpty):
 		err = preconditionFailed.because("%v not empty", t.queueNamed(name))
 	}
 	return readyCount(&stats), err
@@ -218,10 +221,10 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard broker.Del
 
 // deleteSubscription leaves no record of an exclusive queue that was empty. An RPC client may delete
 // one for each call, and should not wait for a second commit that would tell an operator nothing.
-func (t topology) deleteSubscription(ctx context.Context, q *queue, guard broker.DeleteGuard) (broker.Stats, error) {
+func (t topology) deleteSubscription(ctx context.Context, q *queue, guard delivery.DeleteGuard) (delivery.Stats, error) {
 	if q.Owner != "" {
-		if stats, err := t.ns.Stats(q.Name); err == nil && stats.Pending+stats.DeadLettered == 0 {
-			return t.ns.DeleteSubscription(ctx, q.Name, guard)
+		if stats, err := t.ns.Subscriptions.Stats(q.Name); err == nil && stats.Pending+stats.DeadLettered == 0 {
+			return t.ns.Subscriptions.Delete(ctx, q.Name, guard)
 		}
 	}
 	return t.operator().DeleteSubscription(ctx, q.Name, guard, nil)
@@ -229,9 +232,9 @@ func (t topology) deleteSubscription(ctx context.Context, q *queue, guard broker
 
 // deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.
 func (t topology) deleteIfOwned(ctx context.Context, name string) error {
-	s, err := t.ns.Subscription(name)
+	s, err := t.ns.Subscriptions.Get(name)
 	if err == nil && s.Owner == t.owner {
-		_, err = t.ns.DeleteSubscription(ctx, name, broker.DeleteGuard{})
+		_, err = t.ns.Subscriptions.Delete(ctx, name, delivery.DeleteGuard{})
 	}
 	return unlessNotFound(err)
 }

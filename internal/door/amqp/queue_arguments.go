@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/event"
 )
 
 // The queue types.
@@ -36,16 +37,16 @@ var (
 	notClassic  = []string{quorum, stream}
 
 	readQueueType = oneOf(map[string]string{classic: classic, quorum: quorum, stream: stream})
-	readOverflow  = oneOf(map[string]broker.OverflowMode{
-		"drop-head": broker.DropOldest, "reject-publish": broker.RejectNew, "reject-publish-dlx": broker.RejectNewAndForward,
+	readOverflow  = oneOf(map[string]catalog.OverflowMode{
+		"drop-head": catalog.DropOldest, "reject-publish": catalog.RejectNew, "reject-publish-dlx": catalog.RejectNewAndForward,
 	})
 )
 
 // queueSettings is what a queue's arguments add up to. A stream uses only the retention.
 type queueSettings struct {
-	broker.Subscription
-	limit     broker.LengthLimit
-	retention broker.Retention
+	catalog.Subscription
+	limit     catalog.LengthLimit
+	retention catalog.Retention
 }
 
 // queueArguments are applied in this order.
@@ -58,11 +59,11 @@ var queueArguments = arguments[queueSettings]{
 	})},
 	{name: "x-max-length", only: notStream, apply: typed(nonNegative, func(q *queueSettings, n int64) { q.limit.Count = n })},
 	{name: "x-max-length-bytes", apply: typed(nonNegative, func(q *queueSettings, n int64) { q.limit.Bytes, q.retention.Bytes = n, n })},
-	{name: "x-overflow", only: notStream, apply: typed(readOverflow, func(q *queueSettings, mode broker.OverflowMode) {
+	{name: "x-overflow", only: notStream, apply: typed(readOverflow, func(q *queueSettings, mode catalog.OverflowMode) {
 		q.limit.Overflow = mode
 	})},
 	{name: argDeadLetterExchange, only: notStream, apply: typed(shortText, func(q *queueSettings, name string) {
-		q.Forward = &broker.Forward{Topic: name}
+		q.Forward = &catalog.Forward{Topic: name}
 	})},
 	{name: argDeadLetterKey, only: notStream, apply: setDeadLetterKey},
 	{name: "x-max-priority", only: classicOnly, apply: typed(integerIn(0, math.MaxUint8), func(q *queueSettings, n int64) {
@@ -85,7 +86,7 @@ var queueArguments = arguments[queueSettings]{
 	{name: "x-initial-cluster-size", only: notClassic, apply: checked[queueSettings](nonNegative)},
 	{name: "x-stream-max-segment-size-bytes", only: streamOnly, apply: checked[queueSettings](nonNegative)},
 
-	{name: "x-order-by", only: notStream, addition: true, apply: typed(orderField, func(q *queueSettings, by broker.Field) {
+	{name: "x-order-by", only: notStream, addition: true, apply: typed(orderField, func(q *queueSettings, by event.Field) {
 		q.Ordered, q.OrderBy = true, by
 	})},
 	{name: "x-retry-initial", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
@@ -113,18 +114,18 @@ func setDeadLetterKey(q *queueSettings, v wire.Value) error {
 	return nil
 }
 
-func orderField(v wire.Value) (broker.Field, error) {
+func orderField(v wire.Value) (event.Field, error) {
 	text, err := shortText(v)
-	header, isHeader := strings.CutPrefix(text, string(broker.FieldHeader))
+	header, isHeader := strings.CutPrefix(text, string(event.FieldHeader))
 	switch {
 	case err != nil:
 		return "", err
 	case text == "routing-key":
-		return broker.FieldType, nil
+		return event.FieldType, nil
 	case text == "key", isHeader && header == headerKey:
-		return broker.FieldKey, nil
+		return event.FieldKey, nil
 	case isHeader && header != "":
-		return broker.Field(text), nil
+		return event.Field(text), nil
 	}
 	return "", fmt.Errorf("'%s' is not routing-key, key or header:NAME", text)
 }
@@ -141,11 +142,11 @@ func (spec queueSpec) settings(r resource) (q queueSettings, err error) {
 		return q, preconditionFailed.because("invalid property '%s' for %v", flag, r)
 	}
 	q = queueSettings{
-		Subscription: broker.NewQueue(spec.name),
-		limit:        broker.LengthLimit{Count: -1, Bytes: -1, Overflow: broker.DropOldest},
-		retention:    broker.NewTopic("").Retention,
+		Subscription: catalog.NewQueue(spec.name),
+		limit:        catalog.LengthLimit{Count: -1, Bytes: -1, Overflow: catalog.DropOldest},
+		retention:    catalog.NewTopic("").Retention,
 	}
-	q.Transient, q.AutoDelete, q.retention.Age = !spec.durable || spec.exclusive, spec.autoDelete, broker.Forever
+	q.Transient, q.AutoDelete, q.retention.Age = !spec.durable || spec.exclusive, spec.autoDelete, catalog.Forever
 	if queueType == quorum {
 		q.Retry.MaxAttempts, q.MaxPriority = defaultDeliveryLimit+1, quorumMaxPriority
 	}

@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -69,7 +69,7 @@ func (c *connection) sendReply(m *message) {
 	}
 	ch.conn.out.deliver(func(w *wire.Writer) {
 		if len(w.Bytes) < replyBacklogBytes {
-			k.write(w, &broker.Delivery{Event: &m.Event})
+			k.write(w, &delivery.Delivery{Event: &m.Event})
 		}
 	})
 }

@@ -128,7 +128,7 @@ func (s *Server) whileServing(ns *broker.Namespace) context.Context {
 	}
 	ctx, cancel := context.WithCancelCause(s.running)
 	s.serving[ns] = ctx
-	reloads := ns.NamespaceStats().Reloads
+	reloads := ns.Stats().Reloads
 	s.goroutines.Go(func() {
 		err := awaitFailure(ctx, ns, reloads)
 		s.mu.Lock()
@@ -147,7 +147,7 @@ func awaitFailure(ctx context.Context, ns *broker.Namespace, reloads int64) erro
 		if err := ns.Err(); err != nil {
 			return err
 		}
-		if ns.NamespaceStats().Reloads != reloads {
+		if ns.Stats().Reloads != reloads {
 			return errReloaded
 		}
 		select {

@@ -7,7 +7,10 @@ import (
 	"sync/atomic"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
 	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
 )
@@ -23,10 +26,10 @@ const (
 func streamTopic(queue string) string { return streamPrefix + queue }
 
 func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resource) error {
-	_, err := t.ns.PutTopic(ctx, streamTopic(wanted.Name), func(log *broker.Topic, exists bool) error {
+	_, err := t.ns.Topics.Put(ctx, streamTopic(wanted.Name), func(log *catalog.Topic, exists bool) error {
 		if exists {
 			t.adoptTimeout(&log.Notes, wanted)
-			return t.requireSameQueue(&wanted.Subscription, &broker.Subscription{Notes: log.Notes}, r)
+			return t.requireSameQueue(&wanted.Subscription, &catalog.Subscription{Notes: log.Notes}, r)
 		}
 		log.Collect, log.Retention, log.Notes = true, wanted.retention, wanted.Notes
 		return t.require(auth.Admin, r)
@@ -34,16 +37,16 @@ func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resour
 	return err
 }
 
-func (t topology) streamBounds(name string) (broker.Bounds, error) {
-	partitions, err := t.ns.Partitions(streamTopic(name))
+func (t topology) streamBounds(name string) (log.Bounds, error) {
+	partitions, err := t.ns.Logs.Partitions(streamTopic(name))
 	if err != nil {
-		return broker.Bounds{}, err
+		return log.Bounds{}, err
 	}
 	return partitions[0], nil
 }
 
-func (t topology) deleteStream(ctx context.Context, q *queue, guard broker.DeleteGuard) (int64, error) {
-	if guard != (broker.DeleteGuard{}) {
+func (t topology) deleteStream(ctx context.Context, q *queue, guard delivery.DeleteGuard) (int64, error) {
+	if guard != (delivery.DeleteGuard{}) {
 		return 0, notImplemented.because("cannot delete %v: if-unused and if-empty are not supported by stream queues", t.queueNamed(q.Name))
 	}
 	depth, err := t.depth(q)
@@ -93,7 +96,7 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err := c.awaitLastCommit(); err != nil {
 		return nil, err
 	}
-	log, err := c.ns.Topic(streamTopic(k.queue))
+	log, err := c.ns.Topics.Get(streamTopic(k.queue))
 	if err != nil {
 		return nil, err
 	}
@@ -122,7 +125,7 @@ func (t topology) streamStart(ctx context.Context, given wire.Table, r resource)
 		return max(n, bounds.Start), nil
 	}
 	if v.Tag == wire.TagTimestamp {
-		return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, v.Time())
+		return t.ns.Logs.OffsetAt(ctx, streamTopic(r.name), 0, v.Time())
 	}
 	switch string(v.Data) {
 	case "first":
@@ -136,28 +139,28 @@ func (t topology) streamStart(ctx context.Context, given wire.Table, r resource)
 	if err != nil {
 		return 0, preconditionFailed.because("invalid arg '%s' for %v: use first, last, next, an offset, a timestamp or an interval", argStreamOffset, r)
 	}
-	return t.ns.OffsetAt(ctx, streamTopic(r.name), 0, t.ns.Now().Add(-age))
+	return t.ns.Logs.OffsetAt(ctx, streamTopic(r.name), 0, t.ns.Now().Add(-age))
 }
 
 func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64) error {
 	ns, name := k.channel.conn.ns, streamTopic(k.queue)
 	grown := make(chan struct{}, 1)
-	stopWatching, err := ns.WatchLog(name, grown)
+	stopWatching, err := ns.Logs.Watch(name, grown)
 	if err != nil {
 		return err
 	}
 	defer stopWatching()
 	for ctx.Err() == nil {
 		// A stream that was deleted and declared again is another stream.
-		if log, err := ns.Topic(name); err != nil || log.UID != uid {
-			return cmp.Or(err, broker.ErrNotFound)
+		if log, err := ns.Topics.Get(name); err != nil || log.UID != uid {
+			return cmp.Or(err, errs.ErrNotFound)
 		}
-		batches, bounds, err := ns.ReadLog(ctx, name, 0, offset, streamReadBytes)
+		batches, bounds, err := ns.Logs.Read(ctx, name, 0, offset, streamReadBytes)
 		switch {
-		case errors.Is(err, broker.ErrOffsetOutOfRange) && offset < bounds.Start:
+		case errors.Is(err, errs.ErrOffsetOutOfRange) && offset < bounds.Start:
 			// Retention has overtaken this consumer.
 			offset = bounds.Start
-		case err != nil && !errors.Is(err, broker.ErrOffsetOutOfRange):
+		case err != nil && !errors.Is(err, errs.ErrOffsetOutOfRange):
 			return err
 		case len(batches) == 0:
 			select {
@@ -181,10 +184,10 @@ func (k *consumer) sendBatch(ctx context.Context, b *event.Batch, from int64) er
 		return err
 	}
 	events = events[max(from-b.First.Offset, 0):]
-	deliveries := make([]broker.Delivery, len(events))
+	deliveries := make([]delivery.Delivery, len(events))
 	for i, e := range events {
 		exchange, _ := storedProperties(e)
-		deliveries[i] = broker.Delivery{Event: e, Topic: string(exchange)}
+		deliveries[i] = delivery.Delivery{Event: e, Topic: string(exchange)}
 	}
 	for len(deliveries) > 0 {
 		n, err := k.window.take(ctx, len(deliveries))

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/ledger"
 )
 
 // A delivery that is not acknowledged in time closes its channel. The lease cannot simply run out,
@@ -22,7 +22,7 @@ const (
 	minTimeoutCheck = 100 * time.Millisecond
 )
 
-var timedOut = broker.Outcome{Action: broker.Nack, Class: broker.Timeout}
+var timedOut = ledger.Outcome{Action: ledger.Nack, Class: ledger.Timeout}
 
 // givenTimeout is zero unless the arguments hold a timeout. Like RabbitMQ, it refuses no value.
 func (t topology) givenTimeout(given wire.Table, r resource) time.Duration {

@@ -8,6 +8,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 func timeoutOf(milliseconds any) amqp091.Table {
@@ -65,7 +67,7 @@ func TestATimeoutIsBlamedOnTheOverdueDeliveryAlone(t *testing.T) {
 		ch.want(queue, "m")
 	}
 	d.wantRefusal(await(d, closes), preconditionFailed, "timed out")
-	for queue, want := range map[string]broker.Class{"patient": broker.WorkerLost, "hasty": broker.Timeout} {
+	for queue, want := range map[string]ledger.Class{"patient": ledger.WorkerLost, "hasty": ledger.Timeout} {
 		if got := d.lastFailure(queue); got != want {
 			t.Errorf("%s failed as %v, want %v", queue, got, want)
 		}
@@ -94,15 +96,15 @@ func TestATimeoutRefusesNoDeclaration(t *testing.T) {
 	d.check(d.channelAs("admin").declare("q", nil))
 	d.check(d.channelAs("reader").declare("q", timeoutOf(1)))
 	ns := must(d.server.config.Directory.Namespace(t.Context(), "shop"))
-	if timeout := must(ns.Subscription("q")).Notes[noteConsumerTimeout]; timeout != "" {
+	if timeout := must(ns.Subscriptions.Get("q")).Notes[noteConsumerTimeout]; timeout != "" {
 		t.Errorf("a user who may not change the queue gave it a timeout of %s", timeout)
 	}
 }
 
-func (d *door) lastFailure(queue string) (class broker.Class) {
+func (d *door) lastFailure(queue string) (class ledger.Class) {
 	d.eventually("a failure in "+queue, func() bool {
-		for class = range broker.NumClasses {
-			if class != broker.NoClass && must(d.ns.Discard(d.Context(), queue, broker.Filter{Class: class}, true)) > 0 {
+		for class = range ledger.NumClasses {
+			if class != ledger.NoClass && must(d.ns.Records.Discard(d.Context(), queue, delivery.Filter{Class: class}, true)) > 0 {
 				return true
 			}
 		}

@@ -1,8 +1,9 @@
 package amqp
 
 import (
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/door/amqp/wire"
+	"waybill/internal/ledger"
 )
 
 // transaction holds a channel's publishes and acknowledgements until it commits.
@@ -14,7 +15,7 @@ type transaction struct {
 
 type settlement struct {
 	leases  []lease
-	outcome broker.Outcome
+	outcome ledger.Outcome
 }
 
 var errNotTransactional = preconditionFailed.because("channel is not transactional")
@@ -42,14 +43,23 @@ func (ch *channel) commitTx(*wire.Decoder) error {
 	if tx == nil {
 		return errNotTransactional
 	}
-	fates, _, err := c.store(tx.messages)
+	var settlements []delivery.Settlement
+	var streamed []lease
+	for _, s := range tx.settlements {
+		for _, l := range s.leases {
+			if l.from.window != nil {
+				streamed = append(streamed, l)
+			} else {
+				settlements = append(settlements, delivery.Settlement{Subscription: l.from.queue, Outcome: s.outcome, Receipts: []delivery.Receipt{l.receipt}})
+			}
+		}
+	}
+	fates, _, err := c.store(tx.messages, settlements...)
+	if err == nil {
+		err = c.settle(streamed, acked)
+	}
 	if err != nil {
 		return err
-	}
-	for _, s := range tx.settlements {
-		if err := c.settle(s.leases, s.outcome); err != nil {
-			return err
-		}
 	}
 	tx.settlements = nil
 	ch.abandonTx()

@@ -5,13 +5,13 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 // lease is a delivery that its channel has not acknowledged.
 type lease struct {
 	tag     uint64
-	receipt broker.Receipt
+	receipt delivery.Receipt
 	// from is nil in a hole, where a lease has been taken out.
 	from *source
 	// due is the age of the connection at which the lease times out; zero is never.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/door/amqp/wire"
 )
 
@@ -29,7 +30,7 @@ func (s *Server) findNamespace(ctx context.Context, t *terms, create bool) (ns *
 	} else {
 		ns, err = directory.Peek(ctx, name)
 	}
-	if errors.Is(err, broker.ErrInvalid) || errors.Is(err, broker.ErrTooLarge) || errors.Is(err, broker.ErrNotFound) {
+	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge) || errors.Is(err, errs.ErrNotFound) {
 		err = notAllowed.because("vhost '%s' cannot be used: %v", t.vhost, err)
 	}
 	return ns, err == nil && (create || slices.Contains(directory.Namespaces(), ns)), err
@@ -42,7 +43,7 @@ func (c *connection) attach() {
 	stop := context.AfterFunc(serving, func() { c.abort(context.Cause(serving)) })
 	context.AfterFunc(c.ctx, func() { stop() })
 	for _, ch := range c.open {
-		ch.credit = c.ns.NewCredit()
+		ch.credit = c.ns.Workers.NewCredit()
 		ch.credit.SetLimit(ch.sharedPrefetch)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"waybill/internal/auth"
 	"waybill/internal/backup"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/wire"
 )
 
@@ -41,7 +41,7 @@ func (s *Server) streamBackup(w http.ResponseWriter, r *http.Request, c *Caller)
 		return refuse(http.StatusNotFound, "%v", err)
 	} else if err != nil {
 		s.logger.Error("backup failed", "error", err)
-		return fmt.Errorf("%w: the store cannot be read", broker.ErrUnavailable)
+		return fmt.Errorf("%w: the store cannot be read", errs.ErrUnavailable)
 	}
 	s.logger.Info("backup started", "user", c.User, "namespaces", len(names))
 	w.Header().Set("Content-Type", backupMediaType)

@@ -9,8 +9,10 @@ import (
 
 	"waybill/client"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/wire"
 )
 
@@ -43,21 +45,21 @@ func deliveryRoutes(s *Server) {
 	handleEither(s, action("receive", "Lease deliveries, waiting for the first if asked"), receiveBinary,
 		func(ctx context.Context, c *Caller, in *subscriptionInput[client.ReceiveOptions]) (deliveries, error) {
 			leased, lease, err := receive(ctx, c, in.Subscription, in.Body)
-			return deliveries{convertAll(leased, func(d broker.Delivery) client.Delivery { return deliveryOf(d, in.Subscription, lease) })}, err
+			return deliveries{convertAll(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, in.Subscription, lease) })}, err
 		})
 	handleEither(s, action("ack", "Settle deliveries as delivered"), ackBinary,
 		func(ctx context.Context, c *Caller, in *subscriptionInput[ack]) (client.Results, error) {
-			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Ack, Duplicate: in.Body.Duplicate}, in.Body.Receipts)
+			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Ack, Duplicate: in.Body.Duplicate}, in.Body.Receipts)
 		})
 	handle(s, action("nack", "Report failed attempts"),
 		func(ctx context.Context, c *Caller, in *subscriptionInput[nack]) (client.Results, error) {
-			class, classErr := broker.ParseClass(string(in.Body.Class))
+			class, classErr := ledger.ParseClass(string(in.Body.Class))
 			floor, floorErr := finite("retry_after", in.Body.RetryAfter)
 			if err := cmp.Or(classErr, floorErr); err != nil {
 				return client.Results{}, err
 			}
 			return report(ctx, c, in.Subscription,
-				broker.Outcome{Action: broker.Nack, Class: class, RetryAfter: floor, Excerpt: in.Body.Excerpt}, in.Body.Receipts)
+				ledger.Outcome{Action: ledger.Nack, Class: class, RetryAfter: floor, Excerpt: in.Body.Excerpt}, in.Body.Receipts)
 		})
 	handle(s, action("extend", "Extend leases"),
 		func(ctx context.Context, c *Caller, in *subscriptionInput[extension]) (client.Results, error) {
@@ -65,31 +67,31 @@ func deliveryRoutes(s *Server) {
 			if err != nil {
 				return client.Results{}, err
 			}
-			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Extend, Lease: lease}, in.Body.Receipts)
+			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Extend, Lease: lease}, in.Body.Receipts)
 		})
 	handle(s, action("release", "Give back deliveries that were not worked on, at no cost to their retry budget"),
 		func(ctx context.Context, c *Caller, in *subscriptionInput[Receipts]) (client.Results, error) {
-			return report(ctx, c, in.Subscription, broker.Outcome{Action: broker.Unsent}, in.Body)
+			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Unsent}, in.Body)
 		})
 }
 
 // leaseOf is the lease that was asked for, or else the subscription's.
 func leaseOf(c *Caller, subscription string, asked *client.Duration) (time.Duration, error) {
 	if asked == nil {
-		sub, err := c.Namespace.Subscription(subscription)
+		sub, err := c.Namespace.Subscriptions.Get(subscription)
 		return sub.Lease, err
 	}
-	if lease := time.Duration(*asked); lease >= 0 && lease <= broker.MaxLease {
+	if lease := time.Duration(*asked); lease >= 0 && lease <= catalog.MaxLease {
 		return lease, nil
 	}
-	return 0, invalid("lease is %v, and the limit is %v", asked, client.Duration(broker.MaxLease))
+	return 0, invalid("lease is %v, and the limit is %v", asked, client.Duration(catalog.MaxLease))
 }
 
 // receive fixes the lease before it waits, so that the length it reports is the one granted even
 // if the subscription changes meanwhile.
-func receive(ctx context.Context, c *Caller, subscription string, opts client.ReceiveOptions) ([]broker.Delivery, time.Duration, error) {
-	if opts.Max < 0 || opts.Max > broker.MaxReceive {
-		return nil, 0, invalid("max must be from 1 to %d", broker.MaxReceive)
+func receive(ctx context.Context, c *Caller, subscription string, opts client.ReceiveOptions) ([]delivery.Delivery, time.Duration, error) {
+	if opts.Max < 0 || opts.Max > delivery.MaxReceive {
+		return nil, 0, invalid("max must be from 1 to %d", delivery.MaxReceive)
 	}
 	var asked *client.Duration
 	if opts.Lease != 0 {
@@ -99,8 +101,8 @@ func receive(ctx context.Context, c *Caller, subscription string, opts client.Re
 	if err = cmp.Or(err, checkWait(opts.Wait)); err != nil {
 		return nil, 0, err
 	}
-	leased, err := c.Namespace.Receive(ctx, subscription,
-		broker.ReceiveOptions{Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true})
+	leased, err := c.Namespace.Workers.Receive(ctx, subscription,
+		delivery.ReceiveOptions{Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true})
 	return leased, lease, err
 }
 
@@ -155,45 +157,45 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if err != nil {
 		return err
 	}
-	receipts, duplicate, err := wire.ReadAcks(body, broker.MaxReceive)
+	receipts, duplicate, err := wire.ReadAcks(body, delivery.MaxReceive)
 	if err != nil {
 		return err
 	}
-	verdicts, err := settle(r.Context(), c, r.PathValue("subscription"), broker.Outcome{Action: broker.Ack, Duplicate: duplicate}, receipts)
+	verdicts, err := settle(r.Context(), c, r.PathValue("subscription"), ledger.Outcome{Action: ledger.Ack, Duplicate: duplicate}, receipts)
 	if err != nil {
 		return err
 	}
 	writeBinary(w, func(b []byte) []byte {
 		b = wire.Begin(b, len(verdicts))
 		for _, verdict := range verdicts {
-			b = wire.AppendResult(b, verdict == broker.Accepted)
+			b = wire.AppendResult(b, verdict == ledger.Accepted)
 		}
 		return b
 	})
 	return nil
 }
 
-func report(ctx context.Context, c *Caller, subscription string, outcome broker.Outcome, body Receipts) (client.Results, error) {
+func report(ctx context.Context, c *Caller, subscription string, outcome ledger.Outcome, body Receipts) (client.Results, error) {
 	verdicts, err := settle(ctx, c, subscription, outcome, body.Receipts)
-	return client.Results{Results: convertAll(verdicts, func(verdict broker.Verdict) client.Result {
-		if verdict == broker.Accepted {
+	return client.Results{Results: convertAll(verdicts, func(verdict ledger.Verdict) client.Result {
+		if verdict == ledger.Accepted {
 			return client.OK
 		}
 		return client.Stale
 	})}, err
 }
 
-func settle(ctx context.Context, c *Caller, subscription string, outcome broker.Outcome, texts []string) (_ []broker.Verdict, err error) {
-	receipts := make([]broker.Receipt, len(texts))
+func settle(ctx context.Context, c *Caller, subscription string, outcome ledger.Outcome, texts []string) (_ []ledger.Verdict, err error) {
+	receipts := make([]delivery.Receipt, len(texts))
 	for i, text := range texts {
-		if receipts[i], err = broker.ParseReceipt(text); err != nil {
+		if receipts[i], err = delivery.ParseReceipt(text); err != nil {
 			return nil, invalid("receipts[%d] is not a receipt that a receive gave", i)
 		}
 	}
-	return c.Namespace.Settle(ctx, subscription, outcome, receipts...)
+	return c.Namespace.Workers.Settle(ctx, subscription, outcome, receipts...)
 }
 
-func deliveryOf(d broker.Delivery, subscription string, lease time.Duration) client.Delivery {
+func deliveryOf(d delivery.Delivery, subscription string, lease time.Duration) client.Delivery {
 	e := d.Event
 	return client.Delivery{
 		Receipt: d.Receipt.String(), IdempotencyKey: event.IdempotencyKey(e.ID, subscription),

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 const warehouse = "POST /v1/subscriptions/warehouse/"
@@ -149,7 +149,7 @@ func TestReadingTheLog(t *testing.T) {
 
 func TestAnExclusiveQueueIsNotConsumedOverHTTP(t *testing.T) {
 	d := openDoor(t)
-	must(d.ns.PutSubscription(t.Context(), "private", func(s *broker.Subscription, _ bool) error {
+	must(d.ns.Subscriptions.Put(t.Context(), "private", func(s *catalog.Subscription, _ bool) error {
 		s.Owner = "a connection"
 		return nil
 	}))

@@ -6,13 +6,14 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // doorWithSystemTopic starts every namespace with a topic, as a server does for its alerts.
 func doorWithSystemTopic(t *testing.T) *door {
 	d := openDoor(t)
 	d.registry.PrepareStandIn = func(ctx context.Context, ns *broker.Namespace) {
-		must(ns.PutTopic(ctx, "system", func(*broker.Topic, bool) error { return nil }))
+		must(ns.Topics.Put(ctx, "system", func(*catalog.Topic, bool) error { return nil }))
 	}
 	return d
 }

@@ -7,6 +7,7 @@ import (
 	"waybill/client"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
 )
 
 const groupPath = "/v1/groups/{group}"
@@ -29,33 +30,33 @@ func groupRoutes(s *Server) {
 }
 
 func listGroups(ctx context.Context, c *Caller, in *PageQuery) (client.GroupPage, error) {
-	all, err := c.Namespace.Groups(ctx)
+	all, err := c.Namespace.Groups.List(ctx)
 	if err != nil {
 		return client.GroupPage{}, err
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(g broker.Group) string { return g.Name },
-		func(ns *broker.Namespace, g broker.Group) (client.Group, error) { return showGroup(ctx, ns, g) })
+	shown, next, err := showPage(c.Namespace, all, *in, func(g groups.Group) string { return g.Name },
+		func(ns *broker.Namespace, g groups.Group) (client.Group, error) { return showGroup(ctx, ns, g) })
 	return client.GroupPage{Groups: shown, Next: next}, err
 }
 
 func getGroup(ctx context.Context, c *Caller, in *GroupName) (client.Group, error) {
-	g, err := c.Namespace.Group(ctx, in.Group)
+	g, err := c.Namespace.Groups.Get(ctx, in.Group)
 	if err != nil {
 		return client.Group{}, err
 	}
 	return showGroup(ctx, c.Namespace, g)
 }
 
-func showGroup(ctx context.Context, ns *broker.Namespace, g broker.Group) (client.Group, error) {
-	err := ns.MeasureAges(ctx, &g)
+func showGroup(ctx context.Context, ns *broker.Namespace, g groups.Group) (client.Group, error) {
+	err := ns.Groups.MeasureAges(ctx, &g)
 	total := g.Total()
 	return client.Group{
 		Name: g.Name, State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
 		GroupLag: client.GroupLag{Lag: total.Lag, LagSeconds: total.Age.Seconds(), Missed: total.Missed},
-		Members: convertAll(g.Members, func(m broker.GroupMember) client.GroupMember {
+		Members: convertAll(g.Members, func(m groups.GroupMember) client.GroupMember {
 			return client.GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions}
 		}),
-		Offsets: convertAll(g.Offsets, func(o broker.GroupOffset) client.GroupOffset {
+		Offsets: convertAll(g.Offsets, func(o groups.Offset) client.GroupOffset {
 			return client.GroupOffset{
 				GroupPosition: positionShape(o.Position), CommittedAt: o.CommittedAt.UTC(), Start: o.Log.Start, End: o.Log.End,
 				GroupLag: client.GroupLag{Lag: o.Lag, LagSeconds: o.Age.Seconds(), Missed: o.Missed},
@@ -64,7 +65,7 @@ func showGroup(ctx context.Context, ns *broker.Namespace, g broker.Group) (clien
 	}, err
 }
 
-func positionShape(p broker.Position) client.GroupPosition {
+func positionShape(p groups.Position) client.GroupPosition {
 	return client.GroupPosition{Topic: p.Topic, Partition: p.Partition, Offset: p.Offset}
 }
 
@@ -73,15 +74,15 @@ func (s *Server) resetGroup(ctx context.Context, c *Caller, in *groupResetInput)
 	if err != nil {
 		return client.GroupPositions{}, err
 	}
-	confirmed := convertAll(in.Body.Positions, func(p client.GroupPosition) broker.Position {
-		return broker.Position{TopicPartition: broker.TopicPartition{Topic: p.Topic, Partition: p.Partition}, Offset: p.Offset}
+	confirmed := convertAll(in.Body.Positions, func(p client.GroupPosition) groups.Position {
+		return groups.Position{TopicPartition: groups.TopicPartition{Topic: p.Topic, Partition: p.Partition}, Offset: p.Offset}
 	})
 	positions, err := s.operator(c).ResetGroup(ctx, in.Group, reset, confirmed)
 	return client.GroupPositions{Positions: convertAll(positions, positionShape), DryRun: reset.DryRun}, err
 }
 
-func groupResetOf(shape client.GroupReset) (reset broker.GroupReset, err error) {
-	reset = broker.GroupReset{Topic: shape.Topic, Partitions: shape.Partitions, Offset: broker.LatestOffset, DryRun: shape.DryRun}
+func groupResetOf(shape client.GroupReset) (reset groups.Reset, err error) {
+	reset = groups.Reset{Topic: shape.Topic, Partitions: shape.Partitions, Offset: groups.LatestOffset, DryRun: shape.DryRun}
 	switch {
 	case (shape.To == "") == (shape.Offset == nil):
 		err = invalid("give one of to and offset")

@@ -15,7 +15,7 @@ func TestNullInAPutRemovesASecret(t *testing.T) {
 	const path, url = " /v1/subscriptions/hook", `"url": "https://a.example/"`
 	d.ok("PUT"+path, `{"push": {`+url+`, "secret": "new", "previous_secret": "old", "headers": {"A": "b"}}}`)
 	stored := func() [3]string {
-		p := must(d.ns.Subscription("hook")).Push
+		p := must(d.ns.Subscriptions.Get("hook")).Push
 		return [3]string{p.Secret, p.PreviousSecret, p.Headers["A"]}
 	}
 	// Some languages write null for each field that a get left out.

@@ -10,7 +10,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
 	"waybill/internal/wire"
 )
@@ -79,7 +79,7 @@ func logRoutes(s *Server) {
 			if err != nil {
 				return client.StoredEvent{}, err
 			}
-			e, topic, err := c.Namespace.Event(ctx, id)
+			e, topic, err := c.Namespace.Logs.Event(ctx, id)
 			if err != nil {
 				return client.StoredEvent{}, err
 			}
@@ -94,7 +94,7 @@ func readLog(ctx context.Context, c *Caller, in *logQuery) (client.EventPage, er
 	if err := cmp.Or(keyErr, fromErr, waitErr, checkWait(wait)); err != nil {
 		return client.EventPage{}, err
 	}
-	page, err := c.Namespace.Events(ctx, in.Topic, broker.LogQuery{
+	page, err := c.Namespace.Logs.Events(ctx, in.Topic, log.Query{
 		Partition: max(in.Partition, 0), HasPartition: in.Partition >= 0,
 		Cursor: in.Cursor, Latest: strings.EqualFold(in.From, client.Latest), From: from, Offset: in.Offset,
 		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),

@@ -10,7 +10,7 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 type (
@@ -64,12 +64,12 @@ func (s *Server) pausing(act func(admin.Operator, context.Context, string, strin
 		if err := act(s.operator(c), ctx, in.Subscription, string(in.Body.Class)); err != nil {
 			return client.Stats{}, err
 		}
-		stats, err := c.Namespace.Stats(in.Subscription)
+		stats, err := c.Namespace.Subscriptions.Stats(in.Subscription)
 		return statsShape(stats), err
 	}
 }
 
-func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Context, string, broker.Filter, admin.Terms) (int64, error),
+func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error),
 ) func(context.Context, *Caller, *subscriptionInput[client.Selection]) (client.Affected, error) {
 	return func(ctx context.Context, c *Caller, in *subscriptionInput[client.Selection]) (client.Affected, error) {
 		filter, err := filterOf(in.Body.Filter)

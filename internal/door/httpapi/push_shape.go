@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/ledger"
 	"waybill/internal/remote"
 )
 
 // pushShape includes the secrets, so it must go through hideSecrets before it leaves the server.
-func pushShape(p *broker.Push) *client.Push {
+func pushShape(p *catalog.Push) *client.Push {
 	if p == nil {
 		return nil
 	}
@@ -35,9 +36,9 @@ func pushShape(p *broker.Push) *client.Push {
 }
 
 // showBridge sets the destination, if it is another broker, with its secrets masked.
-func showBridge(shape *client.Push, p *broker.Push, mask secretMask) {
+func showBridge(shape *client.Push, p *catalog.Push, mask secretMask) {
 	if p.Bridge() != nil {
-		masked := reshape[broker.Push](p)
+		masked := reshape[catalog.Push](p)
 		mask.apply(masked.Bridge())
 		shape.Kafka = reshape[*client.KafkaDestination](masked.Kafka)
 		shape.RabbitMQ = reshape[*client.RabbitMQDestination](masked.RabbitMQ)
@@ -45,7 +46,7 @@ func showBridge(shape *client.Push, p *broker.Push, mask secretMask) {
 	}
 }
 
-func hideSecrets(p *client.Push, stored *broker.Push) {
+func hideSecrets(p *client.Push, stored *catalog.Push) {
 	if p == nil {
 		return
 	}
@@ -77,11 +78,11 @@ func hiddenUser(user *url.Userinfo) *url.Userinfo {
 	return url.User(client.Hidden)
 }
 
-func pushOf(shape *client.Push, current *broker.Push, req editRequest) (_ *broker.Push, err error) {
+func pushOf(shape *client.Push, current *catalog.Push, req editRequest) (_ *catalog.Push, err error) {
 	if shape == nil {
 		return nil, nil
 	}
-	old := cmp.Or(current, &broker.Push{})
+	old := cmp.Or(current, &catalog.Push{})
 	p := *old
 	p.Kafka, p.SQS = reshape[*remote.Kafka](shape.Kafka), reshape[*remote.SQS](shape.SQS)
 	p.RabbitMQ = reshape[*remote.RabbitMQExchange](shape.RabbitMQ)
@@ -90,12 +91,12 @@ func pushOf(shape *client.Push, current *broker.Push, req editRequest) (_ *broke
 			return nil, err
 		}
 		// An endpoint's secrets are not kept for a broker, which has no use for them.
-		old, p.Headers = &broker.Push{Concurrency: old.Concurrency, Timeout: old.Timeout, BreakerFailures: old.BreakerFailures}, nil
+		old, p.Headers = &catalog.Push{Concurrency: old.Concurrency, Timeout: old.Timeout, BreakerFailures: old.BreakerFailures}, nil
 	}
 	p.Secret, p.PreviousSecret, p.RatePerSecond = shape.Secret, shape.PreviousSecret, shape.RatePerSecond
-	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, broker.DefaultPushConcurrency)
-	p.Timeout = unlessImplied(time.Duration(shape.Timeout), old.Timeout, broker.DefaultPushTimeout)
-	p.BreakerFailures = unlessImplied(shape.BreakerFailures, old.BreakerFailures, broker.DefaultBreakerFailures)
+	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, catalog.DefaultPushConcurrency)
+	p.Timeout = unlessImplied(time.Duration(shape.Timeout), old.Timeout, catalog.DefaultPushTimeout)
+	p.BreakerFailures = unlessImplied(shape.BreakerFailures, old.BreakerFailures, catalog.DefaultBreakerFailures)
 	// A get that is put back keeps its secrets even if it has null for each field that it lacked.
 	if req.keeps("push.secret") || shape.HasSecret && !req.isPatch {
 		p.Secret = cmp.Or(p.Secret, old.Secret)
@@ -166,24 +167,24 @@ func restoreHeaders(given, stored map[string]string) (map[string]string, error) 
 	return headers, nil
 }
 
-func statusClassesOf(shape map[string]client.Class) (map[int]broker.Class, error) {
+func statusClassesOf(shape map[string]client.Class) (map[int]ledger.Class, error) {
 	if len(shape) == 0 {
 		return nil, nil
 	}
-	classes := map[int]broker.Class{}
+	classes := map[int]ledger.Class{}
 	for text, name := range shape {
 		status, err := strconv.Atoi(text)
 		if err != nil {
 			return nil, invalid("push.status_classes: %q is not a status code", text)
 		}
-		if classes[status], err = broker.ParseClass(string(name)); err != nil {
+		if classes[status], err = ledger.ParseClass(string(name)); err != nil {
 			return nil, err
 		}
 	}
 	return classes, nil
 }
 
-func rotateSecret(s *broker.Subscription, exists bool, secret string) error {
+func rotateSecret(s *catalog.Subscription, exists bool, secret string) error {
 	if !exists {
 		return refuse(http.StatusNotFound, "subscription %q not found", s.Name)
 	}

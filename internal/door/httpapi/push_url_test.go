@@ -12,7 +12,7 @@ func TestOnlyAnAdminSeesAPushURLsUserPathAndQuery(t *testing.T) {
 	d := openDoor(t, auth.User{Name: "a", Secret: "a", Roles: auth.Admin}, auth.User{Name: "v", Secret: "v", Roles: auth.View})
 	const path, admin, viewer = " /v1/subscriptions/hook", "Authorization: Bearer a", "Authorization: Bearer v"
 	shown := func(user string) string { return decode[client.Subscription](d.ok("GET"+path, "", user)).Push.URL }
-	stored := func() string { return must(d.ns.Subscription("hook")).Push.URL }
+	stored := func() string { return must(d.ns.Subscriptions.Get("hook")).Push.URL }
 
 	for given, want := range map[string][2]string{
 		"https://hush:pw@a.example/in?token=hush": {"https://hush:xxxxx@a.example/in?token=hush", "https://xxxxx@a.example/xxxxx?xxxxx"},

@@ -9,8 +9,9 @@ import (
 	"waybill/client"
 	"waybill/internal/admin"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/wire"
 )
 
@@ -35,7 +36,7 @@ func recordRoutes(s *Server) {
 			if err != nil {
 				return client.RecordPage{}, err
 			}
-			records, err := c.Namespace.Trace(ctx, id)
+			records, err := c.Namespace.Records.Trace(ctx, id)
 			return client.RecordPage{Deliveries: convertAll(records, c.showRecord)}, err
 		})
 }
@@ -53,10 +54,10 @@ func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.Record
 	if err != nil {
 		return client.RecordPage{}, errBadCursor
 	}
-	var records []broker.Record
+	var records []delivery.Record
 	for range maxLooksForAPage {
-		var more []broker.Record
-		if more, cursor, err = c.Namespace.Records(ctx, in.Subscription, filter, cursor, in.Limit-len(records)); err != nil {
+		var more []delivery.Record
+		if more, cursor, err = c.Namespace.Records.List(ctx, in.Subscription, filter, cursor, in.Limit-len(records)); err != nil {
 			return client.RecordPage{}, err
 		}
 		if records = append(records, more...); cursor == 0 || len(records) == in.Limit {
@@ -70,25 +71,25 @@ func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.Record
 	return page, nil
 }
 
-func (q *recordQuery) filter() (broker.Filter, error) {
+func (q *recordQuery) filter() (delivery.Filter, error) {
 	key, keyErr := q.key()
 	older, olderErr := queryDuration("older_than", q.OlderThan)
 	newer, newerErr := queryDuration("newer_than", q.NewerThan)
 	if err := cmp.Or(keyErr, olderErr, newerErr); err != nil {
-		return broker.Filter{}, err
+		return delivery.Filter{}, err
 	}
 	return filterOf(client.Filter{
 		State: client.State(q.State), Class: client.Class(q.Class), KeyBase64: key, EventID: q.EventID, OlderThan: older, NewerThan: newer,
 	})
 }
 
-func filterOf(shape client.Filter) (f broker.Filter, err error) {
+func filterOf(shape client.Filter) (f delivery.Filter, err error) {
 	if shape.State != "" {
-		state, err := broker.ParseState(string(shape.State))
+		state, err := ledger.ParseState(string(shape.State))
 		if err != nil {
 			return f, err
 		}
-		f.States = []broker.State{state}
+		f.States = []ledger.State{state}
 	}
 	if shape.EventID != "" {
 		id, err := event.ParseID(shape.EventID)
@@ -98,7 +99,7 @@ func filterOf(shape client.Filter) (f broker.Filter, err error) {
 		f.Event = &id
 	}
 	var classErr, keyErr, olderErr, newerErr error
-	f.Class, classErr = broker.ParseClass(string(shape.Class))
+	f.Class, classErr = ledger.ParseClass(string(shape.Class))
 	f.Key, keyErr = keyOf(shape.Key, shape.KeyBase64)
 	f.OlderThan, olderErr = finite("older_than", shape.OlderThan)
 	f.NewerThan, newerErr = finite("newer_than", shape.NewerThan)
@@ -106,7 +107,7 @@ func filterOf(shape client.Filter) (f broker.Filter, err error) {
 }
 
 // showRecord shows less to a caller who is no admin.
-func (c *Caller) showRecord(r broker.Record) client.Record {
+func (c *Caller) showRecord(r delivery.Record) client.Record {
 	if !c.User.Can(auth.Admin) {
 		r = admin.HidePushPath(c.Namespace, r)
 	}
@@ -116,7 +117,7 @@ func (c *Caller) showRecord(r broker.Record) client.Record {
 		Attempt: r.Attempt, Generation: r.Generation, ErrorClass: classShape(r.ErrorClass), Type: r.Type, Version: r.Version,
 		DueAt: r.DueAt.UTC(), FirstAttemptAt: r.FirstAttemptAt.UTC(), LastAttemptAt: r.LastAttemptAt.UTC(),
 		NextAttemptAt: r.NextAttemptAt.UTC(), LeaseEndsAt: r.LeaseEndsAt.UTC(), EndedAt: r.EndedAt.UTC(),
-		Attempts: convertAll(r.Attempts, func(a broker.Attempt) client.Attempt {
+		Attempts: convertAll(r.Attempts, func(a ledger.Attempt) client.Attempt {
 			return client.Attempt{
 				Number: a.Number, Generation: a.Generation, Time: timeOf(a.StartedAt), EndedAt: timeOf(a.EndedAt),
 				Outcome: a.Result(), Class: classShape(a.Class), Status: a.Status, Excerpt: a.Excerpt, Uncharged: a.Uncharged,
@@ -127,4 +128,4 @@ func (c *Caller) showRecord(r broker.Record) client.Record {
 	return shape
 }
 
-func classShape(class broker.Class) client.Class { return client.Class(class.String()) }
+func classShape(class ledger.Class) client.Class { return client.Class(class.String()) }

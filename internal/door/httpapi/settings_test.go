@@ -10,7 +10,9 @@ import (
 
 	"waybill/client"
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
 	"waybill/internal/route"
 )
 
@@ -19,20 +21,20 @@ var (
 	fullBinding = route.Binding{Topic: "by-header", MatchAny: true, Tag: "amqp", Headers: []route.HeaderMatch{
 		{Name: "a", Value: []byte("\xff"), Type: "x"}, {Name: "b", Present: true}, {Name: "c", Value: []byte{}},
 	}}
-	fullSubscriptions = []broker.Subscription{{
+	fullSubscriptions = []catalog.Subscription{{
 		Bindings: []route.Binding{fullBinding, {Topic: "shipments", Exact: true}}, Start: time.UnixMilli(1234).UTC(),
 		Ordered: true, OrderBy: "header:customer", HoldOnDeadLetter: true, HoldOnlyFailures: true, Lease: 1500 * time.Millisecond, Objective: 36 * time.Hour,
-		Retry:       broker.Retry{Initial: time.Millisecond, Max: time.Minute, MaxAttempts: 3, MaxAge: time.Hour},
-		MaxPriority: 9, TTL: time.Minute, HasTTL: true, Limit: &broker.LengthLimit{Count: 1<<53 + 1, Bytes: 0, Overflow: broker.RejectNew},
-		Forward:         &broker.Forward{Topic: "shipments", Type: new(""), SkipExpired: true},
-		RecordRetention: time.Hour, Inbox: broker.Retention{Age: broker.Forever, Bytes: 1 << 20, DedupWindow: 5 * time.Minute},
-		Push: &broker.Push{
+		Retry:       catalog.Retry{Initial: time.Millisecond, Max: time.Minute, MaxAttempts: 3, MaxAge: time.Hour},
+		MaxPriority: 9, TTL: time.Minute, HasTTL: true, Limit: &catalog.LengthLimit{Count: 1<<53 + 1, Bytes: 0, Overflow: catalog.RejectNew},
+		Forward:         &catalog.Forward{Topic: "shipments", Type: new(""), SkipExpired: true},
+		RecordRetention: time.Hour, Inbox: catalog.Retention{Age: catalog.Forever, Bytes: 1 << 20, DedupWindow: 5 * time.Minute},
+		Push: &catalog.Push{
 			URL: "https://user:hush1@hooks.example/in", Secret: "hush2", PreviousSecret: "hush3", Headers: map[string]string{"X-Token": "hush4"},
-			RatePerSecond: 0.5, StatusClasses: map[int]broker.Class{409: broker.InvalidPayload}, BreakerFailures: -1,
+			RatePerSecond: 0.5, StatusClasses: map[int]ledger.Class{409: ledger.InvalidPayload}, BreakerFailures: -1,
 		},
 	}, {
-		Retry: broker.Retry{MaxAge: broker.Forever}, HasTTL: true, Forward: &broker.Forward{}, BriefDeadLetters: true,
-		Limit:        &broker.LengthLimit{Count: -1, Bytes: 10, Overflow: broker.DropOldest},
+		Retry: catalog.Retry{MaxAge: catalog.Forever}, HasTTL: true, Forward: &catalog.Forward{}, BriefDeadLetters: true,
+		Limit:        &catalog.LengthLimit{Count: -1, Bytes: 10, Overflow: catalog.DropOldest},
 		SingleActive: true, Transient: true, AutoDelete: true, IdleExpiry: time.Hour, Notes: map[string]string{"sqs.tags": "a"},
 		Delay: time.Minute, Owner: "a connection",
 	}}
@@ -43,7 +45,7 @@ func TestAGetPutBackChangesNothing(t *testing.T) {
 	d.ok("PUT /v1/topics/by-header", `{"routing": "headers"}`)
 	for i, settings := range fullSubscriptions {
 		name := fmt.Sprint("queue", i)
-		before := must(d.ns.PutSubscription(t.Context(), name, func(s *broker.Subscription, _ bool) error {
+		before := must(d.ns.Subscriptions.Put(t.Context(), name, func(s *catalog.Subscription, _ bool) error {
 			settings.Name, settings.ID = s.Name, s.ID
 			*s = settings
 			return nil
@@ -58,19 +60,19 @@ func TestAGetPutBackChangesNothing(t *testing.T) {
 			}
 		}
 		must(d.client.PutSubscription(t.Context(), must(d.client.Subscription(t.Context(), name))))
-		if after := must(d.ns.Subscription(name)); !reflect.DeepEqual(after, before) {
+		if after := must(d.ns.Subscriptions.Get(name)); !reflect.DeepEqual(after, before) {
 			t.Errorf("changed\n%s, to\n%s", must(json.Marshal(before)), must(json.Marshal(after)))
 		}
 	}
 
-	before := must(d.ns.PutTopic(t.Context(), "exchange", func(topic *broker.Topic, _ bool) error {
-		topic.Routing, topic.HashBy, topic.Partitions, topic.Retention = route.Hash, broker.FieldType, 3, broker.Retention{Bytes: 1 << 20}
+	before := must(d.ns.Topics.Put(t.Context(), "exchange", func(topic *catalog.Topic, _ bool) error {
+		topic.Routing, topic.HashBy, topic.Partitions, topic.Retention = route.Hash, event.FieldType, 3, catalog.Retention{Bytes: 1 << 20}
 		topic.Bindings, topic.Collect, topic.Alternate = []route.Binding{fullBinding}, true, "shipments"
 		topic.Internal, topic.Transient, topic.AutoDelete, topic.Notes = true, true, true, map[string]string{"amqp.x": "y"}
 		return nil
 	}))
 	d.ok("PUT /v1/topics/exchange", d.ok("GET /v1/topics/exchange", "").text)
-	if after := must(d.ns.Topic("exchange")); !reflect.DeepEqual(after, before) {
+	if after := must(d.ns.Topics.Get("exchange")); !reflect.DeepEqual(after, before) {
 		t.Errorf("changed\n%+v, to\n%+v", before, after)
 	}
 }
@@ -83,7 +85,7 @@ func TestAGetCopiesEverySetting(t *testing.T) {
 		for field, value := range reflect.ValueOf(settings).Fields() {
 			covered[field.Name] = covered[field.Name] || !value.IsZero()
 		}
-		original := must(d.ns.PutSubscription(t.Context(), fmt.Sprint("original", i), func(s *broker.Subscription, _ bool) error {
+		original := must(d.ns.Subscriptions.Put(t.Context(), fmt.Sprint("original", i), func(s *catalog.Subscription, _ bool) error {
 			settings.Name, settings.ID, settings.Push, settings.Notes = s.Name, s.ID, nil, nil
 			settings.Delay, settings.Owner = 0, "" // These belong to the SQS and AMQP doors.
 			*s = settings
@@ -91,7 +93,7 @@ func TestAGetCopiesEverySetting(t *testing.T) {
 		}))
 		name := fmt.Sprint("copy", i)
 		d.ok("PUT /v1/subscriptions/"+name, d.ok("GET /v1/subscriptions/"+original.Name, "").text)
-		copied := must(d.ns.Subscription(name))
+		copied := must(d.ns.Subscriptions.Get(name))
 		copied.Name, copied.ID = original.Name, original.ID
 		equal(t, "the copy", string(must(json.Marshal(copied))), string(must(json.Marshal(original))))
 	}
@@ -126,7 +128,7 @@ func TestSecretsAreKeptRotatedAndRemoved(t *testing.T) {
 	d := openDoor(t)
 	const path = " /v1/subscriptions/hook"
 	stored := func() string {
-		p := must(d.ns.Subscription("hook")).Push
+		p := must(d.ns.Subscriptions.Get("hook")).Push
 		return fmt.Sprintf("%s %s/%s %v", p.URL, p.Secret, p.PreviousSecret, p.Headers)
 	}
 	d.ok("PUT"+path, `{"push": {"url": "https://u:pw@a.example/1", "secret": "one", "headers": {"A": "a", "B": "b"}}}`)
@@ -168,7 +170,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	d.refused(422, "limt", "GET /v1/topics?limt=1", "")
 	d.refused(404, "no such route", "GET /v1/topic", "")
 	d.refused(405, "GET, PUT, PATCH, DELETE", "POST /v1/topics/shipments", "")
-	equal(t, "bindings", len(must(d.ns.Subscription("warehouse")).Bindings), 1)
+	equal(t, "bindings", len(must(d.ns.Subscriptions.Get("warehouse")).Bindings), 1)
 }
 
 func TestNamesMayHoldAnyCharacter(t *testing.T) {

@@ -30,7 +30,7 @@ func TestBridgeSecretsAreKeptAndNeverShownOrMoved(t *testing.T) {
 			}
 			stored := func() string {
 				source, _ := new(bridge.Sources).Get(t.Context(), d.ns, "in")
-				subscription, _ := d.ns.Subscription("out")
+				subscription, _ := d.ns.Subscriptions.Get("out")
 				return string(must(json.Marshal([]any{source, subscription.Push})))
 			}
 			shown := d.ok("PUT "+place.path, body(k.settings)).text
@@ -90,7 +90,7 @@ func TestAPushChangesItsKindAndLeavesItsSecretsBehind(t *testing.T) {
 	d.ok("PUT /v1/subscriptions/out", `{"push": {"url": "https://hook.example", "secret": "s", "headers": {"A": "b"}}}`)
 	d.ok("PUT /v1/subscriptions/out", `{"push": {"rabbitmq": {"url": "amqp://mq.example", "routing_key": "q"}}}`)
 	d.ok("PUT /v1/subscriptions/out", `{"push": {"url": "https://hook.example"}}`)
-	if p := must(d.ns.Subscription("out")).Push; p.Secret != "" || p.Headers != nil || p.Bridge() != nil {
+	if p := must(d.ns.Subscriptions.Get("out")).Push; p.Secret != "" || p.Headers != nil || p.Bridge() != nil {
 		t.Errorf("got %+v", p)
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"waybill/client"
 	"waybill/internal/admin"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 func statusRoutes(s *Server) {
@@ -24,22 +25,22 @@ func statusRoutes(s *Server) {
 }
 
 func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, error) {
-	all, err := c.Namespace.AllStats()
-	late := func(s broker.Stats) int {
+	all, err := c.Namespace.Subscriptions.AllStats()
+	late := func(s delivery.Stats) int {
 		if admin.Late(&s) {
 			return 1
 		}
 		return 0
 	}
-	slices.SortFunc(all, func(a, b broker.Stats) int {
+	slices.SortFunc(all, func(a, b delivery.Stats) int {
 		return cmp.Or(late(b)-late(a), cmp.Compare(b.OldestPendingAge, a.OldestPendingAge),
 			cmp.Compare(b.DeadLettered, a.DeadLettered), cmp.Compare(a.Subscription, b.Subscription))
 	})
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
-		Subscriptions: convertAll(all, func(s broker.Stats) client.SubscriptionStatus {
+		Subscriptions: convertAll(all, func(s delivery.Stats) client.SubscriptionStatus {
 			line := client.SubscriptionStatus{Name: s.Subscription, Stats: statsShape(s)}
-			if settings, err := c.Namespace.Subscription(s.Subscription); err == nil {
+			if settings, err := c.Namespace.Subscriptions.Get(s.Subscription); err == nil {
 				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
 			}
 			return line
@@ -47,7 +48,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 	}, err
 }
 
-func statsShape(s broker.Stats) client.Stats {
+func statsShape(s delivery.Stats) client.Stats {
 	return client.Stats{
 		Pending: s.Pending, InFlight: s.InFlight, Delayed: s.Delayed, InBackoff: s.InBackoff,
 		Delivered: s.Delivered, DeadLettered: s.DeadLettered,
@@ -62,9 +63,9 @@ func statsShape(s broker.Stats) client.Stats {
 	}
 }
 
-func byClass(counts [broker.NumClasses]int64) map[client.Class]int64 {
+func byClass(counts [ledger.NumClasses]int64) map[client.Class]int64 {
 	shape := map[client.Class]int64{}
-	for class := broker.NoClass + 1; class < broker.NumClasses; class++ {
+	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		if counts[class] > 0 {
 			shape[classShape(class)] = counts[class]
 		}
@@ -88,20 +89,20 @@ func diagnosis(ctx context.Context, c *Caller, in *SubscriptionName) (client.Dia
 }
 
 func backlog(ctx context.Context, c *Caller, in *SubscriptionName) (client.Backlog, error) {
-	b, err := c.Namespace.Backlog(ctx, in.Subscription)
+	b, err := c.Namespace.Subscriptions.Backlog(ctx, in.Subscription)
 	if err != nil {
 		return client.Backlog{}, err
 	}
-	stats, err := c.Namespace.Stats(in.Subscription)
+	stats, err := c.Namespace.Subscriptions.Stats(in.Subscription)
 	shape := client.Backlog{
-		ByAge:      buckets(b.ByAge[:], convertAll(broker.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
-		ByAttempts: buckets(b.ByAttempts[:], broker.BacklogAttemptBounds[:]),
+		ByAge:      buckets(b.ByAge[:], convertAll(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
+		ByAttempts: buckets(b.ByAttempts[:], delivery.BacklogAttemptBounds[:]),
 		ByWait:     map[string]int64{}, ByClass: byClass(stats.PendingByClass), BeyondWindow: b.BeyondWindow,
-		BlockedKeys: convertAll(b.BlockedKeys, func(k broker.BlockedKey) client.BlockedKey {
+		BlockedKeys: convertAll(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
 			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
 		}),
 	}
-	for wait := broker.NotWaiting + 1; wait < broker.NumWaits; wait++ {
+	for wait := ledger.NotWaiting + 1; wait < ledger.NumWaits; wait++ {
 		if b.ByWait[wait] > 0 {
 			shape.ByWait[wait.String()] = b.ByWait[wait]
 		}

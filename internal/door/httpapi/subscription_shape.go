@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/event"
 )
 
-func subscriptionShape(s broker.Subscription) client.Subscription {
+func subscriptionShape(s catalog.Subscription) client.Subscription {
 	shape := client.Subscription{
 		Bindings: convertAll(s.Bindings, bindingShape), Start: showPoint(s.Start),
 		Order: "none", OrderBy: string(s.OrderBy), OnDeadLetter: "continue",
@@ -46,7 +47,7 @@ func subscriptionShape(s broker.Subscription) client.Subscription {
 }
 
 // applySubscription leaves alone what has no shape, such as the doors' notes, the delay and the owner.
-func applySubscription(s *broker.Subscription, shape client.Subscription, exists bool, req editRequest) (err error) {
+func applySubscription(s *catalog.Subscription, shape client.Subscription, exists bool, req editRequest) (err error) {
 	start, err := parsePoint("start", shape.Start)
 	if err != nil {
 		return err
@@ -60,8 +61,8 @@ func applySubscription(s *broker.Subscription, shape client.Subscription, exists
 	if s.Push, err = pushOf(shape.Push, s.Push, req); err != nil {
 		return err
 	}
-	defaults := broker.NewSubscription(s.Name)
-	s.Ordered, s.OrderBy = shape.Order != "none", broker.Field(shape.OrderBy)
+	defaults := catalog.NewSubscription(s.Name)
+	s.Ordered, s.OrderBy = shape.Order != "none", event.Field(shape.OrderBy)
 	s.HoldOnDeadLetter, s.HoldOnlyFailures = shape.OnDeadLetter != "continue", shape.OnDeadLetter == "hold_failures"
 	s.Lease, s.RecordRetention, s.Inbox = defaults.Lease, defaults.RecordRetention, defaults.Inbox
 	override(&s.Lease, shape.Lease)
@@ -79,20 +80,20 @@ func applySubscription(s *broker.Subscription, shape client.Subscription, exists
 	s.Limit, s.Forward = nil, nil
 	if limit := shape.Limit; limit != nil {
 		unbounded := new(int64(-1))
-		s.Limit = &broker.LengthLimit{
+		s.Limit = &catalog.LengthLimit{
 			Count: *cmp.Or(limit.Count, unbounded), Bytes: *cmp.Or(limit.Bytes, unbounded),
-			Overflow: cmp.Or(broker.OverflowMode(limit.Overflow), broker.DropOldest),
+			Overflow: cmp.Or(catalog.OverflowMode(limit.Overflow), catalog.DropOldest),
 		}
 	}
 	if shape.Forward != nil {
-		s.Forward = new(broker.Forward(*shape.Forward))
+		s.Forward = new(catalog.Forward(*shape.Forward))
 	}
 	return nil
 }
 
 // retryOf lets a default give way to the bound that was given: {"max": "200ms"} is meant, though
 // the default first wait is longer.
-func retryOf(shape client.Retry, retry broker.Retry) broker.Retry {
+func retryOf(shape client.Retry, retry catalog.Retry) catalog.Retry {
 	override(&retry.Initial, shape.Initial)
 	override(&retry.Max, shape.Max)
 	override(&retry.MaxAge, shape.MaxAge)

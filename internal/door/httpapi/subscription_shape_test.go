@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 func TestHoldFailuresLetsAnExpiredEventsKeyGo(t *testing.T) {
@@ -32,13 +32,13 @@ func TestHoldFailuresLetsAnExpiredEventsKeyGo(t *testing.T) {
 
 func TestAnEditKeepsWhatTheAPIDoesNotShow(t *testing.T) {
 	d := openDoor(t)
-	must(d.ns.PutSubscription(t.Context(), "queue", func(s *broker.Subscription, _ bool) error {
+	must(d.ns.Subscriptions.Put(t.Context(), "queue", func(s *catalog.Subscription, _ bool) error {
 		s.Delay, s.Owner, s.Notes = time.Minute, "a connection", map[string]string{"door": "note"}
 		return nil
 	}))
 	for _, method := range []string{"PUT", "PATCH"} {
 		d.ok(method+" /v1/subscriptions/queue", `{"lease": "5s"}`)
-		s := must(d.ns.Subscription("queue"))
+		s := must(d.ns.Subscriptions.Get("queue"))
 		equal(t, "after "+method, fmt.Sprintln(s.Delay, s.Owner, s.Notes), "1m0s a connection map[door:note]\n")
 	}
 	d.refused(409, "exclusive", "POST /v1/subscriptions/queue/receive", "")

@@ -9,6 +9,8 @@ import (
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 )
 
 const subscriptionPath = "/v1/subscriptions/{subscription}"
@@ -28,8 +30,11 @@ type rotation struct {
 }
 
 func subscriptionRoutes(s *Server) {
-	subscriptions := resource[broker.Subscription, client.Subscription]{
-		server: s, schema: schemaOf[client.Subscription](s), put: (*broker.Namespace).PutSubscription,
+	subscriptions := resource[catalog.Subscription, client.Subscription]{
+		server: s, schema: schemaOf[client.Subscription](s),
+		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*catalog.Subscription, bool) error) (catalog.Subscription, error) {
+			return ns.Subscriptions.Put(ctx, name, edit)
+		},
 		shape: subscriptionShape, apply: applySubscription, show: showSubscription, warn: warnOfSubscription,
 		withWarnings: func(s *client.Subscription, warnings []string) { s.Warnings = warnings },
 		subject:      func(name string) audit.Action { return audit.Action{Subscription: name} },
@@ -38,7 +43,7 @@ func subscriptionRoutes(s *Server) {
 		listSubscriptions)
 	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath, ID: "get-subscription", Summary: "Get a subscription and its stats", Role: auth.View},
 		func(_ context.Context, c *Caller, in *SubscriptionName) (client.Subscription, error) {
-			sub, err := c.Namespace.Subscription(in.Subscription)
+			sub, err := c.Namespace.Subscriptions.Get(in.Subscription)
 			if err != nil {
 				return client.Subscription{}, err
 			}
@@ -58,7 +63,7 @@ func subscriptionRoutes(s *Server) {
 		})
 	handle(s, Route{Method: http.MethodPost, Path: subscriptionPath + "/rotate-secret", ID: "rotate-secret", Summary: "Start signing pushes with a new secret", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *subscriptionInput[rotation]) (client.Subscription, error) {
-			return subscriptions.edit(ctx, c, in.Subscription, editRequest{}, func(sub *broker.Subscription, exists bool) error {
+			return subscriptions.edit(ctx, c, in.Subscription, editRequest{}, func(sub *catalog.Subscription, exists bool) error {
 				return rotateSecret(sub, exists, in.Body.Secret)
 			})
 		})
@@ -68,12 +73,12 @@ func subscriptionRoutes(s *Server) {
 			ExpectQuery
 			IfEmpty bool `query:"if_empty" doc:"Refuse while records are waiting."`
 		}) (noContent, error) {
-			_, err := s.operator(c).DeleteSubscription(ctx, in.Subscription, broker.DeleteGuard{IfEmpty: in.IfEmpty}, in.limit())
+			_, err := s.operator(c).DeleteSubscription(ctx, in.Subscription, delivery.DeleteGuard{IfEmpty: in.IfEmpty}, in.limit())
 			return noContent{}, err
 		})
 }
 
-func warnOfSubscription(ns *broker.Namespace, before, after broker.Subscription, existed bool, req editRequest) []string {
+func warnOfSubscription(ns *broker.Namespace, before, after catalog.Subscription, existed bool, req editRequest) []string {
 	if !existed {
 		return admin.SubscriptionWarnings(ns, after)
 	}
@@ -86,16 +91,16 @@ func warnOfSubscription(ns *broker.Namespace, before, after broker.Subscription,
 }
 
 func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.SubscriptionPage, error) {
-	all, err := c.Namespace.Subscriptions()
+	all, err := c.Namespace.Subscriptions.List()
 	if err != nil {
 		return client.SubscriptionPage{}, err
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(s broker.Subscription) string { return s.Name }, c.showSubscription)
+	shown, next, err := showPage(c.Namespace, all, *in, func(s catalog.Subscription) string { return s.Name }, c.showSubscription)
 	return client.SubscriptionPage{Subscriptions: shown, Next: next}, err
 }
 
 // showSubscription shows less to a caller who is no admin.
-func (c *Caller) showSubscription(ns *broker.Namespace, s broker.Subscription) (client.Subscription, error) {
+func (c *Caller) showSubscription(ns *broker.Namespace, s catalog.Subscription) (client.Subscription, error) {
 	shape, err := showSubscription(ns, s)
 	if shape.Push != nil && !c.User.Can(auth.Admin) {
 		shape.Push.URL = urlForViewers(shape.Push.URL)
@@ -103,10 +108,10 @@ func (c *Caller) showSubscription(ns *broker.Namespace, s broker.Subscription) (
 	return shape, err
 }
 
-func showSubscription(ns *broker.Namespace, s broker.Subscription) (client.Subscription, error) {
+func showSubscription(ns *broker.Namespace, s catalog.Subscription) (client.Subscription, error) {
 	shape := subscriptionShape(s)
 	hideSecrets(shape.Push, s.Push)
-	stats, err := ns.Stats(s.Name)
+	stats, err := ns.Subscriptions.Stats(s.Name)
 	shape.Name, shape.CreatedAt, shape.UpdatedAt, shape.Stats = s.Name, s.CreatedAt.UTC(), s.UpdatedAt.UTC(), new(statsShape(stats))
 	return shape, err
 }

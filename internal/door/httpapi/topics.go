@@ -13,6 +13,9 @@ import (
 	"waybill/internal/audit"
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
+	"waybill/internal/event"
 	"waybill/internal/route"
 	"waybill/internal/wire"
 )
@@ -30,10 +33,13 @@ type topicInput[Body any] struct {
 }
 
 func topicRoutes(s *Server) {
-	topics := resource[broker.Topic, client.Topic]{
-		server: s, schema: schemaOf[client.Topic](s), put: (*broker.Namespace).PutTopic,
+	topics := resource[catalog.Topic, client.Topic]{
+		server: s, schema: schemaOf[client.Topic](s),
+		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*catalog.Topic, bool) error) (catalog.Topic, error) {
+			return ns.Topics.Put(ctx, name, edit)
+		},
 		shape: topicShape, apply: applyTopic, show: showTopic,
-		warn: func(ns *broker.Namespace, _, t broker.Topic, _ bool, _ editRequest) []string {
+		warn: func(ns *broker.Namespace, _, t catalog.Topic, _ bool, _ editRequest) []string {
 			return admin.TopicWarnings(ns, t)
 		},
 		withWarnings: func(t *client.Topic, warnings []string) { t.Warnings = warnings },
@@ -42,7 +48,7 @@ func topicRoutes(s *Server) {
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/topics", ID: "list-topics", Summary: "List topics", Role: auth.View}, listTopics)
 	handle(s, Route{Method: http.MethodGet, Path: topicPath, ID: "get-topic", Summary: "Get a topic", Role: auth.View},
 		func(_ context.Context, c *Caller, in *TopicName) (client.Topic, error) {
-			t, err := c.Namespace.Topic(in.Topic)
+			t, err := c.Namespace.Topics.Get(in.Topic)
 			if err != nil {
 				return client.Topic{}, err
 			}
@@ -71,11 +77,11 @@ func topicRoutes(s *Server) {
 }
 
 func listTopics(_ context.Context, c *Caller, in *PageQuery) (client.TopicPage, error) {
-	all, err := c.Namespace.Topics()
+	all, err := c.Namespace.Topics.List()
 	if err != nil {
 		return client.TopicPage{}, err
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(t broker.Topic) string { return t.Name }, showTopic)
+	shown, next, err := showPage(c.Namespace, all, *in, func(t catalog.Topic) string { return t.Name }, showTopic)
 	return client.TopicPage{Topics: shown, Next: next}, err
 }
 
@@ -87,14 +93,14 @@ func showPage[Stored, Shape any](ns *broker.Namespace, all []Stored, q PageQuery
 	for _, stored := range page {
 		if shape, err := show(ns, stored); err == nil {
 			shapes = append(shapes, shape)
-		} else if !errors.Is(err, broker.ErrNotFound) {
+		} else if !errors.Is(err, errs.ErrNotFound) {
 			return nil, "", err
 		}
 	}
 	return shapes, next, err
 }
 
-func topicShape(t broker.Topic) client.Topic {
+func topicShape(t catalog.Topic) client.Topic {
 	return client.Topic{
 		Routing: string(t.Routing), Partitions: t.Partitions, HashBy: string(t.HashBy),
 		Retention: showDuration(t.Retention.Age), RetentionBytes: t.Retention.Bytes, DedupWindow: showDuration(t.Retention.DedupWindow),
@@ -103,10 +109,10 @@ func topicShape(t broker.Topic) client.Topic {
 	}
 }
 
-func showTopic(ns *broker.Namespace, t broker.Topic) (client.Topic, error) {
+func showTopic(ns *broker.Namespace, t catalog.Topic) (client.Topic, error) {
 	shape := topicShape(t)
 	shape.Name, shape.CreatedAt, shape.Stats = t.Name, t.CreatedAt.UTC(), &client.TopicStats{}
-	partitions, err := ns.Partitions(t.Name)
+	partitions, err := ns.Logs.Partitions(t.Name)
 	for i, p := range partitions {
 		shape.Stats.Events += p.End - p.Start
 		shape.Stats.Bytes += p.Bytes
@@ -115,14 +121,14 @@ func showTopic(ns *broker.Namespace, t broker.Topic) (client.Topic, error) {
 	return shape, err
 }
 
-func applyTopic(t *broker.Topic, shape client.Topic, _ bool, _ editRequest) (err error) {
+func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, _ editRequest) (err error) {
 	// These two cannot go back to their defaults, so leaving them out keeps them.
 	t.Routing, t.Partitions = cmp.Or(route.Kind(shape.Routing), t.Routing), cmp.Or(shape.Partitions, t.Partitions)
-	t.Retention = broker.NewTopic(t.Name).Retention
+	t.Retention = catalog.NewTopic(t.Name).Retention
 	t.Retention.Bytes = shape.RetentionBytes
 	override(&t.Retention.Age, shape.Retention)
 	override(&t.Retention.DedupWindow, shape.DedupWindow)
-	t.HashBy, t.Collect, t.Alternate = broker.Field(shape.HashBy), shape.Collect, shape.Alternate
+	t.HashBy, t.Collect, t.Alternate = event.Field(shape.HashBy), shape.Collect, shape.Alternate
 	t.Internal, t.Transient, t.AutoDelete = shape.Internal, shape.Transient, shape.AutoDelete
 	t.Bindings, err = bindingsOf(shape.Bindings, t.Bindings)
 	return err

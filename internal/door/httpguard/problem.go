@@ -10,7 +10,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/wire"
 )
 
@@ -34,14 +34,14 @@ var statuses = []struct {
 	{auth.ErrUnauthenticated, http.StatusUnauthorized},
 	{auth.ErrForbidden, http.StatusForbidden},
 	// This is also an ErrInvalid, so it comes first.
-	{broker.ErrReserved, http.StatusForbidden},
+	{errs.ErrReserved, http.StatusForbidden},
 	{wire.ErrMalformed, http.StatusBadRequest},
-	{broker.ErrTooLarge, http.StatusRequestEntityTooLarge},
-	{broker.ErrInvalid, http.StatusUnprocessableEntity},
-	{broker.ErrNotFound, http.StatusNotFound},
-	{broker.ErrConflict, http.StatusConflict},
-	{broker.ErrUnavailable, http.StatusServiceUnavailable},
-	{broker.ErrOutcomeUnknown, http.StatusServiceUnavailable},
+	{errs.ErrTooLarge, http.StatusRequestEntityTooLarge},
+	{errs.ErrInvalid, http.StatusUnprocessableEntity},
+	{errs.ErrNotFound, http.StatusNotFound},
+	{errs.ErrConflict, http.StatusConflict},
+	{errs.ErrUnavailable, http.StatusServiceUnavailable},
+	{errs.ErrOutcomeUnknown, http.StatusServiceUnavailable},
 	// A caller who is still there to read the answer had its context ended by a shutdown.
 	{context.Canceled, http.StatusServiceUnavailable},
 	{context.DeadlineExceeded, http.StatusServiceUnavailable},
@@ -76,7 +76,7 @@ func ProblemOf(header http.Header, err error) *huma.ErrorModel {
 		header["Www-Authenticate"] = []string{`Basic realm="Waybill", charset="UTF-8"`, `Bearer realm="Waybill"`}
 	case status == http.StatusServiceUnavailable, status == http.StatusTooManyRequests:
 		header.Set("Retry-After", "1")
-	case status == http.StatusInternalServerError && !errors.Is(err, broker.ErrDamaged):
+	case status == http.StatusInternalServerError && !errors.Is(err, errs.ErrDamaged):
 		// An unforeseen error may say anything, such as how to reach the store.
 		detail = "the server failed; its log says why"
 	}

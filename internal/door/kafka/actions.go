@@ -7,6 +7,7 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/audit"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 func (r *request) operator() admin.Operator {
@@ -22,14 +23,14 @@ func (r *request) recordOnTopic(verb audit.Verb, topic, detail string, events in
 }
 
 // describeShortening is empty unless the change of retention lets events go sooner.
-func describeShortening(was, now broker.Retention) string {
+func describeShortening(was, now catalog.Retention) string {
 	var changes []string
 	note := func(config string) {
-		from, _ := configValue(&broker.Topic{Retention: was}, config)
-		to, _ := configValue(&broker.Topic{Retention: now}, config)
+		from, _ := configValue(&catalog.Topic{Retention: was}, config)
+		to, _ := configValue(&catalog.Topic{Retention: now}, config)
 		changes = append(changes, fmt.Sprintf("%s from %s to %s", config, from, to))
 	}
-	if now.Age != broker.Forever && (was.Age == broker.Forever || now.Age < was.Age) {
+	if now.Age != catalog.Forever && (was.Age == catalog.Forever || now.Age < was.Age) {
 		note(retentionMs)
 	}
 	if now.Bytes > 0 && (was.Bytes <= 0 || now.Bytes < was.Bytes) {

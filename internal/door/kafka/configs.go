@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 type configResource struct {
@@ -46,7 +46,7 @@ func (r *request) configsOf(resource configResource) ([]describedConfig, error) 
 	case resource.kind != kmsg.ConfigResourceTypeTopic:
 		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
 	}
-	topic, err := r.ns.Topic(resource.name)
+	topic, err := r.ns.Topics.Get(resource.name)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (r *request) alter(resource configResource, changes []configChange, validat
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "a topic has only %d configs", len(topicConfigs)))
 	}
 	var shortening string
-	err := r.changeTopic(resource.name, validateOnly, func(t *broker.Topic) error {
+	err := r.changeTopic(resource.name, validateOnly, func(t *catalog.Topic) error {
 		was := t.Retention
 		err := applyConfigs(t, changes)
 		shortening = describeShortening(was, t.Retention)

@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
 )
 
 // coordinator runs the groups that have members. All else about a group is the engine's, to which
@@ -36,7 +39,7 @@ type liveGroup struct {
 	group *group
 	timer *time.Timer
 	// saved is the commit with the latest roster, or nil. unsaved is why the engine refused a later one.
-	saved   *broker.Commit
+	saved   *commit.Commit
 	unsaved error
 	// reloads is the namespace's count of them when the group was last used.
 	reloads int64
@@ -52,11 +55,11 @@ func newCoordinator(ctx context.Context) *coordinator {
 func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error) (*liveGroup, error) {
 	l := c.lock(key)
 	defer l.mu.Unlock()
-	reloads := key.ns.NamespaceStats().Reloads
+	reloads := key.ns.Stats().Reloads
 	if l.group == nil {
-		stored, err := key.ns.Group(c.ctx, key.name)
-		if errors.Is(err, broker.ErrNotFound) {
-			stored.State, err = broker.GroupEmpty, nil
+		stored, err := key.ns.Groups.Get(c.ctx, key.name)
+		if errors.Is(err, errs.ErrNotFound) {
+			stored.State, err = groups.GroupEmpty, nil
 		}
 		if err != nil {
 			c.retire(l)
@@ -95,7 +98,7 @@ func (c *coordinator) lock(key groupKey) *liveGroup {
 func (c *coordinator) settle(l *liveGroup) {
 	g := l.group
 	if g.changed {
-		if l.saved, l.unsaved = l.key.ns.BeginSetRoster(c.ctx, l.key.name, g.roster()); l.unsaved != nil {
+		if l.saved, l.unsaved = l.key.ns.Groups.BeginSetRoster(c.ctx, l.key.name, g.roster()); l.unsaved != nil {
 			// The members go back to what the engine knows, or join afresh.
 			for _, m := range g.members {
 				m.interrupt(l.unsaved)

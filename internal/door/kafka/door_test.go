@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
 	wire "waybill/internal/door/kafka/kafkatest"
 )
 
@@ -45,7 +46,7 @@ func newRig(t testing.TB, cfg Config) *rig {
 	var err error
 	r.ns, err = cfg.Directory.Namespace(t.Context(), broker.DefaultNamespace)
 	r.check(err)
-	_, err = r.ns.PutTopic(t.Context(), "orders", func(t *broker.Topic, _ bool) error {
+	_, err = r.ns.Topics.Put(t.Context(), "orders", func(t *catalog.Topic, _ bool) error {
 		t.Partitions = 4
 		return nil
 	})

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -43,44 +43,44 @@ var (
 		{event.ErrKafkaCorrupt, kerr.CorruptMessage},
 		{event.ErrKafkaInvalid, kerr.InvalidRecord},
 		{event.ErrKafkaCodec, kerr.UnsupportedCompressionType},
-		{broker.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
-		{broker.ErrSequenceGap, kerr.OutOfOrderSequenceNumber},
-		{broker.ErrProducerFenced, kerr.InvalidProducerEpoch},
-		{broker.ErrNotFound, kerr.UnknownTopicOrPartition},
-		{broker.ErrTooLarge, kerr.MessageTooLarge},
-		{broker.ErrReserved, kerr.InvalidTopicException}, // as for Kafka's internal topics
-		{broker.ErrInvalid, kerr.InvalidRequest},
-		{broker.ErrConflict, kerr.InvalidTopicException},
-		{broker.ErrDiskShort, kerr.KafkaStorageError},
-		{broker.ErrDamaged, kerr.CorruptMessage},
-		{broker.ErrUnavailable, kerr.NotLeaderForPartition},
-		{broker.ErrOutcomeUnknown, kerr.RequestTimedOut},
+		{errs.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
+		{errs.ErrSequenceGap, kerr.OutOfOrderSequenceNumber},
+		{errs.ErrProducerFenced, kerr.InvalidProducerEpoch},
+		{errs.ErrNotFound, kerr.UnknownTopicOrPartition},
+		{errs.ErrTooLarge, kerr.MessageTooLarge},
+		{errs.ErrReserved, kerr.InvalidTopicException}, // as for Kafka's internal topics
+		{errs.ErrInvalid, kerr.InvalidRequest},
+		{errs.ErrConflict, kerr.InvalidTopicException},
+		{errs.ErrDiskShort, kerr.KafkaStorageError},
+		{errs.ErrDamaged, kerr.CorruptMessage},
+		{errs.ErrUnavailable, kerr.NotLeaderForPartition},
+		{errs.ErrOutcomeUnknown, kerr.RequestTimedOut},
 		{context.Canceled, kerr.RequestTimedOut},
 	}
 	topicCodes = codes{
 		{auth.ErrForbidden, kerr.TopicAuthorizationFailed},
-		{broker.ErrNotFound, kerr.UnknownTopicOrPartition},
-		{broker.ErrTooLarge, kerr.PolicyViolation},
-		{broker.ErrInvalid, kerr.InvalidRequest},
-		{broker.ErrConflict, kerr.InvalidRequest},
-		{broker.ErrUnavailable, kerr.LeaderNotAvailable},
-		{broker.ErrOutcomeUnknown, kerr.RequestTimedOut},
+		{errs.ErrNotFound, kerr.UnknownTopicOrPartition},
+		{errs.ErrTooLarge, kerr.PolicyViolation},
+		{errs.ErrInvalid, kerr.InvalidRequest},
+		{errs.ErrConflict, kerr.InvalidRequest},
+		{errs.ErrUnavailable, kerr.LeaderNotAvailable},
+		{errs.ErrOutcomeUnknown, kerr.RequestTimedOut},
 		{context.Canceled, kerr.RequestTimedOut},
 	}
 	groupCodes = codes{
 		{auth.ErrForbidden, kerr.GroupAuthorizationFailed},
-		{broker.ErrNotFound, kerr.GroupIDNotFound},
-		{broker.ErrInUse, kerr.NonEmptyGroup},
-		{broker.ErrTooLarge, kerr.GroupMaxSizeReached},
-		{broker.ErrInvalid, kerr.InvalidGroupID},
-		{broker.ErrUnavailable, kerr.CoordinatorNotAvailable},
-		{broker.ErrOutcomeUnknown, kerr.CoordinatorNotAvailable},
+		{errs.ErrNotFound, kerr.GroupIDNotFound},
+		{errs.ErrInUse, kerr.NonEmptyGroup},
+		{errs.ErrTooLarge, kerr.GroupMaxSizeReached},
+		{errs.ErrInvalid, kerr.InvalidGroupID},
+		{errs.ErrUnavailable, kerr.CoordinatorNotAvailable},
+		{errs.ErrOutcomeUnknown, kerr.CoordinatorNotAvailable},
 		{context.Canceled, kerr.NotCoordinator},
 	}
 	producerIDCodes = codes{
 		{auth.ErrForbidden, kerr.ClusterAuthorizationFailed},
-		{broker.ErrUnavailable, kerr.CoordinatorLoadInProgress},
-		{broker.ErrOutcomeUnknown, kerr.CoordinatorLoadInProgress},
+		{errs.ErrUnavailable, kerr.CoordinatorLoadInProgress},
+		{errs.ErrOutcomeUnknown, kerr.CoordinatorLoadInProgress},
 		{context.Canceled, kerr.CoordinatorLoadInProgress},
 	}
 	loginCodes = codes{

@@ -18,6 +18,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/groups"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 	"waybill/internal/store"
@@ -81,7 +82,7 @@ func (r *faultyRig) heal() {
 
 func (r *faultyRig) failACommit() {
 	r.down.Store(true)
-	if _, err := r.ns.NewProducerID(r.Context()); err == nil {
+	if _, err := r.ns.Logs.NewProducerID(r.Context()); err == nil {
 		r.Fatal("the commit did not fail")
 	}
 }
@@ -170,7 +171,7 @@ func TestAJoinThatMetAFailedCommitCanBeRepeated(t *testing.T) {
 
 	r.stall.Lock()
 	r.down.Store(true)
-	_, err := r.ns.BeginCommitOffsets(t.Context(), "other", broker.Position{TopicPartition: broker.TopicPartition{Topic: "orders"}})
+	_, err := r.ns.Groups.BeginCommitOffsets(t.Context(), "other", groups.Position{TopicPartition: groups.TopicPartition{Topic: "orders"}})
 	r.check(err)
 	c.Send(join)
 	r.until("the member has joined", func() (joined bool) {
@@ -200,7 +201,7 @@ func TestAfterAnOutageAGroupKeepsAMemberOnlyIfItIsHeard(t *testing.T) {
 		}
 		r.heal()
 		members := func() int {
-			g, err := r.ns.Group(t.Context(), "billing")
+			g, err := r.ns.Groups.Get(t.Context(), "billing")
 			r.check(err)
 			return len(g.Members)
 		}

@@ -11,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
 )
 
@@ -43,7 +44,7 @@ type fetching struct {
 
 type fetched struct {
 	code    int16
-	bounds  broker.Bounds
+	bounds  log.Bounds
 	records [][]byte
 	size    int
 }
@@ -77,7 +78,7 @@ func (r *request) await(req *kmsg.FetchRequest, ready func() bool) {
 		// If a topic has just gone, ready will say so.
 		if topic, err := r.topic(topicRef{t.Topic, t.TopicID}); err == nil && !watched[topic.Name] {
 			watched[topic.Name] = true
-			if stop, err := r.ns.WatchLog(topic.Name, wake); err == nil {
+			if stop, err := r.ns.Logs.Watch(topic.Name, wake); err == nil {
 				defer stop()
 			}
 		}
@@ -95,13 +96,13 @@ func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millis
 
 func (f *fetching) readTopics() {
 	for _, t := range f.req.Topics {
-		log := f.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
+		target := f.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
 		for i := range t.Partitions {
 			f.partitions = append(f.partitions, fetched{})
 			out := &f.partitions[len(f.partitions)-1]
 			var err error
-			if out.bounds, err = f.readPartition(&log, &t.Partitions[i]); err != nil {
-				*out, f.urgent = fetched{code: partitionCodes.of(err), bounds: broker.Bounds{Start: -1, End: -1}}, true
+			if out.bounds, err = f.readPartition(&target, &t.Partitions[i]); err != nil {
+				*out, f.urgent = fetched{code: partitionCodes.of(err), bounds: log.Bounds{Start: -1, End: -1}}, true
 			}
 		}
 	}
@@ -115,8 +116,8 @@ func (f *fetching) add(records []byte) {
 	f.size += len(records)
 }
 
-func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartition) (broker.Bounds, error) {
-	bounds, err := log.partition(p.Partition, p.CurrentLeaderEpoch)
+func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPartition) (log.Bounds, error) {
+	bounds, err := target.partition(p.Partition, p.CurrentLeaderEpoch)
 	switch {
 	case err != nil || p.FetchOffset == bounds.End:
 		return bounds, err
@@ -130,11 +131,11 @@ func (f *fetching) readPartition(log *topicLog, p *kmsg.FetchRequestTopicPartiti
 	if !f.fits(batchOverheadBytes, limit) || (f.urgent && f.size > 0 && f.read >= 2*room) {
 		return bounds, nil
 	}
-	batches, bounds, err := f.ns.ReadLog(f.working, log.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
-	if errors.Is(err, broker.ErrDamaged) {
-		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", log.Name, "partition", p.Partition, "error", err)
+	batches, bounds, err := f.ns.Logs.Read(f.working, target.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
+	if errors.Is(err, errs.ErrDamaged) {
+		f.cfg.Logger.Error("cannot read a target for a Kafka fetch", "topic", target.Name, "partition", p.Partition, "error", err)
 	}
-	epochs, stale := f.epochs(log, p.Partition)
+	epochs, stale := f.epochs(target, p.Partition)
 	if err = cmp.Or(stale, err); err != nil {
 		return bounds, err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
 )
 
 // Limits on a group.
@@ -25,7 +25,7 @@ const (
 //
 // An answer goes into a channel with room for it, so answering never blocks.
 type group struct {
-	state                          broker.GroupState
+	state                          groups.GroupState
 	generation                     int32
 	protocolType, protocol, leader string
 	// members is in order of arrival.
@@ -39,7 +39,7 @@ type group struct {
 }
 
 type member struct {
-	broker.GroupMember
+	groups.GroupMember
 	heardAt time.Time
 	// One of these is set while the member waits in a round, during which it cannot heartbeat.
 	joining chan<- joined
@@ -53,7 +53,7 @@ type identity struct {
 }
 
 type joinRequest struct {
-	broker.GroupMember
+	groups.GroupMember
 	protocolType string
 	// invite makes a new member ask again with its id. Otherwise one that times out and tries again
 	// would leave a ghost behind each time.
@@ -67,7 +67,7 @@ type joined struct {
 	generation                               int32
 	protocolType, protocol, leader, memberID string
 	// members is for the leader alone.
-	members        []broker.GroupMember
+	members        []groups.GroupMember
 	skipAssignment bool
 }
 
@@ -77,7 +77,7 @@ type synced struct {
 	assignment             []byte
 }
 
-func restoreGroup(roster broker.Roster, now time.Time) *group {
+func restoreGroup(roster groups.Roster, now time.Time) *group {
 	g := &group{
 		state: roster.State, generation: roster.Generation, invited: map[string]time.Time{},
 		protocolType: roster.ProtocolType, protocol: roster.Protocol, leader: roster.Leader,
@@ -87,20 +87,20 @@ func restoreGroup(roster broker.Roster, now time.Time) *group {
 	}
 	// The engine must hear that the members are being watched again.
 	g.changed = len(g.members) > 0
-	if g.state == broker.GroupJoining || g.state == broker.GroupAssigning {
-		g.startRound(broker.GroupJoining, now)
+	if g.state == groups.GroupJoining || g.state == groups.GroupAssigning {
+		g.startRound(groups.GroupJoining, now)
 	}
 	return g
 }
 
-func (g *group) roster() broker.Roster {
-	return broker.Roster{
+func (g *group) roster() groups.Roster {
+	return groups.Roster{
 		State: g.state, Generation: g.generation, Members: g.listMembers(),
 		ProtocolType: g.protocolType, Protocol: g.protocol, Leader: g.leader,
 	}
 }
 
-func (g *group) listMembers() (members []broker.GroupMember) {
+func (g *group) listMembers() (members []groups.GroupMember) {
 	for _, m := range g.members {
 		members = append(members, m.GroupMember)
 	}
@@ -143,7 +143,7 @@ func (g *group) hear(from identity, now time.Time) (*member, error) {
 
 func (g *group) heartbeat(from identity, now time.Time) error {
 	_, err := g.hear(from, now)
-	if err == nil && g.state == broker.GroupJoining {
+	if err == nil && g.state == groups.GroupJoining {
 		return kerr.RebalanceInProgress
 	}
 	return err
@@ -155,7 +155,7 @@ func (g *group) mayCommit(from identity, now time.Time) error {
 		return nil // a tool, or a consumer that picks its own partitions
 	}
 	_, err := g.hear(from, now)
-	if err == nil && g.state == broker.GroupAssigning {
+	if err == nil && g.state == groups.GroupAssigning {
 		return kerr.RebalanceInProgress
 	}
 	return err
@@ -223,7 +223,7 @@ func (g *group) checkOffer(req *joinRequest, self *member) error {
 	for _, m := range others {
 		size += metadataBytes(m.Protocols)
 	}
-	shared := slices.ContainsFunc(req.Protocols, func(p broker.GroupProtocol) bool { return allOffer(others, p.Name) })
+	shared := slices.ContainsFunc(req.Protocols, func(p groups.GroupProtocol) bool { return allOffer(others, p.Name) })
 	switch {
 	case !shared || req.protocolType == "" || (len(g.members) > 0 && req.protocolType != g.protocolType):
 		return kerr.InconsistentGroupProtocol
@@ -236,10 +236,10 @@ func (g *group) checkOffer(req *joinRequest, self *member) error {
 // keepsPlace reports whether a member's join only repeats one whose answer it lost. A stable group's
 // leader joins again when it sees new partitions, so that always means a rebalance.
 func (g *group) keepsPlace(m *member, req *joinRequest) bool {
-	unchanged := slices.EqualFunc(m.Protocols, req.Protocols, func(a, b broker.GroupProtocol) bool {
+	unchanged := slices.EqualFunc(m.Protocols, req.Protocols, func(a, b groups.GroupProtocol) bool {
 		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
 	})
-	return unchanged && (g.state == broker.GroupAssigning || (g.state == broker.GroupStable && m.ID != g.leader))
+	return unchanged && (g.state == groups.GroupAssigning || (g.state == groups.GroupStable && m.ID != g.leader))
 }
 
 // replace gives a static member's place to its new process, and fences the old one. It reports
@@ -252,7 +252,7 @@ func (g *group) replace(m *member, req *joinRequest, answer chan<- joined, now t
 	m.interrupt(kerr.FencedInstanceID)
 	m.update(req, now)
 	g.changed = true
-	if g.state != broker.GroupStable || !sameTopics || g.vote() != g.protocol {
+	if g.state != groups.GroupStable || !sameTopics || g.vote() != g.protocol {
 		return false
 	}
 	result := g.joinedAs(m)
@@ -289,9 +289,9 @@ func (g *group) sync(req syncRequest, now time.Time) <-chan synced {
 		answer <- synced{err: err}
 	case req.protocolType != "" && req.protocolType != g.protocolType, req.protocol != "" && req.protocol != g.protocol:
 		answer <- synced{err: kerr.InconsistentGroupProtocol}
-	case g.state == broker.GroupJoining:
+	case g.state == groups.GroupJoining:
 		answer <- synced{err: kerr.RebalanceInProgress}
-	case g.state == broker.GroupStable:
+	case g.state == groups.GroupStable:
 		answer <- g.syncedAs(m)
 	default:
 		m.interrupt(kerr.RebalanceInProgress)

@@ -9,7 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
 )
 
 const (
@@ -17,18 +18,18 @@ const (
 	seesGroups       = auth.Consume | auth.View
 )
 
-var stateNames = map[broker.GroupState]string{
-	broker.GroupEmpty:     "Empty",
-	broker.GroupJoining:   "PreparingRebalance",
-	broker.GroupAssigning: "CompletingRebalance",
-	broker.GroupStable:    "Stable",
+var stateNames = map[groups.GroupState]string{
+	groups.GroupEmpty:     "Empty",
+	groups.GroupJoining:   "PreparingRebalance",
+	groups.GroupAssigning: "CompletingRebalance",
+	groups.GroupStable:    "Stable",
 }
 
-func (r *request) lookAtGroup(name string) (broker.Group, error) {
+func (r *request) lookAtGroup(name string) (groups.Group, error) {
 	if err := r.user.Require(seesGroups); err != nil {
-		return broker.Group{}, err
+		return groups.Group{}, err
 	}
-	return r.ns.Group(r.working, name)
+	return r.ns.Groups.Get(r.working, name)
 }
 
 func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
@@ -38,11 +39,11 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 	if !r.user.Can(seesGroups) || !passes(req.TypesFilter, classicGroupType) {
 		return
 	}
-	wanted := map[broker.GroupState]bool{}
+	wanted := map[groups.GroupState]bool{}
 	for state, name := range stateNames {
 		wanted[state] = passes(req.StatesFilter, name)
 	}
-	groups, err := r.ns.Groups(r.working)
+	groups, err := r.ns.Groups.List(r.working)
 	resp.ErrorCode = groupCodes.of(err)
 	for _, g := range groups {
 		if wanted[g.State] {
@@ -56,7 +57,7 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
 	for _, name := range distinct(req.Groups, itself) {
 		g, err := r.lookAtGroup(name)
-		if errors.Is(err, broker.ErrNotFound) && req.Version < 6 {
+		if errors.Is(err, errs.ErrNotFound) && req.Version < 6 {
 			err = nil // Older clients expect a dead group instead.
 		}
 		out := kmsg.NewDescribeGroupsResponseGroup()
@@ -66,7 +67,7 @@ func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.Des
 			member := kmsg.DescribeGroupsResponseGroupMember{
 				MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: "/" + m.Host,
 			}
-			if g.State == broker.GroupStable {
+			if g.State == groups.GroupStable {
 				out.Protocol, member.MemberAssignment = g.Protocol, m.Assignment
 				member.ProtocolMetadata, _ = offered(&m, g.Protocol)
 			}

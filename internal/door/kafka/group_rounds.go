@@ -9,12 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/groups"
 )
 
 const consumerProtocolType = "consumer"
 
-func (g *group) startRound(state broker.GroupState, now time.Time) {
+func (g *group) startRound(state groups.GroupState, now time.Time) {
 	var longest time.Duration
 	for _, m := range g.members {
 		longest = max(longest, m.RebalanceTimeout)
@@ -25,21 +25,21 @@ func (g *group) startRound(state broker.GroupState, now time.Time) {
 // rebalance follows any change to the members.
 func (g *group) rebalance(now time.Time) {
 	g.changed = true
-	if g.state != broker.GroupJoining {
+	if g.state != groups.GroupJoining {
 		for _, m := range g.members {
 			if m.syncing != nil {
 				m.interrupt(kerr.RebalanceInProgress)
 				m.heardAt = now
 			}
 		}
-		g.startRound(broker.GroupJoining, now)
+		g.startRound(groups.GroupJoining, now)
 	}
 	g.tryFinishJoining(now)
 }
 
 func (g *group) tryFinishJoining(now time.Time) {
 	awaited := len(g.invited) > 0 && len(g.members) > 0
-	if g.state == broker.GroupJoining && !awaited && !slices.ContainsFunc(g.members, func(m *member) bool { return m.joining == nil }) {
+	if g.state == groups.GroupJoining && !awaited && !slices.ContainsFunc(g.members, func(m *member) bool { return m.joining == nil }) {
 		g.finishJoining(now)
 	}
 }
@@ -49,12 +49,12 @@ func (g *group) finishJoining(now time.Time) {
 	g.remove(func(m *member) bool { return m.joining == nil && m.InstanceID == "" })
 	if len(g.members) == 0 {
 		g.generation++
-		g.state, g.protocol, g.leader, g.changed = broker.GroupEmpty, "", "", true
+		g.state, g.protocol, g.leader, g.changed = groups.GroupEmpty, "", "", true
 		return
 	}
 	first := slices.IndexFunc(g.members, func(m *member) bool { return m.joining != nil })
 	if first < 0 {
-		g.startRound(broker.GroupJoining, now) // Nobody is here to lead.
+		g.startRound(groups.GroupJoining, now) // Nobody is here to lead.
 		return
 	}
 	if leader := g.find(g.leader, ""); leader == nil || leader.joining == nil {
@@ -62,7 +62,7 @@ func (g *group) finishJoining(now time.Time) {
 	}
 	g.generation++
 	g.protocol = g.vote()
-	g.startRound(broker.GroupAssigning, now)
+	g.startRound(groups.GroupAssigning, now)
 	for _, m := range g.members {
 		if m.joining != nil {
 			m.joining <- g.joinedAs(m)
@@ -79,7 +79,7 @@ func (g *group) vote() (winner string) {
 	}
 	votes := map[string]int{}
 	for _, m := range g.members {
-		name := m.Protocols[slices.IndexFunc(m.Protocols, func(p broker.GroupProtocol) bool { return shared[p.Name] })].Name
+		name := m.Protocols[slices.IndexFunc(m.Protocols, func(p groups.GroupProtocol) bool { return shared[p.Name] })].Name
 		if votes[name]++; votes[name] > votes[winner] {
 			winner = name
 		}
@@ -88,7 +88,7 @@ func (g *group) vote() (winner string) {
 }
 
 func (g *group) finishAssigning(assignments map[string][]byte, now time.Time) {
-	g.state, g.changed = broker.GroupStable, true
+	g.state, g.changed = groups.GroupStable, true
 	for _, m := range g.members {
 		m.Assignment = bytes.Clone(assignments[m.ID])
 		m.Partitions = assignedPartitions(g.protocolType, m.Assignment)
@@ -119,9 +119,9 @@ func (g *group) expire(now time.Time) {
 		g.rebalance(now)
 	}
 	switch overdue := !now.Before(g.roundEndsAt); {
-	case overdue && g.state == broker.GroupJoining:
+	case overdue && g.state == groups.GroupJoining:
 		g.finishJoining(now)
-	case overdue && g.state == broker.GroupAssigning:
+	case overdue && g.state == groups.GroupAssigning:
 		g.remove(func(m *member) bool { return m.syncing == nil })
 		g.rebalance(now)
 	default:
@@ -136,7 +136,7 @@ func (g *group) nextDue() (next time.Time) {
 			next = t
 		}
 	}
-	if g.state == broker.GroupJoining || g.state == broker.GroupAssigning {
+	if g.state == groups.GroupJoining || g.state == groups.GroupAssigning {
 		consider(g.roundEndsAt)
 	}
 	for _, lapsesAt := range g.invited {
@@ -170,7 +170,7 @@ func (m *member) interrupt(err error) {
 	m.joining, m.syncing = nil, nil
 }
 
-func offered(m *broker.GroupMember, protocol string) (metadata []byte, ok bool) {
+func offered(m *groups.GroupMember, protocol string) (metadata []byte, ok bool) {
 	for _, p := range m.Protocols {
 		if p.Name == protocol {
 			return p.Metadata, true
@@ -186,7 +186,7 @@ func allOffer(members []*member, protocol string) bool {
 	})
 }
 
-func metadataBytes(protocols []broker.GroupProtocol) (size int) {
+func metadataBytes(protocols []groups.GroupProtocol) (size int) {
 	for _, p := range protocols {
 		size += len(p.Name) + len(p.Metadata)
 	}

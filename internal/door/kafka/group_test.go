@@ -13,6 +13,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/groups"
 	wire "waybill/internal/door/kafka/kafkatest"
 )
 
@@ -23,14 +24,14 @@ const (
 
 var testStart = time.Unix(1000, 0)
 
-func emptyGroup() *group { return restoreGroup(broker.Roster{State: broker.GroupEmpty}, testStart) }
+func emptyGroup() *group { return restoreGroup(groups.Roster{State: groups.GroupEmpty}, testStart) }
 
 func offer(memberID, instanceID string, protocols ...string) joinRequest {
-	req := joinRequest{protocolType: consumerProtocolType, GroupMember: broker.GroupMember{
+	req := joinRequest{protocolType: consumerProtocolType, GroupMember: groups.GroupMember{
 		ID: memberID, InstanceID: instanceID, SessionTimeout: testSession, RebalanceTimeout: testRebalance,
 	}}
 	for _, name := range protocols {
-		req.Protocols = append(req.Protocols, broker.GroupProtocol{Name: name})
+		req.Protocols = append(req.Protocols, groups.GroupProtocol{Name: name})
 	}
 	return req
 }
@@ -101,8 +102,8 @@ func TestWhateverMembersDoEachIsAnsweredAndSilenceEmptiesTheGroup(t *testing.T) 
 			"leave":     func(t *rapid.T) { who := someone(t); _ = g.leave(who.memberID, who.instanceID, now) },
 			"wait":      func(*rapid.T) { now = now.Add(3 * time.Second); g.expire(now) },
 			"": func(t *rapid.T) {
-				settled := g.state == broker.GroupAssigning || g.state == broker.GroupStable
-				if (g.state == broker.GroupEmpty) != (len(g.members) == 0) || settled && (g.find(g.leader, "") == nil || !allOffer(g.members, g.protocol)) {
+				settled := g.state == groups.GroupAssigning || g.state == groups.GroupStable
+				if (g.state == groups.GroupEmpty) != (len(g.members) == 0) || settled && (g.find(g.leader, "") == nil || !allOffer(g.members, g.protocol)) {
 					t.Fatalf("%+v", g.roster())
 				}
 			},
@@ -117,7 +118,7 @@ func TestWhateverMembersDoEachIsAnsweredAndSilenceEmptiesTheGroup(t *testing.T) 
 				t.Fatalf("request %d was never answered", i)
 			}
 		}
-		if g.state != broker.GroupEmpty {
+		if g.state != groups.GroupEmpty {
 			t.Fatalf("%+v", g.roster())
 		}
 	})
@@ -141,7 +142,7 @@ func TestMembersCarryOnThroughARestart(t *testing.T) {
 	if got := serve(t, Config{Directory: directory}).dial().Committed(commit); got != "NONE" {
 		t.Errorf("the member's commit got %s", got)
 	}
-	g, err := r.ns.Group(t.Context(), "billing")
+	g, err := r.ns.Groups.Get(t.Context(), "billing")
 	if r.check(err); fmt.Sprint(g.State, g.Members[0].Partitions) != "stablemap[orders:[1 3]]" {
 		t.Errorf("got %+v", g)
 	}
@@ -174,7 +175,7 @@ func TestAnOvertakenGroupAlertsUntilAnHourAfterItMovesOnOrUntilAReset(t *testing
 
 	overtake()
 	want("Missed in all: 6.")
-	_, err := r.ns.ResetGroup(t.Context(), "billing", broker.GroupReset{})
+	_, err := r.ns.Groups.Reset(t.Context(), "billing", groups.Reset{})
 	r.check(err)
 	want("")
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/groups"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 )
@@ -273,7 +273,7 @@ func TestAGroupTakesMembersAndMetadataUpToItsLimits(t *testing.T) {
 		r.dial().Send(heavy(""))
 	}
 	r.until("all four have joined", func() bool {
-		g, err := r.ns.Group(t.Context(), "heavy")
+		g, err := r.ns.Groups.Get(t.Context(), "heavy")
 		return err == nil && len(g.Members) == 4
 	})
 	if got := joinEdited(c, func(req *kmsg.JoinGroupRequest) { req.Group = "heavy" }); got != "GROUP_MAX_SIZE_REACHED" {
@@ -288,7 +288,7 @@ func TestANamespaceTakesGroupsUpToItsLimit(t *testing.T) {
 	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	for i := range 100_000 - 1 {
-		_, err := r.ns.BeginSetRoster(t.Context(), fmt.Sprint(i), broker.Roster{State: broker.GroupJoining})
+		_, err := r.ns.Groups.BeginSetRoster(t.Context(), fmt.Sprint(i), groups.Roster{State: groups.GroupJoining})
 		r.check(err)
 	}
 	c := r.dial()

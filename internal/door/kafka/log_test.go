@@ -12,6 +12,8 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 	"waybill/internal/route"
@@ -19,7 +21,7 @@ import (
 
 func TestARecordReachesSubscriptionsByItsType(t *testing.T) {
 	r := newRig(t, Config{})
-	_, err := r.ns.PutSubscription(t.Context(), "billing", func(s *broker.Subscription, _ bool) error {
+	_, err := r.ns.Subscriptions.Put(t.Context(), "billing", func(s *catalog.Subscription, _ bool) error {
 		s.Bindings = []route.Binding{{Topic: "orders", Pattern: "order.paid"}}
 		return nil
 	})
@@ -29,7 +31,7 @@ func TestARecordReachesSubscriptionsByItsType(t *testing.T) {
 	}
 	r.check(r.client().ProduceSync(t.Context(), typed("order.placed"), typed("order.paid")).FirstErr())
 
-	got, err := r.ns.Receive(t.Context(), "billing", broker.ReceiveOptions{Max: 10, KeyRuns: true})
+	got, err := r.ns.Workers.Receive(t.Context(), "billing", delivery.ReceiveOptions{Max: 10, KeyRuns: true})
 	r.check(err)
 	if len(got) != 1 || string(got[0].Event.Key) != "k" || string(got[0].Event.Body) != strings.Repeat("order.paid", 50) {
 		t.Fatalf("got %+v", got)
@@ -39,12 +41,12 @@ func TestARecordReachesSubscriptionsByItsType(t *testing.T) {
 // The door decodes batch after batch into one slice, and the engine must keep nothing of it.
 func TestRecordsKeepTheirContentInACopyAndInASubscription(t *testing.T) {
 	r := newRig(t, Config{})
-	_, err := r.ns.PutTopic(t.Context(), "copy", func(t *broker.Topic, _ bool) error {
+	_, err := r.ns.Topics.Put(t.Context(), "copy", func(t *catalog.Topic, _ bool) error {
 		t.Collect, t.Bindings = true, []route.Binding{{Topic: "orders"}}
 		return nil
 	})
 	r.check(err)
-	_, err = r.ns.PutSubscription(t.Context(), "billing", func(s *broker.Subscription, _ bool) error {
+	_, err = r.ns.Subscriptions.Put(t.Context(), "billing", func(s *catalog.Subscription, _ bool) error {
 		s.Bindings = []route.Binding{{Topic: "orders"}, {Topic: "copy"}}
 		return nil
 	})
@@ -53,7 +55,7 @@ func TestRecordsKeepTheirContentInACopyAndInASubscription(t *testing.T) {
 	produceRecord(c, event.Event{Type: "paid", Body: []byte("1")})
 	produceBatch(c, zstdBatch(event.Event{Body: []byte("2")}))
 
-	deliveries, err := r.ns.Receive(t.Context(), "billing", broker.ReceiveOptions{Max: 10})
+	deliveries, err := r.ns.Workers.Receive(t.Context(), "billing", delivery.ReceiveOptions{Max: 10})
 	r.check(err)
 	got := ""
 	for _, d := range deliveries {
@@ -111,7 +113,7 @@ func TestEveryVersionOfFetchIsEncodedAsKmsgWould(t *testing.T) {
 	var want []byte
 	for offset, batch := range [][]byte{small, large, large, small} {
 		c.Produced(wire.Produce("orders", 0, batch))
-		event.KafkaBatch(batch).Place(int64(offset), r.ns.Epoch())
+		event.KafkaBatch(batch).Place(int64(offset), r.ns.Logs.Epoch())
 		want = append(want, batch...)
 	}
 	for version := apis[kmsg.Fetch].min; version <= apis[kmsg.Fetch].max; version++ {
@@ -135,7 +137,7 @@ func TestPipelinedProducesShareCommitsAndAreAnsweredInOrder(t *testing.T) {
 	r := newRig(t, Config{})
 	c, req := r.dial(), wire.Produce("orders", 0, wire.Batch(nil, "x"))
 	const count = 200
-	before := r.ns.NamespaceStats().Commits
+	before := r.ns.Stats().Commits
 	var burst []byte
 	for range count {
 		burst = append(burst, wire.Frame(req, 0)...)
@@ -151,7 +153,7 @@ func TestPipelinedProducesShareCommitsAndAreAnsweredInOrder(t *testing.T) {
 	fetched := kmsg.FetchResponse{Version: 12}
 	r.check(fetched.ReadFrom(c.ReceiveFrame()[5:]))
 	r.wantCode("a fetch sees the produces before it", fetched.Topics[0].Partitions[0].ErrorCode, "NONE")
-	if commits := r.ns.NamespaceStats().Commits - before; commits >= count {
+	if commits := r.ns.Stats().Commits - before; commits >= count {
 		t.Errorf("%d produces took %d commits", count, commits)
 	}
 }
@@ -185,7 +187,7 @@ func TestALongPollEndsWhenItsTopicGoesOrTheDoorCloses(t *testing.T) {
 	}
 
 	c, req := poll("doomed")
-	r.check(r.ns.DeleteTopic(t.Context(), "doomed", false))
+	r.check(r.ns.Topics.Delete(t.Context(), "doomed", false))
 	r.wantCode("deleted", code(c, req), "UNKNOWN_TOPIC_OR_PARTITION")
 
 	c, req = poll("orders")

@@ -10,8 +10,12 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
+	"waybill/internal/broker/log"
 	"waybill/internal/event"
+	"waybill/internal/topic"
 )
 
 // The leader epoch is the engine's, which rises with each load of the namespace. A consumer that
@@ -25,12 +29,12 @@ type topicRef struct {
 	id   [16]byte
 }
 
-func (r *request) topic(ref topicRef) (broker.Topic, error) {
+func (r *request) topic(ref topicRef) (catalog.Topic, error) {
 	if ref.id == [16]byte{} {
-		return r.ns.Topic(ref.name)
+		return r.ns.Topics.Get(ref.name)
 	}
-	topic, err := r.ns.TopicByUID(ref.id)
-	if errors.Is(err, broker.ErrNotFound) {
+	topic, err := r.ns.Topics.ByUID(ref.id)
+	if errors.Is(err, errs.ErrNotFound) {
 		err = kerr.UnknownTopicID
 	}
 	return topic, err
@@ -38,8 +42,8 @@ func (r *request) topic(ref topicRef) (broker.Topic, error) {
 
 // topicLog is a topic with the bounds of its partitions, or the reason why the user cannot have it.
 type topicLog struct {
-	broker.Topic
-	bounds []broker.Bounds
+	catalog.Topic
+	bounds []log.Bounds
 	epoch  int32
 	err    error
 }
@@ -49,10 +53,10 @@ func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
 		return log
 	}
 	if log.Topic, log.err = r.topic(ref); log.err == nil {
-		log.bounds, log.err = r.ns.Partitions(log.Name)
+		log.bounds, log.err = r.ns.Logs.Partitions(log.Name)
 	}
 	// It is read last, so that a reload cannot pair its bounds with the epoch before.
-	log.epoch = r.ns.Epoch()
+	log.epoch = r.ns.Logs.Epoch()
 	return log
 }
 
@@ -64,23 +68,23 @@ func (l *topicLog) events() (count int64) {
 }
 
 // partition also checks the leader epoch that the client believes in.
-func (l *topicLog) partition(index, epoch int32) (broker.Bounds, error) {
+func (l *topicLog) partition(index, epoch int32) (log.Bounds, error) {
 	switch {
 	case l.err != nil:
-		return broker.Bounds{}, l.err
+		return log.Bounds{}, l.err
 	case index < 0 || int(index) >= len(l.bounds):
-		return broker.Bounds{}, kerr.UnknownTopicOrPartition
+		return log.Bounds{}, kerr.UnknownTopicOrPartition
 	case epoch > l.epoch:
-		return broker.Bounds{}, kerr.UnknownLeaderEpoch
+		return log.Bounds{}, kerr.UnknownLeaderEpoch
 	case epoch < l.epoch && epoch != noEpoch:
-		return broker.Bounds{}, kerr.FencedLeaderEpoch
+		return log.Bounds{}, kerr.FencedLeaderEpoch
 	}
 	return l.bounds[index], nil
 }
 
 // epochs is called after a read of the log, and fails if the namespace has reloaded since the check.
-func (r *request) epochs(log *topicLog, partition int32) (broker.Epochs, error) {
-	epochs, err := r.ns.Epochs(log.Name, partition)
+func (r *request) epochs(log *topicLog, partition int32) (topic.Epochs, error) {
+	epochs, err := r.ns.Logs.Epochs(log.Name, partition)
 	if err == nil && epochs.Current != log.epoch {
 		err = kerr.NotLeaderForPartition
 	}
@@ -97,10 +101,10 @@ const (
 )
 
 func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
-	asked := map[broker.TopicPartition]int{}
+	asked := map[groups.TopicPartition]int{}
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
-			asked[broker.TopicPartition{Topic: t.Topic, Partition: p.Partition}]++
+			asked[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}]++
 		}
 	}
 	for _, t := range req.Topics {
@@ -109,7 +113,7 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 		for _, p := range t.Partitions {
 			out := kmsg.NewListOffsetsResponseTopicPartition()
 			err := error(kerr.InvalidRequest)
-			if asked[broker.TopicPartition{Topic: t.Topic, Partition: p.Partition}] == 1 {
+			if asked[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] == 1 {
 				err = r.findOffset(&log, p, &out)
 			}
 			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
@@ -132,9 +136,9 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 	case p.Timestamp == atEarliest, p.Timestamp == atEarliestLocal:
 		offset = bounds.Start
 	case p.Timestamp == atMaxTimestamp:
-		found, err = r.ns.LatestProduced(r.present, log.Name, p.Partition)
+		found, err = r.ns.Logs.LatestProduced(r.present, log.Name, p.Partition)
 	case p.Timestamp >= 0:
-		found, err = r.ns.FirstProducedAt(r.present, log.Name, p.Partition, p.Timestamp)
+		found, err = r.ns.Logs.FirstProducedAt(r.present, log.Name, p.Partition, p.Timestamp)
 	case p.Timestamp != atLatestTiered:
 		err = kerr.UnsupportedVersion
 	}
@@ -208,5 +212,5 @@ func (r *request) truncate(log *topicLog, partition int32, offset int64) (start 
 	case offset < 0 || offset > bounds.End:
 		return -1, kerr.OffsetOutOfRange
 	}
-	return r.ns.Truncate(r.working, log.Name, partition, offset)
+	return r.ns.Logs.Truncate(r.working, log.Name, partition, offset)
 }

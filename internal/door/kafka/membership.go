@@ -11,7 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/groups"
 )
 
 // Limits on a member.
@@ -26,7 +27,7 @@ func (r *request) inGroup(name string, use func(g *group, now time.Time) error) 
 	if err := r.user.Require(auth.Consume); err != nil {
 		return nil, err
 	}
-	if err := broker.ValidateName("group", name); err != nil {
+	if err := catalog.ValidateName("group", name); err != nil {
 		return nil, err
 	}
 	return r.groups.with(groupKey{r.ns, name}, use)
@@ -81,7 +82,7 @@ func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
 	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
 	join := joinRequest{
 		protocolType: req.ProtocolType, invite: req.Version >= 4, canSkipAssignment: req.Version >= 9,
-		GroupMember: broker.GroupMember{
+		GroupMember: groups.GroupMember{
 			ID: req.MemberID, InstanceID: text(req.InstanceID), ClientID: clip(r.clientID, maxLabelBytes), Host: host,
 			SessionTimeout:   milliseconds(req.SessionTimeoutMillis),
 			RebalanceTimeout: milliseconds(cmp.Or(max(req.RebalanceTimeoutMillis, 0), req.SessionTimeoutMillis)),
@@ -98,7 +99,7 @@ func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
 		return join, kerr.InvalidRequest
 	}
 	for _, p := range req.Protocols {
-		join.Protocols = append(join.Protocols, broker.GroupProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+		join.Protocols = append(join.Protocols, groups.GroupProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
 	join.Topics = subscribedTopics(req.ProtocolType, req.Protocols[0].Metadata)
 	return join, nil

@@ -9,7 +9,8 @@ import (
 
 	"waybill/internal/alert"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 )
 
 // A client asks again for the topics that one request did not get to make.
@@ -17,11 +18,11 @@ const maxAutoCreations = 100
 
 func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	resp.Brokers = r.nodes()
-	leader, epoch := resp.Brokers[0].NodeID, r.ns.Epoch()
+	leader, epoch := resp.Brokers[0].NodeID, r.ns.Logs.Epoch()
 	resp.ClusterID, resp.ControllerID = new(r.clusterID()), leader
 
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
-		topics, err := r.ns.Topics()
+		topics, err := r.ns.Topics.List()
 		// The answer has no room for this error, and an empty list would say that the topics are gone.
 		r.abandon = err
 		for _, t := range topics {
@@ -35,17 +36,17 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 	for _, asked := range distinct(req.Topics, func(t kmsg.MetadataRequestTopic) topicRef { return topicRef{text(t.Topic), t.TopicID} }) {
 		ref := topicRef{text(asked.Topic), asked.TopicID}
 		topic, err := r.topic(ref)
-		if errors.Is(err, broker.ErrNotFound) {
+		if errors.Is(err, errs.ErrNotFound) {
 			err = cmp.Or(checkTopicName(ref.name), err)
 		}
-		if mayCreate && errors.Is(err, broker.ErrNotFound) {
+		if mayCreate && errors.Is(err, errs.ErrNotFound) {
 			if err = kerr.LeaderNotAvailable; creations < maxAutoCreations {
 				creations++
 				topic, err = r.autoCreate(ref.name)
 			}
 		}
 		if err != nil {
-			topic = broker.Topic{Name: ref.name, UID: ref.id}
+			topic = catalog.Topic{Name: ref.name, UID: ref.id}
 		}
 		resp.Topics = append(resp.Topics, describeTopic(topic, leader, epoch, err))
 	}
@@ -55,8 +56,8 @@ func (c *conn) mayAutoCreate(req *kmsg.MetadataRequest) bool {
 	return len(req.Topics) > 0 && (req.Version < 4 || req.AllowAutoTopicCreation) && !c.cfg.NoAutoCreate && c.user.Can(auth.Admin)
 }
 
-func (r *request) autoCreate(name string) (broker.Topic, error) {
-	return r.ns.PutTopic(r.working, name, func(t *broker.Topic, exists bool) error {
+func (r *request) autoCreate(name string) (catalog.Topic, error) {
+	return r.ns.Topics.Put(r.working, name, func(t *catalog.Topic, exists bool) error {
 		if !exists {
 			t.Partitions = r.cfg.DefaultPartitions
 		}
@@ -64,7 +65,7 @@ func (r *request) autoCreate(name string) (broker.Topic, error) {
 	})
 }
 
-func describeTopic(t broker.Topic, leader, epoch int32, err error) kmsg.MetadataResponseTopic {
+func describeTopic(t catalog.Topic, leader, epoch int32, err error) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
 	out.ErrorCode, out.Topic, out.TopicID, out.IsInternal = topicCodes.of(err), new(t.Name), t.UID, t.Name == alert.Topic
 	replicas := []int32{leader}

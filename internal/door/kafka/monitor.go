@@ -22,7 +22,7 @@ const (
 
 // GroupAlerts is an alert.Check.
 func GroupAlerts(ctx context.Context, ns *broker.Namespace) ([]alert.Condition, error) {
-	groups, err := ns.Groups(ctx)
+	groups, err := ns.Groups.List(ctx)
 	var conditions []alert.Condition
 	for _, g := range groups {
 		topics := map[string]bool{}
@@ -51,12 +51,12 @@ var (
 
 // GroupMetrics is a metrics.Source.
 func GroupMetrics(ctx context.Context, ns *broker.Namespace, out metrics.Samples) error {
-	groups, err := ns.Groups(ctx)
+	groups, err := ns.Groups.List(ctx)
 	if err != nil {
 		return err
 	}
 	for _, g := range groups {
-		if err := ns.MeasureAges(ctx, &g); err != nil {
+		if err := ns.Groups.MeasureAges(ctx, &g); err != nil {
 			return err
 		}
 		out.Add(groupMembers, float64(len(g.Members)), g.Name)

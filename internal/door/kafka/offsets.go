@@ -13,13 +13,15 @@ import (
 
 	"waybill/internal/audit"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
 )
 
 const maxCommitPartitions = 1 << 15
 
 func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
-	var positions []broker.Position
+	var positions []groups.Position
 	var accepted []*int16
 	for _, t := range req.Topics {
 		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
@@ -28,9 +30,9 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 		for i, p := range t.Partitions {
 			_, err := log.partition(p.Partition, noEpoch)
 			switch {
-			case errors.Is(err, broker.ErrNotFound):
+			case errors.Is(err, errs.ErrNotFound):
 				err = kerr.UnknownTopicOrPartition
-			case len(text(p.Metadata)) > broker.MaxOffsetMetadataBytes:
+			case len(text(p.Metadata)) > groups.MaxOffsetMetadataBytes:
 				err = kerr.OffsetMetadataTooLarge
 			case len(positions) == maxCommitPartitions:
 				err = kerr.InvalidCommitOffsetSize
@@ -39,8 +41,8 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 				continue
 			}
 			accepted = append(accepted, &partitions[i].ErrorCode)
-			positions = append(positions, broker.Position{
-				TopicPartition: broker.TopicPartition{Topic: t.Topic, Partition: p.Partition},
+			positions = append(positions, groups.Position{
+				TopicPartition: groups.TopicPartition{Topic: t.Topic, Partition: p.Partition},
 				Offset:         p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata),
 			})
 		}
@@ -49,7 +51,7 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 		return
 	}
 	err := r.commit(req.Group, identity{req.MemberID, text(req.InstanceID), req.Generation}, positions)
-	if errors.Is(err, broker.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
 		err = kerr.UnknownTopicOrPartition // It was deleted a moment ago.
 	}
 	for _, code := range accepted {
@@ -57,13 +59,13 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 	}
 }
 
-func (r *request) commit(groupName string, from identity, positions []broker.Position) error {
-	var commit *broker.Commit
+func (r *request) commit(groupName string, from identity, positions []groups.Position) error {
+	var commit *commit.Commit
 	// The write begins under the group's lock, or a member that has just lost its partitions could
 	// overwrite their new owner's offsets.
 	_, err := r.inGroup(groupName, func(g *group, now time.Time) (err error) {
 		if err = g.mayCommit(from, now); err == nil {
-			commit, err = r.ns.BeginCommitOffsets(r.working, groupName, positions...)
+			commit, err = r.ns.Groups.BeginCommitOffsets(r.working, groupName, positions...)
 		}
 		return err
 	})
@@ -103,13 +105,13 @@ func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFet
 // committed takes null topics to mean all in which the group has offsets.
 func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
 	group, err := r.lookAtGroup(asked.Group)
-	if errors.Is(err, broker.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
 		err = nil
 	}
 	out := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: groupCodes.of(err)}
 
 	all := asked.Topics == nil
-	positions := map[broker.TopicPartition]broker.Position{}
+	positions := map[groups.TopicPartition]groups.Position{}
 	for _, o := range group.Offsets {
 		positions[o.TopicPartition] = o.Position
 		if !all {
@@ -122,18 +124,18 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 		last.Partitions = append(last.Partitions, o.Partition)
 	}
 
-	answered := map[broker.TopicPartition]bool{}
+	answered := map[groups.TopicPartition]bool{}
 	for _, t := range asked.Topics {
 		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
 		for _, partition := range t.Partitions {
-			at := broker.TopicPartition{Topic: t.Topic, Partition: partition}
+			at := groups.TopicPartition{Topic: t.Topic, Partition: partition}
 			if answered[at] {
 				continue
 			}
 			answered[at] = true
 			p, known := positions[at]
 			if !known {
-				p = broker.Position{Offset: -1, LeaderEpoch: noEpoch}
+				p = groups.Position{Offset: -1, LeaderEpoch: noEpoch}
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition{
 				Partition: partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: new(p.Metadata), ErrorCode: out.ErrorCode,
@@ -152,23 +154,23 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
 		return
 	}
-	var doomed []broker.TopicPartition
+	var doomed []groups.TopicPartition
 	for _, t := range req.Topics {
 		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
-		if slices.ContainsFunc(group.Members, func(m broker.GroupMember) bool { return slices.Contains(m.Topics, t.Topic) }) {
+		if slices.ContainsFunc(group.Members, func(m groups.GroupMember) bool { return slices.Contains(m.Topics, t.Topic) }) {
 			log.err = kerr.GroupSubscribedToTopic
 		}
 		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			_, err := log.partition(p.Partition, noEpoch)
 			if err == nil {
-				doomed = append(doomed, broker.TopicPartition{Topic: t.Topic, Partition: p.Partition})
+				doomed = append(doomed, groups.TopicPartition{Topic: t.Topic, Partition: p.Partition})
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: partitionCodes.of(err)})
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	err = r.ns.DeleteOffsets(r.working, req.Group, doomed...)
+	err = r.ns.Groups.DeleteOffsets(r.working, req.Group, doomed...)
 	resp.ErrorCode = groupCodes.of(err)
 	if lost := describeOffsets(group, doomed); err == nil && lost != "" {
 		action := audit.OnGroup(audit.Reset, req.Group)
@@ -178,8 +180,8 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 }
 
 // describeOffsets says where the group stood in those partitions, which is what it takes to put it back.
-func describeOffsets(group broker.Group, partitions []broker.TopicPartition) string {
-	wanted := map[broker.TopicPartition]bool{}
+func describeOffsets(group groups.Group, partitions []groups.TopicPartition) string {
+	wanted := map[groups.TopicPartition]bool{}
 	for _, at := range partitions {
 		wanted[at] = true
 	}

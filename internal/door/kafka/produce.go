@@ -12,7 +12,9 @@ import (
 
 	"waybill/internal/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/event"
+	"waybill/internal/topic"
 )
 
 const (
@@ -50,7 +52,7 @@ type production struct {
 type appended struct {
 	out    *kmsg.ProduceResponseTopicPartition
 	offset int64
-	commit *broker.Commit
+	commit *commit.Commit
 }
 
 // produce hands each batch to the engine, and leaves the wait for the disk to the reply.
@@ -58,9 +60,9 @@ func (r *request) produce(req *kmsg.ProduceRequest) reply {
 	p := &production{request: r, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
 	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.Publish)
+		target := r.openLog(topicRef{name: t.Topic}, auth.Publish)
 		if err := checkProduce(req); err != nil {
-			log.err = err
+			target.err = err
 		}
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
@@ -70,7 +72,7 @@ func (r *request) produce(req *kmsg.ProduceRequest) reply {
 			out := &partitions[j]
 			out.Default()
 			out.Partition, out.BaseOffset = batch.Partition, -1
-			if err := p.append(&log, batch.Records, out); err != nil {
+			if err := p.append(&target, batch.Records, out); err != nil {
 				p.fail(out, err)
 			}
 		}
@@ -99,12 +101,12 @@ func checkProduce(req *kmsg.ProduceRequest) error {
 	return nil
 }
 
-func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.ProduceResponseTopicPartition) error {
-	bounds, err := log.partition(out.Partition, noEpoch)
+func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.ProduceResponseTopicPartition) error {
+	bounds, err := target.partition(out.Partition, noEpoch)
 	if err != nil {
 		return err
 	}
-	if limit := maxBatchBytes(&log.Topic); len(batch) > limit {
+	if limit := maxBatchBytes(&target.Topic); len(batch) > limit {
 		return event.TooLarge("bytes in a batch (max.message.bytes)", len(batch), limit)
 	}
 	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
@@ -120,7 +122,7 @@ func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.Pro
 			spareEvents.Put(spare)
 		}
 	}()
-	pub := broker.Publication{Topic: log.Name, Partition: out.Partition, HasPartition: true, Events: events, Kafka: batch}
+	pub := broker.Publication{Topic: target.Name, Partition: out.Partition, HasPartition: true, Events: events, Kafka: batch}
 	id, epoch, sequence := batch.Producer()
 	switch {
 	case batch.Control():
@@ -132,10 +134,10 @@ func (p *production) append(log *topicLog, batch event.KafkaBatch, out *kmsg.Pro
 	case id >= 0 && sequence < 0:
 		return refuse(kerr.InvalidRecord, "an idempotent producer's sequence number cannot be negative")
 	case id >= 0:
-		pub.Producer = &broker.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
+		pub.Producer = &topic.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
 	}
 
-	placements, commit, err := p.ns.BeginPublish(p.working, pub)
+	placements, commit, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
 	if err != nil {
 		return err
 	}
@@ -208,7 +210,7 @@ func (r *request) initProducerID(req *kmsg.InitProducerIDRequest, resp *kmsg.Ini
 		err = errNoTransactions
 	}
 	if err == nil {
-		resp.ProducerID, err = r.ns.NewProducerID(r.working)
+		resp.ProducerID, err = r.ns.Logs.NewProducerID(r.working)
 	}
 	if err != nil {
 		resp.ErrorCode, resp.ProducerID, resp.ProducerEpoch = producerIDCodes.of(err), -1, -1

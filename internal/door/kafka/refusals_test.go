@@ -17,6 +17,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 )
@@ -114,8 +115,8 @@ func TestTuningKnobsAreTakenAndRetentionIsTheTopics(t *testing.T) {
 		"min.insync.replicas": new("2"), "segment.bytes": new("1048576"), "retention.ms": new(longestInt), "retention.bytes": new(" 4096 "),
 	}, "tuned")
 	r.check(err)
-	topic, err := r.ns.Topic("tuned")
-	if r.check(err); topic.Retention.Age != broker.Forever || topic.Retention.Bytes != 4096 {
+	topic, err := r.ns.Topics.Get("tuned")
+	if r.check(err); topic.Retention.Age != catalog.Forever || topic.Retention.Bytes != 4096 {
 		t.Errorf("got %+v", topic)
 	}
 }
@@ -152,7 +153,7 @@ func FuzzRequest(f *testing.F) {
 		if _ = next(&out); len(out.own) > 0 && !bytes.Equal(out.own[4:8], frame[4:8]) {
 			t.Fatalf("the answer has another correlation id: %x", out.own)
 		}
-		if _, err := r.ns.Groups(context.Background()); err != nil {
+		if _, err := r.ns.Groups.List(context.Background()); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // A config that was set is kept among the topic's notes, under this prefix.
@@ -36,7 +36,7 @@ type topicConfig struct {
 // topicConfigs lists Kafka's. Those not named above tune things that Waybill does not have, and are
 // only remembered, unless they would change what is kept: those are refused.
 var topicConfigs = map[string]topicConfig{
-	retentionMs:    {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(broker.NewTopic("").Retention.Age.Milliseconds(), 10)},
+	retentionMs:    {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(catalog.NewTopic("").Retention.Age.Milliseconds(), 10)},
 	retentionBytes: {kind: kmsg.ConfigTypeLong, standard: "-1"},
 	maxMessageSize: {kind: kmsg.ConfigTypeInt, standard: strconv.Itoa(maxProduceBytes)},
 
@@ -74,7 +74,7 @@ var topicConfigs = map[string]topicConfig{
 	"unclean.leader.election.enable":          {kind: kmsg.ConfigTypeBoolean, standard: "false"},
 }
 
-func maxBatchBytes(t *broker.Topic) int {
+func maxBatchBytes(t *catalog.Topic) int {
 	if value, set := t.Notes[configNote+maxMessageSize]; set {
 		if limit, err := strconv.Atoi(value); err == nil {
 			return limit
@@ -84,11 +84,11 @@ func maxBatchBytes(t *broker.Topic) int {
 }
 
 // configValue takes retention from the topic itself, because other doors change it too.
-func configValue(t *broker.Topic, name string) (value string, set bool) {
+func configValue(t *catalog.Topic, name string) (value string, set bool) {
 	standard := topicConfigs[name].standard
 	value, set = t.Notes[configNote+name]
 	switch {
-	case name == retentionMs && t.Retention.Age == broker.Forever, name == retentionBytes && t.Retention.Bytes <= 0:
+	case name == retentionMs && t.Retention.Age == catalog.Forever, name == retentionBytes && t.Retention.Bytes <= 0:
 		value = strconv.Itoa(noLimit)
 	case name == retentionMs:
 		value = strconv.FormatInt(t.Retention.Age.Milliseconds(), 10)
@@ -102,7 +102,7 @@ func configValue(t *broker.Topic, name string) (value string, set bool) {
 
 type describedConfig = kmsg.DescribeConfigsResponseResourceConfig
 
-func describeTopicConfigs(t *broker.Topic) (configs []describedConfig) {
+func describeTopicConfigs(t *catalog.Topic) (configs []describedConfig) {
 	for _, name := range slices.Sorted(maps.Keys(topicConfigs)) {
 		value, set := configValue(t, name)
 		c := describedConfig{Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: topicConfigs[name].kind}
@@ -117,7 +117,7 @@ func describeTopicConfigs(t *broker.Topic) (configs []describedConfig) {
 // configChange sets a value, unless its Op says otherwise.
 type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 
-func applyConfigs(t *broker.Topic, changes []configChange) error {
+func applyConfigs(t *catalog.Topic, changes []configChange) error {
 	notes := map[string]string{}
 	maps.Copy(notes, t.Notes)
 	t.Notes = notes
@@ -140,7 +140,7 @@ func applyConfigs(t *broker.Topic, changes []configChange) error {
 	return nil
 }
 
-func changedValue(t *broker.Topic, config topicConfig, change configChange) (string, error) {
+func changedValue(t *catalog.Topic, config topicConfig, change configChange) (string, error) {
 	given := strings.TrimSpace(text(change.Value))
 	switch {
 	case change.Op == kmsg.IncrementalAlterConfigOpDelete:
@@ -165,7 +165,7 @@ func splitList(s string) []string {
 	return strings.FieldsFunc(s, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-func setConfig(t *broker.Topic, name string, config topicConfig, value string) (err error) {
+func setConfig(t *catalog.Topic, name string, config topicConfig, value string) (err error) {
 	const maxValueBytes = 4096
 	var number int64
 	switch config.kind {
@@ -184,7 +184,7 @@ func setConfig(t *broker.Topic, name string, config topicConfig, value string) (
 	case config.without != "" && !strings.EqualFold(value, config.standard):
 		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)
 	case name == retentionMs && (number == noLimit || number > longestDuration):
-		t.Retention.Age = broker.Forever
+		t.Retention.Age = catalog.Forever
 	case name == retentionMs:
 		t.Retention.Age = time.Duration(number) * time.Millisecond
 	case name == retentionBytes && number < 0:

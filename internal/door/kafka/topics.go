@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -25,12 +25,12 @@ func checkTopicName(name string) error {
 var errOnlyValidated = errors.New("only validated")
 
 // putTopic is the engine's PutTopic for an admin. With validateOnly it returns what edit made, unsaved.
-func (r *request) putTopic(name string, validateOnly bool, edit func(t *broker.Topic, exists bool) error) (broker.Topic, error) {
+func (r *request) putTopic(name string, validateOnly bool, edit func(t *catalog.Topic, exists bool) error) (catalog.Topic, error) {
 	if err := r.user.Require(auth.Admin); err != nil {
-		return broker.Topic{}, err
+		return catalog.Topic{}, err
 	}
-	var edited broker.Topic
-	saved, err := r.ns.PutTopic(r.working, name, func(t *broker.Topic, exists bool) error {
+	var edited catalog.Topic
+	saved, err := r.ns.Topics.Put(r.working, name, func(t *catalog.Topic, exists bool) error {
 		if err := edit(t, exists); err != nil || !validateOnly {
 			return err
 		}
@@ -43,8 +43,8 @@ func (r *request) putTopic(name string, validateOnly bool, edit func(t *broker.T
 	return saved, err
 }
 
-func (r *request) changeTopic(name string, validateOnly bool, edit func(*broker.Topic) error) error {
-	_, err := r.putTopic(name, validateOnly, func(t *broker.Topic, exists bool) error {
+func (r *request) changeTopic(name string, validateOnly bool, edit func(*catalog.Topic) error) error {
+	_, err := r.putTopic(name, validateOnly, func(t *catalog.Topic, exists bool) error {
 		if !exists {
 			return refuse(kerr.UnknownTopicOrPartition, "topic %q does not exist", name)
 		}
@@ -57,7 +57,7 @@ func (r *request) createTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateT
 	const maxTopics = 10_000
 	for i, asked := range req.Topics {
 		out := kmsg.NewCreateTopicsResponseTopic()
-		topic, err := broker.Topic{}, error(kerr.PolicyViolation)
+		topic, err := catalog.Topic{}, error(kerr.PolicyViolation)
 		if i < maxTopics {
 			topic, err = r.createTopic(asked, req.ValidateOnly)
 		}
@@ -72,12 +72,12 @@ func (r *request) createTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateT
 	}
 }
 
-func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (broker.Topic, error) {
+func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (catalog.Topic, error) {
 	const unset = -1
 	if err := checkTopicName(asked.Topic); err != nil {
-		return broker.Topic{}, err
+		return catalog.Topic{}, err
 	}
-	return r.putTopic(asked.Topic, validateOnly, func(t *broker.Topic, exists bool) error {
+	return r.putTopic(asked.Topic, validateOnly, func(t *catalog.Topic, exists bool) error {
 		t.Partitions = int(asked.NumPartitions)
 		switch {
 		case exists:
@@ -101,8 +101,8 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 }
 
 func checkPartitions(count int) error {
-	if count < 1 || count > broker.MaxPartitions {
-		return refuse(kerr.InvalidPartitions, "a topic has 1 to %d partitions", broker.MaxPartitions)
+	if count < 1 || count > catalog.MaxPartitions {
+		return refuse(kerr.InvalidPartitions, "a topic has 1 to %d partitions", catalog.MaxPartitions)
 	}
 	return nil
 }
@@ -110,7 +110,7 @@ func checkPartitions(count int) error {
 func (r *request) createPartitions(req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
 	for _, asked := range req.Topics {
 		out := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
-		out.ErrorCode, out.ErrorMessage = topicCodes.explain(r.changeTopic(asked.Topic, req.ValidateOnly, func(t *broker.Topic) error {
+		out.ErrorCode, out.ErrorMessage = topicCodes.explain(r.changeTopic(asked.Topic, req.ValidateOnly, func(t *catalog.Topic) error {
 			if int(asked.Count) <= t.Partitions {
 				return refuse(kerr.InvalidPartitions, "topic %q already has %d partitions, and can only gain more", t.Name, t.Partitions)
 			}

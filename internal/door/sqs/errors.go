@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // errorKind is one of AWS's errors. The JSON protocol names it by shape and the Query protocol by
@@ -101,13 +101,13 @@ func asAPIError(err error) *apiError {
 		return refusal
 	}
 	switch {
-	case errors.Is(err, broker.ErrNotFound):
+	case errors.Is(err, errs.ErrNotFound):
 		return asAPIError(errNoQueue)
-	case errors.Is(err, auth.ErrForbidden), errors.Is(err, broker.ErrExclusive), errors.Is(err, broker.ErrReserved):
+	case errors.Is(err, auth.ErrForbidden), errors.Is(err, errs.ErrExclusive), errors.Is(err, errs.ErrReserved):
 		return &apiError{accessDenied, err.Error()}
-	case errors.Is(err, broker.ErrInvalid), errors.Is(err, broker.ErrTooLarge):
+	case errors.Is(err, errs.ErrInvalid), errors.Is(err, errs.ErrTooLarge):
 		return &apiError{invalidParameterValue, err.Error()}
-	case errors.Is(err, broker.ErrConflict):
+	case errors.Is(err, errs.ErrConflict):
 		return &apiError{unsupportedOperation, err.Error()}
 	case worthRetrying(err):
 		return &apiError{serviceUnavailable, err.Error()}
@@ -116,6 +116,6 @@ func asAPIError(err error) *apiError {
 }
 
 func worthRetrying(err error) bool {
-	return errors.Is(err, broker.ErrUnavailable) || errors.Is(err, broker.ErrOutcomeUnknown) ||
+	return errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrOutcomeUnknown) ||
 		errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }

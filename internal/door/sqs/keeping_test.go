@@ -7,14 +7,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
 )
 
 func (f *fixture) limitToOne(q sqstest.Queue) {
-	f.Must(f.ns.PutSubscription(f.Context(), q.Name(), func(s *broker.Subscription, _ bool) error {
-		s.Limit = &broker.LengthLimit{Count: 1, Bytes: -1, Overflow: broker.RejectNew}
+	f.Must(f.ns.Subscriptions.Put(f.Context(), q.Name(), func(s *catalog.Subscription, _ bool) error {
+		s.Limit = &catalog.LengthLimit{Count: 1, Bytes: -1, Overflow: catalog.RejectNew}
 		return nil
 	}))
 }
@@ -50,14 +50,14 @@ func TestAMoveTaskLeavesWhatItsDestinationHasNoRoomFor(t *testing.T) {
 func TestClearingARedrivePolicyThatIsNotThereKeepsOtherDoorsSettings(t *testing.T) {
 	f := start(t, door.Config{})
 	q := f.Standard()
-	f.Must(f.ns.PutSubscription(f.Context(), q.Name(), func(s *broker.Subscription, _ bool) error {
-		s.Forward, s.Retry.MaxAttempts = &broker.Forward{Topic: "dead-letters"}, 5
+	f.Must(f.ns.Subscriptions.Put(f.Context(), q.Name(), func(s *catalog.Subscription, _ bool) error {
+		s.Forward, s.Retry.MaxAttempts = &catalog.Forward{Topic: "dead-letters"}, 5
 		return nil
 	}))
 	f.OK(q.Set("RedrivePolicy", q.Attributes()["RedrivePolicy"]))
-	s, err := f.ns.Subscription(q.Name())
+	s, err := f.ns.Subscriptions.Get(q.Name())
 	f.OK(err)
-	f.Equal("forward and attempts", []any{s.Forward, s.Retry.MaxAttempts}, []any{&broker.Forward{Topic: "dead-letters"}, 5})
+	f.Equal("forward and attempts", []any{s.Forward, s.Retry.MaxAttempts}, []any{&catalog.Forward{Topic: "dead-letters"}, 5})
 }
 
 func TestWhoeverRemovesMessagesIsRecorded(t *testing.T) {

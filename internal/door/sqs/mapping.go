@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/pack"
 )
@@ -139,7 +139,7 @@ func firstSent(e *event.Event) (event.ID, int64) {
 // selection is the attributes that a receive asks for.
 type selection struct{ system, custom []string }
 
-func (q *queue) message(d *broker.Delivery, receivedAt int64, asked selection) message {
+func (q *queue) message(d *delivery.Delivery, receivedAt int64, asked selection) message {
 	e := d.Event
 	id, _ := firstSent(e)
 	m := message{MessageID: id.String(), ReceiptHandle: handle{d.Receipt, receivedAt}.String(), Body: string(e.Body)}
@@ -182,7 +182,7 @@ func (s selection) wantsCustom(name string) bool {
 }
 
 // systemAttributes leaves empty those that the message lacks.
-func (q *queue) systemAttributes(d *broker.Delivery) named[string] {
+func (q *queue) systemAttributes(d *delivery.Delivery) named[string] {
 	e := d.Event
 	own := propertiesOf(e)
 	_, sentAt := firstSent(e)

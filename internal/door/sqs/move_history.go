@@ -5,7 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
 )
 
 // historyKind is the kind of the documents that hold move tasks: one for each source queue, by its ID.
@@ -51,12 +52,12 @@ func (h *moveHistory) active() *moveTask {
 func historyName(queueID uint32) string { return decimal(int64(queueID)) }
 
 func (m *mover) load(ctx context.Context, queueID uint32) (history moveHistory, err error) {
-	stored, err := m.ns.Document(ctx, historyKind, historyName(queueID))
+	stored, err := m.ns.Documents.Get(ctx, historyKind, historyName(queueID))
 	if err != nil || stored == nil {
 		return history, err
 	}
 	if err := json.Unmarshal(stored, &history); err != nil {
-		return history, fmt.Errorf("%w: move tasks of queue %d: %w", broker.ErrDamaged, queueID, err)
+		return history, fmt.Errorf("%w: move tasks of queue %d: %w", errs.ErrDamaged, queueID, err)
 	}
 	return history, nil
 }
@@ -72,12 +73,12 @@ func (m *mover) update(ctx context.Context, queueID uint32, edit func(*moveHisto
 	if err := edit(&history); err != nil {
 		return err
 	}
-	document := broker.Document{Kind: historyKind, Name: historyName(queueID)}
+	document := documents.Document{Kind: historyKind, Name: historyName(queueID)}
 	if len(history.Tasks) > 0 {
 		if document.Value, err = json.Marshal(history); err != nil {
 			return err
 		}
 	}
 	// The lock must outlast the commit even if the caller leaves, or the next edit could read the old value.
-	return m.ns.PutDocuments(context.WithoutCancel(ctx), document)
+	return m.ns.Documents.Put(context.WithoutCancel(ctx), document)
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 const (
@@ -72,7 +72,7 @@ func (c *call) draftMoveTask(source *queue, in *startMoveInput) (task moveTask, 
 		}
 		task.Destination = destination.Name
 	}
-	stats, err := c.ns.Stats(source.Name)
+	stats, err := c.ns.Subscriptions.Stats(source.Name)
 	task.Handle = historyName(source.ID) + "-" + rand.Text()
 	task.Status, task.ToMove, task.StartedAt = taskRunning, visibleMessages(&stats), c.ns.Now().UnixMilli()
 	return task, err
@@ -87,7 +87,7 @@ func (c *call) queueOfARN(parameter, arn string) (*queue, error) {
 		return nil, invalidParameterValue.errorf("Value %s for parameter %s is invalid. Reason: Must be the ARN of a queue.", quoted(arn), parameter)
 	}
 	q, err := c.queueNamed(name)
-	if errors.Is(err, broker.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
 		return nil, resourceNotFound.errorf("The resource that you specified for the %s parameter doesn't exist.", parameter)
 	}
 	return q, err

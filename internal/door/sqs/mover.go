@@ -11,6 +11,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 const (
@@ -75,7 +80,7 @@ func (m *mover) notify() {
 }
 
 func (m *mover) stepAll(ctx context.Context) error {
-	documents, err := m.ns.Documents(ctx, broker.DocumentQuery{Kind: historyKind})
+	documents, err := m.ns.Documents.List(ctx, documents.Query{Kind: historyKind})
 	for _, document := range documents {
 		if queueID, badName := strconv.ParseUint(document.Name, 10, 32); badName == nil {
 			err = errors.Join(err, m.step(ctx, uint32(queueID)))
@@ -90,8 +95,8 @@ func (m *mover) step(ctx context.Context, queueID uint32) error {
 	if err != nil {
 		return err
 	}
-	source, err := m.ns.Subscription(history.Queue)
-	if errors.Is(err, broker.ErrNotFound) || err == nil && source.ID != queueID {
+	source, err := m.ns.Subscriptions.Get(history.Queue)
+	if errors.Is(err, errs.ErrNotFound) || err == nil && source.ID != queueID {
 		delete(m.paces, queueID)
 		return m.update(ctx, queueID, func(history *moveHistory) error {
 			history.Tasks = nil
@@ -140,7 +145,7 @@ func (t *moveTask) advance(moved int64, failure error) {
 	case t.Status == taskCancelling:
 		t.Status = taskCancelled
 	case worthRetrying(failure):
-	case errors.Is(failure, broker.ErrNotFound):
+	case errors.Is(failure, errs.ErrNotFound):
 		t.Status, t.FailureReason = taskFailed, queueDoesNotExist.code
 	case failure != nil:
 		t.Status, t.FailureReason = taskFailed, failure.Error()
@@ -151,10 +156,10 @@ func (t *moveTask) advance(moved int64, failure error) {
 
 // move goes one message at a time, so that a failure part-way cannot reorder a group.
 func (m *mover) move(ctx context.Context, source, destination string, count int) (moved int64, err error) {
-	deliveries, err := m.ns.Receive(ctx, source, broker.ReceiveOptions{Max: count, Volatile: true, KeyRuns: true})
+	deliveries, err := m.ns.Workers.Receive(ctx, source, delivery.ReceiveOptions{Max: count, Volatile: true, KeyRuns: true})
 	// Volatile leases never run out, so each must be settled even while the server stops.
 	ctx = context.WithoutCancel(ctx)
-	var unmoved []broker.Receipt
+	var unmoved []delivery.Receipt
 	for _, d := range deliveries {
 		if err == nil {
 			err = m.moveOne(ctx, source, destination, d)
@@ -167,17 +172,22 @@ func (m *mover) move(ctx context.Context, source, destination string, count int)
 	}
 	if unmoved != nil {
 		// This fails only if the queue is gone or the namespace reloads, and either ends the leases.
-		_, _ = m.ns.Settle(ctx, source, broker.Outcome{Action: broker.Unsent}, unmoved...)
+		_, _ = m.ns.Workers.Settle(ctx, source, ledger.Outcome{Action: ledger.Unsent}, unmoved...)
 	}
 	return moved, err
 }
 
-func (m *mover) moveOne(ctx context.Context, source, destination string, d broker.Delivery) error {
+func (m *mover) moveOne(ctx context.Context, source, destination string, d delivery.Delivery) error {
 	if destination == "" {
 		if len(d.Event.Deaths) == 0 {
 			return errUnknownOrigin
 		}
 		destination = d.Event.Deaths[0].Subscription
 	}
-	return m.ns.Move(ctx, source, d, destination)
+	_, err := m.ns.Commit(ctx, broker.Step{
+		Strict:       true,
+		Settlements:  []delivery.Settlement{{Subscription: source, Outcome: ledger.Outcome{Action: ledger.Ack}, Receipts: []delivery.Receipt{d.Receipt}}},
+		Publications: []broker.Publication{{Subscription: destination, Events: []event.Event{ledger.Afresh(d.Event)}, Urgent: true}},
+	})
+	return err
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 const (
@@ -23,12 +23,12 @@ const (
 // queue is a subscription as SQS sees it. What the engine has a setting for is read from that
 // setting, so that edits through other doors show; only the rest is kept in Notes.
 type queue struct {
-	broker.Subscription
+	catalog.Subscription
 	region string
 }
 
-func newSubscription(name string) broker.Subscription {
-	s := broker.NewQueue(name)
+func newSubscription(name string) catalog.Subscription {
+	s := catalog.NewQueue(name)
 	s.Ordered = strings.HasSuffix(name, fifoSuffix)
 	s.TTL, s.HasTTL = defaultRetention, true
 	s.Inbox.DedupWindow = dedupWindow
@@ -106,13 +106,13 @@ func (c *call) queue(ref queueRef) (*queue, error) {
 }
 
 func (c *call) queueNamed(name string) (*queue, error) {
-	s, err := c.ns.Subscription(name)
+	s, err := c.ns.Subscriptions.Get(name)
 	return &queue{s, c.region}, err
 }
 
 // editQueue changes a queue that exists. edit runs under the namespace's lock.
 func (c *call) editQueue(name string, edit func(*queue) error) error {
-	_, err := c.ns.PutSubscription(c.ctx, name, func(s *broker.Subscription, exists bool) error {
+	_, err := c.ns.Subscriptions.Put(c.ctx, name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			return errNoQueue
 		}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"waybill/internal/audit"
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 // AWS's limits on a queue's settings.
@@ -76,13 +76,15 @@ var queueAttributes = map[string]queueAttribute{
 	"SqsManagedSseEnabled":         noted("SqsManagedSseEnabled", "false", oneOf("false", "true")),
 }
 
-var queueCounts = map[string]func(*broker.Stats) int64{
+var queueCounts = map[string]func(*delivery.Stats) int64{
 	"ApproximateNumberOfMessages":           visibleMessages,
-	"ApproximateNumberOfMessagesNotVisible": func(s *broker.Stats) int64 { return s.InFlight },
-	"ApproximateNumberOfMessagesDelayed":    func(s *broker.Stats) int64 { return s.Delayed + s.InBackoff },
+	"ApproximateNumberOfMessagesNotVisible": func(s *delivery.Stats) int64 { return s.InFlight },
+	"ApproximateNumberOfMessagesDelayed":    func(s *delivery.Stats) int64 { return s.Delayed + s.InBackoff },
 }
 
-func visibleMessages(s *broker.Stats) int64 { return s.Pending - s.InFlight - s.Delayed - s.InBackoff }
+func visibleMessages(s *delivery.Stats) int64 {
+	return s.Pending - s.InFlight - s.Delayed - s.InBackoff
+}
 
 type getAttributesInput struct {
 	queueRef
@@ -98,7 +100,7 @@ func (c *call) getQueueAttributes(in *getAttributesInput) (*attributesResult, er
 	if err != nil {
 		return nil, err
 	}
-	stats, err := c.ns.Stats(q.Name)
+	stats, err := c.ns.Subscriptions.Stats(q.Name)
 	if err != nil {
 		return nil, err
 	}

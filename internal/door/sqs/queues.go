@@ -6,7 +6,9 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/auth"
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 const maxListedQueues = 1000
@@ -27,7 +29,7 @@ func (c *call) createQueue(in *createQueueInput) (*queueURLResult, error) {
 		return nil, err
 	}
 	_, deletedRecently := c.deleted.get(c.ns.Now(), c.qualified(in.QueueName))
-	_, err = c.ns.PutSubscription(c.ctx, in.QueueName, func(s *broker.Subscription, exists bool) error {
+	_, err = c.ns.Subscriptions.Put(c.ctx, in.QueueName, func(s *catalog.Subscription, exists bool) error {
 		if exists {
 			return checkSameAttributes(&queue{*s, c.region}, fresh, in.Attributes)
 		}
@@ -89,7 +91,7 @@ func (c *call) deleteQueue(in *queueRef) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.operator().DeleteSubscription(c.ctx, q.Name, broker.DeleteGuard{}, nil); err != nil {
+	if _, err := c.operator().DeleteSubscription(c.ctx, q.Name, delivery.DeleteGuard{}, nil); err != nil {
 		return err
 	}
 	c.deleted.put(c.ns.Now(), c.qualified(q.Name), struct{}{})
@@ -106,7 +108,7 @@ func (c *call) purgeQueue(in *queueRef) error {
 		return purgeInProgress.errorf("Only one PurgeQueue operation on %s is allowed every 60 seconds.", quoted(q.Name))
 	}
 	// Dead letters that the subscription holds are not messages in the queue, so they stay.
-	if _, err := c.operator().Discard(c.ctx, q.Name, broker.Filter{States: []broker.State{broker.Pending}}, admin.Terms{}); err != nil {
+	if _, err := c.operator().Discard(c.ctx, q.Name, delivery.Filter{States: []ledger.State{ledger.Pending}}, admin.Terms{}); err != nil {
 		return err
 	}
 	c.purged.put(c.ns.Now(), c.qualified(q.Name), struct{}{})
@@ -130,10 +132,10 @@ type listQueuesResult struct {
 }
 
 func (c *call) listQueues(in *listQueuesInput) (listQueuesResult, error) {
-	return c.pageOfQueues(in.paging, func(s *broker.Subscription) bool { return strings.HasPrefix(s.Name, in.QueueNamePrefix) })
+	return c.pageOfQueues(in.paging, func(s *catalog.Subscription) bool { return strings.HasPrefix(s.Name, in.QueueNamePrefix) })
 }
 
-func (c *call) pageOfQueues(page paging, wanted func(*broker.Subscription) bool) (result listQueuesResult, err error) {
+func (c *call) pageOfQueues(page paging, wanted func(*catalog.Subscription) bool) (result listQueuesResult, err error) {
 	limit, err := intParameter("MaxResults", page.MaxResults, maxListedQueues, 1, maxListedQueues)
 	if err != nil {
 		return result, err
@@ -142,7 +144,7 @@ func (c *call) pageOfQueues(page paging, wanted func(*broker.Subscription) bool)
 	if err != nil {
 		return result, invalidParameterValue.errorf("Invalid NextToken value.")
 	}
-	all, err := c.ns.Subscriptions()
+	all, err := c.ns.Subscriptions.List()
 	for i := range all {
 		s := &all[i]
 		if s.Name < string(from) || !wanted(s) {

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 )
 
 // maxSelectors bounds the lists of attribute names, which are searched for each attribute of each message.
@@ -29,7 +30,7 @@ type receiveResult struct {
 
 // received is the outcome of one receive. at is in Unix milliseconds.
 type received struct {
-	deliveries []broker.Delivery
+	deliveries []delivery.Delivery
 	at         int64
 }
 
@@ -62,7 +63,7 @@ func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 	return &receiveResult{messages}, nil
 }
 
-func (q *queue) receiveOptions(in *receiveInput) (opts broker.ReceiveOptions, err error) {
+func (q *queue) receiveOptions(in *receiveInput) (opts delivery.ReceiveOptions, err error) {
 	if opts.Max, err = intParameter("MaxNumberOfMessages", in.MaxNumberOfMessages, 1, 1, maxBatchEntries); err != nil {
 		return opts, err
 	}
@@ -81,10 +82,10 @@ func (q *queue) receiveOptions(in *receiveInput) (opts broker.ReceiveOptions, er
 	return opts, checkToken("ReceiveRequestAttemptId", in.AttemptID)
 }
 
-func (c *call) receive(q *queue, opts broker.ReceiveOptions) (received, error) {
+func (c *call) receive(q *queue, opts delivery.ReceiveOptions) (received, error) {
 	opts.MaxInFlight = c.MaxInFlight
-	deliveries, err := c.ns.Receive(c.ctx, q.Name, opts)
-	if errors.Is(err, broker.ErrInFlightLimit) {
+	deliveries, err := c.ns.Workers.Receive(c.ctx, q.Name, opts)
+	if errors.Is(err, errs.ErrInFlightLimit) {
 		return received{}, c.refuseOverLimit(q, opts.Wait)
 	}
 	return received{deliveries, c.ns.Now().UnixMilli()}, err

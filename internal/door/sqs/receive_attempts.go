@@ -4,8 +4,10 @@ import (
 	"errors"
 	"slices"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
+	"waybill/internal/ledger"
 )
 
 // receiveAttempts remembers FIFO receives by their ReceiveRequestAttemptId, so that a client that
@@ -13,7 +15,7 @@ import (
 // their visibility ends.
 type receiveAttempts struct {
 	byID      *recent[attemptID, *receiveAttempt]
-	byReceipt *recent[broker.Receipt, attemptID]
+	byReceipt *recent[delivery.Receipt, attemptID]
 }
 
 type attemptID struct {
@@ -30,12 +32,12 @@ type receiveAttempt struct {
 func newReceiveAttempts() *receiveAttempts {
 	return &receiveAttempts{
 		byID:      newRecent[attemptID, *receiveAttempt](dedupWindow),
-		byReceipt: newRecent[broker.Receipt, attemptID](dedupWindow),
+		byReceipt: newRecent[delivery.Receipt, attemptID](dedupWindow),
 	}
 }
 
 // receiveOnce repeats the receive that had this token, if it can, and otherwise makes a new one.
-func (c *call) receiveOnce(q *queue, token string, opts broker.ReceiveOptions) (received, error) {
+func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions) (received, error) {
 	id := attemptID{c.qualified(q.Name), token}
 	if earlier, ok := c.attempts.byID.get(c.ns.Now(), id); ok {
 		if again, err := c.repeat(q, earlier, opts); err != nil || again.deliveries != nil {
@@ -58,20 +60,20 @@ func (c *call) receiveOnce(q *queue, token string, opts broker.ReceiveOptions) (
 }
 
 // repeat restarts the visibility of an earlier receive's messages. It gives none unless all are still in flight.
-func (c *call) repeat(q *queue, earlier *receiveAttempt, opts broker.ReceiveOptions) (received, error) {
+func (c *call) repeat(q *queue, earlier *receiveAttempt, opts delivery.ReceiveOptions) (received, error) {
 	again := received{slices.Clone(earlier.deliveries), earlier.at}
-	receipts := make([]broker.Receipt, len(again.deliveries))
+	receipts := make([]delivery.Receipt, len(again.deliveries))
 	for i, id := range earlier.events {
-		e, _, err := c.ns.Event(c.ctx, id)
-		if errors.Is(err, broker.ErrNotFound) {
+		e, _, err := c.ns.Logs.Event(c.ctx, id)
+		if errors.Is(err, errs.ErrNotFound) {
 			return received{}, nil
 		} else if err != nil {
 			return received{}, err
 		}
 		again.deliveries[i].Event, receipts[i] = e, again.deliveries[i].Receipt
 	}
-	verdicts, err := c.ns.Settle(c.ctx, q.Name, extension(opts.Lease), receipts...)
-	if err != nil || slices.ContainsFunc(verdicts, func(v broker.Verdict) bool { return v != broker.Accepted }) {
+	verdicts, err := c.ns.Workers.Settle(c.ctx, q.Name, extension(opts.Lease), receipts...)
+	if err != nil || slices.ContainsFunc(verdicts, func(v ledger.Verdict) bool { return v != ledger.Accepted }) {
 		return received{}, err
 	}
 	return again, nil
@@ -79,7 +81,7 @@ func (c *call) repeat(q *queue, earlier *receiveAttempt, opts broker.ReceiveOpti
 
 // forgetAttempt notes that a message was deleted or had its visibility changed, after which its
 // receive cannot be repeated.
-func (c *call) forgetAttempt(q *queue, receipt broker.Receipt) {
+func (c *call) forgetAttempt(q *queue, receipt delivery.Receipt) {
 	if id, ok := c.attempts.byReceipt.get(c.ns.Now(), receipt); ok && id.queue == c.qualified(q.Name) {
 		c.attempts.byID.remove(id)
 		c.attempts.byReceipt.remove(receipt)

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 )
 
 const (
@@ -28,7 +29,7 @@ type redrivePolicy struct {
 }
 
 // deadLetterTarget is the name of the queue that takes the subscription's dead letters, if one does.
-func deadLetterTarget(s *broker.Subscription) string {
+func deadLetterTarget(s *catalog.Subscription) string {
 	if s.Forward == nil {
 		return ""
 	}
@@ -69,7 +70,7 @@ func (q *queue) setRedrivePolicy(value string) error {
 	if err != nil {
 		return badRedrivePolicy("Invalid value for maxReceiveCount: " + err.Error())
 	}
-	q.Forward, q.Retry.MaxAttempts = &broker.Forward{Subscription: target, SkipExpired: true}, count
+	q.Forward, q.Retry.MaxAttempts = &catalog.Forward{Subscription: target, SkipExpired: true}, count
 	q.setNote(targetARNNote, policy.TargetARN)
 	return nil
 }
@@ -88,7 +89,7 @@ func (c *call) checkDeadLetterTarget(q *queue, given named[string]) error {
 	switch {
 	case name == q.Name:
 		return badRedrivePolicy("A queue cannot be its own dead-letter queue")
-	case errors.Is(err, broker.ErrNotFound):
+	case errors.Is(err, errs.ErrNotFound):
 		return badRedrivePolicy("Dead letter target does not exist")
 	case err != nil:
 		return err
@@ -152,5 +153,5 @@ func (c *call) listDeadLetterSources(in *listSourcesInput) (*listSourcesResult, 
 }
 
 func (c *call) sourcesOf(q *queue, page paging) (listQueuesResult, error) {
-	return c.pageOfQueues(page, func(s *broker.Subscription) bool { return deadLetterTarget(s) == q.Name })
+	return c.pageOfQueues(page, func(s *catalog.Subscription) bool { return deadLetterTarget(s) == q.Name })
 }

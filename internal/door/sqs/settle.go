@@ -5,13 +5,15 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/ledger"
 )
 
 // handle is a receipt handle. It carries the time of its receive, in Unix milliseconds, because
 // visibility may be extended only to 12 hours from then.
 type handle struct {
-	receipt    broker.Receipt
+	receipt    delivery.Receipt
 	receivedAt int64
 }
 
@@ -25,7 +27,7 @@ func parseHandle(text string) (handle, error) {
 		return handle{}, missing("ReceiptHandle")
 	}
 	receiptText, timeText, _ := strings.Cut(text, ".")
-	receipt, receiptErr := broker.ParseReceipt(receiptText)
+	receipt, receiptErr := delivery.ParseReceipt(receiptText)
 	receivedAt, timeErr := strconv.ParseInt(timeText, 36, 64)
 	if receiptErr != nil || timeErr != nil {
 		return handle{}, receiptHandleIsInvalid.errorf("The input receipt handle %s is not a valid receipt handle.", quoted(text))
@@ -35,8 +37,8 @@ func parseHandle(text string) (handle, error) {
 
 // settlement is what one entry asks of one message, or why it is refused.
 type settlement struct {
-	receipt broker.Receipt
-	outcome broker.Outcome
+	receipt delivery.Receipt
+	outcome ledger.Outcome
 	refusal error
 }
 
@@ -49,7 +51,7 @@ type settleEntry struct {
 
 func (c *call) deletion(q *queue, entry *settleEntry) settlement {
 	h, err := parseHandle(entry.ReceiptHandle)
-	return settlement{h.receipt, broker.Outcome{Action: broker.Ack, OnlyInFlight: q.fifo()}, err}
+	return settlement{h.receipt, ledger.Outcome{Action: ledger.Ack, OnlyInFlight: q.fifo()}, err}
 }
 
 func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
@@ -69,8 +71,8 @@ func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
 	return settlement{h.receipt, extension(seconds(timeout)), err}
 }
 
-func extension(lease time.Duration) broker.Outcome {
-	return broker.Outcome{Action: broker.Extend, Lease: lease, OnlyInFlight: true}
+func extension(lease time.Duration) ledger.Outcome {
+	return ledger.Outcome{Action: ledger.Extend, Lease: lease, OnlyInFlight: true}
 }
 
 type settleInput struct {
@@ -136,27 +138,27 @@ func (c *call) settleBatch(ref queueRef, entries []settleEntry, plan func(*queue
 // settle carries out the settlements that have no refusal, and gives one to those that the engine
 // turns down. Neighbours with the same outcome go together, and all are begun before any is awaited.
 func (c *call) settle(q *queue, settlements []settlement) error {
-	var commits []*broker.Commit
+	var commits []*commit.Commit
 	for rest := settlements; len(rest) > 0; {
 		if rest[0].refusal != nil {
 			rest = rest[1:]
 			continue
 		}
 		outcome := rest[0].outcome
-		receipts := make([]broker.Receipt, 0, len(rest))
+		receipts := make([]delivery.Receipt, 0, len(rest))
 		for _, s := range rest {
 			if s.refusal != nil || s.outcome != outcome {
 				break
 			}
 			receipts = append(receipts, s.receipt)
 		}
-		verdicts, commit, err := c.ns.BeginSettle(c.ctx, q.Name, outcome, receipts...)
+		verdicts, commit, err := c.ns.Workers.BeginSettle(c.ctx, q.Name, outcome, receipts...)
 		if err != nil {
 			return err
 		}
 		for i, verdict := range verdicts {
 			rest[i].refusal = refusalOf(verdict, outcome)
-			if q.fifo() && verdict == broker.Accepted {
+			if q.fifo() && verdict == ledger.Accepted {
 				c.forgetAttempt(q, receipts[i])
 			}
 		}
@@ -170,18 +172,18 @@ func (c *call) settle(q *queue, settlements []settlement) error {
 	return nil
 }
 
-func refusalOf(verdict broker.Verdict, outcome broker.Outcome) error {
+func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome) error {
 	switch {
-	case verdict == broker.Accepted:
+	case verdict == ledger.Accepted:
 		return nil
-	case verdict == broker.Foreign:
+	case verdict == ledger.Foreign:
 		return receiptHandleIsInvalid.errorf("The receipt handle is not valid for this queue.")
-	case outcome.Action == broker.Ack && !outcome.OnlyInFlight:
+	case outcome.Action == ledger.Ack && !outcome.OnlyInFlight:
 		// A standard queue answers a stale delete with success, and keeps the message.
 		return nil
-	case outcome.Action == broker.Ack:
+	case outcome.Action == ledger.Ack:
 		return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: The receipt handle has expired.")
-	case verdict == broker.Lapsed:
+	case verdict == ledger.Lapsed:
 		return messageNotInflight.errorf("The message referred to is not in flight.")
 	}
 	return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: Message does not exist or is not available for visibility timeout change.")

@@ -9,22 +9,25 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
 	"waybill/internal/event"
 	"waybill/internal/route"
 )
 
-func (f *fixture) edit(name string, change func(*broker.Subscription)) {
-	f.Must(f.ns.PutSubscription(f.Context(), name, func(s *broker.Subscription, _ bool) error {
+func (f *fixture) edit(name string, change func(*catalog.Subscription)) {
+	f.Must(f.ns.Subscriptions.Put(f.Context(), name, func(s *catalog.Subscription, _ bool) error {
 		change(s)
 		return nil
 	}))
 }
 
 func (f *fixture) bind(name string) {
-	f.Must(f.ns.PutTopic(f.Context(), "orders", func(*broker.Topic, bool) error { return nil }))
-	f.edit(name, func(s *broker.Subscription) { s.Bindings = []route.Binding{{Topic: "orders"}} })
+	f.Must(f.ns.Topics.Put(f.Context(), "orders", func(*catalog.Topic, bool) error { return nil }))
+	f.edit(name, func(s *catalog.Subscription) { s.Bindings = []route.Binding{{Topic: "orders"}} })
 }
 
 func (f *fixture) publish(events ...event.Event) event.ID {
@@ -79,7 +82,7 @@ func TestMessageBecomesAnEvent(t *testing.T) {
 		"waybill-type": sqstest.Text("String", "t"), "waybill-version": sqstest.Text("String", "v"),
 		"content-type": sqstest.Text("String", "c"), "n": sqstest.Text("Number", "1"),
 	}}))
-	got, err := f.ns.Receive(f.Context(), q.Name(), broker.ReceiveOptions{Max: 1})
+	got, err := f.ns.Workers.Receive(f.Context(), q.Name(), delivery.ReceiveOptions{Max: 1})
 	f.OK(err)
 	e := got[0].Event
 	f.Equal("fields", []string{string(e.Key), e.Type, e.Version, e.ContentType, string(e.Body)}, []string{"k", "t", "v", "c", "x"})
@@ -90,7 +93,7 @@ func TestSubscriptionMadeElsewhereIsAQueue(t *testing.T) {
 	f := start(t, door.Config{})
 	const name = "billing/eu é"
 	f.bind(name)
-	f.edit(name, func(s *broker.Subscription) { s.Lease = 45 * time.Second })
+	f.edit(name, func(s *catalog.Subscription) { s.Lease = 45 * time.Second })
 	q := f.Open(name)
 	f.Equal("visibility", q.Attributes()["VisibilityTimeout"], "45")
 	f.publish(event.Event{Key: []byte("k"), Body: []byte("1")}, event.Event{Key: []byte("k"), Body: []byte("2")})
@@ -112,8 +115,8 @@ func TestRefusedChangeLeavesTheQueueAsItWas(t *testing.T) {
 func TestFullSubscriptionRefusesASend(t *testing.T) {
 	f := start(t, door.Config{})
 	q := f.Standard()
-	f.edit(q.Name(), func(s *broker.Subscription) {
-		s.Limit = &broker.LengthLimit{Count: 1, Bytes: -1, Overflow: broker.RejectNew}
+	f.edit(q.Name(), func(s *catalog.Subscription) {
+		s.Limit = &catalog.LengthLimit{Count: 1, Bytes: -1, Overflow: catalog.RejectNew}
 	})
 	q.Send("a")
 	f.Refused(sqstest.Err(q.TrySend(sqs.SendMessageInput{})), "OverLimit")
@@ -160,7 +163,7 @@ func TestMoveTaskFailsIfTheSourceIsGoneAndLeavesNothingBehind(t *testing.T) {
 
 	f.OK(dead.Remove())
 	f.Eventually("the history's removal", func() bool {
-		histories, err := f.ns.Documents(f.Context(), broker.DocumentQuery{Kind: "sqs.moves"})
+		histories, err := f.ns.Documents.List(f.Context(), documents.Query{Kind: "sqs.moves"})
 		return err == nil && len(histories) == 0
 	})
 }
@@ -191,7 +194,7 @@ func TestNoReceiveTakesMoreThanTheInFlightLimitLeaves(t *testing.T) {
 func TestAnotherDoorsExclusiveQueueCannotBeReceivedFrom(t *testing.T) {
 	f := start(t, door.Config{})
 	q := f.Standard()
-	f.edit(q.Name(), func(s *broker.Subscription) { s.Owner = "a connection" })
+	f.edit(q.Name(), func(s *catalog.Subscription) { s.Owner = "a connection" })
 	q.Send("a")
 	f.Refused(sqstest.Err(q.TryReceive(sqs.ReceiveMessageInput{})), "AccessDenied")
 }

@@ -106,7 +106,7 @@ func TestLongPollWaitsByTheQueuesDefault(t *testing.T) {
 		received <- len(messages)
 	}()
 	f.Eventually("a waiting receive", func() bool {
-		stats, err := f.ns.Stats("q")
+		stats, err := f.ns.Subscriptions.Stats("q")
 		return err == nil && stats.Receivers == 1
 	})
 	f.want(f.json("SendMessage", `{"QueueUrl":"q","MessageBody":"at once","DelaySeconds":0}`), 200)

@@ -61,7 +61,7 @@ func readWatermarks(disk vfs.FS, dir string) (*watermarks, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	r := pack.Unseal(pack.NewReader(sector).Bytes())
+	r := pack.NewCheckedReader(pack.NewReader(sector).Bytes())
 	for r.More() {
 		w.marks = append(w.marks, watermark{r.Text(), r.Int(), uint32(r.Uint())})
 	}
@@ -132,7 +132,7 @@ func (w *watermarks) encode() []byte {
 	for _, mark := range w.marks {
 		row = pack.Uint(pack.Int(pack.String(row, mark.name), mark.length), mark.crc)
 	}
-	return pack.Bytes(make([]byte, 0, watermarkBytes), pack.Seal(row, 0))[:watermarkBytes]
+	return pack.Bytes(make([]byte, 0, watermarkBytes), pack.AppendChecksum(row, 0))[:watermarkBytes]
 }
 
 func (w *watermarks) raise(mark watermark) error {

@@ -1,0 +1,266 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/ledger"
+)
+
+// Workers is a namespace as those who take and settle its deliveries see it.
+type Workers struct{ Current func() *Dispatcher }
+
+// Credit bounds the unsettled deliveries of several consumers together.
+type Credit struct {
+	workers     Workers
+	limit, held int
+	// dispatcher is the one whose leases are counted; they do not outlive it.
+	dispatcher *Dispatcher
+	consumers  []*Consumer
+}
+
+// NewCredit makes one with no limit.
+func (ws Workers) NewCredit() *Credit { return &Credit{workers: ws} }
+
+// SetLimit may be called at any time; zero is no limit.
+func (c *Credit) SetLimit(limit int) {
+	commits := c.workers.Current().commits
+	commits.Lock()
+	defer commits.Unlock()
+	c.limit = limit
+	c.touchAll()
+}
+
+func (c *Credit) spent() bool { return c != nil && c.limit > 0 && c.held >= c.limit }
+
+func (c *Credit) touchAll() {
+	for _, consumer := range c.consumers {
+		c.dispatcher.touch(consumer.subscription)
+	}
+}
+
+// ConsumerOptions are the terms of an attached consumer.
+type ConsumerOptions struct {
+	// Prefetch bounds this consumer's unsettled deliveries; zero is no limit.
+	Prefetch int
+	Shared   *Credit
+	// A consumer gets deliveries only when those of higher Priority are full. Equals take turns.
+	Priority int
+	// Exclusive gives ErrExclusive if there is another consumer, and to any that comes later.
+	Exclusive bool
+	// Owner must be the subscription's, if that has one; otherwise ErrExclusive.
+	Owner string
+	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
+	AutoAck bool
+	// BeforeRead, if set, is told by Next how many bytes of bodies it is about to fetch, and may
+	// wait. That lets a door bound what many consumers hold together. Its error is Next's.
+	BeforeRead func(ctx context.Context, bodyBytes int) error
+}
+
+// consumerBacklog is how many deliveries may wait for Next, whatever the prefetch.
+const consumerBacklog = 1024
+
+// Consumer is attached to a subscription, with volatile leases. A consumer that stops
+// calling Next costs bounded memory and holds a bounded number of records.
+type Consumer struct {
+	ConsumerOptions
+	dispatcher   *Dispatcher
+	subscription *subscription
+	terms        ledger.Terms
+	// A waiting receive is a consumer that leaves after its first deliveries. These are for it.
+	maxLeases        int
+	maxInFlight      int64
+	keyRuns, forPush bool
+
+	// syncing holds the leases in the commit that is syncing, and ready those that are durable.
+	syncing, ready []lease
+	syncingBytes   int
+	// held counts the leases that have not ended.
+	held  int
+	ended error
+	wake  chan struct{}
+}
+
+// Attach adds a consumer to a subscription.
+func (ws Workers) Attach(name string, opts ConsumerOptions) (*Consumer, error) {
+	if opts.AutoAck {
+		opts.Prefetch, opts.Shared = 0, nil
+	}
+	d := ws.Current()
+	return view(d, name, func(s *subscription) (*Consumer, error) {
+		c := &Consumer{ConsumerOptions: opts, dispatcher: d, subscription: s, wake: make(chan struct{}, 1)}
+		if err := s.admits(c); err != nil {
+			return nil, err
+		}
+		if len(s.consumers) > 0 && (opts.Exclusive || s.consumers[0].Exclusive) {
+			return nil, errs.ErrExclusive
+		}
+		c.terms = ledger.Terms{Volatile: true, Holder: (*leaseHolder)(c)}
+		at := len(s.consumers)
+		for at > 0 && s.consumers[at-1].Priority < c.Priority {
+			at--
+		}
+		s.consumers = slices.Insert(s.consumers, at, c)
+		if credit := c.Shared; credit != nil {
+			if credit.dispatcher != d {
+				credit.dispatcher, credit.held, credit.consumers = d, 0, nil
+			}
+			credit.consumers = append(credit.consumers, c)
+		}
+		d.touch(s)
+		return c, nil
+	})
+}
+
+func (s *subscription) admits(c *Consumer) error {
+	switch {
+	case s.Deleted:
+		return errs.NotFound("subscription", s.Name)
+	case s.Owner != "" && s.Owner != c.Owner:
+		return errs.ErrExclusive
+	case s.Push != nil && !c.forPush:
+		return errs.Conflict("subscription %q is pushed, so workers cannot pull from it", s.Name)
+	case s.Push == nil && c.forPush:
+		return errs.Conflict("subscription %q is not pushed", s.Name)
+	}
+	return nil
+}
+
+// leaseHolder is a Consumer as the ledger sees it.
+type leaseHolder Consumer
+
+func (h *leaseHolder) LeaseEnded() {
+	h.held--
+	if credit := h.Shared; credit != nil {
+		if credit.spent() {
+			credit.touchAll()
+		}
+		credit.held--
+	}
+}
+
+// Next waits for deliveries, and returns at most MaxReceiveBytes of them. It gives ErrNotFound
+// once the subscription is deleted, and ErrUnavailable after Detach or if the namespace reloads
+// or closes. One goroutine calls it.
+func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
+	d := c.dispatcher
+	for {
+		var leases []lease
+		if err := d.commits.Locked(func() error { leases = c.takeReady(); return c.ended }); err != nil {
+			return nil, err
+		}
+		if len(leases) == 0 {
+			select {
+			case <-c.wake:
+			case <-d.commits.Done():
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+			continue
+		}
+		deliveries, err := c.read(ctx, leases)
+		if err == nil && c.AutoAck {
+			// The ack comes after the read because it frees the body, and before the return
+			// because at most once was asked for.
+			err = d.commits.Apply(context.WithoutCancel(ctx), func() error {
+				for i := range deliveries {
+					d.report(c.subscription, deliveries[i].Receipt, ledger.Ack)
+				}
+				return nil
+			})
+		}
+		if err != nil || len(deliveries) > 0 {
+			return deliveries, err
+		}
+	}
+}
+
+func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error) {
+	d := c.dispatcher
+	if c.BeforeRead != nil {
+		bytes := 0
+		for i := range leases {
+			bytes += int(leases[i].bodyBytes)
+		}
+		if err := c.BeforeRead(ctx, bytes); err != nil {
+			return nil, cmp.Or(d.giveBack(c.subscription, leases), err)
+		}
+	}
+	return d.deliveries(ctx, c.subscription, leases)
+}
+
+func (c *Consumer) takeReady() []lease {
+	n := 0
+	for bytes := 0; n < len(c.ready) && bytes < MaxReceiveBytes; n++ {
+		bytes += int(c.ready[n].bodyBytes)
+	}
+	if n > 0 && len(c.ready)+len(c.syncing) >= consumerBacklog {
+		c.dispatcher.touch(c.subscription)
+	}
+	taken := c.ready[:n:n]
+	if c.ready = c.ready[n:]; len(c.ready) == 0 {
+		c.ready = nil
+	}
+	return taken
+}
+
+func (c *Consumer) reveal() {
+	if c.ready == nil {
+		c.ready = c.syncing
+	} else {
+		c.ready = append(c.ready, c.syncing...)
+	}
+	c.syncing, c.syncingBytes = nil, 0
+	commit.Signal(c.wake)
+}
+
+var errDetached = errs.Unavailable("the consumer is detached")
+
+// Detach stops new deliveries and takes back those that Next has not taken. Those it has taken
+// stay leased until the door settles them.
+func (c *Consumer) Detach() {
+	// A stopped pipeline's consumers have ended with it.
+	_ = c.dispatcher.commits.Locked(func() error {
+		s := c.subscription
+		if c.ended == nil {
+			c.end(errDetached)
+			if s.AutoDelete && len(s.consumers) == 0 {
+				c.dispatcher.delete(s)
+			}
+		}
+		return nil
+	})
+}
+
+func (c *Consumer) end(reason error) {
+	c.leave()
+	c.dispatcher.takeBack(c.subscription, slices.Concat(c.ready, c.syncing))
+	// With a single active consumer, the next in line is waiting.
+	if c.dispatcher.subscriptions[c.subscription.id] != nil {
+		c.dispatcher.touch(c.subscription)
+	}
+	c.ready, c.syncing, c.ended = nil, nil, reason
+	commit.Signal(c.wake)
+}
+
+// leave takes the consumer out of the running for new deliveries.
+func (c *Consumer) leave() {
+	s := c.subscription
+	same := func(other *Consumer) bool { return other == c }
+	if i := slices.Index(s.consumers, c); i >= 0 && i < s.turn {
+		s.turn--
+	}
+	s.consumers, s.receivers = slices.DeleteFunc(s.consumers, same), slices.DeleteFunc(s.receivers, same)
+	if c.Shared != nil {
+		c.Shared.consumers = slices.DeleteFunc(c.Shared.consumers, same)
+	}
+	if s.active == c {
+		s.active = nil
+	}
+	if s.usedAt = c.dispatcher.commits.Now; s.IdleExpiry > 0 {
+		c.dispatcher.touch(s)
+	}
+}

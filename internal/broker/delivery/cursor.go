@@ -1,0 +1,185 @@
+package delivery
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
+	"waybill/internal/broker/rows"
+	"waybill/internal/ledger"
+	"waybill/internal/pack"
+)
+
+// cursor is a replay, or a late joiner's start, that is walking the log. It walks only what was
+// there at the request. Later events are routed as ever, and their records wait behind it, so
+// there is no hand-over at the head to get wrong.
+type cursor struct {
+	// from is the earliest time of publishing that it takes.
+	from, requestedAt int64
+	// generation is for the records that it has to create: 0 for a late joiner, 1 for a replay.
+	generation uint32
+	// placed is set once each source's next has been looked up by time.
+	placed bool
+	// nextSeq is the sequence number below which it has written every record.
+	nextSeq uint64
+	sources []*cursorSource
+}
+
+// cursorSource is a cursor's place in one partition.
+type cursorSource struct {
+	partition *log.Partition
+	// next is the first offset not done. Until the cursor is placed, it is where an earlier
+	// cursor had got to, and retention waits at the start of the log instead.
+	next, end int64
+	hold      *log.Hold
+	// read holds the events from next on that have been read. The subscription's working lock guards it.
+	read []walkedEvent
+}
+
+// Replay delivers again the retained events published from then on. A short one is over when it
+// returns; a long one goes on in the background, also after a restart.
+func (ss Subscriptions) Replay(ctx context.Context, name string, from time.Time) error {
+	d := ss.Current()
+	s, err := d.find(name)
+	if err != nil {
+		return err
+	}
+	err = d.commits.Apply(ctx, func() error {
+		if s.Deleted {
+			return errs.NotFound("subscription", name)
+		}
+		d.startCursor(s, from, 1)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return d.hurryCursor(ctx, s)
+}
+
+// CountReplay is how many retained events a replay would look at, matching or not.
+func (ss Subscriptions) CountReplay(ctx context.Context, name string, from time.Time) (count int64, _ error) {
+	d := ss.Current()
+	s, err := d.find(name)
+	if err != nil {
+		return 0, err
+	}
+	bounds := map[*log.Partition]log.Bounds{}
+	err = d.commits.Locked(func() error {
+		for _, t := range d.catalog.Upstream(s.SubscriptionEntry) {
+			for _, p := range d.log.Topic(t).All() {
+				bounds[p] = p.Bounds()
+			}
+		}
+		return nil
+	})
+	for p, within := range bounds {
+		offset, err := p.OffsetAt(ctx, within, from.UnixMilli())
+		if err != nil {
+			return 0, err
+		}
+		count += within.End - offset
+	}
+	return count, err
+}
+
+// startCursor replaces any cursor under way with one that also covers what that had left.
+func (d *Dispatcher) startCursor(s *subscription, from time.Time, generation uint32) {
+	c := &cursor{from: from.UnixMilli(), requestedAt: d.commits.Now, generation: generation}
+	left := map[*log.Partition]int64{}
+	if old := s.cursor; old != nil {
+		if !old.placed {
+			c.from = min(c.from, old.from)
+		}
+		for _, source := range old.sources {
+			left[source.partition] = source.next
+		}
+	}
+	for _, t := range d.catalog.Upstream(s.SubscriptionEntry) {
+		for _, p := range d.log.Topic(t).All() {
+			next, unfinished := left[p]
+			if !unfinished {
+				next = p.NextOffset()
+			}
+			if unfinished || (p.Bounds().Start < p.NextOffset() && t.Retention.Age != 0) {
+				c.sources = append(c.sources, &cursorSource{partition: p, next: next, end: p.NextOffset()})
+			}
+		}
+	}
+	old := s.cursor
+	s.adopt(c)
+	if old != nil {
+		old.release()
+	}
+	d.saveCursor(s)
+}
+
+func (s *subscription) adopt(c *cursor) {
+	s.cursor = c
+	for _, source := range c.sources {
+		if source.hold = source.partition.Hold(); c.placed {
+			source.hold.From = source.next
+		}
+	}
+	s.ledger.HoldFrom(c.nextSeq, c.requestedAt)
+}
+
+func (c *cursor) release() {
+	for _, source := range c.sources {
+		source.hold.Release()
+	}
+}
+
+func (d *Dispatcher) endCursor(s *subscription) {
+	if s.cursor != nil {
+		s.cursor.release()
+		s.cursor = nil
+		s.ledger.HoldFrom(math.MaxUint64, ledger.Never)
+		d.commits.Set(rows.Cursor.Of(s.id), nil)
+		d.touch(s)
+	}
+}
+
+// hurryCursor does the first slices itself, so that a caller sees a short replay complete.
+func (d *Dispatcher) hurryCursor(ctx context.Context, s *subscription) error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	for range 16 {
+		if err := d.cursorSlice(ctx, s); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dispatcher) saveCursor(s *subscription) {
+	c := s.cursor
+	row := pack.Uint(pack.Uint(pack.Int(pack.Int(nil, c.from), c.requestedAt), c.generation), c.nextSeq)
+	if c.placed {
+		row = append(row, 1)
+	} else {
+		row = append(row, 0)
+	}
+	for _, source := range c.sources {
+		row = pack.Int(pack.Uint(row, source.partition.Topic.ID), source.partition.Index)
+		row = pack.Int(pack.Int(row, source.next), source.end)
+	}
+	d.commits.Set(rows.Cursor.Of(s.id), row)
+	d.touch(s)
+}
+
+func (d *Dispatcher) restoreCursor(s *subscription, row []byte) error {
+	r := pack.NewReader(row)
+	c := &cursor{from: r.Int(), requestedAt: r.Int(), generation: uint32(r.Uint()), nextSeq: r.Uint(), placed: r.Uint() == 1}
+	for r.More() {
+		p := d.log.Partition(uint32(r.Uint()), int32(r.Int()))
+		if p == nil {
+			return rows.ErrOrphan
+		}
+		c.sources = append(c.sources, &cursorSource{partition: p, next: r.Int(), end: r.Int()})
+	}
+	s.adopt(c)
+	return r.Err()
+}

@@ -1,0 +1,188 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+	"waybill/internal/topic"
+)
+
+// A slice of a cursor's walk takes at most walkEvents, from about walkBytes of chunks.
+const (
+	walkEvents = 4096
+	walkBytes  = 8 << 20
+)
+
+type walkedEvent struct {
+	*event.Event
+	source     *cursorSource
+	chunk      topic.Span
+	chunkBytes int64
+}
+
+// cursorSlice writes the records of the next events, in order of sequence across partitions.
+// The caller holds the subscription's working lock.
+func (d *Dispatcher) cursorSlice(ctx context.Context, s *subscription) error {
+	var c *cursor
+	if err := d.commits.Locked(func() error { c = s.cursor; return nil }); err != nil || c == nil {
+		return err
+	}
+	if !c.placed {
+		if err := d.placeCursor(ctx, c); err != nil {
+			return err
+		}
+	}
+	events, err := d.readAhead(ctx, c)
+	if err != nil {
+		// A cursor that has been replaced no longer holds retention back, so its reads may fail.
+		return d.commits.Locked(func() error {
+			if s.cursor != c {
+				return nil
+			}
+			return err
+		})
+	}
+	stored, err := d.withPages(s, func() (pages []ledger.Page, err error) {
+		pages, events, err = d.pagesAround(ctx, s, events)
+		return pages, err
+	}, func() error {
+		if s.cursor == c {
+			d.writeWalked(s, events)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return stored.Wait(ctx)
+}
+
+func (d *Dispatcher) placeCursor(ctx context.Context, c *cursor) error {
+	// The ends that the cursor noted may not have been durable.
+	if err := d.commits.Barrier(ctx); err != nil {
+		return err
+	}
+	offsets := make([]int64, len(c.sources))
+	for i, source := range c.sources {
+		bounds, err := commit.View(d.commits, func() (log.Bounds, error) { return source.partition.Bounds(), nil })
+		if err == nil {
+			offsets[i], err = source.partition.OffsetAt(ctx, bounds, c.from)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return d.commits.Locked(func() error {
+		for i, source := range c.sources {
+			source.next = min(source.next, offsets[i])
+			source.hold.From = source.next
+		}
+		c.placed = true
+		return nil
+	})
+}
+
+// readAhead returns the next events that are certain to come before all unread ones.
+func (d *Dispatcher) readAhead(ctx context.Context, c *cursor) (events []walkedEvent, _ error) {
+	certain := uint64(math.MaxUint64)
+	for _, source := range c.sources {
+		unread, err := d.topUp(ctx, source, max(walkEvents/len(c.sources), 16), walkBytes/len(c.sources))
+		if err != nil {
+			return nil, err
+		}
+		if unread {
+			certain = min(certain, source.read[len(source.read)-1].ID.Seq)
+		}
+	}
+	for _, source := range c.sources {
+		for _, ev := range source.read[:min(len(source.read), walkEvents)] {
+			if ev.ID.Seq <= certain {
+				events = append(events, ev)
+			}
+		}
+	}
+	slices.SortFunc(events, func(a, b walkedEvent) int { return cmp.Compare(a.ID.Seq, b.ID.Seq) })
+	return events[:min(len(events), walkEvents)], nil
+}
+
+// topUp reads chunks until the source has enough in hand, and reports whether it has more.
+func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents, wantBytes int) (unread bool, _ error) {
+	bytes := 0
+	for _, ev := range source.read[:min(len(source.read), wantEvents)] {
+		bytes += ev.Size()
+	}
+	for {
+		offset := source.next + int64(len(source.read))
+		if offset >= source.end || (len(source.read) > 0 && (len(source.read) >= wantEvents || bytes >= wantBytes)) {
+			return offset < source.end, nil
+		}
+		chunk, err := source.partition.ChunkAt(ctx, offset, wantEvents)
+		if chunk == nil {
+			return false, cmp.Or(err, source.partition.Missing(offset))
+		}
+		for ; offset < min(chunk.End(), source.end); offset++ {
+			ev, err := chunk.At(offset)
+			if err != nil {
+				return false, errs.Damaged("%v", err)
+			}
+			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}, int64(chunk.Size())})
+			bytes += ev.Size()
+		}
+	}
+}
+
+// pagesAround reads the pages that could hold the events' records. If they are too many, it
+// returns fewer events.
+func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []walkedEvent) ([]ledger.Page, []walkedEvent, error) {
+	if len(events) == 0 {
+		return nil, nil, nil
+	}
+	const limit = 8 * slicePages
+	first, last := events[0].ID.Seq, events[len(events)-1].ID.Seq
+	before, err := d.pageAt(ctx, s, first)
+	if err != nil {
+		return nil, nil, err
+	}
+	pages, err := d.scanPages(ctx, s, first+1, last+1, limit, false)
+	if len(pages) == limit {
+		events = slices.DeleteFunc(events, func(ev walkedEvent) bool { return ev.ID.Seq > pages[limit-1].First })
+	}
+	return append(before, pages...), events, err
+}
+
+func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) {
+	c := s.cursor
+	var reached []catalog.Target
+	for _, ev := range events {
+		p := ev.source.partition
+		reached = d.catalog.Route(reached[:0], p.Topic.TopicEntry, ev.Event)
+		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && s.ledger.Replay(d.commits.Now, c.requestedAt, ev.Event, c.generation) {
+			p.Pin(ev.chunk, ev.chunkBytes)
+		}
+		ev.source.next++
+		ev.source.hold.From = ev.source.next
+		ev.source.read[0], ev.source.read = walkedEvent{}, ev.source.read[1:]
+		c.nextSeq = ev.ID.Seq + 1
+	}
+	d.commits.Open().Records += len(events)
+	c.sources = slices.DeleteFunc(c.sources, func(source *cursorSource) bool {
+		if source.next >= source.end {
+			source.hold.Release()
+		}
+		return source.next >= source.end
+	})
+	if len(c.sources) == 0 {
+		d.endCursor(s)
+		return
+	}
+	s.ledger.HoldFrom(c.nextSeq, c.requestedAt)
+	d.saveCursor(s)
+}

@@ -1,0 +1,174 @@
+package delivery
+
+import (
+	"slices"
+
+	"waybill/internal/broker/log"
+	"waybill/internal/ledger"
+)
+
+// lease is a leased delivery whose event is yet to be read.
+type lease struct {
+	Delivery
+	partition *log.Partition
+	offset    int64
+	bodyBytes uint32
+}
+
+// advance is a subscription's turn in the commit being sealed. Handing out comes here, after the
+// commit's publishes and acks, so that they and the leases they allow share one sync.
+func (d *Dispatcher) advance(s *subscription) {
+	if s.idleDeadline() <= d.commits.Now {
+		d.delete(s)
+	}
+	s.ledger.Advance(d.commits.Now)
+	d.serve(s)
+	// What is shed may have stood in the way of others.
+	if s.ledger.Shed() {
+		d.serve(s)
+	}
+}
+
+func (d *Dispatcher) serve(s *subscription) {
+	// The commit that closes the namespace leases nothing, since nobody would be given it.
+	if !d.commits.Closing() && len(s.consumers)+len(s.receivers) > 0 && s.ledger.HasReady() {
+		d.serveConsumers(s)
+		d.serveReceivers(s)
+	}
+}
+
+func (s *subscription) idleDeadline() int64 {
+	if s.IdleExpiry == 0 || s.Deleted || len(s.consumers)+len(s.receivers) > 0 {
+		return ledger.Never
+	}
+	return s.usedAt + s.IdleExpiry.Milliseconds()
+}
+
+func (c *Consumer) hasRoom() bool {
+	return len(c.ready)+len(c.syncing) < consumerBacklog && (c.Prefetch == 0 || c.held < c.Prefetch) && !c.Shared.spent()
+}
+
+// serveConsumers deals records out one at a time, in turn, within each priority.
+func (d *Dispatcher) serveConsumers(s *subscription) {
+	if s.SingleActive && len(s.consumers) > 0 {
+		// A consumer of higher priority takes over only once the active one has settled all it holds.
+		if first := s.consumers[0]; s.active == nil || (s.active.Priority < first.Priority && s.active.held == 0) {
+			s.active = first
+		}
+		for c := s.active; c.Priority == s.consumers[0].Priority && c.hasRoom() && d.leaseNext(c); {
+		}
+		return
+	}
+	for start := 0; start < len(s.consumers); {
+		end := start + 1
+		for end < len(s.consumers) && s.consumers[end].Priority == s.consumers[start].Priority {
+			end++
+		}
+		if !d.deal(s, start, end) {
+			return
+		}
+		start = end
+	}
+}
+
+// deal serves the consumers from start up to end, and reports whether records may be left.
+func (d *Dispatcher) deal(s *subscription, start, end int) bool {
+	first := s.turn
+	if first < start || first >= end {
+		first = start
+	}
+	var hungry []int
+	for n := range end - start {
+		i := start + (first-start+n)%(end-start)
+		if s.consumers[i].hasRoom() {
+			if !d.leaseNext(s.consumers[i]) {
+				return false
+			}
+			s.turn, hungry = i+1, append(hungry, i)
+		}
+	}
+	for len(hungry) > 0 {
+		still := hungry[:0]
+		for _, i := range hungry {
+			if !s.consumers[i].hasRoom() {
+				continue
+			}
+			if !d.leaseNext(s.consumers[i]) {
+				return false
+			}
+			s.turn, still = i+1, append(still, i)
+		}
+		hungry = still
+	}
+	return true
+}
+
+// serveReceivers fills waiting receives, oldest first.
+func (d *Dispatcher) serveReceivers(s *subscription) {
+	if s.SingleActive && len(s.consumers) > 0 {
+		return
+	}
+	left := true
+	s.receivers = slices.DeleteFunc(s.receivers, func(c *Consumer) bool {
+		for left && c.wantsMore() {
+			left = d.leaseNext(c)
+		}
+		if len(c.syncing) > 0 {
+			s.usedAt = d.commits.Now
+		}
+		return len(c.syncing) > 0
+	})
+}
+
+func (c *Consumer) atInFlightLimit() bool {
+	return c.maxInFlight > 0 && c.subscription.ledger.Counters().InFlight >= c.maxInFlight
+}
+
+func (c *Consumer) wantsMore() bool {
+	return len(c.syncing) < c.maxLeases && c.syncingBytes < MaxReceiveBytes && !c.atInFlightLimit()
+}
+
+// leaseNext leases the next record to c, with what follows it in its key if c takes runs.
+func (d *Dispatcher) leaseNext(c *Consumer) bool {
+	l := c.subscription.ledger
+	r := l.Lease(d.commits.Now, &c.terms)
+	if r == nil {
+		return false
+	}
+	if len(c.syncing) == 0 {
+		d.sealed.consumers = append(d.sealed.consumers, c)
+	}
+	for r != nil {
+		d.hand(c, r)
+		if !c.keyRuns || !c.wantsMore() {
+			break
+		}
+		r = l.LeaseAfter(r, &c.terms)
+	}
+	return true
+}
+
+func (d *Dispatcher) hand(c *Consumer, r *ledger.Record) {
+	var p *log.Partition
+	if n := len(c.syncing); n > 0 {
+		p = c.syncing[n-1].partition
+	} else {
+		expected := min(c.subscription.ledger.Counters().Waiting()+1, int64(max(c.maxLeases, 16)))
+		c.syncing = make([]lease, 0, expected)
+	}
+	if p == nil || !p.Has(r.Event) {
+		p = d.log.PartitionOf(r.Event)
+	}
+	c.syncing = append(c.syncing, lease{
+		partition: p, offset: r.Event.Offset, bodyBytes: r.BodyBytes,
+		Delivery: Delivery{
+			Topic: p.Topic.Name, Generation: r.Generation, FirstAttemptAt: r.FirstAttemptAt, LeaseEndsAt: r.Due,
+			Receipt: c.subscription.receipt(r),
+		},
+	})
+	c.syncingBytes += int(r.BodyBytes)
+	c.held++
+	if c.Shared != nil {
+		c.Shared.held++
+	}
+}

@@ -1,0 +1,175 @@
+// Package delivery runs the subscriptions of a namespace. It stores the pages of their ledgers, hands
+// records to workers, walks the log for replays, and answers operators. The rules are package ledger's.
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/cleanup"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/log"
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+)
+
+// Options tune a dispatcher.
+type Options struct {
+	// Window is how many of a subscription's unsettled records are kept in memory.
+	Window int
+	// FailureLogRate is the most lines in a second for one subscription; negative is no limit.
+	FailureLogRate int
+	// Forward publishes a dead letter and settles its record, under the lock. It reports false, and
+	// does neither, if nothing would keep the event.
+	Forward func(letter event.Event, to *catalog.Forward, settlement Settlement) bool
+}
+
+// Dispatcher is the subscriptions of one load of a namespace. Methods that take a context take the
+// namespace's lock themselves, and the others need it held.
+type Dispatcher struct {
+	commits *commit.Pipeline
+	catalog *catalog.Catalog
+	log     *log.Log
+	cleanup *cleanup.Queue
+	opts    Options
+
+	// subscriptions also holds those that are deleted but not yet cleared away.
+	subscriptions map[uint32]*subscription
+	// touched is what the open commit must look at, and sealed what the one that is syncing has done.
+	touched []*subscription
+	sealed  struct {
+		subscriptions []*subscription
+		consumers     []*Consumer
+		failures      []failedAttempt
+	}
+	alarms     alarms
+	failureLog failureLog
+
+	chores     []*subscription
+	choresWake chan struct{}
+	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
+	publishedAt time.Time
+}
+
+// New returns a dispatcher with no subscriptions.
+func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, tasks *cleanup.Queue, opts Options) *Dispatcher {
+	return &Dispatcher{
+		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
+		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1),
+		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
+	}
+}
+
+// Load reads all that is unsettled, short of the records themselves, and no history.
+func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEntry) error {
+	for _, entry := range entries {
+		d.touch(d.add(entry))
+	}
+	load := func(kind rows.Kind, restore func(s *subscription, k rows.Key, value []byte) error) error {
+		return d.commits.Store.Decode(ctx, kind, func(k rows.Key, value []byte) error {
+			if s := d.subscriptions[k.Owner()]; s != nil {
+				return restore(s, k, value)
+			}
+			return rows.ErrOrphan
+		})
+	}
+	return cmp.Or(
+		load(rows.Header, func(s *subscription, _ rows.Key, value []byte) error { return s.ledger.RestoreHeader(value) }),
+		load(rows.Cursor, func(s *subscription, _ rows.Key, value []byte) error { return d.restoreCursor(s, value) }),
+		d.loadMarkers(ctx, load),
+	)
+}
+
+func (d *Dispatcher) loadMarkers(ctx context.Context, load func(rows.Kind, func(*subscription, rows.Key, []byte) error) error) error {
+	var leased []rows.Key
+	err := load(rows.ActiveMarker, func(s *subscription, k rows.Key, value []byte) error {
+		oldestSince, isLeased, err := decodeActiveMarker(value)
+		if s.ledger.Window.NoteStored(k.Last64(), oldestSince); isLeased {
+			leased = append(leased, k)
+		}
+		return err
+	})
+	// A lease holds its key and must be answerable wherever its page lies.
+	for i := 0; i < len(leased) && err == nil; i++ {
+		var pages []ledger.Page
+		s := d.subscriptions[leased[i].Owner()]
+		pages, err = d.readPages(ctx, s, []uint64{leased[i].Last64()})
+		s.ledger.Window.Admit(d.commits.Now, pages)
+	}
+	return err
+}
+
+// Start deletes the transient subscriptions, and starts the clock of those that expire when idle.
+func (d *Dispatcher) Start() {
+	for _, s := range d.subscriptions {
+		if s.usedAt = d.commits.Now; s.Transient && !s.Deleted {
+			d.delete(s)
+		}
+	}
+}
+
+// Run does the background work until ctx ends.
+func (d *Dispatcher) Run(ctx context.Context) {
+	var workers sync.WaitGroup
+	workers.Go(func() { d.failureLog.run(ctx) })
+	d.doChores(ctx)
+	workers.Wait()
+}
+
+// Add makes a subscription's record of an event that is being published. It returns false if the
+// length limit rejected it.
+func (d *Dispatcher) Add(to *catalog.SubscriptionEntry, ev *event.Event) bool {
+	s := d.subscriptions[to.ID]
+	d.touch(s)
+	return s.ledger.Add(ev)
+}
+
+// WouldReject reports whether a subscription's length limit leaves no room for an event.
+func (d *Dispatcher) WouldReject(to *catalog.SubscriptionEntry, ev *event.Event) bool {
+	return d.subscriptions[to.ID].ledger.WouldReject(len(ev.Body))
+}
+
+// NotePublish has repairs give way for a while.
+func (d *Dispatcher) NotePublish() { d.publishedAt = time.Now() }
+
+// touch has the open commit run the subscription's timers, hand out its records and store its changes.
+func (d *Dispatcher) touch(s *subscription) {
+	if !s.touched {
+		s.touched = true
+		d.touched = append(d.touched, s)
+		d.commits.Open()
+	}
+}
+
+// Seal gives each touched subscription its turn in the open commit.
+func (d *Dispatcher) Seal(arena []byte) []byte {
+	// Advancing one subscription can touch another, by freeing credit that they share.
+	for i := 0; i < len(d.touched); i++ {
+		s := d.touched[i]
+		s.touched = false
+		d.advance(s)
+		arena = d.flush(s, arena)
+	}
+	d.sealed.subscriptions, d.touched = d.touched, nil
+	return arena
+}
+
+// Reveal gives consumers the leases of the commit that has become durable.
+func (d *Dispatcher) Reveal() {
+	sealed := &d.sealed
+	for _, c := range sealed.consumers {
+		c.reveal()
+	}
+	for _, s := range sealed.subscriptions {
+		d.dropIfCleared(s)
+		d.trim(s)
+	}
+	d.failureLog.add(sealed.failures)
+	sealed.subscriptions, sealed.consumers, sealed.failures = nil, nil, nil
+}
+
+func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }

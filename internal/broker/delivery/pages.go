@@ -1,0 +1,216 @@
+package delivery
+
+import (
+	"context"
+	"log/slog"
+
+	"waybill/internal/broker/cleanup"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+	"waybill/internal/pack"
+	"waybill/internal/store"
+)
+
+func (s *subscription) key(kind rows.Kind, seq uint64) rows.Key { return kind.Of(s.id).Add64(seq) }
+
+// flush turns a ledger's effects into rows of the open commit.
+func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
+	fx, arena := s.ledger.Flush(d.commits.Open().Number, arena)
+	for i := range fx.Pages {
+		d.writePage(s, &fx.Pages[i])
+	}
+	if fx.Header != nil {
+		d.commits.Set(rows.Header.Of(s.id), fx.Header)
+	}
+	logged := len(fx.Attempts) > 0 && d.commits.Logger.Enabled(context.Background(), slog.LevelWarn)
+	for _, a := range fx.Attempts {
+		d.commits.Set(s.key(rows.Attempt, a.Event.Seq).Add32(a.Number), a.Encode(nil))
+		if a.Number > ledger.KeptAttempts+1 {
+			d.commits.Set(s.key(rows.Attempt, a.Event.Seq).Add32(a.Number-ledger.KeptAttempts), nil)
+		}
+		if a.Class == ledger.Gone {
+			d.commits.Open().Announce = true
+		}
+		if logged && a.Class != ledger.NoClass {
+			d.sealed.failures = append(d.sealed.failures, failedAttempt{s.Name, a})
+		}
+	}
+	for _, seqs := range fx.Forgotten {
+		d.commits.DeleteRange(s.key(rows.Attempt, seqs[0]), s.key(rows.Attempt, seqs[1]))
+	}
+	d.log.Unpin(fx.Settled)
+	d.setAlarm(s, min(s.ledger.NextDeadline(), s.idleDeadline()))
+	return arena
+}
+
+// writePage stores a page, and keeps true the markers by which it is found without a scan of history.
+func (d *Dispatcher) writePage(s *subscription, w *ledger.PageWrite) {
+	before, after := w.Before, w.After
+	d.commits.Set(s.key(rows.Page, w.First), w.Value)
+
+	switch {
+	case after.Active && (!before.Active || before.Leased != after.Leased || before.OldestSince != after.OldestSince):
+		d.commits.Set(s.key(rows.ActiveMarker, w.First), encodeActiveMarker(after))
+	case before.Active && !after.Active:
+		d.commits.Set(s.key(rows.ActiveMarker, w.First), nil)
+	}
+	switch {
+	case before.OldestDeath == 0 && after.OldestDeath != 0:
+		d.commits.Set(s.key(rows.DeadMarker, w.First), []byte{})
+	case before.OldestDeath != 0 && after.OldestDeath == 0:
+		d.commits.Set(s.key(rows.DeadMarker, w.First), nil)
+	}
+
+	if w.ReviewAt != 0 && !s.Deleted {
+		d.cleanup.Add(cleanup.Task{Due: w.ReviewAt, Kind: rows.Page, Owner: s.id, Number: w.First})
+	}
+}
+
+func encodeActiveMarker(s ledger.Summary) []byte {
+	row := pack.Int(nil, s.OldestSince)
+	if s.Leased {
+		return append(row, 1)
+	}
+	return append(row, 0)
+}
+
+func decodeActiveMarker(row []byte) (oldestSince int64, leased bool, err error) {
+	r := pack.NewReader(row)
+	oldestSince, leased = r.Int(), r.Uint() == 1
+	return oldestSince, leased, r.Err()
+}
+
+// trim shrinks a subscription's memory to its window, and queues what it then needs done.
+func (d *Dispatcher) trim(s *subscription) {
+	if d.subscriptions[s.id] != nil && s.ledger.Window.Trim(d.commits.Durable()) {
+		d.touch(s)
+	}
+	d.queueChores(s)
+}
+
+// withPages is how stored records are changed. read fetches pages without the lock; they are
+// admitted to the ledger, and use runs under the lock with them in memory.
+func (d *Dispatcher) withPages(s *subscription, read func() ([]ledger.Page, error), use func() error) (*commit.Commit, error) {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	d.commits.Lock()
+	// Back-to-back reads would otherwise never let a page leave memory.
+	d.trim(s)
+	s.ledger.Window.SetReading(true)
+	d.commits.Unlock()
+
+	pages, readErr := read()
+	return d.commits.Begin(func() error {
+		defer s.ledger.Window.SetReading(false)
+		if d.subscriptions[s.id] == nil {
+			return errs.NotFound("subscription", s.Name)
+		}
+		d.touch(s)
+		if readErr != nil {
+			return readErr
+		}
+		s.ledger.Window.Admit(d.commits.Now, pages)
+		return use()
+	})
+}
+
+func decodePage(s *subscription, first uint64, row []byte) (ledger.Page, error) {
+	page, err := ledger.DecodePage(first, row)
+	if err != nil {
+		return page, errs.Damaged("page %d of subscription %d fails its checksum", first, s.id)
+	}
+	return page, nil
+}
+
+// lookUpPages returns those of the pages that are stored.
+func (d *Dispatcher) lookUpPages(ctx context.Context, sub *subscription, firsts []uint64) ([]ledger.Page, error) {
+	keys := make([][]byte, len(firsts))
+	for i, first := range firsts {
+		keys[i] = sub.key(rows.Page, first)
+	}
+	values, err := d.commits.Store.Get(ctx, keys...)
+	pages := make([]ledger.Page, 0, len(values))
+	for i, value := range values {
+		if value == nil {
+			continue
+		}
+		page, err := decodePage(sub, firsts[i], value)
+		if err != nil {
+			return nil, err
+		}
+		pages = append(pages, page)
+	}
+	return pages, err
+}
+
+// readPages returns pages that must be stored.
+func (d *Dispatcher) readPages(ctx context.Context, sub *subscription, firsts []uint64) ([]ledger.Page, error) {
+	pages, err := d.lookUpPages(ctx, sub, firsts)
+	if err == nil && len(pages) < len(firsts) {
+		err = errs.Damaged("subscription %d is missing a page of pending records from %d on", sub.id, firsts[0])
+	}
+	return pages, err
+}
+
+// scanPages returns the first pages that start in [from, to), or the last ones in reverse.
+func (d *Dispatcher) scanPages(ctx context.Context, sub *subscription, from, to uint64, limit int, reverse bool) ([]ledger.Page, error) {
+	found, err := d.commits.Store.Scan(ctx, store.Range{From: sub.key(rows.Page, from), To: sub.key(rows.Page, to), MaxRows: limit, Reverse: reverse})
+	pages := make([]ledger.Page, len(found))
+	for i, row := range found {
+		if pages[i], err = decodePage(sub, rows.Key(row.Key).Last64(), row.Value); err != nil {
+			return nil, err
+		}
+	}
+	return pages, err
+}
+
+// pageAt returns the one page that could hold seq, if there is one.
+func (d *Dispatcher) pageAt(ctx context.Context, sub *subscription, seq uint64) ([]ledger.Page, error) {
+	return d.scanPages(ctx, sub, 0, seq+1, 1, true)
+}
+
+// slicePages is how many pages one slice of work reads.
+const slicePages = 32
+
+// pageIn moves a slice of the pages on disk into the window, if it has room.
+func (d *Dispatcher) pageIn(ctx context.Context, s *subscription) error {
+	_, err := d.withPages(s, func() ([]ledger.Page, error) {
+		d.commits.Lock()
+		firsts := s.ledger.Window.Wanted(slicePages)
+		d.commits.Unlock()
+		return d.readPages(ctx, s, firsts)
+	}, func() error { return nil })
+	return err
+}
+
+// ReviewPage applies record retention to the page that a task names.
+func (d *Dispatcher) ReviewPage(ctx context.Context, task cleanup.Task) error {
+	s, err := commit.View(d.commits, func() (*subscription, error) {
+		if s := d.subscriptions[task.Owner]; s != nil && !s.Deleted {
+			return s, nil
+		}
+		d.cleanup.Finish(task)
+		return nil, nil
+	})
+	if s == nil {
+		return err
+	}
+	_, err = d.withPages(s, func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, []uint64{task.Number}) }, func() error {
+		d.cleanup.Finish(task)
+		if task.Due = s.ledger.Review(d.commits.Now, task.Number, d.retentionOf); task.Due != ledger.Never {
+			d.cleanup.Add(task)
+		}
+		return nil
+	})
+	return err
+}
+
+func (d *Dispatcher) retentionOf(id event.ID) (retention int64, kept bool) {
+	if p := d.log.PartitionOf(id); p != nil && p.Keeps(id.Offset) {
+		return p.Topic.Retention.Age.Milliseconds(), true
+	}
+	return 0, false
+}

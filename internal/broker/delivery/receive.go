@@ -1,0 +1,199 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+)
+
+// Limits on one receive.
+const (
+	MaxReceive = 10_000
+	// MaxReceiveBytes is of bodies. The delivery that reaches it is the last.
+	MaxReceiveBytes = 8 << 20
+)
+
+// Delivery is a leased event. Its idempotency key is event.IdempotencyKey(Event.ID, subscription).
+type Delivery struct {
+	Event *event.Event
+	// Topic is where the event was published; empty if it was sent straight to a subscription.
+	Topic string
+	// Receipt.Attempt is the attempt number, from 1.
+	Receipt Receipt
+	// Generation is 0 until the first replay.
+	Generation uint32
+	// FirstAttemptAt and LeaseEndsAt are Unix milliseconds; LeaseEndsAt is zero for a volatile lease.
+	FirstAttemptAt, LeaseEndsAt int64
+}
+
+// ReceiveOptions are the terms of one receive.
+type ReceiveOptions struct {
+	// Max of zero is one.
+	Max  int
+	Wait time.Duration
+	// Lease counts only if HasLease is set; otherwise the subscription's applies. Zero ends at once.
+	Lease    time.Duration
+	HasLease bool
+	// Volatile leases have no deadline and end with the process, at no cost to the retry budget.
+	// The caller must settle each of them.
+	Volatile bool
+	// KeyRuns lets one receive take several consecutive deliveries of a key.
+	KeyRuns bool
+	// PreferUntried takes deliveries that have not failed before those that have.
+	PreferUntried bool
+	// ForPush must be set exactly when the subscription has Push; otherwise ErrConflict, also for
+	// a receive that is waiting when that changes.
+	ForPush bool
+	// Owner must be the subscription's, if that has one; otherwise ErrExclusive.
+	Owner string
+	// MaxInFlight, if positive, leases nothing that would put more of the subscription in flight.
+	// A receive that finds it reached gets ErrInFlightLimit.
+	MaxInFlight int64
+}
+
+// Receive leases up to opts.Max deliveries, waiting up to opts.Wait for the first. If ctx ends
+// first, nothing stays leased.
+func (ws Workers) Receive(ctx context.Context, subscription string, opts ReceiveOptions) ([]Delivery, error) {
+	switch {
+	case opts.Max < 0 || opts.Max > MaxReceive:
+		return nil, errs.Invalid("max must be from 1 to %d, not %d", MaxReceive, opts.Max)
+	case opts.Lease < 0 || opts.Lease > catalog.MaxLease:
+		return nil, errs.Invalid("lease must be from 0s to 24h")
+	}
+	d := ws.Current()
+	s, err := d.find(subscription)
+	if err != nil {
+		return nil, err
+	}
+	c := &Consumer{
+		dispatcher: d, subscription: s, wake: make(chan struct{}, 1),
+		ConsumerOptions: ConsumerOptions{Owner: opts.Owner},
+		maxLeases:       max(opts.Max, 1), maxInFlight: opts.MaxInFlight, keyRuns: opts.KeyRuns, forPush: opts.ForPush,
+	}
+	firstLook, err := d.enlist(ctx, c, &opts)
+	if err != nil {
+		return nil, err
+	}
+	leases, err := d.await(ctx, c, firstLook, opts.Wait)
+	if err != nil || len(leases) == 0 {
+		return nil, err
+	}
+	return d.deliveries(ctx, s, leases)
+}
+
+// enlist adds a receive to those waiting, and returns the first commit that can serve it.
+func (d *Dispatcher) enlist(ctx context.Context, c *Consumer, opts *ReceiveOptions) (firstLook *commit.Commit, err error) {
+	s := c.subscription
+	for {
+		err := d.commits.Locked(func() error {
+			if err := s.admits(c); err != nil {
+				return err
+			}
+			if c.atInFlightLimit() {
+				return errs.ErrInFlightLimit
+			}
+			// An answer of "nothing" must not come just because the window has yet to be filled.
+			if len(s.ledger.Window.Wanted(1)) > 0 && !s.ledger.HasReady() {
+				return nil
+			}
+			lease := s.Lease
+			if opts.HasLease {
+				lease = opts.Lease
+			}
+			c.terms = ledger.Terms{LeaseMillis: lease.Milliseconds(), Volatile: opts.Volatile, PreferUntried: opts.PreferUntried}
+			s.receivers = append(s.receivers, c)
+			d.touch(s)
+			firstLook = d.commits.Open()
+			return nil
+		})
+		if err != nil || firstLook != nil {
+			return firstLook, err
+		}
+		if err := d.pageIn(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.Commit, wait time.Duration) (leases []lease, err error) {
+	var patience <-chan time.Time
+	if wait > 0 {
+		timer := time.NewTimer(wait)
+		defer timer.Stop()
+		patience = timer.C
+	}
+	looked := firstLook.Done()
+	if wait > 0 {
+		looked = nil
+	}
+	for {
+		select {
+		case <-patience:
+			patience, looked = nil, firstLook.Done()
+			continue
+		case <-looked:
+		case <-c.wake:
+		case <-d.commits.Done():
+		case <-ctx.Done():
+		}
+		syncing := false
+		err = d.commits.Locked(func() error {
+			if ctx.Err() != nil && c.ended == nil {
+				c.end(ctx.Err())
+			}
+			if syncing = len(c.syncing) > 0; len(c.ready) == 0 {
+				c.leave()
+			}
+			leases = c.ready
+			return c.ended
+		})
+		if err != nil || !syncing {
+			return leases, err
+		}
+		patience, looked = nil, nil
+	}
+}
+
+// deliveries reads the events of durable leases. On an error none of them stays leased.
+func (d *Dispatcher) deliveries(ctx context.Context, s *subscription, leases []lease) ([]Delivery, error) {
+	deliveries := make([]Delivery, 0, len(leases))
+	reader := log.Reader{}
+	for i := range leases {
+		if reader.Full() {
+			return deliveries, d.giveBack(s, leases[i:])
+		}
+		l := &leases[i]
+		ev, err := reader.Read(ctx, l.partition, l.offset, len(leases)-i)
+		if err == nil && ev == nil {
+			// A purge may have come since the lease. If none did, the store has lost the event.
+			err = d.commits.Locked(func() error {
+				if r := s.ledger.Window.Find(l.Receipt.Seq); r != nil && !r.Settled() && r.Generation == l.Generation {
+					return l.partition.Missing(l.offset)
+				}
+				return nil
+			})
+		}
+		if err != nil {
+			if errors.Is(err, errs.ErrDamaged) {
+				d.commits.Logger.Error("a delivery cannot be read", "subscription", s.id, "error", err)
+			}
+			return nil, cmp.Or(d.giveBack(s, leases), err)
+		}
+		if l.Event = ev; ev != nil {
+			deliveries = append(deliveries, l.Delivery)
+		}
+	}
+	return deliveries, nil
+}
+
+func (d *Dispatcher) giveBack(s *subscription, leases []lease) error {
+	return d.commits.Locked(func() error { d.takeBack(s, leases); return nil })
+}

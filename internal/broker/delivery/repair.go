@@ -1,0 +1,206 @@
+package delivery
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/ledger"
+	"waybill/internal/store"
+)
+
+// Filter selects records; every field that is set must match. The zero Filter matches all.
+type Filter struct {
+	// States of DeadLettered leaves out dead letters that were forwarded.
+	States []ledger.State
+	Class  ledger.Class
+	// Key is what the subscription orders by.
+	Key []byte
+	// Event selects one event's record.
+	Event *event.ID
+	// OlderThan and NewerThan are measured from when the record first became due.
+	OlderThan, NewerThan time.Duration
+	NotInFlight          bool
+	// Before, a Mark, leaves out the records of events published since.
+	Before uint64
+	// AtMost, if HasAtMost is set, ends a repair once it has changed that many records.
+	AtMost    int64
+	HasAtMost bool
+	// Deadline, if set, ends a page of Records early. A repair ignores it.
+	Deadline time.Time
+}
+
+func (f Filter) matcher(now int64) func(*ledger.Record) bool {
+	hash := event.HashKey(f.Key)
+	return func(r *ledger.Record) bool {
+		age := millis(now - r.Since)
+		return (len(f.States) == 0 || slices.Contains(f.States, r.State) && !r.Forwarded()) &&
+			(f.Class == ledger.NoClass || r.Class == f.Class) &&
+			(hash == 0 || r.KeyHash == hash) &&
+			(f.Event == nil || r.Event == *f.Event) &&
+			(f.OlderThan == 0 || age >= f.OlderThan) &&
+			(f.NewerThan == 0 || age < f.NewerThan) &&
+			(f.Before == 0 || r.Event.Seq < f.Before) &&
+			(!f.NotInFlight || !r.InFlight())
+	}
+}
+
+// narrowed keeps only those of the states that the filter allows, and reports whether any is left.
+func (f Filter) narrowed(states ...ledger.State) (Filter, bool) {
+	if len(f.States) > 0 {
+		states = slices.DeleteFunc(states, func(s ledger.State) bool { return !slices.Contains(f.States, s) })
+	}
+	f.States = states
+	return f, len(states) > 0
+}
+
+var unsettledMarkers = []rows.Kind{rows.ActiveMarker, rows.DeadMarker}
+
+// markers names the kinds of row whose keys list every page that can hold a match.
+func (f Filter) markers() []rows.Kind {
+	var kinds []rows.Kind
+	for _, state := range f.States {
+		switch state {
+		case ledger.Pending:
+			kinds = append(kinds, rows.ActiveMarker)
+		case ledger.DeadLettered:
+			kinds = append(kinds, rows.DeadMarker)
+		default:
+			return nil
+		}
+	}
+	return kinds
+}
+
+// Redrive makes matching dead letters pending again and counts them. With dryRun it only counts.
+func (rs Records) Redrive(ctx context.Context, name string, f Filter, dryRun bool) (int64, error) {
+	f, possible := f.narrowed(ledger.DeadLettered)
+	return rs.changeAll(ctx, name, f, possible, dryRun, (*ledger.Ledger).Redrive)
+}
+
+// Discard settles matching pending and dead-lettered records as discarded. A purge is a Discard.
+func (rs Records) Discard(ctx context.Context, name string, f Filter, dryRun bool) (int64, error) {
+	f, possible := f.narrowed(ledger.Pending, ledger.DeadLettered)
+	return rs.changeAll(ctx, name, f, possible, dryRun, (*ledger.Ledger).Discard)
+}
+
+// changeAll works in slices, each committed before the next is read, so deliveries go on between
+// them. If it is cut short, what was done stays done and a second call does the rest.
+func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible, dryRun bool,
+	change func(*ledger.Ledger, int64, *ledger.Record),
+) (count int64, err error) {
+	d := rs.Current()
+	s, err := d.find(name)
+	if err != nil || !possible {
+		return 0, err
+	}
+	var matches func(*ledger.Record) bool
+	// What is published after the request is none of its business.
+	var before uint64
+	if err := d.commits.Apply(ctx, func() error { matches, before = f.matcher(d.commits.Now), d.commits.NextSeq; return nil }); err != nil {
+		return 0, err
+	}
+	enough := func() bool { return f.HasAtMost && count >= f.AtMost }
+	visit := func(r *ledger.Record) {
+		if r.Event.Seq < before && matches(r) && !enough() {
+			if count++; !dryRun {
+				change(s.ledger, d.commits.Now, r)
+			}
+		}
+	}
+	if f.Event != nil {
+		stored, err := d.withPages(s, func() ([]ledger.Page, error) { return d.pageAt(ctx, s, f.Event.Seq) }, func() error {
+			if r := s.ledger.Window.Find(f.Event.Seq); r != nil {
+				visit(r)
+			}
+			return nil
+		})
+		if err != nil {
+			return 0, err
+		}
+		return count, stored.Wait(ctx)
+	}
+	for from := uint64(0); from < before && err == nil && !enough(); {
+		if dryRun {
+			var pages []ledger.Page
+			pages, from, err = d.markedPages(ctx, s, f.markers(), from, slicePages)
+			for _, page := range pages {
+				for _, r := range page.Records {
+					visit(r)
+				}
+			}
+		} else {
+			from, err = d.changeSlice(ctx, s, f.markers(), from, visit)
+		}
+	}
+	return count, err
+}
+
+// changeSlice visits, under the lock, the records of the next marked pages from a sequence number
+// on, and of any other page in memory among them. It returns where to go on.
+func (d *Dispatcher) changeSlice(ctx context.Context, s *subscription, markers []rows.Kind, from uint64, visit func(*ledger.Record)) (next uint64, _ error) {
+	limit := d.giveWay()
+	stored, err := d.withPages(s, func() (pages []ledger.Page, err error) {
+		pages, next, err = d.markedPages(ctx, s, markers, from, limit)
+		return pages, err
+	}, func() error {
+		next = s.ledger.Window.Walk(from, next, visit)
+		return nil
+	})
+	if err != nil {
+		return from, err
+	}
+	return next, stored.Wait(ctx)
+}
+
+// While events are being published, a slice of a repair is small and follows a rest, so that the
+// commits they share stay quick and the repair leaves them the processor.
+const (
+	busyWithin     = 100 * time.Millisecond
+	busySlicePages = 4
+	busyRest       = 4 * time.Millisecond
+)
+
+// giveWay returns how many pages the next slice may take.
+func (d *Dispatcher) giveWay() int {
+	d.commits.Lock()
+	busy := time.Since(d.publishedAt) < busyWithin
+	d.commits.Unlock()
+	if !busy {
+		return slicePages
+	}
+	time.Sleep(busyRest)
+	return busySlicePages
+}
+
+// markedPages returns up to limit of the pages that start at or after from and have a marker of one
+// of the kinds, or of all pages if no kind is given. next is past them: MaxUint64 at the end.
+func (d *Dispatcher) markedPages(ctx context.Context, sub *subscription, kinds []rows.Kind, from uint64, limit int) (_ []ledger.Page, next uint64, _ error) {
+	next = math.MaxUint64
+	if len(kinds) == 0 {
+		pages, err := d.scanPages(ctx, sub, from, next, limit, false)
+		if len(pages) == limit {
+			next = pages[limit-1].First + 1
+		}
+		return pages, next, err
+	}
+	var firsts []uint64
+	for _, kind := range kinds {
+		found, err := d.commits.Store.Scan(ctx, store.Range{From: sub.key(kind, from), To: sub.key(kind, math.MaxUint64), MaxRows: limit})
+		if err != nil {
+			return nil, from, err
+		}
+		for _, row := range found {
+			firsts = append(firsts, rows.Key(row.Key).Last64())
+		}
+	}
+	slices.Sort(firsts)
+	if firsts = slices.Compact(firsts); len(firsts) >= limit {
+		firsts, next = firsts[:limit], firsts[limit-1]+1
+	}
+	pages, err := d.lookUpPages(ctx, sub, firsts)
+	return pages, next, err
+}

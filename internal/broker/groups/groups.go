@@ -1,0 +1,294 @@
+// Package groups holds the positions of consumer groups on logs, and who is in each group.
+package groups
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
+)
+
+// Limits on groups.
+const (
+	MaxGroups              = 100_000
+	MaxOffsetMetadataBytes = 4096
+)
+
+// GroupState says how far a group's members are in dividing its partitions.
+type GroupState string
+
+// The values are stored.
+const (
+	GroupEmpty     GroupState = "empty"
+	GroupJoining   GroupState = "joining"
+	GroupAssigning GroupState = "assigning"
+	GroupStable    GroupState = "stable"
+)
+
+// Roster is who is in a group. A door decides that; the broker keeps it, so that members carry on
+// after a restart and operators can see them. Like settings, it is shared: never change it in place.
+type Roster struct {
+	State        GroupState    `json:"state"`
+	Generation   int32         `json:"generation"`
+	ProtocolType string        `json:"protocol_type,omitempty"`
+	Protocol     string        `json:"protocol,omitempty"`
+	Leader       string        `json:"leader,omitempty"`
+	Members      []GroupMember `json:"members,omitempty"`
+}
+
+// GroupMember is one consumer of a group.
+type GroupMember struct {
+	ID string `json:"id"`
+	// InstanceID is set for a static member, which keeps its partitions while it restarts.
+	InstanceID       string        `json:"instance_id,omitempty"`
+	ClientID         string        `json:"client_id,omitempty"`
+	Host             string        `json:"host,omitempty"`
+	SessionTimeout   time.Duration `json:"session_timeout"`
+	RebalanceTimeout time.Duration `json:"rebalance_timeout"`
+	// Protocols and Assignment mean something only to the members. Topics and Partitions are what
+	// the door could read in them.
+	Protocols  []GroupProtocol    `json:"protocols,omitempty"`
+	Assignment []byte             `json:"assignment,omitempty"`
+	Topics     []string           `json:"topics,omitempty"`
+	Partitions map[string][]int32 `json:"partitions,omitempty"`
+}
+
+// GroupProtocol is a way of dividing partitions that a member offers.
+type GroupProtocol struct {
+	Name     string `json:"name"`
+	Metadata []byte `json:"metadata,omitempty"`
+}
+
+// TopicPartition names one log.
+type TopicPartition struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+}
+
+// Position is the next offset that a group will read from a log.
+type Position struct {
+	TopicPartition
+	Offset int64 `json:"offset"`
+	// LeaderEpoch and Metadata are the consumer's own, and come back unchanged.
+	LeaderEpoch int32  `json:"leader_epoch"`
+	Metadata    string `json:"metadata,omitempty"`
+}
+
+// Offset is a committed position, measured against its log.
+type Offset struct {
+	Position
+	CommittedAt time.Time
+	Log         log.Bounds
+	// Lag counts the retained events from the position on. Age is how long ago the first of them
+	// was published; only MeasureAges sets it.
+	Lag int64
+	Age time.Duration
+	// Missed counts the events that left the log before the group committed past them, ever.
+	Missed int64
+	// Overtaken says that the group has yet to move on from the latest such gap. MovedOnAt is when
+	// it last did so by itself; a reset clears that.
+	Overtaken bool
+	MovedOnAt time.Time
+}
+
+// Group is a set of positions on logs, and whoever is reading from them.
+type Group struct {
+	Name string
+	Roster
+	// Offsets is in order of topic and partition.
+	Offsets []Offset
+}
+
+// Lag sums up offsets: Lag and Missed are totals, and Age is the greatest.
+type Lag struct {
+	Lag, Missed int64
+	Age         time.Duration
+}
+
+func (l Lag) plus(o *Offset) Lag {
+	return Lag{Lag: l.Lag + o.Lag, Missed: l.Missed + o.Missed, Age: max(l.Age, o.Age)}
+}
+
+// Total sums up all the group's offsets.
+func (g Group) Total() (total Lag) {
+	for i := range g.Offsets {
+		total = total.plus(&g.Offsets[i])
+	}
+	return total
+}
+
+// ByTopic sums up the group's offsets in each topic.
+func (g Group) ByTopic() map[string]Lag {
+	topics := map[string]Lag{}
+	for i := range g.Offsets {
+		o := &g.Offsets[i]
+		topics[o.Topic] = topics[o.Topic].plus(o)
+	}
+	return topics
+}
+
+// Get returns one group, or ErrNotFound.
+func (gs *Groups) Get(ctx context.Context, name string) (group Group, err error) {
+	err = gs.with(ctx, func(tx *turn) error {
+		g, err := tx.find(name)
+		if err == nil {
+			group = tx.view(g)
+		}
+		return err
+	})
+	return group, err
+}
+
+// List lists the groups by name.
+func (gs *Groups) List(ctx context.Context) (groups []Group, err error) {
+	err = gs.with(ctx, func(tx *turn) error {
+		for _, name := range slices.Sorted(maps.Keys(tx.groups)) {
+			if g, err := tx.find(name); err == nil {
+				groups = append(groups, tx.view(g))
+			}
+		}
+		return nil
+	})
+	return groups, err
+}
+
+func (tx *turn) view(g *storedGroup) Group {
+	view := Group{Name: g.Name, Roster: g.Roster, Offsets: make([]Offset, 0, len(g.offsets))}
+	for at, o := range g.offsets {
+		log := tx.log(at.Topic).partitions[at.Partition]
+		view.Offsets = append(view.Offsets, Offset{
+			Position: o.Position, CommittedAt: o.CommittedAt, Log: log, Lag: max(log.End-max(o.Offset, log.Start), 0),
+			Missed: o.Missed + o.gap(log), Overtaken: o.gap(log) > 0, MovedOnAt: o.MovedOnAt,
+		})
+	}
+	slices.SortFunc(view.Offsets, func(a, b Offset) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return view
+}
+
+// BeginCommitOffsets stores a group's positions, making the group if need be. Calls are ordered as
+// they are made. One bad position refuses them all.
+func (gs *Groups) BeginCommitOffsets(ctx context.Context, group string, positions ...Position) (*commit.Commit, error) {
+	return gs.BeginCommitWith(ctx, group, positions, gs.write)
+}
+
+// BeginCommitWith is BeginCommitOffsets for a caller that has more for the same commit. begin is
+// given the rows to store, and the group moves only if it succeeds.
+func (gs *Groups) BeginCommitWith(ctx context.Context, group string, positions []Position,
+	begin func([]documents.Document) (*commit.Commit, error),
+) (*commit.Commit, error) {
+	return gs.begin(ctx, func(tx *turn) error {
+		if len(positions) == 0 {
+			return errs.Invalid("a commit needs at least one position")
+		}
+		if err := tx.check(positions); err != nil {
+			return err
+		}
+		g, err := tx.findOrMake(group)
+		if err = cmp.Or(err, tx.failed); err != nil {
+			return err
+		}
+		// The offsets go to a copy, and their rows after those that finding the group gave.
+		found, moved := len(tx.writes), &storedGroup{offsets: map[TopicPartition]storedOffset{}}
+		for _, p := range positions {
+			tx.putOffset(moved, tx.moved(g, p))
+		}
+		written, err := begin(tx.writes)
+		if tx.writes = tx.writes[:found]; err == nil {
+			maps.Copy(g.offsets, moved.offsets)
+			gs.written, tx.writes = written, nil
+		}
+		return err
+	})
+}
+
+// CommitOffsets is BeginCommitOffsets with the wait.
+func (gs *Groups) CommitOffsets(ctx context.Context, group string, positions ...Position) error {
+	stored, err := gs.BeginCommitOffsets(ctx, group, positions...)
+	if err != nil {
+		return err
+	}
+	return stored.Wait(ctx)
+}
+
+func (tx *turn) check(positions []Position) error {
+	for _, p := range positions {
+		log := tx.log(p.Topic)
+		switch {
+		case log.err != nil:
+			return log.err
+		case p.Partition < 0 || int(p.Partition) >= len(log.partitions):
+			return errs.NoPartition(p.Topic, p.Partition)
+		case len(p.Metadata) > MaxOffsetMetadataBytes:
+			return fmt.Errorf("%w: an offset's metadata has at most %d bytes", errs.ErrTooLarge, MaxOffsetMetadataBytes)
+		}
+	}
+	return nil
+}
+
+// moved returns the group's row for a partition as it stands once the group is at p.
+func (tx *turn) moved(g *storedGroup, p Position) storedOffset {
+	topic := tx.log(p.Topic)
+	log := topic.partitions[p.Partition]
+	o, known := g.offsets[p.TopicPartition]
+	if !known {
+		o = storedOffset{Group: g.Name, TopicUID: topic.uid, Reached: log.Start}
+	}
+	if gap := o.gap(log); gap > 0 && p.Offset >= log.Start {
+		o.Missed += gap
+		o.MovedOnAt = tx.now
+	}
+	o.Position, o.CommittedAt, o.Reached = p, tx.now, max(o.Reached, min(p.Offset, log.End))
+	return o
+}
+
+// BeginSetRoster says who is in a group, making the group if need be. Only a stable or empty roster
+// is stored, because members in between will join again after a restart anyway. The commit may be
+// nil, when there is nothing to wait for. After a restart or a reload the members lapse within
+// their sessions, unless the roster is set again.
+func (gs *Groups) BeginSetRoster(ctx context.Context, group string, roster Roster) (*commit.Commit, error) {
+	return gs.begin(ctx, func(tx *turn) error {
+		g, err := tx.findOrMake(group)
+		if err != nil {
+			return err
+		}
+		g.Roster, g.ChangedAt, g.lapsesAt = roster, tx.now, time.Time{}
+		if roster.State == GroupStable || roster.State == GroupEmpty {
+			tx.putGroup(g)
+		}
+		return nil
+	})
+}
+
+// Delete removes a group and its offsets. It gives ErrInUse while the group has members.
+func (gs *Groups) Delete(ctx context.Context, name string) error {
+	return gs.with(ctx, func(tx *turn) error {
+		g, err := tx.findIdle(name)
+		if err == nil {
+			tx.deleteGroup(g)
+		}
+		return err
+	})
+}
+
+// DeleteOffsets makes a group forget its positions in those partitions.
+func (gs *Groups) DeleteOffsets(ctx context.Context, group string, partitions ...TopicPartition) error {
+	return gs.with(ctx, func(tx *turn) error {
+		g, err := tx.find(group)
+		if err != nil {
+			return err
+		}
+		for _, at := range partitions {
+			tx.deleteOffset(g, at)
+		}
+		return nil
+	})
+}

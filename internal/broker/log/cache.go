@@ -1,0 +1,113 @@
+package log
+
+import (
+	"container/list"
+	"context"
+	"slices"
+	"sort"
+	"sync"
+
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/store"
+)
+
+// chunkCache holds the chunks most recently written or read. A worker that keeps up gets the
+// publisher's own events from it, with no read and no decoding.
+type chunkCache struct {
+	mu           sync.Mutex
+	bytes, limit int
+	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
+	// quick succession, so first in, first out does as well as anything cleverer.
+	queue list.List
+}
+
+type cachedChunk struct {
+	*event.Chunk
+	partition *Partition
+	bytes     int
+	place     *list.Element
+}
+
+func (p *Partition) findCached(offset int64) (int, bool) {
+	i := sort.Search(len(p.cached), func(i int) bool { return p.cached[i].End() > offset })
+	return i, i < len(p.cached) && p.cached[i].First() <= offset
+}
+
+func (c *chunkCache) get(p *Partition, offset int64) *event.Chunk {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i, found := p.findCached(offset); found {
+		return p.cached[i].Chunk
+	}
+	return nil
+}
+
+func (c *chunkCache) add(p *Partition, chunk *event.Chunk) {
+	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	i, found := p.findCached(chunk.First())
+	if found {
+		return
+	}
+	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)
+	for c.bytes += added.bytes; c.bytes > c.limit; {
+		c.remove(c.queue.Front().Value.(*cachedChunk))
+	}
+}
+
+// forget lets go of a partition that is gone, which its chunks would otherwise keep in memory.
+func (c *chunkCache) forget(p *Partition) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(p.cached) > 0 {
+		c.remove(p.cached[0])
+	}
+}
+
+func (c *chunkCache) remove(chunk *cachedChunk) {
+	c.queue.Remove(chunk.place)
+	c.bytes -= chunk.bytes
+	p := chunk.partition
+	if i, _ := p.findCached(chunk.First()); i == 0 {
+		p.cached[0], p.cached = nil, p.cached[1:]
+	} else {
+		p.cached = slices.Delete(p.cached, i, i+1)
+	}
+}
+
+// ChunkAt returns the chunk that holds a durable offset, or nil if it is no longer stored. If it
+// must read, it reads on into small chunks, up to readAhead of them.
+func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
+	l := p.log
+	if chunk := l.cache.get(p, offset); chunk != nil {
+		return chunk, nil
+	}
+	found, err := l.commits.Store.Scan(ctx, store.Range{
+		From: p.key(rows.Chunk, offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: max(1, min(readAhead, 256)), MaxBytes: chunkBytes / 2,
+	})
+	var holder *event.Chunk
+	for i, row := range found {
+		chunk, err := decodeChunk(row.Key, row.Value)
+		if err != nil && i > 0 {
+			break // not what was asked for
+		}
+		if err != nil || (i == 0 && chunk.First() > offset) {
+			return nil, err
+		}
+		if l.cache.add(p, chunk); i == 0 {
+			holder = chunk
+		}
+	}
+	return holder, err
+}
+
+func decodeChunk(k rows.Key, row []byte) (*event.Chunk, error) {
+	chunk, err := event.DecodeChunk(row)
+	if err != nil || uint64(chunk.End()-1) != k.Last64() {
+		return nil, errs.Damaged("the chunk ending at offset %d of topic %d, partition %d fails its checksum", k.Last64(), k.Owner(), k.Partition())
+	}
+	return chunk, nil
+}

@@ -1,0 +1,98 @@
+package log
+
+import (
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/topic"
+)
+
+// Partition is one log.
+type Partition struct {
+	Topic *Topic
+	Index int32
+
+	log   *Log
+	books topic.Partition
+	// durableEnd is as far as readers may see.
+	durableEnd topic.Position
+	// filling is the chunk that takes new events; it belongs to the open commit.
+	filling *openChunk
+	// touched is set while the open commit knows of the partition, and moved if its row must be written.
+	touched, moved bool
+
+	holds []*Hold
+	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
+	oldestAt int64
+	// cached is in order of offset, and guarded by the cache's lock.
+	cached []*cachedChunk
+}
+
+func (p *Partition) rowsOf(kind rows.Kind) rows.Key {
+	return kind.Of(p.Topic.ID).Add32(uint32(p.Index))
+}
+
+func (p *Partition) key(kind rows.Kind, offset int64) rows.Key {
+	return p.rowsOf(kind).Add64(uint64(offset))
+}
+
+// touch has the open commit store what has changed.
+func (p *Partition) touch() {
+	if l := p.log; !p.touched {
+		p.touched, l.touched = true, append(l.touched, p)
+		if l.topics[p.Topic.ID] == p.Topic {
+			l.tended[p.Topic] = struct{}{}
+		}
+		l.commits.Open()
+	}
+}
+
+// Bounds describes a partition's durable, retained log: offsets from Start up to, not including, End.
+type Bounds struct {
+	Start, End int64
+	Bytes      int64
+}
+
+// Bounds is what readers may see.
+func (p *Partition) Bounds() Bounds {
+	return Bounds{Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes}
+}
+
+// boundsNow takes the lock.
+func (p *Partition) boundsNow() Bounds {
+	p.log.commits.Lock()
+	defer p.log.commits.Unlock()
+	return p.Bounds()
+}
+
+// NextOffset is past every event appended, durable or not.
+func (p *Partition) NextOffset() int64 { return p.books.End.Offset }
+
+// Keeps reports whether the event at offset is retained or pinned.
+func (p *Partition) Keeps(offset int64) bool { return p.books.Keeps(offset) }
+
+// Pin holds a retained chunk, of that many bytes, for one more record.
+func (p *Partition) Pin(chunk topic.Span, bytes int64) {
+	p.books.Pin(chunk, bytes)
+	p.touch()
+}
+
+// Unpin lets go of the events of records that have settled.
+func (l *Log) Unpin(ids []event.ID) {
+	var p *Partition
+	for _, id := range ids {
+		if p == nil || !p.Has(id) {
+			p = l.PartitionOf(id)
+			p.touch()
+		}
+		p.books.Unpin(id.Offset)
+	}
+}
+
+// Has reports whether the event was put in this partition.
+func (p *Partition) Has(id event.ID) bool { return p.Topic.ID == id.Topic && p.Index == id.Partition }
+
+// Missing is the error for an event that should be stored, and is not.
+func (p *Partition) Missing(offset int64) error {
+	return errs.Damaged("the event at offset %d of topic %d, partition %d is missing", offset, p.Topic.ID, p.Index)
+}

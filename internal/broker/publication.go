@@ -1,0 +1,141 @@
+package broker
+
+import (
+	"context"
+	"slices"
+
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
+	"waybill/internal/event"
+	"waybill/internal/topic"
+)
+
+// Limits on the publications of one step.
+const (
+	MaxPublishEvents = log.MaxBatchEvents
+	MaxPublishBytes  = 64 << 20
+	// MaxPublishRecords bounds their events times the subscriptions that each reaches.
+	MaxPublishRecords = 1 << 22
+)
+
+// Publication is events for one topic, or for one subscription's hidden topic.
+type Publication struct {
+	Topic, Subscription string
+	// Events become the broker's: it sets their ID and Time, and keeps them and their slices.
+	Events []event.Event
+	// DedupKey makes the whole publication idempotent at the cost of one row, not one for each event.
+	DedupKey string
+	// Partition counts only if HasPartition is set. Otherwise a key goes where Kafka's Java client
+	// would put it, and events with no key share one partition, a different one each time.
+	Partition    int32
+	HasPartition bool
+	// Kafka, if set, is the validated record batch that Events were decoded from, and is stored in
+	// their place: the broker keeps it, and the Events slice stays the caller's. It needs HasPartition.
+	Kafka []byte
+	// Producer, if set, checks sequence numbers as Kafka does (ErrSequenceGap, ErrProducerFenced);
+	// a repeat of one of the last five batches is answered with its first offsets and Duplicate.
+	// It needs HasPartition.
+	Producer *topic.Producer
+	// Urgent lets past a short disk the server's own small events, such as the alert about it, and a moved one.
+	Urgent bool
+	// forwarded marks a dead letter, which an internal topic takes too.
+	forwarded bool
+}
+
+// Placement is what became of one event.
+type Placement struct {
+	// ID holds the partition, the offset and the namespace's sequence number.
+	ID        event.ID
+	Duplicate bool
+	// Routed is false if nothing was bound to take the event.
+	Routed bool
+	// Overflowed is set if a subscription at its length limit rejected its delivery. Others keep theirs.
+	Overflowed bool
+}
+
+// Publish is Commit for a step that only publishes.
+func (n *Namespace) Publish(ctx context.Context, pubs ...Publication) ([]Placement, error) {
+	return n.Commit(ctx, Step{Publications: pubs})
+}
+
+// Reserves reports whether a client's publish to the topic gets ErrReserved. It lets a door that
+// gathers many clients' events into one step refuse such an event alone.
+func (n *Namespace) Reserves(topic string) bool { return slices.Contains(n.opts.ReservedTopics, topic) }
+
+func checkPublications(pubs []Publication) (count int, keyed bool, err error) {
+	bytes := 0
+	for i := range pubs {
+		pub := &pubs[i]
+		if count += len(pub.Events); count > MaxPublishEvents {
+			return 0, false, event.TooLarge("events in one publish", count, MaxPublishEvents)
+		}
+		if len(pub.DedupKey) > event.MaxLabelBytes {
+			return 0, false, event.TooLarge("dedup key bytes", len(pub.DedupKey), event.MaxLabelBytes)
+		}
+		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
+			return 0, false, errs.Invalid("a producer's batch needs a partition and an event")
+		}
+		keyed = keyed || pub.DedupKey != ""
+		for j := range pub.Events {
+			ev := &pub.Events[j]
+			if err := ev.CheckLimits(); err != nil {
+				return 0, false, err
+			}
+			if ev.Delay < 0 || ev.TTL < 0 {
+				return 0, false, errs.Invalid("a delay or a TTL cannot be negative")
+			}
+			bytes += ev.Size()
+			keyed = keyed || ev.DedupKey != ""
+		}
+	}
+	if bytes > MaxPublishBytes {
+		return 0, false, event.TooLarge("bytes in one publish", bytes, MaxPublishBytes)
+	}
+	return count, keyed, nil
+}
+
+func (e *engine) destination(pub *Publication) (t *catalog.TopicEntry, err error) {
+	if pub.Subscription == "" {
+		t, err = e.catalog.Topic(pub.Topic)
+	} else if s, notFound := e.catalog.Subscription(pub.Subscription); s != nil {
+		t = s.InboxTopic
+	} else {
+		err = notFound
+	}
+	if err == nil && t.Internal && !pub.forwarded {
+		return nil, errs.Invalid("topic %q is internal, and takes events only from other topics", t.Name)
+	}
+	for i := 0; i < len(pub.Events) && err == nil; i++ {
+		if e.catalog.Refuses(t, &pub.Events[i]) {
+			err = errs.ErrReserved
+		}
+	}
+	return t, err
+}
+
+// holdDedupKeys takes the lock.
+func (e *engine) holdDedupKeys(ctx context.Context, pubs []Publication) (*log.DedupSession, error) {
+	topics := make([]*catalog.TopicEntry, len(pubs))
+	err := e.commits.Locked(func() (err error) {
+		for i := 0; i < len(pubs) && err == nil; i++ {
+			topics[i], err = e.destination(&pubs[i])
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	var keys []log.DedupKey
+	for i, pub := range pubs {
+		if pub.DedupKey != "" {
+			keys = append(keys, log.DedupKey{Topic: topics[i].ID, Scope: log.WholePublication, Key: pub.DedupKey})
+		}
+		for j := range pub.Events {
+			if key := pub.Events[j].DedupKey; key != "" {
+				keys = append(keys, log.DedupKey{Topic: topics[i].ID, Scope: log.OneEvent, Key: key})
+			}
+		}
+	}
+	return e.log.HoldDedupKeys(ctx, keys)
+}

@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/groups"
+	"waybill/internal/broker/log"
+	"waybill/internal/event"
+)
+
+// Step is changes that commit together or not at all. It is the one way to publish.
+type Step struct {
+	Publications []Publication
+	// Settlements pass over a receipt whose lease has ended, unless the step is Strict.
+	Settlements []delivery.Settlement
+	// Offsets are committed for Group.
+	Group   string
+	Offsets []groups.Position
+
+	Documents []documents.Document
+	// Strict makes it ErrConflict, with nothing done, if a receipt's lease has ended or an event
+	// would reach a subscription that has no room for it.
+	Strict bool
+}
+
+// Commit takes a step, and returns one placement for each event, in order, once it is durable.
+func (n *Namespace) Commit(ctx context.Context, step Step) ([]Placement, error) {
+	placements, stored, err := n.Begin(ctx, step)
+	if err == nil {
+		err = stored.Wait(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return placements, nil
+}
+
+// Begin is Commit without the wait, for a door that pipelines: steps are ordered as they are begun.
+// The placements must not leave the server before the commit is durable. It blocks only while the
+// open commit is full, or for a dedup look-up.
+func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placement, stored *commit.Commit, _ error) {
+	count, keyed, err := checkPublications(step.Publications)
+	for _, s := range step.Settlements {
+		err = cmp.Or(err, s.Validate())
+	}
+	if err = cmp.Or(err, documents.Validate(step.Documents)); err != nil {
+		return nil, nil, err
+	}
+	if n.DiskShort() && slices.ContainsFunc(step.Publications, func(p Publication) bool { return !p.Urgent }) {
+		return nil, nil, errs.ErrDiskShort
+	}
+	e, placements := n.engine.Load(), make([]Placement, count)
+	begin := func(offsets []documents.Document) (_ *commit.Commit, err error) {
+		var seen *log.DedupSession
+		if keyed {
+			if seen, err = e.holdDedupKeys(ctx, step.Publications); err != nil {
+				return nil, err
+			}
+		}
+		step.Documents = append(slices.Clip(step.Documents), offsets...)
+		return e.commits.Begin(func() error {
+			if keyed {
+				defer seen.Close()
+			}
+			e.delivery.NotePublish()
+			return e.take(&step, seen, placements)
+		})
+	}
+	if len(step.Offsets) > 0 {
+		stored, err = n.Groups.BeginCommitWith(ctx, step.Group, step.Offsets, begin)
+	} else {
+		stored, err = begin(nil)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return placements, stored, nil
+}
+
+// take first does all that can fail and only then changes anything, which is what makes a step atomic.
+func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement) error {
+	for i := 0; step.Strict && i < len(step.Settlements); i++ {
+		if err := e.delivery.CheckLeases(step.Settlements[i]); err != nil {
+			return err
+		}
+	}
+	if err := e.planPublications(step, seen, placements); err != nil {
+		return err
+	}
+	e.placePublications(step.Publications, seen, placements)
+	for _, s := range step.Settlements {
+		e.delivery.Settle(s)
+	}
+	documents.Set(e.commits, step.Documents)
+	return nil
+}
+
+// forward takes the step that publishes a dead letter and settles its record, so a crash can neither lose nor double it.
+func (e *engine) forward(letter event.Event, to *catalog.Forward, settlement delivery.Settlement) bool {
+	if to.Type != nil {
+		letter.Type, letter.AlsoTypes = *to.Type, nil
+	}
+	pub := Publication{Topic: to.Topic, Subscription: to.Subscription, Events: []event.Event{letter}, forwarded: true}
+	if to.Topic == "" {
+		pub.Subscription = cmp.Or(to.Subscription, letter.Type)
+	}
+	return e.take(&Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}}, nil, make([]Placement, 1)) == nil
+}

@@ -6,6 +6,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - gochecknoinits
     - misspell
     - unconvert
   exclusions:
@@ -13,19 +14,19 @@ linters:
       - std-error-handling
   settings:
     depguard:
+      # Imports point one way: doors, push and bridges -> admin -> broker -> its parts -> core, store -> event.
+      # Each layer lists what it may import, so a new package is out of its reach until it is added.
       rules:
-        # Imports point one way: doors, push and pages -> broker -> ledger, topic, route, store -> event.
-        # The lower layers list what they may import, so a new package is out of their reach until it is added.
-        core:
-          files: ["**/internal/{event,pack,route,topic,ledger,wire,webhook,remote,auth,units,accept,jsoncheck}/*.go", "!$test"]
+        bottom:
+          files: ["**/internal/{event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
           list-mode: lax
-          allow: [waybill/internal/event, waybill/internal/pack]
+          allow: [waybill/internal/event, waybill/internal/protocol/amqp/wire]
           deny:
-            - {pkg: waybill/, desc: the core knows nothing above it and no store}
+            - {pkg: waybill/, desc: the core and the formats know nothing above them and no store}
         store:
-          files: ["**/internal/{store,backup}/**", "!$test"]
+          files: ["**/internal/store/**", "!$test"]
           list-mode: lax
-          allow: [waybill/internal/pack, waybill/internal/store]
+          allow: [waybill/internal/event/pack, waybill/internal/store]
           deny:
             - {pkg: waybill/, desc: a store holds rows and does not know what they mean}
         broker:
@@ -33,20 +34,17 @@ linters:
           list-mode: lax
           allow:
             - waybill/internal/broker
+            - waybill/internal/core
             - waybill/internal/event
-            - waybill/internal/ledger
-            - waybill/internal/pack
-            - waybill/internal/remote
-            - waybill/internal/route
+            - waybill/internal/protocol/remote
+            - waybill/internal/protocol/webhook
             - waybill/internal/store
-            - waybill/internal/topic
-            - waybill/internal/webhook
           deny:
             - {pkg: waybill/, desc: "the engine knows no door, destination or wiring"}
         public:
-          files: ["**/client/*.go", "**/receiver/*.go", "**/internal/{loadgen,yamlfile}/*.go", "!$test"]
+          files: ["**/client/*.go", "**/receiver/*.go", "**/internal/{show/loadgen,text/yamlfile}/*.go", "!$test"]
           list-mode: lax
-          allow: [waybill/client, waybill/internal/event, waybill/internal/webhook, waybill/internal/wire]
+          allow: [waybill/client, waybill/internal/event, waybill/internal/protocol/webhook, waybill/internal/protocol/wire]
           deny:
             - {pkg: waybill/, desc: what runs in a client does not import the server}
         examples:
@@ -54,25 +52,29 @@ linters:
           deny:
             - {pkg: waybill/internal, desc: an example uses only what a user can import}
         edges:
-          files: ["**/internal/{door,push,bridge,alert,audit,metrics,dashboard}/**", "!$test"]
-          deny:
-            - {pkg: waybill/internal/cluster, desc: go through the broker's Directory}
-            - {pkg: waybill/internal/ledger, desc: go through the broker}
-            - {pkg: waybill/internal/topic, desc: go through the broker}
-            - {pkg: waybill/internal/store, desc: go through the broker}
-            - {pkg: waybill/internal/server, desc: wiring imports the parts and not the reverse}
-        web:
-          files: ["**/internal/{door/httpapi,door/httpguard,dashboard}/*.go", "!$test"]
+          files: ["**/internal/{door,push,bridge,admin,observe,show/lab}/**", "!$test", "!**/{kafkatest,sqstest}/**"]
           list-mode: lax
-          allow: [waybill/internal/door/httpguard]
+          allow: [waybill/internal/door/common, waybill/internal/store/backup]
           deny:
-            - {pkg: waybill/internal/door, desc: "no door imports another: share a package below both, or hand it in from server"}
-        hosts:
-          files: ["**/internal/{cluster,lab}/**", "!$test"]
+            - {pkg: waybill/internal/door, desc: "only the wiring imports a door: share a package below it, or have server hand it in"}
+            - {pkg: waybill/internal/cluster, desc: go through the broker's Directory}
+            - {pkg: waybill/internal/broker/rows, desc: go through the broker's parts}
+            - {pkg: waybill/internal/server, desc: wiring imports the parts and not the reverse}
+        doors:
+          files: ["**/internal/{door,push,bridge,admin,observe}/**", "!$test"]
+          list-mode: lax
+          allow: [waybill/internal/store/backup]
+          deny:
+            - {pkg: waybill/internal/store, desc: go through the broker}
+        admin:
+          files: ["**/internal/admin/**", "!$test"]
+          deny:
+            - {pkg: waybill/internal/push, desc: admin lies below pushes and bridges}
+            - {pkg: waybill/internal/bridge, desc: admin lies below pushes and bridges}
+        cluster:
+          files: ["**/internal/cluster/**", "!$test"]
           deny:
             - {pkg: waybill/internal/door, desc: what runs an engine knows no door}
-            - {pkg: waybill/internal/ledger, desc: go through the broker}
-            - {pkg: waybill/internal/topic, desc: go through the broker}
             - {pkg: waybill/internal/server, desc: wiring imports the parts and not the reverse}
 formatters:
   enable:

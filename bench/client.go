@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"waybill/internal/loadgen"
+	"waybill/internal/show/loadgen"
 )
 
 func init() {

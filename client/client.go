@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // DefaultServer is where a server listens unless told otherwise.

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 var quietly = client.OnError(func(error) {})

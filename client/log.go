@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // StoredEvent is an event as the log holds it.

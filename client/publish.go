@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // Event is what a producer publishes. Every field is optional. Key, Body and the headers' values

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // ErrClosed is the answer of a Publisher that has been closed.

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // Delivery is a leased event.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 // Endpoint serves pushes with a handler that [client.Client.Consume] could also run. It answers

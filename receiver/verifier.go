@@ -12,7 +12,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/event"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 // ErrUnverified is wrapped by the refusal of a request that Waybill did not sign with one of the

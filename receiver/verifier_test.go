@@ -18,7 +18,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/event"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 	"waybill/receiver"
 )
 

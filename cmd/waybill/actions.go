@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 )
 
 func newActionsCommand() *cobra.Command {

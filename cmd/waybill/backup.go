@@ -11,8 +11,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
-	"waybill/internal/backup"
 	"waybill/internal/server"
+	"waybill/internal/store/backup"
 )
 
 func newBackupCommand() *cobra.Command {

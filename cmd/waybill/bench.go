@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/loadgen"
+	"waybill/internal/show/loadgen"
 )
 
 func newBenchCommand() *cobra.Command {

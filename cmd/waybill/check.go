@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/backup"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/server"
 	"waybill/internal/store"
+	"waybill/internal/store/backup"
 )
 
 // verdict is what check found in one namespace. After a fault, the counts are of what came before it.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // completionTimeout keeps a server that is away from freezing the shell.

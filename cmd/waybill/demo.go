@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/demo"
+	"waybill/internal/show/demo"
 )
 
 func newDemoCommand() *cobra.Command {

@@ -14,7 +14,7 @@ import (
 	"waybill/client"
 	"waybill/internal/admin"
 	"waybill/internal/door/amqp"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 func newImportCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/lab"
 	"waybill/internal/server"
+	"waybill/internal/show/lab"
 )
 
 func newLabCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/internal/bridge/outbox"
-	settings "waybill/internal/remote"
+	settings "waybill/internal/protocol/remote"
 )
 
 func newOutboxCommand() *cobra.Command {

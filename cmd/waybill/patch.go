@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 // patch is the settings that were given as flags, as a JSON merge patch. The server alone knows

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 const (

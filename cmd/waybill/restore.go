@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"waybill/internal/backup"
 	"waybill/internal/server"
+	"waybill/internal/store/backup"
 )
 
 func newRestoreCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	settings "waybill/internal/remote"
+	settings "waybill/internal/protocol/remote"
 )
 
 // The tls paths lack their kind, which placeTLS supplies.

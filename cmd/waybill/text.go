@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 // steersTerminal reports the characters that move the cursor, start a sequence or reorder a line.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 var topicFlags = []settingFlag{

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"waybill/client"
-	"waybill/internal/yamlfile"
+	"waybill/internal/text/yamlfile"
 )
 
 // topology is the file that apply reads. Its items have the fields of the HTTP API.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 // previewLength is how much of a body or a header a line shows.

@@ -9,7 +9,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
-	"waybill/internal/route"
+	"waybill/internal/core/route"
 )
 
 // printWarnings is for people. In JSON, the warnings are a field of the answer.

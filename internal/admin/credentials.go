@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 // Given reports whether a request spelt out the secret at a path, such as push, headers,

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 )
 

@@ -13,9 +13,9 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 // exampleBudget is how long a diagnosis looks for a record to quote.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
 )

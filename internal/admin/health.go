@@ -8,8 +8,8 @@ import (
 	"waybill/client"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
-	"waybill/internal/units"
+	"waybill/internal/core/ledger"
+	"waybill/internal/text/units"
 )
 
 // Level is how much something needs an operator.

@@ -3,7 +3,7 @@ package admin
 import (
 	"context"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 )
 

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 )

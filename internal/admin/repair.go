@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // Pause holds the records whose last failure had the named class, or with no class all of them.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"

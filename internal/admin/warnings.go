@@ -10,9 +10,9 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/remote"
-	"waybill/internal/route"
+	"waybill/internal/protocol/remote"
 )
 
 // warnings are about settings that are accepted, because programs may rely on that, and that will

@@ -16,9 +16,9 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/remote"
-	"waybill/internal/route"
+	"waybill/internal/protocol/remote"
 )
 
 func sure[T any](value T, err error) T {

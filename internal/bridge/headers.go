@@ -4,8 +4,8 @@ import (
 	"strconv"
 
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 // Headers for what an event or a delivery has, and another broker's message has not.

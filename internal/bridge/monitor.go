@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"waybill/internal/alert"
 	"waybill/internal/broker"
-	"waybill/internal/metrics"
+	"waybill/internal/observe/alert"
+	"waybill/internal/observe/metrics"
 )
 
 // The kinds of alert about a source, which is their subject.

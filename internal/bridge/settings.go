@@ -13,7 +13,7 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 // Source is something to read, and the topic to publish it to. Exactly one kind is set.

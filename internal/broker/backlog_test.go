@@ -11,9 +11,9 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 // inKeyOrder requires numbered events from 0 up to count, each once and each key's in order.

@@ -13,9 +13,9 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 func TestASparseReceiveDoesNotKeepItsChunks(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 func TestEachKeyIsHandedOutInOrderWhileOthersFlow(t *testing.T) {

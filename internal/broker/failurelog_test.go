@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 func TestStormOfFailuresIsCountedNotLogged(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 // fixture is a namespace with a topic "t", a clock to move and a disk that can lose power.

@@ -8,9 +8,9 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 func TestHoldingOnlyFailuresLetsAnExpiredEventsKeyGo(t *testing.T) {

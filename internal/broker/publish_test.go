@@ -13,11 +13,11 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 	"waybill/internal/store"
-	"waybill/internal/topic"
 )
 
 func TestConcurrentRepeatsOfADedupKeyStoreOneEvent(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 func TestRetriesDoNotStarveHealthyKeys(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"waybill/internal/backup"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/store"
+	"waybill/internal/store/backup"
 )
 
 // closeWait is how long a namespace that is being handed over may take to finish its commits.

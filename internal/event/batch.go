@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"sync"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // Batch is a run of events at consecutive offsets of one partition.

@@ -4,7 +4,7 @@ import (
 	"sort"
 	"unsafe"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // Chunk is the unit of the log: batches that one commit added to one partition, at consecutive

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 func sampleChunk() (*Chunk, []*Event) {

@@ -3,7 +3,7 @@ package event
 import (
 	"time"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // A stored event starts with these bits, which say which optional parts follow.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // ErrBadID means a string is not an event id.

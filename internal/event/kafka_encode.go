@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // KafkaTimestamp is the time that a Kafka consumer sees: the producer's, or else the server's.

@@ -9,7 +9,7 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // Destination is somewhere to send deliveries. It connects when it first needs to.

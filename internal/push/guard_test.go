@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // These addresses are only judged, never dialled.

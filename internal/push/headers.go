@@ -12,7 +12,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 // An event may carry a megabyte of key and headers, and common servers refuse a request with more

@@ -16,8 +16,8 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
-	"waybill/internal/webhook"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/webhook"
 )
 
 const (

@@ -19,9 +19,9 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 func TestRequestCarriesTheEvent(t *testing.T) {

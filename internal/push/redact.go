@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 const (

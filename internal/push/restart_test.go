@@ -11,7 +11,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 	"waybill/internal/store"
 	"waybill/internal/store/pebble"
 )

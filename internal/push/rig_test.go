@@ -17,8 +17,8 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

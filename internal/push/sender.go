@@ -13,7 +13,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 const (

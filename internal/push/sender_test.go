@@ -13,9 +13,9 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 // ledgerOfEffects is a receiver's table of the idempotency keys that it has applied.

@@ -7,7 +7,7 @@ import (
 	"hash"
 	"sync"
 
-	"waybill/internal/webhook"
+	"waybill/internal/protocol/webhook"
 )
 
 // signer makes Standard Webhooks signatures. The scheme's own library checks them in the tests;

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // stock is the deliveries that are claimed and not started. It is empty unless an attempt is in flight.

@@ -7,7 +7,7 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // stalling takes its first deliveries at once, and then none until release is closed.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 const (

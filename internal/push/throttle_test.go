@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 var (

@@ -7,8 +7,8 @@ import (
 	"net/url"
 	"time"
 
-	"waybill/internal/alert"
 	"waybill/internal/broker"
+	"waybill/internal/observe/alert"
 )
 
 // AlertSettings is the alerts section of the settings file. A zero field means its default.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/alert"
-	"waybill/internal/units"
+	"waybill/internal/observe/alert"
+	"waybill/internal/text/units"
 )
 
 // localWith is LocalSettings under a settings file.

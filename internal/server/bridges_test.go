@@ -15,10 +15,10 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
+	"waybill/internal/protocol/remote"
 	"waybill/internal/push"
-	"waybill/internal/remote"
 )
 
 // The guard is in the dial that a bridge is given, so a bridge must have no other way out.

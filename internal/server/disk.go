@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/alert"
-	"waybill/internal/units"
+	"waybill/internal/observe/alert"
+	"waybill/internal/text/units"
 )
 
 // diskPollInterval is short enough that, at the fastest the store writes, the default reserve

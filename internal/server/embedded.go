@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"waybill/internal/backup"
 	"waybill/internal/broker"
 	"waybill/internal/store"
+	"waybill/internal/store/backup"
 	"waybill/internal/store/pebble"
 )
 

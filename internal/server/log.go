@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"waybill/internal/loglimit"
+	"waybill/internal/observe/loglimit"
 )
 
 const defaultRepeatRate = 10

@@ -9,7 +9,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/store/pebble"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 const (

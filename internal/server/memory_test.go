@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 func TestLessMemoryShrinksWhatIsNotSet(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 )
 
 func TestMetricsShowOnlyTheCallersNamespaces(t *testing.T) {

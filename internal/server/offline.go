@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	"waybill/internal/backup"
 	"waybill/internal/store"
+	"waybill/internal/store/backup"
 	"waybill/internal/store/pebble"
 	"waybill/internal/store/postgres"
 )

@@ -7,11 +7,11 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
-	"waybill/internal/dashboard"
 	"waybill/internal/door/amqp"
+	"waybill/internal/door/common/httpguard"
+	"waybill/internal/door/dashboard"
 	"waybill/internal/door/httpapi"
-	"waybill/internal/door/httpguard"
-	"waybill/internal/metrics"
+	"waybill/internal/observe/metrics"
 )
 
 // routes is everything behind the HTTP door: the API, the metrics, the dashboard and the probes.

@@ -11,15 +11,15 @@ import (
 	"slices"
 	"sync"
 
-	"waybill/internal/alert"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
 	"waybill/internal/door/kafka"
 	"waybill/internal/door/sqs"
-	"waybill/internal/loglimit"
-	"waybill/internal/metrics"
+	"waybill/internal/observe/alert"
+	"waybill/internal/observe/loglimit"
+	"waybill/internal/observe/metrics"
 )
 
 // errClosed is the cause of a stop that was asked for.

@@ -13,7 +13,7 @@ import (
 	"waybill/client"
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
-	"waybill/internal/units"
+	"waybill/internal/text/units"
 )
 
 func startLocal(t *testing.T, settings *Settings) (*Server, *client.Client) {

@@ -12,8 +12,8 @@ import (
 
 	"waybill/internal/cluster"
 	"waybill/internal/door/amqp"
-	"waybill/internal/units"
-	"waybill/internal/yamlfile"
+	"waybill/internal/text/units"
+	"waybill/internal/text/yamlfile"
 )
 
 // Off, as an address, closes a door.

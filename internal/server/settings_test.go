@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/auth"
-	"waybill/internal/units"
+	"waybill/internal/access/auth"
+	"waybill/internal/text/units"
 )
 
 func writeIn(t *testing.T, dir, name, text string) string {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 )
 

@@ -8,16 +8,16 @@ import (
 	"testing"
 	"time"
 
-	"waybill/internal/alert"
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/dashboard"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
+	"waybill/internal/door/dashboard"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
+	"waybill/internal/observe/alert"
 )
 
 // incident is ten minutes of a bad morning, played on the real engine with a fake clock so that the

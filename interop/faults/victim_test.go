@@ -15,10 +15,10 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"waybill/internal/backup"
 	"waybill/internal/broker"
 	"waybill/internal/server"
-	"waybill/internal/units"
+	"waybill/internal/store/backup"
+	"waybill/internal/text/units"
 )
 
 // The victim is the real server, in a second process of this test program. It differs from

@@ -18,7 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"waybill/internal/bridge"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 const (

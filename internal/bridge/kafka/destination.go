@@ -13,8 +13,8 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 	"waybill/internal/push"
 )
 

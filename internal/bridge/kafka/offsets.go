@@ -14,7 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"waybill/internal/bridge"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"waybill/internal/bridge"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 const defaultConnectTimeout = 15 * time.Second

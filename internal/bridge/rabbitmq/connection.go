@@ -15,7 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"waybill/internal/bridge"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 const (

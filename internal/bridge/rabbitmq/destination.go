@@ -13,9 +13,9 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/remote"
 	"waybill/internal/push"
-	"waybill/internal/remote"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 // propertyHeaders are the headers under which an event keeps a message's properties, as the AMQP door names them.

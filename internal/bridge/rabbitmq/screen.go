@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"waybill/internal/bridge"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 type queue struct {

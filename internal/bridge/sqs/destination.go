@@ -13,7 +13,7 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 	"waybill/internal/push"
 )
 

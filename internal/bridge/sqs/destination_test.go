@@ -10,9 +10,9 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 func TestAnAnswerIsReadOnlyUpToALimit(t *testing.T) {

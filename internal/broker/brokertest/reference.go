@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 // The policy of every subscription in the model. The clock moves by nothing or by more than

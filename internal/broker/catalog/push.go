@@ -12,9 +12,9 @@ import (
 	"unicode"
 
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
-	"waybill/internal/remote"
-	"waybill/internal/webhook"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/remote"
+	"waybill/internal/protocol/webhook"
 )
 
 // Defaults and bounds of a Push.

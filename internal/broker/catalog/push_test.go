@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 func TestPushSettingsAreValidated(t *testing.T) {

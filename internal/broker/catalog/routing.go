@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"slices"
 
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 // Target is what a binding leads to: a subscription or another topic.

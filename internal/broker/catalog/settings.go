@@ -4,9 +4,9 @@ import (
 	"math"
 	"time"
 
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 // Topics and subscriptions are stored as the JSON of these types, so the tags are part of the

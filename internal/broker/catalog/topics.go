@@ -10,8 +10,8 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 type storedTopic struct {

@@ -10,8 +10,8 @@ import (
 	"unicode/utf8"
 
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 // Limits on a namespace's topics and subscriptions.

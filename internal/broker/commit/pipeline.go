@@ -10,7 +10,7 @@ import (
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
 

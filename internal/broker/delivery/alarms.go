@@ -3,7 +3,7 @@ package delivery
 import (
 	"container/heap"
 
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // alarms orders the subscriptions that have a deadline. One with none is not here, so idle

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // The upper bounds of a Backlog's buckets.

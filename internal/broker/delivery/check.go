@@ -11,7 +11,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // Checked counts the records that Check read.

@@ -9,7 +9,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // hasChores reports whether a subscription needs work that reads the store.

@@ -7,7 +7,7 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // Workers is a namespace as those who take and settle its deliveries see it.

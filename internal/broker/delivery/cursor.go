@@ -8,8 +8,8 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
-	"waybill/internal/ledger"
-	"waybill/internal/pack"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event/pack"
 )
 
 // cursor is a replay, or a late joiner's start, that is walking the log. It walks only what was

@@ -10,9 +10,9 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/topic"
 )
 
 // A slice of a cursor's walk takes at most walkEvents, from about walkBytes of chunks.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"waybill/internal/broker/log"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // lease is a leased delivery whose event is yet to be read.

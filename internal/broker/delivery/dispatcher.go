@@ -13,8 +13,8 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 // Options tune a dispatcher.

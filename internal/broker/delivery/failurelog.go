@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/commit"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // maxUnlogged bounds the lines that wait for a slow log. The records have every attempt anyway.

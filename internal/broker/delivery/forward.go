@@ -5,8 +5,8 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 // A slice of forwarding ends at either bound.

@@ -8,9 +8,9 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
 

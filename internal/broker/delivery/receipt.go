@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
-	"waybill/internal/pack"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event/pack"
 )
 
 // Receipt names one attempt at one delivery. Nonce is the event's, so a receipt from before a

@@ -11,8 +11,8 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 	"waybill/internal/store"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 	"waybill/internal/store"
 )
 

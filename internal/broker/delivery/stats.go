@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/commit"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // Stats is how a subscription stands.

@@ -11,7 +11,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 type subscription struct {

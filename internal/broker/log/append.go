@@ -5,9 +5,9 @@ import (
 	"math"
 
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 	"waybill/internal/store"
-	"waybill/internal/topic"
 )
 
 // chunkBytes is the size at which a chunk is closed. It bounds what one straggler pins and what

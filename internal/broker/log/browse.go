@@ -10,7 +10,7 @@ import (
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/event"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // Bounds on one page of a list.

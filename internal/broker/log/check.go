@@ -9,8 +9,8 @@ import (
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // Check verifies a log that nothing is writing to.

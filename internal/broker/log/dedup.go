@@ -9,7 +9,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/event"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // DedupScope keeps a publication's key apart from an event's that is spelled the same.

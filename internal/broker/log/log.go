@@ -11,8 +11,8 @@ import (
 	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // Log is the events of one load of a namespace. Here and in a Partition, methods that take a context

@@ -3,8 +3,8 @@ package log
 import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // Partition is one log.

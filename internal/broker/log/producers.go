@@ -7,7 +7,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
-	"waybill/internal/topic"
+	"waybill/internal/core/topic"
 )
 
 // producerMemory is how long a partition remembers an idempotent producer that has gone quiet.

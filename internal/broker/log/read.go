@@ -6,8 +6,8 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // Logs is a namespace's logs, for callers that do not hold its lock.

@@ -9,8 +9,8 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/store"
-	"waybill/internal/topic"
 )
 
 // Hold keeps retention from passing an offset, for a reader that has yet to get there.

@@ -6,8 +6,8 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // OffsetAt is the first retained offset published at or after t by the server's clock, or End.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"waybill/internal/broker/errs"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func startGuardedDoor(t *testing.T) *door {

@@ -9,7 +9,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 )

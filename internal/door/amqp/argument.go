@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // argument is an x-argument of a declaration, which sets something in a T.

@@ -12,8 +12,8 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func TestAConsumerThatStopsReadingHoldsLittle(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/door/amqp/wire"
-	"waybill/internal/route"
+	"waybill/internal/core/route"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 type bindingSpec struct {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // channel is an open AMQP channel. The fields above mu belong to the goroutine that reads.

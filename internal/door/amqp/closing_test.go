@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"waybill/internal/broker"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func (c *rawClient) close() {

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"waybill/internal/broker/commit"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // maxOwedConfirms bounds the runs that wait for their commits. Past it the connection is not read.

@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"waybill/internal/accept"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/door/common/accept"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func TestBadFramesCloseOnlyTheirOwnConnection(t *testing.T) {

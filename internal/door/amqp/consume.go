@@ -9,11 +9,11 @@ import (
 	"math"
 	"slices"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // maxConsumers is for a whole connection, since each has a goroutine.

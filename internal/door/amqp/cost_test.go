@@ -6,7 +6,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func liveHeapBytes() int {

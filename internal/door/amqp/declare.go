@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // This file decodes the methods that shape exchanges, queues and bindings. Their rules are topology's.

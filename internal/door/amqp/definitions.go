@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"waybill/internal/admin"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // Definitions is the topology of one virtual host, in the words of RabbitMQ's export.

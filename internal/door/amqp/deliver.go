@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // source is a queue as its deliveries need it.

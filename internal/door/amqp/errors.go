@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // replyCode is the code of a close or a return.

@@ -6,13 +6,13 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 type exchangeSpec struct {

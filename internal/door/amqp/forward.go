@@ -6,9 +6,9 @@ import (
 	"net"
 	"slices"
 
-	"waybill/internal/accept"
 	"waybill/internal/broker"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/door/common/accept"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // answersBeforeOpen are connection.start and connection.tune.

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/accept"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/door/common/accept"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"context"
 	"fmt"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker/brokertest"
 )
 

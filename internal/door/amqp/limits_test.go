@@ -11,9 +11,9 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func nestedTable(depth int) (table wire.Table) {

@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"time"
 
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // Headers that stand for an event's own fields.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 const (

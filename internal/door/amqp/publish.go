@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // maxHeldBytes bounds what a connection has half received or in open transactions.

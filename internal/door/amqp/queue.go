@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 type queueSpec struct {

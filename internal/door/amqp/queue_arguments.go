@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"waybill/internal/broker/catalog"
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // The queue types.

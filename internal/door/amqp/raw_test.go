@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // rawClient does what a real client will not: it sends anything, and reads only when told to.

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // additions are the headers that a delivery has beyond those of its message.

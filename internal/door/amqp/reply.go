@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // Direct reply-to hands an RPC's answer straight to the channel that asked. Nothing is stored, so

@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"waybill/internal/accept"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/accept"
 )
 
 // Config is what a Server needs. Zero settings take their defaults.

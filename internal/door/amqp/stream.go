@@ -6,13 +6,13 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
-	"waybill/internal/door/amqp/wire"
 	"waybill/internal/event"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // A stream is a topic of one partition that logs whatever its bindings draw. Its name has a prefix

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"time"
 
-	"waybill/internal/door/amqp/wire"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // A delivery that is not acknowledged in time closes its channel. The lease cannot simply run out,

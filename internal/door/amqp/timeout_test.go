@@ -9,7 +9,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 func timeoutOf(milliseconds any) amqp091.Table {

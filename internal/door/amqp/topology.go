@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker"
 )
 

@@ -2,8 +2,8 @@ package amqp
 
 import (
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/amqp/wire"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // transaction holds a channel's publishes and acknowledgements until it commits.

@@ -8,7 +8,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 // A virtual host that does not exist yet can be opened, and is made by the first command that could

@@ -10,7 +10,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
-	"waybill/internal/door/amqp/wire"
+	"waybill/internal/protocol/amqp/wire"
 )
 
 func (d *door) dialSocket() (net.Conn, error) { return net.Dial("tcp", d.addr) }

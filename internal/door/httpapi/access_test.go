@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/door/httpapi"
 )
 

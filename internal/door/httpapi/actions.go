@@ -4,8 +4,8 @@ import (
 	"context"
 	"net/http"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 )
 
 func actionRoutes(s *Server) {

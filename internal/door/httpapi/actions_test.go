@@ -3,8 +3,8 @@ package httpapi_test
 import (
 	"testing"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 )
 
 func TestActionsSayWhoDidWhatNewestFirst(t *testing.T) {

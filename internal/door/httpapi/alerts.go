@@ -6,9 +6,9 @@ import (
 	"net/http"
 
 	"waybill/client"
-	"waybill/internal/alert"
-	"waybill/internal/auth"
-	"waybill/internal/metrics"
+	"waybill/internal/access/auth"
+	"waybill/internal/observe/alert"
+	"waybill/internal/observe/metrics"
 )
 
 func alertRoutes(s *Server) {

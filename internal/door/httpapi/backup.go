@@ -7,10 +7,10 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"waybill/internal/auth"
-	"waybill/internal/backup"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
+	"waybill/internal/store/backup"
 )
 
 const backupMediaType = "application/octet-stream"

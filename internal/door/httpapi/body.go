@@ -14,9 +14,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"waybill/internal/door/common/jsoncheck"
 	"waybill/internal/event"
-	"waybill/internal/jsoncheck"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 )
 

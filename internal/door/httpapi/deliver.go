@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 type (

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/door/amqp"

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/log"
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 // KeyQuery is embedded in the input of a route that searches by key.

@@ -10,8 +10,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
-	"waybill/internal/door/httpguard"
-	"waybill/internal/wire"
+	"waybill/internal/door/common/httpguard"
+	"waybill/internal/protocol/wire"
 )
 
 // These are the shapes that the client's types of the same names marshal to. Exact comes first

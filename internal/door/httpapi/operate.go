@@ -7,9 +7,9 @@ import (
 	"strconv"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 )
 

@@ -7,7 +7,7 @@ import (
 	"waybill/client"
 	"waybill/internal/broker"
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 func TestOnlyTheServersOwnEventsAreMarked(t *testing.T) {

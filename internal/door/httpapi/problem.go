@@ -6,7 +6,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"waybill/internal/door/httpguard"
+	"waybill/internal/door/common/httpguard"
 )
 
 var refuse = httpguard.Refuse

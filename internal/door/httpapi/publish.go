@@ -14,10 +14,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 const eventHeaderPrefix = "Waybill-Header-"

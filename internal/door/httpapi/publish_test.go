@@ -14,7 +14,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/event"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/ledger"
-	"waybill/internal/remote"
+	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/remote"
 )
 
 // pushShape includes the secrets, so it must go through hideSecrets before it leaves the server.

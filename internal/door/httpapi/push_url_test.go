@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"waybill/client"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 )
 
 func TestOnlyAnAdminSeesAPushURLsUserPathAndQuery(t *testing.T) {

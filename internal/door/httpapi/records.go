@@ -7,12 +7,12 @@ import (
 	"strconv"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 type recordQuery struct {

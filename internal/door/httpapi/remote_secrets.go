@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"waybill/client"
-	"waybill/internal/remote"
+	"waybill/internal/protocol/remote"
 )
 
 // reshape copies settings into a type with the same JSON.

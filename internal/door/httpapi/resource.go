@@ -14,7 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 )
 

@@ -15,10 +15,10 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
-	"waybill/internal/door/httpguard"
-	"waybill/internal/wire"
+	"waybill/internal/door/common/httpguard"
+	"waybill/internal/protocol/wire"
 )
 
 // Route is one line of the route table, from which access is enforced, documented and tested.

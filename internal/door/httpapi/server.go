@@ -11,12 +11,12 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"golang.org/x/sync/semaphore"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
-	"waybill/internal/door/httpguard"
-	"waybill/internal/metrics"
+	"waybill/internal/door/common/httpguard"
+	"waybill/internal/observe/metrics"
 )
 
 // Config is what a Server needs.

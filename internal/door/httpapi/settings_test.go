@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
-	"waybill/internal/route"
 )
 
 // Every setting is off its default in one of these, which a test below enforces.

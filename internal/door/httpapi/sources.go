@@ -6,9 +6,9 @@ import (
 	"net/http"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 )

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 func statusRoutes(s *Server) {

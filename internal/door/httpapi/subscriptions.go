@@ -5,9 +5,9 @@ import (
 	"net/http"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"

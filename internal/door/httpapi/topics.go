@@ -9,15 +9,15 @@ import (
 	"slices"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
-	"waybill/internal/route"
-	"waybill/internal/wire"
+	"waybill/internal/protocol/wire"
 )
 
 const topicPath = "/v1/topics/{topic}"

@@ -15,7 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	scramclient "github.com/twmb/franz-go/pkg/sasl/scram"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	wire "waybill/internal/door/kafka/kafkatest"
 )

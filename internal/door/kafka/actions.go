@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"waybill/internal/admin"
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	wire "waybill/internal/door/kafka/kafkatest"
 )
 

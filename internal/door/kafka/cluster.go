@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/accept"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/accept"
 )
 
 const loneNodeID = 1

@@ -16,9 +16,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/accept"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/accept"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/route"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 func TestARecordReachesSubscriptionsByItsType(t *testing.T) {

@@ -8,14 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 // The leader epoch is the engine's, which rises with each load of the namespace. A consumer that

@@ -7,10 +7,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/alert"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/observe/alert"
 )
 
 // A client asks again for the topics that one request did not get to make.

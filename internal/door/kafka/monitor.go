@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/alert"
 	"waybill/internal/broker"
-	"waybill/internal/metrics"
+	"waybill/internal/observe/alert"
+	"waybill/internal/observe/metrics"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/audit"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"

@@ -10,11 +10,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/topic"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 )
 
 // loginStep takes a client's token and gives the answer, with the user if it was the last.

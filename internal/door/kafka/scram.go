@@ -10,7 +10,7 @@ import (
 	"hash"
 	"strings"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 )
 
 // Kafka's clients refuse fewer.

@@ -10,9 +10,9 @@ import (
 	"net"
 	"sync"
 
-	"waybill/internal/accept"
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/accept"
 )
 
 const maxConnections = 10_000

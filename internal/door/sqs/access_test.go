@@ -13,7 +13,7 @@ import (
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
 )

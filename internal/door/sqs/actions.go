@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/http"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 )
 

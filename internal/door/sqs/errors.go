@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"waybill/internal/jsoncheck"
+	"waybill/internal/door/common/jsoncheck"
 )
 
 const targetHeader = "X-Amz-Target"

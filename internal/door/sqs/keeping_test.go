@@ -6,7 +6,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"

@@ -10,7 +10,7 @@ import (
 
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 )
 
 // Message attributes for what an event has and an SQS message has not.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/errs"
 )
 

@@ -14,8 +14,8 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 )
 

@@ -4,11 +4,11 @@ import (
 	"encoding/base64"
 	"strings"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 const maxListedQueues = 1000

@@ -6,8 +6,8 @@ import (
 
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/ledger"
 )
 
 // receiveAttempts remembers FIFO receives by their ReceiveRequestAttemptId, so that a client that

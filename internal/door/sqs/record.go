@@ -2,7 +2,7 @@ package sqs
 
 import (
 	"waybill/internal/admin"
-	"waybill/internal/audit"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 )
 

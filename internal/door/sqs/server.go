@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/ledger"
+	"waybill/internal/core/ledger"
 )
 
 // handle is a receipt handle. It carries the time of its receive, in Unix milliseconds, because

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/auth"
+	"waybill/internal/access/auth"
 	"waybill/internal/event"
 )
 

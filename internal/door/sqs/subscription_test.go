@@ -12,10 +12,10 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
+	"waybill/internal/core/route"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
 	"waybill/internal/event"
-	"waybill/internal/route"
 )
 
 func (f *fixture) edit(name string, change func(*catalog.Subscription)) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"waybill/internal/pack"
+	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
 

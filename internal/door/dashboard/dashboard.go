@@ -1,0 +1,233 @@
+// Package dashboard is the pages that take an operator from an alert to its cause and its repair.
+// They are drawn on the server, load nothing from other hosts, and work without scripts.
+package dashboard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"html/template"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"waybill/internal/access/auth"
+	"waybill/internal/bridge"
+	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/httpguard"
+)
+
+const (
+	namespacePrefix = "/ns/"
+	staticPrefix    = "/static/"
+	// maxFormBytes has room for the longest key, escaped.
+	maxFormBytes = 256 << 10
+	formTimeout  = time.Minute
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+		"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+
+// Config is what a Dashboard needs.
+type Config struct {
+	Directory broker.Directory
+	Users     *auth.Users
+	Logger    *slog.Logger
+	// Hosts is as in httpguard.Guard.
+	Hosts []string
+	// Sources, if set, adds their pages.
+	Sources *bridge.Sources
+}
+
+// Dashboard is the http.Handler of the pages. Its charts stay empty unless Run is running.
+type Dashboard struct {
+	config    Config
+	guard     httpguard.Guard
+	pages     map[string]*servedPage
+	nav       []navEntry
+	errorPage *template.Template
+	history   history
+	submitted submissions
+}
+
+type servedPage struct {
+	Page
+	// template parses on first use, which keeps it out of the server's start-up.
+	template func() *template.Template
+}
+
+// New returns a dashboard with every page of this package that applies.
+func New(config Config) *Dashboard {
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	d := &Dashboard{
+		config:    config,
+		guard:     httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
+		pages:     map[string]*servedPage{},
+		errorPage: parseTemplate("error.html"),
+		submitted: submissions{byForm: map[formID]*submission{}},
+	}
+	for _, p := range pagesOf(config) {
+		d.pages[p.Path] = &servedPage{p, sync.OnceValue(func() *template.Template { return parseTemplate(p.Template) })}
+		if p.Opens {
+			d.nav = append(d.nav, navEntry{Label: p.Section, Href: "./" + p.Path, wholeServer: p.WholeServer})
+		}
+	}
+	return d
+}
+
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentSecurityPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+	if err := d.guard.CheckOrigin(r); err != nil {
+		d.WriteError(w, r, err)
+		return
+	}
+	if strings.HasPrefix(r.URL.Path, staticPrefix) {
+		serveStatic(w, r)
+		return
+	}
+
+	page, namespace, err := d.locate(r)
+	if err != nil {
+		d.WriteError(w, r, err)
+		return
+	}
+	serve, role := page.handler(r.Method)
+	if serve == nil {
+		page.refuseMethod(w)
+		return
+	}
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(formTimeout))
+	}
+	v, err := d.admit(r, page, role, namespace)
+	if err != nil {
+		d.WriteError(w, r, err)
+		return
+	}
+	if err := readForm(w, r); err != nil {
+		d.refuse(w, r, v, err)
+		return
+	}
+	result, err := d.submitted.serve(v, serve)
+	if err != nil {
+		d.refuse(w, r, v, err)
+		return
+	}
+	d.answer(w, v, page, result)
+}
+
+// locate finds the page of /PAGE or /ns/NAMESPACE/PAGE.
+func (d *Dashboard) locate(r *http.Request) (page *servedPage, namespace string, err error) {
+	path := strings.TrimPrefix(r.URL.EscapedPath(), "/")
+	if rest, ok := strings.CutPrefix("/"+path, namespacePrefix); ok && strings.Contains(rest, "/") {
+		namespace, path, _ = strings.Cut(rest, "/")
+		namespace, _ = url.PathUnescape(namespace) // It came from EscapedPath.
+	}
+	if page = d.pages[path]; page == nil {
+		return nil, "", fmt.Errorf("page %w", errs.ErrNotFound)
+	}
+	return page, namespace, nil
+}
+
+// handler returns nil if the page does not take the method.
+func (p *Page) handler(method string) (func(*Visit) (any, error), auth.Role) {
+	switch method {
+	case http.MethodGet, http.MethodHead:
+		return p.Load, auth.View
+	case http.MethodPost:
+		return p.Submit, auth.Admin
+	}
+	return nil, 0
+}
+
+func (p *Page) refuseMethod(w http.ResponseWriter) {
+	for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodPost} {
+		if serve, _ := p.handler(method); serve != nil {
+			w.Header().Add("Allow", method)
+		}
+	}
+	http.Error(w, "This page does not take that method.", http.StatusMethodNotAllowed)
+}
+
+func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, requested string) (*Visit, error) {
+	user, name, err := d.guard.Identify(r, role, requested)
+	if err != nil {
+		return nil, err
+	}
+	v := &Visit{Ctx: r.Context(), User: user, Now: time.Now(), request: r, dashboard: d, namespace: name, status: http.StatusOK}
+	if r.Method == http.MethodPost {
+		// An action that has begun is finished and recorded, even if the tab is closed.
+		v.Ctx = context.WithoutCancel(v.Ctx)
+	}
+	switch {
+	case page.WholeServer && user.Namespace != auth.AllNamespaces:
+		return nil, fmt.Errorf("%w: this page concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)
+	case page.WholeServer:
+		return v, nil
+	case !d.mayOpen(user, name):
+		return nil, fmt.Errorf("namespace %q %w", name, errs.ErrNotFound)
+	}
+	if v.NS, err = d.config.Directory.Peek(r.Context(), name); err != nil {
+		return nil, err
+	}
+	v.Now = v.NS.Now()
+	return v, nil
+}
+
+// NamespaceOf names the namespace in which the dashboard would serve r. It is false for a request
+// that needs none or would be refused, which any node can answer.
+func (d *Dashboard) NamespaceOf(r *http.Request) (string, bool) {
+	page, requested, err := d.locate(r)
+	if err != nil || page.WholeServer || d.guard.CheckOrigin(r) != nil {
+		return "", false
+	}
+	serve, role := page.handler(r.Method)
+	if serve == nil {
+		return "", false
+	}
+	user, name, err := d.guard.Identify(r, role, requested)
+	return name, err == nil && d.mayOpen(user, name)
+}
+
+// mayOpen keeps a mistyped address from passing for an empty namespace. Only the visitor's own need
+// not exist yet.
+func (d *Dashboard) mayOpen(user *auth.User, namespace string) bool {
+	own, _ := user.Resolve("")
+	return namespace == own || slices.Contains(d.namespaceNames(), namespace)
+}
+
+func (d *Dashboard) namespaceNames() (names []string) {
+	if cluster, ok := d.config.Directory.(broker.Cluster); ok {
+		for _, o := range cluster.Ownerships() {
+			names = append(names, o.Namespace)
+		}
+		return names
+	}
+	for _, ns := range d.config.Directory.Namespaces() {
+		names = append(names, ns.Name())
+	}
+	return names
+}
+
+// readForm refuses what it cannot parse, since a filter that was dropped would select more.
+func readForm(w http.ResponseWriter, r *http.Request) error {
+	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	err := r.ParseForm()
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fmt.Errorf("%w: a form has at most %d bytes", errs.ErrTooLarge, maxFormBytes)
+	}
+	if err != nil {
+		return invalid("the address or the form is malformed: %v", err)
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package dashboard
+
+import (
+	"slices"
+	"strings"
+
+	"waybill/internal/admin"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/observe/alert"
+)
+
+// A longer list is cut, and the page says how to narrow it.
+const (
+	maxListed       = 100
+	maxListedAlerts = 8
+)
+
+type overview struct {
+	Admin      bool
+	Alerts     []alertRow
+	MoreAlerts int
+	Filter     string
+	Rows       []overviewRow
+	// Total counts the namespace's subscriptions, Matching those that pass the filter.
+	Total, Matching, Troubled int
+	Pending, DeadLettered     int64
+	DeliveredPerSecond        float64
+	HasTopics                 bool
+}
+
+type overviewRow struct {
+	standing
+	Age, Flow          chart
+	DeliveredPerSecond float64
+}
+
+type alertRow struct {
+	alert.Alert
+	Began Moment
+}
+
+func loadOverview(v *Visit) (any, error) {
+	ranked, err := worstFirst(v.NS)
+	if err != nil {
+		return nil, err
+	}
+	topics, err := v.NS.Topics.List()
+	if err != nil {
+		return nil, err
+	}
+	alerts, err := v.alerts("")
+	if err != nil {
+		return nil, err
+	}
+	page := overview{
+		Admin: v.Admin(), Filter: v.field("filter"), Total: len(ranked),
+		Alerts: alerts[:min(len(alerts), maxListedAlerts)], MoreAlerts: max(0, len(alerts)-maxListedAlerts),
+		HasTopics: slices.ContainsFunc(topics, func(t catalog.Topic) bool { return t.Name != alert.Topic }),
+	}
+	for _, s := range ranked {
+		t := v.trend(s)
+		page.Pending += s.Stats.Pending
+		page.DeadLettered += s.Stats.DeadLettered
+		page.DeliveredPerSecond += t.delivered.recent()
+		if s.Health.Level >= admin.Warning {
+			page.Troubled++
+		}
+		if !containsFold(s.Name(), page.Filter) {
+			continue
+		}
+		if page.Matching++; page.Matching <= maxListed {
+			page.Rows = append(page.Rows, overviewRow{s, ageChart(s, t), flowChart(t), t.delivered.recent()})
+		}
+	}
+	return page, nil
+}
+
+// alerts lists what is firing for one subscription, or for all if the name is empty.
+func (v *Visit) alerts(subscription string) ([]alertRow, error) {
+	firing, err := alert.Firing(v.Ctx, v.NS)
+	var rows []alertRow
+	for _, a := range firing {
+		if subscription == "" || a.Subscription == subscription {
+			rows = append(rows, alertRow{a, v.Moment(a.Since)})
+		}
+	}
+	return rows, err
+}
+
+func containsFold(name, part string) bool {
+	return strings.Contains(strings.ToLower(name), strings.ToLower(part))
+}

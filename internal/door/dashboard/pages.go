@@ -1,0 +1,48 @@
+package dashboard
+
+import (
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker"
+)
+
+// pagesOf lists the pages that a server has, in the order of its navigation.
+func pagesOf(config Config) []Page {
+	const subscriptions = "Subscriptions"
+	redrive, discard := repair{audit.Redrive, admin.Operator.Redrive}, repair{audit.Discard, admin.Operator.Discard}
+	pages := []Page{
+		{Template: "overview.html", Section: subscriptions, Opens: true, Live: true, Load: loadOverview},
+		{Path: "subscription", Template: "subscription.html", Section: subscriptions, Live: true, Load: loadSubscription},
+		{Path: "records", Template: "records.html", Section: subscriptions, Live: true, Load: loadRecords},
+		{Path: "new-subscription", Template: "new-subscription.html", Section: subscriptions, Load: subscriptionForm, Submit: createSubscription},
+		{Path: "pause", Submit: switchDelivery(audit.Pause, admin.Operator.Pause)},
+		{Path: "resume", Submit: switchDelivery(audit.Resume, admin.Operator.Resume)},
+		// Each of these three is a page that only counts, and a form on it that acts.
+		{Path: "redrive", Template: "redrive.html", Section: subscriptions, Load: redrive.count, Submit: confirmed(redrive.act, redrive.count)},
+		{Path: "discard", Template: "discard.html", Section: subscriptions, Load: discard.count, Submit: confirmed(discard.act, discard.count)},
+		{Path: "replay", Template: "replay.html", Section: subscriptions, Load: countReplay, Submit: confirmed(replay, countReplay)},
+
+		{Path: "topics", Template: "topics.html", Section: "Topics", Opens: true, Live: true, Load: loadTopics},
+		{Path: "topic", Template: "topic.html", Section: "Topics", Live: true, Load: loadTopic},
+		{Path: "new-topic", Template: "new-topic.html", Section: "Topics", Load: topicForm, Submit: createTopic},
+		{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
+		{Path: "body", Load: downloadBody},
+	}
+	if config.Sources != nil {
+		pages = append(pages,
+			Page{Path: "sources", Template: "sources.html", Section: "Sources", Opens: true, Live: true, Load: loadSources},
+			Page{Path: "pause-source", Submit: switchSource(audit.Pause)},
+			Page{Path: "resume-source", Submit: switchSource(audit.Resume)})
+	}
+	pages = append(pages,
+		Page{Path: "groups", Template: "groups.html", Section: "Groups", Opens: true, Live: true, Load: loadGroups},
+		Page{Path: "group", Template: "group.html", Section: "Groups", Live: true, Load: loadGroup},
+		Page{Path: "reset-group", Template: "reset-group.html", Section: "Groups", Load: previewGroupReset, Submit: resetGroup})
+	if _, clustered := config.Directory.(broker.Cluster); clustered {
+		pages = append(pages, Page{Path: "nodes", Template: "nodes.html", Section: "Nodes", Opens: true, Live: true, WholeServer: true, Load: loadNodes})
+	}
+	return append(pages,
+		Page{Path: "activity", Template: "activity.html", Section: "Activity", Opens: true, Live: true, Load: loadActivity},
+		Page{Path: "lab", Template: "lab.html", Section: "Lab", Opens: true, Load: loadLab},
+		Page{Path: "search", Template: "search.html", Load: search})
+}

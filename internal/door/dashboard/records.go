@@ -1,0 +1,165 @@
+package dashboard
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"waybill/internal/admin"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event"
+)
+
+const (
+	pageRows = 50
+	// searchBudget is how long a page goes on looking for rare matches before it offers to continue.
+	searchBudget = 200 * time.Millisecond
+)
+
+func searchDeadline() time.Time { return time.Now().Add(searchBudget) }
+
+// recordList is what the template "records" shows.
+type recordList struct {
+	Rows  []recordRow
+	Admin bool
+}
+
+type recordRow struct {
+	delivery.Record
+	Due, NextAttempt, Ended Moment
+	// Failure is the latest failed attempt, if there is one.
+	Failure *ledger.Attempt
+}
+
+func (v *Visit) recordRow(r delivery.Record) recordRow {
+	if !v.Admin() {
+		r = admin.HidePushPath(v.NS, r)
+	}
+	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r)}
+}
+
+func (r recordRow) Dead() bool      { return r.State == ledger.DeadLettered && !r.Forwarded }
+func (r recordRow) IsPending() bool { return r.State == ledger.Pending }
+
+// Label is the state for a person, and Level how loudly to say it.
+func (r recordRow) Label() string {
+	switch {
+	case r.Forwarded:
+		return "Forwarded"
+	case r.WaitingOn == ledger.OnInFlight:
+		return "In flight"
+	}
+	return stateLabels[r.State]
+}
+
+func (r recordRow) Level() admin.Level {
+	switch {
+	case r.Dead():
+		return admin.Critical
+	case r.State == ledger.Delivered:
+		return admin.OK
+	case r.IsPending() && r.ErrorClass != ledger.NoClass:
+		return admin.Warning
+	}
+	return admin.Info
+}
+
+var stateLabels = []string{
+	ledger.Pending: "Pending", ledger.Delivered: "Delivered", ledger.DeadLettered: "Dead letter", ledger.Discarded: "Discarded",
+}
+
+// records asks the engine, whose pages may be short, until it has enough or the deadline passes.
+func (v *Visit) records(subscription string, f delivery.Filter, cursor uint64, limit int, deadline time.Time) (list recordList, next uint64, err error) {
+	list.Admin, f.Deadline = v.Admin(), deadline
+	for ; len(list.Rows) < limit; cursor = next {
+		var found []delivery.Record
+		if found, next, err = v.NS.Records.List(v.Ctx, subscription, f, cursor, limit-len(list.Rows)); err != nil {
+			return list, 0, err
+		}
+		for _, r := range found {
+			list.Rows = append(list.Rows, v.recordRow(r))
+		}
+		if next == 0 || time.Now().After(deadline) {
+			break
+		}
+	}
+	return list, next, nil
+}
+
+// selection is a filter on one subscription's records, as links and forms carry it.
+type selection struct{ Subscription, State, Class, Key, Event string }
+
+func (v *Visit) selection() selection {
+	return selection{v.Param("name"), v.Param("state"), v.Param("class"), v.Param("key"), v.Param("event")}
+}
+
+// Link is the address of a page about this selection.
+func (s selection) Link(page string, namesAndValues ...string) string {
+	return link(page, append(namesAndValues, "name", s.Subscription, "state", s.State, "class", s.Class, "key", s.Key, "event", s.Event)...)
+}
+
+func (s selection) filter() (f delivery.Filter, err error) {
+	if s.Key != "" {
+		f.Key = []byte(s.Key)
+	}
+	if s.State != "" {
+		state, err := ledger.ParseState(s.State)
+		if err != nil {
+			return f, err
+		}
+		f.States = []ledger.State{state}
+	}
+	if s.Event != "" {
+		id, err := parseEventID(s.Event)
+		if err != nil {
+			return f, err
+		}
+		f.Event = &id
+	}
+	f.Class, err = ledger.ParseClass(s.Class)
+	return f, err
+}
+
+func parseEventID(text string) (event.ID, error) {
+	id, err := event.ParseID(text)
+	if err != nil {
+		return id, invalid("%q is %v", shortText([]byte(text)), err)
+	}
+	return id, nil
+}
+
+type option struct{ Value, Label string }
+
+type recordsPage struct {
+	selection
+	List    recordList
+	Next    string
+	States  []option
+	Classes []string
+}
+
+func loadRecords(v *Visit) (any, error) {
+	page := recordsPage{selection: v.selection()}
+	filter, err := page.filter()
+	if err != nil {
+		return nil, err
+	}
+	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
+	if err != nil {
+		return nil, invalid("the cursor is not one that this page gave")
+	}
+	if page.List, cursor, err = v.records(page.Subscription, filter, cursor, pageRows, searchDeadline()); err != nil {
+		return nil, err
+	}
+	if cursor != 0 {
+		page.Next = page.Link("records", "cursor", strconv.FormatUint(cursor, 10))
+	}
+	for state, label := range stateLabels {
+		page.States = append(page.States, option{ledger.State(state).String(), label})
+	}
+	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
+		page.Classes = append(page.Classes, c.String())
+	}
+	return page, nil
+}

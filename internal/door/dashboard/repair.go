@@ -1,0 +1,164 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/text/units"
+)
+
+func switchDelivery(verb audit.Verb, act func(admin.Operator, context.Context, string, string) error) func(*Visit) (any, error) {
+	return func(v *Visit) (any, error) {
+		return v.done(verb, 0), act(v.operator(), v.Ctx, v.Param("name"), v.Param("class"))
+	}
+}
+
+var errUnconfirmed = invalid("this must be confirmed on the page that shows what it will do")
+
+// confirmed keeps an action to the count that the operator was shown, however long the page stood
+// open. If there is more by now, it asks again.
+func confirmed(act func(*Visit, admin.Terms) (Redirect, error), ask func(*Visit) (any, error)) func(*Visit) (any, error) {
+	return func(v *Visit) (any, error) {
+		shown, err := strconv.ParseInt(v.Param("count"), 10, 64)
+		if err != nil {
+			return nil, errUnconfirmed
+		}
+		result, err := act(v, admin.Terms{Expect: &shown})
+		if errors.Is(err, admin.ErrMoreThanExpected) {
+			v.status = http.StatusConflict
+			return ask(v)
+		}
+		return result, err
+	}
+}
+
+// question is what every page that asks first shows.
+type question struct {
+	Admin bool
+	Count int64
+	// Grew says that the count is higher than the one that the operator last agreed to.
+	Grew bool
+}
+
+func (v *Visit) question() question {
+	return question{Admin: v.Admin(), Grew: v.status == http.StatusConflict}
+}
+
+// repair is a redrive or a discard. Both leave out what was published after the count.
+type repair struct {
+	verb   audit.Verb
+	change func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error)
+}
+
+type repairPage struct {
+	question
+	selection
+	// CountedAt is the engine's mark of the moment of counting.
+	CountedAt uint64
+}
+
+// filter insists on a state for a discard, so that a link that has lost its query cannot mean everything.
+func (r repair) filter(chosen selection) (delivery.Filter, error) {
+	if r.verb == audit.Discard && chosen.State != ledger.Pending.String() && chosen.State != ledger.DeadLettered.String() {
+		return delivery.Filter{}, invalid("say what to discard: the state pending or dead_lettered")
+	}
+	return chosen.filter()
+}
+
+func (r repair) count(v *Visit) (any, error) {
+	page := repairPage{question: v.question(), selection: v.selection()}
+	filter, err := r.filter(page.selection)
+	if err != nil {
+		return nil, err
+	}
+	if page.CountedAt, err = v.NS.Logs.Mark(); err != nil {
+		return nil, err
+	}
+	filter.Before = page.CountedAt
+	page.Count, err = r.change(v.operator(), v.Ctx, page.Subscription, filter, admin.Terms{DryRun: true})
+	return page, err
+}
+
+func (r repair) act(v *Visit, terms admin.Terms) (Redirect, error) {
+	filter, err := r.filter(v.selection())
+	if err != nil {
+		return "", err
+	}
+	if filter.Before, err = strconv.ParseUint(v.Param("counted_at"), 10, 64); err != nil && filter.Event == nil {
+		return "", errUnconfirmed
+	}
+	count, err := r.change(v.operator(), v.Ctx, v.Param("name"), filter, terms)
+	return v.done(r.verb, count), err
+}
+
+type replayPage struct {
+	question
+	Subscription string
+	// Typed is the starting point as the operator gave it; the rest is set once there is one.
+	Typed, Problem string
+	From           Moment
+	Earliest       bool
+}
+
+func countReplay(v *Visit) (any, error) {
+	page := replayPage{question: v.question(), Subscription: v.Param("name"), Typed: v.field("from")}
+	if _, err := v.NS.Subscriptions.Get(page.Subscription); err != nil || page.Typed == "" {
+		return page, err
+	}
+	from, err := admin.ParseTypedPoint(page.Typed, v.Now)
+	if err == nil {
+		page.Count, err = v.operator().Replay(v.Ctx, page.Subscription, from, admin.Terms{DryRun: true})
+	}
+	if err != nil {
+		page.Problem, err = v.formProblem(err)
+		return page, err
+	}
+	page.From, page.Earliest = v.Moment(from), from.Equal(catalog.Earliest)
+	return page, nil
+}
+
+func replay(v *Visit, terms admin.Terms) (Redirect, error) {
+	from, err := admin.ParseTypedPoint(v.field("from"), v.Now)
+	if err != nil {
+		return "", err
+	}
+	// The count of a busy topic never holds still, so the page that asks again offers this.
+	if v.Param("and_later") != "" {
+		terms.Expect = nil
+	}
+	count, err := v.operator().Replay(v.Ctx, v.Param("name"), from, terms)
+	return v.done(audit.Replay, count), err
+}
+
+// done returns to the subscription, where notice reports the action.
+func (v *Visit) done(verb audit.Verb, count int64) Redirect {
+	return Redirect(link("subscription", "name", v.Param("name"), "done", string(verb), "count", strconv.FormatInt(count, 10)))
+}
+
+// notice words what the previous request did. The address holds only a verb and a number, so a
+// link cannot put words of its own on the page.
+func notice(v *Visit) string {
+	count, _ := strconv.ParseUint(v.Param("count"), 10, 64)
+	switch audit.Verb(v.Param("done")) {
+	case audit.Create:
+		return "Created."
+	case audit.Pause:
+		return "Paused. Events are still collected."
+	case audit.Resume:
+		return "Resumed."
+	case audit.Redrive:
+		return "Redrove " + units.Plural(count, "dead letter") + "."
+	case audit.Discard:
+		return "Discarded " + units.Plural(count, "record") + "."
+	case audit.Replay:
+		return "Replaying from a log of " + units.Plural(count, "event") + "."
+	}
+	return ""
+}

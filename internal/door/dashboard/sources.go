@@ -1,0 +1,77 @@
+package dashboard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/bridge"
+	"waybill/internal/broker/errs"
+	"waybill/internal/text/units"
+)
+
+type sourcesPage struct {
+	*Visit
+	Filter, SetAsideTopic string
+	Rows                  []sourceRow
+	Matching              int
+}
+
+// sourceRow holds no settings, so that no template can show a secret.
+type sourceRow struct {
+	Name, Topic, Upstream string
+	bridge.Status
+	Level admin.Level
+	// Waiting is the lag as text, and empty until that is measured.
+	Waiting string
+}
+
+func loadSources(v *Visit) (any, error) {
+	sources := v.dashboard.config.Sources
+	all, err := sources.List(v.Ctx, v.NS)
+	if err != nil {
+		return nil, err
+	}
+	page := sourcesPage{Visit: v, Filter: v.field("filter"), SetAsideTopic: bridge.SetAsideTopic}
+	for _, source := range all {
+		if containsFold(source.Name, page.Filter) {
+			page.Rows = append(page.Rows, newSourceRow(source, sources.Status(v.NS, source.Name)))
+		}
+	}
+	slices.SortStableFunc(page.Rows, func(a, b sourceRow) int { return cmp.Compare(b.Level, a.Level) })
+	page.Matching, page.Rows = len(page.Rows), page.Rows[:min(len(page.Rows), maxListed)]
+	return page, nil
+}
+
+func newSourceRow(source bridge.Source, status bridge.Status) sourceRow {
+	row := sourceRow{Name: source.Name, Topic: source.Topic, Upstream: source.Upstream().String(), Status: status}
+	if status.Lag != nil {
+		row.Waiting = units.Number(*status.Lag)
+	}
+	switch {
+	case status.State == bridge.Failing:
+		row.Level = admin.Critical
+	case status.State != bridge.Running, source.Lagging(status):
+		row.Level = admin.Warning
+	}
+	return row
+}
+
+func switchSource(verb audit.Verb) func(*Visit) (any, error) {
+	return func(v *Visit) (any, error) {
+		name := v.Param("name")
+		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS, name, func(source *bridge.Source, exists bool) error {
+			if source.Paused = verb == audit.Pause; !exists {
+				return fmt.Errorf("source %q %w", name, errs.ErrNotFound)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		v.Record(audit.Action{Verb: verb, Subject: "source " + name})
+		return Redirect("sources"), nil
+	}
+}

@@ -1,0 +1,146 @@
+package dashboard
+
+import (
+	"fmt"
+	"slices"
+
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+)
+
+// previewRows is the length of each list on a subscription's page; the full ones are a link away.
+const previewRows = 5
+
+type subscriptionPage struct {
+	standing
+	Diagnosis *admin.Diagnosis
+	Admin     bool
+	Alerts    []alertRow
+
+	Age, Pending, Flow                  chart
+	DeliveredPerSecond, FailedPerSecond float64
+
+	Breakdowns   []breakdown
+	BeyondWindow int64
+	Classes      []classRow
+	BlockedKeys  []blockedKey
+	Dead, Oldest recordList
+	Actions      []actionRow
+}
+
+// breakdown is a bar chart of the pending records.
+type breakdown struct {
+	Title string
+	Bars  []bar
+}
+
+type bar struct {
+	Label, Width string
+	Count        int64
+}
+
+type classRow struct {
+	Class         ledger.Class
+	Pending, Dead int64
+	Width         string
+	Paused        bool
+}
+
+type blockedKey struct {
+	Head    recordRow
+	Waiting int64
+}
+
+func loadSubscription(v *Visit) (any, error) {
+	name := v.Param("name")
+	d, err := admin.Diagnose(v.Ctx, v.NS, name)
+	if err != nil {
+		return nil, err
+	}
+	s, stats, backlog := standing{&d.Settings, &d.Stats, d.Health}, &d.Stats, &d.Backlog
+	t := v.trend(s)
+	page := &subscriptionPage{
+		standing: s, Diagnosis: d, Admin: v.Admin(),
+		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
+		DeliveredPerSecond: t.delivered.recent(), FailedPerSecond: t.failed.recent(),
+		Breakdowns: breakdowns(backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(stats),
+	}
+	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {
+		page.BlockedKeys = append(page.BlockedKeys, blockedKey{v.recordRow(blocked.Head), blocked.Waiting})
+	}
+	if page.Alerts, err = v.alerts(name); err != nil {
+		return nil, err
+	}
+	if page.Dead, err = v.preview(name, ledger.DeadLettered, stats.DeadLettered); err != nil {
+		return nil, err
+	}
+	if page.Oldest, err = v.preview(name, ledger.Pending, stats.Pending); err != nil {
+		return nil, err
+	}
+	page.Actions, _, err = v.actions(audit.Query{Subscription: name, Limit: previewRows})
+	return page, err
+}
+
+// preview lists the first records in a state, and does not search for more than there are.
+func (v *Visit) preview(subscription string, state ledger.State, count int64) (recordList, error) {
+	list, _, err := v.records(subscription, delivery.Filter{States: []ledger.State{state}}, 0, int(min(count, previewRows)), searchDeadline())
+	return list, err
+}
+
+func breakdowns(b *delivery.Backlog) []breakdown {
+	var waits, ages, attempts []string
+	for w := ledger.NotWaiting + 1; w < ledger.NumWaits; w++ {
+		waits = append(waits, waitName(w))
+	}
+	for _, bound := range delivery.BacklogAgeBounds {
+		ages = append(ages, "up to "+span(bound))
+	}
+	from := uint32(0)
+	for _, to := range delivery.BacklogAttemptBounds {
+		switch to {
+		case 0:
+			attempts = append(attempts, "not tried")
+		case from:
+			attempts = append(attempts, fmt.Sprint(to))
+		default:
+			attempts = append(attempts, fmt.Sprintf("%d to %d", from, to))
+		}
+		from = to + 1
+	}
+	// Waits have no order, so the empty ones would only be noise.
+	byWait := slices.DeleteFunc(bars(waits, b.ByWait[ledger.NotWaiting+1:]), func(b bar) bool { return b.Count == 0 })
+	return []breakdown{
+		{"Waiting on", byWait},
+		{"Age", bars(append(ages, "older"), b.ByAge[:])},
+		{"Attempts", bars(append(attempts, fmt.Sprintf("%d or more", from)), b.ByAttempts[:])},
+	}
+}
+
+func bars(labels []string, counts []int64) []bar {
+	var total int64
+	for _, n := range counts {
+		total += n
+	}
+	bars := make([]bar, len(counts))
+	for i, n := range counts {
+		bars[i] = bar{labels[i], percent(float64(n), float64(total)), n}
+	}
+	return bars
+}
+
+func classRows(s *delivery.Stats) []classRow {
+	var rows []classRow
+	var total int64
+	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
+		row := classRow{Class: c, Pending: s.PendingByClass[c], Dead: s.DeadByClass[c], Paused: slices.Contains(s.PausedClasses, c)}
+		if row.Pending+row.Dead > 0 || row.Paused {
+			rows, total = append(rows, row), total+row.Pending+row.Dead
+		}
+	}
+	for i, row := range rows {
+		rows[i].Width = percent(float64(row.Pending+row.Dead), float64(total))
+	}
+	return rows
+}

@@ -1,0 +1,121 @@
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"waybill/internal/broker"
+	"waybill/internal/observe/alert"
+)
+
+// Exporter answers scrapes. The zero value is ready to use.
+type Exporter struct {
+	// Disk, if set, measures the store's disk.
+	Disk func() (alert.Disk, error)
+	// StoreUp, if set, reports whether the store can be used.
+	StoreUp func() bool
+
+	mu      sync.Mutex
+	sources []Source
+}
+
+// AddSource adds to every later scrape. It may be called at any time.
+func (e *Exporter) AddSource(source Source) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.sources = append(e.sources, source)
+}
+
+func (e *Exporter) allSources() []Source {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return append([]Source{namespaceSeries, subscriptionSeries, alertSeries}, e.sources...)
+}
+
+// Serve writes the process's metrics and those of the namespaces, which the caller has chosen by
+// what the request may see.
+func (e *Exporter) Serve(w http.ResponseWriter, r *http.Request, namespaces []*broker.Namespace) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		&scrape{r.Context(), e, namespaces},
+	)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+}
+
+var (
+	storeUp     = prometheus.NewDesc("waybill_store_up", "1 while the server can use its store.", nil, nil)
+	diskFree    = prometheus.NewDesc("waybill_disk_free_bytes", "Free space on the store's disk.", nil, nil)
+	diskSize    = prometheus.NewDesc("waybill_disk_size_bytes", "Size of the store's disk.", nil, nil)
+	diskReserve = prometheus.NewDesc("waybill_disk_reserve_bytes", "Free space below which publishes are refused.", nil, nil)
+
+	up             = NewGauge("namespace_up", "1 while the namespace is serving.")
+	diskShort      = NewGauge("disk_short", "1 while publishes are refused for lack of disk.")
+	commits        = NewCounter("commits_total", "Synced commits.")
+	commitBytes    = NewCounter("commit_bytes_total", "Bytes committed.")
+	reloads        = NewCounter("reloads_total", "Reloads from the store after a failed commit.")
+	commitDuration = newHistogram("commit_duration_seconds", "Time for a commit to become durable.")
+	alertsFiring   = NewGauge("alerts_firing", "Alerts that the server has raised and not resolved.", "kind", "severity")
+	sourcesFailing = NewGauge("metrics_sources_failing", "Parts of this scrape that could not be read.")
+)
+
+// scrape collects for one request. It describes nothing, because sources bring their own families.
+type scrape struct {
+	ctx        context.Context
+	exporter   *Exporter
+	namespaces []*broker.Namespace
+}
+
+func (*scrape) Describe(chan<- *prometheus.Desc) {}
+
+func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
+	if s.exporter.StoreUp != nil {
+		metrics <- prometheus.MustNewConstMetric(storeUp, prometheus.GaugeValue, oneIf(s.exporter.StoreUp()))
+	}
+	if s.exporter.Disk != nil {
+		if disk, err := s.exporter.Disk(); err == nil {
+			metrics <- prometheus.MustNewConstMetric(diskFree, prometheus.GaugeValue, float64(disk.FreeBytes))
+			metrics <- prometheus.MustNewConstMetric(diskSize, prometheus.GaugeValue, float64(disk.TotalBytes))
+			metrics <- prometheus.MustNewConstMetric(diskReserve, prometheus.GaugeValue, float64(disk.ReserveBytes))
+		}
+	}
+
+	sources := s.exporter.allSources()
+	for _, ns := range s.namespaces {
+		out := Samples{ns.Name(), metrics}
+		failing := 0.0
+		for _, source := range sources {
+			failing += oneIf(source(s.ctx, ns, out) != nil)
+		}
+		out.Add(sourcesFailing, failing)
+	}
+}
+
+func namespaceSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
+	stats := ns.Stats()
+	out.Add(up, oneIf(ns.Err() == nil))
+	out.Add(diskShort, oneIf(ns.DiskShort()))
+	out.Add(commits, float64(stats.Commits))
+	out.Add(commitBytes, float64(stats.CommitBytes))
+	out.Add(reloads, float64(stats.Reloads))
+	out.addHistogram(commitDuration, &stats.CommitLatency)
+	return nil
+}
+
+func alertSeries(ctx context.Context, ns *broker.Namespace, out Samples) error {
+	alerts, err := alert.Firing(ctx, ns)
+	counts := map[[2]string]float64{}
+	for _, a := range alerts {
+		counts[[2]string{a.Kind, string(a.Severity)}]++
+	}
+	for labels, count := range counts {
+		out.Add(alertsFiring, count, labels[:]...)
+	}
+	return err
+}

@@ -1,0 +1,114 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"waybill/internal/admin"
+	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+)
+
+// MaxSubscriptions is how many subscriptions of a namespace get series.
+const MaxSubscriptions = 1000
+
+const subscription = "subscription"
+
+var (
+	oldestAge     = NewGauge("oldest_pending_age_seconds", "Age of the oldest pending delivery, whatever it waits on.", subscription)
+	objective     = NewGauge("objective_seconds", "The oldest pending age that the subscription should stay under.", subscription)
+	pending       = NewGauge("pending", "Pending deliveries, those in flight included.", subscription)
+	inFlight      = NewGauge("in_flight", "Deliveries that are leased.", subscription)
+	deadLetters   = NewGauge("dead_letters", "Dead letters that wait for a redrive or a discard.", subscription)
+	failedRecords = NewGauge("failed_records", "Pending and dead-lettered deliveries by their last failure.", subscription, "state", "class")
+	outcomes      = NewCounter("deliveries_total", "Deliveries that reached a state.", subscription, "state")
+	forwarded     = NewCounter("forwarded_total", "Dead letters published to another topic or subscription.", subscription)
+	attempts      = NewCounter("attempts_total", "Attempts started.", subscription)
+	retries       = NewCounter("retries_total", "Attempts that followed a failure.", subscription)
+	failures      = NewCounter("failures_total", "Failures by error class.", subscription, "class")
+	duplicates    = NewCounter("duplicates_total", "Repeats that the receiver suppressed.", subscription)
+	unkeyed       = NewCounter("unkeyed_events_total", "Events that an ordered subscription took without its order_by field.", subscription)
+	paused        = NewGauge("paused", "1 while the whole subscription is paused.", subscription)
+	gone          = NewGauge("endpoint_gone", "1 while it is paused because its endpoint is gone.", subscription)
+	breakerOpen   = NewGauge("breaker_open", "1 while its push breaker is open.", subscription)
+	consumers     = NewGauge("consumers", "Attached consumers and waiting receives.", subscription)
+	latency       = newHistogram("delivery_latency_seconds", "Time from due to delivered.", subscription)
+	withoutSeries = NewGauge("subscriptions_without_series", "Subscriptions left out because they are transient or too many.")
+)
+
+func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
+	all, err := ns.Subscriptions.AllStats()
+	if err != nil {
+		return err
+	}
+	total := len(all)
+
+	// Transient queues have a new name for each connection, which would grow the series without end.
+	all = slices.DeleteFunc(all, func(s delivery.Stats) bool {
+		settings, err := ns.Subscriptions.Get(s.Subscription)
+		return err != nil || settings.Transient
+	})
+	if len(all) > MaxSubscriptions {
+		slices.SortFunc(all, func(a, b delivery.Stats) int {
+			return cmp.Or(cmp.Compare(concern(&b), concern(&a)), cmp.Compare(a.Subscription, b.Subscription))
+		})
+		all = all[:MaxSubscriptions]
+	}
+
+	out.Add(withoutSeries, float64(total-len(all)))
+	for i := range all {
+		addSubscription(out, &all[i])
+	}
+	return nil
+}
+
+// concern ranks subscriptions when there are too many. It is coarse so that the choice seldom changes.
+func concern(s *delivery.Stats) int {
+	switch {
+	case admin.Late(s), s.Gone, !s.BreakerOpenedAt.IsZero():
+		return 3
+	case s.DeadLettered > 0:
+		return 2
+	case s.Objective > 0:
+		return 1
+	}
+	return 0
+}
+
+func addSubscription(out Samples, s *delivery.Stats) {
+	add := func(f Family, value int64, labels ...string) {
+		out.Add(f, float64(value), append([]string{s.Subscription}, labels...)...)
+	}
+	out.Add(oldestAge, s.OldestPendingAge.Seconds(), s.Subscription)
+	if s.Objective > 0 {
+		out.Add(objective, s.Objective.Seconds(), s.Subscription)
+	}
+	add(pending, s.Pending)
+	add(inFlight, s.InFlight)
+	add(deadLetters, s.DeadLettered)
+	add(outcomes, s.Delivered, ledger.Delivered.String())
+	add(outcomes, s.DeadLetteredTotal, ledger.DeadLettered.String())
+	add(outcomes, s.Discarded, ledger.Discarded.String())
+	add(forwarded, s.Forwarded)
+	add(attempts, s.Attempts)
+	add(retries, s.Retries)
+	add(duplicates, s.Duplicates)
+	add(unkeyed, s.Unkeyed)
+	add(consumers, int64(s.Consumers+s.Receivers))
+	out.Add(paused, oneIf(!s.PausedAt.IsZero()), s.Subscription)
+	out.Add(gone, oneIf(s.Gone), s.Subscription)
+	out.Add(breakerOpen, oneIf(!s.BreakerOpenedAt.IsZero()), s.Subscription)
+	out.addHistogram(latency, &s.Latency, s.Subscription)
+
+	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
+		// A class that the subscription has never seen would be three series of zeros.
+		if s.Failures[class]+s.PendingByClass[class]+s.DeadByClass[class] == 0 {
+			continue
+		}
+		add(failures, s.Failures[class], class.String())
+		add(failedRecords, s.PendingByClass[class], ledger.Pending.String(), class.String())
+		add(failedRecords, s.DeadByClass[class], ledger.DeadLettered.String(), class.String())
+	}
+}

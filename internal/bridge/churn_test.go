@@ -39,11 +39,17 @@ func TestEditsAndDeletionsLeaveNothingStored(t *testing.T) {
 	}
 }
 
-func TestAReadOfAnUnknownNamespaceLeavesNothing(t *testing.T) {
+func TestReadsAndRefusalsInAnUnknownNamespaceLeaveNothing(t *testing.T) {
 	var sources Sources
 	ns := sure(brokertest.NewRegistry(t, broker.Options{}).Peek(t.Context(), "typo"))
 	if _, err := sources.Get(t.Context(), ns, "in"); !errors.Is(err, errs.ErrNotFound) {
 		t.Errorf("a source gave %v", err)
+	}
+	if err := sources.Delete(t.Context(), ns, "in"); !errors.Is(err, broker.ErrNotFound) {
+		t.Errorf("a deletion gave %v", err)
+	}
+	if _, err := sources.Put(t.Context(), ns, "in", func(*Source, bool) error { return nil }); !errors.Is(err, broker.ErrInvalid) {
+		t.Errorf("a source with no settings gave %v", err)
 	}
 	all, alerts, status := sure(sources.List(t.Context(), ns)), sure(sources.Alerts(t.Context(), ns)), sources.Status(ns, "in")
 	if len(all) > 0 || len(alerts) > 0 || status.State != Connecting {

@@ -45,23 +45,33 @@ func (w *worker) stop() {
 	w.stopped = true
 }
 
-func (s *Sources) crewOf(ns *broker.Namespace) *crew {
-	c, ok := s.crews.Load(ns.Name())
-	if !ok {
-		c, _ = s.crews.LoadOrStore(ns.Name(), &crew{stale: make(chan struct{}, 1)})
+// lockCrew returns a namespace's crew with editing held. unlock forgets a crew that is not running,
+// because a request may name any namespace.
+func (s *Sources) lockCrew(ns *broker.Namespace) (_ *crew, unlock func()) {
+	for {
+		found, _ := s.crews.LoadOrStore(ns.Name(), &crew{stale: make(chan struct{}, 1)})
+		c := found.(*crew)
+		c.editing.Lock()
+		if current, _ := s.crews.Load(ns.Name()); current == found {
+			return c, func() {
+				if c.match == nil {
+					s.crews.Delete(ns.Name())
+				}
+				c.editing.Unlock()
+			}
+		}
+		c.editing.Unlock()
 	}
-	return c.(*crew)
 }
 
 // Run reads the namespace's sources. It returns when ctx has ended and the readers have stopped.
 func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
-	c := s.crewOf(ns)
-	defer c.disband()
+	defer s.disband(ns)
 	for {
-		c.editing.Lock()
+		c, unlock := s.lockCrew(ns)
 		c.match = func() error { return s.match(ctx, ns, c) }
 		err := c.match()
-		c.editing.Unlock()
+		unlock()
 
 		var retry <-chan time.Time
 		if err != nil {
@@ -76,9 +86,9 @@ func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func (c *crew) disband() {
-	c.editing.Lock()
-	defer c.editing.Unlock()
+func (s *Sources) disband(ns *broker.Namespace) {
+	c, unlock := s.lockCrew(ns)
+	defer unlock()
 	for _, w := range c.workers {
 		w.stop()
 	}

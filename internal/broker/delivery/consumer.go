@@ -161,18 +161,7 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			}
 			continue
 		}
-		deliveries, err := c.read(ctx, leases)
-		if err == nil && c.AutoAck {
-			// The ack comes after the read because it frees the body, and before the return
-			// because at most once was asked for.
-			err = d.commits.Apply(context.WithoutCancel(ctx), func() error {
-				for i := range deliveries {
-					d.report(c.subscription, deliveries[i].Receipt, ledger.Ack)
-				}
-				return nil
-			})
-		}
-		if err != nil || len(deliveries) > 0 {
+		if deliveries, err := c.read(ctx, leases); err != nil || len(deliveries) > 0 {
 			return deliveries, err
 		}
 	}
@@ -189,7 +178,18 @@ func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error)
 			return nil, cmp.Or(d.giveBack(c.subscription, leases), err)
 		}
 	}
-	return d.deliveries(ctx, c.subscription, leases)
+	deliveries, err := d.deliveries(ctx, c.subscription, leases)
+	if err != nil || !c.AutoAck {
+		return deliveries, err
+	}
+	// The ack comes after the read because it frees the body, and before the return because at
+	// most once was asked for.
+	return deliveries, d.commits.Apply(context.WithoutCancel(ctx), func() error {
+		for i := range deliveries {
+			d.report(c.subscription, deliveries[i].Receipt, ledger.Ack)
+		}
+		return nil
+	})
 }
 
 func (c *Consumer) takeReady() []lease {

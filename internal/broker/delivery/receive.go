@@ -45,6 +45,8 @@ type ReceiveOptions struct {
 	// Volatile leases have no deadline and end with the process, at no cost to the retry budget.
 	// The caller must settle each of them.
 	Volatile bool
+	// AutoAck settles each delivery before it is returned.
+	AutoAck bool
 	// KeyRuns lets one receive take several consecutive deliveries of a key.
 	KeyRuns bool
 	// PreferUntried takes deliveries that have not failed before those that have.
@@ -75,7 +77,7 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 	}
 	c := &Consumer{
 		dispatcher: d, subscription: s, wake: make(chan struct{}, 1),
-		ConsumerOptions: ConsumerOptions{Owner: opts.Owner},
+		ConsumerOptions: ConsumerOptions{Owner: opts.Owner, AutoAck: opts.AutoAck},
 		maxLeases:       max(opts.Max, 1), maxInFlight: opts.MaxInFlight, keyRuns: opts.KeyRuns, forPush: opts.ForPush,
 	}
 	firstLook, err := d.enlist(ctx, c, &opts)
@@ -86,7 +88,7 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 	if err != nil || len(leases) == 0 {
 		return nil, err
 	}
-	return d.deliveries(ctx, s, leases)
+	return c.read(ctx, leases)
 }
 
 // enlist adds a receive to those waiting, and returns the first commit that can serve it.

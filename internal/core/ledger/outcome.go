@@ -33,6 +33,9 @@ type Outcome struct {
 	Status  int
 	Excerpt string
 	Lease   time.Duration
+	// MaxHold, if positive, refuses with TooLong an Extend to more than that after the attempt
+	// began. The time held so far counts in whole seconds.
+	MaxHold time.Duration
 	// OnlyInFlight refuses, with Lapsed, a receipt whose attempt has ended, but for a repeated ack.
 	OnlyInFlight bool
 }
@@ -55,6 +58,8 @@ const (
 	Lapsed
 	// Foreign means the receipt is from another subscription.
 	Foreign
+	// TooLong is given only with MaxHold.
+	TooLong
 )
 
 // Attempt is one line of a record's history.

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"strings"
+	"time"
 
 	"waybill/internal/event/pack"
 )
@@ -15,6 +16,9 @@ func (l *Ledger) Report(now int64, r *Record, attempt uint32, o *Outcome) Verdic
 	// A newer attempt may belong to another worker, whose work a late report must not settle.
 	if attempt == 0 || attempt != r.Attempt || r.is(voided) {
 		return Stale
+	}
+	if o.MaxHold > 0 && o.Lease > 0 && time.Duration((now-r.LastAttemptAt)/1000)*time.Second+o.Lease > o.MaxHold {
+		return TooLong
 	}
 	if !r.InFlight() {
 		return l.reportLate(r, o)

@@ -104,18 +104,13 @@ func (ch *channel) get(d *wire.Decoder) error {
 	if q.isStream {
 		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
 	}
-	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{Max: 1, Volatile: true, Owner: c.topology.owner})
+	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{Max: 1, Volatile: true, AutoAck: noAck, Owner: c.topology.owner})
 	if err != nil {
 		return err
 	}
 	if len(got) == 0 {
 		ch.replyWith(wire.BasicGetEmpty, false, func(w *wire.Writer) { w.ShortString("") })
 		return nil
-	}
-	if noAck {
-		if _, err := c.ns.Workers.Settle(c.lasting, name, acked, got[0].Receipt); err != nil {
-			return err
-		}
 	}
 	// The count is only advice, and the delivery must go out even if its queue has just gone.
 	depth, _ := c.topology.depth(&q)

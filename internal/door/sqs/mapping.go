@@ -139,10 +139,10 @@ func firstSent(e *event.Event) (event.ID, int64) {
 // selection is the attributes that a receive asks for.
 type selection struct{ system, custom []string }
 
-func (q *queue) message(d *delivery.Delivery, receivedAt int64, asked selection) message {
+func (q *queue) message(d *delivery.Delivery, asked selection) message {
 	e := d.Event
 	id, _ := firstSent(e)
-	m := message{MessageID: id.String(), ReceiptHandle: handle{d.Receipt, receivedAt}.String(), Body: string(e.Body)}
+	m := message{MessageID: id.String(), ReceiptHandle: d.Receipt.String(), Body: string(e.Body)}
 	if len(asked.system) > 0 {
 		m.Attributes = q.systemAttributes(d)
 		all := slices.Contains(asked.system, "All")

@@ -28,12 +28,6 @@ type receiveResult struct {
 	Messages []message `json:",omitempty" xml:"Message"`
 }
 
-// received is the outcome of one receive. at is in Unix milliseconds.
-type received struct {
-	deliveries []delivery.Delivery
-	at         int64
-}
-
 func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 	q, err := c.queue(in.queueRef)
 	if err != nil {
@@ -47,7 +41,7 @@ func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 	if len(asked.system)+len(asked.custom) > maxSelectors {
 		return nil, invalidParameterValue.errorf("A receive names at most %d attributes.", maxSelectors)
 	}
-	var got received
+	var got []delivery.Delivery
 	if q.fifo() && in.AttemptID != "" {
 		got, err = c.receiveOnce(q, in.AttemptID, opts)
 	} else {
@@ -56,9 +50,9 @@ func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages := make([]message, len(got.deliveries))
-	for i := range got.deliveries {
-		messages[i] = q.message(&got.deliveries[i], got.at, asked)
+	messages := make([]message, len(got))
+	for i := range got {
+		messages[i] = q.message(&got[i], asked)
 	}
 	return &receiveResult{messages}, nil
 }
@@ -82,13 +76,13 @@ func (q *queue) receiveOptions(in *receiveInput) (opts delivery.ReceiveOptions, 
 	return opts, checkToken("ReceiveRequestAttemptId", in.AttemptID)
 }
 
-func (c *call) receive(q *queue, opts delivery.ReceiveOptions) (received, error) {
+func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
 	opts.MaxInFlight = c.MaxInFlight
 	deliveries, err := c.ns.Workers.Receive(c.ctx, q.Name, opts)
 	if errors.Is(err, errs.ErrInFlightLimit) {
-		return received{}, c.refuseOverLimit(q, opts.Wait)
+		return nil, c.refuseOverLimit(q, opts.Wait)
 	}
-	return received{deliveries, c.ns.Now().UnixMilli()}, err
+	return deliveries, err
 }
 
 // refuseOverLimit follows AWS: only a short poll of a standard queue gets an error, and the others

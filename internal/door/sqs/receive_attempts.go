@@ -25,8 +25,8 @@ type attemptID struct {
 
 // receiveAttempt holds no bodies: its deliveries have no Event, and events has their ids.
 type receiveAttempt struct {
-	received
-	events []event.ID
+	deliveries []delivery.Delivery
+	events     []event.ID
 }
 
 func newReceiveAttempts() *receiveAttempts {
@@ -37,20 +37,20 @@ func newReceiveAttempts() *receiveAttempts {
 }
 
 // receiveOnce repeats the receive that had this token, if it can, and otherwise makes a new one.
-func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions) (received, error) {
+func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
 	id := attemptID{c.qualified(q.Name), token}
 	if earlier, ok := c.attempts.byID.get(c.ns.Now(), id); ok {
-		if again, err := c.repeat(q, earlier, opts); err != nil || again.deliveries != nil {
+		if again, err := c.repeat(q, earlier, opts); err != nil || again != nil {
 			return again, err
 		}
 	}
 	got, err := c.receive(q, opts)
-	if err != nil || len(got.deliveries) == 0 {
+	if err != nil || len(got) == 0 {
 		return got, err
 	}
 	now := c.ns.Now()
-	attempt := &receiveAttempt{received: received{slices.Clone(got.deliveries), got.at}}
-	for i, d := range got.deliveries {
+	attempt := &receiveAttempt{deliveries: slices.Clone(got)}
+	for i, d := range got {
 		attempt.events = append(attempt.events, d.Event.ID)
 		attempt.deliveries[i].Event = nil
 		c.attempts.byReceipt.put(now, d.Receipt, id)
@@ -60,21 +60,21 @@ func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions)
 }
 
 // repeat restarts the visibility of an earlier receive's messages. It gives none unless all are still in flight.
-func (c *call) repeat(q *queue, earlier *receiveAttempt, opts delivery.ReceiveOptions) (received, error) {
-	again := received{slices.Clone(earlier.deliveries), earlier.at}
-	receipts := make([]delivery.Receipt, len(again.deliveries))
+func (c *call) repeat(q *queue, earlier *receiveAttempt, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
+	again := slices.Clone(earlier.deliveries)
+	receipts := make([]delivery.Receipt, len(again))
 	for i, id := range earlier.events {
 		e, _, err := c.ns.Logs.Event(c.ctx, id)
 		if errors.Is(err, errs.ErrNotFound) {
-			return received{}, nil
+			return nil, nil
 		} else if err != nil {
-			return received{}, err
+			return nil, err
 		}
-		again.deliveries[i].Event, receipts[i] = e, again.deliveries[i].Receipt
+		again[i].Event, receipts[i] = e, again[i].Receipt
 	}
 	verdicts, err := c.ns.Workers.Settle(c.ctx, q.Name, extension(opts.Lease), receipts...)
 	if err != nil || slices.ContainsFunc(verdicts, func(v ledger.Verdict) bool { return v != ledger.Accepted }) {
-		return received{}, err
+		return nil, err
 	}
 	return again, nil
 }

@@ -1,7 +1,6 @@
 package sqs
 
 import (
-	"strconv"
 	"strings"
 	"time"
 
@@ -10,29 +9,17 @@ import (
 	"waybill/internal/core/ledger"
 )
 
-// handle is a receipt handle. It carries the time of its receive, in Unix milliseconds, because
-// visibility may be extended only to 12 hours from then.
-type handle struct {
-	receipt    delivery.Receipt
-	receivedAt int64
-}
-
-func (h handle) String() string {
-	var text [80]byte
-	return string(strconv.AppendInt(append(h.receipt.Append(text[:0]), '.'), h.receivedAt, 36))
-}
-
-func parseHandle(text string) (handle, error) {
+// parseHandle passes over the time that follows a dot in the handles of some releases.
+func parseHandle(text string) (delivery.Receipt, error) {
 	if text == "" {
-		return handle{}, missing("ReceiptHandle")
+		return delivery.Receipt{}, missing("ReceiptHandle")
 	}
-	receiptText, timeText, _ := strings.Cut(text, ".")
-	receipt, receiptErr := delivery.ParseReceipt(receiptText)
-	receivedAt, timeErr := strconv.ParseInt(timeText, 36, 64)
-	if receiptErr != nil || timeErr != nil {
-		return handle{}, receiptHandleIsInvalid.errorf("The input receipt handle %s is not a valid receipt handle.", quoted(text))
+	receiptText, _, _ := strings.Cut(text, ".")
+	receipt, err := delivery.ParseReceipt(receiptText)
+	if err != nil {
+		err = receiptHandleIsInvalid.errorf("The input receipt handle %s is not a valid receipt handle.", quoted(text))
 	}
-	return handle{receipt, receivedAt}, nil
+	return receipt, err
 }
 
 // settlement is what one entry asks of one message, or why it is refused.
@@ -50,12 +37,12 @@ type settleEntry struct {
 }
 
 func (c *call) deletion(q *queue, entry *settleEntry) settlement {
-	h, err := parseHandle(entry.ReceiptHandle)
-	return settlement{h.receipt, ledger.Outcome{Action: ledger.Ack, OnlyInFlight: q.fifo()}, err}
+	receipt, err := parseHandle(entry.ReceiptHandle)
+	return settlement{receipt, ledger.Outcome{Action: ledger.Ack, OnlyInFlight: q.fifo()}, err}
 }
 
 func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
-	h, err := parseHandle(entry.ReceiptHandle)
+	receipt, err := parseHandle(entry.ReceiptHandle)
 	if err != nil {
 		return settlement{refusal: err}
 	}
@@ -63,12 +50,9 @@ func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
 		return settlement{refusal: missing("VisibilityTimeout")}
 	}
 	timeout, err := intParameter("VisibilityTimeout", entry.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
-	if elapsed := (c.ns.Now().UnixMilli() - h.receivedAt) / 1000; err == nil && timeout > 0 && elapsed+int64(timeout) > maxVisibilitySeconds {
-		err = invalidParameterValue.errorf(
-			"Value %d for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [%d seconds].",
-			timeout, maxVisibilitySeconds)
-	}
-	return settlement{h.receipt, extension(seconds(timeout)), err}
+	outcome := extension(seconds(timeout))
+	outcome.MaxHold = seconds(maxVisibilitySeconds)
+	return settlement{receipt, outcome, err}
 }
 
 func extension(lease time.Duration) ledger.Outcome {
@@ -178,6 +162,10 @@ func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome) error {
 		return nil
 	case verdict == ledger.Foreign:
 		return receiptHandleIsInvalid.errorf("The receipt handle is not valid for this queue.")
+	case verdict == ledger.TooLong:
+		return invalidParameterValue.errorf(
+			"Value %s for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [%d seconds].",
+			wholeSeconds(outcome.Lease), maxVisibilitySeconds)
 	case outcome.Action == ledger.Ack && !outcome.OnlyInFlight:
 		// A standard queue answers a stale delete with success, and keeps the message.
 		return nil

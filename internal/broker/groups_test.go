@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 	"waybill/internal/event"
 )
 
@@ -76,7 +77,7 @@ func (r *groupRig) wantLag(want groups.Lag) {
 	}
 }
 
-func (r *groupRig) setRoster(roster groups.Roster) {
+func (r *groupRig) setRoster(roster group.Roster) {
 	_, err := r.ns.Groups.BeginSetRoster(r.Context(), "billing", roster)
 	r.want(err, nil)
 }
@@ -174,12 +175,12 @@ func TestResetGroup(t *testing.T) {
 func TestAGroupWithMembersIsNeitherResetNorDeleted(t *testing.T) {
 	r := newGroupRig(t)
 	r.commit(0)
-	r.setRoster(groups.Roster{State: groups.GroupStable, Members: []groups.GroupMember{{ID: "m"}}})
+	r.setRoster(group.Roster{State: group.Stable, Members: []group.Member{{ID: "m"}}})
 	_, err := r.ns.Groups.Reset(t.Context(), "billing", groups.Reset{})
 	r.want(err, errs.ErrInUse)
 	r.want(r.ns.Groups.Delete(t.Context(), "billing"), errs.ErrInUse)
 
-	r.setRoster(groups.Roster{State: groups.GroupEmpty})
+	r.setRoster(group.Roster{State: group.Empty})
 	r.want(r.ns.Groups.Delete(t.Context(), "billing"), nil)
 	r.want(r.ns.Groups.Delete(t.Context(), "billing"), errs.ErrNotFound)
 }
@@ -218,7 +219,7 @@ func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
 	r.publish(5)
 	r.commit(1)
 	r.advance(2 * time.Hour)
-	r.setRoster(groups.Roster{State: groups.GroupStable, Generation: 4, Members: []groups.GroupMember{{ID: "m", SessionTimeout: time.Minute}}})
+	r.setRoster(group.Roster{State: group.Stable, Generation: 4, Members: []group.Member{{ID: "m", SessionTimeout: time.Minute}}})
 	r.commit(5)
 
 	restart()
@@ -226,7 +227,7 @@ func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
 		t.Fatalf("after a restart: %+v", g)
 	}
 	r.advance(2 * time.Minute)
-	if g := r.group(); g.State != groups.GroupEmpty || len(g.Members) != 0 {
+	if g := r.group(); g.State != group.Empty || len(g.Members) != 0 {
 		t.Fatalf("after their session: %+v", g)
 	}
 }

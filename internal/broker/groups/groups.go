@@ -1,4 +1,4 @@
-// Package groups holds the positions of consumer groups on logs, and who is in each group.
+// Package groups stores the positions of consumer groups on logs, and the roster of each group.
 package groups
 
 import (
@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/group"
 )
 
 // Limits on groups.
@@ -20,51 +21,6 @@ const (
 	MaxGroups              = 100_000
 	MaxOffsetMetadataBytes = 4096
 )
-
-// GroupState says how far a group's members are in dividing its partitions.
-type GroupState string
-
-// The values are stored.
-const (
-	GroupEmpty     GroupState = "empty"
-	GroupJoining   GroupState = "joining"
-	GroupAssigning GroupState = "assigning"
-	GroupStable    GroupState = "stable"
-)
-
-// Roster is who is in a group. A door decides that; the broker keeps it, so that members carry on
-// after a restart and operators can see them. Like settings, it is shared: never change it in place.
-type Roster struct {
-	State        GroupState    `json:"state"`
-	Generation   int32         `json:"generation"`
-	ProtocolType string        `json:"protocol_type,omitempty"`
-	Protocol     string        `json:"protocol,omitempty"`
-	Leader       string        `json:"leader,omitempty"`
-	Members      []GroupMember `json:"members,omitempty"`
-}
-
-// GroupMember is one consumer of a group.
-type GroupMember struct {
-	ID string `json:"id"`
-	// InstanceID is set for a static member, which keeps its partitions while it restarts.
-	InstanceID       string        `json:"instance_id,omitempty"`
-	ClientID         string        `json:"client_id,omitempty"`
-	Host             string        `json:"host,omitempty"`
-	SessionTimeout   time.Duration `json:"session_timeout"`
-	RebalanceTimeout time.Duration `json:"rebalance_timeout"`
-	// Protocols and Assignment mean something only to the members. Topics and Partitions are what
-	// the door could read in them.
-	Protocols  []GroupProtocol    `json:"protocols,omitempty"`
-	Assignment []byte             `json:"assignment,omitempty"`
-	Topics     []string           `json:"topics,omitempty"`
-	Partitions map[string][]int32 `json:"partitions,omitempty"`
-}
-
-// GroupProtocol is a way of dividing partitions that a member offers.
-type GroupProtocol struct {
-	Name     string `json:"name"`
-	Metadata []byte `json:"metadata,omitempty"`
-}
 
 // TopicPartition names one log.
 type TopicPartition struct {
@@ -101,7 +57,7 @@ type Offset struct {
 // Group is a set of positions on logs, and whoever is reading from them.
 type Group struct {
 	Name string
-	Roster
+	group.Roster
 	// Offsets is in order of topic and partition.
 	Offsets []Offset
 }
@@ -135,15 +91,15 @@ func (g Group) ByTopic() map[string]Lag {
 }
 
 // Get returns one group, or ErrNotFound.
-func (gs *Groups) Get(ctx context.Context, name string) (group Group, err error) {
+func (gs *Groups) Get(ctx context.Context, name string) (view Group, err error) {
 	err = gs.with(ctx, func(tx *turn) error {
 		g, err := tx.find(name)
 		if err == nil {
-			group = tx.view(g)
+			view = tx.view(g)
 		}
 		return err
 	})
-	return group, err
+	return view, err
 }
 
 // List lists the groups by name.
@@ -254,14 +210,14 @@ func (tx *turn) moved(g *storedGroup, p Position) storedOffset {
 // is stored, because members in between will join again after a restart anyway. The commit may be
 // nil, when there is nothing to wait for. After a restart or a reload the members lapse within
 // their sessions, unless the roster is set again.
-func (gs *Groups) BeginSetRoster(ctx context.Context, group string, roster Roster) (*commit.Commit, error) {
+func (gs *Groups) BeginSetRoster(ctx context.Context, name string, roster group.Roster) (*commit.Commit, error) {
 	return gs.begin(ctx, func(tx *turn) error {
-		g, err := tx.findOrMake(group)
+		g, err := tx.findOrMake(name)
 		if err != nil {
 			return err
 		}
 		g.Roster, g.ChangedAt, g.lapsesAt = roster, tx.now, time.Time{}
-		if roster.State == GroupStable || roster.State == GroupEmpty {
+		if roster.State == group.Stable || roster.State == group.Empty {
 			tx.putGroup(g)
 		}
 		return nil

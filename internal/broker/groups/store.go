@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/group"
 	"waybill/internal/event"
 )
 
@@ -47,7 +48,7 @@ func New(docs documents.Documents, topics catalog.Topics, logs log.Logs, now fun
 
 type storedGroup struct {
 	Name string `json:"name"`
-	Roster
+	group.Roster
 	ChangedAt time.Time `json:"changed_at"`
 
 	offsets map[TopicPartition]storedOffset
@@ -203,7 +204,7 @@ func (tx *turn) find(name string) (*storedGroup, error) {
 		return nil, errs.NotFound("group", name)
 	}
 	if len(g.Members) > 0 && !g.lapsesAt.IsZero() && tx.now.After(g.lapsesAt) {
-		g.Roster, g.ChangedAt = g.emptied(), tx.now
+		g.Roster, g.ChangedAt = g.Emptied(), tx.now
 		tx.putGroup(g)
 	}
 	for at, o := range g.offsets {
@@ -228,7 +229,7 @@ func (tx *turn) findOrMake(name string) (*storedGroup, error) {
 	if len(tx.groups) >= MaxGroups {
 		return nil, event.TooLarge("groups", len(tx.groups)+1, MaxGroups)
 	}
-	g := &storedGroup{Name: name, Roster: Roster{State: GroupEmpty}, ChangedAt: tx.now, offsets: map[TopicPartition]storedOffset{}}
+	g := &storedGroup{Name: name, Roster: group.Roster{State: group.Empty}, ChangedAt: tx.now, offsets: map[TopicPartition]storedOffset{}}
 	tx.groups[name] = g
 	tx.putGroup(g)
 	return g, nil
@@ -246,13 +247,9 @@ func groupDocument(kind, name string, value any) documents.Document {
 func (tx *turn) putGroup(g *storedGroup) {
 	doc := groupDocument(groupKind, g.Name, g)
 	if len(doc.Value) > documents.MaxBytes {
-		doc = groupDocument(groupKind, g.Name, storedGroup{Name: g.Name, Roster: g.emptied(), ChangedAt: g.ChangedAt})
+		doc = groupDocument(groupKind, g.Name, storedGroup{Name: g.Name, Roster: g.Emptied(), ChangedAt: g.ChangedAt})
 	}
 	tx.writes = append(tx.writes, doc)
-}
-
-func (r Roster) emptied() Roster {
-	return Roster{State: GroupEmpty, Generation: r.Generation + 1, ProtocolType: r.ProtocolType}
 }
 
 func (tx *turn) deleteGroup(g *storedGroup) {

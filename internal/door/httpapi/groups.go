@@ -8,6 +8,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 )
 
 const groupPath = "/v1/groups/{group}"
@@ -53,7 +54,7 @@ func showGroup(ctx context.Context, ns *broker.Namespace, g groups.Group) (clien
 	return client.Group{
 		Name: g.Name, State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
 		GroupLag: client.GroupLag{Lag: total.Lag, LagSeconds: total.Age.Seconds(), Missed: total.Missed},
-		Members: convertAll(g.Members, func(m groups.GroupMember) client.GroupMember {
+		Members: convertAll(g.Members, func(m group.Member) client.GroupMember {
 			return client.GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions}
 		}),
 		Offsets: convertAll(g.Offsets, func(o groups.Offset) client.GroupOffset {

@@ -70,7 +70,7 @@ func TestNothingIsServedBeforeALogin(t *testing.T) {
 		"no login":      {wire.Frame(askFor("orders"), 1)},
 		"half a login":  {handshake, wire.Frame(wire.Produce("orders", 0, wire.Batch(nil, "x")), 2)},
 		"a second try":  {handshake, wrong, right},
-		"a large frame": {claiming(maxLoginBytes+1, kmsg.Produce)},
+		"a large frame": {declaring(maxLoginBytes+1, kmsg.Produce)},
 	} {
 		c := r.dial()
 		for _, frame := range frames[:len(frames)-1] {

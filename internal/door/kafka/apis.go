@@ -1,9 +1,6 @@
 package kafka
 
 import (
-	"maps"
-	"slices"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -26,51 +23,48 @@ func (a api) open() api {
 	return a
 }
 
+const latestAPIVersions = 4
+
 // apis holds Kafka 4.0's range for each request. Clients guess the broker's release from single
 // ranges and switch features on by exact old versions, so they must all be of one release.
 //
 // Requests for transactions and share groups are left out, which is how a client learns that they
 // are missing.
-var apis map[kmsg.Key]api
+var apis = map[kmsg.Key]api{
+	kmsg.ApiVersions:      handled(0, latestAPIVersions, (*request).apiVersions).open(),
+	kmsg.SASLHandshake:    handled(0, 1, (*request).saslHandshake).open(),
+	kmsg.SASLAuthenticate: handled(0, 2, (*request).saslAuthenticate).open(),
+	kmsg.Metadata:         handled(0, 13, (*request).metadata),
+	kmsg.DescribeCluster:  handled(0, 2, (*request).describeCluster),
+	kmsg.FindCoordinator:  handled(0, 6, (*request).findCoordinator),
 
-// The table is filled here because one of its handlers reads it.
-func init() {
-	apis = map[kmsg.Key]api{
-		kmsg.ApiVersions:      handled(0, 4, (*request).apiVersions).open(),
-		kmsg.SASLHandshake:    handled(0, 1, (*request).saslHandshake).open(),
-		kmsg.SASLAuthenticate: handled(0, 2, (*request).saslAuthenticate).open(),
-		kmsg.Metadata:         handled(0, 13, (*request).metadata),
-		kmsg.DescribeCluster:  handled(0, 2, (*request).describeCluster),
-		kmsg.FindCoordinator:  handled(0, 6, (*request).findCoordinator),
+	kmsg.Produce:              {min: 0, max: 12},
+	kmsg.InitProducerID:       handled(0, 5, (*request).initProducerID),
+	kmsg.Fetch:                {min: 4, max: 17},
+	kmsg.ListOffsets:          handled(1, 10, (*request).listOffsets),
+	kmsg.OffsetForLeaderEpoch: handled(2, 4, (*request).offsetForLeaderEpoch),
 
-		kmsg.Produce:              {min: 0, max: 12},
-		kmsg.InitProducerID:       handled(0, 5, (*request).initProducerID),
-		kmsg.Fetch:                {min: 4, max: 17},
-		kmsg.ListOffsets:          handled(1, 10, (*request).listOffsets),
-		kmsg.OffsetForLeaderEpoch: handled(2, 4, (*request).offsetForLeaderEpoch),
+	kmsg.JoinGroup:      handled(0, 9, (*request).joinGroup),
+	kmsg.SyncGroup:      handled(0, 5, (*request).syncGroup),
+	kmsg.Heartbeat:      handled(0, 4, (*request).heartbeat),
+	kmsg.LeaveGroup:     handled(0, 5, (*request).leaveGroup),
+	kmsg.OffsetCommit:   handled(2, 9, (*request).offsetCommit),
+	kmsg.OffsetFetch:    handled(1, 9, (*request).offsetFetch),
+	kmsg.OffsetDelete:   handled(0, 0, (*request).offsetDelete),
+	kmsg.ListGroups:     handled(0, 5, (*request).listGroups),
+	kmsg.DescribeGroups: handled(0, 6, (*request).describeGroups),
+	kmsg.DeleteGroups:   handled(0, 2, (*request).deleteGroups),
 
-		kmsg.JoinGroup:      handled(0, 9, (*request).joinGroup),
-		kmsg.SyncGroup:      handled(0, 5, (*request).syncGroup),
-		kmsg.Heartbeat:      handled(0, 4, (*request).heartbeat),
-		kmsg.LeaveGroup:     handled(0, 5, (*request).leaveGroup),
-		kmsg.OffsetCommit:   handled(2, 9, (*request).offsetCommit),
-		kmsg.OffsetFetch:    handled(1, 9, (*request).offsetFetch),
-		kmsg.OffsetDelete:   handled(0, 0, (*request).offsetDelete),
-		kmsg.ListGroups:     handled(0, 5, (*request).listGroups),
-		kmsg.DescribeGroups: handled(0, 6, (*request).describeGroups),
-		kmsg.DeleteGroups:   handled(0, 2, (*request).deleteGroups),
+	kmsg.ConsumerGroupHeartbeat: handled(0, 1, (*request).consumerGroupHeartbeat),
 
-		kmsg.ConsumerGroupHeartbeat: handled(0, 1, (*request).consumerGroupHeartbeat),
-
-		kmsg.CreateTopics:               handled(2, 7, (*request).createTopics),
-		kmsg.DeleteTopics:               handled(1, 6, (*request).deleteTopics),
-		kmsg.CreatePartitions:           handled(0, 3, (*request).createPartitions),
-		kmsg.DeleteRecords:              handled(0, 2, (*request).deleteRecords),
-		kmsg.DescribeConfigs:            handled(1, 4, (*request).describeConfigs),
-		kmsg.AlterConfigs:               handled(0, 2, (*request).alterConfigs),
-		kmsg.IncrementalAlterConfigs:    handled(0, 1, (*request).incrementalAlterConfigs),
-		kmsg.ListPartitionReassignments: handled(0, 0, (*request).listPartitionReassignments),
-	}
+	kmsg.CreateTopics:               handled(2, 7, (*request).createTopics),
+	kmsg.DeleteTopics:               handled(1, 6, (*request).deleteTopics),
+	kmsg.CreatePartitions:           handled(0, 3, (*request).createPartitions),
+	kmsg.DeleteRecords:              handled(0, 2, (*request).deleteRecords),
+	kmsg.DescribeConfigs:            handled(1, 4, (*request).describeConfigs),
+	kmsg.AlterConfigs:               handled(0, 2, (*request).alterConfigs),
+	kmsg.IncrementalAlterConfigs:    handled(0, 1, (*request).incrementalAlterConfigs),
+	kmsg.ListPartitionReassignments: handled(0, 0, (*request).listPartitionReassignments),
 }
 
 // onlyReads says whether a request stores nothing, and so must not bring its namespace into being.
@@ -95,11 +89,8 @@ func (c *conn) onlyReads(req kmsg.Request) bool {
 }
 
 func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {
-	if req.Version > apis[kmsg.ApiVersions].max {
+	if req.Version > latestAPIVersions {
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
 	}
-	r.software = req.ClientSoftwareName
-	for _, key := range slices.Sorted(maps.Keys(apis)) {
-		resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: apis[key].min, MaxVersion: apis[key].max})
-	}
+	r.software, resp.ApiKeys = req.ClientSoftwareName, r.versions
 }

@@ -1,8 +1,10 @@
 package kafka
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -109,4 +111,21 @@ func (r *request) alter(resource configResource, changes []configChange, validat
 		r.recordOnTopic(audit.Update, resource.name, "AlterConfigs: "+shortening, 0)
 	}
 	return topicCodes.explain(err)
+}
+
+// describeShortening is empty unless the change of retention lets events go sooner.
+func describeShortening(was, now catalog.Retention) string {
+	var changes []string
+	note := func(config string) {
+		from, _ := configValue(&catalog.Topic{Retention: was}, config)
+		to, _ := configValue(&catalog.Topic{Retention: now}, config)
+		changes = append(changes, fmt.Sprintf("%s from %s to %s", config, from, to))
+	}
+	if now.Age != catalog.Forever && (was.Age == catalog.Forever || now.Age < was.Age) {
+		note(retentionMs)
+	}
+	if now.Bytes > 0 && (was.Bytes <= 0 || now.Bytes < was.Bytes) {
+		note(retentionBytes)
+	}
+	return strings.Join(changes, ", ")
 }

@@ -68,7 +68,7 @@ type reply func(*answers) error
 type request struct {
 	*conn
 	header
-	ns *broker.Namespace
+	ns namespace
 	// endRead lets go of ns, which for a read may be a stand-in.
 	endRead context.CancelFunc
 	// abandon, if a handler sets it, ends the connection in place of the response.
@@ -243,19 +243,4 @@ func (c *conn) alone(run reply) reply {
 		out.flush()
 		return run(out)
 	}
-}
-
-func (r *request) openNamespace(req kmsg.Request) error {
-	name, err := r.user.Resolve("")
-	if err != nil {
-		return err
-	}
-	if !r.onlyReads(req) {
-		r.ns, err = r.cfg.Directory.Namespace(r.working, name)
-		return err
-	}
-	var reading context.Context
-	reading, r.endRead = context.WithCancel(r.working)
-	r.ns, err = r.cfg.Directory.Peek(reading, name)
-	return err
 }

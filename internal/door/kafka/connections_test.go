@@ -47,7 +47,7 @@ func TestConnectionsAndFetchesWaitOnlySoLong(t *testing.T) {
 	}{
 		"no login":       {Config{Users: testUsers(t)}, [][]byte{wire.Frame(&kmsg.ApiVersionsRequest{}, 1)}, 30 * time.Second},
 		"silence":        {Config{}, nil, 10 * time.Minute},
-		"half a request": {Config{}, [][]byte{claiming(100, kmsg.Produce)}, 10 * time.Minute},
+		"half a request": {Config{}, [][]byte{declaring(100, kmsg.Produce)}, 10 * time.Minute},
 		"a long poll":    {Config{}, [][]byte{wire.Frame(askFor("orders"), 1), wire.Frame(poll, 2)}, (5 + 10) * time.Minute},
 	} {
 		onPipes(t, c.cfg, func(t *testing.T, dial func() net.Conn) {

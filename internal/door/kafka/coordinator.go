@@ -9,14 +9,14 @@ import (
 	"sync"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 )
 
-// coordinator runs the groups that have members. All else about a group is the engine's, to which
-// it passes every change of roster.
+// coordinator gives each group that has members a lock and a timer, sends its answers, and passes
+// every change of its roster to the engine.
 //
 // Lock order: a liveGroup, then the coordinator or the engine.
 type coordinator struct {
@@ -27,8 +27,9 @@ type coordinator struct {
 
 // groupKey holds the namespace itself, because one that moves away and back is a new one.
 type groupKey struct {
-	ns   *broker.Namespace
-	name string
+	engine engine
+	store  *groups.Groups
+	name   string
 }
 
 type liveGroup struct {
@@ -36,7 +37,7 @@ type liveGroup struct {
 
 	mu sync.Mutex
 	// group is nil until it has been read from the engine.
-	group *group
+	group *group.Classic
 	timer *time.Timer
 	// saved is the commit with the latest roster, or nil. unsaved is why the engine refused a later one.
 	saved   *commit.Commit
@@ -47,32 +48,26 @@ type liveGroup struct {
 	retired bool
 }
 
-func newCoordinator(ctx context.Context) *coordinator {
-	return &coordinator{ctx: ctx, live: map[groupKey]*liveGroup{}}
-}
-
 // with runs use on a group, alone. The group is returned for awaitSaved.
-func (c *coordinator) with(key groupKey, use func(g *group, now time.Time) error) (*liveGroup, error) {
+func (c *coordinator) with(key groupKey, use func(g *group.Classic, now time.Time) error) (*liveGroup, error) {
 	l := c.lock(key)
 	defer l.mu.Unlock()
-	reloads := key.ns.Stats().Reloads
+	reloads := key.engine.Stats().Reloads
 	if l.group == nil {
-		stored, err := key.ns.Groups.Get(c.ctx, key.name)
+		stored, err := key.store.Get(c.ctx, key.name)
 		if errors.Is(err, errs.ErrNotFound) {
-			stored.State, err = groups.GroupEmpty, nil
+			stored.State, err = group.Empty, nil
 		}
 		if err != nil {
 			c.retire(l)
 			return nil, err
 		}
-		l.group, l.reloads = restoreGroup(stored.Roster, time.Now()), reloads
-	}
-	if l.reloads != reloads {
-		// The roster's commit may be the one that failed, and the engine must hear that the members are watched.
-		l.group.changed, l.reloads = true, reloads
+		l.group, l.reloads = group.Restore(stored.Roster, time.Now()), reloads
 	}
 	err := use(l.group, time.Now())
-	c.settle(l)
+	// After a reload the roster's commit may be the one that failed, and the engine must hear that the members are watched.
+	c.settle(l, l.reloads != reloads)
+	l.reloads = reloads
 	return l, cmp.Or(l.unsaved, err)
 }
 
@@ -95,21 +90,20 @@ func (c *coordinator) lock(key groupKey) *liveGroup {
 }
 
 // settle tells the engine what changed, and sets the timer or lets go of a group with nobody in it.
-func (c *coordinator) settle(l *liveGroup) {
-	g := l.group
-	if g.changed {
-		if l.saved, l.unsaved = l.key.ns.Groups.BeginSetRoster(c.ctx, l.key.name, g.roster()); l.unsaved != nil {
-			// The members go back to what the engine knows, or join afresh.
-			for _, m := range g.members {
-				m.interrupt(l.unsaved)
-			}
-			c.retire(l)
-			return
-		}
-		g.changed = false
+func (c *coordinator) settle(l *liveGroup, reloaded bool) {
+	answers, changed := l.group.Take()
+	if changed || reloaded {
+		l.saved, l.unsaved = l.key.store.BeginSetRoster(c.ctx, l.key.name, l.group.Roster())
 	}
-	switch due := g.nextDue(); {
-	case due.IsZero():
+	if l.unsaved != nil {
+		// The members go back to what the engine knows, or join afresh.
+		answers = append(answers, l.group.Abandon(l.unsaved)...)
+	}
+	for _, answer := range answers {
+		answer.To.(chan group.Answer) <- answer // It has room.
+	}
+	switch due := l.group.NextDue(); {
+	case due.IsZero(), l.unsaved != nil:
 		c.retire(l)
 	case l.timer == nil:
 		l.timer = time.AfterFunc(time.Until(due), func() { c.expire(l) })
@@ -122,8 +116,8 @@ func (c *coordinator) expire(l *liveGroup) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.retired {
-		l.group.expire(time.Now())
-		c.settle(l)
+		l.group.Expire(time.Now())
+		c.settle(l, false)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/group"
 	"waybill/internal/event"
 )
 
@@ -69,6 +70,13 @@ var (
 	}
 	groupCodes = codes{
 		{auth.ErrForbidden, kerr.GroupAuthorizationFailed},
+		{group.ErrUnknownMember, kerr.UnknownMemberID},
+		{group.ErrFenced, kerr.FencedInstanceID},
+		{group.ErrOldGeneration, kerr.IllegalGeneration},
+		{group.ErrRebalancing, kerr.RebalanceInProgress},
+		{group.ErrFull, kerr.GroupMaxSizeReached},
+		{group.ErrInvited, kerr.MemberIDRequired},
+		{group.ErrProtocol, kerr.InconsistentGroupProtocol},
 		{errs.ErrNotFound, kerr.GroupIDNotFound},
 		{errs.ErrInUse, kerr.NonEmptyGroup},
 		{errs.ErrTooLarge, kerr.GroupMaxSizeReached},

@@ -19,6 +19,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 	"waybill/internal/store"
@@ -175,8 +176,8 @@ func TestAJoinThatMetAFailedCommitCanBeRepeated(t *testing.T) {
 	r.check(err)
 	c.Send(join)
 	r.until("the member has joined", func() (joined bool) {
-		_, _ = r.door.groups.with(groupKey{r.ns, "billing"}, func(g *group, _ time.Time) error {
-			joined = len(g.members) > 0
+		_, _ = r.door.groups.with(groupKey{r.ns, r.ns.Groups, "billing"}, func(g *group.Classic, _ time.Time) error {
+			joined = len(g.Roster().Members) > 0
 			return nil
 		})
 		return joined
@@ -253,7 +254,7 @@ func TestBatchesThatWaitForTheDiskStayCompressed(t *testing.T) {
 		c.Send(req)
 	}
 	// A batch that is too large shows in the log when the reader has got that far.
-	c.SendBytes(claiming(maxProduceBytes+1, kmsg.Produce))
+	c.SendBytes(declaring(maxProduceBytes+1, kmsg.Produce))
 	r.awaitLog("bytes in a request")
 	if held := liveBytes() - before; held > count*size/4 {
 		t.Errorf("%d MiB are held", held>>20)

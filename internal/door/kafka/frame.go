@@ -100,7 +100,7 @@ func parseRequest(frame []byte) (header, kmsg.Request, error) {
 }
 
 // readProduce stands in for kmsg's decoder, which would make room for as many partitions as a
-// frame of this size can claim: millions.
+// frame of this size can declare: millions.
 func readProduce(req *kmsg.ProduceRequest, in *kbin.Reader) error {
 	nullableString, name, length, records, skipTags := in.NullableString, in.String, in.ArrayLen, in.NullableBytes, func() {}
 	if req.IsFlexible() {

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 )
 
 const (
@@ -18,11 +19,11 @@ const (
 	seesGroups       = auth.Consume | auth.View
 )
 
-var stateNames = map[groups.GroupState]string{
-	groups.GroupEmpty:     "Empty",
-	groups.GroupJoining:   "PreparingRebalance",
-	groups.GroupAssigning: "CompletingRebalance",
-	groups.GroupStable:    "Stable",
+var stateNames = map[group.State]string{
+	group.Empty:     "Empty",
+	group.Joining:   "PreparingRebalance",
+	group.Assigning: "CompletingRebalance",
+	group.Stable:    "Stable",
 }
 
 func (r *request) lookAtGroup(name string) (groups.Group, error) {
@@ -39,7 +40,7 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 	if !r.user.Can(seesGroups) || !passes(req.TypesFilter, classicGroupType) {
 		return
 	}
-	wanted := map[groups.GroupState]bool{}
+	wanted := map[group.State]bool{}
 	for state, name := range stateNames {
 		wanted[state] = passes(req.StatesFilter, name)
 	}
@@ -67,9 +68,9 @@ func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.Des
 			member := kmsg.DescribeGroupsResponseGroupMember{
 				MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ClientID: m.ClientID, ClientHost: "/" + m.Host,
 			}
-			if g.State == groups.GroupStable {
+			if g.State == group.Stable {
 				out.Protocol, member.MemberAssignment = g.Protocol, m.Assignment
-				member.ProtocolMetadata, _ = offered(&m, g.Protocol)
+				member.ProtocolMetadata, _ = m.Offers(g.Protocol)
 			}
 			out.Members = append(out.Members, member)
 		}

@@ -1,128 +1,18 @@
 package kafka
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"pgregory.net/rapid"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/groups"
 	wire "waybill/internal/door/kafka/kafkatest"
 )
-
-const (
-	testSession   = 10 * time.Second
-	testRebalance = 4 * time.Second
-)
-
-var testStart = time.Unix(1000, 0)
-
-func emptyGroup() *group { return restoreGroup(groups.Roster{State: groups.GroupEmpty}, testStart) }
-
-func offer(memberID, instanceID string, protocols ...string) joinRequest {
-	req := joinRequest{protocolType: consumerProtocolType, GroupMember: groups.GroupMember{
-		ID: memberID, InstanceID: instanceID, SessionTimeout: testSession, RebalanceTimeout: testRebalance,
-	}}
-	for _, name := range protocols {
-		req.Protocols = append(req.Protocols, groups.GroupProtocol{Name: name})
-	}
-	return req
-}
-
-func TestALateMemberIsDroppedUnlessItIsStatic(t *testing.T) {
-	for instanceID, want := range map[string]int{"": 1, "static": 2} {
-		g := emptyGroup()
-		late := <-g.join(offer("", instanceID, "range"), testStart)
-		waiting := g.join(offer("", "", "range"), testStart)
-		if err := g.heartbeat(identity{late.memberID, instanceID, late.generation}, testStart); !errors.Is(err, kerr.RebalanceInProgress) {
-			t.Fatal(err)
-		}
-		g.expire(g.nextDue())
-		if got := <-waiting; got.leader != got.memberID || len(got.members) != want {
-			t.Errorf("instance %q: got %+v", instanceID, got)
-		}
-	}
-}
-
-func TestTheFavouriteOfTheSharedProtocolsWins(t *testing.T) {
-	g := emptyGroup()
-	first := <-g.join(offer("", "", "range", "sticky", "cooperative"), testStart)
-	g.join(offer("", "", "cooperative", "sticky"), testStart)
-	g.join(offer("", "", "range", "cooperative", "sticky"), testStart)
-	if got := <-g.join(offer(first.memberID, "", "range", "sticky", "cooperative"), testStart); got.protocol != "cooperative" {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func TestAStaticMemberThatReturnsForOtherTopicsRebalances(t *testing.T) {
-	g := emptyGroup()
-	first := <-g.join(offer("", "static", "range"), testStart)
-	<-g.sync(syncRequest{identity: identity{first.memberID, "static", first.generation}}, testStart)
-	req := offer("", "static", "range")
-	req.Topics = []string{"another"}
-	if got := <-g.join(req, testStart); got.generation != first.generation+1 {
-		t.Errorf("got %+v", got)
-	}
-}
-
-func TestWhateverMembersDoEachIsAnsweredAndSilenceEmptiesTheGroup(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		g, now := emptyGroup(), testStart
-		var unanswered []func() bool
-		someone := func(t *rapid.T) identity {
-			known := []identity{{}, {instanceID: "one"}, {instanceID: "two"}}
-			for _, m := range g.members {
-				known = append(known, identity{m.ID, m.InstanceID, g.generation})
-			}
-			for id := range g.invited {
-				known = append(known, identity{memberID: id})
-			}
-			return known[rapid.IntRange(0, len(known)-1).Draw(t, "who")]
-		}
-		t.Repeat(map[string]func(*rapid.T){
-			"join": func(t *rapid.T) {
-				who := someone(t)
-				req := offer(who.memberID, who.instanceID, rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", ""}), 1, 2).Draw(t, "protocols")...)
-				req.invite = rapid.Bool().Draw(t, "invite")
-				answer := g.join(req, now)
-				unanswered = append(unanswered, func() bool { return len(answer) == 0 })
-			},
-			"sync": func(t *rapid.T) {
-				answer := g.sync(syncRequest{identity: someone(t)}, now)
-				unanswered = append(unanswered, func() bool { return len(answer) == 0 })
-			},
-			"heartbeat": func(t *rapid.T) { _ = g.heartbeat(someone(t), now) },
-			"leave":     func(t *rapid.T) { who := someone(t); _ = g.leave(who.memberID, who.instanceID, now) },
-			"wait":      func(*rapid.T) { now = now.Add(3 * time.Second); g.expire(now) },
-			"": func(t *rapid.T) {
-				settled := g.state == groups.GroupAssigning || g.state == groups.GroupStable
-				if (g.state == groups.GroupEmpty) != (len(g.members) == 0) || settled && (g.find(g.leader, "") == nil || !allOffer(g.members, g.protocol)) {
-					t.Fatalf("%+v", g.roster())
-				}
-			},
-		})
-		for range 100 {
-			if due := g.nextDue(); !due.IsZero() {
-				g.expire(due)
-			}
-		}
-		for i, waits := range unanswered {
-			if waits() {
-				t.Fatalf("request %d was never answered", i)
-			}
-		}
-		if g.state != groups.GroupEmpty {
-			t.Fatalf("%+v", g.roster())
-		}
-	})
-}
 
 func TestMembersCarryOnThroughARestart(t *testing.T) {
 	directory := brokertest.NewRegistry(t, broker.Options{})

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/broker/brokertest"
-	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 	wire "waybill/internal/door/kafka/kafkatest"
 	"waybill/internal/event"
 )
@@ -63,7 +63,7 @@ func sendFrame(c *wire.Conn, frame []byte) string {
 // sendPadded fills a request up to size with a tagged field that means nothing.
 func sendPadded(c *wire.Conn, req kmsg.Request, tags *kmsg.Tags, size, limit int) string {
 	if size > limit {
-		return sendFrame(c, claiming(uint32(size), kmsg.Key(req.Key())))
+		return sendFrame(c, declaring(uint32(size), kmsg.Key(req.Key())))
 	}
 	padding := make([]byte, size)
 	tags.Set(99, padding[:size-1024])
@@ -192,7 +192,7 @@ func TestBeforeALoginOnlySmallRequestsAreRead(t *testing.T) {
 			wire.Do[*kmsg.SASLHandshakeResponse](greeted, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
 			for _, c := range []*wire.Conn{fresh, greeted} {
 				var got string
-				if allocated := allocatedBy(func() { got = sendFrame(c, claiming(size, key)) }); got != hungUp || allocated > 1<<20 {
+				if allocated := allocatedBy(func() { got = sendFrame(c, declaring(size, key)) }); got != hungUp || allocated > 1<<20 {
 					t.Errorf("%s of %d bytes: got %s after allocating %d bytes", key.Name(), size, got, allocated)
 				}
 			}
@@ -200,7 +200,7 @@ func TestBeforeALoginOnlySmallRequestsAreRead(t *testing.T) {
 	}
 }
 
-// The codec makes room for as many elements as a count claims, if the bytes that follow could hold them.
+// The codec makes room for as many elements as a count declares, if the bytes that follow could hold them.
 func TestAFalseCountCostsABoundedMultipleOfItsRequest(t *testing.T) {
 	const size, multiple = 4096, 100
 	for key, api := range apis {
@@ -210,11 +210,11 @@ func TestAFalseCountCostsABoundedMultipleOfItsRequest(t *testing.T) {
 			empty := wire.Frame(req, 1)[4:]
 			for at := 10; at < len(empty); at++ {
 				for _, count := range []uint32{size / 16, size / 4, size / 2, math.MaxInt32} {
-					claim := binary.BigEndian.AppendUint32(nil, count)
+					declared := binary.BigEndian.AppendUint32(nil, count)
 					if req.IsFlexible() {
-						claim = binary.AppendUvarint(nil, uint64(count))
+						declared = binary.AppendUvarint(nil, uint64(count))
 					}
-					frame := slices.Concat(empty[:at], claim, make([]byte, size))
+					frame := slices.Concat(empty[:at], declared, make([]byte, size))
 					if allocated := allocatedBy(func() { _, _, _ = parseRequest(frame) }); allocated > multiple*size {
 						t.Errorf("%s %d with a count of %d at byte %d cost %d bytes", key.Name(), version, count, at, allocated)
 					}
@@ -288,7 +288,7 @@ func TestANamespaceTakesGroupsUpToItsLimit(t *testing.T) {
 	brokertest.NeedsFullSize(t)
 	r := newRig(t, Config{})
 	for i := range 100_000 - 1 {
-		_, err := r.ns.Groups.BeginSetRoster(t.Context(), fmt.Sprint(i), groups.Roster{State: groups.GroupJoining})
+		_, err := r.ns.Groups.BeginSetRoster(t.Context(), fmt.Sprint(i), group.Roster{State: group.Joining})
 		r.check(err)
 	}
 	c := r.dial()

@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	"net"
 	"slices"
 	"time"
@@ -12,7 +13,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 )
 
 // Limits on a member.
@@ -23,66 +24,60 @@ const (
 	maxLabelBytes     = 255 // each of its instance id and its protocols' type and names
 )
 
-func (r *request) inGroup(name string, use func(g *group, now time.Time) error) (*liveGroup, error) {
+func (r *request) inGroup(name string, use func(g *group.Classic, now time.Time) error) (*liveGroup, error) {
 	if err := r.user.Require(auth.Consume); err != nil {
 		return nil, err
 	}
 	if err := catalog.ValidateName("group", name); err != nil {
 		return nil, err
 	}
-	return r.groups.with(groupKey{r.ns, name}, use)
+	return r.groups.with(groupKey{r.ns.engine, r.ns.Groups, name}, use)
 }
 
-// awaitRound waits for a member's answer, which may take until the slowest member has caught up.
-func awaitRound[T any](r *request, live *liveGroup, answer <-chan T) (result T, err error) {
+// inRound waits for a member's answer, which may take until the slowest member has caught up.
+func (r *request) inRound(name string, ask func(*group.Classic, group.Waiter, time.Time)) (group.Answer, error) {
+	answered := make(chan group.Answer, 1)
+	live, err := r.inGroup(name, func(g *group.Classic, now time.Time) error {
+		ask(g, answered, now)
+		return nil
+	})
+	if err != nil {
+		return group.Answer{}, err
+	}
 	select {
-	case result = <-answer:
-		return result, live.awaitSaved(r.working)
+	case answer := <-answered:
+		return answer, live.awaitSaved(r.working)
 	case <-r.present.Done():
-		return result, r.present.Err()
+		return group.Answer{}, r.present.Err()
 	}
 }
 
 func (r *request) joinGroup(req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) {
 	resp.MemberID, resp.Generation = req.MemberID, -1
-	result, err := r.join(req)
+	var answer group.Answer
+	join, err := r.readJoin(req)
 	if err == nil {
-		resp.MemberID, err = result.memberID, result.err
+		answer, err = r.inRound(req.Group, func(g *group.Classic, from group.Waiter, now time.Time) { g.Join(from, join, now) })
+	}
+	if err == nil {
+		resp.MemberID, err = answer.MemberID, answer.Err
 	}
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
 		return
 	}
-	resp.Generation, resp.LeaderID, resp.SkipAssignment = result.generation, result.leader, result.skipAssignment
-	resp.ProtocolType, resp.Protocol = &result.protocolType, &result.protocol
-	for _, m := range result.members {
-		metadata, _ := offered(&m, result.protocol)
+	resp.Generation, resp.LeaderID, resp.SkipAssignment = answer.Generation, answer.Leader, answer.SkipAssignment
+	resp.ProtocolType, resp.Protocol = &answer.ProtocolType, &answer.Protocol
+	for _, m := range answer.Members {
+		metadata, _ := m.Offers(answer.Protocol)
 		resp.Members = append(resp.Members, kmsg.JoinGroupResponseMember{MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), ProtocolMetadata: metadata})
 	}
 }
 
-func (r *request) join(req *kmsg.JoinGroupRequest) (joined, error) {
-	join, err := r.readJoin(req)
-	if err != nil {
-		return joined{}, err
-	}
-	var answer <-chan joined
-	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
-		answer = g.join(join, now)
-		// The engine must know a group from its first invitation, for its limit to bound those too.
-		g.changed = g.changed || (len(g.members) == 0 && len(g.invited) > 0)
-		return nil
-	})
-	if err != nil {
-		return joined{}, err
-	}
-	return awaitRound(r, live, answer)
-}
-
-func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
+func (r *request) readJoin(req *kmsg.JoinGroupRequest) (group.JoinRequest, error) {
 	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
-	join := joinRequest{
-		protocolType: req.ProtocolType, invite: req.Version >= 4, canSkipAssignment: req.Version >= 9,
-		GroupMember: groups.GroupMember{
+	join := group.JoinRequest{
+		ProtocolType: req.ProtocolType, Nonce: rand.Text(), Invite: req.Version >= 4, CanSkipAssignment: req.Version >= 9,
+		Member: group.Member{
 			ID: req.MemberID, InstanceID: text(req.InstanceID), ClientID: clip(r.clientID, maxLabelBytes), Host: host,
 			SessionTimeout:   milliseconds(req.SessionTimeoutMillis),
 			RebalanceTimeout: milliseconds(cmp.Or(max(req.RebalanceTimeoutMillis, 0), req.SessionTimeoutMillis)),
@@ -99,37 +94,34 @@ func (r *request) readJoin(req *kmsg.JoinGroupRequest) (joinRequest, error) {
 		return join, kerr.InvalidRequest
 	}
 	for _, p := range req.Protocols {
-		join.Protocols = append(join.Protocols, groups.GroupProtocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
+		join.Protocols = append(join.Protocols, group.Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
 	join.Topics = subscribedTopics(req.ProtocolType, req.Protocols[0].Metadata)
 	return join, nil
 }
 
 func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
-	sync := syncRequest{
-		identity:     identity{req.MemberID, text(req.InstanceID), req.Generation},
-		protocolType: text(req.ProtocolType), protocol: text(req.Protocol), assignments: map[string][]byte{},
+	sync := group.SyncRequest{
+		Identity:     identity(req.MemberID, req.InstanceID, req.Generation),
+		ProtocolType: text(req.ProtocolType), Protocol: text(req.Protocol),
+		Assignments: map[string][]byte{}, Partitions: assignedPartitions,
 	}
 	for _, a := range req.GroupAssignment {
-		sync.assignments[a.MemberID] = a.MemberAssignment
+		sync.Assignments[a.MemberID] = a.MemberAssignment
 	}
-	var answer <-chan synced
-	var result synced
-	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
-		answer = g.sync(sync, now)
-		return nil
-	})
-	if err == nil {
-		result, err = awaitRound(r, live, answer)
-	}
-	if resp.ErrorCode = groupCodes.of(cmp.Or(err, result.err)); resp.ErrorCode == 0 {
-		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &result.protocolType, &result.protocol, result.assignment
+	answer, err := r.inRound(req.Group, func(g *group.Classic, from group.Waiter, now time.Time) { g.Sync(from, sync, now) })
+	if resp.ErrorCode = groupCodes.of(cmp.Or(err, answer.Err)); resp.ErrorCode == 0 {
+		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &answer.ProtocolType, &answer.Protocol, answer.Assignment
 	}
 }
 
+func identity(memberID string, instanceID *string, generation int32) group.Identity {
+	return group.Identity{MemberID: memberID, InstanceID: text(instanceID), Generation: generation}
+}
+
 func (r *request) heartbeat(req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
-	_, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
-		return g.heartbeat(identity{req.MemberID, text(req.InstanceID), req.Generation}, now)
+	_, err := r.inGroup(req.Group, func(g *group.Classic, now time.Time) error {
+		return g.Heartbeat(identity(req.MemberID, req.InstanceID, req.Generation), now)
 	})
 	resp.ErrorCode = groupCodes.of(err)
 }
@@ -142,15 +134,15 @@ func (r *request) consumerGroupHeartbeat(_ *kmsg.ConsumerGroupHeartbeatRequest, 
 }
 
 func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
-	live, err := r.inGroup(req.Group, func(g *group, now time.Time) error {
+	live, err := r.inGroup(req.Group, func(g *group.Classic, now time.Time) error {
 		if req.Version < 3 {
-			return g.leave(req.MemberID, "", now)
+			return g.Leave(req.MemberID, "", now)
 		}
-		if len(req.Members) > maxMembers {
+		if len(req.Members) > group.MaxMembers {
 			return kerr.InvalidRequest
 		}
 		for _, m := range req.Members {
-			code := groupCodes.of(g.leave(m.MemberID, text(m.InstanceID), now))
+			code := groupCodes.of(g.Leave(m.MemberID, text(m.InstanceID), now))
 			resp.Members = append(resp.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: code})
 		}
 		return nil
@@ -159,4 +151,28 @@ func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupR
 		err = live.awaitSaved(r.working)
 	}
 	resp.ErrorCode = groupCodes.of(err)
+}
+
+const consumerProtocolType = "consumer"
+
+// subscribedTopics is nil unless the metadata is an ordinary consumer's.
+func subscribedTopics(protocolType string, metadata []byte) []string {
+	var subscription kmsg.ConsumerMemberMetadata
+	if protocolType != consumerProtocolType || subscription.ReadFrom(metadata) != nil {
+		return nil
+	}
+	return slices.Sorted(slices.Values(subscription.Topics))
+}
+
+// assignedPartitions is nil unless the assignment is an ordinary consumer's.
+func assignedPartitions(protocolType string, encoded []byte) map[string][]int32 {
+	var assignment kmsg.ConsumerMemberAssignment
+	if protocolType != consumerProtocolType || assignment.ReadFrom(encoded) != nil {
+		return nil
+	}
+	partitions := map[string][]int32{}
+	for _, t := range assignment.Topics {
+		partitions[t.Topic] = slices.Sorted(slices.Values(t.Partitions))
+	}
+	return partitions
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
+	"waybill/internal/core/group"
 )
 
 const maxCommitPartitions = 1 << 15
@@ -50,7 +52,7 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 	if len(positions) == 0 {
 		return
 	}
-	err := r.commit(req.Group, identity{req.MemberID, text(req.InstanceID), req.Generation}, positions)
+	err := r.commit(req.Group, identity(req.MemberID, req.InstanceID, req.Generation), positions)
 	if errors.Is(err, errs.ErrNotFound) {
 		err = kerr.UnknownTopicOrPartition // It was deleted a moment ago.
 	}
@@ -59,12 +61,12 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 	}
 }
 
-func (r *request) commit(groupName string, from identity, positions []groups.Position) error {
+func (r *request) commit(groupName string, from group.Identity, positions []groups.Position) error {
 	var commit *commit.Commit
 	// The write begins under the group's lock, or a member that has just lost its partitions could
 	// overwrite their new owner's offsets.
-	_, err := r.inGroup(groupName, func(g *group, now time.Time) (err error) {
-		if err = g.mayCommit(from, now); err == nil {
+	_, err := r.inGroup(groupName, func(g *group.Classic, now time.Time) (err error) {
+		if err = g.MayCommit(from, now); err == nil {
 			commit, err = r.ns.Groups.BeginCommitOffsets(r.working, groupName, positions...)
 		}
 		return err
@@ -104,7 +106,7 @@ func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFet
 
 // committed takes null topics to mean all in which the group has offsets.
 func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
-	group, err := r.lookAtGroup(asked.Group)
+	g, err := r.lookAtGroup(asked.Group)
 	if errors.Is(err, errs.ErrNotFound) {
 		err = nil
 	}
@@ -112,7 +114,7 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 
 	all := asked.Topics == nil
 	positions := map[groups.TopicPartition]groups.Position{}
-	for _, o := range group.Offsets {
+	for _, o := range g.Offsets {
 		positions[o.TopicPartition] = o.Position
 		if !all {
 			continue
@@ -147,49 +149,40 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 }
 
 func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) {
-	group, err := r.lookAtGroup(req.Group)
-	if err = cmp.Or(r.user.Require(auth.Admin), err); err == nil && len(group.Members) > 0 && group.ProtocolType != consumerProtocolType {
+	g, err := r.lookAtGroup(req.Group)
+	if err = cmp.Or(r.user.Require(auth.Admin), err); err == nil && len(g.Members) > 0 && g.ProtocolType != consumerProtocolType {
 		err = kerr.NonEmptyGroup // There is no telling which topics such members read.
 	}
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
 		return
 	}
-	var doomed []groups.TopicPartition
+	doomed := map[groups.TopicPartition]bool{}
 	for _, t := range req.Topics {
 		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
-		if slices.ContainsFunc(group.Members, func(m groups.GroupMember) bool { return slices.Contains(m.Topics, t.Topic) }) {
+		if slices.ContainsFunc(g.Members, func(m group.Member) bool { return slices.Contains(m.Topics, t.Topic) }) {
 			log.err = kerr.GroupSubscribedToTopic
 		}
 		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			_, err := log.partition(p.Partition, noEpoch)
 			if err == nil {
-				doomed = append(doomed, groups.TopicPartition{Topic: t.Topic, Partition: p.Partition})
+				doomed[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = true
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: partitionCodes.of(err)})
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	err = r.ns.Groups.DeleteOffsets(r.working, req.Group, doomed...)
-	resp.ErrorCode = groupCodes.of(err)
-	if lost := describeOffsets(group, doomed); err == nil && lost != "" {
-		action := audit.OnGroup(audit.Reset, req.Group)
-		action.Detail = "OffsetDelete: " + lost
-		r.operator().Record(r.working, action)
-	}
-}
-
-// describeOffsets says where the group stood in those partitions, which is what it takes to put it back.
-func describeOffsets(group groups.Group, partitions []groups.TopicPartition) string {
-	wanted := map[groups.TopicPartition]bool{}
-	for _, at := range partitions {
-		wanted[at] = true
-	}
-	var places []string
-	for _, o := range group.Offsets {
-		if wanted[o.TopicPartition] {
-			places = append(places, fmt.Sprintf("%s partition %d was at %d", o.Topic, o.Partition, o.Offset))
+	// The record says where the group stood, which is what it takes to put it back.
+	var lost []string
+	for _, o := range g.Offsets {
+		if doomed[o.TopicPartition] {
+			lost = append(lost, fmt.Sprintf("%s partition %d was at %d", o.Topic, o.Partition, o.Offset))
 		}
 	}
-	return strings.Join(places, ", ")
+	err = r.ns.Groups.DeleteOffsets(r.working, req.Group, slices.Collect(maps.Keys(doomed))...)
+	if resp.ErrorCode = groupCodes.of(err); err == nil && len(lost) > 0 {
+		action := audit.OnGroup(audit.Reset, req.Group)
+		action.Detail = "OffsetDelete: " + strings.Join(lost, ", ")
+		r.operator().Record(r.working, action)
+	}
 }

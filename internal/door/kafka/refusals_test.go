@@ -30,7 +30,7 @@ func allocatedBy(work func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-func claiming(size uint32, key kmsg.Key) []byte {
+func declaring(size uint32, key kmsg.Key) []byte {
 	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(nil, size), uint16(key))
 }
 
@@ -42,10 +42,10 @@ func TestNonsenseEndsOnlyItsOwnConnectionAndCostsLittle(t *testing.T) {
 	binary.BigEndian.PutUint32(cutShort, 20)
 	for name, sent := range map[string][]byte{
 		"HTTP":                []byte("GET / HTTP/1.1\r\n\r\n"),
-		"negative length":     claiming(1<<32-1, kmsg.Produce),
-		"no length":           claiming(0, kmsg.Produce),
-		"large produce":       claiming(maxProduceBytes+1, kmsg.Produce),
-		"large metadata":      claiming(maxRequestBytes+1, kmsg.Metadata),
+		"negative length":     declaring(1<<32-1, kmsg.Produce),
+		"no length":           declaring(0, kmsg.Produce),
+		"large produce":       declaring(maxProduceBytes+1, kmsg.Produce),
+		"large metadata":      declaring(maxRequestBytes+1, kmsg.Metadata),
 		"too many partitions": wire.Frame(crowded, 1),
 		"cut short":           cutShort,
 		"unsupported request": wire.Frame(&kmsg.EndTxnRequest{}, 1),
@@ -63,7 +63,7 @@ func TestNonsenseEndsOnlyItsOwnConnectionAndCostsLittle(t *testing.T) {
 
 	liar := r.dial()
 	if allocated := allocatedBy(func() {
-		liar.SendBytes(claiming(maxProduceBytes, kmsg.Produce))
+		liar.SendBytes(declaring(maxProduceBytes, kmsg.Produce))
 		r.check(liar.Conn.(*net.TCPConn).CloseWrite())
 		liar.HungUp()
 	}); allocated > 8<<20 {

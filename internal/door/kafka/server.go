@@ -7,8 +7,12 @@ import (
 	"context"
 	"crypto/rand"
 	"log/slog"
+	"maps"
 	"net"
+	"slices"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
@@ -37,6 +41,8 @@ type Server struct {
 	groups *coordinator
 	// saltKey gives each name a steady SCRAM salt, whether or not there is such a user.
 	saltKey []byte
+	// versions is apis as ApiVersions gives it. A handler cannot read the table that holds it.
+	versions []kmsg.ApiVersionsResponseApiKey
 
 	// accepting ends when Shutdown is called, and working when it stops waiting for requests.
 	accepting, working         context.Context
@@ -54,7 +60,10 @@ func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
 	s.working, s.stopWorking = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.working)
-	s.groups = newCoordinator(s.working)
+	s.groups = &coordinator{ctx: s.working, live: map[groupKey]*liveGroup{}}
+	for _, key := range slices.Sorted(maps.Keys(apis)) {
+		s.versions = append(s.versions, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: apis[key].min, MaxVersion: apis[key].max})
+	}
 	return s
 }
 

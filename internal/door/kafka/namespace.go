@@ -1,0 +1,59 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/groups"
+	"waybill/internal/broker/log"
+)
+
+// namespace is all that a handler can reach of one. Kafka knows no subscriptions.
+type namespace struct {
+	engine
+	Topics catalog.Topics
+	Logs   log.Logs
+	Groups *groups.Groups
+	admin  admin.Operator
+}
+
+type engine interface {
+	Name() string
+	Stats() commit.Stats
+	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
+}
+
+func (r *request) openNamespace(req kmsg.Request) error {
+	name, err := r.user.Resolve("")
+	if err != nil {
+		return err
+	}
+	ctx, open := r.working, r.cfg.Directory.Namespace
+	if r.onlyReads(req) {
+		ctx, r.endRead = context.WithCancel(ctx)
+		open = r.cfg.Directory.Peek
+	}
+	ns, err := open(ctx, name)
+	if err == nil {
+		r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, admin.Operator{Namespace: ns, Via: broker.DoorKafka, Logger: r.cfg.Logger}}
+	}
+	return err
+}
+
+func (r *request) operator() admin.Operator {
+	o := r.ns.admin
+	if !r.cfg.Users.Open() {
+		o.User = r.user.Name
+	}
+	return o
+}
+
+func (r *request) recordOnTopic(verb audit.Verb, topic, detail string, events int64) {
+	r.operator().Record(r.working, audit.Action{Verb: verb, Subject: "topic " + topic, Detail: detail, Count: events})
+}

@@ -115,10 +115,10 @@ func (d *driver) kept(id event.ID) (retention int64, ok bool) {
 
 func (d *driver) run(command string, names []string) (outcomes []string) {
 	switch command {
-	case "subscribe": // starts afresh, with the documented defaults but for key order
+	case "subscribe": // starts afresh, with the documented defaults, except that order is none
 		*d = driver{T: d.T, where: d.where, options: d.options, now: 1e12, jitter: noJitter, reviews: map[uint64]int64{}}
 		d.policy = ledger.Policy{
-			HoldKeys: true, InitialBackoff: 1000, MaxBackoff: millis("1h"), MaxAge: millis("72h"),
+			HoldKeys: true, MaxPriority: 255, InitialBackoff: 1000, MaxBackoff: millis("1h"), MaxAge: millis("72h"),
 			MaxWaiting: -1, MaxWaitingBytes: -1, RecordRetention: millis("24h"),
 		}
 		d.configure()

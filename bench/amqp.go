@@ -24,28 +24,34 @@ const (
 	amqpRabbitMQ = "RabbitMQ quorum"
 )
 
-func init() {
-	register(comparison{
+func compareAMQP() comparison {
+	return comparison{
 		name: "amqp", work: "AMQP, one queue: confirm window 1,000, prefetch 500, single acks", messages: 100_000,
 		contenders: amqpContenders(amqpThroughput(1)),
 		targets: []target{
 			{unit: perSecond, of: amqpWaybill, over: amqpRabbitMQ, atLeast: 2.5},
 			{unit: cpuPerMillion, of: amqpWaybill, over: amqpRabbitMQ, atMost: 1.0 / 3},
 		},
-	})
-	register(comparison{
+	}
+}
+
+func compareAMQPFanout() comparison {
+	return comparison{
 		name: "amqp-fanout", work: "AMQP, fan-out to 4 queues, counting deliveries", messages: 30_000,
 		contenders: amqpContenders(amqpThroughput(4)),
 		targets:    []target{{unit: perSecond, of: amqpWaybill, over: amqpRabbitMQ, atLeast: 3}},
-	})
-	register(comparison{
+	}
+}
+
+func compareAMQPConfirm() comparison {
+	return comparison{
 		name: "amqp-confirm", work: "AMQP, one confirmed publish at a time", messages: 2000,
 		contenders: amqpContenders(amqpLatency),
 		targets: []target{
 			{unit: p50Millis, of: amqpWaybill, over: amqpRabbitMQ, atMost: 1},
 			{unit: p99Millis, of: amqpWaybill, over: amqpRabbitMQ, atMost: 1},
 		},
-	})
+	}
 }
 
 // amqpWork is one run against the broker at url, whose process is pid.
@@ -57,9 +63,9 @@ func amqpContenders(work amqpWork) []contender {
 		return func(ctx context.Context, messages int) (figures, error) { return work(ctx, url, pid, messages) }
 	}
 	return []contender{
-		{name: amqpWaybill, durability: durability, start: withServer("", func(_ context.Context, s *server) (runner, error) {
+		onServer(amqpWaybill, "", func(_ context.Context, s *server) (runner, error) {
 			return against("amqp://guest:guest@"+s.AMQP, s.PID()), nil
-		})},
+		}),
 		{name: amqpRabbitMQ, durability: durability, start: func(ctx context.Context) (runner, func(), error) {
 			dir, err := os.MkdirTemp("", "rabbitmq-")
 			if err != nil {

@@ -9,6 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
+
+	"waybill/interop/harness"
 )
 
 const (
@@ -19,9 +21,9 @@ const (
 	idleQueue     = "idle"
 )
 
-func init() {
+func compareAMQPConnections() comparison {
 	const none, few, many = "none", "1,000", "10,000"
-	register(comparison{
+	return comparison{
 		name: "amqp-connections", work: "AMQP, one queue beside idle connections that each have a consumer and confirms on",
 		messages: 100_000, growth: true,
 		contenders: []contender{besideConnections(none, 0), besideConnections(few, 1000), besideConnections(many, 10_000)},
@@ -30,13 +32,13 @@ func init() {
 			{unit: memoryPerConnection, of: many, over: few, atMost: 1.25},
 			{unit: idleCPU, of: many},
 		},
-	})
+	}
 }
 
 func besideConnections(name string, count int) contender {
 	return contender{name: name, durability: syncsAlways, start: func(ctx context.Context) (runner, func(), error) {
 		// The working pair comes on top of the idle ones.
-		s, err := startServer(ctx, fmt.Sprintf("amqp: {max_connections: %d}", count+10))
+		s, err := startServer(ctx, harness.Options{Settings: fmt.Sprintf("amqp: {max_connections: %d}", count+10)})
 		if err != nil {
 			return nil, nil, err
 		}

@@ -12,9 +12,9 @@ const (
 	drainRate      = "drained per second"
 )
 
-func init() {
+func compareBacklog() comparison {
 	const one, ten, small = "1 million", "10 million", "1 million, memory: 150MiB"
-	register(comparison{
+	return comparison{
 		name: "backlog", work: "fill one subscription, kill the server, restart it and drain", messages: 1_000_000, growth: true, once: true,
 		contenders: []contender{backlogOf(one, "", 1), backlogOf(ten, "", 10), backlogOf(small, "memory: 150MiB", 1)},
 		targets: []target{
@@ -23,7 +23,7 @@ func init() {
 			{unit: drainRate, of: ten, over: one, atLeast: 0.8},
 			{unit: restartSeconds, of: ten, atMost: 5},
 		},
-	})
+	}
 }
 
 func backlogOf(name, settings string, times int) contender {

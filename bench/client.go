@@ -6,22 +6,28 @@ import (
 	"waybill/internal/show/loadgen"
 )
 
-func init() {
-	register(comparison{
+func compareClient() comparison {
+	return comparison{
 		name: "client", work: "publish, receive and ack through each system's Go client", messages: 300_000,
 		contenders: []contender{goClient("Waybill", loadgen.Options{}), jetStream(1)},
 		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 2}},
-	})
-	register(comparison{
+	}
+}
+
+func compareClientFanout() comparison {
+	return comparison{
 		name: "client-fanout", work: "the same with 4 subscriptions, counting deliveries", messages: 150_000,
 		contenders: []contender{goClient("Waybill", loadgen.Options{Subscriptions: 4}), jetStream(4)},
 		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 2}},
-	})
-	register(comparison{
+	}
+}
+
+func compareClientOrdered() comparison {
+	return comparison{
 		name: "client-ordered", work: "one subscription, with key order over 10,000 keys and without", messages: 300_000,
 		contenders: []contender{goClient("ordered", loadgen.Options{Keys: 10_000}), goClient("unordered", loadgen.Options{})},
 		targets:    []target{{unit: perSecond, of: "ordered", over: "unordered", atLeast: 0.85}},
-	})
+	}
 }
 
 // goClient is the load of "waybill bench".

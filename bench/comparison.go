@@ -5,6 +5,31 @@ import "context"
 // payloadBytes is the size of every message.
 const payloadBytes = 1024
 
+// comparisons lists them all, in the order in which they run.
+var comparisons = []comparison{
+	compareClient(),
+	compareClientFanout(),
+	compareClientOrdered(),
+	compareAMQP(),
+	compareAMQPFanout(),
+	compareAMQPConfirm(),
+	compareKafka(kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}),
+	compareKafka(kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}),
+	compareSQS(),
+	comparePush(),
+	comparePostgres(),
+	compareSource("source-kafka", "drain a backlog from 4 partitions of Apache Kafka through a group", 500_000, startKafkaUpstream),
+	compareSource("source-rabbitmq", "drain a backlog from a RabbitMQ quorum queue, with prefetch 1,000 and message ids", 100_000, startRabbitUpstream),
+	compareFootprint(),
+
+	compareBacklog(),
+	compareIsolation(),
+	compareSubscriptions(),
+	compareAMQPConnections(),
+	compareDashboard(),
+	compareEndurance(),
+}
+
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.
 type comparison struct {
 	// name selects it on the command line; work says in a phrase what is done.
@@ -15,7 +40,9 @@ type comparison struct {
 	// those, and "peers" the rest.
 	growth bool
 	// once is for a run of minutes, which gets no warm-up and no repeat.
-	once       bool
+	once bool
+	// alternate reverses the contenders' order in every other round, so that none always goes first.
+	alternate  bool
 	contenders []contender
 	targets    []target
 }
@@ -25,9 +52,13 @@ type contender struct {
 	name string
 	// durability says when it syncs.
 	durability string
-	// start brings it up once for all its runs. stop ends what start began.
-	start func(ctx context.Context) (run runner, stop func(), err error)
+	start      starter
+	// startProgram, if set, gives the start of the same contender on another build of Waybill.
+	startProgram func(program string) starter
 }
+
+// A starter brings a contender up once for all its runs. stop ends what it began.
+type starter func(ctx context.Context) (run runner, stop func(), err error)
 
 // A runner does the work once, on queues of its own, and fails unless it counts every message at
 // the far end.
@@ -51,8 +82,3 @@ type target struct {
 	unit, of, over  string
 	atLeast, atMost float64
 }
-
-var comparisons []comparison
-
-// register is called from the init function of a comparison's file.
-func register(c comparison) { comparisons = append(comparisons, c) }

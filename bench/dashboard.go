@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/client"
+	"waybill/interop/harness"
 )
 
 const (
@@ -23,10 +24,10 @@ const (
 	slowestMillis    = "slowest ms"
 )
 
-func init() {
+func compareDashboard() comparison {
 	const quiet, watched = "no page open", "pages open"
 	var backlog backloggedServer
-	register(comparison{
+	return comparison{
 		name:     "dashboard",
 		work:     "publish, receive and ack one at a time beside a backlog of a million, while every page is fetched without a pause",
 		messages: 3000, growth: true,
@@ -40,7 +41,7 @@ func init() {
 			}},
 		},
 		targets: []target{{unit: perSecond, of: watched, over: quiet}, {unit: p99Millis, of: watched, over: quiet}},
-	})
+	}
 }
 
 // backloggedServer has a subscription named stuck, with a million records and some failures, and
@@ -52,7 +53,7 @@ type backloggedServer struct {
 }
 
 func (b *backloggedServer) start(ctx context.Context) (err error) {
-	if b.server, err = startServer(ctx, ""); err != nil {
+	if b.server, err = startServer(ctx, harness.Options{}); err != nil {
 		return err
 	}
 	if err := b.makeBacklog(ctx); err != nil {

@@ -20,8 +20,8 @@ const (
 	maxLead = 100_000
 )
 
-func init() {
-	register(comparison{
+func compareEndurance() comparison {
+	return comparison{
 		name: "endurance", work: "publish, receive and ack at full speed with 20 s of retention; the size is in seconds",
 		messages: enduranceSeconds, growth: true, once: true,
 		contenders: []contender{onServer("Waybill", "", func(ctx context.Context, s *server) (runner, error) {
@@ -29,7 +29,7 @@ func init() {
 			topic := client.Topic{Name: "steady", Retention: keep, DedupWindow: keep}
 			return s.endure, s.subscribe(ctx, topic, client.Subscription{Name: "steady", RecordRetention: keep})
 		})},
-	})
+	}
 }
 
 func (s *server) endure(ctx context.Context, seconds int) (figures, error) {

@@ -15,9 +15,9 @@ const (
 	settleTime   = 4 * time.Second
 )
 
-func init() {
+func compareFootprint() comparison {
 	var nats string
-	register(comparison{
+	return comparison{
 		name: "footprint", work: "start on an empty directory, then sit idle", messages: 1,
 		contenders: []contender{
 			footprintOf("Waybill", nil, func(ctx context.Context) (int, func(), error) {
@@ -37,7 +37,7 @@ func init() {
 			footprintOf("RabbitMQ", nil, launchRabbitMQ),
 		},
 		targets: []target{{unit: idleMemory, of: "Waybill", atMost: 50}, {unit: startSeconds, of: "Waybill", atMost: 0.3}},
-	})
+	}
 }
 
 // footprintOf times launch, which returns once its server is ready. build, if any, is not timed.

@@ -20,9 +20,9 @@ const (
 	probeGap   = time.Millisecond
 )
 
-func init() {
+func compareIsolation() comparison {
 	const alone, stuck, redrive = "alone", "beside a stuck one", "during a redrive"
-	register(comparison{
+	return comparison{
 		name: "isolation", work: "a healthy subscription's latency at 1,000 events a second, with a neighbour of a million records",
 		messages: 4000, growth: true,
 		contenders: []contender{
@@ -38,7 +38,7 @@ func init() {
 			}),
 		},
 		targets: []target{{unit: p99Millis, of: stuck, over: alone, atMost: 2}, {unit: p99Millis, of: redrive, over: alone, atMost: 2}},
-	})
+	}
 }
 
 func (s *server) subscribeHealthy(ctx context.Context) error {

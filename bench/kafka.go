@@ -11,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"waybill/interop/harness"
 	"waybill/interop/peers"
 )
 
@@ -25,18 +24,13 @@ type kafkaWork struct {
 	messages      int
 }
 
-func init() {
-	kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}.register()
-	kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}.register()
-}
-
-func (work kafkaWork) register() {
+func compareKafka(work kafkaWork) comparison {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
-	register(comparison{
+	return comparison{
 		name: work.name, messages: work.messages,
 		work: "franz-go produces with acks=all to 4 partitions while a group consumes; batches of up to " + work.batches,
 		contenders: []contender{
-			{name: waybill, durability: "syncs before every answer", start: work.startWaybill},
+			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return work.warmRunner(s.Kafka, s.PID()), nil }),
 			{name: lazy, durability: "does not sync", start: work.startApacheKafka()},
 			{name: synced, durability: "syncs every batch", start: work.startApacheKafka("log.flush.interval.messages=1")},
 		},
@@ -44,15 +38,7 @@ func (work kafkaWork) register() {
 			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
 			{unit: perSecond, of: waybill, over: lazy, atLeast: 1},
 		},
-	})
-}
-
-func (work kafkaWork) startWaybill(ctx context.Context) (runner, func(), error) {
-	w, err := harness.Start(ctx, harness.Options{})
-	if err != nil {
-		return nil, nil, err
 	}
-	return work.warmRunner(ctx, w.Kafka, w.PID(), func() { w.Close() })
 }
 
 func (work kafkaWork) startApacheKafka(properties ...string) func(context.Context) (runner, func(), error) {
@@ -62,18 +48,19 @@ func (work kafkaWork) startApacheKafka(properties ...string) func(context.Contex
 		if err != nil {
 			return nil, nil, err
 		}
-		return work.warmRunner(ctx, k.Addr, k.PID(), func() { k.Close() })
+		return work.warmRunner(k.Addr, k.PID()), func() { k.Close() }, nil
 	}
 }
 
-// warmRunner does one more unmeasured run, because a JVM is slow until it has compiled its hot paths.
-func (work kafkaWork) warmRunner(ctx context.Context, address string, pid int, stop func()) (runner, func(), error) {
-	run := func(ctx context.Context, messages int) (figures, error) { return work.run(ctx, address, pid, messages) }
-	if _, err := run(ctx, work.messages); err != nil {
-		stop()
-		return nil, nil, err
+// warmRunner lengthens the warm-up by a whole run, because a JVM is slow until it has compiled its hot paths.
+func (work kafkaWork) warmRunner(address string, pid int) runner {
+	warm := false
+	return func(ctx context.Context, messages int) (figures, error) {
+		if !warm {
+			warm, messages = true, 3*messages
+		}
+		return work.run(ctx, address, pid, messages)
 	}
-	return run, stop, nil
 }
 
 func (work kafkaWork) run(ctx context.Context, address string, pid, messages int) (figures, error) {

@@ -1,9 +1,11 @@
 // Command bench measures Waybill beside its peers, which it starts on loopback.
 //
 //	go run . [-rounds N] [-scale X] [-json FILE] [-chart FILE] [peers | growth | NAME...]
+//	go run . -released client amqp kafka
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,14 +21,17 @@ import (
 // runTimeout bounds every run, so that a lost message ends in an error.
 const runTimeout = 20 * time.Minute
 
+const usualRounds = 3
+
 func main() {
-	rounds := flag.Int("rounds", 3, "measured runs of each contender")
+	rounds := flag.Int("rounds", 0, fmt.Sprintf("measured runs of each contender (default %d, or %d with -released)", usualRounds, releaseRounds))
+	released := flag.Bool("released", false, "compare with the released program, in place of the peers")
 	scale := flag.Float64("scale", 1, "multiplies the messages in a run")
 	jsonPath := flag.String("json", "", "also write every run's figures to this file")
 	chartPath := flag.String("chart", "", "draw the comparisons with peers in this SVG file")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	results, err := measureAll(ctx, flag.Args(), *rounds, *scale)
+	results, err := measureAll(ctx, flag.Args(), *released, *rounds, *scale)
 	stop()
 	if *jsonPath != "" {
 		encoded, encodeErr := json.MarshalIndent(results, "", "  ")
@@ -48,7 +53,8 @@ func (c comparison) group() string {
 	return "peers"
 }
 
-func measureAll(ctx context.Context, names []string, rounds int, scale float64) (results []result, failures error) {
+// choose returns the comparisons that the names select, or all of them for no names.
+func choose(names []string) ([]comparison, error) {
 	known := []string{"peers", "growth"}
 	for _, c := range comparisons {
 		known = append(known, c.name)
@@ -58,19 +64,28 @@ func measureAll(ctx context.Context, names []string, rounds int, scale float64) 
 			return nil, fmt.Errorf("no comparison is named %q; there are %v", name, known)
 		}
 	}
-	for _, group := range known[:2] {
-		for _, c := range comparisons {
-			if c.group() != group || len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, group) {
-				continue
-			}
-			r, err := measure(ctx, c, rounds, max(1, int(float64(c.messages)*scale)))
-			if err != nil {
-				failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
-				continue
-			}
-			r.print(os.Stdout)
-			results = append(results, r)
+	return slices.DeleteFunc(slices.Clone(comparisons), func(c comparison) bool {
+		return len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, c.group())
+	}), nil
+}
+
+func measureAll(ctx context.Context, names []string, released bool, rounds int, scale float64) (results []result, failures error) {
+	chosen, err := choose(names)
+	if err == nil && released {
+		chosen, err = besideRelease(chosen)
+		rounds = cmp.Or(rounds, releaseRounds)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range chosen {
+		r, err := measure(ctx, c, cmp.Or(rounds, usualRounds), max(1, int(float64(c.messages)*scale)))
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
+			continue
 		}
+		r.print(os.Stdout)
+		results = append(results, r)
 	}
 	return results, failures
 }
@@ -94,7 +109,10 @@ func measure(ctx context.Context, c comparison, rounds, messages int) (result, e
 		first, rounds = 1, 1
 	}
 	for round := first; round <= rounds; round++ {
-		for i, run := range runners {
+		for i := range runners {
+			if c.alternate && round%2 == 0 {
+				i = len(runners) - 1 - i
+			}
 			size := messages
 			if round == warmUp {
 				size = max(1, messages/2)
@@ -102,7 +120,7 @@ func measure(ctx context.Context, c comparison, rounds, messages int) (result, e
 			// What one contender left unsynced must not be paid for by the next.
 			syscall.Sync()
 			runCtx, cancel := context.WithTimeout(ctx, runTimeout)
-			measured, err := run(runCtx, size)
+			measured, err := runners[i](runCtx, size)
 			cancel()
 			if err != nil {
 				return r, fmt.Errorf("%s: %w", c.contenders[i].name, err)

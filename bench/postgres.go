@@ -28,17 +28,17 @@ const (
 	postgresConsumers = 2
 )
 
-func init() {
+func comparePostgres() comparison {
 	var database sharedPostgres
 	const durability = "PostgreSQL's defaults: fsync and synchronous_commit on"
-	register(comparison{
+	return comparison{
 		name: "postgres", work: "publish in batches, deliver and ack, on one PostgreSQL database", messages: 60_000,
 		contenders: []contender{
 			{name: "Waybill", durability: durability, start: database.startWaybill},
 			{name: "River", durability: durability, start: database.startRiver},
 		},
 		targets: []target{{unit: perSecond, of: "Waybill", over: "River", atLeast: 4}},
-	})
+	}
 }
 
 // sharedPostgres runs while either contender does.

@@ -15,20 +15,21 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/client"
+	"waybill/interop/harness"
 )
 
 const pushesInFlight = 64
 
-func init() {
+func comparePush() comparison {
 	const waybill, bare = "Waybill", "bare net/http loop"
-	register(comparison{
+	return comparison{
 		name: "push", work: "drain a backlog to an HTTP endpoint, 64 in flight", messages: 100_000,
 		contenders: []contender{
-			{name: waybill, durability: "signed; every claim and ack synced", start: withServer("", preparePushing)},
+			{name: waybill, durability: "signed; every claim and ack synced", start: withServer(harness.Options{}, preparePushing)},
 			{name: bare, durability: "unsigned; stores nothing", start: startBarePosting},
 		},
 		targets: []target{{unit: perSecond, of: waybill, over: bare, atLeast: 0.6}},
-	})
+	}
 }
 
 // countingEndpoint closes full once it has had that many whole payloads.

@@ -35,10 +35,31 @@ func (c contenderResult) spread(unit string) (low, median, high float64) {
 	return values[0], (values[(n-1)/2] + values[n/2]) / 2, values[n-1]
 }
 
+func (r result) contender(name string) contenderResult {
+	return r.Contenders[slices.IndexFunc(r.Contenders, func(c contenderResult) bool { return c.Name == name })]
+}
+
 func (r result) median(contender, unit string) float64 {
-	i := slices.IndexFunc(r.Contenders, func(c contenderResult) bool { return c.Name == contender })
-	_, median, _ := r.Contenders[i].spread(unit)
+	_, median, _ := r.contender(contender).spread(unit)
 	return median
+}
+
+// ratioSpread describes the ratios of single rounds, whose runs met much the same noise.
+func (r result) ratioSpread(t target) string {
+	var ratios []float64
+	for round, run := range r.contender(t.of).Runs {
+		ratios = append(ratios, run[t.unit]/r.contender(t.over).Runs[round][t.unit])
+	}
+	slices.Sort(ratios)
+	n := len(ratios)
+	if n == 1 {
+		return ""
+	}
+	spread := fmt.Sprintf("; rounds from %.2fx to %.2fx", ratios[0], ratios[n-1])
+	if n >= 4 {
+		spread += fmt.Sprintf(", the middle half from %.2fx to %.2fx", ratios[n/4], ratios[n-1-n/4])
+	}
+	return spread
 }
 
 func (r result) print(out io.Writer) {
@@ -55,7 +76,7 @@ func (r result) print(out io.Writer) {
 		if value := r.value(t); t.over == "" {
 			fmt.Fprintf(out, "  %s, %s: %s%s\n", t.of, t.unit, figure(value), t.verdict(value))
 		} else {
-			fmt.Fprintf(out, "  %s / %s, %s: %.2fx%s\n", t.of, t.over, t.unit, value, t.verdict(value))
+			fmt.Fprintf(out, "  %s / %s, %s: %.2fx%s%s\n", t.of, t.over, t.unit, value, t.verdict(value), r.ratioSpread(t))
 		}
 	}
 	fmt.Fprintln(out)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/interop/harness"
 )
 
 // sourcePrefetch is a source's default, and the bare consumer's too.
@@ -23,14 +24,9 @@ type upstream interface {
 	stop()
 }
 
-func init() {
-	registerSource("source-kafka", "drain a backlog from 4 partitions of Apache Kafka through a group", 500_000, startKafkaUpstream)
-	registerSource("source-rabbitmq", "drain a backlog from a RabbitMQ quorum queue, with prefetch 1,000 and message ids", 100_000, startRabbitUpstream)
-}
-
-func registerSource(name, work string, messages int, start func(context.Context) (upstream, error)) {
+func compareSource(name, work string, messages int, start func(context.Context) (upstream, error)) comparison {
 	const source, bare = "Waybill source", "bare consumer"
-	register(comparison{
+	return comparison{
 		name: name, work: work, messages: messages,
 		contenders: []contender{
 			{name: source, durability: "syncs each event and a delivery record before upstream is told", start: func(ctx context.Context) (runner, func(), error) {
@@ -49,7 +45,7 @@ func registerSource(name, work string, messages int, start func(context.Context)
 			}},
 		},
 		targets: []target{{unit: perSecond, of: source, over: bare, atLeast: 0.5}},
-	})
+	}
 }
 
 // drainer fills a new queue for each run. drain is timed from before it connects.
@@ -73,7 +69,7 @@ func startSource(ctx context.Context, start func(context.Context) (upstream, err
 	}
 	// A server of its own for each run leaves no clean-up to slow the rival's.
 	return drainer(from, func(ctx context.Context, source client.Source, messages int) (time.Duration, error) {
-		s, err := startServer(ctx, "")
+		s, err := startServer(ctx, harness.Options{})
 		if err != nil {
 			return 0, err
 		}

@@ -28,18 +28,18 @@ const (
 	jvmWarmUpMessages = 40_000
 )
 
-func init() {
-	register(comparison{
+func compareSQS() comparison {
+	return comparison{
 		name: "sqs", work: "SQS batches of ten sent, received and deleted", messages: 30_000,
 		contenders: []contender{
-			{name: "Waybill", durability: "syncs every send, receive and delete", start: withServer("", prepareWaybillSQS)},
+			{name: "Waybill", durability: "syncs every send, receive and delete", start: withServer(harness.Options{}, prepareWaybillSQS)},
 			{name: "ElasticMQ", durability: "in memory", start: startElasticMQ},
 		},
 		targets: []target{
 			{unit: perSecond, of: "Waybill", over: "ElasticMQ", atLeast: 1},
 			{unit: cpuPerMillion, of: "Waybill", over: "ElasticMQ"},
 		},
-	})
+	}
 }
 
 func prepareWaybillSQS(_ context.Context, s *server) (runner, error) {

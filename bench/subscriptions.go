@@ -13,13 +13,13 @@ import (
 
 const idleCPU = "% of a core when idle"
 
-func init() {
+func compareSubscriptions() comparison {
 	const few, many = "1,000", "10,000"
-	register(comparison{
+	return comparison{
 		name: "subscriptions", work: "publish to subscriptions on distinct routing keys, each in turn", messages: 100_000, growth: true,
 		contenders: []contender{manySubscriptions(few, 1000), manySubscriptions(many, 10_000)},
 		targets:    []target{{unit: cpuPerMillion, of: many, over: few, atMost: 1.25}, {unit: idleCPU, of: many, atMost: 0.5}},
-	})
+	}
 }
 
 func manySubscriptions(name string, count int) contender {

@@ -20,8 +20,8 @@ type server struct {
 	client *client.Client
 }
 
-func startServer(ctx context.Context, settings string) (*server, error) {
-	w, err := harness.Start(ctx, harness.Options{Settings: settings})
+func startServer(ctx context.Context, opts harness.Options) (*server, error) {
+	w, err := harness.Start(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -34,13 +34,16 @@ func startServer(ctx context.Context, settings string) (*server, error) {
 
 // onServer is a contender with a server of its own.
 func onServer(name, settings string, prepare func(context.Context, *server) (runner, error)) contender {
-	return contender{name: name, durability: syncsAlways, start: withServer(settings, prepare)}
+	startProgram := func(program string) starter {
+		return withServer(harness.Options{Settings: settings, Program: program}, prepare)
+	}
+	return contender{name: name, durability: syncsAlways, start: startProgram(""), startProgram: startProgram}
 }
 
 // withServer is a contender's start. prepare may fill the server before the first run.
-func withServer(settings string, prepare func(context.Context, *server) (runner, error)) func(context.Context) (runner, func(), error) {
+func withServer(opts harness.Options, prepare func(context.Context, *server) (runner, error)) starter {
 	return func(ctx context.Context) (runner, func(), error) {
-		s, err := startServer(ctx, settings)
+		s, err := startServer(ctx, opts)
 		if err != nil {
 			return nil, nil, err
 		}

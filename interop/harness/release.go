@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 )
 
+// ReleasedCommit is the latest release. It writes storage format 1.
+const ReleasedCommit = "13bd0c9"
+
 // Release is an earlier commit of Waybill, built.
 type Release struct {
 	// Dir holds its source, and Program is its waybill.

@@ -13,10 +13,7 @@ import (
 	"waybill/interop/harness"
 )
 
-// releasedCommit writes storage format 1.
-const releasedCommit = "13bd0c9"
-
-var buildRelease = sync.OnceValues(func() (harness.Release, error) { return harness.BuildRelease(releasedCommit) })
+var buildRelease = sync.OnceValues(func() (harness.Release, error) { return harness.BuildRelease(harness.ReleasedCommit) })
 
 func released(t *testing.T) harness.Release {
 	t.Helper()

@@ -45,17 +45,17 @@ func TestReadsAndRefusalsInAnUnknownNamespaceLeaveNothing(t *testing.T) {
 	if _, err := sources.Get(t.Context(), ns, "in"); !errors.Is(err, errs.ErrNotFound) {
 		t.Errorf("a source gave %v", err)
 	}
-	if err := sources.Delete(t.Context(), ns, "in"); !errors.Is(err, broker.ErrNotFound) {
+	if err := sources.Delete(t.Context(), ns, "in"); !errors.Is(err, errs.ErrNotFound) {
 		t.Errorf("a deletion gave %v", err)
 	}
-	if _, err := sources.Put(t.Context(), ns, "in", func(*Source, bool) error { return nil }); !errors.Is(err, broker.ErrInvalid) {
+	if _, err := sources.Put(t.Context(), ns, "in", func(*Source, bool) error { return nil }); !errors.Is(err, errs.ErrInvalid) {
 		t.Errorf("a source with no settings gave %v", err)
 	}
 	all, alerts, status := sure(sources.List(t.Context(), ns)), sure(sources.Alerts(t.Context(), ns)), sources.Status(ns, "in")
 	if len(all) > 0 || len(alerts) > 0 || status.State != Connecting {
 		t.Errorf("got the sources %v, the alerts %v and the status %+v", all, alerts, status)
 	}
-	for name := range sources.crews.Range {
+	for name := range sources.supervisors.Range {
 		t.Errorf("the namespace %q is remembered", name)
 	}
 }

@@ -18,8 +18,8 @@ const (
 	longestBackoff = 5 * time.Second
 )
 
-// crew is the readers of one namespace.
-type crew struct {
+// supervisor runs the readers of one namespace.
+type supervisor struct {
 	// editing is held while settings change and while readers start or stop, so a source never has two.
 	editing sync.Mutex
 	// match, set while Run runs, starts the readers that the stored sources lack.
@@ -45,17 +45,17 @@ func (w *worker) stop() {
 	w.stopped = true
 }
 
-// lockCrew returns a namespace's crew with editing held. unlock forgets a crew that is not running,
+// lockSupervisor returns a namespace's supervisor with editing held. unlock forgets a supervisor that is not running,
 // because a request may name any namespace.
-func (s *Sources) lockCrew(ns *broker.Namespace) (_ *crew, unlock func()) {
+func (s *Sources) lockSupervisor(ns *broker.Namespace) (_ *supervisor, unlock func()) {
 	for {
-		found, _ := s.crews.LoadOrStore(ns.Name(), &crew{stale: make(chan struct{}, 1)})
-		c := found.(*crew)
+		found, _ := s.supervisors.LoadOrStore(ns.Name(), &supervisor{stale: make(chan struct{}, 1)})
+		c := found.(*supervisor)
 		c.editing.Lock()
-		if current, _ := s.crews.Load(ns.Name()); current == found {
+		if current, _ := s.supervisors.Load(ns.Name()); current == found {
 			return c, func() {
 				if c.match == nil {
-					s.crews.Delete(ns.Name())
+					s.supervisors.Delete(ns.Name())
 				}
 				c.editing.Unlock()
 			}
@@ -66,9 +66,9 @@ func (s *Sources) lockCrew(ns *broker.Namespace) (_ *crew, unlock func()) {
 
 // Run reads the namespace's sources. It returns when ctx has ended and the readers have stopped.
 func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
-	defer s.disband(ns)
+	defer s.stopAll(ns)
 	for {
-		c, unlock := s.lockCrew(ns)
+		c, unlock := s.lockSupervisor(ns)
 		c.match = func() error { return s.match(ctx, ns, c) }
 		err := c.match()
 		unlock()
@@ -86,8 +86,8 @@ func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func (s *Sources) disband(ns *broker.Namespace) {
-	c, unlock := s.lockCrew(ns)
+func (s *Sources) stopAll(ns *broker.Namespace) {
+	c, unlock := s.lockSupervisor(ns)
 	defer unlock()
 	for _, w := range c.workers {
 		w.stop()
@@ -96,7 +96,7 @@ func (s *Sources) disband(ns *broker.Namespace) {
 	c.setWorkers(nil)
 }
 
-func (c *crew) setWorkers(workers map[string]*worker) {
+func (c *supervisor) setWorkers(workers map[string]*worker) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.workers = workers
@@ -104,7 +104,7 @@ func (c *crew) setWorkers(workers map[string]*worker) {
 
 // rewrite changes what is stored of a source while its reader is stopped, and then has the readers
 // match whatever the store holds. The caller holds editing.
-func (c *crew) rewrite(name string, write func() error) error {
+func (c *supervisor) rewrite(name string, write func() error) error {
 	if w := c.workers[name]; w != nil {
 		w.stop()
 	}
@@ -119,7 +119,7 @@ func (c *crew) rewrite(name string, write func() error) error {
 }
 
 // match relies on rewrite, which has stopped the reader of any source that changed or went.
-func (s *Sources) match(ctx context.Context, ns *broker.Namespace, c *crew) error {
+func (s *Sources) match(ctx context.Context, ns *broker.Namespace, c *supervisor) error {
 	all, err := s.List(ctx, ns)
 	if err != nil {
 		return err

@@ -43,13 +43,13 @@ func (s *Sources) Status(ns *broker.Namespace, name string) Status {
 	return Status{State: Connecting}
 }
 
-// workersOf returns a map that nobody changes. It makes no crew, because a read may name any namespace.
+// workersOf returns a map that nobody changes. It makes no supervisor, because a read may name any namespace.
 func (s *Sources) workersOf(ns *broker.Namespace) map[string]*worker {
-	found, ok := s.crews.Load(ns.Name())
+	found, ok := s.supervisors.Load(ns.Name())
 	if !ok {
 		return nil
 	}
-	c := found.(*crew)
+	c := found.(*supervisor)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.workers

@@ -32,8 +32,8 @@ type Ownership struct {
 	Namespace string
 	// Owner is a node's ID, or zero while the namespace is between owners.
 	Owner int32
-	// PinnedTo names the node that an operator moved it to, if any.
-	PinnedTo string
+	// PreferredNode names the node that an operator moved it to, if any.
+	PreferredNode string
 }
 
 // Cluster is a Directory whose namespaces are spread over several nodes.

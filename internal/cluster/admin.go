@@ -11,14 +11,14 @@ import (
 // moveWait allows for the old owner's close and a round on each side.
 const moveWait = 3 * closeWait
 
-// Move pins a namespace to a node, and returns once that node has it. If the node goes down
-// the namespace fails over, and comes back with it. An empty name lifts the pin.
+// Move makes a node a namespace's preferred one, and returns once it has it. If the node goes down
+// the namespace fails over, and comes back with it. An empty name means no preference.
 func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 	v, _ := n.watch()
 	if _, up := v.named(nodeName); !up && nodeName != "" {
 		return fmt.Errorf("node %q %w", nodeName, errs.ErrNotFound)
 	}
-	found, err := n.roster.Pin(ctx, namespace, nodeName)
+	found, err := n.membership.Prefer(ctx, namespace, nodeName)
 	if err := n.edited(namespace, found, err); err != nil {
 		return err
 	}
@@ -26,7 +26,7 @@ func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 	for {
 		v, changed := n.watch()
 		a, _ := v.assignment(namespace)
-		if owner, _ := v.member(a.Node); a.PinnedTo == nodeName && (nodeName == "" || owner.Name == nodeName) {
+		if owner, _ := v.member(a.Node); a.PreferredNode == nodeName && (nodeName == "" || owner.Name == nodeName) {
 			return nil
 		}
 		select {
@@ -41,7 +41,7 @@ func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 
 // Rehome lets a namespace be opened from whichever database its owner's settings now name.
 func (n *Node) Rehome(ctx context.Context, namespace string) error {
-	found, err := n.roster.UnbindDatabase(ctx, namespace)
+	found, err := n.membership.UnbindDatabase(ctx, namespace)
 	return n.edited(namespace, found, err)
 }
 

@@ -1,6 +1,6 @@
 // Package cluster spreads namespaces over the nodes that share a PostgreSQL database.
 //
-// There is no leader and no consensus here. Each node renews a lease in the roster, reads who
+// There is no leader and no consensus here. Each node renews a lease in the membership, reads who
 // has what, and opens or closes namespaces to match. That can be late or wrong without harm:
 // the store's epoch alone decides whose commits count.
 package cluster
@@ -55,16 +55,16 @@ type Config struct {
 
 // Node is one server's part in a cluster.
 type Node struct {
-	config Config
-	roster *postgres.Roster
-	peers  *peers
-	wakeUp chan struct{}
+	config     Config
+	membership *postgres.Membership
+	peers      *peers
+	wakeUp     chan struct{}
 
-	life     context.Context
-	end      context.CancelFunc
-	stewards sync.WaitGroup
-	tenants  sync.WaitGroup
-	leave    func()
+	life        context.Context
+	end         context.CancelFunc
+	controlling sync.WaitGroup
+	tenants     sync.WaitGroup
+	leave       func()
 
 	mu sync.Mutex
 	// id is zero until the node has joined.
@@ -92,7 +92,7 @@ func New(config Config) (*Node, error) {
 	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), config.Doors, n.wake, n.expect); err != nil {
 		return nil, err
 	}
-	if n.roster, err = config.Databases.Main.OpenRoster(); err != nil {
+	if n.membership, err = config.Databases.Main.OpenMembership(); err != nil {
 		return nil, err
 	}
 	n.life, n.end = context.WithCancel(context.Background())
@@ -190,7 +190,7 @@ func (n *Node) register(ctx context.Context, name string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, handoverWait)
 	defer cancel()
-	return n.unavailable(n.roster.Register(ctx, name))
+	return n.unavailable(n.membership.Register(ctx, name))
 }
 
 // unavailable keeps the database's own words, which name hosts and users, from clients.
@@ -198,7 +198,7 @@ func (n *Node) unavailable(err error) error {
 	if err == nil {
 		return nil
 	}
-	n.config.Logger.Warn("the roster could not be reached", "error", err)
+	n.config.Logger.Warn("the cluster's database could not be reached", "error", err)
 	return errNoLease
 }
 
@@ -262,7 +262,7 @@ func (n *Node) Ownerships() []broker.Ownership {
 	defer n.mu.Unlock()
 	ownerships := make([]broker.Ownership, len(n.view.assignments))
 	for i, a := range n.view.assignments {
-		ownerships[i] = broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PinnedTo: a.PinnedTo}
+		ownerships[i] = broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PreferredNode: a.PreferredNode}
 	}
 	return ownerships
 }
@@ -296,7 +296,7 @@ func (n *Node) Leave() { n.leave() }
 func (n *Node) Close() {
 	n.Leave()
 	n.peers.close()
-	n.roster.Close()
+	n.membership.Close()
 }
 
 // wake asks for a round now.

@@ -159,7 +159,7 @@ func (p *peers) signal(ctx context.Context, address, purpose string) error {
 	return err
 }
 
-// wakeSoon may fail unnoticed: the other node looks at the roster by itself within a round.
+// wakeSoon may fail unnoticed: the other node looks at the membership by itself within a round.
 func (p *peers) wakeSoon(address string) {
 	p.running.Go(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

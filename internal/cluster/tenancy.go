@@ -115,7 +115,7 @@ func (n *Node) vacate(t *tenancy) {
 	if successor != 0 {
 		ctx, cancel := context.WithTimeout(n.life, n.roundTimeout())
 		defer cancel()
-		if n.unavailable(n.roster.Assign(ctx, t.namespace, t.node, successor)) == nil {
+		if n.unavailable(n.membership.Assign(ctx, t.namespace, t.node, successor)) == nil {
 			n.tellOthers(v)
 		}
 	}
@@ -125,7 +125,7 @@ func (n *Node) vacate(t *tenancy) {
 	n.wake()
 }
 
-// opener takes an epoch only while the roster says that the namespace is this node's. The engine
+// opener takes an epoch only while the membership says that the namespace is this node's. The engine
 // calls it again after any failed commit, and a deposed node must not win the namespace back so.
 func (n *Node) opener(t *tenancy) store.Opener {
 	forgetLast := func() bool { return false }
@@ -140,7 +140,7 @@ func (n *Node) opener(t *tenancy) store.Opener {
 		if err := n.confirmHeld(ctx, t); err != nil {
 			return nil, err
 		}
-		if bound, err := n.roster.BindDatabase(ctx, t.namespace, db.ID()); err != nil || !bound {
+		if bound, err := n.membership.BindDatabase(ctx, t.namespace, db.ID()); err != nil || !bound {
 			return nil, cmp.Or(err, errMisplaced)
 		}
 		s, err := db.Opener(t.namespace)(ctx)
@@ -158,7 +158,7 @@ func (n *Node) opener(t *tenancy) store.Opener {
 }
 
 func (n *Node) confirmHeld(ctx context.Context, t *tenancy) error {
-	holds, err := n.roster.Holds(ctx, t.node, t.namespace)
+	holds, err := n.membership.Holds(ctx, t.node, t.namespace)
 	if err == nil && !holds {
 		t.revoke()
 		return store.ErrFenced

@@ -7,7 +7,7 @@ import (
 	"waybill/internal/store/postgres"
 )
 
-// view is one reading of the roster: members by ID, assignments by namespace.
+// view is one reading of the membership: members by ID, assignments by namespace.
 type view struct {
 	members     []postgres.Member
 	assignments []postgres.Assignment
@@ -45,7 +45,7 @@ type move struct {
 	from, to  int32
 }
 
-// plan lists the moves after which every namespace has an owner, each pinned one is on its node
+// plan lists the moves after which every namespace has an owner, each is on its preferred node
 // if that is up, and the others are as even as they can be. A move cuts connections, so it makes
 // no more than it must. Every node reaches the same plan from the same view.
 func (v view) plan() []move {
@@ -66,8 +66,8 @@ func (v view) plan() []move {
 	movable := map[int32][]int{}
 	for i, a := range v.assignments {
 		targets[i] = a.Node
-		if pinned, up := v.named(a.PinnedTo); up {
-			targets[i] = pinned.ID
+		if preferred, up := v.named(a.PreferredNode); up {
+			targets[i] = preferred.ID
 		} else {
 			movable[a.Node] = append(movable[a.Node], i)
 		}

@@ -17,9 +17,9 @@ func drawView(t *rapid.T) (v view) {
 	}
 	for i := range rapid.IntRange(0, 20).Draw(t, "namespaces") {
 		v.assignments = append(v.assignments, postgres.Assignment{
-			Namespace: fmt.Sprintf("ns%02d", i),
-			Node:      rapid.Int32Range(0, nodes).Draw(t, "owner"),
-			PinnedTo:  rapid.SampledFrom([]string{"", "", "", "node1", "gone"}).Draw(t, "pin"),
+			Namespace:     fmt.Sprintf("ns%02d", i),
+			Node:          rapid.Int32Range(0, nodes).Draw(t, "owner"),
+			PreferredNode: rapid.SampledFrom([]string{"", "", "", "node1", "gone"}).Draw(t, "preferred"),
 		})
 	}
 	return v
@@ -43,11 +43,11 @@ func TestPlanSettlesEvenly(t *testing.T) {
 			load[a.Node]++
 		}
 		for _, a := range v.assignments {
-			if a.Node == 0 || (a.PinnedTo == "node1" && a.Node != 1) {
+			if a.Node == 0 || (a.PreferredNode == "node1" && a.Node != 1) {
 				t.Fatalf("misplaced: %+v", a)
 			}
 			for _, m := range v.members {
-				if a.PinnedTo != "node1" && load[a.Node] > load[m.ID]+1 {
+				if a.PreferredNode != "node1" && load[a.Node] > load[m.ID]+1 {
 					t.Fatalf("%s could go to node %d: loads %v", a.Namespace, m.ID, load)
 				}
 			}
@@ -59,7 +59,7 @@ func TestPlanLeavesAloneWhatItCan(t *testing.T) {
 	v := view{
 		members: []postgres.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}, {ID: 3, Name: "c", Expired: true}},
 		assignments: []postgres.Assignment{
-			{Namespace: "p", Node: 1}, {Namespace: "q", Node: 1, PinnedTo: "c"}, {Namespace: "r", Node: 2},
+			{Namespace: "p", Node: 1}, {Namespace: "q", Node: 1, PreferredNode: "c"}, {Namespace: "r", Node: 2},
 			{Namespace: "s", Node: 3}, {Namespace: "t"},
 		},
 	}

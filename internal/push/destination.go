@@ -1,7 +1,7 @@
-// Package push claims the deliveries of push subscriptions and sends them to their destinations.
+// Package push leases the deliveries of push subscriptions and sends them to their destinations.
 //
 // The engine owns backoff, retry budgets, dead letters and key order. This package decides only
-// how fast to claim (throttle.go), and what an answer means (the Destination).
+// how fast to lease (throttle.go), and what an answer means (the Destination).
 package push
 
 import (

@@ -28,15 +28,15 @@ const restPerSubscription = 25 * time.Microsecond
 func Run(ctx context.Context, ns *broker.Namespace, config Config) {
 	config.Grace = cmp.Or(config.Grace, 3*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	crew := crew{ns: ns, config: config, senders: map[string]runningSender{}}
-	defer crew.running.Wait()
+	supervisor := supervisor{ns: ns, config: config, senders: map[string]runningSender{}}
+	defer supervisor.running.Wait()
 
 	for {
 		changed := ns.Changed()
 		var retry <-chan time.Time
 		subscriptions, err := ns.Subscriptions.List()
 		if err == nil {
-			crew.match(ctx, subscriptions)
+			supervisor.match(ctx, subscriptions)
 		} else {
 			retry = time.After(errorPause)
 		}
@@ -55,7 +55,7 @@ func Run(ctx context.Context, ns *broker.Namespace, config Config) {
 	}
 }
 
-type crew struct {
+type supervisor struct {
 	ns      *broker.Namespace
 	config  Config
 	senders map[string]runningSender
@@ -69,7 +69,7 @@ type runningSender struct {
 }
 
 // match starts and stops senders to match the subscriptions.
-func (c *crew) match(ctx context.Context, subscriptions []catalog.Subscription) {
+func (c *supervisor) match(ctx context.Context, subscriptions []catalog.Subscription) {
 	pushed := map[string]uint32{}
 	for i := range subscriptions {
 		if s := &subscriptions[i]; s.Push != nil {

@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	claimWait = time.Hour
-	// errorPause is the wait after the engine refuses a claim, unless something changes sooner.
+	receiveWait = time.Hour
+	// errorPause is the wait after the engine refuses a receive, unless something changes sooner.
 	errorPause = time.Second
 )
 
-// sender serves one subscription. One goroutine claims as many deliveries as the throttle has
-// room for; each is then sent and settled on a goroutine of its own. A claim waits for a commit,
-// so for a quick endpoint some are claimed ahead, and a goroutine that is done takes the next.
+// sender serves one subscription. One goroutine leases as many deliveries as the throttle has
+// room for; each is then sent and settled on a goroutine of its own. A receive waits for a commit,
+// so for a quick endpoint some are leased ahead, and a goroutine that is done takes the next.
 //
 // Leases are volatile: if the process dies or the namespace reloads they end at no cost, so an
 // outcome that cannot be reported is simply dropped, and the delivery is sent again.
@@ -34,7 +34,7 @@ type sender struct {
 	config Config
 	logger *slog.Logger
 
-	// These belong to the claiming goroutine. changed is nil when the settings must be read again.
+	// These belong to the receiving goroutine. changed is nil when the settings must be read again.
 	changed  <-chan struct{}
 	settings catalog.Subscription
 	link     *link
@@ -72,13 +72,13 @@ func newSender(ns *broker.Namespace, name string, config Config) *sender {
 	}
 }
 
-// run claims until ctx ends, and returns once every attempt has been settled.
+// run leases until ctx ends, and returns once every attempt has been settled.
 func (s *sender) run(ctx context.Context) {
 	attempts, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutOff()
 
 	for ctx.Err() == nil {
-		if err := s.claimAndStart(ctx, attempts); err != nil && ctx.Err() == nil {
+		if err := s.receiveAndStart(ctx, attempts); err != nil && ctx.Err() == nil {
 			s.recoverFrom(ctx, err)
 		}
 	}
@@ -95,7 +95,7 @@ func (s *sender) run(ctx context.Context) {
 func (s *sender) recoverFrom(ctx context.Context, err error) {
 	// These three mean a reload, a deletion or a switch to pull, which are no news.
 	if !errors.Is(err, errs.ErrUnavailable) && !errors.Is(err, errs.ErrNotFound) && !errors.Is(err, errs.ErrConflict) {
-		s.logger.Error("cannot claim deliveries to push", "error", err)
+		s.logger.Error("cannot lease deliveries to push", "error", err)
 	}
 	select {
 	case <-ctx.Done():
@@ -105,7 +105,7 @@ func (s *sender) recoverFrom(ctx context.Context, err error) {
 	s.changed = nil
 }
 
-func (s *sender) claimAndStart(ctx, attempts context.Context) error {
+func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 	if err := s.refresh(); err != nil {
 		return err
 	}
@@ -128,12 +128,12 @@ func (s *sender) claimAndStart(ctx, attempts context.Context) error {
 	}
 
 	deliveries, err := s.ns.Workers.Receive(ctx, s.name, delivery.ReceiveOptions{
-		Max: room, Wait: claimWait, Volatile: true, ForPush: true, PreferUntried: probe,
+		Max: room, Wait: receiveWait, Volatile: true, ForPush: true, PreferUntried: probe,
 	})
 	if err != nil {
 		return err
 	}
-	// The claim may have waited a long time. What is published after a change of the URL or the
+	// The receive may have waited a long time. What is published after a change of the URL or the
 	// secret must go by the new one, and the throttle may have less room than it had.
 	err = s.refresh()
 	s.mu.Lock()
@@ -223,7 +223,7 @@ func (s *sender) retireLink() {
 }
 
 // notePauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
-// because the claim that is waiting is served the moment it resumes.
+// because the receive that is waiting is served the moment it resumes.
 func (s *sender) notePauses(stats *delivery.Stats) {
 	now := pauses{whole: !stats.PausedAt.IsZero(), classes: len(stats.PausedClasses)}
 	s.mu.Lock()
@@ -253,7 +253,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, 
 		outcome.Excerpt = link.secrets.hide(outcome.Excerpt)
 	}
 
-	// The slot is freed and the outcome reported in one step. Otherwise the next claim could
+	// The slot is freed and the outcome reported in one step. Otherwise the next receive could
 	// come between them, and pass a 410 that is about to pause the subscription.
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -291,7 +291,7 @@ func (s *sender) logBreaker(open bool, class ledger.Class) {
 	}
 }
 
-// settle does not wait for the commit: nobody is owed an answer, and the claim of whatever the
+// settle does not wait for the commit: nobody is owed an answer, and the lease of whatever the
 // outcome releases is committed after it.
 func (s *sender) settle(ctx context.Context, outcome ledger.Outcome, receipts ...delivery.Receipt) {
 	_, _, err := s.ns.Workers.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)

@@ -258,7 +258,7 @@ func TestStoppingLetsAttemptsFinishAndChargesNothingForThoseCutOff(t *testing.T)
 	r.publish(withBody("slow"))
 	h.await(t, 3)
 	go func() {
-		// The sender has stopped claiming once its waiting receive is gone.
+		// The sender has stopped leasing once its waiting receive is gone.
 		for s, _ := r.ns.Subscriptions.Stats("s"); s.Receivers > 0; s, _ = r.ns.Subscriptions.Stats("s") {
 			time.Sleep(time.Millisecond)
 		}

@@ -8,7 +8,7 @@ import (
 	"waybill/internal/core/ledger"
 )
 
-// stock is the deliveries that are claimed and not started. It is empty unless an attempt is in flight.
+// stock is the deliveries that are leased and not started. It is empty unless an attempt is in flight.
 type stock struct {
 	deliveries []delivery.Delivery
 	// They may wait only until either is closed, since a pause or a new URL must take effect at once.
@@ -69,7 +69,7 @@ func (s *sender) giveBack(ctx context.Context, deliveries []delivery.Delivery) {
 	s.settle(ctx, ledger.Outcome{Action: ledger.Unsent}, receipts...)
 }
 
-// heldAcks are successes that wait to share the commit of the next claim. They are held only
+// heldAcks are successes that wait to share the commit of the next receive. They are held only
 // while there is stock, and never longer than aheadTime.
 type heldAcks struct {
 	outcome  ledger.Outcome

@@ -30,7 +30,7 @@ func (s *stalling) Send(ctx context.Context, _ *delivery.Delivery) ledger.Outcom
 
 func (*stalling) Close() {}
 
-func TestWhatWasClaimedAheadIsNotSentAfterAPause(t *testing.T) {
+func TestWhatWasLeasedAheadIsNotSentAfterAPause(t *testing.T) {
 	const quick, slots, events = 2000, 4, 4000
 	r, to := newRig(t), &stalling{quick: quick, release: make(chan struct{})}
 	r.reconfigure(func(c *Config) { c.Open = func(catalog.Subscription) (Destination, error) { return to, nil } })

@@ -102,7 +102,7 @@ func (t *throttle) room(now time.Time) (n int, wait time.Duration) {
 	return min(n, int(tokens)), 0
 }
 
-// ahead is how many deliveries may be claimed beyond room: what a healthy endpoint takes in aheadTime.
+// ahead is how many deliveries may be leased beyond room: what a healthy endpoint takes in aheadTime.
 func (t *throttle) ahead(now time.Time) int {
 	if t.open || t.ramping || t.limiter != nil || len(t.failing) > 0 || t.bytesInFlight > maxBytesInFlight/8 {
 		return 0
@@ -237,7 +237,7 @@ func (t *throttle) setRate(now time.Time) {
 		t.limiter = nil
 		return
 	}
-	// Each claim waits for a commit, so a high rate is reached only by claiming several at once.
+	// Each receive waits for a commit, so a high rate is reached only by leasing several at once.
 	burst := max(1, int(limit/10))
 	if t.limiter == nil {
 		t.limiter = rate.NewLimiter(rate.Limit(limit), burst)

@@ -67,12 +67,12 @@ func openDirectory(settings *Settings, opts pebble.Options) (*pebble.DB, error) 
 }
 
 func requireNoNodes(ctx context.Context, db *postgres.DB) error {
-	roster, err := db.OpenRoster()
+	membership, err := db.OpenMembership()
 	if err != nil {
 		return err
 	}
-	defer roster.Close()
-	members, _, err := roster.Read(ctx)
+	defer membership.Close()
+	members, _, err := membership.Read(ctx)
 	for _, m := range members {
 		if !m.Expired {
 			return fmt.Errorf("node %s is running on %s: stop every node first", m.Name, db)

@@ -88,7 +88,7 @@ func TestReadsAndHandoversLeaveNothingBehind(t *testing.T) {
 		eventually(t, "only the new owner has series", func() bool {
 			return strings.Contains(scrape(t, clients[i%2]), `namespace="default"`) && !strings.Contains(scrape(t, clients[1-i%2]), `namespace="`)
 		})
-		// Through the other node, so that it makes a route. Deleting starts a sweeper.
+		// Through the other node, so that it makes a route. Deleting starts a purger.
 		_, err := clients[1-i%2].PutSubscription(t.Context(), client.Subscription{Name: "s"})
 		must(t, err)
 		must(t, clients[1-i%2].DeleteSubscription(t.Context(), "s"))

@@ -41,7 +41,7 @@ func openCluster(ctx context.Context, source bridge.Source, sink *bridge.Sink, d
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	if c.topicID, err = findTopic(ctx, c.admin, c.topic); err == nil && source.Kafka.Start == "latest" {
-		err = c.pinLatest(ctx, sink)
+		err = c.checkpointLatest(ctx, sink)
 	}
 	if err != nil {
 		c.admin.Close()
@@ -50,9 +50,9 @@ func openCluster(ctx context.Context, source bridge.Source, sink *bridge.Sink, d
 	return c, nil
 }
 
-// pinLatest makes checkpoints of the log's end, once. Left to the consumer, "latest" would be
+// checkpointLatest makes checkpoints of the log's end, once. Left to the consumer, "latest" would be
 // judged anew at each start until a first commit, and what came in between would be skipped.
-func (c *cluster) pinLatest(ctx context.Context, sink *bridge.Sink) error {
+func (c *cluster) checkpointLatest(ctx context.Context, sink *bridge.Sink) error {
 	if started, err := sink.Checkpoint(ctx, startedPart); err != nil || started != nil {
 		return err
 	}

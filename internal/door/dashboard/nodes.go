@@ -23,7 +23,7 @@ type ownershipRow struct {
 type nodesPage struct {
 	Nodes      []nodeRow
 	Namespaces []ownershipRow
-	// Stale says that this node cannot read the roster, and shows what it last read.
+	// Stale says that this node cannot read the membership, and shows what it last read.
 	Stale bool
 }
 

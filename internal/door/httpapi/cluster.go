@@ -65,7 +65,7 @@ func (s *Server) clusterAfter(c *Caller, change func(steerableCluster) error) (c
 	}
 	for _, o := range cluster.Ownerships() {
 		if _, err := c.User.Resolve(o.Namespace); err == nil {
-			shape.Namespaces = append(shape.Namespaces, client.Ownership{Namespace: o.Namespace, Owner: names[o.Owner], PinnedTo: o.PinnedTo})
+			shape.Namespaces = append(shape.Namespaces, client.Ownership{Namespace: o.Namespace, Owner: names[o.Owner], PinnedTo: o.PreferredNode})
 		}
 	}
 	return shape, nil

@@ -133,7 +133,7 @@ func (d *decoder) field() ([]byte, error) {
 		return nil, err
 	}
 	if size > maxFieldBytes {
-		return nil, damaged("a record claims %d bytes, and the limit is %d", size, maxFieldBytes)
+		return nil, damaged("a record declares %d bytes, and the limit is %d", size, maxFieldBytes)
 	}
 	field := make([]byte, size)
 	_, err = io.ReadFull(d.stream, field)

@@ -119,15 +119,15 @@ func (db *DB) requireBlobs() error {
 	for {
 		// An iterator keeps the version that it was made on, and its files, from being freed.
 		version := db.engine.DebugCurrentVersion()
-		pin, err := db.engine.NewIter(nil)
+		holder, err := db.engine.NewIter(nil)
 		if err != nil {
 			return err
 		}
 		if version != db.engine.DebugCurrentVersion() {
-			_ = pin.Close() // It has read nothing.
+			_ = holder.Close() // It has read nothing.
 			continue
 		}
-		defer pin.Close()
+		defer holder.Close()
 		for file := range version.BlobFiles.All() {
 			name := file.Physical.FileNum.String() + blobSuffix
 			if _, err := db.fs.Stat(db.fs.PathJoin(db.dir, name)); errors.Is(err, fs.ErrNotExist) {

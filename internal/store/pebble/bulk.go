@@ -42,15 +42,15 @@ type bulkFiles struct {
 	// newest is the highest file number in use. Files count from 1.
 	newest atomic.Uint64
 
-	// appending guards the newest file, which is nil once it is sealed.
+	// appending guards the newest file, which is nil once it is closed.
 	appending sync.Mutex
 	file      vfs.File
 	length    int64
 
-	// unclaimed counts, by file, the appends whose claims are not in the engine yet. It has its own
-	// lock, because an append holds appending while it waits for the space that a sweep would free.
-	counting  sync.Mutex
-	unclaimed map[uint64]int
+	// pending counts, by file, the appends whose back-references are not in the engine yet. It has its own
+	// lock, because an append holds appending while it waits for the space that a collection would free.
+	counting sync.Mutex
+	pending  map[uint64]int
 }
 
 // reference is where a value lies in a bulk file.
@@ -71,7 +71,7 @@ type bulkRow struct {
 func openBulkFiles(disk vfs.FS, dir string, memTableBytes int) (*bulkFiles, error) {
 	scale := min(memTableBytes, DefaultMemTableBytes)
 	b := &bulkFiles{
-		fs: disk, dir: dir, unclaimed: map[uint64]int{},
+		fs: disk, dir: dir, pending: map[uint64]int{},
 		minValue: max(scale/1024, minBlobBytes), minCommit: scale / 64, fileBytes: 2 * int64(scale),
 	}
 	files, err := b.list()
@@ -112,7 +112,7 @@ func (b *bulkFiles) takes(writes []store.Write) (total int) {
 }
 
 // append makes the large values durable, and returns their references in order. The caller must
-// call claimed once their claims are in the engine. It may never return if the disk fails.
+// call committed once their back-references are in the engine. It may never return if the disk fails.
 func (b *bulkFiles) append(writes []store.Write) (references []reference, _ error) {
 	b.appending.Lock()
 	defer b.appending.Unlock()
@@ -122,7 +122,7 @@ func (b *bulkFiles) append(writes []store.Write) (references []reference, _ erro
 		}
 	}
 	b.counting.Lock()
-	b.unclaimed[b.newest.Load()]++
+	b.pending[b.newest.Load()]++
 	b.counting.Unlock()
 	for i := range writes {
 		if w := &writes[i]; b.isLarge(w) {
@@ -136,7 +136,7 @@ func (b *bulkFiles) append(writes []store.Write) (references []reference, _ erro
 	}
 	err := b.file.SyncData()
 	if b.length >= b.fileBytes {
-		b.seal()
+		b.closeNewest()
 	}
 	return references, err
 }
@@ -153,21 +153,21 @@ func (b *bulkFiles) begin() error {
 	return nil
 }
 
-func (b *bulkFiles) claimed(file uint64) {
+func (b *bulkFiles) committed(file uint64) {
 	b.counting.Lock()
 	defer b.counting.Unlock()
-	if b.unclaimed[file]--; b.unclaimed[file] == 0 {
-		delete(b.unclaimed, file)
+	if b.pending[file]--; b.pending[file] == 0 {
+		delete(b.pending, file)
 	}
 }
 
 func (b *bulkFiles) isGrowing(file uint64) bool {
 	b.counting.Lock()
 	defer b.counting.Unlock()
-	return b.unclaimed[file] > 0
+	return b.pending[file] > 0
 }
 
-// retire ends the appends to a file, and reports whether every value in it has its claim. It never
+// retire ends the appends to a file, and reports whether every value in it has its back-reference. It never
 // waits for a commit.
 func (b *bulkFiles) retire(file uint64) bool {
 	if file == b.newest.Load() {
@@ -175,13 +175,13 @@ func (b *bulkFiles) retire(file uint64) bool {
 			return false
 		}
 		defer b.appending.Unlock()
-		b.seal()
+		b.closeNewest()
 	}
 	return !b.isGrowing(file)
 }
 
-// seal needs appending, unless no commit can run.
-func (b *bulkFiles) seal() {
+// closeNewest needs appending, unless no commit can run.
+func (b *bulkFiles) closeNewest() {
 	if b.file != nil {
 		_ = b.file.Close() // All that matters in it has been synced.
 		b.file = nil

@@ -224,7 +224,7 @@ func TestADeadBulkFileMakesRoomForACommitThatWaitsForIt(t *testing.T) {
 	})
 }
 
-func TestABulkFileOutlastsACommitThatIsSlowToClaimIt(t *testing.T) {
+func TestABulkFileOutlastsACommitThatIsSlowToReferToIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, s := open(t, "data", pebble.Options{MemTableBytes: smallMemTable, FS: watched(vfs.NewMem(), func(op errorfs.Op) {
 			if isBulk(op, errorfs.OpFileSyncData) {
@@ -258,7 +258,7 @@ func TestPassingFailuresDelayABulkFileAndItsRemoval(t *testing.T) {
 	}
 }
 
-func TestAMissingBulkFileKeepsItsNumberAndAnUnclaimedOneIsRemoved(t *testing.T) {
+func TestAMissingBulkFileKeepsItsNumberAndAnUnreferencedOneIsRemoved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var disk vfs.FS = vfs.NewMem()
 		db, s := open(t, "data", pebble.Options{FS: disk, MemTableBytes: smallMemTable})

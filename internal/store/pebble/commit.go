@@ -48,15 +48,15 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 	if err != nil || len(removals)+len(batch.Writes) == 0 {
 		return err
 	}
-	writes, claims, err := s.divert(batch.Writes)
+	writes, backrefs, err := s.divert(batch.Writes)
 	if err != nil {
 		return err
 	}
-	if len(claims) > 0 {
-		defer s.db.bulk.claimed(claimedFile(claims[0].Key))
+	if len(backrefs) > 0 {
+		defer s.db.bulk.committed(backrefFile(backrefs[0].Key))
 	}
 	buffer := batchBuffers.Get().(*[]byte)
-	encoded, err := s.encode(buffer, removals, writes, claims)
+	encoded, err := s.encode(buffer, removals, writes, backrefs)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 	if err := s.db.apply(encoded); err != nil {
 		return err
 	}
-	s.db.isSweepDue.Store(true)
+	s.db.isCollectionDue.Store(true)
 	if deletes(batch) {
 		s.db.hasDeleted.Store(true)
 	}
@@ -76,8 +76,8 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 }
 
 // divert puts a large commit's large values in a bulk file. It returns the writes in the form that
-// the engine stores, and the claims on the file.
-func (s *namespaceStore) divert(writes []store.Write) (stored, claims []store.Write, _ error) {
+// the engine stores, and the back-references to them.
+func (s *namespaceStore) divert(writes []store.Write) (stored, backrefs []store.Write, _ error) {
 	bulk := s.db.bulk
 	var references []reference
 	if taken := bulk.takes(writes); taken > 0 {
@@ -101,9 +101,9 @@ func (s *namespaceStore) divert(writes []store.Write) (stored, claims []store.Wr
 		}
 		r := references[0]
 		w.Value, references = r.stored(), references[1:]
-		claims = append(claims, store.Write{Key: claimKey(r.file, r.offset), Value: slices.Concat(s.prefix, w.Key)})
+		backrefs = append(backrefs, store.Write{Key: backrefKey(r.file, r.offset), Value: slices.Concat(s.prefix, w.Key)})
 	}
-	return stored, claims, nil
+	return stored, backrefs, nil
 }
 
 // apply waits for the sync itself, because Apply reports a failed one only to Fatalf.
@@ -156,7 +156,7 @@ func (s *namespaceStore) planRemovals(ranges []store.RangeDelete) ([]removal, er
 }
 
 // encode builds the engine's batch in buffer, which it first grows to hold all of it.
-func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes, claims []store.Write) (*pebble.Batch, error) {
+func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes, backrefs []store.Write) (*pebble.Batch, error) {
 	size := batchrepr.HeaderLen
 	for _, r := range removals {
 		size += recordOverheadBytes + len(r.key) + len(r.end)
@@ -164,8 +164,8 @@ func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes, clai
 	for i := range writes {
 		size += recordOverheadBytes + len(s.prefix) + len(writes[i].Key) + len(writes[i].Value)
 	}
-	for _, claim := range claims {
-		size += recordOverheadBytes + len(claim.Key) + len(claim.Value)
+	for _, backref := range backrefs {
+		size += recordOverheadBytes + len(backref.Key) + len(backref.Value)
 	}
 	if cap(*buffer) < size {
 		*buffer = make([]byte, size)
@@ -185,8 +185,8 @@ func (s *namespaceStore) encode(buffer *[]byte, removals []removal, writes, clai
 	for i := 0; i < len(writes) && err == nil; i++ {
 		err = s.encodeWrite(batch, &writes[i])
 	}
-	for i := 0; i < len(claims) && err == nil; i++ {
-		err = batch.Set(claims[i].Key, claims[i].Value, nil)
+	for i := 0; i < len(backrefs) && err == nil; i++ {
+		err = batch.Set(backrefs[i].Key, backrefs[i].Value, nil)
 	}
 	return batch, err
 }

@@ -63,12 +63,12 @@ type DB struct {
 	// The engine cannot close while one is open.
 	snapshots sync.Map
 
-	writtenBytes atomic.Int64
-	hasDeleted   atomic.Bool
-	isHurried    atomic.Bool
-	isSweepDue   atomic.Bool
-	spaceWanted  chan struct{}
-	stopReclaim  func()
+	writtenBytes    atomic.Int64
+	hasDeleted      atomic.Bool
+	isHurried       atomic.Bool
+	isCollectionDue atomic.Bool
+	spaceWanted     chan struct{}
+	stopReclaim     func()
 }
 
 var _ store.Database = (*DB)(nil)
@@ -80,7 +80,7 @@ func Open(dir string, opts Options) (*DB, error) {
 		opts.FS = vfs.Default
 	}
 	opts.MemTableBytes = max(cmp.Or(opts.MemTableBytes, DefaultMemTableBytes), minMemTableBytes)
-	lock, err := claimDirectory(opts.FS, dir, opts.MustExist)
+	lock, err := lockDirectory(opts.FS, dir, opts.MustExist)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
@@ -97,7 +97,7 @@ func Open(dir string, opts Options) (*DB, error) {
 		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes)); err != nil {
 			return nameOpenFailure(err)
 		}
-		if err := errors.Join(db.requireBlobs(), db.passClaimedFiles()); err != nil {
+		if err := errors.Join(db.requireBlobs(), db.skipUsedFileNumbers()); err != nil {
 			return errors.Join(err, db.engine.Close())
 		}
 		return nil
@@ -201,7 +201,7 @@ func (db *DB) Namespaces() ([]string, error) {
 		return nil, err
 	}
 	defer db.gate.RUnlock()
-	iter, err := db.engine.NewIter(&pebble.IterOptions{LowerBound: []byte{claimPrefix + 1}})
+	iter, err := db.engine.NewIter(&pebble.IterOptions{LowerBound: []byte{backrefPrefix + 1}})
 	if err != nil {
 		return nil, nameCorruption(err)
 	}
@@ -239,7 +239,7 @@ func (db *DB) Close() error {
 	for snapshot := range db.snapshots.Range {
 		db.releaseSnapshot(snapshot.(*pebble.Snapshot))
 	}
-	db.bulk.seal()
+	db.bulk.closeNewest()
 	// Closing syncs too, and waits for the removal of old files.
 	err := db.health.guard(func() error {
 		if err := db.engine.Close(); err != nil || !flushed {

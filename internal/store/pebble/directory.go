@@ -26,9 +26,9 @@ var (
 // rewrites the directory, which must not happen to a store that is too new.
 const formatFile = "WAYBILL_FORMAT"
 
-// claimDirectory checks the directory's format and locks it. Unless it is only to be read, it is
+// lockDirectory checks the directory's format and locks it. Unless it is only to be read, it is
 // then durably marked with the present format, so that no older program meets a newer row.
-func claimDirectory(disk vfs.FS, dir string, onlyRead bool) (*pebble.Lock, error) {
+func lockDirectory(disk vfs.FS, dir string, onlyRead bool) (*pebble.Lock, error) {
 	_, err := readFormat(disk, dir)
 	isNew := errors.Is(err, fs.ErrNotExist)
 	switch {

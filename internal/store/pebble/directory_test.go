@@ -9,7 +9,7 @@ import (
 	"waybill/internal/store"
 )
 
-// The first claim stops at each of its steps in turn, as if it were killed there.
+// The first opening stops at each of its steps in turn, as if it were killed there.
 func TestAnOlderDirectoryIsMarkedDurablyBeforeItIsWritten(t *testing.T) {
 	for steps, finished := 0, false; !finished; steps++ {
 		disk := vfs.NewCrashableMem()
@@ -19,8 +19,8 @@ func TestAnOlderDirectoryIsMarkedDurablyBeforeItIsWritten(t *testing.T) {
 				t.Fatalf("stopped after %d steps, a power loss %s leaves format %d, %v", steps, when, got, err)
 			}
 		}
-		claim := func(disk vfs.FS, onlyRead bool) error {
-			lock, err := claimDirectory(disk, "/data", onlyRead)
+		open := func(disk vfs.FS, onlyRead bool) error {
+			lock, err := lockDirectory(disk, "/data", onlyRead)
 			if err != nil {
 				return err
 			}
@@ -34,18 +34,18 @@ func TestAnOlderDirectoryIsMarkedDurablyBeforeItIsWritten(t *testing.T) {
 		}
 		must(makeDirectory(disk, "/data"))
 		must(writeFile(disk, "/data", formatFile, []byte("1\n")))
-		must(claim(disk, true))
+		must(open(disk, true))
 		wantFormat("after a read", 1, 1)
 
 		left := steps
-		finished = claim(errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error {
+		finished = open(errorfs.Wrap(disk, errorfs.InjectorFunc(func(errorfs.Op) error {
 			if left--; left < 0 {
 				return errorfs.ErrInjected
 			}
 			return nil
 		})), false) == nil
 		wantFormat("at once", 1, store.FormatVersion)
-		must(claim(disk, false))
+		must(open(disk, false))
 		wantFormat("after the next start", store.FormatVersion, store.FormatVersion)
 	}
 }

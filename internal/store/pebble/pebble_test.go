@@ -179,7 +179,7 @@ func testDiskComesBack(t *testing.T, size int, hurried bool, wait time.Duration)
 		var deletes store.Batch
 		for i := range 20_000_000 / size {
 			must(t, put(t, s, i, size))
-			if i%20 != 0 { // the survivors pin a part of many files
+			if i%20 != 0 { // the survivors keep a part of many files
 				deletes.Delete(key(i))
 			}
 		}

@@ -20,10 +20,10 @@ func (db *DB) startReclaiming(memTableBytes int64) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	// What the last run deleted may not have been reclaimed.
 	db.hasDeleted.Store(true)
-	db.isSweepDue.Store(true)
+	db.isCollectionDue.Store(true)
 	var running sync.WaitGroup
 	running.Go(func() { db.keepCompacting(ctx, memTableBytes) })
-	running.Go(func() { db.keepSweeping(ctx) })
+	running.Go(func() { db.keepCollecting(ctx) })
 	return func() {
 		cancel()
 		running.Wait()
@@ -84,7 +84,7 @@ func (db *DB) WantSpace() {
 	if !db.isHurried.Swap(true) {
 		// What was too little to rewrite may now be enough.
 		db.hasDeleted.Store(true)
-		db.isSweepDue.Store(true)
+		db.isCollectionDue.Store(true)
 	}
 	select {
 	case db.spaceWanted <- struct{}{}:

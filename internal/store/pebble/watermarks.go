@@ -37,7 +37,7 @@ type watermark struct {
 // on without it; for a manifest it then deletes the tables that the lost part named. Only a note
 // kept elsewhere can tell that from damage to what was confirmed.
 //
-// The note never claims more than is durable, so it needs no sync of its own when it rises. It is
+// The note never promises more than is durable, so it needs no sync of its own when it rises. It is
 // exact after the process dies, and after a power loss as old as the kernel's last writeback.
 type watermarks struct {
 	vfs.FS

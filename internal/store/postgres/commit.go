@@ -24,22 +24,22 @@ const (
 
 // namespaceStore is one epoch of a namespace.
 //
-// Each commit begins by advancing the stamp in the namespace's row. That locks the row, so a
-// takeover falls wholly before or after the commit. The stamp also catches what an epoch alone
+// Each commit begins by advancing the revision, in the column stamp. That locks the row, so a
+// takeover falls wholly before or after the commit. The revision also catches what an epoch alone
 // would not: a database that failed over to a replica which lacks this owner's latest commits.
 type namespaceStore struct {
-	db    *DB
-	name  string
-	id    int32
-	epoch int64
-	stamp atomic.Int64
+	db       *DB
+	name     string
+	id       int32
+	epoch    int64
+	revision atomic.Int64
 
-	// turn is held by a commit or by a slice of the sweep, and guards the fields below it.
+	// turn is held by a commit or by a slice of the purge, and guards the fields below it.
 	turn chan struct{}
-	// deletedRanges is about how many wait for the sweep, and zero only if none does.
+	// deletedRanges is about how many wait for the purge, and zero only if none does.
 	deletedRanges int
-	sweeping      bool
-	// slice is how many tuples the sweep takes at a time.
+	purging       bool
+	// slice is how many tuples the purge takes at a time.
 	slice int
 
 	life context.Context
@@ -51,7 +51,7 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 	for done := false; !done; {
 		err := s.inTurn(ctx, func(ctx context.Context) error {
 			if s.deletedRanges > maxDeletedRanges {
-				return s.sweepSlice(ctx)
+				return s.purgeSlice(ctx)
 			}
 			done = true
 			return s.commit(ctx, batch)
@@ -65,13 +65,13 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 
 func (s *namespaceStore) commit(ctx context.Context, batch *store.Batch) error {
 	var p pipeline
-	p.add(sqlFenceCommit, s.id, s.epoch, s.stamp.Load())
+	p.add(sqlFenceCommit, s.id, s.epoch, s.revision.Load())
 	s.queueRangeDeletes(&p, batch)
 	s.queueWrites(&p, batch.Writes)
 	err := s.db.write(ctx, func(conn *pgx.Conn) error { return p.run(ctx, conn) })
 	if err == nil {
-		s.stamp.Add(1)
-		s.startSweeper()
+		s.revision.Add(1)
+		s.startPurger()
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-// Package postgres keeps namespaces in a PostgreSQL database, and the roster of the nodes that serve them.
+// Package postgres keeps namespaces in a PostgreSQL database, and the membership of the nodes that serve them.
 package postgres
 
 import (
@@ -124,7 +124,7 @@ func (db *DB) Namespaces() (names []string, err error) {
 	return names, err
 }
 
-// Knows reports whether the namespace is in the roster, or has been restored and is not yet.
+// Knows reports whether the namespace is in the membership, or has been restored and is not yet.
 func (db *DB) Knows(ctx context.Context, namespace string) (known bool, err error) {
 	err = call(ctx, db.life, func(ctx context.Context) error {
 		return db.pool.QueryRow(ctx, `

@@ -15,7 +15,7 @@ import (
 func (db *DB) Opener(namespace string) store.Opener {
 	return func(ctx context.Context) (store.Store, error) {
 		s := &namespaceStore{db: db, name: namespace, turn: make(chan struct{}, 1), slice: sliceTuples}
-		s.stamp.Store(rand.Int64N(1 << 62))
+		s.revision.Store(rand.Int64N(1 << 62))
 		err := call(ctx, db.life, func(ctx context.Context) error {
 			for {
 				err := db.takeEpoch(ctx, namespace, s)
@@ -31,7 +31,7 @@ func (db *DB) Opener(namespace string) store.Opener {
 			return nil, fmt.Errorf("take namespace %q: %w", namespace, err)
 		}
 		s.life, s.end = context.WithCancel(db.life)
-		s.startSweeper()
+		s.startPurger()
 		return s, nil
 	}
 }
@@ -48,7 +48,7 @@ func (db *DB) takeEpoch(ctx context.Context, namespace string, s *namespaceStore
 			INSERT INTO waybill_namespaces AS n (name, epoch, stamp) SELECT $1, 1, $2 WHERE NOT EXISTS (SELECT FROM taken)
 			ON CONFLICT (name) DO UPDATE SET epoch = n.epoch + 1, stamp = $2 RETURNING id, epoch, deleted_ranges
 		)
-		SELECT id, epoch, (SELECT count(*) FROM unnest(deleted_ranges)) FROM (TABLE taken UNION ALL TABLE made) AS n`, namespace, s.stamp.Load(),
+		SELECT id, epoch, (SELECT count(*) FROM unnest(deleted_ranges)) FROM (TABLE taken UNION ALL TABLE made) AS n`, namespace, s.revision.Load(),
 	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch, &s.deletedRanges) })
 	return db.write(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
 }

@@ -10,7 +10,7 @@ import (
 	"waybill/internal/store"
 )
 
-// Group is a main database, which holds the roster and most namespaces, and the databases of the
+// Group is a main database, which holds the membership and most namespaces, and the databases of the
 // namespaces that have their own. Those are opened on first use, so one that is down stops
 // only its namespace.
 type Group struct {

@@ -111,7 +111,7 @@ func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, 
 	return currentReads.rows(ctx, s, r)
 }
 
-// query checks the epoch and the stamp after it reads. Otherwise an owner would see damage in rows
+// query checks the epoch and the revision after it reads. Otherwise an owner would see damage in rows
 // that a successor has deleted, or that a promoted replica never had.
 func (s *namespaceStore) query(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
 	var pipeline pgx.Batch
@@ -119,7 +119,7 @@ func (s *namespaceStore) query(ctx context.Context, sql string, args ...any) (fo
 		found, err = collect(rows)
 		return err
 	})
-	pipeline.Queue(sqlFenceRead, s.id, s.epoch, s.stamp.Load())
+	pipeline.Queue(sqlFenceRead, s.id, s.epoch, s.revision.Load())
 	err = call(ctx, s.life, func(ctx context.Context) error { return s.db.pool.SendBatch(ctx, &pipeline).Close() })
 	if err != nil {
 		return nil, err

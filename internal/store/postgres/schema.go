@@ -77,7 +77,7 @@ CREATE TABLE waybill_owners (
 )`, sqlAddDeletedRanges + `;
 
 -- A node checks the format only as it starts, so one that was running at an upgrade is stopped
--- here: it can neither join the roster nor take a namespace. Sessions of format 1 name no format.
+-- here: it can neither join the membership nor take a namespace. Sessions of format 1 name no format.
 CREATE FUNCTION waybill_require_format() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 	IF coalesce(nullif(current_setting('waybill.format', true), ''), '1')::integer < (SELECT format_version FROM waybill_meta) THEN
 		RAISE 'the store has been upgraded by a newer version of Waybill: upgrade this node too';
@@ -168,7 +168,7 @@ func migrate(ctx context.Context, tx pgx.Tx, from int) error {
 		}
 	}
 	if from > 0 {
-		// Every listed node is older. Left on the roster, it would be given namespaces that it cannot take.
+		// Every listed node is older. Left in the membership, it would be given namespaces that it cannot take.
 		_, err := tx.Exec(ctx, `
 			WITH older AS (DELETE FROM waybill_nodes)
 			UPDATE waybill_meta SET schema_version = $1, format_version = $2`, len(migrations), store.FormatVersion)

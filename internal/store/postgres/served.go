@@ -14,7 +14,7 @@ var errServedElsewhere = errors.New("it was last served from another database: "
 	"give the nodes' settings with --config or, if it was moved on purpose, run 'waybill cluster rehome' first")
 
 // AsServed is the group for a backup or a check. If the settings put a namespace anywhere but where
-// the roster has it, reading it is an error, and not a stale copy or a silent omission.
+// the membership has it, reading it is an error, and not a stale copy or a silent omission.
 func (g *Group) AsServed() store.Database { return servedGroup{g} }
 
 type servedGroup struct{ *Group }

@@ -29,7 +29,7 @@ SELECT set_config('search_path', current_setting('search_path'), false);
 -- With 'off', a commit returns before it is durable. Any other choice is the operator's.
 SELECT set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)`, store.FormatVersion)
 
-// sqlCommitDurably pins the operator's present choice for one transaction, so that the session's
+// sqlCommitDurably fixes the operator's present choice for one transaction, so that the session's
 // own does not hide a stronger one that a reload has brought. Setting NULL gives the default.
 const sqlCommitDurably = `set_config('synchronous_commit', coalesce(nullif(set_config('synchronous_commit', NULL, true), 'off'), 'on'), true)`
 

@@ -11,7 +11,7 @@ import (
 )
 
 // Removing a range's rows takes time in proportion to them, so a commit only adds the range to its
-// namespace's deleted_ranges. Every read leaves those out, and a sweeper removes their rows in
+// namespace's deleted_ranges. Every read leaves those out, and a purger removes their rows in
 // slices. A key that is written again is cut out of the set.
 const (
 	// sqlAddDeletedRanges is part of schema 2.
@@ -28,10 +28,10 @@ ALTER TABLE waybill_namespaces ADD deleted_ranges waybill_ranges NOT NULL DEFAUL
 		FROM (SELECT range_agg(waybill_range(key, key || decode('00', 'hex'))) FROM unnest($2::bytea[]) AS key) AS w (written)
 		WHERE id = $1 AND deleted_ranges && written`
 
-	sqlFenceSweep = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3 FOR UPDATE))`
+	sqlFencePurge = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3 FOR UPDATE))`
 	// It removes the lowest $2 tuples, and takes all below the first row that it leaves out of the set,
 	// so that no slice walks over the dead rows of another. A long value is a tuple for each 2 kB.
-	sqlSweep = `
+	sqlPurge = `
 		WITH front AS MATERIALIZED (
 			SELECT key, place, sum(tuples) OVER (ROWS UNBOUNDED PRECEDING) - tuples < $2::integer AS doomed
 			FROM unnest((SELECT deleted_ranges FROM waybill_namespaces WHERE id = $1)) AS span, LATERAL (
@@ -47,10 +47,10 @@ ALTER TABLE waybill_namespaces ADD deleted_ranges waybill_ranges NOT NULL DEFAUL
 		RETURNING (SELECT count(*) FROM unnest(deleted_ranges))`
 
 	sliceTuples = 4096
-	// maxDeletedRanges bounds the set, which each read loads. Past it, commits wait for the sweep.
+	// maxDeletedRanges bounds the set, which each read loads. Past it, commits wait for the purge.
 	// A restore over an interrupted one gets there, since each of its rows splits a range.
 	maxDeletedRanges = 32 << 10
-	sweepRetry       = time.Second
+	purgeRetry       = time.Second
 )
 
 // queueRangeDeletes must be followed by the batch's writes.
@@ -74,46 +74,46 @@ func (s *namespaceStore) queueRangeDeletes(p *pipeline, batch *store.Batch) {
 	}
 }
 
-// startSweeper needs the turn, unless the store is not yet in use.
-func (s *namespaceStore) startSweeper() {
-	if s.deletedRanges > 0 && !s.sweeping {
-		s.sweeping = true
-		go s.sweep()
+// startPurger needs the turn, unless the store is not yet in use.
+func (s *namespaceStore) startPurger() {
+	if s.deletedRanges > 0 && !s.purging {
+		s.purging = true
+		go s.purge()
 	}
 }
 
-// sweep rests for as long as each slice took, which leaves commits at least half of the time.
-// What it leaves when the store closes, the namespace's next owner sweeps.
-func (s *namespaceStore) sweep() {
+// purge rests for as long as each slice took, which leaves commits at least half of the time.
+// What it leaves when the store closes, the namespace's next owner purges.
+func (s *namespaceStore) purge() {
 	for more, logged := true, false; more; {
 		var rest time.Duration
 		err := s.inTurn(s.life, func(ctx context.Context) error {
 			started := time.Now()
-			err := s.sweepSlice(ctx)
+			err := s.purgeSlice(ctx)
 			rest, more = time.Since(started), s.deletedRanges > 0
-			s.sweeping = more
+			s.purging = more
 			return err
 		})
 		if s.life.Err() != nil || errors.Is(err, store.ErrFenced) {
 			return
 		}
 		if err != nil {
-			rest = sweepRetry
+			rest = purgeRetry
 			if !logged {
 				s.db.logger.Warn("deleted rows could not be removed yet", "namespace", s.name, "error", err)
 			}
 		}
 		logged = err != nil
-		time.Sleep(min(rest, sweepRetry))
+		time.Sleep(min(rest, purgeRetry))
 	}
 }
 
-// sweepSlice needs the turn. Slices shrink until they fit in the operator's statement_timeout.
-func (s *namespaceStore) sweepSlice(ctx context.Context) error {
+// purgeSlice needs the turn. Slices shrink until they fit in the operator's statement_timeout.
+func (s *namespaceStore) purgeSlice(ctx context.Context) error {
 	var batch pgx.Batch
 	var left int
-	batch.Queue(sqlFenceSweep, s.id, s.epoch, s.stamp.Load())
-	batch.Queue(sqlSweep, s.id, s.slice).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
+	batch.Queue(sqlFencePurge, s.id, s.epoch, s.revision.Load())
+	batch.Queue(sqlPurge, s.id, s.slice).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
 	err := s.db.pool.SendBatch(ctx, &batch).Close()
 	if err == nil {
 		s.deletedRanges, s.slice = left, min(s.slice+s.slice/16+1, sliceTuples)

@@ -18,8 +18,8 @@ func (n *Node) interval() time.Duration { return min(n.config.Lease/6, time.Seco
 // roundTimeout leaves time for another try within the lease, after one that got no answer.
 func (n *Node) roundTimeout() time.Duration { return min(n.config.Lease/2, 10*time.Second) }
 
-// steward is the one goroutine that keeps the lease, and brings the node into line with the roster.
-type steward struct {
+// controller is the one goroutine that keeps the lease, and brings the node into line with the membership.
+type controller struct {
 	*Node
 	// member is the goroutine's own copy of Node.id.
 	member    int32
@@ -32,10 +32,10 @@ type steward struct {
 
 // Start joins the cluster. ctx bounds the start alone.
 func (n *Node) Start(ctx context.Context) error {
-	s := &steward{Node: n}
+	s := &controller{Node: n}
 	s.expiry = time.AfterFunc(n.config.Lease, n.suspend)
 	n.peers.serve()
-	err := s.prepareRoster(ctx)
+	err := s.prepareMembership(ctx)
 	if err == nil {
 		err = s.round(ctx)
 	}
@@ -43,12 +43,12 @@ func (n *Node) Start(ctx context.Context) error {
 		s.expiry.Stop()
 		return fmt.Errorf("join the cluster: %w", err)
 	}
-	n.stewards.Go(s.run)
+	n.controlling.Go(s.run)
 	return nil
 }
 
-func (s *steward) prepareRoster(ctx context.Context) error {
-	members, _, err := s.roster.Read(ctx)
+func (s *controller) prepareMembership(ctx context.Context) error {
+	members, _, err := s.membership.Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -60,19 +60,19 @@ func (s *steward) prepareRoster(ctx context.Context) error {
 		if m.PeerAddress != s.config.PeerAddress && s.answers(ctx, m) {
 			return fmt.Errorf("a running node is already named %q: choose another name with --node-name", m.Name)
 		}
-		if err := s.roster.Remove(ctx, m.ID); err != nil {
+		if err := s.membership.Remove(ctx, m.ID); err != nil {
 			return err
 		}
 	}
-	// Restored namespaces are in no roster yet, and may have pushes and timers due.
+	// Restored namespaces are not in the membership yet, and may have pushes and timers due.
 	stored, err := s.config.Databases.Main.Namespaces()
 	if err != nil {
 		return err
 	}
-	return s.roster.Register(ctx, slices.Concat(stored, s.config.Databases.Separate(), []string{broker.DefaultNamespace})...)
+	return s.membership.Register(ctx, slices.Concat(stored, s.config.Databases.Separate(), []string{broker.DefaultNamespace})...)
 }
 
-func (s *steward) run() {
+func (s *controller) run() {
 	defer s.expiry.Stop()
 	ticker := time.NewTicker(s.interval())
 	defer ticker.Stop()
@@ -92,7 +92,7 @@ func (s *steward) run() {
 	}
 }
 
-func (s *steward) round(ctx context.Context) error {
+func (s *controller) round(ctx context.Context) error {
 	if err := s.keepLease(ctx); err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *steward) round(ctx context.Context) error {
 	// After an outage of the database every lease has expired, so the others get time to renew.
 	hasExpired := slices.ContainsFunc(v.members, func(m postgres.Member) bool { return m.Expired })
 	if hasExpired && time.Since(s.inTouchSince) > 2*s.interval() {
-		if err := s.roster.RemoveExpired(ctx); err != nil {
+		if err := s.membership.RemoveExpired(ctx); err != nil {
 			return err
 		}
 		if v, err = s.look(ctx); err != nil {
@@ -118,13 +118,13 @@ func (s *steward) round(ctx context.Context) error {
 	return err
 }
 
-func (s *steward) keepLease(ctx context.Context) error {
+func (s *controller) keepLease(ctx context.Context) error {
 	// The lease is counted here from before the request, so it ends no later than the database thinks.
 	asked := time.Now()
 	if asked.Sub(s.renewedAt) < s.interval()/2 {
 		return nil
 	}
-	err := s.roster.Renew(ctx, s.member, s.config.Lease)
+	err := s.membership.Renew(ctx, s.member, s.config.Lease)
 	if errors.Is(err, postgres.ErrLeaseLost) {
 		s.suspend()
 		err = s.join(ctx)
@@ -136,8 +136,8 @@ func (s *steward) keepLease(ctx context.Context) error {
 	return err
 }
 
-func (s *steward) join(ctx context.Context) error {
-	id, err := s.roster.Join(ctx, postgres.Member{Name: s.config.Name, PeerAddress: s.config.PeerAddress, Doors: s.config.Doors}, s.config.Lease)
+func (s *controller) join(ctx context.Context) error {
+	id, err := s.membership.Join(ctx, postgres.Member{Name: s.config.Name, PeerAddress: s.config.PeerAddress, Doors: s.config.Doors}, s.config.Lease)
 	if err != nil {
 		return err
 	}
@@ -148,9 +148,9 @@ func (s *steward) join(ctx context.Context) error {
 	return nil
 }
 
-// look reads the roster, and opens and closes namespaces to match.
-func (s *steward) look(ctx context.Context) (v view, err error) {
-	if v.members, v.assignments, err = s.roster.Read(ctx); err != nil {
+// look reads the membership, and opens and closes namespaces to match.
+func (s *controller) look(ctx context.Context) (v view, err error) {
+	if v.members, v.assignments, err = s.membership.Read(ctx); err != nil {
 		return v, err
 	}
 	if s.inTouchSince.IsZero() {
@@ -173,7 +173,7 @@ func (s *steward) look(ctx context.Context) (v view, err error) {
 	return v, nil
 }
 
-func (s *steward) loseTouch(err error) {
+func (s *controller) loseTouch(err error) {
 	s.inTouchSince = time.Time{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -186,7 +186,7 @@ func (s *steward) loseTouch(err error) {
 // makeMoves does this node's share of the plan: it finds owners for namespaces that have none,
 // and starts to hand over its own. A node that has died stays listed until its lease ends, so
 // nothing is given to one that does not answer.
-func (s *steward) makeMoves(ctx context.Context, v view) (assigned bool, err error) {
+func (s *controller) makeMoves(ctx context.Context, v view) (assigned bool, err error) {
 	answering := map[int32]bool{s.member: true}
 	for _, m := range v.plan() {
 		if m.from != 0 && m.from != s.member {
@@ -205,7 +205,7 @@ func (s *steward) makeMoves(ctx context.Context, v view) (assigned bool, err err
 		if !answering[m.to] {
 			m.to = s.member
 		}
-		if err := s.roster.Assign(ctx, m.namespace, 0, m.to); err != nil {
+		if err := s.membership.Assign(ctx, m.namespace, 0, m.to); err != nil {
 			return assigned, err
 		}
 		assigned = true
@@ -213,7 +213,7 @@ func (s *steward) makeMoves(ctx context.Context, v view) (assigned bool, err err
 	return assigned, nil
 }
 
-func (s *steward) answers(ctx context.Context, m postgres.Member) bool {
+func (s *controller) answers(ctx context.Context, m postgres.Member) bool {
 	ctx, cancel := context.WithTimeout(ctx, s.interval())
 	defer cancel()
 	return s.peers.signal(ctx, m.PeerAddress, purposePing) == nil
@@ -268,7 +268,7 @@ func (n *Node) reconcile() {
 
 func (n *Node) handEverythingOver() {
 	n.end()
-	n.stewards.Wait()
+	n.controlling.Wait()
 	n.mu.Lock()
 	id, v := n.id, n.view
 	n.trouble = errLeft
@@ -284,8 +284,8 @@ func (n *Node) handEverythingOver() {
 
 	ctx, cancel := context.WithTimeout(context.Background(), n.roundTimeout())
 	defer cancel()
-	if err := n.roster.Remove(ctx, id); err != nil {
-		n.config.Logger.Warn("could not leave the roster, so the other nodes will wait for this one's lease to end", "error", err)
+	if err := n.membership.Remove(ctx, id); err != nil {
+		n.config.Logger.Warn("could not leave the cluster, so the other nodes will wait for this one's lease to end", "error", err)
 		return
 	}
 	n.tellOthers(v)

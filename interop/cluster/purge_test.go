@@ -76,7 +76,7 @@ func TestStoreKeepsWhatIsWrittenAllOverADeletedRange(t *testing.T) {
 	must(t, s.Close())
 	must(t, takeStore(t, db).Commit(t.Context(), &store.Batch{}))
 	if n := queryNumber(t, admin, `SELECT count(*) FROM waybill_namespaces, unnest(deleted_ranges)`); n > 32<<10 {
-		t.Errorf("a commit went ahead with %d ranges to sweep", n)
+		t.Errorf("a commit went ahead with %d ranges to purge", n)
 	}
 	eventually(t, "the old rows are removed", func() bool {
 		return queryNumber(t, admin, `SELECT count(*) FROM waybill_rows WHERE value = ''`) == 0

@@ -14,42 +14,42 @@ import (
 )
 
 const (
-	sweepInterval = time.Second
+	collectInterval = time.Second
 	// settleTime spares the rows of a bulk file that is still being drained from a needless move.
 	settleTime = 5 * time.Second
 	// rowsPerMove is how many rows are moved each time that commits are held back.
 	rowsPerMove = 8
-	// claimPrefix starts the keys that list what each bulk file was written for. No namespace's keys
-	// start with it. A claim's key is its file and offset, and its value is the row's key.
-	claimPrefix = namespaceEnd
+	// backrefPrefix starts the keys that list what each bulk file was written for. No namespace's keys
+	// start with it. A back-reference's key is its file and offset, and its value is the row's key.
+	backrefPrefix = namespaceEnd
 )
 
-func claimKey(file uint64, offset int64) []byte {
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{claimPrefix}, file), uint64(offset))
+func backrefKey(file uint64, offset int64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{backrefPrefix}, file), uint64(offset))
 }
 
-func claimedFile(key []byte) uint64 { return binary.BigEndian.Uint64(key[1:]) }
+func backrefFile(key []byte) uint64 { return binary.BigEndian.Uint64(key[1:]) }
 
-// passClaimedFiles keeps a new bulk file from taking the number of one that has gone missing.
-func (db *DB) passClaimedFiles() error {
-	iter, err := db.engine.NewIter(&pebble.IterOptions{UpperBound: []byte{claimPrefix + 1}})
+// skipUsedFileNumbers keeps a new bulk file from taking the number of one that has gone missing.
+func (db *DB) skipUsedFileNumbers() error {
+	iter, err := db.engine.NewIter(&pebble.IterOptions{UpperBound: []byte{backrefPrefix + 1}})
 	if err != nil {
 		return err
 	}
 	if iter.Last() {
-		db.bulk.newest.Store(max(db.bulk.newest.Load(), claimedFile(iter.Key())))
+		db.bulk.newest.Store(max(db.bulk.newest.Load(), backrefFile(iter.Key())))
 	}
 	_ = iter.Close() // A bad block fails only the reads that need it, and each value has its checksum.
 	return nil
 }
 
-// sweeper removes the bulk files that no row refers to, and empties into the engine those that
+// collector removes the bulk files that no row refers to, and empties into the engine those that
 // few do, so that a straggler does not keep a whole file.
-type sweeper struct {
+type collector struct {
 	*DB
 	// sparse holds the files that will be emptied if no more of their rows die.
 	sparse map[uint64]sighting
-	// surveyTime is how long the last sweep spent looking. It grows with the store.
+	// surveyTime is how long the last collection spent looking. It grows with the store.
 	surveyTime time.Duration
 }
 
@@ -58,9 +58,9 @@ type sighting struct {
 	since     time.Time
 }
 
-func (db *DB) keepSweeping(ctx context.Context) {
-	s := sweeper{DB: db, sparse: map[uint64]sighting{}}
-	for ticks, sweptAt := time.Tick(sweepInterval), time.Now(); ; {
+func (db *DB) keepCollecting(ctx context.Context) {
+	s := collector{DB: db, sparse: map[uint64]sighting{}}
+	for ticks, collectedAt := time.Tick(collectInterval), time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -70,21 +70,21 @@ func (db *DB) keepSweeping(ctx context.Context) {
 		if db.isHurried.Load() {
 			rest = s.surveyTime
 		}
-		if time.Since(sweptAt) < rest || !db.isSweepDue.Swap(false) && len(s.sparse) == 0 {
+		if time.Since(collectedAt) < rest || !db.isCollectionDue.Swap(false) && len(s.sparse) == 0 {
 			continue
 		}
-		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
+		if err := s.collect(ctx); err != nil && ctx.Err() == nil {
 			db.health.Errorf("reclaim disk space: %v", err)
 			if !errors.Is(err, store.ErrCorrupt) {
-				db.isSweepDue.Store(true)
+				db.isCollectionDue.Store(true)
 			}
 		}
-		sweptAt = time.Now()
+		collectedAt = time.Now()
 	}
 }
 
-// sweep removes dead files first, as that needs no space, and then empties sparse ones for a while.
-func (s *sweeper) sweep(ctx context.Context) (failures error) {
+// collect removes dead files first, as that needs no space, and then empties sparse ones for a while.
+func (s *collector) collect(ctx context.Context) (failures error) {
 	if s.bulk.newest.Load() == 0 || s.enter() != nil {
 		return nil
 	}
@@ -102,7 +102,7 @@ func (s *sweeper) sweep(ctx context.Context) (failures error) {
 	}
 	began := time.Now()
 	for file, seen := range s.sparse {
-		if time.Since(seen.since) >= settleTime && time.Since(began) < sweepInterval && ctx.Err() == nil {
+		if time.Since(seen.since) >= settleTime && time.Since(began) < collectInterval && ctx.Err() == nil {
 			delete(s.sparse, file)
 			failures = errors.Join(failures, s.remove(file))
 		}
@@ -112,7 +112,7 @@ func (s *sweeper) sweep(ctx context.Context) (failures error) {
 
 // judge reports whether a file can go at once, or else notes whether it is sparse. It may overlook
 // a commit under way; remove does not.
-func (s *sweeper) judge(file uint64, last sighting) (isDead bool, _ error) {
+func (s *collector) judge(file uint64, last sighting) (isDead bool, _ error) {
 	defer func(began time.Time) { s.surveyTime += time.Since(began) }(time.Now())
 	if s.bulk.isGrowing(file) {
 		return false, nil
@@ -138,9 +138,9 @@ func (s *sweeper) judge(file uint64, last sighting) (isDead bool, _ error) {
 	return false, nil
 }
 
-// survey returns the keys of a file's claims, and the rows that still refer to it.
-func (db *DB) survey(file uint64) (claims [][]byte, live []bulkRow, _ error) {
-	iter, err := db.engine.NewIter(&pebble.IterOptions{LowerBound: claimKey(file, 0), UpperBound: claimKey(file+1, 0)})
+// survey returns the keys of a file's back-references, and the rows that still refer to it.
+func (db *DB) survey(file uint64) (backrefs [][]byte, live []bulkRow, _ error) {
+	iter, err := db.engine.NewIter(&pebble.IterOptions{LowerBound: backrefKey(file, 0), UpperBound: backrefKey(file+1, 0)})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -149,13 +149,13 @@ func (db *DB) survey(file uint64) (claims [][]byte, live []bulkRow, _ error) {
 		return nil, nil, closeIter(iter, err)
 	}
 	for ok := iter.First(); ok && err == nil; ok = iter.Next() {
-		claims = append(claims, bytes.Clone(iter.Key()))
+		backrefs = append(backrefs, bytes.Clone(iter.Key()))
 		var r reference
-		if r, err = referenceAt(rows, iter.Value()); r.file == file && bytes.Equal(claimKey(file, r.offset), iter.Key()) {
+		if r, err = referenceAt(rows, iter.Value()); r.file == file && bytes.Equal(backrefKey(file, r.offset), iter.Key()) {
 			live = append(live, bulkRow{bytes.Clone(iter.Value()), r})
 		}
 	}
-	return claims, live, closeIter(iter, closeIter(rows, err))
+	return backrefs, live, closeIter(iter, closeIter(rows, err))
 }
 
 // referenceAt is zero if the key is absent, or its value is in the engine.
@@ -175,10 +175,10 @@ func referenceAt(rows *pebble.Iterator, key []byte) (reference, error) {
 func (db *DB) remove(file uint64) error {
 	// Moving rows out of a file that must stay would only hold them twice.
 	if db.isSnapshotOn(file) || !db.bulk.retire(file) {
-		db.isSweepDue.Store(true)
+		db.isCollectionDue.Store(true)
 		return nil
 	}
-	claims, live, err := db.survey(file)
+	backrefs, live, err := db.survey(file)
 	for rows := range slices.Chunk(live, rowsPerMove) {
 		err = errors.Join(err, db.moveIn(rows))
 	}
@@ -187,10 +187,10 @@ func (db *DB) remove(file uint64) error {
 	}
 	// This sync also covers the moves, and the deletes that the survey saw.
 	release := new(pebble.Batch)
-	for _, claim := range claims {
-		err = errors.Join(err, release.Delete(claim, nil))
+	for _, backref := range backrefs {
+		err = errors.Join(err, release.Delete(backref, nil))
 	}
-	if err == nil && len(claims) > 0 {
+	if err == nil && len(backrefs) > 0 {
 		err = db.apply(release)
 		db.hasDeleted.Store(true)
 	}
@@ -202,7 +202,7 @@ func (db *DB) remove(file uint64) error {
 	isHeld := db.isSnapshotOn(file)
 	db.bulk.reads.Unlock()
 	if isHeld {
-		db.isSweepDue.Store(true)
+		db.isCollectionDue.Store(true)
 		return nil
 	}
 	return db.fs.Remove(db.bulk.path(file))

@@ -57,7 +57,6 @@ func (e *engine) start() {
 	e.log.Start()
 	e.delivery.Start()
 	e.catalog.DeleteTransientTopics()
-	e.commits.Start()
 }
 
 const (

@@ -113,6 +113,7 @@ func (n *Namespace) load(ctx context.Context, open store.Opener) error {
 	return e.commits.Locked(func() error {
 		e.start()
 		n.engine.Store(e)
+		e.commits.Start()
 		return nil
 	})
 }

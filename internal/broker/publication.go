@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"waybill/internal/broker/catalog"
@@ -63,6 +64,15 @@ func (n *Namespace) Publish(ctx context.Context, pubs ...Publication) ([]Placeme
 // gathers many clients' events into one step refuse such an event alone.
 func (n *Namespace) Reserves(topic string) bool { return slices.Contains(n.opts.ReservedTopics, topic) }
 
+// ReservesQueue is Reserves for a send straight to a subscription.
+func (n *Namespace) ReservesQueue(name string) bool {
+	e := n.engine.Load()
+	return len(n.opts.ReservedTopics) > 0 && errors.Is(e.commits.Locked(func() error {
+		_, err := e.destination(&Publication{Subscription: name, Events: make([]event.Event, 1)})
+		return err
+	}), errs.ErrReserved)
+}
+
 func checkPublications(pubs []Publication) (count int, keyed bool, err error) {
 	bytes := 0
 	for i := range pubs {
@@ -106,7 +116,8 @@ func (e *engine) destination(pub *Publication) (t *catalog.TopicEntry, err error
 	if err == nil && t.Internal && !pub.forwarded {
 		return nil, errs.Invalid("topic %q is internal, and takes events only from other topics", t.Name)
 	}
-	for i := 0; i < len(pub.Events) && err == nil; i++ {
+	// Only an operator can have dead letters forwarded to a subscription, so that is no way round a reserved topic.
+	for i := 0; i < len(pub.Events) && err == nil && (!pub.forwarded || t.InboxOf == nil); i++ {
 		if e.catalog.Refuses(t, &pub.Events[i]) {
 			err = errs.ErrReserved
 		}

@@ -37,7 +37,7 @@ var errNotKept = errors.New("nothing would keep the event")
 
 // planPublications routes the events, and fills in the placements of repeats. It changes nothing else.
 func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements []Placement) error {
-	p, r := &e.plan, &e.plan.routes
+	p, r, added := &e.plan, &e.plan.routes, additions{}
 	p.topics, r.reached, r.ends = p.topics[:0], r.reached[:0], r.ends[:0]
 	for i := range step.Publications {
 		pub := &step.Publications[i]
@@ -65,7 +65,7 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 			case pub.forwarded && len(r.reached) == start && (t.InboxOf != nil || t.Retention.Age == 0):
 				return errNotKept
 			case step.Strict:
-				if err := e.checkRoom(r.reached[start:], ev); err != nil {
+				if err := e.checkRoom(added, r.reached[start:], ev); err != nil {
 					return err
 				}
 			}
@@ -86,10 +86,15 @@ func (e *engine) route(reached []catalog.Target, t *catalog.TopicEntry, ev *even
 	return reached[:start+len(kept)]
 }
 
-func (e *engine) checkRoom(reached []catalog.Target, ev *event.Event) error {
+// additions holds the records, and their bytes, that a step will add to each subscription.
+type additions map[*catalog.SubscriptionEntry][2]int64
+
+func (e *engine) checkRoom(added additions, reached []catalog.Target, ev *event.Event) error {
 	for _, to := range reached {
-		if s := to.Subscription; s != nil && e.delivery.WouldReject(s, ev) {
-			return errs.Conflict("subscription %q is at its length limit", s.Name)
+		if s := to.Subscription; s != nil {
+			if added[s] = [2]int64{added[s][0] + 1, added[s][1] + int64(len(ev.Body))}; e.delivery.WouldReject(s, added[s][0], added[s][1]) {
+				return errs.Conflict("subscription %q is at its length limit", s.Name)
+			}
 		}
 	}
 	return nil
@@ -146,7 +151,9 @@ func (e *engine) place(t *log.Topic, pub *Publication, routes *routes, seen *log
 	if pub.Kafka != nil {
 		e.placeBatch(named, pub, routes, placements)
 	} else {
-		t.Rotate()
+		if !pub.forwarded {
+			t.Rotate()
+		}
 		for i := range pub.Events {
 			ev, reached, p := &pub.Events[i], routes.next(), named
 			if ev.DedupKey != "" {

@@ -102,8 +102,9 @@ func TestRefusedStepChangesNothing(t *testing.T) {
 		spoil func(*broker.Step)
 		want  error
 	}{
-		"unknown topic":     {alsoPublish(broker.Publication{Topic: "missing", Events: make([]event.Event, 1)}), errs.ErrNotFound},
-		"full subscription": {alsoPublish(broker.Publication{Subscription: "full", Events: make([]event.Event, 1)}), errs.ErrConflict},
+		"unknown topic":                           {alsoPublish(broker.Publication{Topic: "missing", Events: make([]event.Event, 1)}), errs.ErrNotFound},
+		"full subscription":                       {alsoPublish(broker.Publication{Subscription: "full", Events: make([]event.Event, 1)}), errs.ErrConflict},
+		"subscription that the step itself fills": {alsoPublish(broker.Publication{Topic: "results", Events: make([]event.Event, 1)}), errs.ErrConflict},
 		"stale receipt": {func(s *broker.Step) {
 			stale := s.Settlements[0]
 			stale.Receipts = []delivery.Receipt{stale.Receipts[0]}
@@ -185,4 +186,16 @@ func TestDeleteTakesNoMoreUnsettledRecordsThanExpected(t *testing.T) {
 	equal(f, "the records that went", last.Pending+last.DeadLettered, 3)
 	_, err = f.ns.Subscriptions.Stats("s")
 	f.refused(err, errs.ErrNotFound)
+}
+
+func TestRefusedStepMakesNoGroup(t *testing.T) {
+	f, step := startStep(t)
+	step.Group, step.Publications[0].Topic = "new", "missing"
+	_, err := f.ns.Commit(f.Context(), step)
+	equal(f, "refused", errors.Is(err, errs.ErrNotFound), true)
+	for range 2 {
+		_, err = f.ns.Groups.Get(f.Context(), "new")
+		equal(f, "the group is unknown", errors.Is(err, errs.ErrNotFound), true)
+		f.crash()
+	}
 }

@@ -128,9 +128,9 @@ func (d *Dispatcher) Add(to *catalog.SubscriptionEntry, ev *event.Event) bool {
 	return s.ledger.Add(ev)
 }
 
-// WouldReject reports whether a subscription's length limit leaves no room for an event.
-func (d *Dispatcher) WouldReject(to *catalog.SubscriptionEntry, ev *event.Event) bool {
-	return d.subscriptions[to.ID].ledger.WouldReject(len(ev.Body))
+// WouldReject reports whether a subscription's length limit leaves no room for that many records and bytes.
+func (d *Dispatcher) WouldReject(to *catalog.SubscriptionEntry, records, bytes int64) bool {
+	return d.subscriptions[to.ID].ledger.WouldReject(records, bytes)
 }
 
 // NotePublish has repairs give way for a while.

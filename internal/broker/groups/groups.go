@@ -148,12 +148,14 @@ func (gs *Groups) BeginCommitWith(ctx context.Context, group string, positions [
 		if err := tx.check(positions); err != nil {
 			return err
 		}
+		_, unknown := tx.find(group)
+		found := len(tx.writes)
 		g, err := tx.findOrMake(group)
 		if err = cmp.Or(err, tx.failed); err != nil {
 			return err
 		}
 		// The offsets go to a copy, and their rows after those that finding the group gave.
-		found, moved := len(tx.writes), &storedGroup{offsets: map[TopicPartition]storedOffset{}}
+		moved := &storedGroup{offsets: map[TopicPartition]storedOffset{}}
 		for _, p := range positions {
 			tx.putOffset(moved, tx.moved(g, p))
 		}
@@ -161,6 +163,8 @@ func (gs *Groups) BeginCommitWith(ctx context.Context, group string, positions [
 		if tx.writes = tx.writes[:found]; err == nil {
 			maps.Copy(g.offsets, moved.offsets)
 			gs.written, tx.writes = written, nil
+		} else if unknown != nil {
+			delete(tx.groups, group)
 		}
 		return err
 	})

@@ -114,7 +114,7 @@ func (l *Ledger) SetPolicy(now int64, p Policy) {
 // highest yet. It returns false if the length limit rejected it, which leaves it a dead letter.
 func (l *Ledger) Add(ev *event.Event) bool {
 	l.now = ev.Time
-	rejected := l.WouldReject(len(ev.Body))
+	rejected := l.WouldReject(1, int64(len(ev.Body)))
 	r := l.newRecord(ev, l.policy.dueAt(ev))
 	l.Window.append(r)
 	l.endChange(r)
@@ -126,9 +126,9 @@ func (l *Ledger) Add(ev *event.Event) bool {
 	return !rejected
 }
 
-// WouldReject reports whether the length limit leaves no room for a new record.
-func (l *Ledger) WouldReject(bodyBytes int) bool {
-	return l.policy.RejectNew && l.overLimit(1, int64(bodyBytes))
+// WouldReject reports whether the length limit leaves no room for that many new records and bytes.
+func (l *Ledger) WouldReject(records, bodyBytes int64) bool {
+	return l.policy.RejectNew && l.overLimit(records, bodyBytes)
 }
 
 func (l *Ledger) newRecord(ev *event.Event, dueAt int64) *Record {

@@ -2,7 +2,6 @@ package sqs
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -17,21 +16,18 @@ import (
 
 	"waybill/internal/bridge"
 	"waybill/internal/broker/delivery"
-	door "waybill/internal/door/sqs"
 	"waybill/internal/event"
+	rules "waybill/internal/protocol/sqs"
 )
 
-// An SQS body is text, and not empty. This attribute marks one that stands for something else.
+// The values of rules.BodyEncodingAttribute.
 const (
-	bodyEncodingAttribute = "waybill-body-encoding"
-	base64Body            = "base64"
-	emptyBody             = "empty"
+	base64Body = "base64"
+	emptyBody  = "empty"
 )
 
 // timeAttribute has the producer's time, since SQS sets a message's own.
 const timeAttribute = "waybill-time"
-
-const maxAttributes = 10
 
 func messageOf(received *types.Message) bridge.Message {
 	id := aws.ToString(received.MessageId)
@@ -57,7 +53,7 @@ func messageOf(received *types.Message) bridge.Message {
 			e.Version = string(value)
 		case bridge.HeaderContentType:
 			e.ContentType = string(value)
-		case bodyEncodingAttribute:
+		case rules.BodyEncodingAttribute:
 			m.Unfit = decodeBody(e, string(value))
 		case timeAttribute:
 			if at, err := time.Parse(time.RFC3339, string(value)); err == nil {
@@ -83,7 +79,7 @@ func decodeBody(e *event.Event, encoding string) error {
 	}
 	decoded, err := base64.StdEncoding.AppendDecode(nil, e.Body)
 	if encoding != base64Body || err != nil {
-		return fmt.Errorf("its body is not in the encoding %.40q that %s names", encoding, bodyEncodingAttribute)
+		return fmt.Errorf("its body is not in the encoding %.40q that %s names", encoding, rules.BodyEncodingAttribute)
 	}
 	e.Body = decoded
 	return nil
@@ -94,14 +90,19 @@ func sendInputOf(subscription string, d *delivery.Delivery, fifo bool) *sqs.Send
 	own := bridge.DeliveryHeaders(subscription, d)
 	input := &sqs.SendMessageInput{MessageBody: new(string(e.Body))}
 	if len(e.Body) == 0 {
-		input.MessageBody, own = new("-"), bridge.WithLabel(own, bodyEncodingAttribute, emptyBody)
-	} else if !door.IsText(*input.MessageBody) {
-		input.MessageBody, own = new(base64.StdEncoding.EncodeToString(e.Body)), bridge.WithLabel(own, bodyEncodingAttribute, base64Body)
+		input.MessageBody, own = new("-"), bridge.WithLabel(own, rules.BodyEncodingAttribute, emptyBody)
+	} else if !rules.IsText(*input.MessageBody) {
+		input.MessageBody, own = new(base64.StdEncoding.EncodeToString(e.Body)), bridge.WithLabel(own, rules.BodyEncodingAttribute, base64Body)
 	}
 	if fifo {
 		// An event with no key is unordered: a group of its own.
-		input.MessageGroupId = new(cmp.Or(door.GroupID(e), e.ID.String()))
-		input.MessageDeduplicationId = new(deduplicationID(event.IdempotencyKey(e.ID, subscription), uint64(d.Generation)))
+		input.MessageGroupId = new(cmp.Or(rules.AsToken(string(e.Key)), e.ID.String()))
+		id := event.IdempotencyKey(e.ID, subscription)
+		if d.Generation > 0 {
+			// SQS would otherwise swallow a replay as a repeat.
+			id = fmt.Sprintf("%s:%d", id, d.Generation)
+		}
+		input.MessageDeduplicationId = new(rules.AsToken(id))
 	}
 	if aws.ToString(input.MessageGroupId) != string(e.Key) {
 		own = bridge.WithLabel(own, bridge.HeaderKey, string(e.Key))
@@ -111,18 +112,6 @@ func sendInputOf(subscription string, d *delivery.Delivery, fifo bool) *sqs.Send
 	own = bridge.WithLabel(own, bridge.HeaderContentType, e.ContentType)
 	input.MessageAttributes = attributesOf(own, e)
 	return input
-}
-
-// deduplicationID differs after a replay, which SQS would otherwise swallow as a repeat.
-func deduplicationID(idempotencyKey string, generation uint64) string {
-	id := idempotencyKey
-	if generation > 0 {
-		id += ":" + strconv.FormatUint(generation, 10)
-	}
-	if door.IsToken(id) {
-		return id
-	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(id)))
 }
 
 // attributesOf has all of own, then those of the event's headers that SQS has room and words for,
@@ -135,7 +124,7 @@ func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAt
 	last := map[string]event.Header{}
 	var names []string
 	for _, h := range e.Headers {
-		if _, taken := attributes[h.Name]; taken || bridge.OfAnotherDelivery(h.Name) || h.Name == bodyEncodingAttribute {
+		if _, taken := attributes[h.Name]; taken || bridge.OfAnotherDelivery(h.Name) || h.Name == rules.BodyEncodingAttribute {
 			continue
 		}
 		if _, repeated := last[h.Name]; !repeated {
@@ -144,16 +133,16 @@ func attributesOf(own []event.Header, e *event.Event) map[string]types.MessageAt
 		last[h.Name] = h
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return !door.IsAttributeName(name) || name == bridge.HeaderOmitted || len(last[name].Value) == 0
+		return !rules.IsAttributeName(name) || name == bridge.HeaderOmitted || len(last[name].Value) == 0
 	})
-	if room := maxAttributes - len(attributes); len(last) > min(len(names), room) {
+	if room := rules.MaxAttributes - len(attributes); len(last) > min(len(names), room) {
 		names = names[:min(len(names), room-1)]
 		attributes[bridge.HeaderOmitted] = attributeOf(event.Header{Type: "Number", Value: strconv.AppendInt(nil, int64(len(last)-len(names)), 10)})
 	}
 	for _, name := range names {
 		attributes[name] = attributeOf(last[name])
 	}
-	if _, taken := attributes[timeAttribute]; !taken && e.ProducedAt != 0 && len(attributes) < maxAttributes {
+	if _, taken := attributes[timeAttribute]; !taken && e.ProducedAt != 0 && len(attributes) < rules.MaxAttributes {
 		attributes[timeAttribute] = attributeOf(event.Header{Value: bridge.TimeOf(e).UTC().AppendFormat(nil, time.RFC3339Nano)})
 	}
 	return attributes
@@ -163,7 +152,7 @@ func attributeOf(h event.Header) types.MessageAttributeValue {
 	switch base, _, _ := strings.Cut(h.Type, "."); {
 	case base == "Binary":
 		return types.MessageAttributeValue{DataType: &h.Type, BinaryValue: h.Value}
-	case !door.IsText(string(h.Value)):
+	case !rules.IsText(string(h.Value)):
 		return types.MessageAttributeValue{DataType: new("Binary"), BinaryValue: h.Value}
 	case base == "Number", base == "String":
 		return types.MessageAttributeValue{DataType: &h.Type, StringValue: new(string(h.Value))}

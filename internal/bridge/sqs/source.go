@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/internal/bridge"
+	rules "waybill/internal/protocol/sqs"
 )
 
 const (
-	batchMessages   = 10
 	longPollSeconds = 20
 	requestTimeout  = 10 * time.Second
 	// maxReceiveAnswerBytes holds a batch of SQS's largest messages, with every byte escaped in JSON.
@@ -73,7 +73,7 @@ func (q *queue) move(ctx context.Context, sink *bridge.Sink, waitSeconds int32) 
 	receiving, cancel := context.WithTimeout(ctx, time.Duration(waitSeconds)*time.Second+requestTimeout)
 	defer cancel()
 	received, err := q.ReceiveMessage(receiving, &sqs.ReceiveMessageInput{
-		QueueUrl: q.url, MaxNumberOfMessages: batchMessages, WaitTimeSeconds: waitSeconds,
+		QueueUrl: q.url, MaxNumberOfMessages: rules.MaxBatchEntries, WaitTimeSeconds: waitSeconds,
 		MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 	})
 	if err != nil {

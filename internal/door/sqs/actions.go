@@ -3,19 +3,53 @@ package sqs
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/log"
+	"waybill/internal/protocol/sqs"
 )
+
+// namespace is the parts of one that the door uses.
+type namespace struct {
+	engine
+	Subscriptions delivery.Subscriptions
+	Workers       delivery.Workers
+	Logs          log.Logs
+	Documents     documents.Documents
+}
+
+type engine interface {
+	Name() string
+	Now() time.Time
+	Commit(context.Context, broker.Step) ([]broker.Placement, error)
+}
+
+func partsOf(ns *broker.Namespace) namespace {
+	return namespace{ns, ns.Subscriptions, ns.Workers, ns.Logs, ns.Documents}
+}
 
 // call is one authenticated request. The handlers are its methods.
 type call struct {
 	*Server
-	ctx     context.Context
-	request *http.Request
-	ns      *broker.Namespace
-	user    *auth.User
-	region  string
+	ctx      context.Context
+	request  *http.Request
+	ns       namespace
+	operator admin.Operator
+	user     *auth.User
+	region   string
+	// queue is set for an action whose input has a queueRef.
+	queue *queue
+}
+
+// record logs an action that took messages out of a queue, or changed which will stay there.
+func (c *call) record(verb audit.Verb, queue, detail string, count int64) {
+	c.operator.Record(c.ctx, audit.Action{Verb: verb, Subscription: queue, Detail: detail, Count: count})
 }
 
 // action is a handler and the roles, any of which allows it.
@@ -43,10 +77,10 @@ var actions = map[string]action{
 	"SendMessage":                  answers(auth.Publish, (*call).sendMessage),
 	"SendMessageBatch":             answers(auth.Publish, (*call).sendMessageBatch),
 	"ReceiveMessage":               answers(auth.Consume, (*call).receiveMessage),
-	"DeleteMessage":                does(auth.Consume, (*call).deleteMessage),
-	"DeleteMessageBatch":           answers(auth.Consume, (*call).deleteMessageBatch),
-	"ChangeMessageVisibility":      does(auth.Consume, (*call).changeVisibility),
-	"ChangeMessageVisibilityBatch": answers(auth.Consume, (*call).changeVisibilityBatch),
+	"DeleteMessage":                does(auth.Consume, outcomeOf(deletion).one),
+	"DeleteMessageBatch":           answers(auth.Consume, outcomeOf(deletion).batch),
+	"ChangeMessageVisibility":      does(auth.Consume, outcomeOf(visibilityChange).one),
+	"ChangeMessageVisibilityBatch": answers(auth.Consume, outcomeOf(visibilityChange).batch),
 
 	"ListDeadLetterSourceQueues": answers(auth.AnyRole, (*call).listDeadLetterSources),
 	"StartMessageMoveTask":       answers(auth.Admin, (*call).startMoveTask),
@@ -57,7 +91,11 @@ var actions = map[string]action{
 func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
 	return action{roles, func(c *call, decode func(any) error) (any, error) {
 		var in In
-		if err := decode(&in); err != nil {
+		err := decode(&in)
+		if ref, named := any(&in).(interface{ find(*call) (*queue, error) }); named && err == nil {
+			c.queue, err = ref.find(c)
+		}
+		if err != nil {
 			return nil, err
 		}
 		return handle(c, &in)
@@ -82,4 +120,13 @@ func intParameter(name string, given *int, fallback, least, most int) (int, erro
 			"Value %d for parameter %s is invalid. Reason: Must be between %d and %d.", *given, name, least, most)
 	}
 	return *given, nil
+}
+
+func checkToken(parameter, value string) error {
+	if value != "" && !sqs.IsToken(value) {
+		return invalidParameterValue.errorf(
+			"Value %s for parameter %s is invalid. Reason: It can only include alphanumeric and punctuation characters, 1 to %d in length.",
+			quoted(value), parameter, sqs.MaxTokenBytes)
+	}
+	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"waybill/internal/protocol/sqs"
 )
 
 func oneOf(choices ...string) func(string) (string, error) {
@@ -35,14 +37,14 @@ func parseBetween(value string, least, most int) (int, error) {
 }
 
 func normalPolicy(value string) (string, error) {
-	if value != "" && (len(value) > maxPolicyBytes || !IsText(value) || !json.Valid([]byte(value))) {
+	if value != "" && (len(value) > maxPolicyBytes || !sqs.IsText(value) || !json.Valid([]byte(value))) {
 		return "", fmt.Errorf("it must be JSON of at most %d bytes", maxPolicyBytes)
 	}
 	return value, nil
 }
 
 func normalKeyID(value string) (string, error) {
-	if len(value) > maxKeyIDBytes || !IsText(value) {
+	if len(value) > maxKeyIDBytes || !sqs.IsText(value) {
 		return "", fmt.Errorf("it must be text of at most %d bytes", maxKeyIDBytes)
 	}
 	return value, nil

@@ -3,9 +3,9 @@ package sqs
 import (
 	"encoding/xml"
 	"slices"
-)
 
-const maxBatchEntries = 10
+	"waybill/internal/protocol/sqs"
+)
 
 // entryID names an entry in a batch and in its answer.
 type entryID struct {
@@ -14,19 +14,24 @@ type entryID struct {
 
 func (e entryID) id() string { return e.ID }
 
-type batchEntry interface{ id() string }
+// batchInput is the input of the three batch actions.
+type batchInput[E interface{ id() string }] struct {
+	queueRef
+	Entries []E
+}
 
-// checkBatch finds the faults that fail a whole batch. Any other fails only its entry.
-func checkBatch[E batchEntry](entries []E) error {
+// check finds the faults that fail a whole batch. Any other fails only its entry.
+func (in *batchInput[E]) check() error {
+	entries := in.Entries
 	if len(entries) == 0 {
 		return emptyBatch.errorf("There should be at least one entry in the request.")
 	}
-	if len(entries) > maxBatchEntries {
-		return tooManyEntries.errorf("Maximum number of entries per request are %d. You have sent %d.", maxBatchEntries, len(entries))
+	if len(entries) > sqs.MaxBatchEntries {
+		return tooManyEntries.errorf("Maximum number of entries per request are %d. You have sent %d.", sqs.MaxBatchEntries, len(entries))
 	}
 	for i, entry := range entries {
-		if !isName(entry.id()) {
-			return invalidEntryID.errorf("A batch entry id can only contain alphanumeric characters, hyphens and underscores. It can be at most %d letters long.", maxNameBytes)
+		if !sqs.IsName(entry.id()) {
+			return invalidEntryID.errorf("A batch entry id can only contain alphanumeric characters, hyphens and underscores. It can be at most %d letters long.", sqs.MaxNameBytes)
 		}
 		if slices.ContainsFunc(entries[:i], func(earlier E) bool { return earlier.id() == entry.id() }) {
 			return entryIDsNotDistinct.errorf("Id %s repeated.", entry.id())
@@ -42,23 +47,30 @@ type failedEntry struct {
 	Message     string
 }
 
+// answer is what became of one entry.
+type answer[R any] struct {
+	entryID
+	result  R
+	refusal error
+}
+
 type batchResult[R any] struct {
 	Successful []R
 	Failed     []failedEntry
 }
 
-// newBatchResult has empty lists, not nil ones: clients index both without looking.
-func newBatchResult[R any]() *batchResult[R] {
-	return &batchResult[R]{make([]R, 0, maxBatchEntries), []failedEntry{}}
-}
-
-func (b *batchResult[R]) add(entry entryID, result R, err error) {
-	if err == nil {
-		b.Successful = append(b.Successful, result)
-		return
+// resultOf has empty lists, not nil ones: clients index both without looking.
+func resultOf[R any](answers []answer[R]) *batchResult[R] {
+	b := &batchResult[R]{make([]R, 0, len(answers)), []failedEntry{}}
+	for _, a := range answers {
+		if a.refusal == nil {
+			b.Successful = append(b.Successful, a.result)
+		} else {
+			e := asAPIError(a.refusal)
+			b.Failed = append(b.Failed, failedEntry{a.entryID, e.senderFault(), e.code, e.message})
+		}
 	}
-	refusal := asAPIError(err)
-	b.Failed = append(b.Failed, failedEntry{entry, refusal.senderFault(), refusal.code, refusal.message})
+	return b
 }
 
 // MarshalXML names each successful entry after the action, as in SendMessageBatchResultEntry.

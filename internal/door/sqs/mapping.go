@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/event/pack"
+	"waybill/internal/protocol/sqs"
 )
 
 // Message attributes for what an event has and an SQS message has not.
@@ -20,7 +21,6 @@ const (
 	contentTypeAttribute    = "content-type"
 	keyAttribute            = "waybill-key"
 	idempotencyKeyAttribute = "waybill-idempotency-key"
-	bodyEncodingAttribute   = "waybill-body-encoding"
 )
 
 const traceHeader = "AWSTraceHeader"
@@ -78,7 +78,7 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 	for _, h := range e.Headers {
 		if e.Origin == event.SQS {
 			attributes[h.Name] = newAttributeValue(cmp.Or(h.Type, typeString), h.Value)
-		} else if h.Name != "" && h.Name != bodyEncodingAttribute && IsText(h.Name) {
+		} else if h.Name != "" && h.Name != sqs.BodyEncodingAttribute && sqs.IsText(h.Name) {
 			attributes[h.Name] = textOrBinary(h.Value)
 		}
 	}
@@ -89,7 +89,7 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 	}
 	if e.Origin != event.SQS {
 		attributes[idempotencyKeyAttribute] = textOrBinary([]byte(event.IdempotencyKey(e.ID, queue)))
-		if len(e.Key) > 0 && !IsToken(string(e.Key)) {
+		if len(e.Key) > 0 && !sqs.IsToken(string(e.Key)) {
 			attributes[keyAttribute] = textOrBinary(e.Key)
 		}
 	}
@@ -97,18 +97,10 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 }
 
 func textOrBinary(value []byte) attributeValue {
-	if IsText(string(value)) {
+	if sqs.IsText(string(value)) {
 		return newAttributeValue(typeString, value)
 	}
 	return newAttributeValue(typeBinary, value)
-}
-
-// GroupID is the event's key, or a digest of one that SQS does not allow.
-func GroupID(e *event.Event) string {
-	if key := string(e.Key); key == "" || IsToken(key) {
-		return key
-	}
-	return sha256Hex(e.Key)
 }
 
 // sequenceNumber has AWS's 20 digits, so it sorts alike as text and as a number.
@@ -154,7 +146,7 @@ func (q *queue) message(d *delivery.Delivery, asked selection) message {
 		m.MessageAttributes = attributesOf(e, q.Name)
 		maps.DeleteFunc(m.MessageAttributes, func(name string, _ attributeValue) bool { return !asked.wantsCustom(name) })
 	}
-	if IsText(m.Body) {
+	if sqs.IsText(m.Body) {
 		m.MD5OfBody = md5Hex(e.Body)
 	} else {
 		m.encodeBody(e.Body)
@@ -171,7 +163,7 @@ func (m *message) encodeBody(body []byte) {
 	if m.MessageAttributes == nil {
 		m.MessageAttributes = named[attributeValue]{}
 	}
-	m.MessageAttributes[bodyEncodingAttribute] = newAttributeValue(typeString, []byte("base64"))
+	m.MessageAttributes[sqs.BodyEncodingAttribute] = newAttributeValue(typeString, []byte("base64"))
 }
 
 func (s selection) wantsCustom(name string) bool {
@@ -195,7 +187,7 @@ func (q *queue) systemAttributes(d *delivery.Delivery) named[string] {
 		"SentTimestamp":                    decimal(sentAt),
 		"ApproximateReceiveCount":          decimal(receives),
 		"ApproximateFirstReceiveTimestamp": decimal(d.FirstAttemptAt),
-		"MessageGroupId":                   GroupID(e),
+		"MessageGroupId":                   sqs.AsToken(string(e.Key)),
 		traceHeader:                        own.trace,
 	}
 	if len(e.Deaths) > 0 {
@@ -203,7 +195,7 @@ func (q *queue) systemAttributes(d *delivery.Delivery) named[string] {
 	}
 	if q.fifo() {
 		// FIFO clients count on both ids. An event with no key is unordered: a group of its own.
-		attributes["MessageGroupId"] = cmp.Or(GroupID(e), e.ID.String())
+		attributes["MessageGroupId"] = cmp.Or(sqs.AsToken(string(e.Key)), e.ID.String())
 		attributes["MessageDeduplicationId"] = cmp.Or(own.deduplicationID, e.ID.String())
 		attributes["SequenceNumber"] = sequenceNumber(e.ID)
 	}

@@ -11,12 +11,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"waybill/internal/protocol/sqs"
 )
 
 const (
-	maxMessageAttributes  = 10
-	maxAttributeNameBytes = 256
-	maxNumberDigits       = 38
+	maxNumberDigits = 38
 
 	typeString = "String"
 	typeNumber = "Number"
@@ -67,13 +67,13 @@ func (v *attributeValue) bytes() []byte {
 }
 
 func checkAttributes(attributes named[attributeValue]) error {
-	if len(attributes) > maxMessageAttributes {
-		return invalidParameterValue.errorf("Number of message attributes [%d] exceeds the allowed maximum [%d].", len(attributes), maxMessageAttributes)
+	if len(attributes) > sqs.MaxAttributes {
+		return invalidParameterValue.errorf("Number of message attributes [%d] exceeds the allowed maximum [%d].", len(attributes), sqs.MaxAttributes)
 	}
 	for name, value := range attributes {
-		if !IsAttributeName(name) {
+		if !sqs.IsAttributeName(name) {
 			return invalidParameterValue.errorf("The message attribute name %s is invalid. Reason: It has 1 to %d alphanumeric characters, "+
-				"hyphens, underscores and single inner periods, and does not start with AWS. or Amazon.", quoted(name), maxAttributeNameBytes)
+				"hyphens, underscores and single inner periods, and does not start with AWS. or Amazon.", quoted(name), sqs.MaxAttributeNameBytes)
 		}
 		if err := value.check(name); err != nil {
 			return err
@@ -82,27 +82,13 @@ func checkAttributes(attributes named[attributeValue]) error {
 	return nil
 }
 
-// IsAttributeName reports whether a message attribute may have that name.
-func IsAttributeName(name string) bool {
-	lower := strings.ToLower(name)
-	if len(name) > maxAttributeNameBytes || strings.HasPrefix(lower, "aws.") || strings.HasPrefix(lower, "amazon.") {
-		return false
-	}
-	for part := range strings.SplitSeq(name, ".") {
-		if part == "" || strings.ContainsFunc(part, outsideName) {
-			return false
-		}
-	}
-	return true
-}
-
 func (v *attributeValue) check(name string) error {
 	refuse := func(reason string) error {
 		return invalidParameterValue.errorf("The message attribute %s %s.", quoted(name), reason)
 	}
 	switch base := v.baseType(); {
 	case base != typeString && base != typeNumber && base != typeBinary,
-		len(v.DataType) > maxAttributeNameBytes, !IsText(v.DataType):
+		len(v.DataType) > sqs.MaxAttributeNameBytes, !sqs.IsText(v.DataType):
 		return refuse("has an invalid message attribute type, the set of supported type prefixes is Binary, Number, and String")
 	case len(v.StringListValues)+len(v.BinaryListValues) > 0:
 		return unsupportedOperation.errorf("Message attribute list values are not supported.")
@@ -110,7 +96,7 @@ func (v *attributeValue) check(name string) error {
 		return refuse("must contain a non-empty value of type " + base)
 	case v.StringValue != nil && *v.StringValue != "" && len(v.BinaryValue) > 0:
 		return refuse("must have either a StringValue or a BinaryValue, not both")
-	case base == typeString && !IsText(*v.StringValue):
+	case base == typeString && !sqs.IsText(*v.StringValue):
 		return notText("The message attribute " + quoted(name))
 	case base == typeNumber && !isNumber(*v.StringValue):
 		return refuse("must be a number of at most 38 digits, between 10^-128 and 10^126")

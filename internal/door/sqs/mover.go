@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
@@ -28,7 +29,7 @@ const (
 // so it can stop at any point and another carry on. Each message moves in one commit and so is
 // never lost or doubled; only the count can fall behind, by one step at a crash.
 type mover struct {
-	ns *broker.Namespace
+	ns namespace
 	*moveSignals
 	// paces is by source queue. Only the mover of RunMoves has it.
 	paces map[uint32]*rate.Limiter
@@ -44,14 +45,14 @@ type moveSignals struct {
 
 var errUnknownOrigin = errors.New("CouldNotDetermineMessageSource")
 
-func (s *Server) moverOf(ns *broker.Namespace) *mover {
+func (s *Server) moverOf(ns namespace) *mover {
 	signals, _ := s.moveSignals.LoadOrStore(ns.Name(), &moveSignals{wake: make(chan struct{}, 1)})
 	return &mover{ns: ns, moveSignals: signals.(*moveSignals)}
 }
 
 // RunMoves carries out a namespace's move tasks, those from before a restart too, until ctx ends.
 func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
-	m := s.moverOf(ns)
+	m := s.moverOf(partsOf(ns))
 	m.paces = map[uint32]*rate.Limiter{}
 	for {
 		next := time.After(time.Second / stepsPerSecond)
@@ -72,12 +73,7 @@ func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func (m *mover) notify() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
-}
+func (m *mover) notify() { commit.Signal(m.wake) }
 
 func (m *mover) stepAll(ctx context.Context) error {
 	documents, err := m.ns.Documents.List(ctx, documents.Query{Kind: historyKind})

@@ -22,6 +22,8 @@ func (queryProtocol) parse(r *http.Request, body []byte) (string, func(any) erro
 	if action == nil {
 		return "", nil, missingAction.errorf("This is Waybill's SQS endpoint. A request needs the parameter Action or the header %s.", targetHeader)
 	}
+	// The list of a batch is named after its action.
+	root.children["Entries"] = root.children[action.value+"RequestEntry"]
 	return action.value, func(input any) error { return root.decode(reflect.ValueOf(input).Elem()) }, nil
 }
 

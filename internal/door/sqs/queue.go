@@ -83,24 +83,16 @@ func (c *call) queueURL(name string) string {
 	return scheme + "://" + c.request.Host + "/" + accountID + "/" + url.PathEscape(name)
 }
 
-// nameOf reads the last part of the URL's path. Old clients send the request to the URL instead of naming it.
-func (c *call) nameOf(ref queueRef) (string, error) {
+// find reads the last part of the URL's path. Old clients send the request to the URL instead of naming it.
+func (ref queueRef) find(c *call) (*queue, error) {
 	address := cmp.Or(ref.QueueURL, strings.Trim(c.request.URL.EscapedPath(), "/"))
 	if address == "" {
-		return "", missing("QueueUrl")
+		return nil, missing("QueueUrl")
 	}
 	path := strings.TrimRight(address, "/")
 	name, err := url.PathUnescape(path[strings.LastIndexByte(path, '/')+1:])
 	if err != nil || name == "" {
-		return "", invalidAddress.errorf("The address %s is not valid for this endpoint.", quoted(address))
-	}
-	return name, nil
-}
-
-func (c *call) queue(ref queueRef) (*queue, error) {
-	name, err := c.nameOf(ref)
-	if err != nil {
-		return nil, err
+		return nil, invalidAddress.errorf("The address %s is not valid for this endpoint.", quoted(address))
 	}
 	return c.queueNamed(name)
 }
@@ -110,9 +102,9 @@ func (c *call) queueNamed(name string) (*queue, error) {
 	return &queue{s, c.region}, err
 }
 
-// editQueue changes a queue that exists. edit runs under the namespace's lock.
-func (c *call) editQueue(name string, edit func(*queue) error) error {
-	_, err := c.ns.Subscriptions.Put(c.ctx, name, func(s *catalog.Subscription, exists bool) error {
+// editQueue changes the request's queue. edit runs under the namespace's lock.
+func (c *call) editQueue(edit func(*queue) error) error {
+	_, err := c.ns.Subscriptions.Put(c.ctx, c.queue.Name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			return errNoQueue
 		}

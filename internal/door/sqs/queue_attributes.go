@@ -96,10 +96,7 @@ type attributesResult struct {
 }
 
 func (c *call) getQueueAttributes(in *getAttributesInput) (*attributesResult, error) {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
-		return nil, err
-	}
+	q := c.queue
 	stats, err := c.ns.Subscriptions.Stats(q.Name)
 	if err != nil {
 		return nil, err
@@ -129,24 +126,18 @@ type setAttributesInput struct {
 }
 
 func (c *call) setQueueAttributes(in *setAttributesInput) error {
-	draft, err := c.queue(in.queueRef)
-	if err != nil {
-		return err
-	}
+	draft := c.queue
 	if len(in.Attributes) == 0 {
 		return missing("Attribute.Name")
 	}
 	// Checking a dead-letter target looks at another queue, which an edit may not do.
 	draft.ownNotes()
-	if err := draft.setAttributes(in.Attributes); err != nil {
-		return err
-	}
-	if err := c.checkDeadLetterTarget(draft, in.Attributes); err != nil {
+	if err := cmp.Or(draft.setAttributes(in.Attributes), c.checkDeadLetterTarget(draft, in.Attributes)); err != nil {
 		return err
 	}
 	c.warnOfIdleAttributes(draft.Name, in.Attributes)
 	var changed []string
-	err = c.editQueue(draft.Name, func(q *queue) error {
+	err := c.editQueue(func(q *queue) error {
 		changed = slices.DeleteFunc(slices.Sorted(maps.Keys(in.Attributes)), func(name string) bool {
 			return queueAttributes[name].get(q) == queueAttributes[name].get(draft)
 		})

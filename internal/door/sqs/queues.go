@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"cmp"
 	"encoding/base64"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/sqs"
 )
 
 const maxListedQueues = 1000
@@ -53,20 +55,14 @@ func (c *call) draftQueue(in *createQueueInput) (*queue, error) {
 	switch {
 	case in.QueueName == "":
 		return nil, missing("QueueName")
-	case !isName(stem) || len(in.QueueName) > maxNameBytes:
-		return nil, invalidParameterValue.errorf("A queue's name can only include alphanumeric characters, hyphens, or underscores. 1 to %d in length.", maxNameBytes)
+	case !sqs.IsName(stem) || len(in.QueueName) > sqs.MaxNameBytes:
+		return nil, invalidParameterValue.errorf("A queue's name can only include alphanumeric characters, hyphens, or underscores. 1 to %d in length.", sqs.MaxNameBytes)
 	case fifoName != fifoAsked:
 		return nil, invalidParameterValue.errorf("A FIFO queue needs both a name that ends in .fifo and the attribute FifoQueue set to true.")
 	}
 	q := &queue{newSubscription(in.QueueName), c.region}
 	q.ownNotes()
-	if err := q.setAttributes(in.Attributes); err != nil {
-		return nil, err
-	}
-	if err := q.addTags(in.Tags); err != nil {
-		return nil, err
-	}
-	return q, c.checkDeadLetterTarget(q, in.Attributes)
+	return q, cmp.Or(q.setAttributes(in.Attributes), q.addTags(in.Tags), c.checkDeadLetterTarget(q, in.Attributes))
 }
 
 func checkSameAttributes(existing, wanted *queue, given named[string]) error {
@@ -86,12 +82,9 @@ func (c *call) getQueueURL(in *struct{ QueueName string }) (*queueURLResult, err
 	return &queueURLResult{c.queueURL(in.QueueName)}, err
 }
 
-func (c *call) deleteQueue(in *queueRef) error {
-	q, err := c.queue(*in)
-	if err != nil {
-		return err
-	}
-	if _, err := c.operator().DeleteSubscription(c.ctx, q.Name, delivery.DeleteGuard{}, nil); err != nil {
+func (c *call) deleteQueue(*queueRef) error {
+	q := c.queue
+	if _, err := c.operator.DeleteSubscription(c.ctx, q.Name, delivery.DeleteGuard{}, nil); err != nil {
 		return err
 	}
 	c.deleted.put(c.ns.Now(), c.qualified(q.Name), struct{}{})
@@ -99,16 +92,13 @@ func (c *call) deleteQueue(in *queueRef) error {
 	return nil
 }
 
-func (c *call) purgeQueue(in *queueRef) error {
-	q, err := c.queue(*in)
-	if err != nil {
-		return err
-	}
+func (c *call) purgeQueue(*queueRef) error {
+	q := c.queue
 	if _, ok := c.purged.get(c.ns.Now(), c.qualified(q.Name)); ok {
 		return purgeInProgress.errorf("Only one PurgeQueue operation on %s is allowed every 60 seconds.", quoted(q.Name))
 	}
 	// Dead letters that the subscription holds are not messages in the queue, so they stay.
-	if _, err := c.operator().Discard(c.ctx, q.Name, delivery.Filter{States: []ledger.State{ledger.Pending}}, admin.Terms{}); err != nil {
+	if _, err := c.operator.Discard(c.ctx, q.Name, delivery.Filter{States: []ledger.State{ledger.Pending}}, admin.Terms{}); err != nil {
 		return err
 	}
 	c.purged.put(c.ns.Now(), c.qualified(q.Name), struct{}{})

@@ -1,12 +1,14 @@
 package sqs
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/protocol/sqs"
 )
 
 // maxSelectors bounds the lists of attribute names, which are searched for each attribute of each message.
@@ -29,10 +31,7 @@ type receiveResult struct {
 }
 
 func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
-		return nil, err
-	}
+	q := c.queue
 	opts, err := q.receiveOptions(in)
 	if err != nil {
 		return nil, err
@@ -57,23 +56,15 @@ func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 	return &receiveResult{messages}, nil
 }
 
-func (q *queue) receiveOptions(in *receiveInput) (opts delivery.ReceiveOptions, err error) {
-	if opts.Max, err = intParameter("MaxNumberOfMessages", in.MaxNumberOfMessages, 1, 1, maxBatchEntries); err != nil {
-		return opts, err
-	}
-	wait, err := intParameter("WaitTimeSeconds", in.WaitTimeSeconds, waitSeconds.of(q), 0, maxWaitSeconds)
-	if err != nil {
-		return opts, err
-	}
-	visibility, err := intParameter("VisibilityTimeout", in.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
-	if err != nil {
-		return opts, err
-	}
-	opts.Wait, opts.Lease, opts.HasLease, opts.KeyRuns = seconds(wait), q.Lease, true, q.fifo()
+func (q *queue) receiveOptions(in *receiveInput) (delivery.ReceiveOptions, error) {
+	most, badMost := intParameter("MaxNumberOfMessages", in.MaxNumberOfMessages, 1, 1, sqs.MaxBatchEntries)
+	wait, badWait := intParameter("WaitTimeSeconds", in.WaitTimeSeconds, waitSeconds.of(q), 0, maxWaitSeconds)
+	visibility, badVisibility := intParameter("VisibilityTimeout", in.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
+	opts := delivery.ReceiveOptions{Max: most, Wait: seconds(wait), Lease: q.Lease, HasLease: true, KeyRuns: q.fifo()}
 	if in.VisibilityTimeout != nil {
 		opts.Lease = seconds(visibility)
 	}
-	return opts, checkToken("ReceiveRequestAttemptId", in.AttemptID)
+	return opts, cmp.Or(badMost, badWait, badVisibility, checkToken("ReceiveRequestAttemptId", in.AttemptID))
 }
 
 func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {

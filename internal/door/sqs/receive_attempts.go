@@ -29,13 +29,6 @@ type receiveAttempt struct {
 	events     []event.ID
 }
 
-func newReceiveAttempts() *receiveAttempts {
-	return &receiveAttempts{
-		byID:      newRecent[attemptID, *receiveAttempt](dedupWindow),
-		byReceipt: newRecent[delivery.Receipt, attemptID](dedupWindow),
-	}
-}
-
 // receiveOnce repeats the receive that had this token, if it can, and otherwise makes a new one.
 func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
 	id := attemptID{c.qualified(q.Name), token}

@@ -144,11 +144,7 @@ type listSourcesResult struct {
 }
 
 func (c *call) listDeadLetterSources(in *listSourcesInput) (*listSourcesResult, error) {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
-		return nil, err
-	}
-	page, err := c.sourcesOf(q, in.paging)
+	page, err := c.sourcesOf(c.queue, in.paging)
 	return &listSourcesResult{append([]string{}, page.QueueURLs...), page.NextToken}, err
 }
 

@@ -1,8 +1,11 @@
 package sqs
 
 import (
+	"cmp"
+
 	"waybill/internal/broker"
 	"waybill/internal/event"
+	"waybill/internal/protocol/sqs"
 )
 
 const maxTraceHeaderBytes = 1024
@@ -40,15 +43,8 @@ type sendInput struct {
 }
 
 func (c *call) sendMessage(in *sendInput) (*sent, error) {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
-		return nil, err
-	}
-	results, refusals, err := c.send(q, []*outgoing{&in.outgoing})
-	if err != nil {
-		return nil, err
-	}
-	return &results[0], refusals[0]
+	only, err := c.send([]sendEntry{{outgoing: in.outgoing}})
+	return &only[0].result.sent, cmp.Or(err, only[0].refusal)
 }
 
 type sendEntry struct {
@@ -56,98 +52,67 @@ type sendEntry struct {
 	outgoing
 }
 
-type sendBatchInput struct {
-	queueRef
-	Entries []sendEntry `query:"SendMessageBatchRequestEntry"`
-}
-
 type sentEntry struct {
 	entryID
 	sent
 }
 
-func (c *call) sendMessageBatch(in *sendBatchInput) (*batchResult[sentEntry], error) {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
+func (c *call) sendMessageBatch(in *batchInput[sendEntry]) (*batchResult[sentEntry], error) {
+	if err := in.check(); err != nil {
 		return nil, err
 	}
-	if err := checkBatch(in.Entries); err != nil {
-		return nil, err
-	}
-	messages, total := make([]*outgoing, len(in.Entries)), 0
+	total := 0
 	for i := range in.Entries {
-		messages[i] = &in.Entries[i].outgoing
-		total += messages[i].size()
+		total += in.Entries[i].size()
 	}
 	if total > maxMessageBytes {
 		return nil, batchTooLong.errorf("Batch requests cannot be longer than %d bytes. You have sent %d bytes.", maxMessageBytes, total)
 	}
-	results, refusals, err := c.send(q, messages)
-	if err != nil {
-		return nil, err
-	}
-	batch := newBatchResult[sentEntry]()
-	for i, entry := range in.Entries {
-		batch.add(entry.entryID, sentEntry{entry.entryID, results[i]}, refusals[i])
-	}
-	return batch, nil
+	answers, err := c.send(in.Entries)
+	return resultOf(answers), err
 }
 
-// send publishes the acceptable messages in one commit, and gives a result or a refusal for each.
-func (c *call) send(q *queue, messages []*outgoing) (results []sent, refusals []error, err error) {
-	results, refusals = make([]sent, len(messages)), make([]error, len(messages))
-	events := make([]event.Event, 0, len(messages))
-	for i, m := range messages {
-		var e event.Event
-		if e, refusals[i] = q.event(m, c.user.Name); refusals[i] == nil {
-			events = append(events, e)
-			results[i] = sent{
+// send publishes the acceptable messages in one commit. It gives an answer for each, even with an error.
+func (c *call) send(entries []sendEntry) ([]answer[sentEntry], error) {
+	q, answers := c.queue, make([]answer[sentEntry], len(entries))
+	events, accepted := make([]event.Event, 0, len(entries)), make([]*answer[sentEntry], 0, len(entries))
+	for i := range entries {
+		m, a := &entries[i], &answers[i]
+		e, err := q.event(&m.outgoing, c.user.Name)
+		if a.entryID, a.refusal = m.entryID, err; err == nil {
+			events, accepted = append(events, e), append(accepted, a)
+			a.result = sentEntry{m.entryID, sent{
 				MD5OfMessageBody:             md5Hex(e.Body),
 				MD5OfMessageAttributes:       attributesDigest(m.MessageAttributes),
 				MD5OfMessageSystemAttributes: attributesDigest(m.MessageSystemAttributes),
-			}
+			}}
 		}
 	}
 	if len(events) == 0 {
-		return results, refusals, nil
+		return answers, nil
 	}
-	placements, err := c.ns.Publish(c.ctx, broker.Publication{Subscription: q.Name, Events: events})
-	if err != nil {
-		return nil, nil, err
-	}
-	for i := range messages {
-		if refusals[i] != nil {
-			continue
-		}
-		placed := placements[0]
-		placements = placements[1:]
+	placements, err := c.ns.Commit(c.ctx, broker.Step{Publications: []broker.Publication{{Subscription: q.Name, Events: events}}})
+	for i, placed := range placements {
+		a := accepted[i]
 		if placed.Overflowed {
-			refusals[i] = overLimit.errorf("The queue is at the length limit of its subscription.")
+			a.refusal = overLimit.errorf("The queue is at the length limit of its subscription.")
 		}
-		results[i].MessageID = placed.ID.String()
+		a.result.MessageID = placed.ID.String()
 		if q.fifo() {
-			results[i].SequenceNumber = sequenceNumber(placed.ID)
+			a.result.SequenceNumber = sequenceNumber(placed.ID)
 		}
 	}
-	return results, refusals, nil
+	return answers, err
 }
 
 // event checks a message and turns it into an event.
 func (q *queue) event(m *outgoing, sender string) (event.Event, error) {
-	if err := q.checkContent(m); err != nil {
+	delay, badDelay := q.delayOf(m)
+	trace, badTrace := m.trace()
+	if err := cmp.Or(q.checkContent(m), q.checkOrdering(m), badDelay, badTrace); err != nil {
 		return event.Event{}, err
 	}
-	if err := q.checkOrdering(m); err != nil {
-		return event.Event{}, err
-	}
-	delay, err := q.delayOf(m)
-	if err != nil {
-		return event.Event{}, err
-	}
-	own := properties{sender: sender, deduplicationID: m.DeduplicationID}
-	if own.trace, err = m.trace(); err != nil {
-		return event.Event{}, err
-	}
+	own := properties{sender: sender, deduplicationID: m.DeduplicationID, trace: trace}
 	e := event.Event{Origin: event.SQS, Body: []byte(m.MessageBody), Delay: seconds(delay), HasDelay: m.DelaySeconds != nil && !q.fifo()}
 	if m.GroupID != "" {
 		e.Key = []byte(m.GroupID)
@@ -173,7 +138,7 @@ func (q *queue) checkContent(m *outgoing) error {
 		return missing("MessageBody")
 	case m.size() > limit:
 		return invalidParameterValue.errorf("One or more parameters are invalid. Reason: Message must be shorter than %d bytes.", limit)
-	case !IsText(m.MessageBody):
+	case !sqs.IsText(m.MessageBody):
 		return notText("The message body")
 	}
 	return checkAttributes(m.MessageAttributes)
@@ -188,10 +153,7 @@ func (q *queue) checkOrdering(m *outgoing) error {
 	case q.fifo() && m.DeduplicationID == "" && q.note(contentBasedDeduplication) != "true":
 		return invalidParameterValue.errorf("The queue should either have ContentBasedDeduplication enabled or MessageDeduplicationId provided explicitly.")
 	}
-	if err := checkToken("MessageGroupId", m.GroupID); err != nil {
-		return err
-	}
-	return checkToken("MessageDeduplicationId", m.DeduplicationID)
+	return cmp.Or(checkToken("MessageGroupId", m.GroupID), checkToken("MessageDeduplicationId", m.DeduplicationID))
 }
 
 // delayOf gives the message's own delay. The broker applies the queue's to one that has none.

@@ -15,7 +15,9 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
 )
 
 const (
@@ -48,7 +50,7 @@ type Config struct {
 type Server struct {
 	Config
 	purged, deleted *recent[queueName, struct{}]
-	attempts        *receiveAttempts
+	attempts        receiveAttempts
 	// moveSignals maps a namespace's name to its *moveSignals.
 	moveSignals sync.Map
 	// unverifiedBytes is what MaxUnverifiedBytes bounds.
@@ -67,15 +69,15 @@ func New(cfg Config) *Server {
 		Config:   cfg,
 		purged:   newRecent[queueName, struct{}](cooldown),
 		deleted:  newRecent[queueName, struct{}](cooldown),
-		attempts: newReceiveAttempts(),
+		attempts: receiveAttempts{newRecent[attemptID, *receiveAttempt](dedupWindow), newRecent[delivery.Receipt, attemptID](dedupWindow)},
 	}
 }
 
-// NamespaceOf says whose request this claims to be, without reading its body or checking its signature.
+// NamespaceOf says whose request this seems to be, without reading its body or checking its signature.
 func (s *Server) NamespaceOf(r *http.Request) (name string, ok bool) {
-	claim, err := s.identify(r)
+	caller, err := s.identify(r)
 	if err == nil {
-		name, err = claim.user.Resolve("")
+		name, err = caller.user.Resolve("")
 	}
 	return name, err == nil
 }
@@ -129,11 +131,11 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, answer func(pro
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, out *response) error {
-	claim, err := s.identify(r)
+	caller, err := s.identify(r)
 	if err != nil {
 		return err
 	}
-	body, err := s.verifiedBody(w, r, &claim)
+	body, err := s.verifiedBody(w, r, &caller)
 	if err != nil {
 		return err
 	}
@@ -145,10 +147,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if !known {
 		return invalidAction.errorf("The action %s is not valid for this endpoint.", quoted(name))
 	}
-	if err := claim.user.Require(act.roles); err != nil {
+	if err := caller.user.Require(act.roles); err != nil {
 		return err
 	}
-	namespace, err := claim.user.Resolve("")
+	namespaceName, err := caller.user.Resolve("")
 	if err != nil {
 		return err
 	}
@@ -157,18 +159,23 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 		// Every other action reads, or needs a queue that exists.
 		find = s.Directory.Namespace
 	}
-	ns, err := find(r.Context(), namespace)
+	ns, err := find(r.Context(), namespaceName)
 	if err != nil {
 		return err
 	}
-	result, err := act.run(&call{Server: s, ctx: r.Context(), request: r, ns: ns, user: claim.user, region: claim.region}, decode)
+	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.user, region: caller.region}
+	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
+	if !s.Users.Open() {
+		c.operator.User = c.user.Name
+	}
+	result, err := act.run(c, decode)
 	if err != nil {
 		return err
 	}
 	return wire.writeResult(out, name, result)
 }
 
-func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *claim) ([]byte, error) {
+func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *authorization) ([]byte, error) {
 	arriving := &unverifiedBody{ReadCloser: r.Body, held: &s.unverifiedBytes, limit: s.MaxUnverifiedBytes}
 	defer arriving.release()
 	body, err := readBody(w, r, arriving)

@@ -1,6 +1,7 @@
 package sqs
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -22,13 +23,6 @@ func parseHandle(text string) (delivery.Receipt, error) {
 	return receipt, err
 }
 
-// settlement is what one entry asks of one message, or why it is refused.
-type settlement struct {
-	receipt delivery.Receipt
-	outcome ledger.Outcome
-	refusal error
-}
-
 // settleEntry is an entry of either kind of batch; a deletion ignores VisibilityTimeout.
 type settleEntry struct {
 	entryID
@@ -36,23 +30,21 @@ type settleEntry struct {
 	VisibilityTimeout *int
 }
 
-func (c *call) deletion(q *queue, entry *settleEntry) settlement {
-	receipt, err := parseHandle(entry.ReceiptHandle)
-	return settlement{receipt, ledger.Outcome{Action: ledger.Ack, OnlyInFlight: q.fifo()}, err}
+// outcomeOf gives what an entry asks of its message, or why it is refused.
+type outcomeOf func(*queue, *settleEntry) (ledger.Outcome, error)
+
+func deletion(q *queue, _ *settleEntry) (ledger.Outcome, error) {
+	return ledger.Outcome{Action: ledger.Ack, OnlyInFlight: q.fifo()}, nil
 }
 
-func (c *call) visibilityChange(_ *queue, entry *settleEntry) settlement {
-	receipt, err := parseHandle(entry.ReceiptHandle)
-	if err != nil {
-		return settlement{refusal: err}
-	}
+func visibilityChange(_ *queue, entry *settleEntry) (ledger.Outcome, error) {
 	if entry.VisibilityTimeout == nil {
-		return settlement{refusal: missing("VisibilityTimeout")}
+		return ledger.Outcome{}, missing("VisibilityTimeout")
 	}
 	timeout, err := intParameter("VisibilityTimeout", entry.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
 	outcome := extension(seconds(timeout))
 	outcome.MaxHold = seconds(maxVisibilitySeconds)
-	return settlement{receipt, outcome, err}
+	return outcome, err
 }
 
 func extension(lease time.Duration) ledger.Outcome {
@@ -64,96 +56,54 @@ type settleInput struct {
 	settleEntry
 }
 
-type deleteBatchInput struct {
-	queueRef
-	Entries []settleEntry `query:"DeleteMessageBatchRequestEntry"`
+func (asked outcomeOf) one(c *call, in *settleInput) error {
+	only, err := c.settle([]settleEntry{in.settleEntry}, asked)
+	return cmp.Or(err, only[0].refusal)
 }
 
-type visibilityBatchInput struct {
-	queueRef
-	Entries []settleEntry `query:"ChangeMessageVisibilityBatchRequestEntry"`
-}
-
-func (c *call) deleteMessage(in *settleInput) error    { return c.settleOne(in, c.deletion) }
-func (c *call) changeVisibility(in *settleInput) error { return c.settleOne(in, c.visibilityChange) }
-
-func (c *call) deleteMessageBatch(in *deleteBatchInput) (*batchResult[entryID], error) {
-	return c.settleBatch(in.queueRef, in.Entries, c.deletion)
-}
-
-func (c *call) changeVisibilityBatch(in *visibilityBatchInput) (*batchResult[entryID], error) {
-	return c.settleBatch(in.queueRef, in.Entries, c.visibilityChange)
-}
-
-func (c *call) settleOne(in *settleInput, plan func(*queue, *settleEntry) settlement) error {
-	q, err := c.queue(in.queueRef)
-	if err != nil {
-		return err
-	}
-	only := []settlement{plan(q, &in.settleEntry)}
-	if err := c.settle(q, only); err != nil {
-		return err
-	}
-	return only[0].refusal
-}
-
-func (c *call) settleBatch(ref queueRef, entries []settleEntry, plan func(*queue, *settleEntry) settlement) (*batchResult[entryID], error) {
-	q, err := c.queue(ref)
-	if err != nil {
+func (asked outcomeOf) batch(c *call, in *batchInput[settleEntry]) (*batchResult[entryID], error) {
+	if err := in.check(); err != nil {
 		return nil, err
 	}
-	if err := checkBatch(entries); err != nil {
-		return nil, err
-	}
-	settlements := make([]settlement, len(entries))
+	answers, err := c.settle(in.Entries, asked)
+	return resultOf(answers), err
+}
+
+// settle gives an answer for each entry, even with an error. Neighbours with the same outcome go
+// to the engine together, and all are begun before any is awaited.
+func (c *call) settle(entries []settleEntry, asked outcomeOf) (answers []answer[entryID], err error) {
+	q, answers := c.queue, make([]answer[entryID], len(entries))
+	receipts, outcomes := make([]delivery.Receipt, len(entries)), make([]ledger.Outcome, len(entries))
 	for i := range entries {
-		settlements[i] = plan(q, &entries[i])
+		var badHandle, badOutcome error
+		receipts[i], badHandle = parseHandle(entries[i].ReceiptHandle)
+		outcomes[i], badOutcome = asked(q, &entries[i])
+		answers[i] = answer[entryID]{entries[i].entryID, entries[i].entryID, cmp.Or(badHandle, badOutcome)}
 	}
-	if err := c.settle(q, settlements); err != nil {
-		return nil, err
-	}
-	batch := newBatchResult[entryID]()
-	for i, entry := range entries {
-		batch.add(entry.entryID, entry.entryID, settlements[i].refusal)
-	}
-	return batch, nil
-}
-
-// settle carries out the settlements that have no refusal, and gives one to those that the engine
-// turns down. Neighbours with the same outcome go together, and all are begun before any is awaited.
-func (c *call) settle(q *queue, settlements []settlement) error {
 	var commits []*commit.Commit
-	for rest := settlements; len(rest) > 0; {
-		if rest[0].refusal != nil {
-			rest = rest[1:]
+	for start, end := 0, 1; start < len(entries); start, end = end, end+1 {
+		if answers[start].refusal != nil {
 			continue
 		}
-		outcome := rest[0].outcome
-		receipts := make([]delivery.Receipt, 0, len(rest))
-		for _, s := range rest {
-			if s.refusal != nil || s.outcome != outcome {
-				break
-			}
-			receipts = append(receipts, s.receipt)
+		for end < len(entries) && answers[end].refusal == nil && outcomes[end] == outcomes[start] {
+			end++
 		}
-		verdicts, commit, err := c.ns.Workers.BeginSettle(c.ctx, q.Name, outcome, receipts...)
+		verdicts, commit, err := c.ns.Workers.BeginSettle(c.ctx, q.Name, outcomes[start], receipts[start:end]...)
 		if err != nil {
-			return err
+			return answers, err
 		}
 		for i, verdict := range verdicts {
-			rest[i].refusal = refusalOf(verdict, outcome)
+			answers[start+i].refusal = refusalOf(verdict, outcomes[start])
 			if q.fifo() && verdict == ledger.Accepted {
-				c.forgetAttempt(q, receipts[i])
+				c.forgetAttempt(q, receipts[start+i])
 			}
 		}
-		commits, rest = append(commits, commit), rest[len(receipts):]
+		commits = append(commits, commit)
 	}
 	for _, commit := range commits {
-		if err := commit.Wait(c.ctx); err != nil {
-			return err
-		}
+		err = cmp.Or(err, commit.Wait(c.ctx))
 	}
-	return nil
+	return answers, err
 }
 
 func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome) error {

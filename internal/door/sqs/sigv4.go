@@ -5,7 +5,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,8 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/smithy-go/encoding/httpbinding"
+
 	"waybill/internal/access/auth"
-	"waybill/internal/event"
+	"waybill/internal/protocol/sqs"
 )
 
 const (
@@ -24,8 +25,8 @@ const (
 	defaultRegion    = "us-east-1"
 )
 
-// claim is what a request's Authorization header says. Nothing in it is proven until verify passes.
-type claim struct {
+// authorization is what a request's Authorization header says. Nothing in it is proven until verify passes.
+type authorization struct {
 	user      *auth.User
 	accessKey string
 	region    string
@@ -37,7 +38,7 @@ type claim struct {
 }
 
 // identify makes the checks that need no body, so that a stranger's is never read.
-func (s *Server) identify(r *http.Request) (claim, error) {
+func (s *Server) identify(r *http.Request) (authorization, error) {
 	c, err := parseAuthorization(r.Header.Get("Authorization"))
 	if s.Users.Open() {
 		err = refuseWebPages(r)
@@ -50,7 +51,7 @@ func (s *Server) identify(r *http.Request) (claim, error) {
 	if c.user, err = s.Users.Lookup(c.accessKey); err != nil {
 		return c, invalidClientToken.errorf("The security token included in the request is invalid. The access key id is a Waybill user's name.")
 	}
-	if !isName(c.region) {
+	if !sqs.IsName(c.region) {
 		c.region = defaultRegion
 	}
 	return c, nil
@@ -68,7 +69,7 @@ func refuseWebPages(r *http.Request) error {
 	return nil
 }
 
-func parseAuthorization(header string) (c claim, err error) {
+func parseAuthorization(header string) (c authorization, err error) {
 	if header == "" {
 		return c, missingAuthentication.errorf("Request is missing Authentication Token. Sign it with Signature Version 4 in the Authorization header.")
 	}
@@ -91,9 +92,9 @@ func parseAuthorization(header string) (c claim, err error) {
 	return c, nil
 }
 
-func (c *claim) checkScope(r *http.Request, now time.Time) (err error) {
-	if stamp := r.Header.Get("X-Amz-Date"); stamp != "" {
-		c.signedAt, err = time.Parse(signingTime, stamp)
+func (c *authorization) checkScope(r *http.Request, now time.Time) (err error) {
+	if date := r.Header.Get("X-Amz-Date"); date != "" {
+		c.signedAt, err = time.Parse(signingTime, date)
 	} else {
 		c.signedAt, err = http.ParseTime(r.Header.Get("Date"))
 	}
@@ -119,7 +120,7 @@ func (c *claim) checkScope(r *http.Request, now time.Time) (err error) {
 	return nil
 }
 
-func (c *claim) verify(r *http.Request, body []byte) error {
+func (c *authorization) verify(r *http.Request, body []byte) error {
 	key := []byte("AWS4" + c.user.Secret)
 	for _, part := range c.scope {
 		key = sign(key, part)
@@ -133,9 +134,9 @@ func (c *claim) verify(r *http.Request, body []byte) error {
 	return nil
 }
 
-func (c *claim) canonicalRequest(r *http.Request, body []byte) []byte {
+func (c *authorization) canonicalRequest(r *http.Request, body []byte) []byte {
 	// The path is escaped a second time, as for every service but S3.
-	path := strings.ReplaceAll(escape(cmp.Or(r.URL.EscapedPath(), "/")), "%2F", "/")
+	path := httpbinding.EscapePath(cmp.Or(r.URL.EscapedPath(), "/"), false)
 	lines := []string{r.Method, path, canonicalQuery(r)}
 	for name := range strings.SplitSeq(c.signedHeaders, ";") {
 		value := strings.Join(r.Header.Values(name), ",")
@@ -148,23 +149,12 @@ func (c *claim) canonicalRequest(r *http.Request, body []byte) []byte {
 }
 
 func canonicalQuery(r *http.Request) string {
-	escaped := map[string][]string{}
-	for name, values := range r.URL.Query() {
-		for _, value := range values {
-			escaped[escape(name)] = append(escaped[escape(name)], escape(value))
-		}
+	query := r.URL.Query()
+	for _, values := range query {
+		slices.Sort(values)
 	}
-	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(escaped)) {
-		slices.Sort(escaped[name])
-		for _, value := range escaped[name] {
-			pairs = append(pairs, name+"="+value)
-		}
-	}
-	return strings.Join(pairs, "&")
+	return strings.ReplaceAll(query.Encode(), "+", "%20")
 }
-
-func escape(s string) string { return string(event.AppendEscaped(nil, s)) }
 
 func sign(key []byte, text string) []byte {
 	mac := hmac.New(sha256.New, key)

@@ -4,6 +4,8 @@ import (
 	"encoding/xml"
 	"strings"
 	"unicode/utf8"
+
+	"waybill/internal/protocol/sqs"
 )
 
 const (
@@ -33,7 +35,7 @@ func (q *queue) tags() tags {
 func (q *queue) addTags(added tags) error {
 	for key, value := range added {
 		if key == "" || utf8.RuneCountInString(key) > maxTagKeyRunes || utf8.RuneCountInString(value) > maxTagValueRunes ||
-			!IsText(key) || !IsText(value) {
+			!sqs.IsText(key) || !sqs.IsText(value) {
 			return invalidParameterValue.errorf("The tag %s is invalid. Reason: A key has 1 to %d characters, and a value at most %d.",
 				quoted(key), maxTagKeyRunes, maxTagValueRunes)
 		}
@@ -51,11 +53,7 @@ type tagInput struct {
 }
 
 func (c *call) tagQueue(in *tagInput) error {
-	name, err := c.nameOf(in.queueRef)
-	if err != nil {
-		return err
-	}
-	return c.editQueue(name, func(q *queue) error {
+	return c.editQueue(func(q *queue) error {
 		if len(in.Tags) == 0 {
 			return missing("Tags")
 		}
@@ -69,14 +67,10 @@ type untagInput struct {
 }
 
 func (c *call) untagQueue(in *untagInput) error {
-	name, err := c.nameOf(in.queueRef)
-	if err != nil {
-		return err
-	}
 	if len(in.TagKeys) == 0 || len(in.TagKeys) > maxTags {
 		return invalidParameterValue.errorf("TagKeys must hold 1 to %d keys.", maxTags)
 	}
-	return c.editQueue(name, func(q *queue) error {
+	return c.editQueue(func(q *queue) error {
 		for _, key := range in.TagKeys {
 			delete(q.Notes, tagPrefix+key)
 		}
@@ -88,10 +82,6 @@ type tagsResult struct {
 	Tags tags `json:",omitempty" xml:"Tag"`
 }
 
-func (c *call) listQueueTags(in *queueRef) (*tagsResult, error) {
-	q, err := c.queue(*in)
-	if err != nil {
-		return nil, err
-	}
-	return &tagsResult{q.tags()}, nil
+func (c *call) listQueueTags(*queueRef) (*tagsResult, error) {
+	return &tagsResult{c.queue.tags()}, nil
 }

@@ -36,23 +36,24 @@ func (ch *channel) acknowledge(method wire.Method, d *wire.Decoder) error {
 		c.batch.acks, err = ch.takeLeases(c.batch.acks, tag, multiple)
 		return err
 	}
-	s := settlement{outcome: refused}
+	outcome := refused
 	if method == wire.BasicAck {
-		s.outcome = acked
+		outcome = acked
 	} else if requeue {
-		s.outcome = requeued
+		outcome = requeued
 	}
 	if err := c.flush(); err != nil {
 		return err
 	}
-	if s.leases, err = ch.takeLeases(nil, tag, multiple); err != nil || len(s.leases) == 0 {
+	leases, err := ch.takeLeases(nil, tag, multiple)
+	if err != nil {
 		return err
 	}
 	if ch.tx != nil {
-		ch.tx.settlements = append(ch.tx.settlements, s)
+		ch.tx.settle(leases, outcome)
 		return nil
 	}
-	return c.settle(s.leases, s.outcome)
+	return c.settle(leases, outcome)
 }
 
 func (ch *channel) takeLeases(taken []lease, tag uint64, multiple bool) ([]lease, error) {

@@ -1,6 +1,8 @@
 package amqp
 
 import (
+	"slices"
+
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/amqp/wire"
@@ -9,13 +11,10 @@ import (
 // transaction holds a channel's publishes and acknowledgements until it commits.
 type transaction struct {
 	messages    []message
-	settlements []settlement
-	heldBytes   int
-}
-
-type settlement struct {
-	leases  []lease
-	outcome ledger.Outcome
+	settlements []delivery.Settlement
+	// leases are all that it acknowledges. Those of streams have no settlement.
+	leases    []lease
+	heldBytes int
 }
 
 var errNotTransactional = preconditionFailed.because("channel is not transactional")
@@ -25,6 +24,15 @@ func (tx *transaction) addMessage(c *connection, m *message) error {
 	tx.messages = append(tx.messages, *m)
 	tx.heldBytes += size
 	return c.hold(size)
+}
+
+func (tx *transaction) settle(leases []lease, outcome ledger.Outcome) {
+	tx.leases = append(tx.leases, leases...)
+	for _, l := range leases {
+		if l.from.window == nil {
+			tx.settlements = append(tx.settlements, delivery.Settlement{Subscription: l.from.queue, Outcome: outcome, Receipts: []delivery.Receipt{l.receipt}})
+		}
+	}
 }
 
 func (ch *channel) selectTx(*wire.Decoder) error {
@@ -43,33 +51,22 @@ func (ch *channel) commitTx(*wire.Decoder) error {
 	if tx == nil {
 		return errNotTransactional
 	}
-	var settlements []delivery.Settlement
-	var streamed []lease
-	for _, s := range tx.settlements {
-		for _, l := range s.leases {
-			if l.from.window != nil {
-				streamed = append(streamed, l)
-			} else {
-				settlements = append(settlements, delivery.Settlement{Subscription: l.from.queue, Outcome: s.outcome, Receipts: []delivery.Receipt{l.receipt}})
-			}
-		}
-	}
-	fates, _, err := c.store(tx.messages, settlements...)
-	if err == nil {
-		err = c.settle(streamed, acked)
-	}
+	fates, _, err := c.store(tx.messages, tx.settlements...)
 	if err != nil {
 		return err
 	}
-	tx.settlements = nil
+	for _, l := range tx.leases {
+		if l.from.window != nil {
+			l.from.window.give(1)
+		}
+	}
+	tx.leases = nil
 	ch.abandonTx()
 	if err := c.awaitLastCommit(); err != nil {
 		return err
 	}
-	for _, f := range fates {
-		if f.refused {
-			return preconditionFailed.because("partial tx completion")
-		}
+	if slices.ContainsFunc(fates, func(f fate) bool { return f.refused }) {
+		return preconditionFailed.because("partial tx completion")
 	}
 	ch.reply(wire.TxCommitOK, false)
 	return nil
@@ -90,16 +87,12 @@ func (ch *channel) abandonTx() {
 	if tx == nil {
 		return
 	}
-	var leases []lease
-	for _, s := range tx.settlements {
-		leases = append(leases, s.leases...)
-	}
-	ch.mu.Lock()
-	ch.unacked.restore(leases)
-	if len(leases) > 0 {
+	if len(tx.leases) > 0 {
+		ch.mu.Lock()
+		ch.unacked.restore(tx.leases)
 		ch.watch(ch.unacked.firstDue())
+		ch.mu.Unlock()
 	}
-	ch.mu.Unlock()
 	ch.conn.heldBytes -= tx.heldBytes
 	*tx = transaction{}
 }

@@ -222,11 +222,9 @@ func (c *connection) awaitDisk() error {
 	if c.wantsBlocked {
 		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString("low on disk").End() })
 	}
-	ticker := time.NewTicker(diskPollInterval)
-	defer ticker.Stop()
 	for short := true; short; short = c.ns.DiskShort() {
 		select {
-		case <-ticker.C:
+		case <-time.After(diskPollInterval):
 		case <-c.ctx.Done():
 			return context.Cause(c.ctx)
 		}

@@ -18,26 +18,7 @@ import (
 type bindingSpec struct {
 	destination, source, key string
 	arguments                wire.Table
-}
-
-// bindingChange is withBinding or withoutBinding. Neither alters the slice it is given.
-type bindingChange func([]route.Binding, route.Binding) []route.Binding
-
-func sameAs(b route.Binding) func(route.Binding) bool {
-	return func(other route.Binding) bool {
-		return other.Topic == b.Topic && other.Pattern == b.Pattern && other.Tag == b.Tag && (other.Exact || b.Pattern != "")
-	}
-}
-
-func withBinding(bindings []route.Binding, b route.Binding) []route.Binding {
-	if slices.ContainsFunc(bindings, sameAs(b)) {
-		return bindings
-	}
-	return append(slices.Clip(bindings), b)
-}
-
-func withoutBinding(bindings []route.Binding, b route.Binding) []route.Binding {
-	return slices.DeleteFunc(slices.Clone(bindings), sameAs(b))
+	toQueue, unbind          bool
 }
 
 type headerMode struct{ any, withX bool }
@@ -80,70 +61,62 @@ func (t topology) binding(ctx context.Context, spec bindingSpec) (route.Binding,
 	return b, nil
 }
 
-// rebind changes a destination's bindings, if that is no change or the user has the role for it.
-func (t topology) rebind(bindings *[]route.Binding, b route.Binding, change bindingChange, role auth.Role, r resource) (removed bool, err error) {
-	changed := change(*bindings, b)
-	if len(changed) == len(*bindings) {
-		return false, nil
-	}
-	*bindings, removed = changed, len(changed) < len(*bindings)
-	return removed, t.require(role, r)
-}
-
-func unbindDetail(b route.Binding) string {
-	return fmt.Sprintf("unbound from topic %s, key %q", b.Topic, b.Pattern)
-}
-
-func (t topology) bindExchange(ctx context.Context, spec bindingSpec, change bindingChange) error {
+// bind makes or removes a binding. One that is as asked already takes no role.
+func (t topology) bind(ctx context.Context, spec bindingSpec) error {
 	b, err := t.binding(ctx, spec)
 	if err != nil {
 		return err
 	}
-	if _, err := t.exchange(ctx, spec.destination); err != nil {
+	var q queue
+	r, topic := t.exchangeNamed(spec.destination), spec.destination
+	if spec.toQueue {
+		r, topic = t.queueNamed(spec.destination), streamTopic(spec.destination)
+		q, err = t.queue(spec.destination)
+	} else {
+		_, err = t.exchange(ctx, spec.destination)
+	}
+	if err != nil {
 		return err
 	}
-	return t.bindTopic(ctx, spec.destination, b, change, t.exchangeNamed(spec.destination))
-}
-
-func (t topology) bindTopic(ctx context.Context, name string, b route.Binding, change bindingChange, r resource) error {
-	var removed bool
-	_, err := t.ns.Topics.Put(ctx, name, func(topic *catalog.Topic, exists bool) (err error) {
+	var changed bool
+	rebind := func(bindings *[]route.Binding, exists bool, role auth.Role) error {
 		if !exists {
 			return r.missing()
 		}
-		removed, err = t.rebind(&topic.Bindings, b, change, auth.Admin, r)
-		return err
-	})
-	if err == nil && removed {
-		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subject: "topic " + name, Detail: unbindDetail(b)})
+		if *bindings, changed = rebound(*bindings, b, spec.unbind); changed {
+			return t.require(role, r)
+		}
+		return nil
+	}
+	action := audit.Action{Verb: audit.Update, Detail: fmt.Sprintf("unbound from topic %s, key %q", b.Topic, b.Pattern)}
+	if spec.toQueue && !q.isStream {
+		action.Subscription = q.Name
+		_, err = t.ns.Subscriptions.Put(ctx, q.Name, func(s *catalog.Subscription, exists bool) error {
+			return rebind(&s.Bindings, exists && s.ID == q.ID, roleToChange(s))
+		})
+	} else {
+		action.Subject = "topic " + topic
+		_, err = t.ns.Topics.Put(ctx, topic, func(topic *catalog.Topic, exists bool) error {
+			return rebind(&topic.Bindings, exists, auth.Admin)
+		})
+	}
+	// An exclusive queue's bindings concern only the client that owns it.
+	if err == nil && changed && spec.unbind && q.Owner == "" {
+		t.ns.operator.Record(ctx, action)
 	}
 	return err
 }
 
-func (t topology) bindQueue(ctx context.Context, spec bindingSpec, change bindingChange) error {
-	b, err := t.binding(ctx, spec)
-	if err != nil {
-		return err
+// rebound gives the bindings with b, or without it. It does not alter the slice that it is given.
+func rebound(bindings []route.Binding, b route.Binding, unbind bool) (_ []route.Binding, changed bool) {
+	same := func(other route.Binding) bool {
+		return other.Topic == b.Topic && other.Pattern == b.Pattern && other.Tag == b.Tag && (other.Exact || b.Pattern != "")
 	}
-	r := t.queueNamed(spec.destination)
-	q, err := t.queue(spec.destination)
-	if err != nil {
-		return err
+	switch bound := slices.ContainsFunc(bindings, same); {
+	case bound && unbind:
+		return slices.DeleteFunc(slices.Clone(bindings), same), true
+	case !bound && !unbind:
+		return append(slices.Clip(bindings), b), true
 	}
-	if q.isStream {
-		return t.bindTopic(ctx, streamTopic(q.Name), b, change, r)
-	}
-	var removed bool
-	_, err = t.ns.Subscriptions.Put(ctx, q.Name, func(s *catalog.Subscription, exists bool) (err error) {
-		if !exists || s.ID != q.ID {
-			return r.missing()
-		}
-		removed, err = t.rebind(&s.Bindings, b, change, roleToChange(s), r)
-		return err
-	})
-	// An exclusive queue's bindings concern only the client that owns it.
-	if err == nil && removed && q.Owner == "" {
-		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subscription: q.Name, Detail: unbindDetail(b)})
-	}
-	return err
+	return bindings, false
 }

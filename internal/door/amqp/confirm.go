@@ -41,10 +41,6 @@ func (ch *channel) selectConfirms(d *wire.Decoder) error {
 	if ch.tx != nil {
 		return preconditionFailed.because("cannot switch from tx to confirm mode")
 	}
-	if c := ch.conn; c.confirmer == nil {
-		c.confirmer = &confirmer{conn: c}
-		c.confirmer.answered.L = &c.confirmer.mu
-	}
 	ch.confirming = true
 	ch.reply(wire.ConfirmSelectOK, noWait)
 	return nil
@@ -59,11 +55,8 @@ func (r *confirmRun) absorb(next confirmRun) bool {
 	return true
 }
 
-// expect does nothing on a nil confirmer, whose connection has no channel in confirm mode.
+// expect passes over the messages that are owed no confirm.
 func (f *confirmer) expect(messages []message, fates []fate, commit *commit.Commit) {
-	if f == nil {
-		return
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for len(f.owed) >= maxOwedConfirms {
@@ -125,9 +118,6 @@ func (f *confirmer) answer(w *wire.Writer, commit *commit.Commit, failed bool) {
 
 // drain returns once every confirm that is owed is in the outbox.
 func (f *confirmer) drain() {
-	if f == nil {
-		return
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for len(f.owed) > 0 {

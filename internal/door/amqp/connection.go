@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +34,7 @@ const (
 type connection struct {
 	terms
 	topology topology
-	ns       *broker.Namespace
+	ns       *namespace
 	server   *Server
 	socket   net.Conn
 	frames   *wire.Reader
@@ -64,23 +65,25 @@ type connection struct {
 	// fields reads the current frame. As a local it would escape, at an allocation for each frame.
 	fields    wire.Decoder
 	batch     batch
-	confirmer *confirmer
+	confirmer confirmer
 	// lastCommit holds the latest publish or settlement, which a clean close waits for.
 	lastCommit *commit.Commit
 }
 
-func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
+func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, found *broker.Namespace) *connection {
+	ns := partsOf(found, "", s.config.Logger)
 	c := &connection{
 		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
-		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text(), log: s.config.Logger},
+		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text()},
 		openedAt:        time.Now(),
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
 		exclusiveQueues: map[string]struct{}{},
 	}
 	if !s.config.Users.Open() {
-		c.topology.recordedUser = t.user.Name
+		ns.operator.User = t.user.Name
 	}
+	c.confirmer.conn, c.confirmer.answered.L = c, &c.confirmer.mu
 	c.ctx, c.abort = context.WithCancelCause(s.running)
 	c.out.socket, c.out.fail = socket, func(err error) { c.abort(lostPeer{err}) }
 	return c
@@ -161,7 +164,7 @@ func (c *connection) read() error {
 		switch {
 		case err == nil:
 			err = c.handle(frame)
-		case !isTimeout(err):
+		case !errors.Is(err, os.ErrDeadlineExceeded):
 		case c.hasOverdue.Swap(false):
 			err = c.closeOverdueChannels()
 		case c.frames.Progressed():
@@ -182,11 +185,6 @@ func (c *connection) hasGrown() bool { return c.frames.HasSpareRoom() || c.batch
 func (c *connection) rest() {
 	c.frames.Shrink()
 	c.fields, c.batch = wire.Decoder{}, batch{}
-}
-
-func isTimeout(err error) bool {
-	var timeout net.Error
-	return errors.As(err, &timeout) && timeout.Timeout()
 }
 
 func (c *connection) beforeWaiting() error {
@@ -355,8 +353,8 @@ func (c *connection) release() error {
 // own notes an exclusive queue. A client that makes one for each call lets them delete themselves,
 // so the names of those that have gone are dropped now and then.
 func (c *connection) own(queue string) {
-	const sweepEvery = 256
-	if c.exclusiveQueues[queue] = struct{}{}; len(c.exclusiveQueues)%sweepEvery == 0 {
+	const checkEvery = 256
+	if c.exclusiveQueues[queue] = struct{}{}; len(c.exclusiveQueues)%checkEvery == 0 {
 		maps.DeleteFunc(c.exclusiveQueues, func(name string, _ struct{}) bool {
 			_, err := c.ns.Subscriptions.Get(name)
 			return errors.Is(err, errs.ErrNotFound)

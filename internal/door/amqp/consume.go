@@ -124,7 +124,7 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 		// Only a quorum queue's active consumer gives way to a higher priority.
 		opts.Priority = 0
 	}
-	opts.BeforeRead = k.claimReadAhead
+	opts.BeforeRead = k.acquireReadAhead
 	attached, err := c.ns.Workers.Attach(name, opts.ConsumerOptions)
 	if errors.Is(err, errs.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
@@ -198,7 +198,7 @@ func (k *consumer) startQueue(attached *delivery.Consumer) {
 	}
 }
 
-func (k *consumer) claimReadAhead(ctx context.Context, bodyBytes int) error {
+func (k *consumer) acquireReadAhead(ctx context.Context, bodyBytes int) error {
 	k.releaseReadAhead()
 	share := int64(min(bodyBytes, maxReadAheadBytes))
 	if err := k.channel.conn.readAhead.Acquire(ctx, share); err != nil {

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"crypto/rand"
 	"math"
 	"strings"
@@ -69,53 +70,29 @@ func (ch *channel) deleteExchange(d *wire.Decoder) error {
 	return ch.replyUnless(ch.conn.topology.deleteExchange(ch.conn.lasting, name, ifUnused), wire.ExchangeDeleteOK, noWait)
 }
 
-func readBinding(d *wire.Decoder) (spec bindingSpec, noWait bool) {
-	spec = bindingSpec{destination: readFirstName(d), source: readName(d), key: d.ShortString()}
-	d.Flags(&noWait)
-	spec.arguments = d.Table()
-	return spec, noWait
-}
-
-func (ch *channel) bindExchange(d *wire.Decoder) error {
-	spec, noWait := readBinding(d)
-	if err := d.End(); err != nil {
-		return err
+// bindCommand is one of the four methods that bind or unbind, which kind tells apart.
+func bindCommand(kind bindingSpec, answer wire.Method) func(*channel, *wire.Decoder) error {
+	return func(ch *channel, d *wire.Decoder) error {
+		spec := kind
+		spec.destination, spec.source, spec.key = readFirstName(d), readName(d), d.ShortString()
+		var noWait bool
+		if answer != wire.QueueUnbindOK {
+			d.Flags(&noWait)
+		}
+		spec.arguments = d.Table()
+		err := d.End()
+		if spec.toQueue && spec.destination == "" {
+			// An empty key beside an empty name is the latest queue's name too.
+			spec.key, err = cmp.Or(spec.key, ch.lastQueue), ch.finishQueueMethod(d, &spec.destination)
+		}
+		if err != nil {
+			return err
+		}
+		if err = ch.conn.topology.bind(ch.conn.lasting, spec); spec.unbind {
+			err = unlessNotFound(err)
+		}
+		return ch.replyUnless(err, answer, noWait)
 	}
-	return ch.replyUnless(ch.conn.topology.bindExchange(ch.conn.lasting, spec, withBinding), wire.ExchangeBindOK, noWait)
-}
-
-func (ch *channel) unbindExchange(d *wire.Decoder) error {
-	spec, noWait := readBinding(d)
-	if err := d.End(); err != nil {
-		return err
-	}
-	err := ch.conn.topology.bindExchange(ch.conn.lasting, spec, withoutBinding)
-	return ch.replyUnless(unlessNotFound(err), wire.ExchangeUnbindOK, noWait)
-}
-
-// finishQueueBinding is finishQueueMethod, where an empty key beside an empty name is that name too.
-func (ch *channel) finishQueueBinding(d *wire.Decoder, spec *bindingSpec) error {
-	if spec.destination == "" && spec.key == "" {
-		spec.key = ch.lastQueue
-	}
-	return ch.finishQueueMethod(d, &spec.destination)
-}
-
-func (ch *channel) bindQueue(d *wire.Decoder) error {
-	spec, noWait := readBinding(d)
-	if err := ch.finishQueueBinding(d, &spec); err != nil {
-		return err
-	}
-	return ch.replyUnless(ch.conn.topology.bindQueue(ch.conn.lasting, spec, withBinding), wire.QueueBindOK, noWait)
-}
-
-func (ch *channel) unbindQueue(d *wire.Decoder) error {
-	spec := bindingSpec{destination: readFirstName(d), source: readName(d), key: d.ShortString(), arguments: d.Table()}
-	if err := ch.finishQueueBinding(d, &spec); err != nil {
-		return err
-	}
-	err := ch.conn.topology.bindQueue(ch.conn.lasting, spec, withoutBinding)
-	return ch.replyUnless(unlessNotFound(err), wire.QueueUnbindOK, false)
 }
 
 func (ch *channel) declareQueue(d *wire.Decoder) error {

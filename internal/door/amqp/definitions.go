@@ -126,9 +126,7 @@ func withLine(text []byte, err error) error {
 func (f *exportFile) byVhost() map[string]*Definitions {
 	vhosts := map[string]*Definitions{}
 	of := func(vhost string) *Definitions {
-		if vhost == "" {
-			vhost = "/"
-		}
+		vhost = cmp.Or(vhost, "/")
 		if vhosts[vhost] == nil {
 			vhosts[vhost] = &Definitions{}
 		}

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -145,10 +146,7 @@ func (t topology) inspectExchange(ctx context.Context, name string) (err error) 
 func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error {
 	r := t.exchangeNamed(spec.name)
 	if _, err := t.exchange(ctx, spec.name); err != nil {
-		if err := unlessNotFound(err); err != nil {
-			return err
-		}
-		if err := r.refuseReservedName(); err != nil {
+		if err := cmp.Or(unlessNotFound(err), r.refuseReservedName()); err != nil {
 			return err
 		}
 	}
@@ -178,7 +176,7 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 		return t.require(auth.Admin, r)
 	})
 	if err == nil && shortened {
-		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subject: "topic " + spec.name, Detail: shortenedRetention})
+		t.ns.operator.Record(ctx, audit.Action{Verb: audit.Update, Subject: "topic " + spec.name, Detail: shortenedRetention})
 	}
 	return err
 }
@@ -194,7 +192,7 @@ func (t topology) deleteExchange(ctx context.Context, name string, ifUnused bool
 	if err := t.require(auth.Admin, r); err != nil {
 		return err
 	}
-	err := t.operator().DeleteTopic(ctx, name, ifUnused, nil)
+	err := t.ns.operator.DeleteTopic(ctx, name, ifUnused, nil)
 	if errors.Is(err, errs.ErrInUse) {
 		return preconditionFailed.because("%v in use", r)
 	}

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -110,7 +111,7 @@ func (s *Server) handshake(socket net.Conn) *connection {
 	g.frames.MaxPayloadBytes = g.frameBytes
 	c := newConnection(s, socket, g.frames, g.terms, ns)
 	if exists {
-		c.attach()
+		c.attach(ns)
 	} else {
 		c.handshake = g.heard.Next(g.heard.Len() - len(g.frames.Unread()))
 	}
@@ -214,15 +215,9 @@ func (g *greeting) tune() error {
 	if err != nil {
 		return err
 	}
-	channels, frameBytes, seconds := d.Short(), d.Long(), d.Short()
+	channels, frameBytes, seconds := cmp.Or(d.Short(), maxChannels), cmp.Or(d.Long(), maxFrameBytes), d.Short()
 	if err := d.End(); err != nil {
 		return err
-	}
-	if channels == 0 {
-		channels = maxChannels
-	}
-	if frameBytes == 0 {
-		frameBytes = maxFrameBytes
 	}
 	if channels > maxChannels {
 		return notAllowed.because("negotiated channel_max = %d is higher than the maximum allowed value (%d)", channels, maxChannels)

@@ -27,7 +27,7 @@ type importer struct {
 // with them afterwards and a second import changes nothing. One refusal does not stop the rest.
 func Import(ctx context.Context, ns *broker.Namespace, user *auth.User, defs *Definitions) (admin.ImportReport, error) {
 	im := importer{
-		topology: topology{ns: ns, vhost: ns.Name(), user: user, log: slog.New(slog.DiscardHandler)},
+		topology: topology{ns: partsOf(ns, "", slog.New(slog.DiscardHandler)), vhost: ns.Name(), user: user},
 		report:   admin.ImportReport{Refused: []admin.Omission{}, Omitted: []admin.Omission{}},
 	}
 	im.readPolicies(defs.Policies)
@@ -109,17 +109,14 @@ func (im *importer) importQueue(ctx context.Context, def QueueDefinition) (err e
 }
 
 func (im *importer) importBinding(ctx context.Context, def BindingDefinition) (err error) {
-	spec := bindingSpec{source: def.Source, destination: def.Destination, key: def.RoutingKey}
+	spec := bindingSpec{source: def.Source, destination: def.Destination, key: def.RoutingKey, toQueue: strings.EqualFold(def.DestinationType, "queue")}
 	if spec.arguments, err = tableOf(def.Arguments); err != nil {
 		return err
 	}
-	switch strings.ToLower(def.DestinationType) {
-	case "queue":
-		return im.bindQueue(ctx, spec, withBinding)
-	case "exchange":
-		return im.bindExchange(ctx, spec, withBinding)
+	if !spec.toQueue && !strings.EqualFold(def.DestinationType, "exchange") {
+		return preconditionFailed.because("destination_type '%s' is neither queue nor exchange", def.DestinationType)
 	}
-	return preconditionFailed.because("destination_type '%s' is neither queue nor exchange", def.DestinationType)
+	return im.bind(ctx, spec)
 }
 
 // policy is a RabbitMQ policy, as the arguments that have the same effect.

@@ -31,14 +31,14 @@ func (c *rawClient) publishHeaders(headers wire.Table) {
 	c.publish("q", false, (&wire.Properties{wire.Headers: headers}).Append(nil), nil)
 }
 
-// claimFrame sends the start of a frame, which must be refused without waiting for the rest.
-func (c *rawClient) claimFrame(kind byte, channel uint16, payloadBytes int) {
+// announceFrame sends the start of a frame, which must be refused without waiting for the rest.
+func (c *rawClient) announceFrame(kind byte, channel uint16, payloadBytes int) {
 	c.out.Octet(kind).Short(channel).Long(uint32(payloadBytes))
 }
 
-func (c *rawClient) claimBody(channel uint16, bodyBytes int) {
+func (c *rawClient) announceBody(channel uint16, bodyBytes int) {
 	c.out.Method(channel, wire.BasicPublish).Short(0).ShortString("").ShortString("q").Flags().End()
-	c.claimFrame(wire.FrameHeader, channel, 14)
+	c.announceFrame(wire.FrameHeader, channel, 14)
 	c.out.Short(wire.ClassBasic).Short(0).LongLong(uint64(bodyBytes)).Short(0).Octet(0xCE)
 }
 
@@ -53,7 +53,7 @@ type limit struct {
 var limitsBeforeLogin = map[string]limit{
 	"frame": {handshakeFrameBytes, math.MaxInt32, func(c *rawClient, n int) {
 		if n > handshakeFrameBytes {
-			c.claimFrame(wire.FrameMethod, 0, n)
+			c.announceFrame(wire.FrameMethod, 0, n)
 			return
 		}
 		const otherFieldBytes = 37
@@ -105,14 +105,14 @@ func TestAHandshakeIsBoundedInBytes(t *testing.T) {
 var limitsAfterLogin = map[string]limit{
 	"body": {event.MaxBodyBytes, math.MaxInt64, func(c *rawClient, n int) {
 		if n > event.MaxBodyBytes {
-			c.claimBody(1, n)
+			c.announceBody(1, n)
 			return
 		}
 		c.publish("q", false, noProperties, make([]byte, n))
 	}, preconditionFailed, "larger than configured max size 16777216"},
 	"frame": {maxFrameBytes, math.MaxInt32, func(c *rawClient, n int) {
 		if n > maxFrameBytes {
-			c.claimFrame(wire.FrameHeader, 1, n)
+			c.announceFrame(wire.FrameHeader, 1, n)
 			return
 		}
 		const otherFieldBytes = 24
@@ -184,7 +184,7 @@ func TestWhatAConnectionHoldsIsCountedAsMemory(t *testing.T) {
 	unfinished := d.connect().openChannel()
 	for id := uint16(2); id <= maxChannels; id++ {
 		unfinished.out.Method(id, wire.ChannelOpen).ShortString("").End()
-		unfinished.claimBody(id, event.MaxBodyBytes)
+		unfinished.announceBody(id, event.MaxBodyBytes)
 	}
 	unfinished.wantClose(wire.ChannelClose, preconditionFailed, "unfinished messages")
 

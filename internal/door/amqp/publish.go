@@ -110,7 +110,7 @@ func (ch *channel) readHeader(d *wire.Decoder) error {
 		return preconditionFailed.because("message size %d is larger than configured max size %d", bodyBytes, event.MaxBodyBytes)
 	}
 	in.stage, in.bodyStart, in.missingBytes = awaitingBody, 1+len(in.exchange)+len(properties), int(bodyBytes)
-	// The size is only a claim, so room beyond the first frame is made as the bytes come.
+	// The size is only the client's word, so room beyond the first frame is made as the bytes come.
 	in.content = appendStored(make([]byte, 0, in.bodyStart+min(in.missingBytes, ch.conn.frameBytes)), in.exchange, properties)
 	return ch.conn.hold(cap(in.content))
 }

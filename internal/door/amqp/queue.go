@@ -114,10 +114,9 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 		wanted.Notes[noteConsumerTimeout] = timeout.String()
 	}
 	q, err := t.anyQueue(spec.name)
-	if err != nil {
-		if err := unlessNotFound(err); err != nil {
-			return queueDepth{}, err
-		}
+	if unlessNotFound(err) != nil {
+		return queueDepth{}, err
+	} else if err != nil {
 		q.isStream = queueType(&wanted.Subscription) == stream
 	}
 	if q.isStream {
@@ -153,7 +152,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 		return t.require(roleToChange(s), r)
 	})
 	if err == nil && shortened {
-		t.operator().Record(ctx, audit.Action{Verb: audit.Update, Subscription: wanted.Name, Detail: shortenedRetention})
+		t.ns.operator.Record(ctx, audit.Action{Verb: audit.Update, Subscription: wanted.Name, Detail: shortenedRetention})
 	}
 	return err
 }
@@ -197,7 +196,7 @@ func (t topology) purgeQueue(ctx context.Context, name string) (int64, error) {
 	if q.isStream {
 		return 0, notImplemented.because("queue.purge not supported by stream queues %v", t.queueNamed(name))
 	}
-	return t.operator().Discard(ctx, name, delivery.Filter{States: []ledger.State{ledger.Pending}, NotInFlight: true}, admin.Terms{})
+	return t.ns.operator.Discard(ctx, name, delivery.Filter{States: []ledger.State{ledger.Pending}, NotInFlight: true}, admin.Terms{})
 }
 
 // deleteQueue returns how many messages were waiting.
@@ -227,7 +226,7 @@ func (t topology) deleteSubscription(ctx context.Context, q *queue, guard delive
 			return t.ns.Subscriptions.Delete(ctx, q.Name, guard)
 		}
 	}
-	return t.operator().DeleteSubscription(ctx, q.Name, guard, nil)
+	return t.ns.operator.DeleteSubscription(ctx, q.Name, guard, nil)
 }
 
 // deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.

@@ -1,8 +1,10 @@
 package amqp
 
 import (
+	"errors"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -145,7 +147,7 @@ func (c *rawClient) wantClose(method wire.Method, code replyCode, words string) 
 // wantDropped reads until the server ends the connection.
 func (c *rawClient) wantDropped() {
 	c.Helper()
-	if _, err := io.Copy(io.Discard, c.socket); isTimeout(err) {
+	if _, err := io.Copy(io.Discard, c.socket); errors.Is(err, os.ErrDeadlineExceeded) {
 		c.Fatal("the server kept the connection")
 	}
 }

@@ -42,7 +42,7 @@ func (k *consumer) prepareReplies() (start func(), err error) {
 }
 
 func (c *connection) requester(address string) *consumer {
-	if k, live := c.server.replyRoutes.Load(address); live && k.(*consumer).channel.conn.ns == c.ns {
+	if k, live := c.server.replyRoutes.Load(address); live && k.(*consumer).channel.conn.ns.engine == c.ns.engine {
 		return k.(*consumer)
 	}
 	return nil

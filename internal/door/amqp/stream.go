@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
@@ -53,7 +54,7 @@ func (t topology) deleteStream(ctx context.Context, q *queue, guard delivery.Del
 	if err != nil {
 		return 0, err
 	}
-	return depth.ready, t.operator().DeleteTopic(ctx, streamTopic(q.Name), false, nil)
+	return depth.ready, t.ns.operator.DeleteTopic(ctx, streamTopic(q.Name), false, nil)
 }
 
 // window is how many more deliveries a stream's consumer may have before it acknowledges some.
@@ -64,10 +65,7 @@ type window struct {
 
 func (w *window) give(n int) {
 	w.free.Add(int64(n))
-	select {
-	case w.freed <- struct{}{}:
-	default:
-	}
+	commit.Signal(w.freed)
 }
 
 // take waits for room, and takes up to most of it. One goroutine calls it.

@@ -32,7 +32,7 @@ func (t topology) givenTimeout(given wire.Table, r resource) time.Duration {
 	}
 	timeout, err := millisecondsFrom(1)(v)
 	if err != nil {
-		t.log.Warn(argConsumerTimeout+" is ignored", "namespace", t.ns.Name(), "queue", r.name, "error", err)
+		t.ns.operator.Logger.Warn(argConsumerTimeout+" is ignored", "namespace", t.ns.Name(), "queue", r.name, "error", err)
 	}
 	return timeout
 }

@@ -1,34 +1,57 @@
 package amqp
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
+	"time"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
 )
+
+// namespace is the parts of one that the door uses.
+type namespace struct {
+	engine
+	Topics        catalog.Topics
+	Logs          log.Logs
+	Subscriptions delivery.Subscriptions
+	Workers       delivery.Workers
+	// operator is for what destroys messages or stops them from arriving, which the log of actions shows.
+	operator admin.Operator
+}
+
+type engine interface {
+	Name() string
+	Now() time.Time
+	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
+	Reserves(topic string) bool
+	DiskShort() bool
+}
+
+// partsOf takes the user to record, which is none on a server with no users.
+func partsOf(ns *broker.Namespace, user string, logger *slog.Logger) *namespace {
+	operator := admin.Operator{Namespace: ns, User: user, Via: broker.DoorAMQP, Logger: logger}
+	return &namespace{ns, ns.Topics, ns.Logs, ns.Subscriptions, ns.Workers, operator}
+}
 
 // topology declares, binds and deletes in one namespace, for one connection or one import.
 //
 // Any user may declare what already exists, since applications do so each time they start.
 // Changing anything takes an admin, except that a consumer may have exclusive queues.
 type topology struct {
-	ns    *broker.Namespace
+	ns    *namespace
 	vhost string
 	user  *auth.User
-	// recordedUser is empty on a server with no users.
-	recordedUser string
 	// owner marks this connection's exclusive queues.
 	owner string
-	log   *slog.Logger
-}
-
-// operator is for what destroys messages or stops them from arriving, which the log of actions shows.
-func (t topology) operator() admin.Operator {
-	return admin.Operator{Namespace: t.ns, User: t.recordedUser, Via: broker.DoorAMQP, Logger: t.log}
 }
 
 // What a declaration must repeat is kept in Notes under notePrefix and the argument's name,

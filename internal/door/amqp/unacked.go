@@ -19,7 +19,7 @@ type lease struct {
 }
 
 // unacked is a channel's leases in order of tag. Most acks take the oldest, which costs nothing.
-// Any other leaves a hole, and holes are swept out once they are the majority, so that one
+// Any other leaves a hole, and holes are dropped once they are the majority, so that one
 // message that is never acknowledged does not make the list grow for ever.
 type unacked struct {
 	leases []lease
@@ -63,21 +63,18 @@ func (u *unacked) take(taken []lease, tag uint64, multiple bool) ([]lease, bool)
 	taken = append(taken, u.leases[last])
 	u.leases[last] = lease{tag: tag}
 	if u.holes++; 2*u.holes > len(u.leases) {
-		u.sweep()
+		u.dropHoles()
 	}
 	return taken, true
 }
 
-func (u *unacked) sweep() {
+func (u *unacked) dropHoles() {
 	u.leases, u.holes = slices.DeleteFunc(u.leases, func(l lease) bool { return l.from == nil }), 0
 }
 
 // restore puts back leases that were taken.
 func (u *unacked) restore(leases []lease) {
-	if len(leases) == 0 {
-		return
-	}
-	u.sweep()
+	u.dropHoles()
 	u.leases = append(u.leases, leases...)
 	slices.SortFunc(u.leases, func(a, b lease) int { return cmp.Compare(a.tag, b.tag) })
 }

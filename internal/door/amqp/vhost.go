@@ -36,10 +36,10 @@ func (s *Server) findNamespace(ctx context.Context, t *terms, create bool) (ns *
 	return ns, err == nil && (create || slices.Contains(directory.Namespaces(), ns)), err
 }
 
-// attach ties the connection to c.ns for good.
-func (c *connection) attach() {
+// attach ties the connection to its namespace for good.
+func (c *connection) attach(ns *broker.Namespace) {
 	c.attached, c.handshake = true, nil
-	serving := c.server.whileServing(c.ns)
+	serving := c.server.whileServing(ns)
 	stop := context.AfterFunc(serving, func() { c.abort(context.Cause(serving)) })
 	context.AfterFunc(c.ctx, func() { stop() })
 	for _, ch := range c.open {
@@ -58,8 +58,9 @@ func (ch *channel) commandUnattached(method wire.Method, d *wire.Decoder) error 
 	} else if err != nil {
 		return err
 	}
-	if c.ns, c.topology.ns = ns, ns; exists {
-		c.attach()
+	*c.ns = *partsOf(ns, c.ns.operator.User, c.ns.operator.Logger)
+	if exists {
+		c.attach(ns)
 	}
 	return ch.command(method, d)
 }

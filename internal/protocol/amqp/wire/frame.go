@@ -56,7 +56,7 @@ type Reader struct {
 	buf        []byte
 	start, end int
 	progressed bool
-	// shrunk is set from Shrink until bytes come: a frame that stops halfway claims its room again.
+	// shrunk is set from Shrink until bytes come: a frame that stops halfway takes its room again.
 	shrunk bool
 }
 

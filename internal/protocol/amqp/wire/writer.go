@@ -39,10 +39,8 @@ func (w *Writer) Heartbeat() { w.begin(FrameHeartbeat, 0).End() }
 func (w *Writer) Content(channel uint16, properties, body []byte, frameBytes int) {
 	w.begin(FrameHeader, channel).Short(ClassBasic).Short(0).LongLong(uint64(len(body))).raw(properties).End()
 	w.Bytes = slices.Grow(w.Bytes, len(body)+FrameOverheadBytes*(1+len(body)/(frameBytes-FrameOverheadBytes)))
-	for len(body) > 0 {
-		n := min(len(body), frameBytes-FrameOverheadBytes)
-		w.begin(FrameBody, channel).raw(body[:n]).End()
-		body = body[n:]
+	for part := range slices.Chunk(body, frameBytes-FrameOverheadBytes) {
+		w.begin(FrameBody, channel).raw(part).End()
 	}
 }
 

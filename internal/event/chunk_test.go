@@ -56,7 +56,7 @@ func TestAnyFlippedBitOrCutIsNoticed(t *testing.T) {
 	}
 }
 
-// The input is sealed first, so that the fuzzer gets past the checksum.
+// The input gets its checksum first, so that the fuzzer gets past that.
 func FuzzDecodeChunk(f *testing.F) {
 	c, _ := sampleChunk()
 	stored := c.Encode(nil)

@@ -8,9 +8,6 @@ import (
 	"waybill/internal/event/pack"
 )
 
-// ErrBadID means a string is not an event id.
-var ErrBadID = errors.New("not an event id")
-
 // ID says where an event is, so finding it or its delivery records needs no index.
 type ID struct {
 	// Seq orders the events of a namespace, across topics and partitions.
@@ -58,7 +55,7 @@ func ParseID(s string) (ID, error) {
 	raw, err := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(s, string(idPrefix)))
 	id := UnpackID(pack.NewReader(raw))
 	if err != nil || id.Partition < 0 || id.Offset < 0 || id.String() != s {
-		return ID{}, ErrBadID
+		return ID{}, errors.New("not an event id")
 	}
 	return id, nil
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
 )
 
 // The headers that carry an event's labels in a Kafka record.
@@ -91,7 +93,7 @@ func (b KafkaBatch) CorrectTimes(maxUnixMilli int64) {
 	if b.int64At(kafkaMaxTimestampAt) != maxUnixMilli || b.flags()&brokerTimes != 0 {
 		b[kafkaAttributesAt+1] &^= brokerTimes
 		binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(maxUnixMilli))
-		b.seal()
+		b.setChecksum()
 	}
 }
 
@@ -99,9 +101,9 @@ func (b KafkaBatch) checksum() uint32 {
 	return crc32.Checksum(b[kafkaAttributesAt:], kafkaChecksumTable)
 }
 
-func (b KafkaBatch) seal() { binary.BigEndian.PutUint32(b[kafkaChecksumAt:], b.checksum()) }
+func (b KafkaBatch) setChecksum() { binary.BigEndian.PutUint32(b[kafkaChecksumAt:], b.checksum()) }
 
-// checkHeader returns the number of records that the batch claims.
+// checkHeader returns the number of records that the batch declares.
 func (b KafkaBatch) checkHeader() (int, error) {
 	if len(b) > kafkaMagicAt && b[kafkaMagicAt] != kafkaMagic {
 		return 0, fmt.Errorf("%w: its format is %d, and only format 2 (Kafka 0.11 and later) is taken", ErrKafkaInvalid, b[kafkaMagicAt])
@@ -109,13 +111,13 @@ func (b KafkaBatch) checkHeader() (int, error) {
 	if len(b) < kafkaRecordsAt {
 		return 0, fmt.Errorf("%w: %d bytes are too few for its header", ErrKafkaCorrupt, len(b))
 	}
-	claimed, present := int(b.int32At(kafkaLengthAt)), len(b)-kafkaLeaderEpochAt
+	declared, present := int(b.int32At(kafkaLengthAt)), len(b)-kafkaLeaderEpochAt
 	count, lastDelta := int(b.int32At(kafkaCountAt)), int(b.int32At(kafkaLastDeltaAt))
 	switch {
-	case claimed > present || claimed < kafkaRecordsAt-kafkaLeaderEpochAt:
-		return 0, fmt.Errorf("%w: it claims %d bytes and has %d", ErrKafkaCorrupt, claimed, present)
-	case claimed < present:
-		return 0, fmt.Errorf("%w: %d bytes follow it, and a partition takes one batch at a time", ErrKafkaInvalid, present-claimed)
+	case declared > present || declared < kafkaRecordsAt-kafkaLeaderEpochAt:
+		return 0, fmt.Errorf("%w: it claims %d bytes and has %d", ErrKafkaCorrupt, declared, present)
+	case declared < present:
+		return 0, fmt.Errorf("%w: %d bytes follow it, and a partition takes one batch at a time", ErrKafkaInvalid, present-declared)
 	case b.checksum() != uint32(b.int32At(kafkaChecksumAt)):
 		return 0, fmt.Errorf("%w: its checksum is wrong", ErrKafkaCorrupt)
 	case count < 1 || lastDelta != count-1:
@@ -146,7 +148,7 @@ func DecodeKafkaInto(spare []Event, batch []byte) ([]Event, error) {
 		return nil, fmt.Errorf("%w: %d bytes cannot hold %d records", ErrKafkaInvalid, len(records), count)
 	}
 
-	d := kafkaDecoder{fields: kafkaFields{rest: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count}
+	d := kafkaDecoder{fields: kbin.Reader{Src: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count}
 	events := slices.Grow(spare[:0], count)[:count]
 	previous := new(Event)
 	for i := range events {
@@ -155,14 +157,14 @@ func DecodeKafkaInto(spare []Event, batch []byte) ([]Event, error) {
 		}
 		previous = &events[i]
 	}
-	if len(d.fields.rest) > 0 {
+	if len(d.fields.Src) > 0 {
 		return nil, fmt.Errorf("%w: bytes follow the last of its %d records", ErrKafkaInvalid, count)
 	}
 	return events, nil
 }
 
 type kafkaDecoder struct {
-	fields        kafkaFields
+	fields        kbin.Reader
 	baseTimestamp int64
 	left          int // records
 	headersSeen   int
@@ -172,23 +174,24 @@ type kafkaDecoder struct {
 // record reads the next record into e. It shares the strings that equal those of previous, which
 // mostly leaves a record with no allocation of its own.
 func (d *kafkaDecoder) record(e, previous *Event, index int) error {
-	f := kafkaFields{rest: d.fields.bytes()}
-	f.take(1) // attributes, which the format leaves unused
+	f := kbin.Reader{Src: kafkaField(&d.fields)}
+	f.Span(1) // attributes, which the format leaves unused
 	e.Origin = Kafka
-	e.ProducedAt = max(d.baseTimestamp+f.varint(), 0)
-	offsetDelta := f.varint()
-	e.Key, e.Body = f.bytes(), f.bytes()
+	e.ProducedAt = max(d.baseTimestamp+f.Varlong(), 0)
+	offsetDelta := f.Varlong()
+	e.Key, e.Body = kafkaField(&f), kafkaField(&f)
 
-	headerCount := f.varint()
-	if headerCount < 0 || headerCount > int64(len(f.rest)/2) {
-		f.fail()
-	} else if err := d.makeHeaders(e, int(headerCount)); err != nil {
+	headerCount := f.Varlong()
+	if headerCount < 0 || headerCount > int64(len(f.Src)/2) {
+		return malformedRecord(index)
+	}
+	if err := d.makeHeaders(e, int(headerCount)); err != nil {
 		return err
 	}
 	for i := range e.Headers {
-		name, value := f.bytes(), f.bytes()
+		name, value := kafkaField(&f), kafkaField(&f)
 		if name == nil {
-			f.fail()
+			return malformedRecord(index)
 		}
 		h := &e.Headers[i]
 		if i < len(previous.Headers) {
@@ -204,11 +207,15 @@ func (d *kafkaDecoder) record(e, previous *Event, index int) error {
 			e.ContentType = textLike(value, previous.ContentType)
 		}
 	}
-	if f.failed || len(f.rest) > 0 || offsetDelta != int64(index) {
-		return fmt.Errorf("%w: record %d is malformed", ErrKafkaInvalid, index)
+	if !f.Ok() || len(f.Src) > 0 || offsetDelta != int64(index) {
+		return malformedRecord(index)
 	}
 	d.left--
 	return nil
+}
+
+func malformedRecord(index int) error {
+	return fmt.Errorf("%w: record %d is malformed", ErrKafkaInvalid, index)
 }
 
 // makeHeaders gives e room for n headers, out of a slab that the next records share.
@@ -234,38 +241,10 @@ func textLike(b []byte, like string) string {
 	return string(b)
 }
 
-// kafkaFields takes a record's fields off the front of a slice. After a bad one all are zero.
-type kafkaFields struct {
-	rest   []byte
-	failed bool
-}
-
-func (f *kafkaFields) fail() { f.rest, f.failed = nil, true }
-
-func (f *kafkaFields) varint() int64 {
-	v, n := binary.Varint(f.rest)
-	if n <= 0 {
-		f.fail()
-		return 0
+// kafkaField stands in for kbin's VarintBytes, which would take any negative length for null.
+func kafkaField(r *kbin.Reader) []byte {
+	if n := r.Varlong(); n != -1 {
+		return r.Span(int(n))
 	}
-	f.rest = f.rest[n:]
-	return v
-}
-
-func (f *kafkaFields) bytes() []byte {
-	n := f.varint()
-	if n == -1 {
-		return nil
-	}
-	return f.take(n)
-}
-
-func (f *kafkaFields) take(n int64) []byte {
-	if n < 0 || n > int64(len(f.rest)) {
-		f.fail()
-		return nil
-	}
-	b := f.rest[:n:n]
-	f.rest = f.rest[n:]
-	return b
+	return nil
 }

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"waybill/internal/event/pack"
+	"github.com/twmb/franz-go/pkg/kbin"
 )
 
 // KafkaTimestamp is the time that a Kafka consumer sees: the producer's, or else the server's.
@@ -38,7 +38,7 @@ func AppendKafka(dst []byte, events []*Event, leaderEpoch int32) []byte {
 		b[at] = 0xff // a producer id, epoch and sequence of -1
 	}
 	binary.BigEndian.PutUint32(b[kafkaCountAt:], uint32(len(events)))
-	b.seal()
+	b.setChecksum()
 	return dst
 }
 
@@ -70,8 +70,8 @@ func (e *Event) appendKafkaRecord(dst []byte, timestampDelta, offsetDelta int64)
 	labels := e.appendKafkaLabels(make([]kafkaLabel, 0, 3))
 	headerCount := int64(len(e.Headers) + len(labels))
 
-	size := 1 + varintSize(timestampDelta) + varintSize(offsetDelta) +
-		kafkaFieldSize(e.Key) + kafkaFieldSize(e.Body) + varintSize(headerCount)
+	size := 1 + kbin.VarlongLen(timestampDelta) + kbin.VarlongLen(offsetDelta) +
+		kafkaFieldSize(e.Key) + kafkaFieldSize(e.Body) + kbin.VarlongLen(headerCount)
 	for i := range e.Headers {
 		size += kafkaFieldSize(e.Headers[i].Name) + kafkaFieldSize(e.Headers[i].Value)
 	}
@@ -79,29 +79,18 @@ func (e *Event) appendKafkaRecord(dst []byte, timestampDelta, offsetDelta int64)
 		size += kafkaFieldSize(l.header) + kafkaFieldSize(l.value)
 	}
 
-	dst = append(pack.Int(dst, int64(size)), 0)
-	dst = pack.Int(pack.Int(dst, timestampDelta), offsetDelta)
-	dst = appendKafkaBytes(appendKafkaBytes(dst, e.Key), e.Body)
-	dst = pack.Int(dst, headerCount)
+	dst = append(kbin.AppendVarlong(dst, int64(size)), 0)
+	dst = kbin.AppendVarlong(kbin.AppendVarlong(dst, timestampDelta), offsetDelta)
+	dst = kbin.AppendVarintBytes(kbin.AppendVarintBytes(dst, e.Key), e.Body)
+	dst = kbin.AppendVarlong(dst, headerCount)
 	for i := range e.Headers {
-		dst = appendKafkaBytes(appendKafkaText(dst, e.Headers[i].Name), e.Headers[i].Value)
+		dst = kbin.AppendVarintBytes(kbin.AppendVarintString(dst, e.Headers[i].Name), e.Headers[i].Value)
 	}
 	for _, l := range labels {
-		dst = appendKafkaText(appendKafkaText(dst, l.header), l.value)
+		dst = kbin.AppendVarintString(kbin.AppendVarintString(dst, l.header), l.value)
 	}
 	return dst
 }
 
-func varintSize(v int64) int { return pack.UintSize(uint64(v<<1 ^ v>>63)) }
-
 // kafkaFieldSize holds for null too, whose length of -1 takes one byte as zero does.
-func kafkaFieldSize[T string | []byte](v T) int { return varintSize(int64(len(v))) + len(v) }
-
-func appendKafkaText(dst []byte, v string) []byte { return append(pack.Int(dst, int64(len(v))), v...) }
-
-func appendKafkaBytes(dst, v []byte) []byte {
-	if v == nil {
-		return pack.Int(dst, int64(-1))
-	}
-	return append(pack.Int(dst, int64(len(v))), v...)
-}
+func kafkaFieldSize[T string | []byte](v T) int { return kbin.VarlongLen(int64(len(v))) + len(v) }

@@ -50,7 +50,7 @@ func kmsgBatch(codec KafkaCodec, count int32, records []byte) []byte {
 		NumRecords: count, Records: records,
 	}
 	b := KafkaBatch(batch.AppendTo(nil))
-	b.seal()
+	b.setChecksum()
 	return b
 }
 

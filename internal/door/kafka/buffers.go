@@ -1,25 +1,35 @@
 package kafka
 
-import "sync"
+import (
+	"sync"
+
+	"waybill/internal/event"
+)
 
 // Requests and answers have a pool each, or a produce's large buffer would go to a small answer
 // and the next produce would make another.
-var requestBuffers, answerBuffers bufferPool
+var (
+	requestBuffers = pool[byte]{maxCap: 2 * maxFetchBytes}
+	answerBuffers  = pool[byte]{maxCap: 2 * maxFetchBytes}
+	// spareEvents holds the slices that batches are decoded into. The engine keeps only the batch.
+	spareEvents = pool[event.Event]{maxCap: 1 << 14}
+)
 
-const maxPooledBytes = 2 * maxFetchBytes
-
-type bufferPool struct{ pool sync.Pool }
-
-// get returns an empty buffer.
-func (p *bufferPool) get() *[]byte {
-	if buffer, ok := p.pool.Get().(*[]byte); ok {
-		return buffer
-	}
-	return new([]byte)
+type pool[T any] struct {
+	spare  sync.Pool
+	maxCap int
 }
 
-func (p *bufferPool) put(buffer *[]byte) {
-	if *buffer = (*buffer)[:0]; cap(*buffer) <= maxPooledBytes {
-		p.pool.Put(buffer)
+// get returns an empty slice.
+func (p *pool[T]) get() *[]T {
+	if buffer, ok := p.spare.Get().(*[]T); ok {
+		return buffer
+	}
+	return new([]T)
+}
+
+func (p *pool[T]) put(buffer *[]T) {
+	if *buffer = (*buffer)[:0]; cap(*buffer) <= p.maxCap {
+		p.spare.Put(buffer)
 	}
 }

@@ -215,17 +215,15 @@ func (c *conn) start(frame []byte) (reply, error) {
 			return nil, err
 		}
 	}
-	switch req := req.(type) {
-	case *kmsg.ProduceRequest:
+	if req, ok := req.(*kmsg.ProduceRequest); ok {
 		return r.produce(req), nil
-	case *kmsg.FetchRequest:
-		return c.alone(func(out *answers) error {
-			defer r.endRead()
-			return r.fetch(req, out)
-		}), nil
 	}
 	return c.alone(func(out *answers) error {
 		defer r.endRead()
+		if req, ok := req.(*kmsg.FetchRequest); ok {
+			r.fetch(req, out)
+			return nil
+		}
 		resp := req.ResponseKind()
 		if api.handle(r, req, resp); r.abandon != nil {
 			return r.abandon

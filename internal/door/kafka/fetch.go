@@ -49,11 +49,11 @@ type fetched struct {
 	size    int
 }
 
-func (r *request) fetch(req *kmsg.FetchRequest, out *answers) error {
+func (r *request) fetch(req *kmsg.FetchRequest, out *answers) {
 	// Every answer has session id zero, which tells the client to keep sending whole requests.
 	if req.SessionEpoch > 0 {
 		out.respond(r.header, &kmsg.FetchResponse{Version: req.Version, ErrorCode: kerr.FetchSessionIDNotFound.Code})
-		return nil
+		return
 	}
 	var f fetching
 	ready := func() bool {
@@ -65,7 +65,6 @@ func (r *request) fetch(req *kmsg.FetchRequest, out *answers) error {
 		r.await(req, ready)
 	}
 	f.encode(out)
-	return nil
 }
 
 // await calls ready whenever one of the topics has grown, until it is true or time is up.
@@ -133,7 +132,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 	}
 	batches, bounds, err := f.ns.Logs.Read(f.working, target.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
 	if errors.Is(err, errs.ErrDamaged) {
-		f.cfg.Logger.Error("cannot read a target for a Kafka fetch", "topic", target.Name, "partition", p.Partition, "error", err)
+		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", target.Name, "partition", p.Partition, "error", err)
 	}
 	epochs, stale := f.epochs(target, p.Partition)
 	if err = cmp.Or(stale, err); err != nil {

@@ -60,13 +60,6 @@ func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
 	return log
 }
 
-func (l *topicLog) events() (count int64) {
-	for _, b := range l.bounds {
-		count += b.End - b.Start
-	}
-	return count
-}
-
 // partition also checks the leader epoch that the client believes in.
 func (l *topicLog) partition(index, epoch int32) (log.Bounds, error) {
 	switch {
@@ -183,11 +176,12 @@ func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.Delet
 	for _, t := range req.Topics {
 		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
 		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
-		held := log.events()
+		var removed int64
 		var cuts []string
 		for _, p := range t.Partitions {
 			start, err := r.truncate(&log, p.Partition, p.Offset)
 			if err == nil && start > log.bounds[p.Partition].Start {
+				removed += start - log.bounds[p.Partition].Start
 				log.bounds[p.Partition].Start = start
 				cuts = append(cuts, fmt.Sprintf("partition %d before %d", p.Partition, start))
 			}
@@ -196,7 +190,7 @@ func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.Delet
 			})
 		}
 		if len(cuts) > 0 {
-			r.recordOnTopic(audit.Discard, log.Name, "DeleteRecords: "+strings.Join(cuts, ", "), held-log.events())
+			r.recordOnTopic(audit.Discard, log.Name, "DeleteRecords: "+strings.Join(cuts, ", "), removed)
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}

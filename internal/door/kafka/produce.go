@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -31,11 +30,6 @@ const (
 // decoders bounds the memory that batches being decompressed take together, whatever the number
 // of connections. More of them than cores would be no faster.
 var decoders = make(chan struct{}, runtime.GOMAXPROCS(0))
-
-// spareEvents holds the slices that batches are decoded into. The engine keeps only the batch.
-var spareEvents = sync.Pool{New: func() any { return new([]event.Event) }}
-
-const maxSpareEvents = 1 << 14
 
 // production is a produce request whose batches are on their way to disk.
 type production struct {
@@ -111,17 +105,14 @@ func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.
 	}
 	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
 	batch = slices.Clone(batch)
-	spare := spareEvents.Get().(*[]event.Event)
+	spare := spareEvents.get()
 	events, err := p.decode(*spare, batch)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if clear(events); cap(events) <= maxSpareEvents {
-			*spare = events[:0]
-			spareEvents.Put(spare)
-		}
-	}()
+	*spare = events
+	defer spareEvents.put(spare)
+	defer clear(events)
 	pub := broker.Publication{Topic: target.Name, Partition: out.Partition, HasPartition: true, Events: events, Kafka: batch}
 	id, epoch, sequence := batch.Producer()
 	switch {

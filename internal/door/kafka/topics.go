@@ -24,7 +24,7 @@ func checkTopicName(name string) error {
 
 var errOnlyValidated = errors.New("only validated")
 
-// putTopic is the engine's PutTopic for an admin. With validateOnly it returns what edit made, unsaved.
+// putTopic is the catalog's Put for an admin. With validateOnly it returns what edit made, unsaved.
 func (r *request) putTopic(name string, validateOnly bool, edit func(t *catalog.Topic, exists bool) error) (catalog.Topic, error) {
 	if err := r.user.Require(auth.Admin); err != nil {
 		return catalog.Topic{}, err

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
-	"math/bits"
 )
 
 // ErrDamaged means stored bytes are not what was written.
@@ -48,9 +47,6 @@ func Bytes(b, v []byte) []byte {
 	}
 	return append(Uint(b, len(v)+1), v...)
 }
-
-// UintSize is the length of v as a varint.
-func UintSize(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
 
 // Reader takes fields off the front of a slice. After the first bad field every read gives
 // a zero value, so a decoder checks Err once, at its end.

@@ -15,7 +15,7 @@ func (e *Event) KafkaTimestamp() int64 {
 	return e.Time
 }
 
-// AppendKafka lays out one or more events at consecutive offsets as an uncompressed record batch.
+// AppendKafka encodes one or more events at consecutive offsets as an uncompressed record batch.
 // Type, Version and ContentType become headers, after the event's own.
 func AppendKafka(dst []byte, events []*Event, leaderEpoch int32) []byte {
 	start := len(dst)

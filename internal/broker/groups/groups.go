@@ -4,6 +4,7 @@ package groups
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -68,14 +69,14 @@ type Lag struct {
 	Age         time.Duration
 }
 
-func (l Lag) plus(o *Offset) Lag {
+func (l Lag) plus(o Offset) Lag {
 	return Lag{Lag: l.Lag + o.Lag, Missed: l.Missed + o.Missed, Age: max(l.Age, o.Age)}
 }
 
 // Total sums up all the group's offsets.
 func (g Group) Total() (total Lag) {
-	for i := range g.Offsets {
-		total = total.plus(&g.Offsets[i])
+	for _, o := range g.Offsets {
+		total = total.plus(o)
 	}
 	return total
 }
@@ -83,8 +84,7 @@ func (g Group) Total() (total Lag) {
 // ByTopic sums up the group's offsets in each topic.
 func (g Group) ByTopic() map[string]Lag {
 	topics := map[string]Lag{}
-	for i := range g.Offsets {
-		o := &g.Offsets[i]
+	for _, o := range g.Offsets {
 		topics[o.Topic] = topics[o.Topic].plus(o)
 	}
 	return topics
@@ -128,6 +128,27 @@ func (tx *turn) view(g *storedGroup) Group {
 		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
 	})
 	return view
+}
+
+// MeasureAges sets the Age of each of the group's offsets. It reads from the index of every log
+// that lags, and no events.
+func (gs *Groups) MeasureAges(ctx context.Context, g *Group) error {
+	now := gs.now()
+	for i := range g.Offsets {
+		o := &g.Offsets[i]
+		if o.Lag == 0 {
+			continue
+		}
+		// A topic that is not found was deleted a moment ago.
+		at, err := gs.logs.PublishedAt(ctx, o.Topic, o.Partition, o.Offset)
+		if err != nil && !errors.Is(err, errs.ErrNotFound) {
+			return err
+		}
+		if !at.IsZero() {
+			o.Age = max(now.Sub(at), 0)
+		}
+	}
+	return nil
 }
 
 // BeginCommitOffsets stores a group's positions, making the group if need be. Calls are ordered as

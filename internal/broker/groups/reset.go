@@ -2,7 +2,6 @@ package groups
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -11,27 +10,6 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 )
-
-// MeasureAges sets the Age of each of the group's offsets. It reads from the index of every log
-// that lags, and no events.
-func (gs *Groups) MeasureAges(ctx context.Context, g *Group) error {
-	now := gs.now()
-	for i := range g.Offsets {
-		o := &g.Offsets[i]
-		if o.Lag == 0 {
-			continue
-		}
-		// A topic that is not found was deleted a moment ago.
-		at, err := gs.logs.PublishedAt(ctx, o.Topic, o.Partition, o.Offset)
-		if err != nil && !errors.Is(err, errs.ErrNotFound) {
-			return err
-		}
-		if !at.IsZero() {
-			o.Age = max(now.Sub(at), 0)
-		}
-	}
-	return nil
-}
 
 // LatestOffset, as the offset of a reset, means the end of each log.
 const LatestOffset = math.MaxInt64

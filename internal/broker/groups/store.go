@@ -137,8 +137,7 @@ func (gs *Groups) loadGroups(ctx context.Context, previous map[string]*storedGro
 	}
 	groups := make(map[string]*storedGroup, len(stored))
 	now := gs.now()
-	for i := range stored {
-		g := &stored[i]
+	for _, g := range stored {
 		g.offsets = map[TopicPartition]storedOffset{}
 		if live := previous[g.Name]; live != nil {
 			g.Roster = live.Roster
@@ -148,7 +147,7 @@ func (gs *Groups) loadGroups(ctx context.Context, previous map[string]*storedGro
 			longest = max(longest, m.SessionTimeout)
 		}
 		g.lapsesAt = now.Add(longest)
-		groups[g.Name] = g
+		groups[g.Name] = &g
 	}
 
 	offsets, err := loadGroupDocuments[storedOffset](ctx, gs.documents, groupOffsetKind)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -87,7 +88,7 @@ func TestTheOldestHandshakeIsFollowedByBareTokens(t *testing.T) {
 	r := newRig(t, Config{Users: testUsers(t)})
 	c := r.dial()
 	wire.Do[*kmsg.SASLHandshakeResponse](c, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
-	c.SendBytes(appendBytesFrame(nil, []byte("\x00viewer\x00viewer-secret")))
+	c.SendBytes(kbin.AppendBytes(nil, []byte("\x00viewer\x00viewer-secret")))
 	c.ReceiveFrame()
 	r.wantCode("metadata", metadataOf(c, "orders").Topics[0].ErrorCode, "NONE")
 }

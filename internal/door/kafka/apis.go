@@ -7,20 +7,35 @@ import (
 
 type api struct {
 	min, max int16
-	// handle is nil for the two requests that carry records, which conn.start runs itself.
-	handle      func(*request, kmsg.Request, kmsg.Response)
-	beforeLogin bool
+	needs    need
+	start    starter
 }
 
-func handled[Req kmsg.Request, Resp kmsg.Response](min, max int16, handle func(*request, Req, Resp)) api {
-	return api{min: min, max: max, handle: func(r *request, req kmsg.Request, resp kmsg.Response) {
-		handle(r, req.(Req), resp.(Resp))
-	}}
-}
+// need is what a request needs of its user's namespace.
+type need int
 
-func (a api) open() api {
-	a.beforeLogin = true
-	return a
+const (
+	nothing need = iota // so it may come before a login
+	reading
+	writing // unless onlyReads finds that this one stores nothing
+)
+
+// starter does the reader's part of a request, and returns the writer's.
+type starter func(*request, kmsg.Request) reply
+
+// handled runs a handler alone in the writer, and sends the response that it fills in.
+func handled[Req kmsg.Request, Resp kmsg.Response](handle func(*request, Req, Resp)) starter {
+	return func(r *request, req kmsg.Request) reply {
+		return r.alone(func(out *answers) error {
+			defer r.endRead()
+			resp := req.ResponseKind()
+			if handle(r, req.(Req), resp.(Resp)); r.abandon != nil {
+				return r.abandon
+			}
+			out.respond(r.header, resp)
+			return r.login.failure
+		})
+	}
 }
 
 const latestAPIVersions = 4
@@ -31,49 +46,45 @@ const latestAPIVersions = 4
 // Requests for transactions and share groups are left out, which is how a client learns that they
 // are missing.
 var apis = map[kmsg.Key]api{
-	kmsg.ApiVersions:      handled(0, latestAPIVersions, (*request).apiVersions).open(),
-	kmsg.SASLHandshake:    handled(0, 1, (*request).saslHandshake).open(),
-	kmsg.SASLAuthenticate: handled(0, 2, (*request).saslAuthenticate).open(),
-	kmsg.Metadata:         handled(0, 13, (*request).metadata),
-	kmsg.DescribeCluster:  handled(0, 2, (*request).describeCluster),
-	kmsg.FindCoordinator:  handled(0, 6, (*request).findCoordinator),
+	kmsg.ApiVersions:      {0, latestAPIVersions, nothing, handled((*request).apiVersions)},
+	kmsg.SASLHandshake:    {0, 1, nothing, handled((*request).saslHandshake)},
+	kmsg.SASLAuthenticate: {0, 2, nothing, handled((*request).saslAuthenticate)},
+	kmsg.Metadata:         {0, 13, writing, handled((*request).metadata)},
+	kmsg.DescribeCluster:  {0, 2, reading, handled((*request).describeCluster)},
+	kmsg.FindCoordinator:  {0, 6, reading, handled((*request).findCoordinator)},
 
-	kmsg.Produce:              {min: 0, max: 12},
-	kmsg.InitProducerID:       handled(0, 5, (*request).initProducerID),
-	kmsg.Fetch:                {min: 4, max: 17},
-	kmsg.ListOffsets:          handled(1, 10, (*request).listOffsets),
-	kmsg.OffsetForLeaderEpoch: handled(2, 4, (*request).offsetForLeaderEpoch),
+	kmsg.Produce:              {0, 12, writing, startProduce},
+	kmsg.InitProducerID:       {0, 5, writing, handled((*request).initProducerID)},
+	kmsg.Fetch:                {4, 17, reading, startFetch},
+	kmsg.ListOffsets:          {1, 10, reading, handled((*request).listOffsets)},
+	kmsg.OffsetForLeaderEpoch: {2, 4, reading, handled((*request).offsetForLeaderEpoch)},
 
-	kmsg.JoinGroup:      handled(0, 9, (*request).joinGroup),
-	kmsg.SyncGroup:      handled(0, 5, (*request).syncGroup),
-	kmsg.Heartbeat:      handled(0, 4, (*request).heartbeat),
-	kmsg.LeaveGroup:     handled(0, 5, (*request).leaveGroup),
-	kmsg.OffsetCommit:   handled(2, 9, (*request).offsetCommit),
-	kmsg.OffsetFetch:    handled(1, 9, (*request).offsetFetch),
-	kmsg.OffsetDelete:   handled(0, 0, (*request).offsetDelete),
-	kmsg.ListGroups:     handled(0, 5, (*request).listGroups),
-	kmsg.DescribeGroups: handled(0, 6, (*request).describeGroups),
-	kmsg.DeleteGroups:   handled(0, 2, (*request).deleteGroups),
+	kmsg.JoinGroup:      {0, 9, writing, handled((*request).joinGroup)},
+	kmsg.SyncGroup:      {0, 5, writing, handled((*request).syncGroup)},
+	kmsg.Heartbeat:      {0, 4, writing, handled((*request).heartbeat)},
+	kmsg.LeaveGroup:     {0, 5, writing, handled((*request).leaveGroup)},
+	kmsg.OffsetCommit:   {2, 9, writing, handled((*request).offsetCommit)},
+	kmsg.OffsetFetch:    {1, 9, reading, handled((*request).offsetFetch)},
+	kmsg.OffsetDelete:   {0, 0, writing, handled((*request).offsetDelete)},
+	kmsg.ListGroups:     {0, 5, reading, handled((*request).listGroups)},
+	kmsg.DescribeGroups: {0, 6, reading, handled((*request).describeGroups)},
+	kmsg.DeleteGroups:   {0, 2, writing, handled((*request).deleteGroups)},
 
-	kmsg.ConsumerGroupHeartbeat: handled(0, 1, (*request).consumerGroupHeartbeat),
+	kmsg.ConsumerGroupHeartbeat: {0, 1, reading, handled((*request).consumerGroupHeartbeat)},
 
-	kmsg.CreateTopics:               handled(2, 7, (*request).createTopics),
-	kmsg.DeleteTopics:               handled(1, 6, (*request).deleteTopics),
-	kmsg.CreatePartitions:           handled(0, 3, (*request).createPartitions),
-	kmsg.DeleteRecords:              handled(0, 2, (*request).deleteRecords),
-	kmsg.DescribeConfigs:            handled(1, 4, (*request).describeConfigs),
-	kmsg.AlterConfigs:               handled(0, 2, (*request).alterConfigs),
-	kmsg.IncrementalAlterConfigs:    handled(0, 1, (*request).incrementalAlterConfigs),
-	kmsg.ListPartitionReassignments: handled(0, 0, (*request).listPartitionReassignments),
+	kmsg.CreateTopics:               {2, 7, writing, handled((*request).createTopics)},
+	kmsg.DeleteTopics:               {1, 6, writing, handled((*request).deleteTopics)},
+	kmsg.CreatePartitions:           {0, 3, writing, handled((*request).createPartitions)},
+	kmsg.DeleteRecords:              {0, 2, writing, handled((*request).deleteRecords)},
+	kmsg.DescribeConfigs:            {1, 4, reading, handled((*request).describeConfigs)},
+	kmsg.AlterConfigs:               {0, 2, writing, handled((*request).alterConfigs)},
+	kmsg.IncrementalAlterConfigs:    {0, 1, writing, handled((*request).incrementalAlterConfigs)},
+	kmsg.ListPartitionReassignments: {0, 0, reading, handled((*request).listPartitionReassignments)},
 }
 
 // onlyReads says whether a request stores nothing, and so must not bring its namespace into being.
 func (c *conn) onlyReads(req kmsg.Request) bool {
 	switch req := req.(type) {
-	case *kmsg.FetchRequest, *kmsg.ListOffsetsRequest, *kmsg.OffsetForLeaderEpochRequest, *kmsg.OffsetFetchRequest,
-		*kmsg.FindCoordinatorRequest, *kmsg.ListGroupsRequest, *kmsg.DescribeGroupsRequest, *kmsg.ConsumerGroupHeartbeatRequest,
-		*kmsg.DescribeClusterRequest, *kmsg.DescribeConfigsRequest, *kmsg.ListPartitionReassignmentsRequest:
-		return true
 	case *kmsg.MetadataRequest:
 		return !c.mayAutoCreate(req)
 	case *kmsg.CreateTopicsRequest:
@@ -85,7 +96,7 @@ func (c *conn) onlyReads(req kmsg.Request) bool {
 	case *kmsg.IncrementalAlterConfigsRequest:
 		return req.ValidateOnly
 	}
-	return false
+	return apis[kmsg.Key(req.Key())].needs == reading
 }
 
 func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersionsResponse) {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -109,7 +110,7 @@ func (c *conn) forward(elsewhere *broker.NotOwnerError, frame []byte) error {
 			return fmt.Errorf("reach node %s: %w", elsewhere.Owner.Name, err)
 		}
 		defer owner.Close()
-		if _, err := owner.Write(appendBytesFrame(nil, frame)); err != nil {
+		if _, err := owner.Write(kbin.AppendBytes(nil, frame)); err != nil {
 			return err
 		}
 		accept.Splice(c.socket, c.in, owner)

@@ -13,18 +13,13 @@ import (
 	"waybill/internal/broker/catalog"
 )
 
-type configResource struct {
-	kind kmsg.ConfigResourceType
-	name string
-}
-
 func (r *request) describeConfigs(req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
-	resource := func(asked kmsg.DescribeConfigsRequestResource) configResource {
-		return configResource{asked.ResourceType, asked.ResourceName}
+	resource := func(asked kmsg.DescribeConfigsRequestResource) [2]any {
+		return [2]any{asked.ResourceType, asked.ResourceName}
 	}
 	for _, asked := range distinct(req.Resources, resource) {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		configs, err := r.configsOf(resource(asked))
+		configs, err := r.configsOf(asked.ResourceType, asked.ResourceName)
 		out.ErrorCode, out.ErrorMessage = topicCodes.explain(err)
 		for _, c := range configs {
 			if len(asked.ConfigNames) > 0 && !slices.Contains(asked.ConfigNames, c.Name) {
@@ -39,16 +34,16 @@ func (r *request) describeConfigs(req *kmsg.DescribeConfigsRequest, resp *kmsg.D
 	}
 }
 
-func (r *request) configsOf(resource configResource) ([]describedConfig, error) {
+func (r *request) configsOf(kind kmsg.ConfigResourceType, name string) ([]describedConfig, error) {
 	switch {
-	case resource.kind == kmsg.ConfigResourceTypeBroker && resource.name == "":
+	case kind == kmsg.ConfigResourceTypeBroker && name == "":
 		return nil, nil // the cluster's defaults, of which none is ever changed
-	case resource.kind == kmsg.ConfigResourceTypeBroker:
+	case kind == kmsg.ConfigResourceTypeBroker:
 		return r.brokerConfigs(), nil
-	case resource.kind != kmsg.ConfigResourceTypeTopic:
+	case kind != kmsg.ConfigResourceTypeTopic:
 		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
 	}
-	topic, err := r.ns.Topics.Get(resource.name)
+	topic, err := r.ns.Topics.Get(name)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +75,7 @@ func (r *request) alterConfigs(req *kmsg.AlterConfigsRequest, resp *kmsg.AlterCo
 			changes = append(changes, configChange{Name: c.Name, Value: c.Value})
 		}
 		out := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		out.ErrorCode, out.ErrorMessage = r.alter(configResource{asked.ResourceType, asked.ResourceName}, changes, req.ValidateOnly)
+		out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, changes, req.ValidateOnly)
 		resp.Resources = append(resp.Resources, out)
 	}
 }
@@ -88,27 +83,27 @@ func (r *request) alterConfigs(req *kmsg.AlterConfigsRequest, resp *kmsg.AlterCo
 func (r *request) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
 	for _, asked := range req.Resources {
 		out := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		out.ErrorCode, out.ErrorMessage = r.alter(configResource{asked.ResourceType, asked.ResourceName}, asked.Configs, req.ValidateOnly)
+		out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, asked.Configs, req.ValidateOnly)
 		resp.Resources = append(resp.Resources, out)
 	}
 }
 
-func (r *request) alter(resource configResource, changes []configChange, validateOnly bool) (int16, *string) {
+func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []configChange, validateOnly bool) (int16, *string) {
 	switch {
-	case resource.kind != kmsg.ConfigResourceTypeTopic:
+	case kind != kmsg.ConfigResourceTypeTopic:
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "only a topic's configs can be changed"))
 	case len(changes) > 2*len(topicConfigs):
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "a topic has only %d configs", len(topicConfigs)))
 	}
 	var shortening string
-	err := r.changeTopic(resource.name, validateOnly, func(t *catalog.Topic) error {
+	err := r.changeTopic(name, validateOnly, func(t *catalog.Topic) error {
 		was := t.Retention
 		err := applyConfigs(t, changes)
 		shortening = describeShortening(was, t.Retention)
 		return err
 	})
 	if err == nil && !validateOnly && shortening != "" {
-		r.recordOnTopic(audit.Update, resource.name, "AlterConfigs: "+shortening, 0)
+		r.recordOnTopic(audit.Update, name, "AlterConfigs: "+shortening, 0)
 	}
 	return topicCodes.explain(err)
 }

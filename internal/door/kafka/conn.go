@@ -127,8 +127,8 @@ func (c *conn) linger() {
 }
 
 func (c *conn) report(err error) {
-	var network *net.OpError
-	if err != nil && !errors.Is(err, io.EOF) && !errors.As(err, &network) && !errors.Is(err, os.ErrDeadlineExceeded) {
+	_, network := errors.AsType[*net.OpError](err)
+	if err != nil && !network && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		c.cfg.Logger.Warn("closed a Kafka connection", "client", c.socket.RemoteAddr(), "reason", err)
 	}
 }
@@ -202,7 +202,7 @@ func (c *conn) start(frame []byte) (reply, error) {
 	}
 	r := &request{conn: c, header: h, endRead: func() {}}
 	api := apis[kmsg.Key(req.Key())]
-	if !api.beforeLogin {
+	if api.needs != nothing {
 		if c.user == nil {
 			return nil, fmt.Errorf("%s came before a login: this server has users, so the client needs SASL", kmsg.NameForKey(req.Key()))
 		}
@@ -215,22 +215,7 @@ func (c *conn) start(frame []byte) (reply, error) {
 			return nil, err
 		}
 	}
-	if req, ok := req.(*kmsg.ProduceRequest); ok {
-		return r.produce(req), nil
-	}
-	return c.alone(func(out *answers) error {
-		defer r.endRead()
-		if req, ok := req.(*kmsg.FetchRequest); ok {
-			r.fetch(req, out)
-			return nil
-		}
-		resp := req.ResponseKind()
-		if api.handle(r, req, resp); r.abandon != nil {
-			return r.abandon
-		}
-		out.respond(h, resp)
-		return c.login.failure
-	}), nil
+	return api.start(r, req), nil
 }
 
 // alone keeps later requests from starting until run is done.

@@ -21,7 +21,7 @@ const (
 	maxFetchWait   = 5 * time.Minute
 	firstZstdFetch = 10
 
-	// Upper bounds on what Kafka's layout adds, for keeping within a limit before laying out.
+	// Upper bounds on what Kafka's layout adds, for keeping within a limit before encoding.
 	batchOverheadBytes  = 61
 	recordOverheadBytes = 96
 	headerOverheadBytes = 8
@@ -34,6 +34,8 @@ type fetching struct {
 	// partitions has an entry for each that was asked for, in order, and size adds up their records.
 	partitions []fetched
 	size       int
+	// current is the partition being read.
+	current fetched
 	// read also counts the batches that turned out not to fit.
 	read int
 	// made holds the bytes that are not the log's own: placed batch heads, and other doors' events.
@@ -47,6 +49,14 @@ type fetched struct {
 	bounds  log.Bounds
 	records [][]byte
 	size    int
+}
+
+func startFetch(r *request, req kmsg.Request) reply {
+	return r.alone(func(out *answers) error {
+		defer r.endRead()
+		r.fetch(req.(*kmsg.FetchRequest), out)
+		return nil
+	})
 }
 
 func (r *request) fetch(req *kmsg.FetchRequest, out *answers) {
@@ -64,7 +74,7 @@ func (r *request) fetch(req *kmsg.FetchRequest, out *answers) {
 	if !ready() && req.MaxWaitMillis > 0 && len(req.Topics) > 0 {
 		r.await(req, ready)
 	}
-	f.encode(out)
+	f.respond(out)
 }
 
 // await calls ready whenever one of the topics has grown, until it is true or time is up.
@@ -97,21 +107,19 @@ func (f *fetching) readTopics() {
 	for _, t := range f.req.Topics {
 		target := f.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
 		for i := range t.Partitions {
-			f.partitions = append(f.partitions, fetched{})
-			out := &f.partitions[len(f.partitions)-1]
+			f.current = fetched{}
 			var err error
-			if out.bounds, err = f.readPartition(&target, &t.Partitions[i]); err != nil {
-				*out, f.urgent = fetched{code: partitionCodes.of(err), bounds: log.Bounds{Start: -1, End: -1}}, true
+			if f.current.bounds, err = f.readPartition(&target, &t.Partitions[i]); err != nil {
+				f.current, f.urgent = fetched{code: partitionCodes.of(err), bounds: log.Bounds{Start: -1, End: -1}}, true
 			}
+			f.partitions = append(f.partitions, f.current)
 		}
 	}
 }
 
-// add appends to the records of the partition being read.
 func (f *fetching) add(records []byte) {
-	out := &f.partitions[len(f.partitions)-1]
-	out.records = append(out.records, records)
-	out.size += len(records)
+	f.current.records = append(f.current.records, records)
+	f.current.size += len(records)
 	f.size += len(records)
 }
 
@@ -138,7 +146,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 	if err = cmp.Or(stale, err); err != nil {
 		return bounds, err
 	}
-	f.partitions[len(f.partitions)-1].records = make([][]byte, 0, 2*len(batches))
+	f.current.records = make([][]byte, 0, 2*len(batches))
 	for _, batch := range batches {
 		f.read += batch.Size()
 	}
@@ -146,7 +154,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 		if epoch := epochs.At(batches[0].First.Offset); batches[0].Kafka != nil {
 			more, err = f.passOn(batches[0], epoch, limit)
 		} else {
-			more, err = f.layOut(batches[0], epoch, p.FetchOffset, limit)
+			more, err = f.encodeEvents(batches[0], epoch, p.FetchOffset, limit)
 		}
 	}
 	return bounds, err
@@ -176,8 +184,8 @@ func (f *fetching) passOn(batch *event.Batch, epoch int32, limit int) (more bool
 	return true, nil
 }
 
-// layOut makes a batch of the events that came through other doors, from offset on, as far as they fit.
-func (f *fetching) layOut(batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
+// encodeEvents makes a batch of the events that came through other doors, from offset on, as far as they fit.
+func (f *fetching) encodeEvents(batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
 	events, err := batch.Events()
 	if err != nil {
 		return false, err

@@ -2,9 +2,9 @@ package kafka
 
 import "github.com/twmb/franz-go/pkg/kbin"
 
-// encode stands in for kmsg's encoder, which takes a partition's records only as one slice and
+// respond stands in for kmsg's encoder, which takes a partition's records only as one slice and
 // would so have every fetched byte copied twice.
-func (f *fetching) encode(out *answers) {
+func (f *fetching) respond(out *answers) {
 	version := f.req.Version
 	length, name, tags := kbin.AppendArrayLen, kbin.AppendString, []byte(nil)
 	if f.req.IsFlexible() {

@@ -134,10 +134,6 @@ func readProduce(req *kmsg.ProduceRequest, in *kbin.Reader) error {
 	return in.Complete()
 }
 
-func appendBytesFrame(dst, body []byte) []byte {
-	return append(kbin.AppendInt32(dst, int32(len(body))), body...)
-}
-
 func text(s *string) string {
 	if s == nil {
 		return ""

@@ -44,9 +44,9 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 	for state, name := range stateNames {
 		wanted[state] = passes(req.StatesFilter, name)
 	}
-	groups, err := r.ns.Groups.List(r.working)
+	listed, err := r.ns.Groups.List(r.working)
 	resp.ErrorCode = groupCodes.of(err)
-	for _, g := range groups {
+	for _, g := range listed {
 		if wanted[g.State] {
 			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
 				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: stateNames[g.State], GroupType: classicGroupType,
@@ -82,7 +82,7 @@ func (r *request) deleteGroups(req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteG
 	for _, name := range distinct(req.Groups, itself) {
 		err := r.user.Require(auth.Admin)
 		if err == nil {
-			err = r.operator().DeleteGroup(r.working, name)
+			err = r.ns.admin.DeleteGroup(r.working, name)
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCodes.of(err)})
 	}

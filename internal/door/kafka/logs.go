@@ -48,16 +48,16 @@ type topicLog struct {
 	err    error
 }
 
-func (r *request) openLog(ref topicRef, anyOf auth.Role) (log topicLog) {
-	if log.err = r.user.Require(anyOf); log.err != nil {
-		return log
+func (r *request) openLog(ref topicRef, anyOf auth.Role) (target topicLog) {
+	if target.err = r.user.Require(anyOf); target.err != nil {
+		return target
 	}
-	if log.Topic, log.err = r.topic(ref); log.err == nil {
-		log.bounds, log.err = r.ns.Logs.Partitions(log.Name)
+	if target.Topic, target.err = r.topic(ref); target.err == nil {
+		target.bounds, target.err = r.ns.Logs.Partitions(target.Name)
 	}
 	// It is read last, so that a reload cannot pair its bounds with the epoch before.
-	log.epoch = r.ns.Logs.Epoch()
-	return log
+	target.epoch = r.ns.Logs.Epoch()
+	return target
 }
 
 // partition also checks the leader epoch that the client believes in.
@@ -76,9 +76,9 @@ func (l *topicLog) partition(index, epoch int32) (log.Bounds, error) {
 }
 
 // epochs is called after a read of the log, and fails if the namespace has reloaded since the check.
-func (r *request) epochs(log *topicLog, partition int32) (topic.Epochs, error) {
-	epochs, err := r.ns.Logs.Epochs(log.Name, partition)
-	if err == nil && epochs.Current != log.epoch {
+func (r *request) epochs(target *topicLog, partition int32) (topic.Epochs, error) {
+	epochs, err := r.ns.Logs.Epochs(target.Name, partition)
+	if err == nil && epochs.Current != target.epoch {
 		err = kerr.NotLeaderForPartition
 	}
 	return epochs, err
@@ -101,23 +101,23 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 		}
 	}
 	for _, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
-		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		answer := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			out := kmsg.NewListOffsetsResponseTopicPartition()
 			err := error(kerr.InvalidRequest)
 			if asked[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] == 1 {
-				err = r.findOffset(&log, p, &out)
+				err = r.findOffset(&target, p, &out)
 			}
 			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
-			topic.Partitions = append(topic.Partitions, out)
+			answer.Partitions = append(answer.Partitions, out)
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics = append(resp.Topics, answer)
 	}
 }
 
-func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartition, out *kmsg.ListOffsetsResponseTopicPartition) error {
-	bounds, err := log.partition(p.Partition, p.CurrentLeaderEpoch)
+func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPartition, out *kmsg.ListOffsetsResponseTopicPartition) error {
+	bounds, err := target.partition(p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return err
 	}
@@ -129,9 +129,9 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 	case p.Timestamp == atEarliest, p.Timestamp == atEarliestLocal:
 		offset = bounds.Start
 	case p.Timestamp == atMaxTimestamp:
-		found, err = r.ns.Logs.LatestProduced(r.present, log.Name, p.Partition)
+		found, err = r.ns.Logs.LatestProduced(r.present, target.Name, p.Partition)
 	case p.Timestamp >= 0:
-		found, err = r.ns.Logs.FirstProducedAt(r.present, log.Name, p.Partition, p.Timestamp)
+		found, err = r.ns.Logs.FirstProducedAt(r.present, target.Name, p.Partition, p.Timestamp)
 	case p.Timestamp != atLatestTiered:
 		err = kerr.UnsupportedVersion
 	}
@@ -141,7 +141,7 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 	if err != nil || offset < 0 {
 		return err
 	}
-	epochs, err := r.epochs(log, p.Partition)
+	epochs, err := r.epochs(target, p.Partition)
 	if err == nil {
 		out.Offset, out.LeaderEpoch = offset, epochs.At(offset)
 	}
@@ -150,54 +150,50 @@ func (r *request) findOffset(log *topicLog, p kmsg.ListOffsetsRequestTopicPartit
 
 func (r *request) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, resp *kmsg.OffsetForLeaderEpochResponse) {
 	for _, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
-		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
+			var epochs topic.Epochs
+			_, err := target.partition(p.Partition, p.CurrentLeaderEpoch)
+			if err == nil {
+				epochs, err = r.epochs(&target, p.Partition)
+			}
 			out := kmsg.NewOffsetForLeaderEpochResponseTopicPartition()
-			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(r.findEpochEnd(&log, p, &out))
-			topic.Partitions = append(topic.Partitions, out)
+			if out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err); err == nil {
+				out.LeaderEpoch, out.EndOffset = epochs.End(p.LeaderEpoch)
+			}
+			answer.Partitions = append(answer.Partitions, out)
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics = append(resp.Topics, answer)
 	}
-}
-
-func (r *request) findEpochEnd(log *topicLog, p kmsg.OffsetForLeaderEpochRequestTopicPartition, out *kmsg.OffsetForLeaderEpochResponseTopicPartition) error {
-	if _, err := log.partition(p.Partition, p.CurrentLeaderEpoch); err != nil {
-		return err
-	}
-	epochs, err := r.epochs(log, p.Partition)
-	if err == nil {
-		out.LeaderEpoch, out.EndOffset = epochs.End(p.LeaderEpoch)
-	}
-	return err
 }
 
 func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
 	for _, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
-		topic := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
+		answer := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
 		var removed int64
 		var cuts []string
 		for _, p := range t.Partitions {
-			start, err := r.truncate(&log, p.Partition, p.Offset)
-			if err == nil && start > log.bounds[p.Partition].Start {
-				removed += start - log.bounds[p.Partition].Start
-				log.bounds[p.Partition].Start = start
+			start, err := r.truncate(&target, p.Partition, p.Offset)
+			if err == nil && start > target.bounds[p.Partition].Start {
+				removed += start - target.bounds[p.Partition].Start
+				target.bounds[p.Partition].Start = start
 				cuts = append(cuts, fmt.Sprintf("partition %d before %d", p.Partition, start))
 			}
-			topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
+			answer.Partitions = append(answer.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
 				Partition: p.Partition, LowWatermark: start, ErrorCode: partitionCodes.of(err),
 			})
 		}
 		if len(cuts) > 0 {
-			r.recordOnTopic(audit.Discard, log.Name, "DeleteRecords: "+strings.Join(cuts, ", "), removed)
+			r.recordOnTopic(audit.Discard, target.Name, "DeleteRecords: "+strings.Join(cuts, ", "), removed)
 		}
-		resp.Topics = append(resp.Topics, topic)
+		resp.Topics = append(resp.Topics, answer)
 	}
 }
 
-func (r *request) truncate(log *topicLog, partition int32, offset int64) (start int64, err error) {
-	bounds, err := log.partition(partition, noEpoch)
+func (r *request) truncate(target *topicLog, partition int32, offset int64) (start int64, err error) {
+	bounds, err := target.partition(partition, noEpoch)
 	switch {
 	case err != nil:
 		return -1, err
@@ -206,5 +202,5 @@ func (r *request) truncate(log *topicLog, partition int32, offset int64) (start 
 	case offset < 0 || offset > bounds.End:
 		return -1, kerr.OffsetOutOfRange
 	}
-	return r.ns.Logs.Truncate(r.working, log.Name, partition, offset)
+	return r.ns.Logs.Truncate(r.working, target.Name, partition, offset)
 }

@@ -31,7 +31,7 @@ func (r *request) inGroup(name string, use func(g *group.Classic, now time.Time)
 	if err := catalog.ValidateName("group", name); err != nil {
 		return nil, err
 	}
-	return r.groups.with(groupKey{r.ns.engine, r.ns.Groups, name}, use)
+	return r.coordinator.with(groupKey{r.ns.engine, r.ns.Groups, name}, use)
 }
 
 // inRound waits for a member's answer, which may take until the slowest member has caught up.

@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -25,17 +24,17 @@ func GroupAlerts(ctx context.Context, ns *broker.Namespace) ([]alert.Condition, 
 	groups, err := ns.Groups.List(ctx)
 	var conditions []alert.Condition
 	for _, g := range groups {
-		topics := map[string]bool{}
+		var topics []string
 		for _, o := range g.Offsets {
 			if o.Overtaken || ns.Now().Sub(o.MovedOnAt) < overtakenAlertLingers {
-				topics[o.Topic] = true
+				topics = append(topics, o.Topic)
 			}
 		}
 		if len(topics) > 0 {
 			conditions = append(conditions, alert.Condition{Alert: alert.Alert{
 				Kind: GroupOvertaken, Subject: g.Name, Severity: alert.Warning,
 				Detail: fmt.Sprintf("Records of %s were removed before group %s had read them. Missed in all: %d.",
-					strings.Join(slices.Sorted(maps.Keys(topics)), ", "), g.Name, g.Total().Missed),
+					strings.Join(slices.Compact(topics), ", "), g.Name, g.Total().Missed),
 			}})
 		}
 	}

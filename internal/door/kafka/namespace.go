@@ -20,13 +20,20 @@ type namespace struct {
 	Topics catalog.Topics
 	Logs   log.Logs
 	Groups *groups.Groups
-	admin  admin.Operator
+	admin  operator
 }
 
 type engine interface {
 	Name() string
 	Stats() commit.Stats
 	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
+}
+
+// operator records in the audit log what it does.
+type operator interface {
+	DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error
+	DeleteGroup(ctx context.Context, name string) error
+	Record(context.Context, audit.Action)
 }
 
 func (r *request) openNamespace(req kmsg.Request) error {
@@ -40,20 +47,17 @@ func (r *request) openNamespace(req kmsg.Request) error {
 		open = r.cfg.Directory.Peek
 	}
 	ns, err := open(ctx, name)
-	if err == nil {
-		r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, admin.Operator{Namespace: ns, Via: broker.DoorKafka, Logger: r.cfg.Logger}}
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func (r *request) operator() admin.Operator {
-	o := r.ns.admin
+	as := admin.Operator{Namespace: ns, Via: broker.DoorKafka, Logger: r.cfg.Logger}
 	if !r.cfg.Users.Open() {
-		o.User = r.user.Name
+		as.User = r.user.Name
 	}
-	return o
+	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as}
+	return nil
 }
 
 func (r *request) recordOnTopic(verb audit.Verb, topic, detail string, events int64) {
-	r.operator().Record(r.working, audit.Action{Verb: verb, Subject: "topic " + topic, Detail: detail, Count: events})
+	r.ns.admin.Record(r.working, audit.Action{Verb: verb, Subject: "topic " + topic, Detail: detail, Count: events})
 }

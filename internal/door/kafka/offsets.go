@@ -26,11 +26,11 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 	var positions []groups.Position
 	var accepted []*int16
 	for _, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
 		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: partitions})
 		for i, p := range t.Partitions {
-			_, err := log.partition(p.Partition, noEpoch)
+			_, err := target.partition(p.Partition, noEpoch)
 			switch {
 			case errors.Is(err, errs.ErrNotFound):
 				err = kerr.UnknownTopicOrPartition
@@ -62,19 +62,19 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 }
 
 func (r *request) commit(groupName string, from group.Identity, positions []groups.Position) error {
-	var commit *commit.Commit
+	var stored *commit.Commit
 	// The write begins under the group's lock, or a member that has just lost its partitions could
 	// overwrite their new owner's offsets.
 	_, err := r.inGroup(groupName, func(g *group.Classic, now time.Time) (err error) {
 		if err = g.MayCommit(from, now); err == nil {
-			commit, err = r.ns.Groups.BeginCommitOffsets(r.working, groupName, positions...)
+			stored, err = r.ns.Groups.BeginCommitOffsets(r.working, groupName, positions...)
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return commit.Wait(r.working)
+	return stored.Wait(r.working)
 }
 
 func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
@@ -158,13 +158,13 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	}
 	doomed := map[groups.TopicPartition]bool{}
 	for _, t := range req.Topics {
-		log := r.openLog(topicRef{name: t.Topic}, auth.Admin)
+		target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
 		if slices.ContainsFunc(g.Members, func(m group.Member) bool { return slices.Contains(m.Topics, t.Topic) }) {
-			log.err = kerr.GroupSubscribedToTopic
+			target.err = kerr.GroupSubscribedToTopic
 		}
 		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
-			_, err := log.partition(p.Partition, noEpoch)
+			_, err := target.partition(p.Partition, noEpoch)
 			if err == nil {
 				doomed[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = true
 			}
@@ -183,6 +183,6 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	if resp.ErrorCode = groupCodes.of(err); err == nil && len(lost) > 0 {
 		action := audit.OnGroup(audit.Reset, req.Group)
 		action.Detail = "OffsetDelete: " + strings.Join(lost, ", ")
-		r.operator().Record(r.working, action)
+		r.ns.admin.Record(r.working, action)
 	}
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -49,15 +50,14 @@ type appended struct {
 	commit *commit.Commit
 }
 
-// produce hands each batch to the engine, and leaves the wait for the disk to the reply.
-func (r *request) produce(req *kmsg.ProduceRequest) reply {
+// startProduce hands each batch to the engine, and leaves the wait for the disk to the reply.
+func startProduce(r *request, asked kmsg.Request) reply {
+	req := asked.(*kmsg.ProduceRequest)
 	p := &production{request: r, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
 	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
 		target := r.openLog(topicRef{name: t.Topic}, auth.Publish)
-		if err := checkProduce(req); err != nil {
-			target.err = err
-		}
+		target.err = cmp.Or(checkProduce(req), target.err)
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
 		p.waiting = slices.Grow(p.waiting, len(partitions))
@@ -128,12 +128,12 @@ func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.
 		pub.Producer = &topic.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
 	}
 
-	placements, commit, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
+	placements, stored, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
 	if err != nil {
 		return err
 	}
 	out.LogStartOffset = bounds.Start
-	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, commit})
+	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, stored})
 	return nil
 }
 

@@ -37,8 +37,8 @@ type Config struct {
 
 // Server speaks the Kafka protocol.
 type Server struct {
-	cfg    Config
-	groups *coordinator
+	cfg         Config
+	coordinator *coordinator
 	// saltKey gives each name a steady SCRAM salt, whether or not there is such a user.
 	saltKey []byte
 	// versions is apis as ApiVersions gives it. A handler cannot read the table that holds it.
@@ -60,7 +60,7 @@ func New(cfg Config) *Server {
 	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
 	s.working, s.stopWorking = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.working)
-	s.groups = &coordinator{ctx: s.working, live: map[groupKey]*liveGroup{}}
+	s.coordinator = &coordinator{ctx: s.working, live: map[groupKey]*liveGroup{}}
 	for _, key := range slices.Sorted(maps.Keys(apis)) {
 		s.versions = append(s.versions, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MinVersion: apis[key].min, MaxVersion: apis[key].max})
 	}
@@ -101,6 +101,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, s.stopWorking)()
 	s.served.Wait()
 	s.stopWorking()
-	s.groups.stop()
+	s.coordinator.stop()
 	return ctx.Err()
 }

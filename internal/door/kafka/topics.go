@@ -89,12 +89,12 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 		case asked.NumPartitions == unset:
 			t.Partitions = r.cfg.DefaultPartitions
 		}
-		changes := make([]configChange, len(asked.Configs))
-		for i, c := range asked.Configs {
-			changes[i] = configChange{Name: c.Name, Value: c.Value}
-		}
 		if err := checkPartitions(t.Partitions); err != nil {
 			return err
+		}
+		var changes []configChange
+		for _, c := range asked.Configs {
+			changes = append(changes, configChange{Name: c.Name, Value: c.Value})
 		}
 		return applyConfigs(t, changes)
 	})
@@ -128,12 +128,12 @@ func (r *request) deleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteT
 	}
 	for _, t := range asked {
 		out := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
-		log := r.openLog(topicRef{text(t.Topic), t.TopicID}, auth.Admin)
-		if log.err == nil {
-			out.Topic, out.TopicID = new(log.Name), log.UID
-			log.err = r.operator().DeleteTopic(r.working, log.Name, false, nil)
+		target := r.openLog(topicRef{text(t.Topic), t.TopicID}, auth.Admin)
+		if target.err == nil {
+			out.Topic, out.TopicID = new(target.Name), target.UID
+			target.err = r.ns.admin.DeleteTopic(r.working, target.Name, false, nil)
 		}
-		out.ErrorCode, out.ErrorMessage = topicCodes.explain(log.err)
+		out.ErrorCode, out.ErrorMessage = topicCodes.explain(target.err)
 		resp.Topics = append(resp.Topics, out)
 	}
 }

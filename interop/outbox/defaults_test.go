@@ -107,3 +107,22 @@ func TestACountThatTimesOutDoesNotStopTheReader(t *testing.T) {
 	s.wantNext("a")
 	equal(t, "the last error", s.stats().LastError, "")
 }
+
+// Before PostgreSQL 17 there is no transaction_timeout, and statement_timeout stands in for it.
+func TestACountThatOutlastsTheTransactionTimeoutDoesNotStopTheReader(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.run(`CREATE SEQUENCE counts;
+		CREATE FUNCTION too_slow_to_count() RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+			IF current_query() LIKE '%waiting' THEN PERFORM nextval('counts'), pg_sleep(60); END IF;
+			RETURN true;
+		END $$;
+		CREATE VIEW deep AS SELECT * FROM waybill_outbox WHERE too_slow_to_count();
+		DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET %I = 1000', current_database(),
+			coalesce((SELECT name FROM pg_settings WHERE name = 'transaction_timeout'), 'statement_timeout')); END $$`)
+	s.read(client.OutboxSource{URL: s.url, Table: "deep"})
+	s.awaitCount("counts WHERE last_value > 1", 1)
+	s.run(insertBody, "a")
+	s.wantNext("a")
+	equal(t, "the last error", s.stats().LastError, "")
+}

@@ -20,6 +20,8 @@ const (
 	maxRowBytes = 32 << 20
 	// queryTimeout is how soon a database that has gone silent is noticed.
 	queryTimeout = 30 * time.Second
+
+	counting = "count"
 )
 
 // selectSQL takes the oldest rows up to a number of bytes, and at least one. It measures them
@@ -48,6 +50,13 @@ WHERE bytes_before < %[4]d ORDER BY id`
 // TRUNCATE ... RESTART IDENTITY.
 const theseRowsSQL = `FROM %s WHERE id = ANY ($1::bigint[]) AND coalesce(dedup_key::text, '') = ANY ($2::text[])`
 
+// cancelAtTimeoutSQL turns a transaction_timeout (PostgreSQL 17), which would end the session, into
+// a statement_timeout, which ends only a count that takes too long.
+const cancelAtTimeoutSQL = `
+SELECT set_config('transaction_timeout', '0', true), set_config('statement_timeout',
+	CASE WHEN current_setting('statement_timeout')::interval BETWEEN '1ms' AND allowed::interval THEN current_setting('statement_timeout') ELSE allowed END, true)
+FROM current_setting('transaction_timeout', true) AS allowed WHERE allowed <> '0'`
+
 // table is an outbox, over one connection. It may be used concurrently.
 type table struct {
 	name string
@@ -60,7 +69,7 @@ type table struct {
 //
 // Under a default of serializable, a read of the outbox would make the application's inserts
 // conflict. The level is set for the transaction because a pooler refuses it as a start-up
-// parameter, and would pass a SET on to the application's sessions. The three statements are sent
+// parameter, and would pass a SET on to the application's sessions. The statements are sent
 // together, so the transaction never waits for Waybill to end it.
 func (t *table) query(ctx context.Context, what string, read func(pgx.Rows) error, sql string, args ...any) error {
 	t.mu.Lock()
@@ -69,6 +78,9 @@ func (t *table) query(ctx context.Context, what string, read func(pgx.Rows) erro
 	defer cancel()
 	var batch pgx.Batch
 	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	if what == counting {
+		batch.Queue(cancelAtTimeoutSQL)
+	}
 	batch.Queue(sql, args...).Query(read)
 	batch.Queue("COMMIT")
 	err := t.conn.SendBatch(ctx, &batch).Close()
@@ -143,7 +155,7 @@ func (t *table) remove(ctx context.Context, rows []row) error {
 
 // count stops at limit.
 func (t *table) count(ctx context.Context, limit int64) (int64, error) {
-	return t.number(ctx, "count", "SELECT count(*) FROM (SELECT FROM "+quoted(t.name)+" LIMIT $1) waiting", limit)
+	return t.number(ctx, counting, "SELECT count(*) FROM (SELECT FROM "+quoted(t.name)+" LIMIT $1) waiting", limit)
 }
 
 // timedOut reports whether the database cancelled a statement, as it does at its statement_timeout.

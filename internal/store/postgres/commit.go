@@ -13,8 +13,8 @@ import (
 const ownStatementBytes = 16 << 10
 
 const (
-	sqlFenceCommit = `
-		WITH held AS (UPDATE waybill_namespaces SET stamp = stamp + 1 WHERE id = $1 AND epoch = $2 AND stamp = $3 RETURNING 1)
+	sqlFenceChange = `
+		WITH held AS (UPDATE waybill_namespaces SET stamp = $4 WHERE id = $1 AND epoch = $2 AND stamp >= $3 AND stamp < $4 RETURNING 1)
 		SELECT waybill_fence(EXISTS (SELECT FROM held)), ` + sqlCommitDurably
 	sqlDeleteKeys = `DELETE FROM waybill_rows WHERE namespace = $1 AND key = ANY ($2)`
 	sqlOrReplace  = ` ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value`
@@ -24,20 +24,24 @@ const (
 
 // namespaceStore is one epoch of a namespace.
 //
-// Each commit begins by advancing the revision, in the column stamp. That locks the row, so a
-// takeover falls wholly before or after the commit. The revision also catches what an epoch alone
-// would not: a database that failed over to a replica which lacks this owner's latest commits.
+// Each commit, and each slice of the purge, begins by advancing the revision, in the column stamp.
+// That locks the row, so a takeover falls wholly before or after the change. The revision also catches
+// what an epoch alone would not: a failover to a replica which lacks this owner's latest changes.
 type namespaceStore struct {
-	db       *DB
-	name     string
-	id       int32
-	epoch    int64
+	db    *DB
+	name  string
+	id    int32
+	epoch int64
+	// revision is that of the last change that is known to be durable.
 	revision atomic.Int64
 
 	// turn is held by a commit or by a slice of the purge, and guards the fields below it.
 	turn chan struct{}
-	// deletedRanges is about how many wait for the purge, and zero only if none does.
-	deletedRanges int
+	// unconfirmed counts the changes tried since then. The store goes on after a slice whose answer
+	// was lost, so the database may be ahead by any of them, and one that arrives late must be refused.
+	unconfirmed int64
+	// deletedRanges is about how many wait for the purge, and zero only if none does. It may be read out of turn.
+	deletedRanges atomic.Int64
 	purging       bool
 	// slice is how many tuples the purge takes at a time.
 	slice int
@@ -48,30 +52,31 @@ type namespaceStore struct {
 
 // Commit is one round trip: the statements of a pipeline form one transaction.
 func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
-	for done := false; !done; {
-		err := s.inTurn(ctx, func(ctx context.Context) error {
-			if s.deletedRanges > maxDeletedRanges {
-				return s.purgeSlice(ctx)
-			}
-			done = true
-			return s.commit(ctx, batch)
+	s.catchUpPurge(ctx)
+	return s.inTurn(ctx, func(ctx context.Context) error {
+		err := s.change(ctx, func(conn *pgx.Conn, fence ...any) error {
+			var p pipeline
+			p.add(sqlFenceChange, fence...)
+			s.queueRangeDeletes(&p, batch)
+			s.queueWrites(&p, batch.Writes)
+			return p.run(ctx, conn)
 		})
-		if err != nil {
-			return err
+		if err == nil {
+			s.startPurger()
 		}
-	}
-	return nil
+		return err
+	})
 }
 
-func (s *namespaceStore) commit(ctx context.Context, batch *store.Batch) error {
-	var p pipeline
-	p.add(sqlFenceCommit, s.id, s.epoch, s.revision.Load())
-	s.queueRangeDeletes(&p, batch)
-	s.queueWrites(&p, batch.Writes)
-	err := s.db.write(ctx, func(conn *pgx.Conn) error { return p.run(ctx, conn) })
+// change runs a transaction, which must begin with sqlFenceChange and those arguments. It needs the turn.
+func (s *namespaceStore) change(ctx context.Context, transact func(conn *pgx.Conn, fence ...any) error) error {
+	s.unconfirmed++
+	known := s.revision.Load()
+	next := known + s.unconfirmed
+	err := s.db.write(ctx, func(conn *pgx.Conn) error { return transact(conn, s.id, s.epoch, known, next) })
 	if err == nil {
-		s.revision.Add(1)
-		s.startPurger()
+		s.revision.Store(next)
+		s.unconfirmed = 0
 	}
 	return err
 }

@@ -161,12 +161,13 @@ func call(ctx, life context.Context, exchange func(context.Context) error) error
 }
 
 const (
-	stateFenced           = "WB001" // raised by waybill_fence
-	stateReadOnly         = "25006"
-	stateCanceled         = "57014"
-	stateLockNotAvailable = "55P03"
-	stateDataCorrupted    = "XX001"
-	stateIndexCorrupted   = "XX002"
+	stateFenced             = "WB001" // raised by waybill_fence
+	stateReadOnly           = "25006"
+	stateTransactionTimeout = "25P04"
+	stateCanceled           = "57014"
+	stateLockNotAvailable   = "55P03"
+	stateDataCorrupted      = "XX001"
+	stateIndexCorrupted     = "XX002"
 )
 
 func sqlState(err error) string {

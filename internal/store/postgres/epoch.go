@@ -39,6 +39,8 @@ func (db *DB) Opener(namespace string) store.Opener {
 // takeEpoch is itself a write, so once it is durable so is every earlier commit that it can see.
 func (db *DB) takeEpoch(ctx context.Context, namespace string, s *namespaceStore) error {
 	var batch pgx.Batch
+	var deletedRanges int64
+	defer func() { s.deletedRanges.Store(deletedRanges) }()
 	batch.Queue(`SELECT set_config('lock_timeout', '500ms', true), ` + sqlCommitDurably)
 	// The update comes first because a failed insert would still use up an id.
 	batch.Queue(`
@@ -49,7 +51,7 @@ func (db *DB) takeEpoch(ctx context.Context, namespace string, s *namespaceStore
 			ON CONFLICT (name) DO UPDATE SET epoch = n.epoch + 1, stamp = $2 RETURNING id, epoch, deleted_ranges
 		)
 		SELECT id, epoch, (SELECT count(*) FROM unnest(deleted_ranges)) FROM (TABLE taken UNION ALL TABLE made) AS n`, namespace, s.revision.Load(),
-	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch, &s.deletedRanges) })
+	).QueryRow(func(row pgx.Row) error { return row.Scan(&s.id, &s.epoch, &deletedRanges) })
 	return db.write(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, &batch).Close() })
 }
 

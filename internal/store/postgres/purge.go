@@ -28,28 +28,33 @@ ALTER TABLE waybill_namespaces ADD deleted_ranges waybill_ranges NOT NULL DEFAUL
 		FROM (SELECT range_agg(waybill_range(key, key || decode('00', 'hex'))) FROM unnest($2::bytea[]) AS key) AS w (written)
 		WHERE id = $1 AND deleted_ranges && written`
 
-	sqlFencePurge = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_namespaces WHERE id = $1 AND epoch = $2 AND stamp >= $3 FOR UPDATE))`
-	// It removes the lowest $2 tuples, and takes all below the first row that it leaves out of the set,
-	// so that no slice walks over the dead rows of another. A long value is a tuple for each 2 kB.
+	// It removes the lowest $2 tuples, from at most $2 ranges, and takes all below where it stopped out
+	// of the set, so that no slice walks over the dead rows of another. A long value is a tuple for each 2 kB.
 	sqlPurge = `
-		WITH front AS MATERIALIZED (
-			SELECT key, place, sum(tuples) OVER (ROWS UNBOUNDED PRECEDING) - tuples < $2::integer AS doomed
-			FROM unnest((SELECT deleted_ranges FROM waybill_namespaces WHERE id = $1)) AS span, LATERAL (
+		WITH spans AS MATERIALIZED (
+			SELECT span, rank FROM unnest((SELECT deleted_ranges FROM waybill_namespaces WHERE id = $1)) WITH ORDINALITY AS s (span, rank)
+			LIMIT $2::integer + 1
+		), front AS MATERIALIZED (
+			SELECT key, place, sum(tuples) OVER (ROWS UNBOUNDED PRECEDING) - tuples < $2 AS doomed
+			FROM spans, LATERAL (
 				SELECT key, ctid AS place, 1 + pg_column_size(value) / 2000 AS tuples FROM waybill_rows
 				WHERE namespace = $1 AND key >= lower(span) AND key < upper(span) ORDER BY key LIMIT $2 + 1
-			) AS r LIMIT $2 + 1
+			) AS r WHERE rank <= $2 LIMIT $2 + 1
 		), removed AS (
 			DELETE FROM waybill_rows WHERE ctid = ANY (ARRAY(SELECT place FROM front WHERE doomed))
+		), spared AS (
+			SELECT key FROM front WHERE NOT doomed UNION ALL SELECT lower(span) FROM spans WHERE rank > $2
 		)
 		UPDATE waybill_namespaces SET deleted_ranges = coalesce((
-			SELECT deleted_ranges * waybill_ranges(waybill_range(key, NULL)) FROM front WHERE NOT doomed ORDER BY key LIMIT 1
+			SELECT deleted_ranges * waybill_ranges(waybill_range(key, NULL)) FROM (SELECT key FROM spared ORDER BY key LIMIT 1) AS first
 		), '{}') WHERE id = $1
 		RETURNING (SELECT count(*) FROM unnest(deleted_ranges))`
 
 	sliceTuples = 4096
-	// maxDeletedRanges bounds the set, which each read loads. Past it, commits wait for the purge.
+	// Each read loads the whole set, so past maxDeletedRanges a commit first runs up to catchUpSlices.
 	// A restore over an interrupted one gets there, since each of its rows splits a range.
 	maxDeletedRanges = 32 << 10
+	catchUpSlices    = 16
 	purgeRetry       = time.Second
 )
 
@@ -61,9 +66,9 @@ func (s *namespaceStore) queueRangeDeletes(p *pipeline, batch *store.Batch) {
 	}
 	if len(from) > 0 {
 		p.add(sqlHideRanges, s.id, from, to)
-		s.deletedRanges += len(from)
+		s.deletedRanges.Add(int64(len(from)))
 	}
-	if s.deletedRanges == 0 {
+	if s.deletedRanges.Load() == 0 {
 		return
 	}
 	for _, w := range batch.Writes {
@@ -76,7 +81,7 @@ func (s *namespaceStore) queueRangeDeletes(p *pipeline, batch *store.Batch) {
 
 // startPurger needs the turn, unless the store is not yet in use.
 func (s *namespaceStore) startPurger() {
-	if s.deletedRanges > 0 && !s.purging {
+	if s.deletedRanges.Load() > 0 && !s.purging {
 		s.purging = true
 		go s.purge()
 	}
@@ -90,7 +95,7 @@ func (s *namespaceStore) purge() {
 		err := s.inTurn(s.life, func(ctx context.Context) error {
 			started := time.Now()
 			err := s.purgeSlice(ctx)
-			rest, more = time.Since(started), s.deletedRanges > 0
+			rest, more = time.Since(started), s.deletedRanges.Load() > 0
 			s.purging = more
 			return err
 		})
@@ -108,16 +113,29 @@ func (s *namespaceStore) purge() {
 	}
 }
 
-// purgeSlice needs the turn. Slices shrink until they fit in the operator's statement_timeout.
+// catchUpPurge never fails a commit. That would reload the namespace, only to meet the same ranges again.
+func (s *namespaceStore) catchUpPurge(ctx context.Context) {
+	for i := 0; i < catchUpSlices && s.deletedRanges.Load() > maxDeletedRanges; i++ {
+		if s.inTurn(ctx, s.purgeSlice) != nil {
+			return
+		}
+	}
+}
+
+// purgeSlice needs the turn. Slices shrink until they fit in the operator's timeouts, and in callTimeout.
 func (s *namespaceStore) purgeSlice(ctx context.Context) error {
-	var batch pgx.Batch
-	var left int
-	batch.Queue(sqlFencePurge, s.id, s.epoch, s.revision.Load())
-	batch.Queue(sqlPurge, s.id, s.slice).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
-	err := s.db.pool.SendBatch(ctx, &batch).Close()
-	if err == nil {
-		s.deletedRanges, s.slice = left, min(s.slice+s.slice/16+1, sliceTuples)
-	} else if sqlState(err) == stateCanceled {
+	var left int64
+	err := s.change(ctx, func(conn *pgx.Conn, fence ...any) error {
+		var batch pgx.Batch
+		batch.Queue(sqlFenceChange, fence...)
+		batch.Queue(sqlPurge, s.id, s.slice).QueryRow(func(row pgx.Row) error { return row.Scan(&left) })
+		return conn.SendBatch(ctx, &batch).Close()
+	})
+	switch state := sqlState(err); {
+	case err == nil:
+		s.deletedRanges.Store(left)
+		s.slice = min(s.slice+s.slice/16+1, sliceTuples)
+	case state == stateCanceled, state == stateTransactionTimeout, errors.Is(err, context.DeadlineExceeded):
 		s.slice = max(s.slice/4, 1)
 	}
 	return err

@@ -11,9 +11,11 @@ import (
 )
 
 // While a snapshot is open, vacuum can remove nothing newer, so one whose reader stalls is ended.
+// One that is being read lasts as long as its backup, which no transaction_timeout (PostgreSQL 17) may cut short.
 const sqlBeginSnapshot = `
 	BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
-	SET LOCAL idle_in_transaction_session_timeout = '5min'`
+	SET LOCAL idle_in_transaction_session_timeout = '5min';
+	SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0'`
 
 // snapshot is a transaction on a connection of its own, so that it takes none from the owners.
 type snapshot struct {
@@ -51,7 +53,6 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 		if _, err := s.conn.Exec(ctx, sqlBeginSnapshot); err != nil {
 			return err
 		}
-		// The transaction's first query fixes what it sees.
 		var schemaVersion int
 		err := s.conn.QueryRow(ctx, `
 			SELECT coalesce(max(id), 0), (SELECT schema_version FROM waybill_meta) FROM waybill_namespaces WHERE name = $1`,

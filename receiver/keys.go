@@ -18,7 +18,7 @@ const DefaultTable = "waybill_received"
 
 const (
 	// One retry is enough to see a rival's key; the rest are for other serialization failures.
-	maxClaims = 4
+	maxInsertTries = 4
 	// A transaction of Prune deletes this many keys, so a repeat never waits long for its lock.
 	pruneRows = 5000
 
@@ -43,7 +43,7 @@ type Keys struct {
 	db        *sql.DB
 	isolation sql.IsolationLevel
 
-	table, schemaSQL, claimSQL, pruneSQL string
+	table, schemaSQL, insertSQL, pruneSQL string
 }
 
 // The name is shorter than PostgreSQL's 63 bytes, to leave room for the suffix of its index.
@@ -69,7 +69,7 @@ func New(db *sql.DB, opts Options) (*Keys, error) {
 );
 CREATE INDEX IF NOT EXISTS "%[2]s_handled_at" ON %[1]s (handled_at);
 `, table, name[2]),
-		claimSQL: fmt.Sprintf(`INSERT INTO %s AS handled (idempotency_key, generation) VALUES ($1, $2)
+		insertSQL: fmt.Sprintf(`INSERT INTO %s AS handled (idempotency_key, generation) VALUES ($1, $2)
 			ON CONFLICT (idempotency_key) DO %s`, table, onRepeat),
 		pruneSQL: fmt.Sprintf(`DELETE FROM %[1]s WHERE idempotency_key = ANY (ARRAY(
 			SELECT idempotency_key FROM %[1]s WHERE handled_at < now() - make_interval(secs => $1)
@@ -111,10 +111,10 @@ func (k *Keys) Once(handle Handler) client.Handler {
 		if d.IdempotencyKey == "" {
 			return errors.New("the delivery has no idempotency key")
 		}
-		tx, err := k.claim(ctx, d)
-		for try := 1; try < maxClaims && hasState(err, serializationFailure); try++ {
+		tx, err := k.beginWithKey(ctx, d)
+		for try := 1; try < maxInsertTries && hasState(err, serializationFailure); try++ {
 			// Above read committed, a rival's key is visible only to a new transaction.
-			tx, err = k.claim(ctx, d)
+			tx, err = k.beginWithKey(ctx, d)
 		}
 		if errors.Is(err, client.ErrDuplicate) {
 			return err
@@ -133,15 +133,15 @@ func (k *Keys) Once(handle Handler) client.Handler {
 	}
 }
 
-// claim begins a transaction that holds the key. The key goes in before the handler runs, so that
+// beginWithKey begins a transaction that holds the key. The key goes in before the handler runs, so that
 // a concurrent repeat waits on the unique index and never runs the handler beside it.
-func (k *Keys) claim(ctx context.Context, d *client.Delivery) (*sql.Tx, error) {
+func (k *Keys) beginWithKey(ctx context.Context, d *client.Delivery) (*sql.Tx, error) {
 	tx, err := k.db.BeginTx(ctx, &sql.TxOptions{Isolation: k.isolation})
 	if err != nil {
 		return nil, err
 	}
-	claimed, err := rowsOf(tx.ExecContext(ctx, k.claimSQL, d.IdempotencyKey, int64(d.Generation)))
-	if claimed == 0 {
+	inserted, err := rowsOf(tx.ExecContext(ctx, k.insertSQL, d.IdempotencyKey, int64(d.Generation)))
+	if inserted == 0 {
 		_ = tx.Rollback() // Nothing was written.
 		return nil, cmp.Or(err, client.ErrDuplicate)
 	}

@@ -91,10 +91,10 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents
 
 // ensureSetAsideTopic leaves a failure for the publish to find.
 func (k *Sink) ensureSetAsideTopic(ctx context.Context) {
-	if _, err := k.ns.Topics.Get(SetAsideTopic); err == nil {
+	if _, err := k.topics.Get(SetAsideTopic); err == nil {
 		return
 	}
-	_, _ = k.ns.Topics.Put(ctx, SetAsideTopic, func(t *catalog.Topic, exists bool) error {
+	_, _ = k.topics.Put(ctx, SetAsideTopic, func(t *catalog.Topic, exists bool) error {
 		if !exists {
 			t.Retention.Age = catalog.Forever
 		}
@@ -116,7 +116,7 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 		return err
 	}
 	docs := append(checkpoints, documents.Document{Kind: tallyKind, Name: k.source.Name, Value: value})
-	if err := k.keepTrying(ctx, func() error { return k.ns.Documents.Put(context.WithoutCancel(ctx), docs...) }); err != nil {
+	if err := k.keepTrying(ctx, func() error { return k.documents.Put(context.WithoutCancel(ctx), docs...) }); err != nil {
 		return err
 	}
 	k.logger.Warn("a message was set aside", "position", tally.Position, "reason", tally.Reason)
@@ -125,7 +125,7 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 }
 
 func (k *Sink) loadTally(ctx context.Context) error {
-	value, err := k.ns.Documents.Get(ctx, tallyKind, k.source.Name)
+	value, err := k.documents.Get(ctx, tallyKind, k.source.Name)
 	if err != nil || value == nil {
 		return err
 	}

@@ -26,12 +26,12 @@ func (s *Source) checkpointScope(namespace string) string {
 
 // Checkpoint returns the value last stored for a part, or nil.
 func (k *Sink) Checkpoint(ctx context.Context, part string) ([]byte, error) {
-	return k.ns.Documents.Get(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
+	return k.documents.Get(ctx, checkpointKind, k.source.checkpointScope(k.ns.Name())+part)
 }
 
 // SetCheckpoints stores some with no events.
 func (k *Sink) SetCheckpoints(ctx context.Context, checkpoints []Checkpoint) error {
-	return k.ns.Documents.Put(ctx, k.checkpointDocuments(checkpoints)...)
+	return k.documents.Put(ctx, k.checkpointDocuments(checkpoints)...)
 }
 
 func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []documents.Document {

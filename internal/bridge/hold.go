@@ -26,7 +26,7 @@ func (k *Sink) AwaitReady(ctx context.Context) error {
 			return err
 		}
 	}
-	for k.holding() {
+	for k.held.Load() > 0 {
 		if !Sleep(ctx, refusedPause) {
 			return ctx.Err()
 		}
@@ -44,7 +44,7 @@ func (k *Sink) publish(ctx context.Context, build func() broker.Publication, che
 	mark, inDoubt := []byte(rand.Text()), false
 	err = k.keepTrying(ctx, func() error {
 		if inDoubt {
-			if last, err := k.ns.Documents.Get(ctx, markKind, k.source.Name); err != nil || bytes.Equal(last, mark) {
+			if last, err := k.documents.Get(ctx, markKind, k.source.Name); err != nil || bytes.Equal(last, mark) {
 				return err
 			}
 			inDoubt = false
@@ -76,8 +76,8 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 			return err
 		}
 		if !held {
-			k.hold(1)
-			defer k.hold(-1)
+			k.held.Add(1)
+			defer k.held.Add(-1)
 		}
 		k.Failing(fmt.Errorf("waiting to publish: %w", err))
 		pause := refusedPause
@@ -89,16 +89,4 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 			return ctx.Err()
 		}
 	}
-}
-
-func (k *Sink) hold(change int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.held += change
-}
-
-func (k *Sink) holding() bool {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.held > 0
 }

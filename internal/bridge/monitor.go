@@ -32,7 +32,7 @@ func (s *Source) Lagging(status Status) bool {
 
 // Alerts is an alert.Check.
 func (s *Sources) Alerts(_ context.Context, ns *broker.Namespace) (conditions []alert.Condition, _ error) {
-	for name, w := range s.workersOf(ns) {
+	for name, w := range s.workersOf(ns.Name()) {
 		status := w.Status()
 		raise := func(kind string, severity alert.Severity, grace time.Duration, format string, args ...any) {
 			conditions = append(conditions, alert.Condition{
@@ -65,7 +65,7 @@ var (
 
 // Metrics is a metrics.Source.
 func (s *Sources) Metrics(_ context.Context, ns *broker.Namespace, out metrics.Samples) error {
-	for name, w := range s.workersOf(ns) {
+	for name, w := range s.workersOf(ns.Name()) {
 		status, kind := w.Status(), w.source.Upstream().Kind()
 		switch status.State {
 		case Running:

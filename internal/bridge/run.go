@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/broker"
@@ -26,10 +27,13 @@ type supervisor struct {
 	match func() error
 	// stale asks Run to call match.
 	stale chan struct{}
+	// running holds the workers by source. It is replaced while editing is held, and never changed.
+	running atomic.Value
+}
 
-	// mu guards workers for those who do not hold editing. A change needs both.
-	mu      sync.Mutex
-	workers map[string]*worker
+func (c *supervisor) workers() map[string]*worker {
+	workers, _ := c.running.Load().(map[string]*worker)
+	return workers
 }
 
 type worker struct {
@@ -47,15 +51,15 @@ func (w *worker) stop() {
 
 // lockSupervisor returns a namespace's supervisor with editing held. unlock forgets a supervisor that is not running,
 // because a request may name any namespace.
-func (s *Sources) lockSupervisor(ns *broker.Namespace) (_ *supervisor, unlock func()) {
+func (s *Sources) lockSupervisor(namespace string) (_ *supervisor, unlock func()) {
 	for {
-		found, _ := s.supervisors.LoadOrStore(ns.Name(), &supervisor{stale: make(chan struct{}, 1)})
+		found, _ := s.supervisors.LoadOrStore(namespace, &supervisor{stale: make(chan struct{}, 1)})
 		c := found.(*supervisor)
 		c.editing.Lock()
-		if current, _ := s.supervisors.Load(ns.Name()); current == found {
+		if current, _ := s.supervisors.Load(namespace); current == found {
 			return c, func() {
 				if c.match == nil {
-					s.supervisors.Delete(ns.Name())
+					s.supervisors.Delete(namespace)
 				}
 				c.editing.Unlock()
 			}
@@ -66,9 +70,9 @@ func (s *Sources) lockSupervisor(ns *broker.Namespace) (_ *supervisor, unlock fu
 
 // Run reads the namespace's sources. It returns when ctx has ended and the readers have stopped.
 func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
-	defer s.stopAll(ns)
+	defer s.stopAll(ns.Name())
 	for {
-		c, unlock := s.lockSupervisor(ns)
+		c, unlock := s.lockSupervisor(ns.Name())
 		c.match = func() error { return s.match(ctx, ns, c) }
 		err := c.match()
 		unlock()
@@ -86,26 +90,19 @@ func (s *Sources) Run(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func (s *Sources) stopAll(ns *broker.Namespace) {
-	c, unlock := s.lockSupervisor(ns)
+func (s *Sources) stopAll(namespace string) {
+	c, unlock := s.lockSupervisor(namespace)
 	defer unlock()
-	for _, w := range c.workers {
+	for _, w := range c.workers() {
 		w.stop()
 	}
 	c.match = nil
-	c.setWorkers(nil)
-}
-
-func (c *supervisor) setWorkers(workers map[string]*worker) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.workers = workers
 }
 
 // rewrite changes what is stored of a source while its reader is stopped, and then has the readers
 // match whatever the store holds. The caller holds editing.
 func (c *supervisor) rewrite(name string, write func() error) error {
-	if w := c.workers[name]; w != nil {
+	if w := c.workers()[name]; w != nil {
 		w.stop()
 	}
 	err := write()
@@ -126,19 +123,18 @@ func (s *Sources) match(ctx context.Context, ns *broker.Namespace, c *supervisor
 	}
 	workers := make(map[string]*worker, len(all))
 	for _, source := range all {
-		old := c.workers[source.Name]
-		if old != nil && !old.stopped {
-			workers[source.Name] = old
-			continue
+		w := c.workers()[source.Name]
+		if w == nil || w.stopped {
+			w = s.start(ctx, NewSink(ns, source, s.Logger), w)
 		}
-		workers[source.Name] = s.start(ctx, ns, source, old)
+		workers[source.Name] = w
 	}
-	c.setWorkers(workers)
+	c.running.Store(workers)
 	return nil
 }
 
-func (s *Sources) start(ctx context.Context, ns *broker.Namespace, source Source, old *worker) *worker {
-	w := &worker{Sink: NewSink(ns, source, s.Logger)}
+func (s *Sources) start(ctx context.Context, sink *Sink, old *worker) *worker {
+	w := &worker{Sink: sink}
 	if old != nil {
 		was := old.Status()
 		w.status.Published, w.status.Duplicates, w.status.LastMessageAt = was.Published, was.Duplicates, was.LastMessageAt

@@ -8,8 +8,11 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
 	"waybill/internal/event"
@@ -35,26 +38,45 @@ func (m *Message) fault() error {
 	return cmp.Or(m.Unfit, m.Event.CheckLimits())
 }
 
+// These are what a sink needs of a namespace and of its parts.
+type (
+	publisher interface {
+		Name() string
+		Now() time.Time
+		Begin(ctx context.Context, step broker.Step) ([]broker.Placement, *commit.Commit, error)
+	}
+	topicCatalog interface {
+		Get(name string) (catalog.Topic, error)
+		Put(ctx context.Context, name string, edit func(t *catalog.Topic, exists bool) error) (catalog.Topic, error)
+	}
+	documentStore interface {
+		Get(ctx context.Context, kind, name string) ([]byte, error)
+		Put(ctx context.Context, docs ...documents.Document) error
+	}
+)
+
 // Sink is where a reader puts messages, and says how it is doing. It may be used concurrently.
 type Sink struct {
-	ns     *broker.Namespace
-	source Source
-	logger *slog.Logger
+	ns        publisher
+	topics    topicCatalog
+	documents documentStore
+	source    Source
+	logger    *slog.Logger
 	// committed is set by the first commit that succeeds.
 	committed atomic.Bool
+	// held counts the calls that are waiting for the namespace to take their messages.
+	held atomic.Int32
 
 	// settingAside is held across a change of the stored tally, and is taken before mu.
 	settingAside sync.Mutex
 	mu           sync.Mutex
 	status       Status
-	// held counts the calls that are waiting for the namespace to take their messages.
-	held int
 }
 
 // NewSink returns the sink of a valid source. A nil logger discards.
 func NewSink(ns *broker.Namespace, source Source, logger *slog.Logger) *Sink {
 	k := &Sink{
-		ns: ns, source: source, status: Status{State: Connecting, Since: ns.Now()},
+		ns: ns, topics: ns.Topics, documents: ns.Documents, source: source, status: Status{State: Connecting, Since: ns.Now()},
 		logger: cmp.Or(logger, slog.New(slog.DiscardHandler)).With("namespace", ns.Name(), "source", source.Name),
 	}
 	if source.Paused {

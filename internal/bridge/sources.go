@@ -77,7 +77,7 @@ func decodeSource(name string, value []byte) (source Source, err error) {
 // Put creates or changes a source. edit replaces the kind's settings, and never changes them in place.
 // Once Put returns, nothing is read under the old settings.
 func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, edit func(source *Source, exists bool) error) (Source, error) {
-	c, unlock := s.lockSupervisor(ns)
+	c, unlock := s.lockSupervisor(ns.Name())
 	defer unlock()
 
 	all, err := s.List(ctx, ns)
@@ -126,7 +126,7 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 
 // Delete stops a source and forgets it. What is upstream stays there.
 func (s *Sources) Delete(ctx context.Context, ns *broker.Namespace, name string) error {
-	c, unlock := s.lockSupervisor(ns)
+	c, unlock := s.lockSupervisor(ns.Name())
 	defer unlock()
 	if _, err := s.Get(ctx, ns, name); err != nil {
 		return err

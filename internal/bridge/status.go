@@ -37,22 +37,18 @@ type Status struct {
 
 // Status returns that of a source. One that has no reader yet is connecting.
 func (s *Sources) Status(ns *broker.Namespace, name string) Status {
-	if w := s.workersOf(ns)[name]; w != nil {
+	if w := s.workersOf(ns.Name())[name]; w != nil {
 		return w.Status()
 	}
 	return Status{State: Connecting}
 }
 
 // workersOf returns a map that nobody changes. It makes no supervisor, because a read may name any namespace.
-func (s *Sources) workersOf(ns *broker.Namespace) map[string]*worker {
-	found, ok := s.supervisors.Load(ns.Name())
-	if !ok {
-		return nil
+func (s *Sources) workersOf(namespace string) map[string]*worker {
+	if found, ok := s.supervisors.Load(namespace); ok {
+		return found.(*supervisor).workers()
 	}
-	c := found.(*supervisor)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.workers
+	return nil
 }
 
 // Status returns how the source is doing.
@@ -70,7 +66,7 @@ func (k *Sink) Healthy() {
 }
 
 func (k *Sink) markRunning() {
-	if k.status.State != Running && k.held == 0 {
+	if k.status.State != Running && k.held.Load() == 0 {
 		k.status.State, k.status.Since = Running, k.ns.Now()
 		k.logger.Info("source is running")
 	}

@@ -51,7 +51,7 @@ func (r *rig) start(ns *broker.Namespace) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	config := r.config
-	running.Go(func() { Run(ctx, ns, config) })
+	running.Go(func() { Run(ctx, Engine{ns, ns.Subscriptions, ns.Workers}, config) })
 	r.ns, r.stop = ns, func() { cancel(); running.Wait() }
 	r.t.Cleanup(r.stop)
 }

@@ -7,9 +7,29 @@ import (
 	"sync"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 )
+
+// Engine is what pushing needs of a namespace and of its parts.
+type Engine struct {
+	Namespace interface {
+		Name() string
+		Changed() <-chan struct{}
+	}
+	Subscriptions interface {
+		List() ([]catalog.Subscription, error)
+		Get(name string) (catalog.Subscription, error)
+		Stats(name string) (delivery.Stats, error)
+		SetBreaker(name string, open bool)
+	}
+	Workers interface {
+		Receive(ctx context.Context, name string, opts delivery.ReceiveOptions) ([]delivery.Delivery, error)
+		BeginSettle(ctx context.Context, name string, outcome ledger.Outcome, receipts ...delivery.Receipt) ([]ledger.Verdict, *commit.Commit, error)
+	}
+}
 
 // Config is what the senders of a server share.
 type Config struct {
@@ -25,16 +45,16 @@ const restPerSubscription = 25 * time.Microsecond
 
 // Run keeps one sender for each push subscription of the namespace. It returns when ctx has ended
 // and the senders have stopped; close the namespace only then.
-func Run(ctx context.Context, ns *broker.Namespace, config Config) {
+func Run(ctx context.Context, engine Engine, config Config) {
 	config.Grace = cmp.Or(config.Grace, 3*time.Second)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	supervisor := supervisor{ns: ns, config: config, senders: map[string]runningSender{}}
+	supervisor := supervisor{engine: engine, config: config, senders: map[uint32]runningSender{}}
 	defer supervisor.running.Wait()
 
 	for {
-		changed := ns.Changed()
+		changed := engine.Namespace.Changed()
 		var retry <-chan time.Time
-		subscriptions, err := ns.Subscriptions.List()
+		subscriptions, err := engine.Subscriptions.List()
 		if err == nil {
 			supervisor.match(ctx, subscriptions)
 		} else {
@@ -56,46 +76,41 @@ func Run(ctx context.Context, ns *broker.Namespace, config Config) {
 }
 
 type supervisor struct {
-	ns      *broker.Namespace
+	engine  Engine
 	config  Config
-	senders map[string]runningSender
+	senders map[uint32]runningSender
 	running sync.WaitGroup
 }
 
 type runningSender struct {
 	*sender
-	id   uint32
 	stop context.CancelFunc
 }
 
-// match starts and stops senders to match the subscriptions.
+// match starts and stops senders to match the subscriptions. One that is made again under the same name has a new ID.
 func (c *supervisor) match(ctx context.Context, subscriptions []catalog.Subscription) {
-	pushed := map[string]uint32{}
+	pushed := map[uint32]string{}
 	for i := range subscriptions {
 		if s := &subscriptions[i]; s.Push != nil {
-			pushed[s.Name] = s.ID
+			pushed[s.ID] = s.Name
 		}
 	}
 
-	for name, s := range c.senders {
-		if id, ok := pushed[name]; !ok || id != s.id {
+	for id, s := range c.senders {
+		if pushed[id] != s.name {
 			s.stop()
-			delete(c.senders, name)
+			delete(c.senders, id)
 		}
 	}
-	for name, id := range pushed {
-		s, running := c.senders[name]
-		if !running {
-			s = runningSender{sender: newSender(c.ns, name, c.config), id: id}
+	for id, name := range pushed {
+		if s, running := c.senders[id]; running {
+			s.readPauses()
+			continue
 		}
-		if stats, err := c.ns.Subscriptions.Stats(name); err == nil {
-			s.notePauses(&stats)
-		}
-		if !running {
-			var senderCtx context.Context
-			senderCtx, s.stop = context.WithCancel(ctx)
-			c.senders[name] = s
-			c.running.Go(func() { s.run(senderCtx) })
-		}
+		s := newSender(c.engine, name, c.config)
+		s.readPauses()
+		senderCtx, stop := context.WithCancel(ctx)
+		c.senders[id] = runningSender{s, stop}
+		c.running.Go(func() { s.run(senderCtx) })
 	}
 }

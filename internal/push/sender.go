@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -29,7 +28,7 @@ const (
 // Leases are volatile: if the process dies or the namespace reloads they end at no cost, so an
 // outcome that cannot be reported is simply dropped, and the delivery is sent again.
 type sender struct {
-	ns     *broker.Namespace
+	engine Engine
 	name   string
 	config Config
 	logger *slog.Logger
@@ -65,10 +64,10 @@ type pauses struct {
 	classes int
 }
 
-func newSender(ns *broker.Namespace, name string, config Config) *sender {
+func newSender(engine Engine, name string, config Config) *sender {
 	return &sender{
-		ns: ns, name: name, config: config, wake: make(chan struct{}, 1),
-		logger: config.Logger.With("namespace", ns.Name(), "subscription", name),
+		engine: engine, name: name, config: config, wake: make(chan struct{}, 1),
+		logger: config.Logger.With("namespace", engine.Namespace.Name(), "subscription", name),
 	}
 }
 
@@ -88,7 +87,7 @@ func (s *sender) run(ctx context.Context) {
 	s.retireLink()
 	s.closing.Wait()
 	if s.throttle.open {
-		s.ns.Subscriptions.SetBreaker(s.name, false)
+		s.engine.Subscriptions.SetBreaker(s.name, false)
 	}
 }
 
@@ -127,7 +126,7 @@ func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 		return nil
 	}
 
-	deliveries, err := s.ns.Workers.Receive(ctx, s.name, delivery.ReceiveOptions{
+	deliveries, err := s.engine.Workers.Receive(ctx, s.name, delivery.ReceiveOptions{
 		Max: room, Wait: receiveWait, Volatile: true, ForPush: true, PreferUntried: probe,
 	})
 	if err != nil {
@@ -177,8 +176,8 @@ func (s *sender) refresh() error {
 	if s.changed != nil && !closed(s.changed) {
 		return nil
 	}
-	s.changed = s.ns.Changed()
-	settings, err := s.ns.Subscriptions.Get(s.name)
+	s.changed = s.engine.Namespace.Changed()
+	settings, err := s.engine.Subscriptions.Get(s.name)
 	if err != nil {
 		return err
 	}
@@ -200,7 +199,7 @@ func (s *sender) refresh() error {
 		s.throttle.configure(settings, time.Now())
 	}
 	// A reload makes the engine forget the breaker.
-	s.ns.Subscriptions.SetBreaker(s.name, s.throttle.open)
+	s.engine.Subscriptions.SetBreaker(s.name, s.throttle.open)
 	return nil
 }
 
@@ -222,9 +221,13 @@ func (s *sender) retireLink() {
 	}
 }
 
-// notePauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
+// readPauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
 // because the receive that is waiting is served the moment it resumes.
-func (s *sender) notePauses(stats *delivery.Stats) {
+func (s *sender) readPauses() {
+	stats, err := s.engine.Subscriptions.Stats(s.name)
+	if err != nil {
+		return
+	}
 	now := pauses{whole: !stats.PausedAt.IsZero(), classes: len(stats.PausedClasses)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -262,7 +265,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, 
 		wasOpen := s.throttle.open
 		outcome.Uncharged = s.throttle.finish(k, outcome, now)
 		if open := s.throttle.open; open != wasOpen {
-			s.ns.Subscriptions.SetBreaker(s.name, open)
+			s.engine.Subscriptions.SetBreaker(s.name, open)
 			s.logBreaker(open, outcome.Class)
 		}
 	}
@@ -294,7 +297,7 @@ func (s *sender) logBreaker(open bool, class ledger.Class) {
 // settle does not wait for the commit: nobody is owed an answer, and the lease of whatever the
 // outcome releases is committed after it.
 func (s *sender) settle(ctx context.Context, outcome ledger.Outcome, receipts ...delivery.Receipt) {
-	_, _, err := s.ns.Workers.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
+	_, _, err := s.engine.Workers.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
 	if err != nil && !errors.Is(err, errs.ErrUnavailable) && !errors.Is(err, errs.ErrNotFound) {
 		s.logger.Error("cannot record the outcome of a push", "error", err)
 	}

@@ -186,9 +186,10 @@ func TestResumeStartsWithOneInFlight(t *testing.T) {
 	r.must(r.ns.Subscriptions.Pause(t.Context(), "s", ledger.NoClass))
 	r.publish(numbered(50, 0)...)
 
-	s := newSender(r.ns, "s", Config{Open: r.config.Open, Grace: patience, Logger: slog.New(slog.DiscardHandler)})
+	s := newSender(Engine{r.ns, r.ns.Subscriptions, r.ns.Workers}, "s", Config{Open: r.config.Open, Grace: patience, Logger: slog.New(slog.DiscardHandler)})
 	r.stop()
-	s.notePauses(new(r.await("s", delivered(0))))
+	r.await("s", delivered(0))
+	s.readPauses()
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { s.run(ctx) })

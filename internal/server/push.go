@@ -43,5 +43,7 @@ const maxPushGrace = 3 * time.Second
 
 func (s *Server) pusher(guard push.Guard) namespaceWorker {
 	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Logger: s.Logger}
-	return func(ctx context.Context, ns *broker.Namespace) { push.Run(ctx, ns, config) }
+	return func(ctx context.Context, ns *broker.Namespace) {
+		push.Run(ctx, push.Engine{Namespace: ns, Subscriptions: ns.Subscriptions, Workers: ns.Workers}, config)
+	}
 }

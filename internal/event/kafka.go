@@ -198,20 +198,25 @@ func (d *kafkaDecoder) record(e, previous *Event, index int) error {
 			h.Name = previous.Headers[i].Name
 		}
 		h.Name, h.Value = textLike(name, h.Name), value
-		switch h.Name {
-		case KafkaTypeHeader:
-			e.Type = textLike(value, previous.Type)
-		case KafkaVersionHeader:
-			e.Version = textLike(value, previous.Version)
-		case KafkaContentTypeHeader:
-			e.ContentType = textLike(value, previous.ContentType)
-		}
+		e.ReadKafkaLabel(h, previous)
 	}
 	if !f.Ok() || len(f.Src) > 0 || offsetDelta != int64(index) {
 		return malformedRecord(index)
 	}
 	d.left--
 	return nil
+}
+
+// ReadKafkaLabel sets the label that h carries, if any. It shares the string of like's, if that is equal.
+func (e *Event) ReadKafkaLabel(h *Header, like *Event) {
+	switch h.Name {
+	case KafkaTypeHeader:
+		e.Type = textLike(h.Value, like.Type)
+	case KafkaVersionHeader:
+		e.Version = textLike(h.Value, like.Version)
+	case KafkaContentTypeHeader:
+		e.ContentType = textLike(h.Value, like.ContentType)
+	}
 }
 
 func malformedRecord(index int) error {

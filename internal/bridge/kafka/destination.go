@@ -3,7 +3,6 @@ package kafka
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -115,24 +114,19 @@ func (d *destination) record(delivery *delivery.Delivery, at time.Time) *kgo.Rec
 	return record
 }
 
-var classes = map[ledger.Class][]*kerr.Error{
-	ledger.Auth: {
-		kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
-		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-	},
-	ledger.InvalidPayload: {kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord},
-	ledger.Rejected:       {kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.PolicyViolation},
-	ledger.RateLimited:    {kerr.ThrottlingQuotaExceeded},
-	ledger.Timeout:        {kerr.RequestTimedOut},
-}
-
 func classOf(err error) ledger.Class {
-	if code, ok := errors.AsType[*kerr.Error](err); ok {
-		for class, codes := range classes {
-			if slices.Contains(codes, code) {
-				return class
-			}
-		}
+	switch code, _ := errors.AsType[*kerr.Error](err); code {
+	case kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState,
+		kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed:
+		return ledger.Auth
+	case kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord:
+		return ledger.InvalidPayload
+	case kerr.UnknownTopicOrPartition, kerr.UnknownTopicID, kerr.InvalidTopicException, kerr.PolicyViolation:
+		return ledger.Rejected
+	case kerr.ThrottlingQuotaExceeded:
+		return ledger.RateLimited
+	case kerr.RequestTimedOut:
+		return ledger.Timeout
 	}
 	return ledger.NoClass
 }

@@ -197,14 +197,7 @@ func (r *reader) add(record *kgo.Record) {
 	e.Headers = make([]event.Header, len(record.Headers))
 	for i, h := range record.Headers {
 		e.Headers[i] = event.Header{Name: h.Key, Value: h.Value}
-		switch h.Key {
-		case event.KafkaTypeHeader:
-			e.Type = string(h.Value)
-		case event.KafkaVersionHeader:
-			e.Version = string(h.Value)
-		case event.KafkaContentTypeHeader:
-			e.ContentType = string(h.Value)
-		}
+		e.ReadKafkaLabel(&e.Headers[i], e)
 	}
 	// Formatting a position for every record would cost more than all the above.
 	if m.Unfit = e.CheckLimits(); m.Unfit != nil {

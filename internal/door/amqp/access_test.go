@@ -124,3 +124,29 @@ func TestAReservedTopicRefusesOnlyItsOwnMessage(t *testing.T) {
 	c.wantClose(wire.ChannelClose, accessRefused, "server's own events")
 	ch.want("q", "sent before")
 }
+
+func TestAQueueBoundToAReservedTopicRefusesOnlyItsOwnMessage(t *testing.T) {
+	t.Parallel()
+	copied := wire.Properties{wire.Headers: wire.Table{}.With("CC", wire.Array(wire.String("pager")))}
+	for name, refused := range map[string]struct {
+		queue      string
+		properties []byte
+	}{
+		"by its routing key": {"pager", noProperties},
+		"by CC":              {"q", copied.Append(nil)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := startDoor(t, Config{}, broker.Options{ReservedTopics: []string{"alerts"}})
+			ch := d.channel()
+			d.check(errors.Join(ch.declare("q", nil), ch.declare("pager", nil),
+				ch.ExchangeDeclare("alerts", "topic", true, false, false, false, nil), ch.QueueBind("pager", "#", "alerts", false, nil)))
+			c := d.connectRaw()
+			c.publish("q", false, noProperties, []byte("sent before"))
+			c.publish(refused.queue, false, refused.properties, []byte("refused"))
+			c.wantClose(wire.ChannelClose, accessRefused, "server's own events")
+			ch.want("q", "sent before")
+			ch.want("q", "")
+			ch.want("pager", "")
+		})
+	}
+}

@@ -31,6 +31,8 @@ type batch struct {
 	bytes     int
 	acks      []lease
 	exchanges []checkedExchange
+	// checkedQueue is the latest that the default exchange was found able to reach.
+	checkedQueue string
 
 	// The rest is scratch space.
 	plan     plan
@@ -75,7 +77,7 @@ func (c *connection) gather(m *message) error {
 func (c *connection) flush() error {
 	b := &c.batch
 	messages, acks := b.messages, b.acks
-	b.messages, b.acks, b.exchanges, b.bytes = messages[:0], acks[:0], b.exchanges[:0], 0
+	b.messages, b.acks, b.exchanges, b.checkedQueue, b.bytes = messages[:0], acks[:0], b.exchanges[:0], "", 0
 	defer clear(messages)
 	if err := c.storeAndConfirm(messages); err != nil {
 		// Several channels may have lost a message, and those without confirms must hear of it too.

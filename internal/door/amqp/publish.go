@@ -183,8 +183,10 @@ func (ch *channel) publish(stored, body []byte) error {
 	if err := m.CheckLimits(); err != nil {
 		return err
 	}
-	if in.exchange == "" && len(m.AlsoTypes) > 0 && (1+len(m.AlsoTypes))*m.Size() > broker.MaxPublishBytes {
-		return event.TooLarge("bytes in copies for CC and BCC", (1+len(m.AlsoTypes))*m.Size(), broker.MaxPublishBytes)
+	if in.exchange == "" {
+		if err := c.checkQueues(&m.Event); err != nil {
+			return err
+		}
 	}
 	if ch.tx != nil {
 		return ch.tx.addMessage(c, &m)
@@ -221,6 +223,21 @@ func (c *connection) checkExchange(name string) (delayed bool, err error) {
 	}
 	c.batch.exchanges = append(checked, checkedExchange{name, delayed})
 	return delayed, nil
+}
+
+// checkQueues is for a message to the default exchange, which makes a copy for each queue that it names.
+func (c *connection) checkQueues(e *event.Event) error {
+	if copies := 1 + len(e.AlsoTypes); copies > 1 && copies*e.Size() > broker.MaxPublishBytes {
+		return event.TooLarge("bytes in copies for CC and BCC", copies*e.Size(), broker.MaxPublishBytes)
+	}
+	var one [1]string
+	for _, name := range queueNames(one[:0], e) {
+		if name != c.batch.checkedQueue && c.ns.ReservesQueue(name) {
+			return fmt.Errorf("cannot publish to %v: %w", c.topology.queueNamed(name), errs.ErrReserved)
+		}
+		c.batch.checkedQueue = name
+	}
+	return nil
 }
 
 // queueTarget gives the publication through which the default exchange reaches a queue.

@@ -33,6 +33,7 @@ type engine interface {
 	Now() time.Time
 	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
 	Reserves(topic string) bool
+	ReservesQueue(name string) bool
 	DiskShort() bool
 }
 

@@ -54,3 +54,15 @@ func TestATransactionKeepsItsAcksAndPublishesTogether(t *testing.T) {
 		})
 	}
 }
+
+func TestAFullQueueRefusesOnlyItsPartOfATransaction(t *testing.T) {
+	d := startPlainDoor(t)
+	ch, tx := d.channel(), must(d.dial().Channel())
+	d.check(errors.Join(ch.declare("full", amqp091.Table{"x-max-length": 0, "x-overflow": "reject-publish"}), ch.declare("q", nil), tx.Tx()))
+	for _, queue := range []string{"full", "q"} {
+		d.check(tx.Publish("", queue, false, false, amqp091.Publishing{Body: []byte("m")}))
+	}
+	d.wantRefusal(tx.TxCommit(), preconditionFailed, "partial tx completion")
+	ch.want("full", "")
+	ch.want("q", "m")
+}

@@ -21,6 +21,16 @@ func (o Operator) DeleteSubscription(ctx context.Context, name string, guard del
 	return stats, err
 }
 
+// DeleteExclusive is DeleteSubscription for its owner, and leaves no record if it was empty. An RPC client
+// may delete one for each call, and should not wait for a second commit that would tell an operator nothing.
+func (o Operator) DeleteExclusive(ctx context.Context, name string, guard delivery.DeleteGuard) (delivery.Stats, error) {
+	stats, err := o.Namespace.Subscriptions.Delete(context.WithoutCancel(ctx), name, guard)
+	if count := stats.Pending + stats.DeadLettered; err == nil && count > 0 {
+		o.Record(ctx, audit.Action{Verb: audit.Delete, Subscription: name, Count: count})
+	}
+	return stats, err
+}
+
 // DeleteTopic removes a topic and the bindings to it. expect counts the events in its log.
 func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error {
 	action := audit.Action{Verb: audit.Delete, Subject: "topic " + name}

@@ -205,10 +205,15 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard delivery.D
 	if err != nil {
 		return 0, err
 	}
-	if q.isStream {
+	var stats delivery.Stats
+	switch {
+	case q.isStream:
 		return t.deleteStream(ctx, &q, guard)
+	case q.Owner != "":
+		stats, err = t.ns.operator.DeleteExclusive(ctx, name, guard)
+	default:
+		stats, err = t.ns.operator.DeleteSubscription(ctx, name, guard, nil)
 	}
-	stats, err := t.deleteSubscription(ctx, &q, guard)
 	switch {
 	case errors.Is(err, errs.ErrInUse):
 		err = preconditionFailed.because("%v in use", t.queueNamed(name))
@@ -218,18 +223,8 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard delivery.D
 	return readyCount(&stats), err
 }
 
-// deleteSubscription leaves no record of an exclusive queue that was empty. An RPC client may delete
-// one for each call, and should not wait for a second commit that would tell an operator nothing.
-func (t topology) deleteSubscription(ctx context.Context, q *queue, guard delivery.DeleteGuard) (delivery.Stats, error) {
-	if q.Owner != "" {
-		if stats, err := t.ns.Subscriptions.Stats(q.Name); err == nil && stats.Pending+stats.DeadLettered == 0 {
-			return t.ns.Subscriptions.Delete(ctx, q.Name, guard)
-		}
-	}
-	return t.ns.operator.DeleteSubscription(ctx, q.Name, guard, nil)
-}
-
 // deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.
+// That is the end of its lifetime, as with auto-delete, and not an operator's action.
 func (t topology) deleteIfOwned(ctx context.Context, name string) error {
 	s, err := t.ns.Subscriptions.Get(name)
 	if err == nil && s.Owner == t.owner {

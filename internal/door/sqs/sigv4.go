@@ -148,12 +148,11 @@ func (c *authorization) canonicalRequest(r *http.Request, body []byte) []byte {
 	return []byte(strings.Join(append(lines, "", c.signedHeaders, sha256Hex(body)), "\n"))
 }
 
+// canonicalQuery is in order of the names, and then of the values, once both are escaped.
 func canonicalQuery(r *http.Request) string {
-	query := r.URL.Query()
-	for _, values := range query {
-		slices.Sort(values)
-	}
-	return strings.ReplaceAll(query.Encode(), "+", "%20")
+	pairs := strings.Split(strings.ReplaceAll(r.URL.Query().Encode(), "+", "%20"), "&")
+	slices.SortFunc(pairs, func(a, b string) int { return slices.Compare(strings.Split(a, "="), strings.Split(b, "=")) })
+	return strings.Join(pairs, "&")
 }
 
 func sign(key []byte, text string) []byte {

@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"sync"
@@ -20,7 +19,6 @@ const (
 	maxHeaderFrameBytes = 2 * event.MaxBodyBytes
 	// A content header has its class, weight and body size before the properties.
 	propertiesAt = 12
-	frameEnd     = 0xCE
 )
 
 // screen stands between RabbitMQ and amqp091-go, and takes out of each message the headers that the
@@ -66,9 +64,9 @@ func (s *screen) Read(p []byte) (int, error) {
 			s.deliveries++
 			frame.Payload = s.readable(frame.Payload)
 		}
-		raw := append(s.screened.AvailableBuffer(), frame.Kind)
-		raw = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(raw, frame.Channel), uint32(len(frame.Payload)))
-		s.screened.Write(append(append(raw, frame.Payload...), frameEnd))
+		w := wire.Writer{Bytes: s.screened.AvailableBuffer()}
+		w.Frame(frame)
+		s.screened.Write(w.Bytes)
 	}
 	return s.screened.Read(p)
 }

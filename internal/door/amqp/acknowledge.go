@@ -76,7 +76,7 @@ func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
 		}
 		c.batch.receipts = receipts
 		if from.window != nil {
-			from.window.give(len(receipts))
+			from.window.Release(int64(len(receipts)))
 			continue
 		}
 		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.queue, outcome, receipts...)
@@ -99,8 +99,7 @@ func (ch *channel) requeueAll(outcome ledger.Outcome) error {
 }
 
 func (ch *channel) recover(d *wire.Decoder) error {
-	var requeue bool
-	d.Flags(&requeue)
+	requeue := d.Flag()
 	if err := d.End(); err != nil {
 		return err
 	}

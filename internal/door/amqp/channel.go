@@ -163,8 +163,7 @@ func (ch *channel) release() error {
 }
 
 func (ch *channel) flow(d *wire.Decoder) error {
-	var active bool
-	d.Flags(&active)
+	active := d.Flag()
 	if err := d.End(); err != nil {
 		return err
 	}

@@ -33,8 +33,7 @@ type confirmer struct {
 }
 
 func (ch *channel) selectConfirms(d *wire.Decoder) error {
-	var noWait bool
-	d.Flags(&noWait)
+	noWait := d.Flag()
 	if err := d.End(); err != nil {
 		return err
 	}

@@ -34,8 +34,7 @@ type consumer struct {
 
 func (ch *channel) setPrefetch(d *wire.Decoder) error {
 	size, count := d.Long(), int(d.Short())
-	var global bool
-	d.Flags(&global)
+	global := d.Flag()
 	if err := d.End(); err != nil {
 		return err
 	}
@@ -236,8 +235,7 @@ func (ch *channel) announceCancel(k *consumer) {
 
 func (ch *channel) cancel(d *wire.Decoder) error {
 	tag := d.ShortString()
-	var noWait bool
-	d.Flags(&noWait)
+	noWait := d.Flag()
 	if err := d.End(); err != nil {
 		return err
 	}

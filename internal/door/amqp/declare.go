@@ -133,8 +133,7 @@ func (ch *channel) declareQueue(d *wire.Decoder) error {
 
 func (ch *channel) purgeQueue(d *wire.Decoder) error {
 	name := readFirstName(d)
-	var noWait bool
-	d.Flags(&noWait)
+	noWait := d.Flag()
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}

@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"waybill/internal/broker/delivery"
-	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -16,27 +17,14 @@ type source struct {
 	countsDeliveries bool
 	// alwaysKeyed adds the idempotency key to AMQP messages too, at the price of an exact round trip.
 	alwaysKeyed bool
-	// window is set for a stream, whose acks only make room for more.
-	window *window
+	// window is set for a stream, whose acks only make room for more. It counts towards the prefetch.
+	window *semaphore.Weighted
 	// timeout is how long a delivery may go unacknowledged; zero is for ever.
 	timeout time.Duration
 }
 
 func (c *connection) sourceOf(q *queue) source {
 	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum, timeout: c.consumerTimeout(q)}
-}
-
-func (s *source) additions(d *delivery.Delivery) (add additions) {
-	if s.window != nil {
-		add.inStream, add.streamOffset = true, d.Event.ID.Offset
-	}
-	if s.alwaysKeyed || d.Event.Origin != event.AMQP {
-		add.subscription = s.queue
-	}
-	if s.countsDeliveries {
-		add.deliveryCount = int64(d.Receipt.Attempt) - 1
-	}
-	return add
 }
 
 // send writes deliveries as fast as the client reads them, and returns those it did not get to.
@@ -86,14 +74,13 @@ func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *delivery.Deliv
 
 func (ch *channel) writeContent(w *wire.Writer, from *source, d *delivery.Delivery) {
 	frameBytes := ch.conn.frameBytes
-	w.Content(ch.id, render(d.Event, from.additions(d), frameBytes), d.Event.Body, frameBytes)
+	w.Content(ch.id, from.render(d, frameBytes), d.Event.Body, frameBytes)
 }
 
 func (ch *channel) get(d *wire.Decoder) error {
 	c := ch.conn
 	name := readFirstName(d)
-	var noAck bool
-	d.Flags(&noAck)
+	noAck := d.Flag()
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}

@@ -5,19 +5,10 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
-
-// additions are the headers that a delivery has beyond those of its message.
-type additions struct {
-	// subscription, if set, adds the idempotency key.
-	subscription string
-	// deliveryCount is added if it is positive, and streamOffset if inStream is set.
-	deliveryCount int64
-	streamOffset  int64
-	inStream      bool
-}
 
 const (
 	persistent = 2
@@ -27,9 +18,11 @@ const (
 
 // render gives the properties with which to deliver an event. A message that needs no change
 // costs nothing: it leaves with the bytes it came with.
-func render(e *event.Event, add additions, frameBytes int) []byte {
+func (s *source) render(d *delivery.Delivery, frameBytes int) []byte {
+	e := d.Event
+	keyed, counted, streamed := s.alwaysKeyed || e.Origin != event.AMQP, s.countsDeliveries && d.Receipt.Attempt > 1, s.window != nil
 	_, stored := storedProperties(e)
-	if stored != nil && len(e.Deaths) == 0 && add == (additions{}) {
+	if stored != nil && len(e.Deaths) == 0 && !keyed && !counted && !streamed {
 		return stored
 	}
 	var p wire.Properties
@@ -41,14 +34,14 @@ func render(e *event.Event, add additions, frameBytes int) []byte {
 		added = deathHeaders(e, p[wire.Headers])
 		p[wire.Expiration] = nil
 	}
-	if add.subscription != "" {
-		added = added.With(headerIdempotencyKey, wire.String(event.IdempotencyKey(e.ID, add.subscription)))
+	if keyed {
+		added = added.With(headerIdempotencyKey, wire.String(event.IdempotencyKey(e.ID, s.queue)))
 	}
-	if add.deliveryCount > 0 {
-		added = added.With("x-delivery-count", wire.Int(add.deliveryCount))
+	if counted {
+		added = added.With("x-delivery-count", wire.Int(int64(d.Receipt.Attempt)-1))
 	}
-	if add.inStream {
-		added = added.With(argStreamOffset, wire.Int(add.streamOffset))
+	if streamed {
+		added = added.With(argStreamOffset, wire.Int(e.ID.Offset))
 	}
 	p[wire.Headers] = append(wire.Table(p[wire.Headers]).Without(func(name string) bool {
 		_, replaced := added.Get(name)

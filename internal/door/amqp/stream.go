@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
@@ -57,31 +57,6 @@ func (t topology) deleteStream(ctx context.Context, q *queue, guard delivery.Del
 	return depth.ready, t.ns.operator.DeleteTopic(ctx, streamTopic(q.Name), false, nil)
 }
 
-// window is how many more deliveries a stream's consumer may have before it acknowledges some.
-type window struct {
-	free  atomic.Int64
-	freed chan struct{}
-}
-
-func (w *window) give(n int) {
-	w.free.Add(int64(n))
-	commit.Signal(w.freed)
-}
-
-// take waits for room, and takes up to most of it. One goroutine calls it.
-func (w *window) take(ctx context.Context, most int) (int, error) {
-	for w.free.Load() == 0 {
-		select {
-		case <-w.freed:
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
-	}
-	n := min(w.free.Load(), int64(most))
-	w.free.Add(-n)
-	return int(n), nil
-}
-
 func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), err error) {
 	ch, c := k.channel, k.channel.conn
 	if k.noAck {
@@ -105,8 +80,7 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err != nil {
 		return nil, err
 	}
-	k.window = &window{freed: make(chan struct{}, 1)}
-	k.window.give(ch.prefetch)
+	k.window = semaphore.NewWeighted(int64(ch.prefetch))
 	return func() {
 		interrupt := k.spawn(func(ctx context.Context) error { return k.followStream(ctx, log.UID, offset) })
 		k.stop = func(bool) { interrupt() }
@@ -188,9 +162,12 @@ func (k *consumer) sendBatch(ctx context.Context, b *event.Batch, from int64) er
 		deliveries[i] = delivery.Delivery{Event: e, Topic: string(exchange)}
 	}
 	for len(deliveries) > 0 {
-		n, err := k.window.take(ctx, len(deliveries))
-		if err != nil {
+		if err := k.window.Acquire(ctx, 1); err != nil {
 			return err
+		}
+		n := 1
+		for n < len(deliveries) && k.window.TryAcquire(1) {
+			n++
 		}
 		if _, err := k.send(ctx, deliveries[:n]); err != nil {
 			return err

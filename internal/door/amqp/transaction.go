@@ -57,7 +57,7 @@ func (ch *channel) commitTx(*wire.Decoder) error {
 	}
 	for _, l := range tx.leases {
 		if l.from.window != nil {
-			l.from.window.give(1)
+			l.from.window.Release(1)
 		}
 	}
 	tx.leases = nil

@@ -76,8 +76,7 @@ func needsNamespace(method wire.Method, d wire.Decoder) bool {
 		if readFirstName(&d); method == wire.ExchangeDeclare {
 			d.ShortBytes()
 		}
-		var passive bool
-		d.Flags(&passive)
+		passive := d.Flag()
 		return !passive
 	}
 	return false

@@ -65,6 +65,9 @@ func (d *Decoder) LongLong() uint64 { return bigEndian(d.take(8)) }
 // Method reads the class and method ids that start a method frame.
 func (d *Decoder) Method() Method { return Method(d.Long()) }
 
+// Flag reads a boolean that has its octet to itself.
+func (d *Decoder) Flag() bool { return d.Octet()&1 != 0 }
+
 // Flags reads an octet of packed booleans into its arguments, in order. A nil skips one.
 func (d *Decoder) Flags(flags ...*bool) {
 	bits := d.Octet()

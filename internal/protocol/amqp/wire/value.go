@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"iter"
@@ -96,28 +97,13 @@ func (v Value) Items() iter.Seq[Value] {
 	}
 }
 
-// Kind names the value's type, making no difference between widths.
-func (v Value) Kind() string {
-	switch v.Tag {
-	case TagString, TagBytes:
-		return "string"
-	case TagBool:
-		return "bool"
-	case 'f', 'd':
-		return "float"
-	case TagDecimal:
-		return "decimal"
-	case TagTimestamp:
-		return "timestamp"
-	case TagArray:
-		return "array"
-	case TagTable:
-		return "table"
-	case TagVoid:
-		return "void"
-	}
-	return "int"
+var kinds = [256]string{
+	TagString: "string", TagBytes: "string", TagBool: "bool", 'f': "float", 'd': "float", TagDecimal: "decimal",
+	TagTimestamp: "timestamp", TagArray: "array", TagTable: "table", TagVoid: "void",
 }
+
+// Kind names the value's type, making no difference between widths.
+func (v Value) Kind() string { return cmp.Or(kinds[v.Tag], "int") }
 
 // Text is the value as other protocols show it: a string's own bytes, a time in RFC 3339, nil for
 // void, and JSON for the rest.

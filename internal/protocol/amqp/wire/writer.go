@@ -32,6 +32,9 @@ func (w *Writer) End() {
 	w.Bytes = append(w.Bytes, frameEnd)
 }
 
+// Frame writes a frame as it was read.
+func (w *Writer) Frame(f Frame) { w.begin(f.Kind, f.Channel).raw(f.Payload).End() }
+
 // Heartbeat writes a heartbeat frame.
 func (w *Writer) Heartbeat() { w.begin(FrameHeartbeat, 0).End() }
 

@@ -76,6 +76,7 @@ type Namespace struct {
 
 	stop    context.CancelFunc
 	stopped chan struct{}
+	standIn bool
 }
 
 // Open loads a namespace. After a failed commit it calls open again and reloads by itself;

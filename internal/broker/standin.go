@@ -4,15 +4,11 @@ import (
 	"context"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/store"
 )
-
-// standInLifetime ends a stand-in whose caller's context outlives the read that it was made for.
-const standInLifetime = time.Minute
 
 // ErrStandIn is in the error of a change that a stand-in would have had to store.
 var ErrStandIn = fmt.Errorf("the namespace was %w, and was opened only to be read", errs.ErrNotFound)
@@ -33,15 +29,13 @@ func StandIn(ctx context.Context, name string, opts Options, prepare func(contex
 		prepare(ctx, n)
 	}
 	empty.readOnly.Store(true)
-	go func() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(standInLifetime):
-		}
-		_ = n.Close() // it has nothing to store
-	}()
+	n.standIn = true
+	context.AfterFunc(ctx, func() { _ = n.Close() }) // It has nothing to store.
 	return n, nil
 }
+
+// IsStandIn reports whether n came from StandIn. It then never shows what the real namespace gains.
+func (n *Namespace) IsStandIn() bool { return n.standIn }
 
 // emptyStore has no rows. Until it is readOnly it takes commits and forgets them, which is enough
 // for settings, since the engine keeps those in memory.

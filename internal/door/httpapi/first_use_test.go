@@ -2,11 +2,21 @@ package httpapi_test
 
 import (
 	"context"
+	"io"
+	"net/http/httptest"
+	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/door/httpapi"
+	"waybill/internal/event"
 )
 
 // doorWithSystemTopic starts every namespace with a topic, as a server does for its alerts.
@@ -53,4 +63,45 @@ func TestTheFirstChangeCreatesTheNamespace(t *testing.T) {
 		d.ok(first.line, first.body, header)
 		d.ok("GET "+first.made, "", header)
 	}
+}
+
+func TestASlowRequestSeesItsNamespaceBeingMade(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := brokertest.NewRegistry(t, broker.Options{})
+		putTopic := func(ctx context.Context, ns *broker.Namespace, name string) {
+			must(ns.Topics.Put(ctx, name, func(*catalog.Topic, bool) error { return nil }))
+		}
+		registry.PrepareStandIn = func(ctx context.Context, ns *broker.Namespace) { putTopic(ctx, ns, "system") }
+		api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers())})
+		var requests sync.WaitGroup
+		start := func(namespace, method, path string, body io.Reader) *httptest.ResponseRecorder {
+			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), method, "http://localhost"+path, body)
+			r.Header.Set("Waybill-Namespace", namespace)
+			requests.Go(func() { api.ServeHTTP(w, r) })
+			return w
+		}
+		const poll = "/v1/topics/system/events?from=latest&wait=3m"
+		body, upload := io.Pipe()
+		answers := map[*httptest.ResponseRecorder]string{
+			start("never", "GET", poll, nil):                         `"events":[]`,
+			start("later", "GET", poll, nil):                         `"type":"first"`,
+			start("later", "POST", "/v1/topics/orders/events", body): `"offset":0`,
+		}
+
+		time.Sleep(90 * time.Second)
+		ns := must(registry.Namespace(t.Context(), "later"))
+		time.Sleep(5 * time.Second)
+		putTopic(t.Context(), ns, "system")
+		putTopic(t.Context(), ns, "orders")
+		must(ns.Publish(t.Context(), broker.Publication{Topic: "system", Events: []event.Event{{Type: "first"}}}))
+		upload.Close()
+		requests.Wait()
+
+		for w, want := range answers {
+			if w.Code != 200 || !strings.Contains(w.Body.String(), want) {
+				t.Errorf("got %d %s, want %s", w.Code, w.Body, want)
+			}
+		}
+		equal(t, "namespaces", len(registry.Namespaces()), 1)
+	})
 }

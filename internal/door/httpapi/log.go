@@ -10,6 +10,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/broker"
 	"waybill/internal/broker/log"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -72,7 +73,7 @@ func (in *eventID) parse() (event.ID, error) {
 
 func logRoutes(s *Server) {
 	const readers = auth.View | auth.Consume
-	handle(s, Route{Method: http.MethodGet, Path: topicPath + "/events", ID: "read-log", Summary: "Read or search a topic's log", Role: readers}, readLog)
+	handle(s, Route{Method: http.MethodGet, Path: topicPath + "/events", ID: "read-log", Summary: "Read or search a topic's log", Role: readers}, s.readLog)
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}", ID: "get-event", Summary: "Look an event up", Role: readers},
 		func(ctx context.Context, c *Caller, in *eventID) (client.StoredEvent, error) {
 			id, err := in.parse()
@@ -87,14 +88,14 @@ func logRoutes(s *Server) {
 		})
 }
 
-func readLog(ctx context.Context, c *Caller, in *logQuery) (client.EventPage, error) {
+func (s *Server) readLog(ctx context.Context, c *Caller, in *logQuery) (client.EventPage, error) {
 	key, keyErr := in.key()
 	from, fromErr := parsePoint("from", in.From)
 	wait, waitErr := queryDuration("wait", in.Wait)
 	if err := cmp.Or(keyErr, fromErr, waitErr, checkWait(wait)); err != nil {
 		return client.EventPage{}, err
 	}
-	page, err := c.Namespace.Logs.Events(ctx, in.Topic, log.Query{
+	page, err := s.pollLog(ctx, c.Namespace, in.Topic, log.Query{
 		Partition: max(in.Partition, 0), HasPartition: in.Partition >= 0,
 		Cursor: in.Cursor, Latest: strings.EqualFold(in.From, client.Latest), From: from, Offset: in.Offset,
 		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),
@@ -103,6 +104,31 @@ func readLog(ctx context.Context, c *Caller, in *logQuery) (client.EventPage, er
 		Events: convertAll(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, in.Topic) }),
 		Next:   page.Next, More: page.More,
 	}, err
+}
+
+// standInPatience is how long a poll waits in a stand-in before it looks for the real namespace.
+const standInPatience = time.Second
+
+// pollLog carries a wait that began in a stand-in over to the namespace, once that is made.
+func (s *Server) pollLog(ctx context.Context, ns *broker.Namespace, topic string, q log.Query) (log.Page, error) {
+	for deadline := time.Now().Add(q.Wait); ns.IsStandIn() && q.Wait > standInPatience && q.DedupKey == ""; q.Wait = time.Until(deadline) {
+		q.Wait = standInPatience
+		page, err := ns.Logs.Events(ctx, topic, q)
+		if err != nil {
+			return page, err
+		}
+		q.Cursor = page.Next
+		if made, err := s.guard.Made(ctx, ns.Name()); err != nil {
+			// Another node may have made it, and the caller's next poll is sent there.
+			return page, nil
+		} else if made != nil {
+			// A namespace is listed a moment before it has the topics that it starts with.
+			if _, err := made.Topics.Get(topic); err == nil {
+				ns = made
+			}
+		}
+	}
+	return ns.Logs.Events(ctx, topic, q)
 }
 
 func storedEventOf(e *event.Event, topic string) client.StoredEvent {

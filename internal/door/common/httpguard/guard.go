@@ -15,6 +15,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 	"waybill/internal/protocol/wire"
 )
 
@@ -82,13 +83,34 @@ func (g Guard) Identify(r *http.Request, anyOf auth.Role, requested string) (*au
 // runs act again there. So a request that reads, or that is refused, creates nothing.
 func (g Guard) Change(ctx context.Context, ns *broker.Namespace, act func(*broker.Namespace) error) error {
 	err := act(ns)
-	if !errors.Is(err, broker.ErrStandIn) {
+	switch {
+	case errors.Is(err, broker.ErrStandIn):
+		ns, err = g.Directory.Namespace(ctx, ns.Name())
+	case errors.Is(err, errs.ErrNotFound) && ns != nil && ns.IsStandIn():
+		// What was missing may have been made while the request's body arrived.
+		made, lookErr := g.Made(ctx, ns.Name())
+		if made == nil {
+			return cmp.Or(lookErr, err)
+		}
+		ns, err = made, nil
+	default:
 		return err
 	}
-	if ns, err = g.Directory.Namespace(ctx, ns.Name()); err != nil {
+	if err != nil {
 		return err
 	}
 	return act(ns)
+}
+
+// Made returns the named namespace, or nil while it does not exist.
+func (g Guard) Made(ctx context.Context, name string) (*broker.Namespace, error) {
+	ctx, closeStandIn := context.WithCancel(ctx)
+	defer closeStandIn()
+	ns, err := g.Directory.Peek(ctx, name)
+	if err != nil || ns.IsStandIn() {
+		return nil, err
+	}
+	return ns, nil
 }
 
 // Visible returns those of this process's namespaces that the user may see.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"waybill/client"
+	"waybill/internal/admin"
 )
 
 // maxEvidenceWidth keeps a quoted reply from filling the screen.
@@ -54,7 +55,7 @@ func (d *report) printFigures(out *output) {
 	for _, line := range d.Diagnosis.Evidence {
 		rows.row("  evidence", shorten(line, maxEvidenceWidth))
 	}
-	rows.row("State", describeState(stats))
+	rows.row("State", admin.DescribeSigns(stats))
 	rows.field("Paused since", timestamp(stats.PausedAt))
 	rows.field("Breaker open since", timestamp(stats.BreakerOpenedAt))
 	rows.field("Oldest pending", seconds(stats.OldestPendingAgeSeconds))

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/admin"
 )
 
 func newPauseCommand() *cobra.Command {
@@ -35,7 +36,7 @@ func pauseCommand(cmd *cobra.Command, classUsage string, send func(*client.Clien
 			return err
 		}
 		return s.show(client.SubscriptionStatus{Name: sub.Name, Stats: *sub.Stats}, func() {
-			s.linef("%s: %s; %d pending, %d of them in flight.", sub.Name, describeState(sub.Stats), sub.Stats.Pending, sub.Stats.InFlight)
+			s.linef("%s: %s; %d pending, %d of them in flight.", sub.Name, admin.DescribeSigns(sub.Stats), sub.Stats.Pending, sub.Stats.InFlight)
 		})
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/admin"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -74,7 +75,7 @@ func printOverview(out *output, status client.Status) {
 	rows := out.table("SUBSCRIPTION", "OLDEST", "OBJECTIVE", "PENDING", "IN-FLIGHT", "DEAD", "DELIVERED", "ERROR", "STATE")
 	for _, sub := range status.Subscriptions {
 		rows.row(sub.Name, seconds(sub.OldestPendingAgeSeconds), seconds(sub.ObjectiveSeconds),
-			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, describeState(&sub.Stats))
+			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, admin.DescribeSigns(&sub.Stats))
 	}
 	rows.print()
 	for _, sub := range status.Subscriptions {
@@ -90,27 +91,6 @@ func seconds(n float64) string {
 		return ""
 	}
 	return roughly(time.Duration(n * float64(time.Second)))
-}
-
-// describeState lists what is out of the ordinary.
-func describeState(stats *client.Stats) string {
-	var states []string
-	note := func(holds bool, state string) {
-		if holds {
-			states = append(states, state)
-		}
-	}
-	note(stats.Late, "late")
-	note(stats.Gone, "endpoint gone")
-	note(stats.Paused, "paused")
-	for _, class := range stats.PausedClasses {
-		note(true, string(class)+" paused")
-	}
-	note(!stats.BreakerOpenedAt.IsZero(), "breaker open")
-	note(stats.DeadLettered > 0, "dead letters")
-	note(stats.PendingByClass[stats.LeadingClass] > 0 && stats.LeadingClass != "" && !stats.Paused, "retrying")
-	note(stats.CatchingUp, "catching up")
-	return cmp.Or(strings.Join(states, ", "), "ok")
 }
 
 // describeCounts writes "timeout 40, auth 2", the largest first.

@@ -33,7 +33,7 @@ func (o Operator) DeleteExclusive(ctx context.Context, name string, guard delive
 
 // DeleteTopic removes a topic and the bindings to it. expect counts the events in its log.
 func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error {
-	action := audit.Action{Verb: audit.Delete, Subject: "topic " + name}
+	action := audit.On(audit.Delete, "topic", name)
 	partitions, err := o.Namespace.Logs.Partitions(name)
 	for _, p := range partitions {
 		action.Count += p.End - p.Start

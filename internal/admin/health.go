@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"waybill/client"
@@ -48,9 +49,6 @@ var classAdvice = [ledger.NumClasses]string{
 	ledger.Overflow:       "These events did not fit under the length limit. Add workers or raise the limit, then redrive them.",
 }
 
-// Late reports whether the oldest pending record has waited longer than the objective.
-func Late(s *delivery.Stats) bool { return s.Objective > 0 && s.OldestPendingAge > s.Objective }
-
 // HealthOf names the leading cause of a subscription's trouble, if it has any.
 func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
 	h := leadingCause(s, settings.Push != nil)
@@ -64,31 +62,33 @@ func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
 func leadingCause(s *delivery.Stats, push bool) Health {
 	failure, failing := delivery.Commonest(s.PendingByClass)
 	death, dead := delivery.Commonest(s.DeadByClass)
+	signs := signsOf(new(StatsShape(*s)))
+	shows := func(sign string) bool { return slices.Contains(signs, sign) }
 	switch {
-	case s.Gone:
+	case shows(gone):
 		return Health{client.Paused, Critical, "Gone", "paused by its endpoint's 410", classAdvice[ledger.Gone], ledger.Gone}
-	case !s.PausedAt.IsZero():
+	case shows(paused):
 		return Health{client.Paused, Warning, "Paused", "paused, and still collecting", "Nothing is handed out until someone resumes it.", failure}
-	case !s.BreakerOpenedAt.IsZero():
+	case shows(breakerOpen):
 		failure = cmp.Or(failure, ledger.Unavailable)
 		return Health{client.Failing, Critical, "Breaker open", fmt.Sprintf("endpoint failing with %s", failure),
 			classAdvice[failure] + " Until a probe succeeds, no attempts are spent.", failure}
 	case len(s.PausedClasses) > 0:
 		return Health{client.Paused, Warning, "Class paused", "holding what failed with " + classList(s.PausedClasses),
 			"Other deliveries flow. Resume the class when its cause is fixed.", s.PausedClasses[0]}
-	case s.DeadLettered > 0 && s.DeadLettered >= failing:
+	case shows(deadLetters) && s.DeadLettered >= failing:
 		return Health{client.Failing, Warning, "Dead letters", fmt.Sprintf("%s dead-lettered by %s", units.Number(dead), death), classAdvice[death], death}
-	case failing > 0:
+	case shows(retrying):
 		h := Health{client.Failing, Info, "Retrying", fmt.Sprintf("%s retrying after %s", units.Number(failing), failure), classAdvice[failure], failure}
-		if s.DeadLettered > 0 {
+		if shows(deadLetters) {
 			h.Level, h.Cause = Warning, h.Cause+", and "+units.Plural(s.DeadLettered, "dead letter")
 		}
 		return h
-	case s.CatchingUp:
+	case shows(catchingUp):
 		return Health{client.Recovering, Info, "Catching up", "reading earlier events from the log", "A replay or a late start is under way.", ledger.NoClass}
 	case !push && s.Pending > s.Delayed+s.InBackoff && idle(s):
 		return Health{client.Behind, Info, "No workers", "nothing is asking for deliveries", startAWorker, ledger.NoClass}
-	case Late(s):
+	case shows(late):
 		return Health{client.Behind, Info, "Late", "no failures: the subscriber is too slow",
 			"Add workers or concurrency. If most records wait on their key, one busy key is the limit.", ledger.NoClass}
 	}

@@ -59,6 +59,14 @@ type Action struct {
 	Count int64 `json:"count"`
 }
 
+// On is an action that concerns something of a kind, such as "topic".
+func On(verb Verb, kind, name string) Action {
+	if kind == "subscription" {
+		return Action{Verb: verb, Subscription: name}
+	}
+	return Action{Verb: verb, Subject: kind + " " + name}
+}
+
 // serial orders the actions that share a reading of the clock.
 var serial atomic.Uint64
 

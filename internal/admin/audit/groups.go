@@ -6,7 +6,7 @@ import "waybill/internal/broker/groups"
 const Reset Verb = "reset"
 
 // OnGroup is an action that concerns a group.
-func OnGroup(verb Verb, group string) Action { return Action{Verb: verb, Subject: "group " + group} }
+func OnGroup(verb Verb, group string) Action { return On(verb, "group", group) }
 
 // GroupReset is the action of a reset.
 func GroupReset(group string, reset groups.Reset) Action {

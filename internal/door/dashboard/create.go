@@ -66,7 +66,7 @@ func createTopic(v *Visit) (any, error) {
 	if err != nil {
 		return v.form(routingKinds, err)
 	}
-	v.Record(audit.Action{Verb: audit.Create, Subject: "topic " + name})
+	v.Record(audit.On(audit.Create, "topic", name))
 	return Redirect(link("topic", "name", name, "done", string(audit.Create))), nil
 }
 

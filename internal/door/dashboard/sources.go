@@ -71,7 +71,7 @@ func switchSource(verb audit.Verb) func(*Visit) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.Record(audit.Action{Verb: verb, Subject: "source " + name})
+		v.Record(audit.On(verb, "source", name))
 		return Redirect("sources"), nil
 	}
 }

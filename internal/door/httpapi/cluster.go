@@ -16,16 +16,6 @@ type steerableCluster interface {
 	Rehome(ctx context.Context, namespace string) error
 }
 
-type (
-	namespaceInPath struct {
-		Namespace string `path:"namespace"`
-	}
-	moveInput struct {
-		Namespace string `path:"namespace"`
-		Body      client.Pin
-	}
-)
-
 func clusterRoutes(s *Server) {
 	const path = "/v1/cluster/namespaces/{namespace}"
 	handle(s, Route{
@@ -37,14 +27,14 @@ func clusterRoutes(s *Server) {
 	handle(s, Route{
 		Method: http.MethodPut, Path: path, ID: "move-namespace", Summary: "Pin a namespace to a node, or unpin it",
 		Role: auth.Admin, Scope: WholeServer,
-	}, func(ctx context.Context, c *Caller, in *moveInput) (client.Cluster, error) {
-		return s.clusterAfter(c, func(cluster steerableCluster) error { return cluster.Move(ctx, in.Namespace, in.Body.Node) })
+	}, func(ctx context.Context, c *Caller, in *input[client.Pin]) (client.Cluster, error) {
+		return s.clusterAfter(c, func(cluster steerableCluster) error { return cluster.Move(ctx, c.name, in.Body.Node) })
 	})
 	handle(s, Route{
 		Method: http.MethodPost, Path: path + "/rehome", ID: "rehome-namespace", Summary: "Confirm that a namespace has changed database",
 		Role: auth.Admin, Scope: WholeServer,
-	}, func(ctx context.Context, c *Caller, in *namespaceInPath) (client.Cluster, error) {
-		return s.clusterAfter(c, func(cluster steerableCluster) error { return cluster.Rehome(ctx, in.Namespace) })
+	}, func(ctx context.Context, c *Caller, _ *struct{}) (client.Cluster, error) {
+		return s.clusterAfter(c, func(cluster steerableCluster) error { return cluster.Rehome(ctx, c.name) })
 	})
 }
 

@@ -43,42 +43,42 @@ func deliveryRoutes(s *Server) {
 		return Route{Method: http.MethodPost, Path: subscriptionPath + "/" + name, ID: name, Summary: summary, Role: auth.Consume}
 	}
 	handleEither(s, action("receive", "Lease deliveries, waiting for the first if asked"), receiveBinary,
-		func(ctx context.Context, c *Caller, in *subscriptionInput[client.ReceiveOptions]) (deliveries, error) {
-			leased, lease, err := receive(ctx, c, in.Subscription, in.Body)
-			return deliveries{convertAll(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, in.Subscription, lease) })}, err
+		func(ctx context.Context, c *Caller, in *input[client.ReceiveOptions]) (deliveries, error) {
+			leased, lease, err := receive(ctx, c, in.Body)
+			return deliveries{convertAll(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, c.name, lease) })}, err
 		})
 	handleEither(s, action("ack", "Settle deliveries as delivered"), ackBinary,
-		func(ctx context.Context, c *Caller, in *subscriptionInput[ack]) (client.Results, error) {
-			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Ack, Duplicate: in.Body.Duplicate}, in.Body.Receipts)
+		func(ctx context.Context, c *Caller, in *input[ack]) (client.Results, error) {
+			return report(ctx, c, ledger.Outcome{Action: ledger.Ack, Duplicate: in.Body.Duplicate}, in.Body.Receipts)
 		})
 	handle(s, action("nack", "Report failed attempts"),
-		func(ctx context.Context, c *Caller, in *subscriptionInput[nack]) (client.Results, error) {
+		func(ctx context.Context, c *Caller, in *input[nack]) (client.Results, error) {
 			class, classErr := ledger.ParseClass(string(in.Body.Class))
 			floor, floorErr := finite("retry_after", in.Body.RetryAfter)
 			if err := cmp.Or(classErr, floorErr); err != nil {
 				return client.Results{}, err
 			}
-			return report(ctx, c, in.Subscription,
+			return report(ctx, c,
 				ledger.Outcome{Action: ledger.Nack, Class: class, RetryAfter: floor, Excerpt: in.Body.Excerpt}, in.Body.Receipts)
 		})
 	handle(s, action("extend", "Extend leases"),
-		func(ctx context.Context, c *Caller, in *subscriptionInput[extension]) (client.Results, error) {
-			lease, err := leaseOf(c, in.Subscription, in.Body.Lease)
+		func(ctx context.Context, c *Caller, in *input[extension]) (client.Results, error) {
+			lease, err := leaseOf(c, in.Body.Lease)
 			if err != nil {
 				return client.Results{}, err
 			}
-			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Extend, Lease: lease}, in.Body.Receipts)
+			return report(ctx, c, ledger.Outcome{Action: ledger.Extend, Lease: lease}, in.Body.Receipts)
 		})
 	handle(s, action("release", "Give back deliveries that were not worked on, at no cost to their retry budget"),
-		func(ctx context.Context, c *Caller, in *subscriptionInput[Receipts]) (client.Results, error) {
-			return report(ctx, c, in.Subscription, ledger.Outcome{Action: ledger.Unsent}, in.Body)
+		func(ctx context.Context, c *Caller, in *input[Receipts]) (client.Results, error) {
+			return report(ctx, c, ledger.Outcome{Action: ledger.Unsent}, in.Body)
 		})
 }
 
 // leaseOf is the lease that was asked for, or else the subscription's.
-func leaseOf(c *Caller, subscription string, asked *client.Duration) (time.Duration, error) {
+func leaseOf(c *Caller, asked *client.Duration) (time.Duration, error) {
 	if asked == nil {
-		sub, err := c.Namespace.Subscriptions.Get(subscription)
+		sub, err := c.Namespace.Subscriptions.Get(c.name)
 		return sub.Lease, err
 	}
 	if lease := time.Duration(*asked); lease >= 0 && lease <= catalog.MaxLease {
@@ -89,7 +89,7 @@ func leaseOf(c *Caller, subscription string, asked *client.Duration) (time.Durat
 
 // receive fixes the lease before it waits, so that the length it reports is the one granted even
 // if the subscription changes meanwhile.
-func receive(ctx context.Context, c *Caller, subscription string, opts client.ReceiveOptions) ([]delivery.Delivery, time.Duration, error) {
+func receive(ctx context.Context, c *Caller, opts client.ReceiveOptions) ([]delivery.Delivery, time.Duration, error) {
 	if opts.Max < 0 || opts.Max > delivery.MaxReceive {
 		return nil, 0, invalid("max must be from 1 to %d", delivery.MaxReceive)
 	}
@@ -97,11 +97,11 @@ func receive(ctx context.Context, c *Caller, subscription string, opts client.Re
 	if opts.Lease != 0 {
 		asked = &opts.Lease
 	}
-	lease, err := leaseOf(c, subscription, asked)
+	lease, err := leaseOf(c, asked)
 	if err = cmp.Or(err, checkWait(opts.Wait)); err != nil {
 		return nil, 0, err
 	}
-	leased, err := c.Namespace.Workers.Receive(ctx, subscription,
+	leased, err := c.Namespace.Workers.Receive(ctx, c.name,
 		delivery.ReceiveOptions{Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true})
 	return leased, lease, err
 }
@@ -120,8 +120,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if err := decodeStrictly(body, &opts); err != nil {
 		return err
 	}
-	subscription := r.PathValue("subscription")
-	leased, lease, err := receive(r.Context(), c, subscription, opts)
+	leased, lease, err := receive(r.Context(), c, opts)
 	if err != nil {
 		return err
 	}
@@ -131,7 +130,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 		size += leased[i].Event.Size() + len(leased[i].Topic) + usualFramingBytes
 	}
 	writeBinary(w, func(b []byte) []byte {
-		b = wire.BeginDeliveries(slices.Grow(b[:0], size), len(leased), subscription, lease)
+		b = wire.BeginDeliveries(slices.Grow(b[:0], size), len(leased), c.name, lease)
 		var receipt [64]byte
 		for i := range leased {
 			d := &leased[i]
@@ -161,7 +160,7 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if err != nil {
 		return err
 	}
-	verdicts, err := settle(r.Context(), c, r.PathValue("subscription"), ledger.Outcome{Action: ledger.Ack, Duplicate: duplicate}, receipts)
+	verdicts, err := settle(r.Context(), c, ledger.Outcome{Action: ledger.Ack, Duplicate: duplicate}, receipts)
 	if err != nil {
 		return err
 	}
@@ -175,8 +174,8 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	return nil
 }
 
-func report(ctx context.Context, c *Caller, subscription string, outcome ledger.Outcome, body Receipts) (client.Results, error) {
-	verdicts, err := settle(ctx, c, subscription, outcome, body.Receipts)
+func report(ctx context.Context, c *Caller, outcome ledger.Outcome, body Receipts) (client.Results, error) {
+	verdicts, err := settle(ctx, c, outcome, body.Receipts)
 	return client.Results{Results: convertAll(verdicts, func(verdict ledger.Verdict) client.Result {
 		if verdict == ledger.Accepted {
 			return client.OK
@@ -185,14 +184,14 @@ func report(ctx context.Context, c *Caller, subscription string, outcome ledger.
 	})}, err
 }
 
-func settle(ctx context.Context, c *Caller, subscription string, outcome ledger.Outcome, texts []string) (_ []ledger.Verdict, err error) {
+func settle(ctx context.Context, c *Caller, outcome ledger.Outcome, texts []string) (_ []ledger.Verdict, err error) {
 	receipts := make([]delivery.Receipt, len(texts))
 	for i, text := range texts {
 		if receipts[i], err = delivery.ParseReceipt(text); err != nil {
 			return nil, invalid("receipts[%d] is not a receipt that a receive gave", i)
 		}
 	}
-	return c.Namespace.Workers.Settle(ctx, subscription, outcome, receipts...)
+	return c.Namespace.Workers.Settle(ctx, c.name, outcome, receipts...)
 }
 
 func deliveryOf(d delivery.Delivery, subscription string, lease time.Duration) client.Delivery {

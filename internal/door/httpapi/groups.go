@@ -13,16 +13,6 @@ import (
 
 const groupPath = "/v1/groups/{group}"
 
-// GroupName is embedded in the input of a group's routes.
-type GroupName struct {
-	Group string `path:"group"`
-}
-
-type groupResetInput struct {
-	GroupName
-	Body client.GroupReset
-}
-
 func groupRoutes(s *Server) {
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/groups", ID: "list-groups", Summary: "List Kafka consumer groups", Role: auth.View}, listGroups)
 	handle(s, Route{Method: http.MethodGet, Path: groupPath, ID: "get-group", Summary: "Get a group's members, offsets and lag", Role: auth.View}, getGroup)
@@ -35,13 +25,13 @@ func listGroups(ctx context.Context, c *Caller, in *PageQuery) (client.GroupPage
 	if err != nil {
 		return client.GroupPage{}, err
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(g groups.Group) string { return g.Name },
-		func(ns *broker.Namespace, g groups.Group) (client.Group, error) { return showGroup(ctx, ns, g) })
+	shown, next, err := showPage(c, all, *in, func(g groups.Group) string { return g.Name },
+		func(c *Caller, g groups.Group) (client.Group, error) { return showGroup(ctx, c.Namespace, g) })
 	return client.GroupPage{Groups: shown, Next: next}, err
 }
 
-func getGroup(ctx context.Context, c *Caller, in *GroupName) (client.Group, error) {
-	g, err := c.Namespace.Groups.Get(ctx, in.Group)
+func getGroup(ctx context.Context, c *Caller, _ *struct{}) (client.Group, error) {
+	g, err := c.Namespace.Groups.Get(ctx, c.name)
 	if err != nil {
 		return client.Group{}, err
 	}
@@ -70,7 +60,7 @@ func positionShape(p groups.Position) client.GroupPosition {
 	return client.GroupPosition{Topic: p.Topic, Partition: p.Partition, Offset: p.Offset}
 }
 
-func (s *Server) resetGroup(ctx context.Context, c *Caller, in *groupResetInput) (client.GroupPositions, error) {
+func (s *Server) resetGroup(ctx context.Context, c *Caller, in *input[client.GroupReset]) (client.GroupPositions, error) {
 	reset, err := groupResetOf(in.Body)
 	if err != nil {
 		return client.GroupPositions{}, err
@@ -78,7 +68,7 @@ func (s *Server) resetGroup(ctx context.Context, c *Caller, in *groupResetInput)
 	confirmed := convertAll(in.Body.Positions, func(p client.GroupPosition) groups.Position {
 		return groups.Position{TopicPartition: groups.TopicPartition{Topic: p.Topic, Partition: p.Partition}, Offset: p.Offset}
 	})
-	positions, err := s.operator(c).ResetGroup(ctx, in.Group, reset, confirmed)
+	positions, err := s.operator(c).ResetGroup(ctx, c.name, reset, confirmed)
 	return client.GroupPositions{Positions: convertAll(positions, positionShape), DryRun: reset.DryRun}, err
 }
 
@@ -95,6 +85,6 @@ func groupResetOf(shape client.GroupReset) (reset groups.Reset, err error) {
 	return reset, err
 }
 
-func (s *Server) deleteGroup(ctx context.Context, c *Caller, in *GroupName) (noContent, error) {
-	return noContent{}, s.operator(c).DeleteGroup(ctx, in.Group)
+func (s *Server) deleteGroup(ctx context.Context, c *Caller, _ *struct{}) (noContent, error) {
+	return noContent{}, s.operator(c).DeleteGroup(ctx, c.name)
 }

@@ -48,7 +48,6 @@ func queryDuration(name, text string) (client.Duration, error) {
 }
 
 type logQuery struct {
-	TopicName
 	PageQuery
 	KeyQuery
 	Partition int32  `query:"partition" default:"-1" minimum:"-1" doc:"All of them by default."`
@@ -58,15 +57,11 @@ type logQuery struct {
 	Wait      string `query:"wait" doc:"How long to wait at the end of the log for a first event."`
 }
 
-type eventID struct {
-	ID string `path:"id"`
-}
-
-// parse answers 404 for a malformed id: ids are opaque, so to a caller it is one that does not exist.
-func (in *eventID) parse() (event.ID, error) {
-	id, err := event.ParseID(in.ID)
+// eventID answers 404 for a malformed id: ids are opaque, so to a caller it is one that does not exist.
+func (c *Caller) eventID() (event.ID, error) {
+	id, err := event.ParseID(c.name)
 	if err != nil {
-		return id, refuse(http.StatusNotFound, "event %q not found: it is %v", in.ID, err)
+		return id, refuse(http.StatusNotFound, "event %q not found: it is %v", c.name, err)
 	}
 	return id, nil
 }
@@ -75,8 +70,8 @@ func logRoutes(s *Server) {
 	const readers = auth.View | auth.Consume
 	handle(s, Route{Method: http.MethodGet, Path: topicPath + "/events", ID: "read-log", Summary: "Read or search a topic's log", Role: readers}, s.readLog)
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}", ID: "get-event", Summary: "Look an event up", Role: readers},
-		func(ctx context.Context, c *Caller, in *eventID) (client.StoredEvent, error) {
-			id, err := in.parse()
+		func(ctx context.Context, c *Caller, _ *struct{}) (client.StoredEvent, error) {
+			id, err := c.eventID()
 			if err != nil {
 				return client.StoredEvent{}, err
 			}
@@ -95,13 +90,13 @@ func (s *Server) readLog(ctx context.Context, c *Caller, in *logQuery) (client.E
 	if err := cmp.Or(keyErr, fromErr, waitErr, checkWait(wait)); err != nil {
 		return client.EventPage{}, err
 	}
-	page, err := s.pollLog(ctx, c.Namespace, in.Topic, log.Query{
+	page, err := s.pollLog(ctx, c.Namespace, c.name, log.Query{
 		Partition: max(in.Partition, 0), HasPartition: in.Partition >= 0,
 		Cursor: in.Cursor, Latest: strings.EqualFold(in.From, client.Latest), From: from, Offset: in.Offset,
 		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),
 	})
 	return client.EventPage{
-		Events: convertAll(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, in.Topic) }),
+		Events: convertAll(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, c.name) }),
 		Next:   page.Next, More: page.More,
 	}, err
 }

@@ -73,20 +73,21 @@ func textParameter(in, name, description string) *huma.Param {
 
 func (s *Server) operation(route Route) huma.Operation {
 	collection, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(route.Path, "/v1"), "/"), "/")
-	return huma.Operation{
+	op := huma.Operation{
 		Method: route.Method, Path: route.Path, OperationID: route.ID, Summary: route.Summary,
 		Description: "Needs the role " + route.Role.String() + ".", Tags: []string{collection},
 		// The body has been read, within this door's own limits, before huma sees it.
 		MaxBodyBytes: -1, BodyReadTimeout: -1,
 	}
+	if name := route.wildcard(); name != "" {
+		op.Parameters = []*huma.Param{textParameter("path", name, "")}
+	}
+	return op
 }
 
 // document describes a route that huma does not serve.
 func (s *Server) document(route Route) *huma.Operation {
 	op := s.operation(route)
-	for _, match := range wildcard.FindAllStringSubmatch(route.Path, -1) {
-		op.Parameters = append(op.Parameters, textParameter("path", match[1], ""))
-	}
 	op.Responses = map[string]*huma.Response{
 		"200": {Description: "OK"},
 		"default": {Description: "Error", Content: map[string]*huma.MediaType{

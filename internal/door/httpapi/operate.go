@@ -59,19 +59,19 @@ func operatorRoutes(s *Server) {
 }
 
 func (s *Server) pausing(act func(admin.Operator, context.Context, string, string) error,
-) func(context.Context, *Caller, *subscriptionInput[pause]) (client.Stats, error) {
-	return func(ctx context.Context, c *Caller, in *subscriptionInput[pause]) (client.Stats, error) {
-		if err := act(s.operator(c), ctx, in.Subscription, string(in.Body.Class)); err != nil {
+) func(context.Context, *Caller, *input[pause]) (client.Stats, error) {
+	return func(ctx context.Context, c *Caller, in *input[pause]) (client.Stats, error) {
+		if err := act(s.operator(c), ctx, c.name, string(in.Body.Class)); err != nil {
 			return client.Stats{}, err
 		}
-		stats, err := c.Namespace.Subscriptions.Stats(in.Subscription)
-		return statsShape(stats), err
+		stats, err := c.Namespace.Subscriptions.Stats(c.name)
+		return admin.StatsShape(stats), err
 	}
 }
 
 func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error),
-) func(context.Context, *Caller, *subscriptionInput[client.Selection]) (client.Affected, error) {
-	return func(ctx context.Context, c *Caller, in *subscriptionInput[client.Selection]) (client.Affected, error) {
+) func(context.Context, *Caller, *input[client.Selection]) (client.Affected, error) {
+	return func(ctx context.Context, c *Caller, in *input[client.Selection]) (client.Affected, error) {
 		filter, err := filterOf(in.Body.Filter)
 		if err != nil {
 			return client.Affected{}, err
@@ -79,16 +79,16 @@ func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Con
 		if reflect.ValueOf(filter).IsZero() && !in.Body.All {
 			return client.Affected{}, invalid(`say what to %s: a filter (state, class, key, event_id, older_than, newer_than) or "all": true`, verb)
 		}
-		count, err := act(s.operator(c), ctx, in.Subscription, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
+		count, err := act(s.operator(c), ctx, c.name, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
 		return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
 	}
 }
 
-func (s *Server) replay(ctx context.Context, c *Caller, in *subscriptionInput[replay]) (client.Affected, error) {
+func (s *Server) replay(ctx context.Context, c *Caller, in *input[replay]) (client.Affected, error) {
 	from, err := parsePoint("from", in.Body.From)
 	if err != nil {
 		return client.Affected{}, err
 	}
-	count, err := s.operator(c).Replay(ctx, in.Subscription, from, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
+	count, err := s.operator(c).Replay(ctx, c.name, from, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
 	return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
 }

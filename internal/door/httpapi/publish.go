@@ -144,7 +144,9 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 
 // publish completes a publication from what every form of request has in common.
 func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (placed []broker.Placement, err error) {
-	pub.Topic, pub.Subscription = r.PathValue("topic"), r.PathValue("subscription")
+	if pub.Topic = c.name; r.PathValue("subscription") != "" {
+		pub.Topic, pub.Subscription = "", c.name
+	}
 	if r.URL.RawQuery != "" {
 		return nil, invalid("a publish takes no query: the key and the type go in the headers Waybill-Key and Waybill-Type")
 	}

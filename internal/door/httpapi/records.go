@@ -16,7 +16,6 @@ import (
 )
 
 type recordQuery struct {
-	SubscriptionName
 	PageQuery
 	KeyQuery
 	State     string `query:"state" enum:"pending,delivered,dead_lettered,discarded"`
@@ -31,8 +30,8 @@ func recordRoutes(s *Server) {
 		Summary: "List a subscription's delivery records", Role: auth.View}, listRecords)
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}/deliveries", ID: "trace-event",
 		Summary: "Get an event's record in each subscription", Role: auth.View},
-		func(ctx context.Context, c *Caller, in *eventID) (client.RecordPage, error) {
-			id, err := in.parse()
+		func(ctx context.Context, c *Caller, _ *struct{}) (client.RecordPage, error) {
+			id, err := c.eventID()
 			if err != nil {
 				return client.RecordPage{}, err
 			}
@@ -57,7 +56,7 @@ func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.Record
 	var records []delivery.Record
 	for range maxLooksForAPage {
 		var more []delivery.Record
-		if more, cursor, err = c.Namespace.Records.List(ctx, in.Subscription, filter, cursor, in.Limit-len(records)); err != nil {
+		if more, cursor, err = c.Namespace.Records.List(ctx, c.name, filter, cursor, in.Limit-len(records)); err != nil {
 			return client.RecordPage{}, err
 		}
 		if records = append(records, more...); cursor == 0 || len(records) == in.Limit {

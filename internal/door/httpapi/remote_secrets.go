@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -13,7 +14,9 @@ import (
 func reshape[To any](from any) (to To) {
 	text, err := json.Marshal(from)
 	if err == nil {
-		err = json.Unmarshal(text, &to)
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		err = decoder.Decode(&to)
 	}
 	if err != nil {
 		panic("settings do not survive JSON: " + err.Error())

@@ -14,17 +14,19 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 )
 
 // resource says how the settings that the broker stores, a Stored, relate to their Shape in JSON.
-// From that follow put, patch and plan, which are the same for topics, subscriptions and sources.
+// From that follow its routes, which are the same for topics, subscriptions and sources.
 type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] struct {
-	server *Server
-	schema *huma.Schema
-	// put is the broker's.
-	put func(*broker.Namespace, context.Context, string, func(*Stored, bool) error) (Stored, error)
+	// noun is "topic", and getSummary says what a get gives.
+	noun, getSummary string
+	// get and put are the broker's, for the name that the caller gave.
+	get func(context.Context, *Caller) (Stored, error)
+	put func(context.Context, *Caller, func(*Stored, bool) error) (Stored, error)
 	// shape gives every setting, secrets included, and nothing that is read-only.
 	shape func(Stored) Shape
 	// apply replaces the settings.
@@ -33,31 +35,49 @@ type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] stru
 	warn         func(ns *broker.Namespace, before, after Stored, existed bool, req editRequest) []string
 	withWarnings func(*Shape, []string)
 	// show gives what a caller may see.
-	show func(*broker.Namespace, Stored) (Shape, error)
-	// subject names one in the log of actions.
-	subject func(name string) audit.Action
+	show func(*Caller, Stored) (Shape, error)
+
+	server *Server
+	schema *huma.Schema
 }
 
-func (r resource[Stored, Shape]) replace(ctx context.Context, c *Caller, name string, shape Shape) (Shape, error) {
-	req, err := readEditRequest(ctx)
+// addRoutes adds get, put, patch and plan.
+func (r *resource[Stored, Shape]) addRoutes(s *Server, path string) {
+	r.server, r.schema = s, schemaOf[Shape](s)
+	handle(s, Route{Method: http.MethodGet, Path: path, ID: "get-" + r.noun, Summary: r.getSummary, Role: auth.View}, r.read)
+	handle(s, Route{Method: http.MethodPut, Path: path, ID: "put-" + r.noun, Summary: "Create a " + r.noun + " or replace its settings", Role: auth.Admin}, r.replace)
+	handle(s, Route{Method: http.MethodPatch, Path: path, ID: "patch-" + r.noun, Summary: "Change a " + r.noun + " by a JSON merge patch", Role: auth.Admin}, r.patch)
+	handle(s, Route{Method: http.MethodPost, Path: path + "/plan", ID: "plan-" + r.noun, Summary: "Say what a put would change", Role: auth.Admin}, r.plan)
+}
+
+func (r *resource[Stored, Shape]) read(ctx context.Context, c *Caller, _ *struct{}) (shape Shape, err error) {
+	stored, err := r.get(ctx, c)
 	if err != nil {
 		return shape, err
 	}
-	return r.edit(ctx, c, name, req, func(stored *Stored, exists bool) error { return r.apply(stored, shape, exists, req) })
+	return r.show(c, stored)
+}
+
+func (r *resource[Stored, Shape]) replace(ctx context.Context, c *Caller, in *input[Shape]) (Shape, error) {
+	req, err := readEditRequest(ctx)
+	if err != nil {
+		return in.Body, err
+	}
+	return r.edit(ctx, c, req, func(stored *Stored, exists bool) error { return r.apply(stored, in.Body, exists, req) })
 }
 
 // patch merges under the namespace's lock, so two patches of different fields both take effect.
-func (r resource[Stored, Shape]) patch(ctx context.Context, c *Caller, name string) (shape Shape, err error) {
+func (r *resource[Stored, Shape]) patch(ctx context.Context, c *Caller, _ *input[map[string]any]) (shape Shape, err error) {
 	req := editRequest{isPatch: true}
 	// The first decoding finds a misspelt field even where its value is null.
 	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &req.fields)); err != nil {
 		return shape, err
 	}
-	return r.edit(ctx, c, name, req, func(stored *Stored, exists bool) error {
+	return r.edit(ctx, c, req, func(stored *Stored, exists bool) error {
 		if !exists {
-			return refuse(http.StatusNotFound, "%q not found: a patch changes what exists, and a put creates", name)
+			return refuse(http.StatusNotFound, "%q not found: a patch changes what exists, and a put creates", c.name)
 		}
-		merged, err := r.validated(mergePatch(tree(r.shape(*stored)), req.fields))
+		merged, err := r.validated(mergePatch(r.tree(*stored), req.fields))
 		if err != nil {
 			return err
 		}
@@ -67,10 +87,10 @@ func (r resource[Stored, Shape]) patch(ctx context.Context, c *Caller, name stri
 
 // edit records the action only if it changed something, so that applying a topology again and
 // again does not push everything else out of the log of actions.
-func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name string, req editRequest, change func(*Stored, bool) error) (shape Shape, err error) {
+func (r *resource[Stored, Shape]) edit(ctx context.Context, c *Caller, req editRequest, change func(*Stored, bool) error) (shape Shape, err error) {
 	var before Stored
 	var existed bool
-	after, err := r.put(c.Namespace, ctx, name, func(stored *Stored, exists bool) error {
+	after, err := r.put(ctx, c, func(stored *Stored, exists bool) error {
 		before, existed = *stored, exists
 		return change(stored, exists)
 	})
@@ -78,11 +98,11 @@ func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name strin
 		return shape, err
 	}
 	if plan := r.compare(before, after, existed); plan.Action != "none" {
-		action := r.subject(name)
-		action.Verb, action.Detail = audit.Verb(plan.Action), strings.Join(plan.Fields, ", ")
+		action := audit.On(audit.Verb(plan.Action), r.noun, c.name)
+		action.Detail = strings.Join(plan.Fields, ", ")
 		r.server.operator(c).Record(ctx, action)
 	}
-	shape, err = r.show(c.Namespace, after)
+	shape, err = r.show(c, after)
 	if warnings := r.warn(c.Namespace, before, after, existed, req); len(warnings) > 0 {
 		r.withWarnings(&shape, warnings)
 	}
@@ -91,7 +111,7 @@ func (r resource[Stored, Shape]) edit(ctx context.Context, c *Caller, name strin
 
 var errOnlyPlanning = errors.New("only planning")
 
-func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name string, shape Shape) (plan client.Plan, err error) {
+func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input[Shape]) (plan client.Plan, err error) {
 	req, err := readEditRequest(ctx)
 	if err != nil {
 		return plan, err
@@ -99,7 +119,7 @@ func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name strin
 	var stored Stored
 	var existed bool
 	// An edit that fails changes nothing, and sees exactly what a put would start from.
-	_, err = r.put(c.Namespace, ctx, name, func(current *Stored, exists bool) error {
+	_, err = r.put(ctx, c, func(current *Stored, exists bool) error {
 		stored, existed = *current, exists
 		return errOnlyPlanning
 	})
@@ -107,7 +127,7 @@ func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name strin
 		return plan, err
 	}
 	planned := stored
-	if err := r.apply(&planned, shape, existed, req); err != nil {
+	if err := r.apply(&planned, in.Body, existed, req); err != nil {
 		return plan, err
 	}
 	if err := planned.Preflight(stored, existed); err != nil {
@@ -118,18 +138,18 @@ func (r resource[Stored, Shape]) plan(ctx context.Context, c *Caller, name strin
 	return plan, nil
 }
 
-func (r resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {
+func (r *resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {
 	if !existed {
 		return client.Plan{Action: "create", Fields: []string{}}
 	}
-	if fields := differences("", tree(r.shape(before)), tree(r.shape(after))); len(fields) > 0 {
+	if fields := differences("", r.tree(before), r.tree(after)); len(fields) > 0 {
 		return client.Plan{Action: "update", Fields: fields}
 	}
 	return client.Plan{Action: "none", Fields: []string{}}
 }
 
 // validated holds a merged patch to the schema that huma holds a put to.
-func (r resource[Stored, Shape]) validated(merged any) (shape Shape, err error) {
+func (r *resource[Stored, Shape]) validated(merged any) (shape Shape, err error) {
 	text, err := json.Marshal(merged)
 	if err != nil {
 		return shape, err
@@ -149,16 +169,9 @@ func (r resource[Stored, Shape]) validated(merged any) (shape Shape, err error) 
 	return shape, decodeStrictly(text, &shape)
 }
 
-// tree is a shape as generic JSON.
-func tree(shape any) (object map[string]any) {
-	text, err := json.Marshal(shape)
-	if err == nil {
-		err = decodeStrictly(text, &object)
-	}
-	if err != nil {
-		panic("settings do not survive JSON: " + err.Error())
-	}
-	return object
+// tree is the settings as generic JSON.
+func (r *resource[Stored, Shape]) tree(stored Stored) map[string]any {
+	return reshape[map[string]any](r.shape(stored))
 }
 
 // mergePatch is RFC 7396, except that names match in any letter case, as they do in a put.

@@ -8,8 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -23,7 +23,7 @@ import (
 
 // Route is one line of the route table, from which access is enforced, documented and tested.
 type Route struct {
-	// Path has a wildcard, such as {topic}, for each name in it.
+	// Path has at most one wildcard, such as {topic}.
 	Method, Path string
 	// ID and Summary are for the OpenAPI document.
 	ID, Summary string
@@ -47,17 +47,22 @@ const (
 // Routes returns the route table.
 func (s *Server) Routes() []Route { return slices.Clone(s.routes) }
 
-// Caller is an admitted request's user and namespace.
+// Caller is an admitted request's user and namespace, and the name that it is about.
 type Caller struct {
 	User *auth.User
 	// Namespace is nil on a route whose Scope is not InNamespace. It may be a stand-in: see Guard.Change.
 	Namespace *broker.Namespace
+	// name is what stood for the wildcard in the route's path.
+	name string
 }
+
+// input is that of a route that has a body and no query.
+type input[Body any] struct{ Body Body }
 
 // rawHandler serves an admitted request. It returns an error only before it has written anything.
 type rawHandler func(w http.ResponseWriter, r *http.Request, c *Caller) error
 
-// handle adds a JSON route. In is a huma input: a struct with path and query tags and perhaps a
+// handle adds a JSON route. In is a huma input: a struct with query tags and perhaps a
 // Body. Out is the answer's body, or noContent.
 func handle[In, Out any](s *Server, route Route, serve func(ctx context.Context, c *Caller, in *In) (Out, error)) {
 	handleEither(s, route, nil, serve)
@@ -71,7 +76,7 @@ func handleEither[In, Out any](s *Server, route Route, binary rawHandler, serve 
 	run := func(ctx context.Context, in *In) (out Out, err error) {
 		x := ctx.Value(exchangeKey{}).(*exchange)
 		err = s.guard.Change(ctx, x.caller.Namespace, func(ns *broker.Namespace) (err error) {
-			out, err = serve(ctx, &Caller{User: x.caller.User, Namespace: ns}, in)
+			out, err = serve(ctx, &Caller{User: x.caller.User, Namespace: ns, name: x.caller.name}, in)
 			return err
 		})
 		limitWrite(x.w)
@@ -143,25 +148,27 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 	})
 }
 
-var wildcard = regexp.MustCompile(`\{(\w+)\}`)
+// wildcard is empty for a path that has none.
+func (r Route) wildcard() string {
+	_, rest, _ := strings.Cut(r.Path, "{")
+	name, _, _ := strings.Cut(rest, "}")
+	return name
+}
 
 func (s *Server) mount(route Route, serve rawHandler) {
 	if route.Role == 0 {
 		panic(fmt.Sprintf("%s %s has no role", route.Method, route.Path))
 	}
 	s.routes = append(s.routes, route)
-	wildcards := wildcard.FindAllStringSubmatch(route.Path, -1)
+	parameter := route.wildcard()
 	s.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
-		for _, match := range wildcards {
-			name, _ := url.PathUnescape(r.PathValue(match[1])) // It came from EscapedPath.
-			r.SetPathValue(match[1], name)
-		}
 		if r.ContentLength != 0 {
 			// Also for a refused request, whose body net/http reads to reuse the connection.
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout))
 		}
 		caller, err := s.admit(r, route)
 		if err == nil {
+			caller.name, _ = url.PathUnescape(r.PathValue(parameter)) // It came from EscapedPath.
 			err = serve(w, r, caller)
 		}
 		if err != nil {

@@ -15,34 +15,26 @@ import (
 
 const sourcePath = "/v1/sources/{source}"
 
-// SourceName is embedded in the input of a source's routes.
-type SourceName struct {
-	Source string `path:"source"`
-}
-
-type sourceInput[Body any] struct {
-	SourceName
-	Body Body
-}
-
 func sourceRoutes(s *Server) {
 	stored := cmp.Or(s.config.Sources, new(bridge.Sources))
-	show := func(ns *broker.Namespace, source bridge.Source) (client.Source, error) {
+	show := func(c *Caller, source bridge.Source) (client.Source, error) {
 		shape := sourceShape(source, hidden)
-		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(ns, source.Name))
+		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(c.Namespace, source.Name))
 		return shape, nil
 	}
 	sources := resource[bridge.Source, client.Source]{
-		server: s, schema: schemaOf[client.Source](s), apply: applySource, show: show,
-		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*bridge.Source, bool) error) (bridge.Source, error) {
-			return stored.Put(ctx, ns, name, edit)
+		noun: "source", getSummary: "Get a source and its health", apply: applySource, show: show,
+		get: func(ctx context.Context, c *Caller) (bridge.Source, error) {
+			return stored.Get(ctx, c.Namespace, c.name)
+		},
+		put: func(ctx context.Context, c *Caller, edit func(*bridge.Source, bool) error) (bridge.Source, error) {
+			return stored.Put(ctx, c.Namespace, c.name, edit)
 		},
 		shape: func(source bridge.Source) client.Source { return sourceShape(source, fingerprint) },
 		warn: func(_ *broker.Namespace, before, after bridge.Source, _ bool, req editRequest) []string {
 			return admin.SourceChangeWarnings(upstreamOf(before), upstreamOf(after), req.gives)
 		},
 		withWarnings: func(source *client.Source, warnings []string) { source.Warnings = &warnings },
-		subject:      func(name string) audit.Action { return audit.Action{Subject: "source " + name} },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/sources", ID: "list-sources", Summary: "List sources", Role: auth.View},
 		func(ctx context.Context, c *Caller, in *PageQuery) (client.SourcePage, error) {
@@ -50,34 +42,15 @@ func sourceRoutes(s *Server) {
 			if err != nil {
 				return client.SourcePage{}, err
 			}
-			shown, next, err := showPage(c.Namespace, all, *in, func(source bridge.Source) string { return source.Name }, show)
+			shown, next, err := showPage(c, all, *in, func(source bridge.Source) string { return source.Name }, show)
 			return client.SourcePage{Sources: shown, Next: next}, err
 		})
-	handle(s, Route{Method: http.MethodGet, Path: sourcePath, ID: "get-source", Summary: "Get a source and its health", Role: auth.View},
-		func(ctx context.Context, c *Caller, in *SourceName) (client.Source, error) {
-			source, err := stored.Get(ctx, c.Namespace, in.Source)
-			if err != nil {
-				return client.Source{}, err
-			}
-			return show(c.Namespace, source)
-		})
-	handle(s, Route{Method: http.MethodPut, Path: sourcePath, ID: "put-source", Summary: "Create a source or replace its settings", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *sourceInput[client.Source]) (client.Source, error) {
-			return sources.replace(ctx, c, in.Source, in.Body)
-		})
-	handle(s, Route{Method: http.MethodPatch, Path: sourcePath, ID: "patch-source", Summary: "Change a source by a JSON merge patch", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *sourceInput[map[string]any]) (client.Source, error) {
-			return sources.patch(ctx, c, in.Source)
-		})
-	handle(s, Route{Method: http.MethodPost, Path: sourcePath + "/plan", ID: "plan-source", Summary: "Say what a put would change", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *sourceInput[client.Source]) (client.Plan, error) {
-			return sources.plan(ctx, c, in.Source, in.Body)
-		})
+	sources.addRoutes(s, sourcePath)
 	handle(s, Route{Method: http.MethodDelete, Path: sourcePath, ID: "delete-source", Summary: "Stop a source and delete it", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *SourceName) (noContent, error) {
-			err := stored.Delete(ctx, c.Namespace, in.Source)
+		func(ctx context.Context, c *Caller, _ *struct{}) (noContent, error) {
+			err := stored.Delete(ctx, c.Namespace, c.name)
 			if err == nil {
-				s.operator(c).Record(ctx, audit.Action{Verb: audit.Delete, Subject: "source " + in.Source})
+				s.operator(c).Record(ctx, audit.On(audit.Delete, "source", c.name))
 			}
 			return noContent{}, err
 		})

@@ -39,7 +39,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
 		Subscriptions: convertAll(all, func(s delivery.Stats) client.SubscriptionStatus {
-			line := client.SubscriptionStatus{Name: s.Subscription, Stats: statsShape(s)}
+			line := client.SubscriptionStatus{Name: s.Subscription, Stats: admin.StatsShape(s)}
 			if settings, err := c.Namespace.Subscriptions.Get(s.Subscription); err == nil {
 				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
 			}
@@ -48,33 +48,8 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 	}, err
 }
 
-func statsShape(s delivery.Stats) client.Stats {
-	return client.Stats{
-		Pending: s.Pending, InFlight: s.InFlight, Delayed: s.Delayed, InBackoff: s.InBackoff,
-		Delivered: s.Delivered, DeadLettered: s.DeadLettered,
-		OldestPendingAgeSeconds: s.OldestPendingAge.Seconds(), ObjectiveSeconds: s.Objective.Seconds(), Late: admin.Late(&s),
-		Discarded: s.Discarded, Forwarded: s.Forwarded, Duplicates: s.Duplicates,
-		Attempts: s.Attempts, Retries: s.Retries, DeadLetteredTotal: s.DeadLetteredTotal, Unkeyed: s.Unkeyed,
-		LeadingClass: classShape(s.LeadingClass()), PendingByClass: byClass(s.PendingByClass),
-		DeadByClass: byClass(s.DeadByClass), Failures: byClass(s.Failures),
-		Paused: !s.PausedAt.IsZero(), PausedAt: s.PausedAt.UTC(), PausedClasses: convertAll(s.PausedClasses, classShape),
-		Gone: s.Gone, BreakerOpenedAt: s.BreakerOpenedAt.UTC(), CatchingUp: s.CatchingUp,
-		Consumers: s.Consumers, Receivers: s.Receivers,
-	}
-}
-
-func byClass(counts [ledger.NumClasses]int64) map[client.Class]int64 {
-	shape := map[client.Class]int64{}
-	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
-		if counts[class] > 0 {
-			shape[classShape(class)] = counts[class]
-		}
-	}
-	return shape
-}
-
-func diagnosis(ctx context.Context, c *Caller, in *SubscriptionName) (client.Diagnosis, error) {
-	d, err := admin.Diagnose(ctx, c.Namespace, in.Subscription)
+func diagnosis(ctx context.Context, c *Caller, _ *struct{}) (client.Diagnosis, error) {
+	d, err := admin.Diagnose(ctx, c.Namespace, c.name)
 	if err != nil {
 		return client.Diagnosis{}, err
 	}
@@ -88,16 +63,16 @@ func diagnosis(ctx context.Context, c *Caller, in *SubscriptionName) (client.Dia
 	return shape, nil
 }
 
-func backlog(ctx context.Context, c *Caller, in *SubscriptionName) (client.Backlog, error) {
-	b, err := c.Namespace.Subscriptions.Backlog(ctx, in.Subscription)
+func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error) {
+	b, err := c.Namespace.Subscriptions.Backlog(ctx, c.name)
 	if err != nil {
 		return client.Backlog{}, err
 	}
-	stats, err := c.Namespace.Subscriptions.Stats(in.Subscription)
+	stats, err := c.Namespace.Subscriptions.Stats(c.name)
 	shape := client.Backlog{
 		ByAge:      buckets(b.ByAge[:], convertAll(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
 		ByAttempts: buckets(b.ByAttempts[:], delivery.BacklogAttemptBounds[:]),
-		ByWait:     map[string]int64{}, ByClass: byClass(stats.PendingByClass), BeyondWindow: b.BeyondWindow,
+		ByWait:     map[string]int64{}, ByClass: admin.StatsShape(stats).PendingByClass, BeyondWindow: b.BeyondWindow,
 		BlockedKeys: convertAll(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
 			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
 		}),

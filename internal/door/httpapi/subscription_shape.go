@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/event"
 )
 
 func subscriptionShape(s catalog.Subscription) client.Subscription {
 	shape := client.Subscription{
-		Bindings: convertAll(s.Bindings, bindingShape), Start: showPoint(s.Start),
+		Bindings: convertAll(s.Bindings, bindingShape), Start: admin.FormatPoint(s.Start),
 		Order: "none", OrderBy: string(s.OrderBy), OnDeadLetter: "continue",
 		Lease: showDuration(s.Lease), Objective: client.Duration(s.Objective),
 		Retry: client.Retry{

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"reflect"
 	"slices"
@@ -11,10 +10,8 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -22,82 +19,36 @@ import (
 
 const topicPath = "/v1/topics/{topic}"
 
-// TopicName is embedded in the input of a topic's routes.
-type TopicName struct {
-	Topic string `path:"topic"`
-}
-
-type topicInput[Body any] struct {
-	TopicName
-	Body Body
-}
-
 func topicRoutes(s *Server) {
 	topics := resource[catalog.Topic, client.Topic]{
-		server: s, schema: schemaOf[client.Topic](s),
-		put: func(ns *broker.Namespace, ctx context.Context, name string, edit func(*catalog.Topic, bool) error) (catalog.Topic, error) {
-			return ns.Topics.Put(ctx, name, edit)
+		noun: "topic", getSummary: "Get a topic",
+		get: func(_ context.Context, c *Caller) (catalog.Topic, error) { return c.Namespace.Topics.Get(c.name) },
+		put: func(ctx context.Context, c *Caller, edit func(*catalog.Topic, bool) error) (catalog.Topic, error) {
+			return c.Namespace.Topics.Put(ctx, c.name, edit)
 		},
 		shape: topicShape, apply: applyTopic, show: showTopic,
 		warn: func(ns *broker.Namespace, _, t catalog.Topic, _ bool, _ editRequest) []string {
 			return admin.TopicWarnings(ns, t)
 		},
 		withWarnings: func(t *client.Topic, warnings []string) { t.Warnings = warnings },
-		subject:      func(name string) audit.Action { return audit.Action{Subject: "topic " + name} },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/topics", ID: "list-topics", Summary: "List topics", Role: auth.View}, listTopics)
-	handle(s, Route{Method: http.MethodGet, Path: topicPath, ID: "get-topic", Summary: "Get a topic", Role: auth.View},
-		func(_ context.Context, c *Caller, in *TopicName) (client.Topic, error) {
-			t, err := c.Namespace.Topics.Get(in.Topic)
-			if err != nil {
-				return client.Topic{}, err
-			}
-			return showTopic(c.Namespace, t)
-		})
-	handle(s, Route{Method: http.MethodPut, Path: topicPath, ID: "put-topic", Summary: "Create a topic or replace its settings", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *topicInput[client.Topic]) (client.Topic, error) {
-			return topics.replace(ctx, c, in.Topic, in.Body)
-		})
-	handle(s, Route{Method: http.MethodPatch, Path: topicPath, ID: "patch-topic", Summary: "Change a topic by a JSON merge patch", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *topicInput[map[string]any]) (client.Topic, error) {
-			return topics.patch(ctx, c, in.Topic)
-		})
-	handle(s, Route{Method: http.MethodPost, Path: topicPath + "/plan", ID: "plan-topic", Summary: "Say what a put would change", Role: auth.Admin},
-		func(ctx context.Context, c *Caller, in *topicInput[client.Topic]) (client.Plan, error) {
-			return topics.plan(ctx, c, in.Topic, in.Body)
-		})
+	topics.addRoutes(s, topicPath)
 	handle(s, Route{Method: http.MethodDelete, Path: topicPath, ID: "delete-topic", Summary: "Delete a topic and the bindings to it", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *struct {
-			TopicName
 			ExpectQuery
 			IfUnused bool `query:"if_unused" doc:"Refuse while anything is bound to it."`
 		}) (noContent, error) {
-			return noContent{}, s.operator(c).DeleteTopic(ctx, in.Topic, in.IfUnused, in.limit())
+			return noContent{}, s.operator(c).DeleteTopic(ctx, c.name, in.IfUnused, in.limit())
 		})
 }
 
-func listTopics(_ context.Context, c *Caller, in *PageQuery) (client.TopicPage, error) {
+func listTopics(_ context.Context, c *Caller, in *PageQuery) (page client.TopicPage, _ error) {
 	all, err := c.Namespace.Topics.List()
-	if err != nil {
-		return client.TopicPage{}, err
+	if err == nil {
+		page.Topics, page.Next, err = showPage(c, all, *in, func(t catalog.Topic) string { return t.Name }, showTopic)
 	}
-	shown, next, err := showPage(c.Namespace, all, *in, func(t catalog.Topic) string { return t.Name }, showTopic)
-	return client.TopicPage{Topics: shown, Next: next}, err
-}
-
-// showPage leaves out whatever was deleted after it was listed.
-func showPage[Stored, Shape any](ns *broker.Namespace, all []Stored, q PageQuery, name func(Stored) string,
-	show func(*broker.Namespace, Stored) (Shape, error)) ([]Shape, string, error) {
-	page, next, err := pageByName(all, q, name)
-	shapes := make([]Shape, 0, len(page))
-	for _, stored := range page {
-		if shape, err := show(ns, stored); err == nil {
-			shapes = append(shapes, shape)
-		} else if !errors.Is(err, errs.ErrNotFound) {
-			return nil, "", err
-		}
-	}
-	return shapes, next, err
+	return page, err
 }
 
 func topicShape(t catalog.Topic) client.Topic {
@@ -109,10 +60,10 @@ func topicShape(t catalog.Topic) client.Topic {
 	}
 }
 
-func showTopic(ns *broker.Namespace, t catalog.Topic) (client.Topic, error) {
+func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
 	shape := topicShape(t)
 	shape.Name, shape.CreatedAt, shape.Stats = t.Name, t.CreatedAt.UTC(), &client.TopicStats{}
-	partitions, err := ns.Logs.Partitions(t.Name)
+	partitions, err := c.Namespace.Logs.Partitions(t.Name)
 	for i, p := range partitions {
 		shape.Stats.Events += p.End - p.Start
 		shape.Stats.Bytes += p.Bytes

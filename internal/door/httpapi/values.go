@@ -3,12 +3,14 @@ package httpapi
 import (
 	"cmp"
 	"encoding/base64"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"waybill/client"
 	"waybill/internal/admin"
+	"waybill/internal/broker/errs"
 )
 
 // maxWait bounds a long poll.
@@ -22,9 +24,9 @@ type PageQuery struct {
 
 var errBadCursor = invalid("cursor must be the next of an earlier page")
 
-// pageByName cuts a page out of items that are sorted by name. A cursor holds a name and not a
-// position, so that a change between two pages skips nothing.
-func pageByName[T any](items []T, q PageQuery, name func(T) string) (page []T, next string, err error) {
+// showPage cuts a page out of items that are sorted by name, and leaves out whatever was deleted after
+// it was listed. A cursor holds a name and not a position, so that a change between two pages skips nothing.
+func showPage[T, Shape any](c *Caller, items []T, q PageQuery, name func(T) string, show func(*Caller, T) (Shape, error)) (_ []Shape, next string, err error) {
 	after, err := base64.RawURLEncoding.DecodeString(q.Cursor)
 	if err != nil {
 		return nil, "", errBadCursor
@@ -35,11 +37,20 @@ func pageByName[T any](items []T, q PageQuery, name func(T) string) (page []T, n
 	if found {
 		start++
 	}
-	if page = items[start:]; len(page) > q.Limit {
+	page := items[start:]
+	if len(page) > q.Limit {
 		page = page[:q.Limit]
 		next = base64.RawURLEncoding.EncodeToString([]byte(name(page[q.Limit-1])))
 	}
-	return page, next, nil
+	shapes := make([]Shape, 0, len(page))
+	for _, item := range page {
+		if shape, err := show(c, item); err == nil {
+			shapes = append(shapes, shape)
+		} else if !errors.Is(err, errs.ErrNotFound) {
+			return nil, "", err
+		}
+	}
+	return shapes, next, nil
 }
 
 // convertAll never returns nil, so an empty list is [] in JSON.
@@ -74,8 +85,6 @@ func parsePoint(field, text string) (time.Time, error) {
 	}
 	return at, nil
 }
-
-var showPoint = admin.FormatPoint
 
 // timeOf keeps an unset time zero.
 func timeOf(unixMilli int64) time.Time {

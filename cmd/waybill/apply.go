@@ -27,7 +27,7 @@ type change struct {
 	Name string `json:"name"`
 	client.Plan
 
-	// field is the item's place in the file, and settings a client.Topic, Subscription or Source.
+	// field is the item's place in the file, and settings points to a client.Topic, Subscription or Source.
 	field    string
 	settings any
 	// bindings and a source's topic name the topics that the item needs.
@@ -92,22 +92,12 @@ func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error)
 		topics[topic.Name] = true
 	}
 
-	var changes []change
+	changes := t.items()
 	var refusals []error
 	needTopic := func(field, name string) {
 		if !topics[name] {
 			refusals = append(refusals, t.file.At(field, fmt.Errorf("topic %q is neither in this file nor on the server", name)))
 		}
-	}
-	for i, topic := range t.Topics {
-		changes = append(changes, change{Kind: "topic", Name: topic.Name, field: topicField(i), settings: topic, bindings: topic.Bindings})
-	}
-	for i, sub := range t.Subscriptions {
-		changes = append(changes, change{Kind: "subscription", Name: sub.Name, field: subscriptionField(i), settings: sub, bindings: sub.Bindings})
-	}
-	// Sources come last, so that their first events find the subscriptions there.
-	for i, source := range t.Sources {
-		changes = append(changes, change{Kind: "source", Name: source.Name, field: sourceField(i), settings: source, topic: source.Topic})
 	}
 	for i := range changes {
 		next := &changes[i]

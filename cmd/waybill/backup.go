@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -46,7 +45,7 @@ It holds events and push secrets unencrypted.`,
 		var manifest backup.Manifest
 		// Verifying as it passes is what notices a server that stopped halfway.
 		copyTo := func(w io.Writer) (err error) {
-			bar := newByteProgress(cmd.ErrOrStderr(), "Copying", -1)
+			bar := newProgressBar(cmd.ErrOrStderr(), "Copying", -1, progressbar.OptionShowBytes(true))
 			defer bar.Close()
 			manifest, err = backup.Verify(io.TeeReader(stream, io.MultiWriter(w, bar)))
 			return err
@@ -108,15 +107,6 @@ func writeWholeFile(path string, write func(io.Writer) error) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
-}
-
-// newByteProgress counts what is written to it. A total of -1 is unknown.
-func newByteProgress(w io.Writer, doing string, total int64) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(total,
-		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(isTerminal(w)), progressbar.OptionSetDescription(doing),
-		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
-	)
 }
 
 func showManifest(out *output, manifest backup.Manifest, did, where string) error {

@@ -33,19 +33,14 @@ type deadLetter struct {
 }
 
 func (d deadLetter) MarshalJSON() ([]byte, error) {
-	fields := map[string]json.RawMessage{}
-	event, err := json.Marshal(d.event)
+	if d.event == nil {
+		return json.Marshal(map[string]any{"record": d.record})
+	}
+	fields, err := fieldsOf(d.event)
 	if err != nil {
 		return nil, err
 	}
-	if d.event != nil {
-		if err := json.Unmarshal(event, &fields); err != nil {
-			return nil, err
-		}
-	}
-	if fields["record"], err = json.Marshal(d.record); err != nil {
-		return nil, err
-	}
+	fields["record"] = d.record
 	return json.Marshal(fields)
 }
 

@@ -16,9 +16,10 @@ import (
 
 func newGroupsCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "Look at Kafka consumer groups and move their offsets"},
-		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the groups, with their lag"}, listGroups),
-		remote(&cobra.Command{Use: "show GROUP", Aliases: []string{"get"}, Short: "Show a group's offsets and members"}, showGroup),
-		newGroupResetCommand(), newGroupDeleteCommand(),
+		listCommand("groups", "List the groups, with their lag", (*client.Client).Groups, printGroups),
+		showCommand("GROUP", "Show a group's offsets and members", (*client.Client).Group, printGroup),
+		newGroupResetCommand(),
+		deleteCommand("groups", "GROUP", "Delete a group whose consumers are stopped", "", weighGroup),
 	)
 }
 
@@ -29,47 +30,35 @@ func lagAge(l client.GroupLag) string {
 	return roughly(time.Duration(l.LagSeconds * float64(time.Second)))
 }
 
-func listGroups(ctx context.Context, s *session, _ []string) error {
-	groups, err := s.client.Groups(ctx)
-	if err != nil {
-		return err
+func printGroups(out *output, groups []client.Group) {
+	rows := out.table("GROUP", "STATE", "MEMBERS", "LAG", "OLDEST", "MISSED")
+	for _, g := range groups {
+		rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed)
 	}
-	return s.show(map[string]any{"groups": groups}, func() {
-		rows := s.table("GROUP", "STATE", "MEMBERS", "LAG", "OLDEST", "MISSED")
-		for _, g := range groups {
-			rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed)
-		}
-		rows.print()
-	})
+	rows.print()
 }
 
-func showGroup(ctx context.Context, s *session, args []string) error {
-	g, err := s.client.Group(ctx, args[0])
-	if err != nil {
-		return err
+func printGroup(out *output, g client.Group) {
+	out.linef("%s is %s, with %s.", g.Name, g.State, counted(len(g.Members), "member"))
+	out.linef("")
+	rows := out.table("TOPIC", "PARTITION", "OFFSET", "END", "LAG", "OLDEST", "MISSED")
+	for _, o := range g.Offsets {
+		rows.row(o.Topic, o.Partition, o.Offset, o.End, o.Lag, lagAge(o.GroupLag), o.Missed)
 	}
-	return s.show(g, func() {
-		s.linef("%s is %s, with %s.", g.Name, g.State, counted(len(g.Members), "member"))
-		s.linef("")
-		rows := s.table("TOPIC", "PARTITION", "OFFSET", "END", "LAG", "OLDEST", "MISSED")
-		for _, o := range g.Offsets {
-			rows.row(o.Topic, o.Partition, o.Offset, o.End, o.Lag, lagAge(o.GroupLag), o.Missed)
+	rows.print()
+	if len(g.Members) == 0 {
+		return
+	}
+	out.linef("")
+	rows = out.table("MEMBER", "HOST", "PARTITIONS")
+	for _, m := range g.Members {
+		var assigned []string
+		for _, topic := range slices.Sorted(maps.Keys(m.Partitions)) {
+			assigned = append(assigned, fmt.Sprint(topic, " ", m.Partitions[topic]))
 		}
-		rows.print()
-		if len(g.Members) == 0 {
-			return
-		}
-		s.linef("")
-		rows = s.table("MEMBER", "HOST", "PARTITIONS")
-		for _, m := range g.Members {
-			var assigned []string
-			for _, topic := range slices.Sorted(maps.Keys(m.Partitions)) {
-				assigned = append(assigned, fmt.Sprint(topic, " ", m.Partitions[topic]))
-			}
-			rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
-		}
-		rows.print()
-	})
+		rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
+	}
+	rows.print()
 }
 
 func newGroupResetCommand() *cobra.Command {
@@ -115,23 +104,5 @@ func newGroupResetCommand() *cobra.Command {
 				s.linef("Nothing was changed.")
 			}
 		})
-	})
-}
-
-func newGroupDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete GROUP", Aliases: []string{"rm"}, Short: "Delete a group whose consumers are stopped"}
-	confirm := addConfirmation(cmd)
-	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		g, err := s.client.Group(ctx, args[0])
-		if err == nil {
-			err = confirm.ask("delete %s and its %s", g.Name, counted(len(g.Offsets), "offset"))
-		}
-		if err == nil {
-			err = s.client.DeleteGroup(ctx, g.Name)
-		}
-		if err != nil {
-			return err
-		}
-		return s.showDeleted(g.Name)
 	})
 }

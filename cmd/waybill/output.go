@@ -8,7 +8,9 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+	"time"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
@@ -103,4 +105,13 @@ func (t *table) print() {
 	_, _ = io.WriteString(w, t.rows.String()) // A buffer takes every write.
 	_ = w.Flush()
 	t.out.write(aligned.Bytes())
+}
+
+// newProgressBar shows only on a terminal. A total of -1 is unknown.
+func newProgressBar(w io.Writer, doing string, total int64, unit ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(unit,
+		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(isTerminal(w)), progressbar.OptionSetDescription(doing),
+		progressbar.OptionShowCount(), progressbar.OptionClearOnFinish(),
+		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
+	)...)
 }

@@ -108,13 +108,17 @@ func fieldsOf(settings any) (fields map[string]any, err error) {
 	return fields, err
 }
 
-// printSettings lists every setting of a topic, subscription or source, by its path in the API.
-func (o *output) printSettings(name string, settings any) {
+// printSettings lists every setting of a topic, subscription or source, by its path in the API,
+// and leaves out the named fields.
+func (o *output) printSettings(settings any, omitted ...string) {
 	fields, err := fieldsOf(settings)
 	o.err = errors.Join(o.err, err)
 
 	rows := o.table()
-	rows.row("name", name)
+	rows.row("name", fields["name"])
+	for _, name := range append(omitted, "name") {
+		delete(fields, name)
+	}
 	fieldRows(rows, "", fields)
 	rows.print()
 }

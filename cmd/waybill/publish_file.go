@@ -6,7 +6,6 @@ import (
 	"io"
 	"iter"
 	"os"
-	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -41,7 +40,7 @@ func publishFile(ctx context.Context, cmd *cobra.Command, s *session, topic, pat
 		return fmt.Errorf("%w; nothing was published", err)
 	}
 
-	bar := newProgressBar(cmd.ErrOrStderr(), total)
+	bar := newProgressBar(cmd.ErrOrStderr(), "Publishing", int64(total), progressbar.OptionSetItsString("events"), progressbar.OptionShowIts())
 	var u upload
 	err = u.send(ctx, s.client, topic, format.events(name, input), func(n int) { _ = bar.Add(n) })
 	_ = bar.Clear() // The bar is only a display.
@@ -81,15 +80,6 @@ func checkWholeFile(ctx context.Context, name string, input io.Reader, format *l
 	}
 	_, err := file.Seek(0, io.SeekStart)
 	return count, err
-}
-
-func newProgressBar(w io.Writer, total int) *progressbar.ProgressBar {
-	return progressbar.NewOptions(total,
-		progressbar.OptionSetWriter(w), progressbar.OptionSetVisibility(isTerminal(w)),
-		progressbar.OptionSetDescription("Publishing"), progressbar.OptionSetItsString("events"),
-		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionClearOnFinish(),
-		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0),
-	)
 }
 
 // send returns at a signal only between batches, so it always knows how far it got.

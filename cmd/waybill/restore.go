@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"waybill/internal/server"
@@ -72,7 +73,7 @@ func readBackup(cmd *cobra.Command, path, doing string, read func(io.Reader) (ba
 	}
 	defer file.Close()
 	defer context.AfterFunc(cmd.Context(), func() { _ = file.Close() })()
-	bar := newByteProgress(cmd.ErrOrStderr(), doing, info.Size())
+	bar := newProgressBar(cmd.ErrOrStderr(), doing, info.Size(), progressbar.OptionShowBytes(true))
 	defer bar.Close()
 	manifest, err := read(io.TeeReader(file, bar))
 	if err != nil && cmd.Context().Err() != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"io"
 	"os"
 	"strconv"
@@ -60,9 +59,10 @@ func asPEMInFile(path string) (any, error) {
 
 func newSourceCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "source", Aliases: []string{"sources"}, Short: "Bring messages in from Kafka, RabbitMQ, SQS or an outbox table"},
-		newSourceCreateCommand(), newSourceUpdateCommand(), newSourceDeleteCommand(),
-		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sources, with their health"}, listSources),
-		remote(&cobra.Command{Use: "show SOURCE", Aliases: []string{"get"}, Short: "Show a source's settings and health"}, showSource),
+		newSourceCreateCommand(), newSourceUpdateCommand(),
+		deleteCommand("sources", "SOURCE", "Stop a source and delete it; its events stay", "", weighSource),
+		listCommand("sources", "List the sources, with their health", (*client.Client).Sources, printSources),
+		showCommand("SOURCE", "Show a source's settings and health", (*client.Client).Source, printSource),
 		remote(&cobra.Command{Use: "pause SOURCE", Short: "Disconnect a source, and leave its messages upstream"}, switchSource(true, "Paused")),
 		remote(&cobra.Command{Use: "resume SOURCE", Short: "Connect a paused source again"}, switchSource(false, "Resumed")),
 	)
@@ -108,10 +108,10 @@ func newSourceCreateCommand() *cobra.Command {
 	given := addSourceFlags(cmd)
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		source := client.Source{Name: args[0]}
-		if err := errors.Join(placeTLS(given, source), given.decodeInto(&source)); err != nil {
+		if err := placeTLS(given, source); err != nil {
 			return err
 		}
-		return create(ctx, s, "source", source.Name, source, s.client.PlanSource, s.client.PutSource)
+		return create(ctx, s, "source", source.Name, source, given, s.client.PlanSource, s.client.PutSource)
 	})
 }
 
@@ -145,32 +145,6 @@ func switchSource(paused bool, done string) func(context.Context, *session, []st
 	}
 }
 
-func newSourceDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete SOURCE", Aliases: []string{"rm"}, Short: "Stop a source and delete it; its events stay"}
-	confirm := addConfirmation(cmd)
-	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		source, err := s.client.Source(ctx, args[0])
-		if err == nil {
-			err = confirm.ask("delete %s, which reads %s", source.Name, source.Stats.Upstream)
-		}
-		if err == nil {
-			err = s.client.DeleteSource(ctx, source.Name)
-		}
-		if err != nil {
-			return err
-		}
-		return s.showDeleted(source.Name)
-	})
-}
-
-func listSources(ctx context.Context, s *session, _ []string) error {
-	sources, err := s.client.Sources(ctx)
-	if err != nil {
-		return err
-	}
-	return s.show(map[string]any{"sources": sources}, func() { printSources(s.output, sources) })
-}
-
 func printSources(out *output, sources []client.Source) {
 	rows := out.table("SOURCE", "TOPIC", "LAG", "PUBLISHED", "SET-ASIDE", "STATE")
 	for _, source := range sources {
@@ -187,12 +161,4 @@ func printSources(out *output, sources []client.Source) {
 	rows.print()
 }
 
-func showSource(ctx context.Context, s *session, args []string) error {
-	source, err := s.client.Source(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	shown := source
-	shown.Name = ""
-	return s.show(source, func() { s.printSettings(source.Name, shown) })
-}
+func printSource(out *output, source client.Source) { out.printSettings(source) }

@@ -38,9 +38,10 @@ func asSecretInFile(path string) (any, error) { return server.ReadSecret("", pat
 
 func newSubCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "sub", Aliases: []string{"subs", "subscription"}, Short: "Create, change and look at subscriptions"},
-		newSubCreateCommand(), newSubUpdateCommand(), newSubDeleteCommand(), newRotateSecretCommand(),
-		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the subscriptions"}, listSubscriptions),
-		remote(&cobra.Command{Use: "show SUBSCRIPTION", Aliases: []string{"get"}, Short: "Show a subscription's settings"}, showSubscription),
+		newSubCreateCommand(), newSubUpdateCommand(), newRotateSecretCommand(),
+		deleteCommand("subscriptions", "SUBSCRIPTION", "Delete a subscription and its delivery records", "pending records and dead letters", weighSubscription),
+		listCommand("subscriptions", "List the subscriptions", (*client.Client).Subscriptions, printSubscriptions),
+		showCommand("SUBSCRIPTION", "Show a subscription's settings", (*client.Client).Subscription, printSubscription),
 	)
 }
 
@@ -94,11 +95,7 @@ func newSubCreateCommand() *cobra.Command {
 	settings := addSubscriptionFlags(cmd)
 	settings.addFlags(cmd, []settingFlag{{"start", "start", asPoint, "`point` to start from: latest (default), " + pointUsage}})
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		subscription := client.Subscription{Name: args[0]}
-		if err := settings.decodeInto(&subscription); err != nil {
-			return err
-		}
-		return create(ctx, s, "sub", subscription.Name, subscription, s.client.PlanSubscription, s.client.PutSubscription)
+		return create(ctx, s, "sub", args[0], client.Subscription{Name: args[0]}, settings, s.client.PlanSubscription, s.client.PutSubscription)
 	})
 }
 
@@ -137,22 +134,16 @@ new secret, drop the old with 'waybill sub update SUBSCRIPTION --reset push.prev
 	})
 }
 
-func listSubscriptions(ctx context.Context, s *session, _ []string) error {
-	subscriptions, err := s.client.Subscriptions(ctx)
-	if err != nil {
-		return err
-	}
-	return s.show(map[string]any{"subscriptions": subscriptions}, func() {
-		rows := s.table("SUBSCRIPTION", "BINDINGS", "ORDER", "PENDING", "DEAD", "DELIVERY")
-		for _, sub := range subscriptions {
-			delivery := "pull"
-			if sub.Push != nil {
-				delivery = "push " + describePush(sub.Push)
-			}
-			rows.row(sub.Name, describeBindings(sub.Bindings), cmp.Or(sub.OrderBy, sub.Order), sub.Stats.Pending, sub.Stats.DeadLettered, delivery)
+func printSubscriptions(out *output, subscriptions []client.Subscription) {
+	rows := out.table("SUBSCRIPTION", "BINDINGS", "ORDER", "PENDING", "DEAD", "DELIVERY")
+	for _, sub := range subscriptions {
+		delivery := "pull"
+		if sub.Push != nil {
+			delivery = "push " + describePush(sub.Push)
 		}
-		rows.print()
-	})
+		rows.row(sub.Name, describeBindings(sub.Bindings), cmp.Or(sub.OrderBy, sub.Order), sub.Stats.Pending, sub.Stats.DeadLettered, delivery)
+	}
+	rows.print()
 }
 
 func describePush(p *client.Push) string {
@@ -180,12 +171,4 @@ func describeBindings(bindings []client.Binding) string {
 	return shorten(strings.Join(words, ","), 60)
 }
 
-func showSubscription(ctx context.Context, s *session, args []string) error {
-	sub, err := s.client.Subscription(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	settings := sub
-	settings.Name, settings.Stats = "", nil
-	return s.show(sub, func() { s.printSettings(sub.Name, settings) })
-}
+func printSubscription(out *output, sub client.Subscription) { out.printSettings(sub, "stats") }

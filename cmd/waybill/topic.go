@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,9 +21,10 @@ var topicFlags = []settingFlag{
 
 func newTopicCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "topic", Aliases: []string{"topics"}, Short: "Create, change and look at topics"},
-		newTopicCreateCommand(), newTopicUpdateCommand(), newTopicDeleteCommand(),
-		remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the topics"}, listTopics),
-		remote(&cobra.Command{Use: "show TOPIC", Aliases: []string{"get"}, Short: "Show a topic's settings and partitions"}, showTopic),
+		newTopicCreateCommand(), newTopicUpdateCommand(),
+		deleteCommand("topics", "TOPIC", "Delete a topic, its log and the bindings to it", "events", weighTopic),
+		listCommand("topics", "List the topics", (*client.Client).Topics, printTopics),
+		showCommand("TOPIC", "Show a topic's settings and partitions", (*client.Client).Topic, printTopic),
 	)
 }
 
@@ -39,36 +38,7 @@ func newTopicCreateCommand() *cobra.Command {
 	settings.addFlags(cmd, topicFlags)
 	offer(cmd, "routing", "topic", "direct", "fanout", "headers", "hash")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		topic := client.Topic{Name: args[0]}
-		if err := settings.decodeInto(&topic); err != nil {
-			return err
-		}
-		return create(ctx, s, "topic", topic.Name, topic, s.client.PlanTopic, s.client.PutTopic)
-	})
-}
-
-// create is a put that never replaces, since a replacement resets what its flags leave out.
-func create[T any](ctx context.Context, s *session, command, name string, settings T,
-	plan func(context.Context, T) (client.Plan, error), put func(context.Context, T) (T, error),
-) error {
-	change, err := plan(ctx, settings)
-	if err != nil {
-		return err
-	}
-	if change.Action == planUpdate {
-		return fmt.Errorf("%q exists, and differs in %s: change it with 'waybill %s update'", name, strings.Join(change.Fields, ", "), command)
-	}
-	stored, err := put(ctx, settings)
-	if err != nil {
-		return err
-	}
-	return s.show(stored, func() {
-		if change.Action == planCreate {
-			s.linef("Created %s.", name)
-		} else {
-			s.linef("%s exists already, with these settings.", name)
-		}
-		printWarnings("", warningsOf(stored))
+		return create(ctx, s, "topic", args[0], client.Topic{Name: args[0]}, settings, s.client.PlanTopic, s.client.PutTopic)
 	})
 }
 
@@ -86,48 +56,20 @@ func newTopicUpdateCommand() *cobra.Command {
 	})
 }
 
-func update[T any](ctx context.Context, s *session, name string, changes patch, send func(context.Context, string, any) (T, error)) error {
-	if len(changes) == 0 {
-		return misuse("give a flag for each setting to change")
+func printTopics(out *output, topics []client.Topic) {
+	rows := out.table("TOPIC", "ROUTING", "PARTITIONS", "RETENTION", "EVENTS", "SIZE")
+	for _, t := range topics {
+		rows.row(t.Name, t.Routing, t.Partitions, t.Retention, t.Stats.Events, units.Size(t.Stats.Bytes))
 	}
-	stored, err := send(ctx, name, changes)
-	if err != nil {
-		return err
-	}
-	return s.show(stored, func() {
-		s.linef("Updated %s.", name)
-		printWarnings("", warningsOf(stored))
-	})
+	rows.print()
 }
 
-func listTopics(ctx context.Context, s *session, _ []string) error {
-	topics, err := s.client.Topics(ctx)
-	if err != nil {
-		return err
+func printTopic(out *output, topic client.Topic) {
+	out.printSettings(topic, "stats")
+	out.linef("")
+	rows := out.table("PARTITION", "START", "END", "SIZE")
+	for _, p := range topic.Stats.Partitions {
+		rows.row(p.Partition, p.Start, p.End, units.Size(p.Bytes))
 	}
-	return s.show(map[string]any{"topics": topics}, func() {
-		rows := s.table("TOPIC", "ROUTING", "PARTITIONS", "RETENTION", "EVENTS", "SIZE")
-		for _, t := range topics {
-			rows.row(t.Name, t.Routing, t.Partitions, t.Retention, t.Stats.Events, units.Size(t.Stats.Bytes))
-		}
-		rows.print()
-	})
-}
-
-func showTopic(ctx context.Context, s *session, args []string) error {
-	topic, err := s.client.Topic(ctx, args[0])
-	if err != nil {
-		return err
-	}
-	settings := topic
-	settings.Name, settings.Stats = "", nil
-	return s.show(topic, func() {
-		s.printSettings(topic.Name, settings)
-		s.linef("")
-		rows := s.table("PARTITION", "START", "END", "SIZE")
-		for _, p := range topic.Stats.Partitions {
-			rows.row(p.Partition, p.Start, p.End, units.Size(p.Bytes))
-		}
-		rows.print()
-	})
+	rows.print()
 }

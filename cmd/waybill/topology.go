@@ -22,9 +22,20 @@ type topology struct {
 	file *yamlfile.File
 }
 
-func topicField(i int) string        { return fmt.Sprintf("topics[%d]", i) }
-func subscriptionField(i int) string { return fmt.Sprintf("subscriptions[%d]", i) }
-func sourceField(i int) string       { return fmt.Sprintf("sources[%d]", i) }
+// items lists topics first, and sources last, so that their first events find the subscriptions there.
+func (t *topology) items() (items []change) {
+	field := func(list string, i int) string { return fmt.Sprintf("%s[%d]", list, i) }
+	for i, topic := range t.Topics {
+		items = append(items, change{Kind: "topic", Name: topic.Name, field: field("topics", i), settings: &t.Topics[i], bindings: topic.Bindings})
+	}
+	for i, sub := range t.Subscriptions {
+		items = append(items, change{Kind: "subscription", Name: sub.Name, field: field("subscriptions", i), settings: &t.Subscriptions[i], bindings: sub.Bindings})
+	}
+	for i, source := range t.Sources {
+		items = append(items, change{Kind: "source", Name: source.Name, field: field("sources", i), settings: &t.Sources[i], topic: source.Topic})
+	}
+	return items
+}
 
 func readTopology(name string, r io.Reader) (t *topology, err error) {
 	t = &topology{}
@@ -35,34 +46,28 @@ func readTopology(name string, r io.Reader) (t *topology, err error) {
 		return nil, fmt.Errorf("%s declares no topics, subscriptions or sources", name)
 	}
 	var errs []error
-	topics, subscriptions, sources := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for i, topic := range t.Topics {
-		errs = append(errs, t.checkName(topicField(i), topic.Name, topics))
-	}
-	for i, sub := range t.Subscriptions {
-		errs = append(errs, t.checkName(subscriptionField(i), sub.Name, subscriptions))
-		errs = append(errs, t.expand(subscriptionField(i)+".push", reflect.ValueOf(sub.Push)))
-		if sub.Start != "" {
-			if err := (*point)(&t.Subscriptions[i].Start).Set(sub.Start); err != nil {
-				errs = append(errs, t.file.At(subscriptionField(i)+".start", err))
+	seen := map[[2]string]bool{}
+	for _, item := range t.items() {
+		id := [2]string{item.Kind, item.Name}
+		if item.Name == "" {
+			errs = append(errs, t.file.At(item.field+".name", errors.New("a name is required")))
+		} else if seen[id] {
+			errs = append(errs, t.file.At(item.field+".name", fmt.Errorf("%q is declared twice", item.Name)))
+		}
+		seen[id] = true
+		switch settings := item.settings.(type) {
+		case *client.Source:
+			errs = append(errs, t.expand(item.field, reflect.ValueOf(settings)))
+		case *client.Subscription:
+			errs = append(errs, t.expand(item.field+".push", reflect.ValueOf(settings.Push)))
+			if settings.Start != "" {
+				if err := (*point)(&settings.Start).Set(settings.Start); err != nil {
+					errs = append(errs, t.file.At(item.field+".start", err))
+				}
 			}
 		}
 	}
-	for i, source := range t.Sources {
-		errs = append(errs, t.checkName(sourceField(i), source.Name, sources), t.expand(sourceField(i), reflect.ValueOf(&t.Sources[i])))
-	}
 	return t, errors.Join(errs...)
-}
-
-func (t *topology) checkName(item, name string, seen map[string]bool) error {
-	switch {
-	case name == "":
-		return t.file.At(item+".name", errors.New("a name is required"))
-	case seen[name]:
-		return t.file.At(item+".name", fmt.Errorf("%q is declared twice", name))
-	}
-	seen[name] = true
-	return nil
 }
 
 var variableReference = regexp.MustCompile(`\$\{\w+\}`)

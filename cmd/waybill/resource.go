@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"waybill/client"
+)
+
+// listCommand prints a list; in JSON that is the one field of an object.
+func listCommand[T any](field, short string, list func(*client.Client, context.Context) ([]T, error), forPeople func(*output, []T)) *cobra.Command {
+	return remote(&cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: short}, func(ctx context.Context, s *session, _ []string) error {
+		items, err := list(s.client, ctx)
+		if err != nil {
+			return err
+		}
+		return s.show(map[string]any{field: items}, func() { forPeople(s.output, items) })
+	})
+}
+
+// showCommand prints the one thing that its argument names.
+func showCommand[T any](argument, short string, get func(*client.Client, context.Context, string) (T, error), forPeople func(*output, T)) *cobra.Command {
+	return remote(&cobra.Command{Use: "show " + argument, Aliases: []string{"get"}, Short: short}, func(ctx context.Context, s *session, args []string) error {
+		item, err := get(s.client, ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return s.show(item, func() { forPeople(s.output, item) })
+	})
+}
+
+// create is a put that never replaces, since a replacement resets what its flags leave out.
+// settings holds only the name.
+func create[T any](ctx context.Context, s *session, command, name string, settings T, given patch,
+	plan func(context.Context, T) (client.Plan, error), put func(context.Context, T) (T, error),
+) error {
+	if err := given.decodeInto(&settings); err != nil {
+		return err
+	}
+	change, err := plan(ctx, settings)
+	if err != nil {
+		return err
+	}
+	if change.Action == planUpdate {
+		return fmt.Errorf("%q exists, and differs in %s: change it with 'waybill %s update'", name, strings.Join(change.Fields, ", "), command)
+	}
+	stored, err := put(ctx, settings)
+	if err != nil {
+		return err
+	}
+	return s.show(stored, func() {
+		if change.Action == planCreate {
+			s.linef("Created %s.", name)
+		} else {
+			s.linef("%s exists already, with these settings.", name)
+		}
+		printWarnings("", warningsOf(stored))
+	})
+}
+
+func update[T any](ctx context.Context, s *session, name string, changes patch, send func(context.Context, string, any) (T, error)) error {
+	if len(changes) == 0 {
+		return misuse("give a flag for each setting to change")
+	}
+	stored, err := send(ctx, name, changes)
+	if err != nil {
+		return err
+	}
+	return s.show(stored, func() {
+		s.linef("Updated %s.", name)
+		printWarnings("", warningsOf(stored))
+	})
+}

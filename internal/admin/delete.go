@@ -10,12 +10,9 @@ import (
 
 // DeleteSubscription returns the stats as they last stood. expect counts pending records and dead letters.
 func (o Operator) DeleteSubscription(ctx context.Context, name string, guard delivery.DeleteGuard, expect *int64) (delivery.Stats, error) {
-	stats, err := o.Namespace.Subscriptions.Stats(name)
-	if err = cmp.Or(err, checkCount(stats.Pending+stats.DeadLettered, expect)); err != nil {
-		return stats, err
-	}
 	guard.AtMost = expect
-	if stats, err = o.Namespace.Subscriptions.Delete(context.WithoutCancel(ctx), name, guard); err == nil {
+	stats, err := o.Namespace.Subscriptions.Delete(context.WithoutCancel(ctx), name, guard)
+	if err == nil {
 		o.Record(ctx, audit.Action{Verb: audit.Delete, Subscription: name, Count: stats.Pending + stats.DeadLettered})
 	}
 	return stats, err

@@ -5,7 +5,6 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 
 	"waybill/internal/admin/audit"
@@ -46,16 +45,13 @@ type Terms struct {
 	Expect *int64
 }
 
-// ErrMoreThanExpected means that an action was refused, and should be counted and confirmed again.
-var ErrMoreThanExpected = fmt.Errorf("%w: nothing was changed", errs.ErrConflict)
-
 func checkCount(count int64, expect *int64) error {
 	switch {
 	case expect == nil:
 	case *expect < 0:
-		return fmt.Errorf("%w: expect cannot be negative", errs.ErrInvalid)
+		return errs.Invalid("expect cannot be negative")
 	case count > *expect:
-		return fmt.Errorf("%w, because the count is now %d and at most %d was expected", ErrMoreThanExpected, count, *expect)
+		return errs.MoreThanExpected(count, *expect)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
 
@@ -35,6 +37,24 @@ func TestWhatArrivesAfterTheCheckIsLeftAlone(t *testing.T) {
 		if stats, _ := ns.Subscriptions.Stats("jobs"); err != nil || count != expect || stats.Discarded != expect {
 			t.Errorf("expecting %d: %d were reported and %d discarded, %v", expect, count, stats.Discarded, err)
 		}
+	}
+}
+
+func TestADeletionOfMoreThanExpectedSaysSo(t *testing.T) {
+	ns := brokertest.Open(t, broker.Options{})
+	if _, err := ns.Subscriptions.Put(t.Context(), "jobs", func(*catalog.Subscription, bool) error { return nil }); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ns.Publish(t.Context(), broker.Publication{Subscription: "jobs", Events: make([]event.Event, 2)}); err != nil {
+		t.Fatal(err)
+	}
+	_, byGuard := ns.Subscriptions.Delete(t.Context(), "jobs", delivery.DeleteGuard{AtMost: new(int64(1))})
+	_, byOperator := Operator{Namespace: ns}.DeleteSubscription(t.Context(), "jobs", delivery.DeleteGuard{}, new(int64(1)))
+	if !errors.Is(byGuard, errs.ErrMoreThanExpected) || !errors.Is(byOperator, errs.ErrMoreThanExpected) {
+		t.Errorf("the guard said %v, and the operator was told %v", byGuard, byOperator)
+	}
+	if stats, err := (Operator{Namespace: ns}).DeleteSubscription(t.Context(), "jobs", delivery.DeleteGuard{}, new(int64(2))); err != nil || stats.Pending != 2 {
+		t.Errorf("expecting both records: %d were deleted, %v", stats.Pending, err)
 	}
 }
 

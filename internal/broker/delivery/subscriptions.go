@@ -144,7 +144,7 @@ func (d *Dispatcher) applySettings(s *subscription) {
 }
 
 // DeleteGuard makes a delete conditional: ErrInUse with attached consumers, ErrNotEmpty with waiting
-// records, and ErrConflict with more unsettled records than AtMost, if that is set.
+// records, and ErrMoreThanExpected with more unsettled records than AtMost, if that is set.
 type DeleteGuard struct {
 	IfUnused, IfEmpty bool
 	AtMost            *int64
@@ -160,7 +160,7 @@ func (ss Subscriptions) Delete(ctx context.Context, name string, guard DeleteGua
 		case guard.IfEmpty && s.ledger.Counters().Waiting() > 0:
 			return errs.ErrNotEmpty
 		case guard.AtMost != nil && s.unsettled() > *guard.AtMost:
-			return errs.Conflict("%d records would go, and only %d were expected", s.unsettled(), *guard.AtMost)
+			return errs.MoreThanExpected(s.unsettled(), *guard.AtMost)
 		}
 		last = d.stats(s)
 		d.delete(s)

@@ -39,6 +39,8 @@ var (
 	ErrReserved         = fmt.Errorf("%w: the topic takes only the server's own events", ErrInvalid)
 	ErrInUse            = fmt.Errorf("%w: in use", ErrConflict)
 	ErrNotEmpty         = fmt.Errorf("%w: not empty", ErrConflict)
+	// ErrMoreThanExpected means that an action should be counted and confirmed again.
+	ErrMoreThanExpected = fmt.Errorf("%w: nothing was changed", ErrConflict)
 )
 
 // Invalid words an ErrInvalid.
@@ -55,6 +57,11 @@ func Unavailable(reason string) error { return worded(ErrUnavailable, "%s", reas
 
 // NotFound is the ErrNotFound of a named thing.
 func NotFound(kind, name string) error { return fmt.Errorf("%s %q %w", kind, name, ErrNotFound) }
+
+// MoreThanExpected words an ErrMoreThanExpected.
+func MoreThanExpected(count, expected int64) error {
+	return fmt.Errorf("%w, because the count is now %d and at most %d was expected", ErrMoreThanExpected, count, expected)
+}
 
 // NoPartition is the ErrNotFound of a partition.
 func NoPartition(topic string, index int32) error {

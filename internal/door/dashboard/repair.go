@@ -10,6 +10,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/text/units"
 )
@@ -31,7 +32,7 @@ func confirmed(act func(*Visit, admin.Terms) (Redirect, error), ask func(*Visit)
 			return nil, errUnconfirmed
 		}
 		result, err := act(v, admin.Terms{Expect: &shown})
-		if errors.Is(err, admin.ErrMoreThanExpected) {
+		if errors.Is(err, errs.ErrMoreThanExpected) {
 			v.status = http.StatusConflict
 			return ask(v)
 		}

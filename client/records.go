@@ -99,12 +99,14 @@ type Selection struct {
 	DryRun bool `json:"dry_run,omitempty" doc:"Only count."`
 	// Expect is a pointer because zero means none, and nil no limit.
 	Expect *int64 `json:"expect,omitempty" minimum:"0" doc:"If more than this many match, the answer is 409 and nothing changes. No more are ever touched."`
+	Mark   uint64 `json:"mark,omitempty" doc:"The mark that a dry run gave. Records of events published since are left out."`
 }
 
 // Affected is the answer to a redrive, a discard or a replay.
 type Affected struct {
-	Count  int64 `json:"count"`
-	DryRun bool  `json:"dry_run"`
+	Count  int64  `json:"count"`
+	DryRun bool   `json:"dry_run"`
+	Mark   uint64 `json:"mark,omitempty" doc:"How far the dry run of a redrive or a discard counted. Send it back with the action."`
 }
 
 // Records returns a page of a subscription's records, in order of publishing. The cursor is empty
@@ -142,6 +144,19 @@ func (c *Client) Redrive(ctx context.Context, subscription string, s Selection) 
 // Discard settles the selected pending records and dead letters as discarded, and counts them.
 func (c *Client) Discard(ctx context.Context, subscription string, s Selection) (int64, error) {
 	return c.affect(ctx, subscriptionPath(subscription, "discard"), s)
+}
+
+// CountRedrive is a dry run of Redrive. To keep to what it counted, put the answer's Count and Mark
+// into the Selection, as Expect and Mark. A server that gives no Mark knows neither field.
+func (c *Client) CountRedrive(ctx context.Context, subscription string, s Selection) (Affected, error) {
+	s.DryRun = true
+	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "redrive"), s)
+}
+
+// CountDiscard is to Discard what CountRedrive is to Redrive.
+func (c *Client) CountDiscard(ctx context.Context, subscription string, s Selection) (Affected, error) {
+	s.DryRun = true
+	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "discard"), s)
 }
 
 // Replay delivers again the retained events from a point on: Earliest or an RFC 3339 time.

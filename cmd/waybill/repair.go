@@ -18,10 +18,13 @@ type repair struct {
 	verb, done string
 	noun       string
 	send       func(*client.Client, context.Context, string, client.Selection) (int64, error)
+	count      func(*client.Client, context.Context, string, client.Selection) (client.Affected, error)
 	confirm    *confirmation
 
 	filter      *client.Filter
 	all, dryRun bool
+	// mark is how far the first dry run counted. Every later request keeps to it.
+	mark uint64
 }
 
 func newRedriveCommand() *cobra.Command {
@@ -31,7 +34,7 @@ func newRedriveCommand() *cobra.Command {
 		Example: `  waybill dead redrive warehouse --class timeout --dry-run
   waybill dead redrive warehouse --all`,
 	}
-	r := &repair{verb: "redrive", done: "Redrove", noun: "dead letter", send: (*client.Client).Redrive}
+	r := &repair{verb: "redrive", done: "Redrove", noun: "dead letter", send: (*client.Client).Redrive, count: (*client.Client).CountRedrive}
 	// A redrive loses nothing, so it does not ask.
 	r.confirm = &confirmation{cmd: cmd, yes: true}
 	return r.command(cmd, client.DeadLettered)
@@ -39,7 +42,8 @@ func newRedriveCommand() *cobra.Command {
 
 func newDiscardCommand(state client.State, noun string) *cobra.Command {
 	cmd := &cobra.Command{Use: "discard SUBSCRIPTION [EVENT...]", Short: "Give up " + noun + "s for good, which frees their keys"}
-	r := &repair{verb: "discard", done: "Discarded", noun: noun, send: (*client.Client).Discard, confirm: addConfirmation(cmd)}
+	r := &repair{verb: "discard", done: "Discarded", noun: noun, send: (*client.Client).Discard, count: (*client.Client).CountDiscard}
+	r.confirm = addConfirmation(cmd)
 	return r.command(cmd, state)
 }
 
@@ -82,22 +86,30 @@ func (r *repair) sendEach(ctx context.Context, c *client.Client, subscription st
 	if len(events) == 0 {
 		events = []string{""}
 	}
+	// A server whose dry run gave no mark is one that would refuse expect as an unknown field.
+	older := !dryRun && !r.confirm.yes && r.mark == 0
 	// The server sees one event at a time, and would refuse only when some had been changed.
-	if len(events) > 1 && expect != nil {
+	if (len(events) > 1 || older) && expect != nil {
 		if total, err := r.sendEach(ctx, c, subscription, events, true, nil); err != nil || total > *expect {
 			return 0, cmp.Or(err, fmt.Errorf("nothing was changed, because the count is now %d and at most %d was expected", total, *expect))
 		}
 	}
 	for _, id := range events {
-		selection := client.Selection{Filter: *r.filter, DryRun: dryRun}
-		if selection.EventID = id; expect != nil {
+		selection := client.Selection{Filter: *r.filter, Mark: r.mark}
+		if selection.EventID = id; expect != nil && !older {
 			selection.Expect = new(*expect - total)
 		}
-		count, err := r.send(c, ctx, subscription, selection)
+		var done client.Affected
+		if dryRun {
+			done, err = r.count(c, ctx, subscription, selection)
+			r.mark = done.Mark
+		} else {
+			done.Count, err = r.send(c, ctx, subscription, selection)
+		}
 		if err != nil {
 			return total, err
 		}
-		total += count
+		total += done.Count
 	}
 	return total, nil
 }

@@ -43,6 +43,8 @@ type Terms struct {
 	DryRun bool
 	// Expect, if set, is the most records or events that the action may take.
 	Expect *int64
+	// Mark, if it is set, came from a dry run. A redrive or a discard leaves out what was published since.
+	Mark uint64
 }
 
 func checkCount(count int64, expect *int64) error {

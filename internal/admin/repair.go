@@ -3,9 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
+	"waybill/client"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -31,14 +31,29 @@ func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(contex
 	return o.do(ctx, action, func(ctx context.Context) error { return set(ctx, subscription, class) })
 }
 
-// Redrive makes the matching dead letters pending again, and counts them.
-func (o Operator) Redrive(ctx context.Context, subscription string, f delivery.Filter, terms Terms) (int64, error) {
-	return o.changeRecords(ctx, audit.Redrive, o.Namespace.Records.Redrive, subscription, f, terms)
+// Repair is a Discard of the matching pending records and dead letters, or a Redrive of the dead letters,
+// which makes them pending again. A dry run also gives the mark up to which it counted.
+func (o Operator) Repair(ctx context.Context, verb audit.Verb, subscription string, f delivery.Filter, terms Terms) (done client.Affected, err error) {
+	change := o.Namespace.Records.Redrive
+	if verb == audit.Discard {
+		change = o.Namespace.Records.Discard
+	}
+	if f.Before = terms.Mark; terms.DryRun {
+		now, err := o.Namespace.Logs.Mark()
+		if err != nil {
+			return done, err
+		}
+		f.Before = cmp.Or(terms.Mark, now)
+		done.DryRun, done.Mark = true, f.Before
+	}
+	done.Count, err = o.changeRecords(ctx, verb, change, subscription, f, terms)
+	return done, err
 }
 
-// Discard gives up the matching pending records and dead letters, and counts them.
+// Discard is the Repair that a protocol's purge makes.
 func (o Operator) Discard(ctx context.Context, subscription string, f delivery.Filter, terms Terms) (int64, error) {
-	return o.changeRecords(ctx, audit.Discard, o.Namespace.Records.Discard, subscription, f, terms)
+	done, err := o.Repair(ctx, audit.Discard, subscription, f, terms)
+	return done.Count, err
 }
 
 func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, delivery.Filter, bool) (int64, error),
@@ -64,7 +79,7 @@ func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change fun
 // whether they match the bindings or not.
 func (o Operator) Replay(ctx context.Context, subscription string, from time.Time, terms Terms) (int64, error) {
 	if from.IsZero() {
-		return 0, fmt.Errorf("%w: from must be earliest or a time such as %s", errs.ErrInvalid, exampleTime)
+		return 0, errs.Invalid("from must be earliest or a time such as %s", exampleTime)
 	}
 	count, err := o.Namespace.Subscriptions.CountReplay(ctx, subscription, from)
 	if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {

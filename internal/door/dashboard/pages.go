@@ -9,7 +9,7 @@ import (
 // pagesOf lists the pages that a server has, in the order of its navigation.
 func pagesOf(config Config) []Page {
 	const subscriptions = "Subscriptions"
-	redrive, discard := repair{audit.Redrive, admin.Operator.Redrive}, repair{audit.Discard, admin.Operator.Discard}
+	redrive, discard := repair{audit.Redrive}, repair{audit.Discard}
 	pages := []Page{
 		{Template: "overview.html", Section: subscriptions, Opens: true, Live: true, Load: loadOverview},
 		{Path: "subscription", Template: "subscription.html", Section: subscriptions, Live: true, Load: loadSubscription},

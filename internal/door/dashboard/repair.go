@@ -53,10 +53,7 @@ func (v *Visit) question() question {
 }
 
 // repair is a redrive or a discard. Both leave out what was published after the count.
-type repair struct {
-	verb   audit.Verb
-	change func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error)
-}
+type repair struct{ verb audit.Verb }
 
 type repairPage struct {
 	question
@@ -79,11 +76,8 @@ func (r repair) count(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if page.CountedAt, err = v.NS.Logs.Mark(); err != nil {
-		return nil, err
-	}
-	filter.Before = page.CountedAt
-	page.Count, err = r.change(v.operator(), v.Ctx, page.Subscription, filter, admin.Terms{DryRun: true})
+	found, err := v.operator().Repair(v.Ctx, r.verb, page.Subscription, filter, admin.Terms{DryRun: true})
+	page.Count, page.CountedAt = found.Count, found.Mark
 	return page, err
 }
 
@@ -92,11 +86,11 @@ func (r repair) act(v *Visit, terms admin.Terms) (Redirect, error) {
 	if err != nil {
 		return "", err
 	}
-	if filter.Before, err = strconv.ParseUint(v.Param("counted_at"), 10, 64); err != nil && filter.Event == nil {
+	if terms.Mark, err = strconv.ParseUint(v.Param("counted_at"), 10, 64); err != nil && filter.Event == nil {
 		return "", errUnconfirmed
 	}
-	count, err := r.change(v.operator(), v.Ctx, v.Param("name"), filter, terms)
-	return v.done(r.verb, count), err
+	changed, err := v.operator().Repair(v.Ctx, r.verb, v.Param("name"), filter, terms)
+	return v.done(r.verb, changed.Count), err
 }
 
 type replayPage struct {

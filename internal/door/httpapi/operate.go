@@ -10,7 +10,6 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
-	"waybill/internal/broker/delivery"
 )
 
 type (
@@ -53,8 +52,8 @@ func operatorRoutes(s *Server) {
 	}
 	handle(s, action(audit.Pause, "Stop handing out, and keep collecting"), s.pausing(admin.Operator.Pause))
 	handle(s, action(audit.Resume, "Lift a class's pause, or every pause"), s.pausing(admin.Operator.Resume))
-	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.selecting(audit.Redrive, admin.Operator.Redrive))
-	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.selecting(audit.Discard, admin.Operator.Discard))
+	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.repairing(audit.Redrive))
+	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.repairing(audit.Discard))
 	handle(s, action(audit.Replay, "Deliver retained events again"), s.replay)
 }
 
@@ -69,8 +68,7 @@ func (s *Server) pausing(act func(admin.Operator, context.Context, string, strin
 	}
 }
 
-func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Context, string, delivery.Filter, admin.Terms) (int64, error),
-) func(context.Context, *Caller, *input[client.Selection]) (client.Affected, error) {
+func (s *Server) repairing(verb audit.Verb) func(context.Context, *Caller, *input[client.Selection]) (client.Affected, error) {
 	return func(ctx context.Context, c *Caller, in *input[client.Selection]) (client.Affected, error) {
 		filter, err := filterOf(in.Body.Filter)
 		if err != nil {
@@ -79,8 +77,7 @@ func (s *Server) selecting(verb audit.Verb, act func(admin.Operator, context.Con
 		if reflect.ValueOf(filter).IsZero() && !in.Body.All {
 			return client.Affected{}, invalid(`say what to %s: a filter (state, class, key, event_id, older_than, newer_than) or "all": true`, verb)
 		}
-		count, err := act(s.operator(c), ctx, c.name, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
-		return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
+		return s.operator(c).Repair(ctx, verb, c.name, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect, Mark: in.Body.Mark})
 	}
 }
 

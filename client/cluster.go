@@ -44,7 +44,7 @@ func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
 }
 
 // MoveNamespace pins a namespace to a node, and returns once that node has it.
-// An empty node lifts the pin.
+// An empty node undoes that.
 func (c *Client) MoveNamespace(ctx context.Context, namespace, node string) (Cluster, error) {
 	return call[Cluster](ctx, c, http.MethodPut, Path("v1", "cluster", "namespaces", namespace), Pin{node})
 }

@@ -131,7 +131,7 @@ func (c *Client) Pause(ctx context.Context, subscription string, class Class) er
 	return c.Do(ctx, http.MethodPost, subscriptionPath(subscription, "pause"), map[string]Class{"class": class}, nil)
 }
 
-// Resume lifts the pause of a class or, if class is empty, every pause.
+// Resume ends the pause of a class or, if class is empty, every pause.
 func (c *Client) Resume(ctx context.Context, subscription string, class Class) error {
 	return c.Do(ctx, http.MethodPost, subscriptionPath(subscription, "resume"), map[string]Class{"class": class}, nil)
 }

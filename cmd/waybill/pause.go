@@ -19,8 +19,8 @@ func newPauseCommand() *cobra.Command {
 }
 
 func newResumeCommand() *cobra.Command {
-	return pauseCommand(&cobra.Command{Use: "resume SUBSCRIPTION", Short: "Lift a subscription's pauses"},
-		"lift only the pause of this `class`", (*client.Client).Resume)
+	return pauseCommand(&cobra.Command{Use: "resume SUBSCRIPTION", Short: "End a subscription's pauses"},
+		"end only the pause of this `class`", (*client.Client).Resume)
 }
 
 // pauseCommand reports the state that results, since another pause may still hold.

@@ -17,7 +17,7 @@ func (o Operator) Pause(ctx context.Context, subscription, class string) error {
 	return o.setPause(ctx, audit.Pause, o.Namespace.Subscriptions.Pause, subscription, class)
 }
 
-// Resume lifts the pause of the named class, or with no class every pause.
+// Resume ends the pause of the named class, or with no class every pause.
 func (o Operator) Resume(ctx context.Context, subscription, class string) error {
 	return o.setPause(ctx, audit.Resume, o.Namespace.Subscriptions.Resume, subscription, class)
 }

@@ -51,7 +51,7 @@ func operatorRoutes(s *Server) {
 		return Route{Method: http.MethodPost, Path: subscriptionPath + "/" + string(verb), ID: string(verb), Summary: summary, Role: auth.Admin}
 	}
 	handle(s, action(audit.Pause, "Stop handing out, and keep collecting"), s.pausing(admin.Operator.Pause))
-	handle(s, action(audit.Resume, "Lift a class's pause, or every pause"), s.pausing(admin.Operator.Resume))
+	handle(s, action(audit.Resume, "End a class's pause, or every pause"), s.pausing(admin.Operator.Resume))
 	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.repairing(audit.Redrive))
 	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.repairing(audit.Discard))
 	handle(s, action(audit.Replay, "Deliver retained events again"), s.replay)

@@ -30,7 +30,7 @@ func loadActivity(v *Visit) (any, error) {
 }
 
 func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error) {
-	actions, next, err := audit.List(v.Ctx, v.NS, q)
+	actions, next, err := audit.List(v.Ctx, v.NS.whole, q)
 	for _, a := range actions {
 		rows = append(rows, actionRow{a, v.Moment(a.At)})
 	}
@@ -39,7 +39,7 @@ func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error
 
 // operator is the visitor as the action log names them.
 func (v *Visit) operator() admin.Operator {
-	return admin.Operator{Namespace: v.NS, User: v.signedIn(), Via: audit.ViaDashboard, Logger: v.dashboard.config.Logger}
+	return admin.Operator{Namespace: v.NS.whole, User: v.signedIn(), Via: audit.ViaDashboard, Logger: v.dashboard.config.Logger}
 }
 
 // Record logs something that the visitor has done.

@@ -177,10 +177,11 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	case !d.mayOpen(user, name):
 		return nil, fmt.Errorf("namespace %q %w", name, errs.ErrNotFound)
 	}
-	if v.NS, err = d.config.Directory.Peek(r.Context(), name); err != nil {
+	ns, err := d.config.Directory.Peek(r.Context(), name)
+	if err != nil {
 		return nil, err
 	}
-	v.Now = v.NS.Now()
+	v.NS, v.Now = partsOf(ns), ns.Now()
 	return v, nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
 )
 
@@ -69,14 +68,14 @@ func (d *Dashboard) Run(ctx context.Context) {
 func (d *Dashboard) Sample() {
 	next := map[string]namespaceHistory{}
 	for _, ns := range d.config.Directory.Namespaces() {
-		next[ns.Name()] = d.history.of(ns).extended(ns)
+		next[ns.Name()] = d.history.of(ns.Name()).extended(partsOf(ns))
 	}
 	d.history.mu.Lock()
 	defer d.history.mu.Unlock()
 	d.history.namespaces = next
 }
 
-func (h namespaceHistory) extended(ns *broker.Namespace) namespaceHistory {
+func (h namespaceHistory) extended(ns *namespace) namespaceHistory {
 	now := ns.Now()
 	next := namespaceHistory{began: cmp.Or(h.began, now), samples: map[uint32][]sample{}, calm: true, commits: ns.Stats().Commits}
 	add := func(id uint32, reading sample) {
@@ -103,10 +102,10 @@ func (h namespaceHistory) extended(ns *broker.Namespace) namespaceHistory {
 	return next
 }
 
-func (h *history) of(ns *broker.Namespace) namespaceHistory {
+func (h *history) of(name string) namespaceHistory {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.namespaces[ns.Name()]
+	return h.namespaces[name]
 }
 
 // trend is what the charts draw of one subscription.
@@ -119,7 +118,7 @@ type trend struct {
 // trend ends the gauges with the present value, so that a chart agrees with the number beside it.
 // The rates come from stored samples alone, since a very short last interval would make them jump.
 func (v *Visit) trend(s standing) trend {
-	h := v.dashboard.history.of(v.NS)
+	h := v.dashboard.history.of(v.NS.Name())
 	stored := h.samples[s.Settings.ID]
 	t := trend{watched: v.Now.Sub(cmp.Or(h.began, v.Now))}
 	for i, now := range append(slices.Clip(stored), sampleOf(s.Stats, v.Now)) {

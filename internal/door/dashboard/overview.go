@@ -77,7 +77,7 @@ func loadOverview(v *Visit) (any, error) {
 
 // alerts lists what is firing for one subscription, or for all if the name is empty.
 func (v *Visit) alerts(subscription string) ([]alertRow, error) {
-	firing, err := alert.Firing(v.Ctx, v.NS)
+	firing, err := alert.Firing(v.Ctx, v.NS.whole)
 	var rows []alertRow
 	for _, a := range firing {
 		if subscription == "" || a.Subscription == subscription {

@@ -52,7 +52,7 @@ type Download struct {
 type Visit struct {
 	Ctx  context.Context
 	User *auth.User
-	NS   *broker.Namespace
+	NS   *namespace
 	// Now is the namespace's clock, read once so that a page agrees with itself.
 	Now time.Time
 
@@ -65,8 +65,8 @@ type Visit struct {
 
 // change is Guard.Change, for the forms that can be the first thing done in a namespace.
 func (v *Visit) change(act func() error) error {
-	return v.dashboard.guard.Change(v.Ctx, v.NS, func(ns *broker.Namespace) error {
-		v.NS = ns
+	return v.dashboard.guard.Change(v.Ctx, v.NS.whole, func(ns *broker.Namespace) error {
+		v.NS = partsOf(ns)
 		return act()
 	})
 }

@@ -96,7 +96,7 @@ func TestAnIdleNamespaceForgetsADeletedSubscription(t *testing.T) {
 	s.pages.Sample()
 	s.pages.Sample()
 	sure(s.ns.Subscriptions.Delete(t.Context(), "reply", delivery.DeleteGuard{}))
-	if s.pages.Sample(); len(s.pages.history.of(s.ns).samples) != 0 {
+	if s.pages.Sample(); len(s.pages.history.of(s.ns.Name()).samples) != 0 {
 		t.Error("a deleted subscription is still followed")
 	}
 }
@@ -115,11 +115,11 @@ func TestChartsFollowTheSamplesAndAreBounded(t *testing.T) {
 	for range 2 * maxSamples {
 		s.pages.Sample()
 	}
-	if held := s.pages.history.of(s.ns).samples[sure(s.ns.Subscriptions.Get("email")).ID]; len(held) != maxSamples {
+	if held := s.pages.history.of(s.ns.Name()).samples[sure(s.ns.Subscriptions.Get("email")).ID]; len(held) != maxSamples {
 		t.Errorf("%d samples are held", len(held))
 	}
 	sure(s.ns.Subscriptions.Delete(t.Context(), "email", delivery.DeleteGuard{}))
-	if s.pages.Sample(); len(s.pages.history.of(s.ns).samples) != 0 {
+	if s.pages.Sample(); len(s.pages.history.of(s.ns.Name()).samples) != 0 {
 		t.Error("a deleted subscription is still followed")
 	}
 }

@@ -34,7 +34,7 @@ type recordRow struct {
 
 func (v *Visit) recordRow(r delivery.Record) recordRow {
 	if !v.Admin() {
-		r = admin.HidePushPath(v.NS, r)
+		r = admin.HidePushPath(v.NS.whole, r)
 	}
 	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r)}
 }

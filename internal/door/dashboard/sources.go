@@ -30,14 +30,14 @@ type sourceRow struct {
 
 func loadSources(v *Visit) (any, error) {
 	sources := v.dashboard.config.Sources
-	all, err := sources.List(v.Ctx, v.NS)
+	all, err := sources.List(v.Ctx, v.NS.whole)
 	if err != nil {
 		return nil, err
 	}
 	page := sourcesPage{Visit: v, Filter: v.field("filter"), SetAsideTopic: bridge.SetAsideTopic}
 	for _, source := range all {
 		if containsFold(source.Name, page.Filter) {
-			page.Rows = append(page.Rows, newSourceRow(source, sources.Status(v.NS, source.Name)))
+			page.Rows = append(page.Rows, newSourceRow(source, sources.Status(v.NS.whole, source.Name)))
 		}
 	}
 	slices.SortStableFunc(page.Rows, func(a, b sourceRow) int { return cmp.Compare(b.Level, a.Level) })
@@ -62,7 +62,7 @@ func newSourceRow(source bridge.Source, status bridge.Status) sourceRow {
 func switchSource(verb audit.Verb) func(*Visit) (any, error) {
 	return func(v *Visit) (any, error) {
 		name := v.Param("name")
-		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS, name, func(source *bridge.Source, exists bool) error {
+		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS.whole, name, func(source *bridge.Source, exists bool) error {
 			if source.Paused = verb == audit.Pause; !exists {
 				return fmt.Errorf("source %q %w", name, errs.ErrNotFound)
 			}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"waybill/internal/admin"
-	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 )
@@ -55,7 +54,7 @@ func (s standing) trouble() (objectiveUsed float64, stuck int64) {
 	return objectiveUsed, s.Stats.Pending + s.Stats.DeadLettered
 }
 
-func worstFirst(ns *broker.Namespace) ([]standing, error) {
+func worstFirst(ns *namespace) ([]standing, error) {
 	subscriptions, err := ns.Subscriptions.List()
 	if err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ type blockedKey struct {
 
 func loadSubscription(v *Visit) (any, error) {
 	name := v.Param("name")
-	d, err := admin.Diagnose(v.Ctx, v.NS, name)
+	d, err := admin.Diagnose(v.Ctx, v.NS.whole, name)
 	if err != nil {
 		return nil, err
 	}

@@ -119,7 +119,7 @@ func loadTopic(v *Visit) (any, error) {
 	if page.topicRow, err = v.topicRow(topic); err != nil {
 		return nil, err
 	}
-	page.Warnings = admin.TopicWarnings(v.NS, topic)
+	page.Warnings = admin.TopicWarnings(v.NS.whole, topic)
 	ranked, err := worstFirst(v.NS)
 	if err != nil {
 		return nil, err

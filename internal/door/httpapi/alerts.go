@@ -19,7 +19,7 @@ func alertRoutes(s *Server) {
 }
 
 func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, error) {
-	firing, err := alert.Firing(ctx, c.Namespace)
+	firing, err := alert.Firing(ctx, c.Namespace.whole)
 	alerts := make([]client.Alert, len(firing))
 	for i, a := range firing {
 		alerts[i] = client.Alert{

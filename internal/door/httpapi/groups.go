@@ -6,7 +6,6 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
-	"waybill/internal/broker"
 	"waybill/internal/broker/groups"
 	"waybill/internal/core/group"
 )
@@ -38,7 +37,7 @@ func getGroup(ctx context.Context, c *Caller, _ *struct{}) (client.Group, error)
 	return showGroup(ctx, c.Namespace, g)
 }
 
-func showGroup(ctx context.Context, ns *broker.Namespace, g groups.Group) (client.Group, error) {
+func showGroup(ctx context.Context, ns *namespace, g groups.Group) (client.Group, error) {
 	err := ns.Groups.MeasureAges(ctx, &g)
 	total := g.Total()
 	return client.Group{

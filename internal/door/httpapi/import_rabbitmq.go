@@ -7,7 +7,6 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/broker"
 )
 
 func importRoute(s *Server) {
@@ -35,8 +34,8 @@ func (s *Server) importRabbitMQ(w http.ResponseWriter, r *http.Request, c *Calle
 	if err != nil {
 		return invalid("%v", err)
 	}
-	return s.guard.Change(r.Context(), c.Namespace, func(ns *broker.Namespace) error {
-		report, err := declare(r.Context(), ns, c.User)
+	return s.change(r.Context(), c, func() error {
+		report, err := declare(r.Context(), c.Namespace.whole, c.User)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
-	"waybill/internal/broker"
 	"waybill/internal/broker/log"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -105,7 +104,7 @@ func (s *Server) readLog(ctx context.Context, c *Caller, in *logQuery) (client.E
 const standInPatience = time.Second
 
 // pollLog carries a wait that began in a stand-in over to the namespace, once that is made.
-func (s *Server) pollLog(ctx context.Context, ns *broker.Namespace, topic string, q log.Query) (log.Page, error) {
+func (s *Server) pollLog(ctx context.Context, ns *namespace, topic string, q log.Query) (log.Page, error) {
 	for deadline := time.Now().Add(q.Wait); ns.IsStandIn() && q.Wait > standInPatience && q.DedupKey == ""; q.Wait = time.Until(deadline) {
 		q.Wait = standInPatience
 		page, err := ns.Logs.Events(ctx, topic, q)
@@ -119,7 +118,7 @@ func (s *Server) pollLog(ctx context.Context, ns *broker.Namespace, topic string
 		} else if made != nil {
 			// A namespace is listed a moment before it has the topics that it starts with.
 			if _, err := made.Topics.Get(topic); err == nil {
-				ns = made
+				ns = partsOf(made)
 			}
 		}
 	}

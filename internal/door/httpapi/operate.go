@@ -39,7 +39,7 @@ func (q ExpectQuery) limit() *int64 {
 
 // operator is the caller as the action log names them.
 func (s *Server) operator(c *Caller) admin.Operator {
-	o := admin.Operator{Namespace: c.Namespace, Via: audit.ViaAPI, Logger: s.logger}
+	o := admin.Operator{Namespace: c.Namespace.whole, Via: audit.ViaAPI, Logger: s.logger}
 	if !s.config.Users.Open() {
 		o.User = c.User.Name
 	}

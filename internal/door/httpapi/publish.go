@@ -161,8 +161,8 @@ func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (pl
 		return nil, event.TooLarge("bytes of "+wire.IdempotencyHeader, len(pub.DedupKey), event.MaxLabelBytes)
 	}
 	keepTrace(r.Header, pub.Events)
-	err = s.guard.Change(r.Context(), c.Namespace, func(ns *broker.Namespace) (err error) {
-		placed, err = ns.Publish(r.Context(), pub)
+	err = s.change(r.Context(), c, func() (err error) {
+		placed, err = c.Namespace.Publish(r.Context(), pub)
 		return err
 	})
 	return placed, err

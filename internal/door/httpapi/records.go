@@ -108,7 +108,7 @@ func filterOf(shape client.Filter) (f delivery.Filter, err error) {
 // showRecord shows less to a caller who is no admin.
 func (c *Caller) showRecord(r delivery.Record) client.Record {
 	if !c.User.Can(auth.Admin) {
-		r = admin.HidePushPath(c.Namespace, r)
+		r = admin.HidePushPath(c.Namespace.whole, r)
 	}
 	shape := client.Record{
 		EventID: r.EventID.String(), Subscription: r.Subscription, IdempotencyKey: event.IdempotencyKey(r.EventID, r.Subscription),

@@ -103,7 +103,7 @@ func (r *resource[Stored, Shape]) edit(ctx context.Context, c *Caller, req editR
 		r.server.operator(c).Record(ctx, action)
 	}
 	shape, err = r.show(c, after)
-	if warnings := r.warn(c.Namespace, before, after, existed, req); len(warnings) > 0 {
+	if warnings := r.warn(c.Namespace.whole, before, after, existed, req); len(warnings) > 0 {
 		r.withWarnings(&shape, warnings)
 	}
 	return shape, err
@@ -134,7 +134,7 @@ func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input
 		return plan, err
 	}
 	plan = r.compare(stored, planned, existed)
-	plan.Warnings = r.warn(c.Namespace, stored, planned, existed, req)
+	plan.Warnings = r.warn(c.Namespace.whole, stored, planned, existed, req)
 	return plan, nil
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/broker"
 	"waybill/internal/door/common/httpguard"
 	"waybill/internal/protocol/wire"
 )
@@ -51,7 +50,7 @@ func (s *Server) Routes() []Route { return slices.Clone(s.routes) }
 type Caller struct {
 	User *auth.User
 	// Namespace is nil on a route whose Scope is not InNamespace. It may be a stand-in: see Guard.Change.
-	Namespace *broker.Namespace
+	Namespace *namespace
 	// name is what stood for the wildcard in the route's path.
 	name string
 }
@@ -75,8 +74,8 @@ type noContent struct{}
 func handleEither[In, Out any](s *Server, route Route, binary rawHandler, serve func(context.Context, *Caller, *In) (Out, error)) {
 	run := func(ctx context.Context, in *In) (out Out, err error) {
 		x := ctx.Value(exchangeKey{}).(*exchange)
-		err = s.guard.Change(ctx, x.caller.Namespace, func(ns *broker.Namespace) (err error) {
-			out, err = serve(ctx, &Caller{User: x.caller.User, Namespace: ns, name: x.caller.name}, in)
+		err = s.change(ctx, x.caller, func() (err error) {
+			out, err = serve(ctx, x.caller, in)
 			return err
 		})
 		limitWrite(x.w)
@@ -184,7 +183,10 @@ func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
 	}
 	if route.Scope == InNamespace {
 		ns, err := s.config.Directory.Peek(r.Context(), name)
-		return &Caller{User: user, Namespace: ns}, err
+		if err != nil {
+			return nil, err
+		}
+		return &Caller{User: user, Namespace: partsOf(ns)}, nil
 	}
 	if route.Scope == WholeServer && user.Namespace != auth.AllNamespaces {
 		return nil, fmt.Errorf("%w: this concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)

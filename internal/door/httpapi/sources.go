@@ -19,16 +19,16 @@ func sourceRoutes(s *Server) {
 	stored := cmp.Or(s.config.Sources, new(bridge.Sources))
 	show := func(c *Caller, source bridge.Source) (client.Source, error) {
 		shape := sourceShape(source, hidden)
-		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(c.Namespace, source.Name))
+		shape.Name, shape.CreatedAt, shape.Stats = source.Name, source.CreatedAt, sourceStats(source, stored.Status(c.Namespace.whole, source.Name))
 		return shape, nil
 	}
 	sources := resource[bridge.Source, client.Source]{
 		noun: "source", getSummary: "Get a source and its health", apply: applySource, show: show,
 		get: func(ctx context.Context, c *Caller) (bridge.Source, error) {
-			return stored.Get(ctx, c.Namespace, c.name)
+			return stored.Get(ctx, c.Namespace.whole, c.name)
 		},
 		put: func(ctx context.Context, c *Caller, edit func(*bridge.Source, bool) error) (bridge.Source, error) {
-			return stored.Put(ctx, c.Namespace, c.name, edit)
+			return stored.Put(ctx, c.Namespace.whole, c.name, edit)
 		},
 		shape: func(source bridge.Source) client.Source { return sourceShape(source, fingerprint) },
 		warn: func(_ *broker.Namespace, before, after bridge.Source, _ bool, req editRequest) []string {
@@ -38,7 +38,7 @@ func sourceRoutes(s *Server) {
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/sources", ID: "list-sources", Summary: "List sources", Role: auth.View},
 		func(ctx context.Context, c *Caller, in *PageQuery) (client.SourcePage, error) {
-			all, err := stored.List(ctx, c.Namespace)
+			all, err := stored.List(ctx, c.Namespace.whole)
 			if err != nil {
 				return client.SourcePage{}, err
 			}
@@ -48,7 +48,7 @@ func sourceRoutes(s *Server) {
 	sources.addRoutes(s, sourcePath)
 	handle(s, Route{Method: http.MethodDelete, Path: sourcePath, ID: "delete-source", Summary: "Stop a source and delete it", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, _ *struct{}) (noContent, error) {
-			err := stored.Delete(ctx, c.Namespace, c.name)
+			err := stored.Delete(ctx, c.Namespace.whole, c.name)
 			if err == nil {
 				s.operator(c).Record(ctx, audit.On(audit.Delete, "source", c.name))
 			}

@@ -49,7 +49,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 }
 
 func diagnosis(ctx context.Context, c *Caller, _ *struct{}) (client.Diagnosis, error) {
-	d, err := admin.Diagnose(ctx, c.Namespace, c.name)
+	d, err := admin.Diagnose(ctx, c.Namespace.whole, c.name)
 	if err != nil {
 		return client.Diagnosis{}, err
 	}

@@ -86,7 +86,7 @@ func (g Guard) Change(ctx context.Context, ns *broker.Namespace, act func(*broke
 	switch {
 	case errors.Is(err, broker.ErrStandIn):
 		ns, err = g.Directory.Namespace(ctx, ns.Name())
-	case errors.Is(err, errs.ErrNotFound) && ns != nil && ns.IsStandIn():
+	case errors.Is(err, errs.ErrNotFound) && ns.IsStandIn():
 		// What was missing may have been made while the request's body arrived.
 		made, lookErr := g.Made(ctx, ns.Name())
 		if made == nil {

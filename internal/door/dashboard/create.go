@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"fmt"
 	"net/url"
 	"strconv"
 	"time"
@@ -54,7 +53,7 @@ func createTopic(v *Visit) (any, error) {
 	name := v.field("name")
 	edit := func(t *catalog.Topic, exists bool) error {
 		if exists {
-			return taken("topic", name)
+			return errs.Conflict("there is already a topic named %q", name)
 		}
 		t.Routing = cmp.Or(route.Kind(v.Param("routing")), t.Routing)
 		return cmp.Or(v.readCount("partitions", &t.Partitions), v.readDuration("retention", &t.Retention.Age))
@@ -88,7 +87,7 @@ func createSubscription(v *Visit) (any, error) {
 	name := v.field("name")
 	edit := func(s *catalog.Subscription, exists bool) (err error) {
 		if exists {
-			return taken("subscription", name)
+			return errs.Conflict("there is already a subscription named %q", name)
 		}
 		s.Bindings = []route.Binding{{Topic: v.Param("topic"), Pattern: v.field("pattern")}}
 		s.Ordered = v.Param("order") != "none"
@@ -97,7 +96,7 @@ func createSubscription(v *Visit) (any, error) {
 			s.Push = &push
 		}
 		if s.Push != nil && s.Push.Secret == "" && v.Param("signed") != "" {
-			return invalid(`type the signing secret again, or clear "Sign each push"`)
+			return errs.Invalid(`type the signing secret again, or clear "Sign each push"`)
 		}
 		if start := v.field("start"); start != "" {
 			s.Start, err = admin.ParseTypedPoint(start, v.Now)
@@ -115,15 +114,11 @@ func createSubscription(v *Visit) (any, error) {
 	return Redirect(link("subscription", "name", name, "done", string(audit.Create))), nil
 }
 
-func taken(kind, name string) error {
-	return fmt.Errorf("%w: there is already a %s named %q", errs.ErrConflict, kind, name)
-}
-
 // readCount and readDuration leave the default in place if the field is empty.
 func (v *Visit) readCount(field string, into *int) (err error) {
 	if text := v.field(field); text != "" {
 		if *into, err = strconv.Atoi(text); err != nil {
-			return invalid("%s: %q is not a whole number", field, text)
+			return errs.Invalid("%s: %q is not a whole number", field, text)
 		}
 	}
 	return nil
@@ -133,7 +128,7 @@ func (v *Visit) readDuration(field string, into *time.Duration) error {
 	if text := v.field(field); text != "" {
 		d, err := client.ParseDuration(text)
 		if err != nil {
-			return invalid("%s: %v", field, err)
+			return errs.Invalid("%s: %v", field, err)
 		}
 		*into = time.Duration(d)
 	}

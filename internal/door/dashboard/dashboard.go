@@ -175,7 +175,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	case page.WholeServer:
 		return v, nil
 	case !d.mayOpen(user, name):
-		return nil, fmt.Errorf("namespace %q %w", name, errs.ErrNotFound)
+		return nil, errs.NotFound("namespace", name)
 	}
 	ns, err := d.config.Directory.Peek(r.Context(), name)
 	if err != nil {
@@ -228,7 +228,7 @@ func readForm(w http.ResponseWriter, r *http.Request) error {
 		return fmt.Errorf("%w: a form has at most %d bytes", errs.ErrTooLarge, maxFormBytes)
 	}
 	if err != nil {
-		return invalid("the address or the form is malformed: %v", err)
+		return errs.Invalid("the address or the form is malformed: %v", err)
 	}
 	return nil
 }

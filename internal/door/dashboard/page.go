@@ -2,14 +2,12 @@ package dashboard
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
-	"waybill/internal/broker/errs"
 )
 
 // Page is one address of the dashboard.
@@ -90,7 +88,3 @@ func (v *Visit) Moment(t time.Time) Moment { return Moment{At: t, now: v.Now} }
 
 // field is a value that a person typed, without the space around it.
 func (v *Visit) field(name string) string { return strings.TrimSpace(v.Param(name)) }
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", errs.ErrInvalid, fmt.Sprintf(format, args...))
-}

@@ -7,6 +7,7 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -124,7 +125,7 @@ func (s selection) filter() (f delivery.Filter, err error) {
 func parseEventID(text string) (event.ID, error) {
 	id, err := event.ParseID(text)
 	if err != nil {
-		return id, invalid("%q is %v", shortText([]byte(text)), err)
+		return id, errs.Invalid("%q is %v", shortText([]byte(text)), err)
 	}
 	return id, nil
 }
@@ -147,7 +148,7 @@ func loadRecords(v *Visit) (any, error) {
 	}
 	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
 	if err != nil {
-		return nil, invalid("the cursor is not one that this page gave")
+		return nil, errs.Invalid("the cursor is not one that this page gave")
 	}
 	if page.List, cursor, err = v.records(page.Subscription, filter, cursor, pageRows, searchDeadline()); err != nil {
 		return nil, err

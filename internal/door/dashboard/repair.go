@@ -21,7 +21,7 @@ func switchDelivery(verb audit.Verb, act func(admin.Operator, context.Context, s
 	}
 }
 
-var errUnconfirmed = invalid("this must be confirmed on the page that shows what it will do")
+var errUnconfirmed = errs.Invalid("this must be confirmed on the page that shows what it will do")
 
 // confirmed keeps an action to the count that the operator was shown, however long the page stood
 // open. If there is more by now, it asks again.
@@ -65,7 +65,7 @@ type repairPage struct {
 // filter insists on a state for a discard, so that a link that has lost its query cannot mean everything.
 func (r repair) filter(chosen selection) (delivery.Filter, error) {
 	if r.verb == audit.Discard && chosen.State != ledger.Pending.String() && chosen.State != ledger.DeadLettered.String() {
-		return delivery.Filter{}, invalid("say what to discard: the state pending or dead_lettered")
+		return delivery.Filter{}, errs.Invalid("say what to discard: the state pending or dead_lettered")
 	}
 	return chosen.filter()
 }

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"waybill/internal/admin"
@@ -64,7 +63,7 @@ func switchSource(verb audit.Verb) func(*Visit) (any, error) {
 		name := v.Param("name")
 		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS.whole, name, func(source *bridge.Source, exists bool) error {
 			if source.Paused = verb == audit.Pause; !exists {
-				return fmt.Errorf("source %q %w", name, errs.ErrNotFound)
+				return errs.NotFound("source", name)
 			}
 			return nil
 		})

@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/event"
 )
@@ -141,7 +142,7 @@ func (p *topicPage) listEvents(v *Visit) (err error) {
 	if p.Partition != "" {
 		partition, err := strconv.ParseInt(p.Partition, 10, 32)
 		if err != nil || partition < 0 || int(partition) >= len(p.Bounds) {
-			return invalid("the partition is a number from 0 to %d", len(p.Bounds)-1)
+			return errs.Invalid("the partition is a number from 0 to %d", len(p.Bounds)-1)
 		}
 		query.Partition, query.HasPartition = int32(partition), true
 	}

@@ -99,9 +99,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Logger: s.Logger}
 	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger.With("door", broker.DoorSQS)})
-	exporter := &metrics.Exporter{Disk: s.measureDisk, StoreUp: s.storage.StoreUp}
-	exporter.AddSource(sources.Metrics)
-	exporter.AddSource(kafka.GroupMetrics)
+	exporter := &metrics.Exporter{Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics}}
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts)

@@ -3,7 +3,6 @@ package metrics
 import (
 	"context"
 	"net/http"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -19,22 +18,8 @@ type Exporter struct {
 	Disk func() (alert.Disk, error)
 	// StoreUp, if set, reports whether the store can be used.
 	StoreUp func() bool
-
-	mu      sync.Mutex
-	sources []Source
-}
-
-// AddSource adds to every later scrape. It may be called at any time.
-func (e *Exporter) AddSource(source Source) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.sources = append(e.sources, source)
-}
-
-func (e *Exporter) allSources() []Source {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return append([]Source{namespaceSeries, subscriptionSeries, alertSeries}, e.sources...)
+	// Sources add their series to every scrape.
+	Sources []Source
 }
 
 // Serve writes the process's metrics and those of the namespaces, which the caller has chosen by
@@ -86,7 +71,7 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 
-	sources := s.exporter.allSources()
+	sources := append([]Source{namespaceSeries, subscriptionSeries, alertSeries}, s.exporter.Sources...)
 	for _, ns := range s.namespaces {
 		out := Samples{ns.Name(), metrics}
 		failing := 0.0

@@ -69,7 +69,7 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 
 	e := &Exporter{Disk: func() (alert.Disk, error) { return alert.Disk{FreeBytes: 7}, nil }}
 	lag := NewGauge("lag", "A source's own.", "group")
-	e.AddSource(func(_ context.Context, _ *broker.Namespace, out Samples) error {
+	e.Sources = append(e.Sources, func(_ context.Context, _ *broker.Namespace, out Samples) error {
 		out.Add(lag, 5, "\xff")
 		return errors.New("half done")
 	})

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -22,21 +23,15 @@ func (n *Node) Move(ctx context.Context, namespace, nodeName string) error {
 	if err := n.edited(namespace, found, err); err != nil {
 		return err
 	}
-	patience := time.After(moveWait)
-	for {
-		v, changed := n.watch()
+	if n.await(ctx, time.Now().Add(moveWait), func() bool {
+		v, _ := n.watch()
 		a, _ := v.assignment(namespace)
-		if owner, _ := v.member(a.Node); a.PreferredNode == nodeName && (nodeName == "" || owner.Name == nodeName) {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-patience:
-			return fmt.Errorf("%w: namespace %q is pinned to %s but has not moved yet: can its owner reach that node?", errs.ErrUnavailable, namespace, nodeName)
-		}
+		owner, _ := v.member(a.Node)
+		return a.PreferredNode == nodeName && (nodeName == "" || owner.Name == nodeName)
+	}) {
+		return nil
 	}
+	return cmp.Or(ctx.Err(), fmt.Errorf("%w: namespace %q is pinned to %s but has not moved yet: can its owner reach that node?", errs.ErrUnavailable, namespace, nodeName))
 }
 
 // Rehome lets a namespace be opened from whichever database its owner's settings now name.

@@ -19,10 +19,9 @@ func (n *Node) interval() time.Duration { return min(n.config.Lease/6, time.Seco
 func (n *Node) roundTimeout() time.Duration { return min(n.config.Lease/2, 10*time.Second) }
 
 // controller is the one goroutine that keeps the lease, and brings the node into line with the membership.
+// It alone writes Node.id, so it may read that without the lock.
 type controller struct {
 	*Node
-	// member is the goroutine's own copy of Node.id.
-	member    int32
 	renewedAt time.Time
 	// expiry suspends the node when its lease ends, even if the goroutine is stuck in a call.
 	expiry *time.Timer
@@ -124,7 +123,7 @@ func (s *controller) keepLease(ctx context.Context) error {
 	if asked.Sub(s.renewedAt) < s.interval()/2 {
 		return nil
 	}
-	err := s.membership.Renew(ctx, s.member, s.config.Lease)
+	err := s.membership.Renew(ctx, s.id, s.config.Lease)
 	if errors.Is(err, postgres.ErrLeaseLost) {
 		s.suspend()
 		err = s.join(ctx)
@@ -144,7 +143,7 @@ func (s *controller) join(ctx context.Context) error {
 	s.config.Logger.Info("joined the cluster", "node", s.config.Name, "id", id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.member, s.id = id, id
+	s.id = id
 	return nil
 }
 
@@ -158,7 +157,7 @@ func (s *controller) look(ctx context.Context) (v view, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, listed := v.member(s.member); !listed || time.Since(s.renewedAt) >= s.config.Lease {
+	if _, listed := v.member(s.id); !listed || time.Since(s.renewedAt) >= s.config.Lease {
 		return v, postgres.ErrLeaseLost
 	}
 	if !s.inTouch && len(s.view.members) > 0 {
@@ -187,23 +186,23 @@ func (s *controller) loseTouch(err error) {
 // and starts to hand over its own. A node that has died stays listed until its lease ends, so
 // nothing is given to one that does not answer.
 func (s *controller) makeMoves(ctx context.Context, v view) (assigned bool, err error) {
-	answering := map[int32]bool{s.member: true}
+	answering := map[int32]bool{s.id: true}
 	for _, m := range v.plan() {
-		if m.from != 0 && m.from != s.member {
+		if m.from != 0 && m.from != s.id {
 			continue
 		}
 		if _, asked := answering[m.to]; !asked {
 			target, _ := v.member(m.to)
 			answering[m.to] = s.answers(ctx, target)
 		}
-		if m.from == s.member {
+		if m.from == s.id {
 			if answering[m.to] {
 				s.handOver(m)
 			}
 			continue
 		}
 		if !answering[m.to] {
-			m.to = s.member
+			m.to = s.id
 		}
 		if err := s.membership.Assign(ctx, m.namespace, 0, m.to); err != nil {
 			return assigned, err

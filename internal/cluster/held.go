@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -20,10 +19,6 @@ type heldStore struct {
 	logger  *slog.Logger
 	// logging is limited because, in an outage, every request may fail here.
 	logging rate.Sometimes
-}
-
-func newHeldStore(s store.Store, t *tenancy, logger *slog.Logger) *heldStore {
-	return &heldStore{Store: s, tenancy: t, logger: logger, logging: rate.Sometimes{Interval: time.Second}}
 }
 
 func (s *heldStore) Commit(ctx context.Context, batch *store.Batch) error {

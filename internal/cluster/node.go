@@ -64,7 +64,7 @@ type Node struct {
 	end         context.CancelFunc
 	controlling sync.WaitGroup
 	tenants     sync.WaitGroup
-	leave       func()
+	leaving     sync.Once
 
 	mu sync.Mutex
 	// id is zero until the node has joined.
@@ -96,39 +96,28 @@ func New(config Config) (*Node, error) {
 		return nil, err
 	}
 	n.life, n.end = context.WithCancel(context.Background())
-	n.leave = sync.OnceFunc(n.handEverythingOver)
 	return n, nil
 }
 
 // Namespace returns the namespace if this node serves it, and a *broker.NotOwnerError if another
 // does. On first use it gives the namespace to the node that has the fewest.
 func (n *Node) Namespace(ctx context.Context, name string) (*broker.Namespace, error) {
-	var patience <-chan time.Time
-	for {
-		ns, listed, changed, err := n.lookUp(name)
-		if isElsewhere(err) {
-			noteElsewhere(ctx)
-		}
-		if ns != nil || err != nil {
-			return ns, err
-		}
-		if patience == nil {
-			patience = time.After(handoverWait)
-			if !listed {
-				if err := n.register(ctx, name); err != nil {
-					return nil, err
-				}
+	ns, listed, err := n.lookUp(name)
+	if ns == nil && err == nil {
+		deadline := time.Now().Add(handoverWait)
+		if !listed {
+			if err := n.register(ctx, name); err != nil {
+				return nil, err
 			}
-			n.wake()
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-patience:
-			return nil, fmt.Errorf("%w: namespace %q is still being opened", errs.ErrUnavailable, name)
+		if !n.await(ctx, deadline, func() bool { ns, _, err = n.lookUp(name); return ns != nil || err != nil }) {
+			return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: namespace %q is still being opened", errs.ErrUnavailable, name))
 		}
 	}
+	if isElsewhere(err) {
+		noteElsewhere(ctx)
+	}
+	return ns, err
 }
 
 // Peek implements broker.Directory.
@@ -145,7 +134,7 @@ func (n *Node) Peek(ctx context.Context, name string) (*broker.Namespace, error)
 // exists asks the database about a name that this node's view lacks, since a client may just have
 // created the namespace through another node.
 func (n *Node) exists(ctx context.Context, name string) (bool, error) {
-	if _, listed, _, err := n.lookUp(name); listed {
+	if _, listed, err := n.lookUp(name); listed {
 		return true, nil
 	} else if err != nil {
 		return false, err
@@ -165,7 +154,7 @@ func isElsewhere(err error) bool {
 }
 
 // lookUp gives neither a namespace nor an error if the caller should wait for a change.
-func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, changed <-chan struct{}, err error) {
+func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	assignment, listed := n.view.assignment(name)
@@ -178,7 +167,7 @@ func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, changed <
 	case t != nil && !t.isEnding():
 		ns, err = t.ns, t.failure
 	}
-	return ns, listed, n.changed, err
+	return ns, listed, err
 }
 
 func (n *Node) register(ctx context.Context, name string) error {
@@ -204,18 +193,27 @@ func (n *Node) unavailable(err error) error {
 
 // expect is for a connection forwarded by a node that may have newer news than this one.
 func (n *Node) expect(ctx context.Context, namespace string) {
-	for woken := false; ; woken = true {
-		_, _, changed, err := n.lookUp(namespace)
-		if !isElsewhere(err) {
-			return
+	n.await(ctx, time.Now().Add(greetingTimeout), func() bool {
+		_, _, err := n.lookUp(namespace)
+		return !isElsewhere(err)
+	})
+}
+
+// await asks for a round unless done is true already, and tries it again at each change. It reports
+// false if the deadline or the end of ctx came first.
+func (n *Node) await(ctx context.Context, deadline time.Time, done func() bool) bool {
+	for wake := sync.OnceFunc(n.wake); ; {
+		_, changed := n.watch()
+		if done() {
+			return true
 		}
-		if !woken {
-			n.wake()
-		}
+		wake()
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return
+			return false
+		case <-time.After(time.Until(deadline)):
+			return false
 		}
 	}
 }
@@ -243,10 +241,9 @@ func (n *Node) Self() broker.Node {
 
 // Nodes lists the cluster's nodes, oldest first.
 func (n *Node) Nodes() []broker.Node {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	nodes := make([]broker.Node, len(n.view.members))
-	for i, member := range n.view.members {
+	v, _ := n.watch()
+	nodes := make([]broker.Node, len(v.members))
+	for i, member := range v.members {
 		nodes[i] = nodeOf(member)
 	}
 	return nodes
@@ -258,10 +255,9 @@ func nodeOf(m postgres.Member) broker.Node {
 
 // Ownerships lists every namespace of the cluster, by name.
 func (n *Node) Ownerships() []broker.Ownership {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	ownerships := make([]broker.Ownership, len(n.view.assignments))
-	for i, a := range n.view.assignments {
+	v, _ := n.watch()
+	ownerships := make([]broker.Ownership, len(v.assignments))
+	for i, a := range v.assignments {
 		ownerships[i] = broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PreferredNode: a.PreferredNode}
 	}
 	return ownerships
@@ -290,7 +286,7 @@ func (n *Node) StoreUp() bool {
 func (n *Node) Listener(door string) net.Listener { return n.peers.doors[door] }
 
 // Leave closes this node's namespaces and has the other nodes take them at once.
-func (n *Node) Leave() { n.leave() }
+func (n *Node) Leave() { n.leaving.Do(n.handEverythingOver) }
 
 // Close leaves the cluster. It does not close the databases.
 func (n *Node) Close() {

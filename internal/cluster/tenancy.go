@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/store"
@@ -153,7 +155,7 @@ func (n *Node) opener(t *tenancy) store.Opener {
 		}
 		forgetLast()
 		forgetLast = context.AfterFunc(t.held, func() { _ = s.Close() })
-		return newHeldStore(s, t, n.config.Logger), nil
+		return &heldStore{Store: s, tenancy: t, logger: n.config.Logger, logging: rate.Sometimes{Interval: time.Second}}, nil
 	}
 }
 

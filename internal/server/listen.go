@@ -46,12 +46,14 @@ func (s *Server) listen() (err error) {
 		return err
 	}
 	for _, d := range doors {
-		listener, err := s.bind(d.name)
+		// Settings.check has refused what is not an address.
+		address, _ := listenAddress(cmp.Or(s.Settings.Listen[d.name], Off))
+		if address == "" {
+			continue
+		}
+		listener, err := s.listenOn(d.name, address)
 		if err != nil {
 			return err
-		}
-		if listener == nil {
-			continue
 		}
 		if s.Settings.TLS.Covers(d.name) {
 			listener = s.certificate.protect(listener)
@@ -61,18 +63,6 @@ func (s *Server) listen() (err error) {
 		s.listeners[d.name] = listener
 	}
 	return nil
-}
-
-// bind gives no listener for a door that is off.
-func (s *Server) bind(door string) (net.Listener, error) {
-	address, err := listenAddress(cmp.Or(s.Settings.Listen[door], Off))
-	if err != nil {
-		return nil, fmt.Errorf("--%s: %w", door, err)
-	}
-	if address == "" {
-		return nil, nil
-	}
-	return s.listenOn(door, address)
 }
 
 // listenOn binds the address that the flag named door gave.

@@ -45,7 +45,8 @@ type Server struct {
 	serving     []door
 
 	namespaceWorkers []namespaceWorker
-	workers          workerGroup
+	// working is held shared by each background job, and for good once the server has stopped them.
+	working sync.RWMutex
 
 	// life ends when the server begins to stop; its cause is errClosed or a failure.
 	life     context.Context
@@ -164,7 +165,7 @@ func (s *Server) stopEverything() error {
 	for _, listener := range s.listeners {
 		_ = listener.Close() // A door that was serving has closed its own.
 	}
-	s.workers.wait()
+	s.working.Lock()
 
 	errs := []error{context.Cause(s.life)}
 	if s.storage != nil {

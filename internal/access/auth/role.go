@@ -25,15 +25,6 @@ const (
 
 var roleNames = []string{"admin", "publish", "consume", "view"}
 
-// ParseRole takes one role's name, in any letter case.
-func ParseRole(name string) (Role, error) {
-	i := slices.Index(roleNames, strings.ToLower(name))
-	if i < 0 {
-		return 0, fmt.Errorf("unknown role %q: use one of %s", name, strings.Join(roleNames, ", "))
-	}
-	return 1 << i, nil
-}
-
 // String names the roles as alternatives: "publish or consume".
 func (r Role) String() string {
 	var names []string
@@ -45,8 +36,12 @@ func (r Role) String() string {
 	return strings.Join(names, " or ")
 }
 
-// UnmarshalText takes one role's name.
-func (r *Role) UnmarshalText(name []byte) (err error) {
-	*r, err = ParseRole(string(name))
-	return err
+// UnmarshalText takes one role's name, in any letter case.
+func (r *Role) UnmarshalText(name []byte) error {
+	i := slices.Index(roleNames, strings.ToLower(string(name)))
+	if i < 0 {
+		return fmt.Errorf("unknown role %q: use one of %s", name, strings.Join(roleNames, ", "))
+	}
+	*r = 1 << i
+	return nil
 }

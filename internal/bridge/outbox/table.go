@@ -92,9 +92,9 @@ func (t *table) query(ctx context.Context, what string, read func(pgx.Rows) erro
 	}
 	// The driver's own words around a refusal are about its batch.
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		err = refusal
+		return fmt.Errorf("%s %s: %w%s", what, t.name, refusal, advice[refusal.Code])
 	}
-	return fmt.Errorf("%s %s: %w%s", what, t.name, err, adviceOn(err))
+	return fmt.Errorf("%s %s: %w", what, t.name, err)
 }
 
 // number runs a statement whose result is one.
@@ -106,17 +106,13 @@ func (t *table) number(ctx context.Context, what, sql string, args ...any) (n in
 	return n, err
 }
 
-func adviceOn(err error) string {
-	const undefinedTable, undefinedColumn, insufficientPrivilege = "42P01", "42703", "42501"
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
-		switch e.Code {
-		case undefinedTable, undefinedColumn:
-			return `; "waybill outbox ddl" prints the table`
-		case insufficientPrivilege:
-			return "; the user needs SELECT and DELETE"
-		}
-	}
-	return ""
+// These are the database's codes for the refusals that are told apart.
+const undefinedTable, undefinedColumn, insufficientPrivilege, queryCanceled = "42P01", "42703", "42501", "57014"
+
+var advice = map[string]string{
+	undefinedTable:        `; "waybill outbox ddl" prints the table`,
+	undefinedColumn:       `; "waybill outbox ddl" prints the table`,
+	insufficientPrivilege: "; the user needs SELECT and DELETE",
 }
 
 // oldest returns the next rows to publish, but for those in skip that are still too large to read.
@@ -160,7 +156,6 @@ func (t *table) count(ctx context.Context, limit int64) (int64, error) {
 
 // timedOut reports whether the database cancelled a statement, as it does at its statement_timeout.
 func timedOut(err error) bool {
-	const queryCanceled = "57014"
 	e, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && e.Code == queryCanceled
 }

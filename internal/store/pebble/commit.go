@@ -65,7 +65,7 @@ func (s *namespaceStore) Commit(ctx context.Context, batch *store.Batch) error {
 		return err
 	}
 	s.db.isCollectionDue.Store(true)
-	if deletes(batch) {
+	if len(batch.RangeDeletes) > 0 || slices.ContainsFunc(batch.Writes, func(w store.Write) bool { return w.Delete }) {
 		s.db.hasDeleted.Store(true)
 	}
 	// The engine empties a batch that is too large for the memtable, and keeps its buffer.
@@ -118,15 +118,6 @@ func (db *DB) apply(batch *pebble.Batch) error {
 		}
 		return db.health.err()
 	})
-}
-
-func deletes(batch *store.Batch) bool {
-	for i := range batch.Writes {
-		if batch.Writes[i].Delete {
-			return true
-		}
-	}
-	return len(batch.RangeDeletes) > 0
 }
 
 // planRemovals may read and then write without a lock, since commits come one at a time.

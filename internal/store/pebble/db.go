@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -76,9 +77,7 @@ var _ store.Database = (*DB)(nil)
 // Open opens the directory, making it if need be. It gives ErrLocked if another process has it
 // open, and store.ErrNewerFormat or store.ErrCorrupt for what it cannot read.
 func Open(dir string, opts Options) (*DB, error) {
-	if opts.FS == nil {
-		opts.FS = vfs.Default
-	}
+	opts.FS = cmp.Or(opts.FS, vfs.Default)
 	opts.MemTableBytes = max(cmp.Or(opts.MemTableBytes, DefaultMemTableBytes), minMemTableBytes)
 	lock, err := lockDirectory(opts.FS, dir, opts.MustExist)
 	if err != nil {
@@ -165,34 +164,31 @@ func (db *DB) enter() error {
 
 // Opener returns the opener of one namespace's store.
 func (db *DB) Opener(namespace string) store.Opener {
-	return func(context.Context) (store.Store, error) {
-		if err := db.enter(); err != nil {
-			return nil, err
-		}
-		defer db.gate.RUnlock()
-		prefix, err := prefixOf(namespace)
-		if err != nil {
-			return nil, err
-		}
-		return &namespaceStore{db: db, prefix: prefix, reader: db.engine}, nil
-	}
+	return func(context.Context) (store.Store, error) { return db.open(namespace, false) }
 }
 
 // Snapshot implements store.Database.
 func (db *DB) Snapshot(_ context.Context, namespace string) (store.Store, error) {
+	return db.open(namespace, true)
+}
+
+func (db *DB) open(namespace string, asSnapshot bool) (store.Store, error) {
 	if err := db.enter(); err != nil {
 		return nil, err
 	}
 	defer db.gate.RUnlock()
-	prefix, err := prefixOf(namespace)
-	if err != nil {
-		return nil, err
+	if namespace == "" || strings.IndexByte(namespace, namespaceEnd) >= 0 {
+		return nil, fmt.Errorf("%q cannot name a namespace", namespace)
 	}
-	db.bulk.reads.RLock()
-	defer db.bulk.reads.RUnlock()
-	snapshot := db.engine.NewSnapshot()
-	db.snapshots.Store(snapshot, db.bulk.newest.Load())
-	return &namespaceStore{db: db, prefix: prefix, reader: snapshot, snapshot: snapshot}, nil
+	s := &namespaceStore{db: db, prefix: append([]byte(namespace), namespaceEnd), reader: db.engine}
+	if asSnapshot {
+		db.bulk.reads.RLock()
+		defer db.bulk.reads.RUnlock()
+		s.snapshot = db.engine.NewSnapshot()
+		s.reader = s.snapshot
+		db.snapshots.Store(s.snapshot, db.bulk.newest.Load())
+	}
+	return s, nil
 }
 
 // Namespaces lists those that hold at least one row, by name.

@@ -27,12 +27,7 @@ type failStop struct {
 func (d failStop) Unwrap() vfs.FS { return d.FS }
 
 func (d failStop) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	file := &failStopFile{health: d.health}
-	file.insist(func() (err error) {
-		file.File, err = d.FS.Create(path, category)
-		return err
-	})
-	return file, nil
+	return d.open(func() (vfs.File, error) { return d.FS.Create(path, category) })
 }
 
 func (d failStop) ReuseForWrite(oldPath, path string, category vfs.DiskWriteCategory) (vfs.File, error) {
@@ -42,12 +37,16 @@ func (d failStop) ReuseForWrite(oldPath, path string, category vfs.DiskWriteCate
 }
 
 func (d failStop) OpenDir(path string) (vfs.File, error) {
-	dir := &failStopFile{health: d.health}
-	dir.insist(func() (err error) {
-		dir.File, err = d.FS.OpenDir(path)
+	return d.open(func() (vfs.File, error) { return d.FS.OpenDir(path) })
+}
+
+func (d failStop) open(try func() (vfs.File, error)) (vfs.File, error) {
+	file := &failStopFile{health: d.health}
+	file.insist(func() (err error) {
+		file.File, err = try()
 		return err
 	})
-	return dir, nil
+	return file, nil
 }
 
 type failStopFile struct {

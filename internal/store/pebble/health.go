@@ -1,6 +1,8 @@
 package pebble
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,45 +25,33 @@ type health struct {
 	// The engine retries failed background work at once, which would flood the log.
 	complaints rate.Sometimes
 
-	once    sync.Once
-	failure error // set before failed is closed
-	failed  chan struct{}
+	// life ends at the first failure, which is its cause.
+	life context.Context
+	end  context.CancelCauseFunc
+	once sync.Once
 	// wedged means the engine stopped while holding its own locks.
 	wedged atomic.Bool
 }
 
 func newHealth(logger *slog.Logger, onFatal func(error)) *health {
-	if logger == nil {
-		logger = slog.New(slog.DiscardHandler)
-	}
-	return &health{
-		logger:     logger,
-		onFatal:    onFatal,
-		complaints: rate.Sometimes{First: 5, Interval: 10 * time.Second},
-		failed:     make(chan struct{}),
-	}
+	h := &health{logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), onFatal: onFatal}
+	h.complaints = rate.Sometimes{First: 5, Interval: 10 * time.Second}
+	h.life, h.end = context.WithCancelCause(context.Background())
+	return h
 }
 
-func (h *health) err() error {
-	select {
-	case <-h.failed:
-		return h.failure
-	default:
-		return nil
-	}
-}
+func (h *health) err() error { return context.Cause(h.life) }
 
 // fail returns the lasting error, which is the first.
 func (h *health) fail(cause error) error {
 	h.once.Do(func() {
-		h.failure = fmt.Errorf("the disk failed, and the server must be restarted: %w", nameCorruption(cause))
-		close(h.failed)
+		h.end(fmt.Errorf("the disk failed, and the server must be restarted: %w", nameCorruption(cause)))
 		h.logger.Error("store failed", "error", cause)
 		if h.onFatal != nil {
-			h.onFatal(h.failure)
+			h.onFatal(h.err())
 		}
 	})
-	return h.failure
+	return h.err()
 }
 
 func (h *health) wedge(cause error) error {
@@ -84,16 +74,16 @@ func (h *health) guard(call func() error) error {
 	select {
 	case err := <-done:
 		return err
-	case <-h.failed:
+	case <-h.life.Done():
 		if h.wedged.Load() {
-			return h.failure
+			return h.err()
 		}
 	}
 	select {
 	case err := <-done:
 		return err
 	case <-time.After(time.Second):
-		return h.wedge(h.failure)
+		return h.wedge(h.err())
 	}
 }
 

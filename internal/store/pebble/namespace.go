@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -16,13 +14,6 @@ import (
 
 // namespaceEnd follows the namespace's name at the start of every key.
 const namespaceEnd = 0
-
-func prefixOf(namespace string) ([]byte, error) {
-	if namespace == "" || strings.IndexByte(namespace, namespaceEnd) >= 0 {
-		return nil, fmt.Errorf("%q cannot name a namespace", namespace)
-	}
-	return append([]byte(namespace), namespaceEnd), nil
-}
 
 // namespaceStore is the keys under one prefix, live or as of a snapshot.
 // Lock order: gate, then db.gate.

@@ -28,6 +28,7 @@ const (
 // That locks the row, so a takeover falls wholly before or after the change. The revision also catches
 // what an epoch alone would not: a failover to a replica which lacks this owner's latest changes.
 type namespaceStore struct {
+	reader
 	db    *DB
 	name  string
 	id    int32

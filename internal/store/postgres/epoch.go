@@ -15,6 +15,7 @@ import (
 func (db *DB) Opener(namespace string) store.Opener {
 	return func(ctx context.Context) (store.Store, error) {
 		s := &namespaceStore{db: db, name: namespace, turn: make(chan struct{}, 1), slice: sliceTuples}
+		s.reader = reader{currentReads, s.fencedQuery}
 		s.revision.Store(rand.Int64N(1 << 62))
 		err := call(ctx, db.life, func(ctx context.Context) error {
 			for {

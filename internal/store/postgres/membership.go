@@ -29,8 +29,6 @@ type Assignment struct {
 	// Node is zero while no node has it.
 	Node          int32
 	PreferredNode string
-	// DatabaseID is the DB.ID of the database that holds its rows; empty until it is first opened.
-	DatabaseID string
 }
 
 // Membership records which nodes are alive and which namespaces each has been given. Leases are
@@ -93,7 +91,7 @@ func (r *Membership) RemoveExpired(ctx context.Context) error {
 func (r *Membership) Read(ctx context.Context) (members []Member, assignments []Assignment, err error) {
 	var pipeline pgx.Batch
 	// In this order, a node that is assigned a namespace and is not listed has left.
-	pipeline.Queue(`SELECT namespace, coalesce(node, 0), pinned_to, database_id FROM waybill_owners ORDER BY namespace`).
+	pipeline.Queue(`SELECT namespace, coalesce(node, 0), pinned_to FROM waybill_owners ORDER BY namespace`).
 		Query(func(rows pgx.Rows) (err error) {
 			assignments, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Assignment])
 			return err

@@ -61,13 +61,15 @@ func newReads(keyIsLive, liveSpans string) *reads {
 	}
 }
 
-// rowSource is a live store or a snapshot. The namespace's id becomes the query's first argument.
-type rowSource interface {
-	query(ctx context.Context, sql string, args ...any) ([]store.Row, error)
+// reader is the Get and the Scan of a live store or a snapshot.
+type reader struct {
+	sql *reads
+	// query puts the namespace's id before the arguments.
+	query func(ctx context.Context, sql string, args ...any) ([]store.Row, error)
 }
 
-func (q *reads) values(ctx context.Context, source rowSource, keys [][]byte) ([][]byte, error) {
-	rows, err := source.query(ctx, q.get, keys)
+func (q reader) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
+	rows, err := q.query(ctx, q.sql.get, keys)
 	if err != nil {
 		return nil, err
 	}
@@ -82,18 +84,18 @@ func (q *reads) values(ctx context.Context, source rowSource, keys [][]byte) ([]
 	return values, nil
 }
 
-func (q *reads) rows(ctx context.Context, source rowSource, r store.Range) ([]store.Row, error) {
+func (q reader) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
 	if r.MaxRows <= 0 {
 		return nil, errors.New("a scan needs a positive MaxRows")
 	}
 	if r.MaxBytes <= 0 {
 		r.MaxBytes = math.MaxInt
 	}
-	sql := q.scan
+	sql := q.sql.scan
 	if r.Reverse {
-		sql = q.scanReverse
+		sql = q.sql.scanReverse
 	}
-	return source.query(ctx, sql, r.MaxRows, r.MaxBytes, notNull(r.From), r.To)
+	return q.query(ctx, sql, r.MaxRows, r.MaxBytes, notNull(r.From), r.To)
 }
 
 func collect(rows pgx.Rows) ([]store.Row, error) {
@@ -103,17 +105,9 @@ func collect(rows pgx.Rows) ([]store.Row, error) {
 	})
 }
 
-func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
-	return currentReads.values(ctx, s, keys)
-}
-
-func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
-	return currentReads.rows(ctx, s, r)
-}
-
-// query checks the epoch and the revision after it reads. Otherwise an owner would see damage in rows
+// fencedQuery checks the epoch and the revision after it reads. Otherwise an owner would see damage in rows
 // that a successor has deleted, or that a promoted replica never had.
-func (s *namespaceStore) query(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
+func (s *namespaceStore) fencedQuery(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
 	var pipeline pgx.Batch
 	pipeline.Queue(sql, append([]any{s.id}, args...)...).Query(func(rows pgx.Rows) (err error) {
 		found, err = collect(rows)

@@ -19,12 +19,12 @@ const sqlBeginSnapshot = `
 
 // snapshot is a transaction on a connection of its own, so that it takes none from the owners.
 type snapshot struct {
-	id    int32 // zero, which has no rows, if the namespace has never been opened
-	reads *reads
-	mu    sync.Mutex
-	conn  *pgx.Conn
-	life  context.Context
-	end   context.CancelFunc
+	reader
+	id   int32 // zero, which has no rows, if the namespace has never been opened
+	mu   sync.Mutex
+	conn *pgx.Conn
+	life context.Context
+	end  context.CancelFunc
 }
 
 // Snapshot implements store.Database.
@@ -57,7 +57,7 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 		err := s.conn.QueryRow(ctx, `
 			SELECT coalesce(max(id), 0), (SELECT schema_version FROM waybill_meta) FROM waybill_namespaces WHERE name = $1`,
 			namespace).Scan(&s.id, &schemaVersion)
-		s.reads = readsOf(schemaVersion)
+		s.reader = reader{readsOf(schemaVersion), s.queryAlone}
 		return err
 	})
 	if err != nil {
@@ -73,21 +73,13 @@ func (s *snapshot) use(ctx context.Context, exchange func(context.Context) error
 	return call(ctx, s.life, exchange)
 }
 
-func (s *snapshot) query(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
+func (s *snapshot) queryAlone(ctx context.Context, sql string, args ...any) (found []store.Row, err error) {
 	err = s.use(ctx, func(ctx context.Context) error {
 		rows, _ := s.conn.Query(ctx, sql, append([]any{s.id}, args...)...)
 		found, err = collect(rows)
 		return err
 	})
 	return found, err
-}
-
-func (s *snapshot) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
-	return s.reads.values(ctx, s, keys)
-}
-
-func (s *snapshot) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
-	return s.reads.rows(ctx, s, r)
 }
 
 func (s *snapshot) Commit(context.Context, *store.Batch) error { return store.ErrReadOnly }

@@ -95,7 +95,7 @@ func LocalSettings(dataDir string) *Settings {
 	return s
 }
 
-// read lays a settings file over s. Paths in it start from its directory.
+// read overrides s with a settings file. Paths in it start from its directory.
 func (s *Settings) read(path string) (err error) {
 	if s.file, err = yamlfile.Read(path, s); err != nil {
 		return err

@@ -29,6 +29,13 @@ func TestOnlyTheServersOwnEventsAreMarked(t *testing.T) {
 	equal(t, "in JSON", marks(d.receive("warehouse")), "false true false ")
 	equal(t, "in binary", marks(must(d.client.Receive(t.Context(), "binary", client.ReceiveOptions{Max: 3}))), "false true false ")
 
+	logged := must(d.client.Events(t.Context(), "shipments", client.EventQuery{})).Events
+	equal(t, "events", len(logged), 3)
+	for i, e := range logged {
+		equal(t, "in the log", e.FromServer, i == 1)
+		equal(t, "by its id", must(d.client.Event(t.Context(), e.ID)).FromServer, i == 1)
+	}
+
 	unasked := d.ok("POST /v1/subscriptions/unasked/receive", `{"max": 3}`, "Accept: "+wire.MediaType)
 	read := must(wire.ReadDeliveries([]byte(unasked.text), func(d wire.Delivery) wire.Delivery { return d },
 		func(*wire.Delivery) { t.Error("a client that did not ask got a mark, which it could not read") }))

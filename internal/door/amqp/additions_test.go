@@ -199,3 +199,23 @@ func TestAConsumerMayAskForTheIdempotencyKey(t *testing.T) {
 		t.Errorf("the key %q is wrong, or changed", key)
 	}
 }
+
+func TestADelayOfZeroReplacesTheSubscriptions(t *testing.T) {
+	d, advance := startTimedDoor(t)
+	ch := d.channel()
+	d.check(ch.declare("q", nil))
+	d.check(ch.ExchangeDeclare("later", delayedKind, true, false, false, false, amqp091.Table{argDelayedType: "direct"}))
+	d.check(ch.QueueBind("q", "k", "later", false, nil))
+	must(d.ns.Subscriptions.Put(t.Context(), "q", func(s *catalog.Subscription, _ bool) error {
+		s.Delay = time.Minute
+		return nil
+	}))
+	ch.send("", "q", "header", amqp091.Table{headerDelay: "0s"})
+	ch.send("later", "k", "plugin", amqp091.Table{"x-delay": 0})
+	ch.send("later", "k", "held", nil)
+	for _, body := range []string{"header", "plugin", ""} {
+		ch.want("q", body)
+	}
+	advance(time.Minute)
+	ch.want("q", "held")
+}

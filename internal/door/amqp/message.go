@@ -85,10 +85,11 @@ func describe(e *event.Event, p *wire.Properties, delayedExchange bool) (hasBCC 
 			if e.Delay, err = duration(v); err != nil {
 				return false, preconditionFailed.because("invalid header '%s': %v", headerDelay, err)
 			}
+			e.HasDelay = true
 		case "x-delay":
 			// As in RabbitMQ's plugin, a value that is no delay sends the message on at once.
 			if delay, err := duration(v); err == nil && delayedExchange {
-				e.Delay = delay
+				e.Delay, e.HasDelay = delay, true
 			}
 		}
 		e.Headers = append(e.Headers, event.Header{Name: string(name), Value: v.Text(), Type: v.Kind()})

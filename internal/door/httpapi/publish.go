@@ -22,6 +22,9 @@ import (
 
 const eventHeaderPrefix = "Waybill-Header-"
 
+// noDelay is the Delay of a client.Event until a request gives one, which may be zero. No text is read as it.
+const noDelay = client.Forever - 1
+
 // singleEventHeaders are spelt as net/http does.
 var singleEventHeaders = []string{"Waybill-Key", "Waybill-Type", "Waybill-Version", "Waybill-Priority", "Waybill-Delay", "Waybill-Ttl"}
 
@@ -190,7 +193,7 @@ func keepTrace(header http.Header, events []event.Event) {
 func eventFromHeaders(header http.Header) (event.Event, error) {
 	shape := client.Event{
 		Key: header.Get("Waybill-Key"), Type: header.Get("Waybill-Type"), Version: header.Get("Waybill-Version"),
-		ContentType: header.Get("Content-Type"), Headers: map[string]string{},
+		ContentType: header.Get("Content-Type"), Headers: map[string]string{}, Delay: noDelay,
 	}
 	if !utf8.ValidString(shape.Type) || !utf8.ValidString(shape.Version) || !utf8.ValidString(shape.ContentType) {
 		return event.Event{}, invalid("Waybill-Type, Waybill-Version and Content-Type must be UTF-8")
@@ -207,8 +210,10 @@ func eventFromHeaders(header http.Header) (event.Event, error) {
 		}
 		shape.Priority = uint8(priority)
 	}
-	if err := shape.Delay.Set(cmp.Or(header.Get("Waybill-Delay"), "0")); err != nil {
-		return event.Event{}, invalid("Waybill-Delay: %v", err)
+	if text := header.Get("Waybill-Delay"); text != "" {
+		if err := shape.Delay.Set(text); err != nil {
+			return event.Event{}, invalid("Waybill-Delay: %v", err)
+		}
 	}
 	if text := header.Get("Waybill-TTL"); text != "" {
 		shape.TTL = new(client.Duration)
@@ -236,7 +241,7 @@ func readJSONBatch(body []byte) ([]event.Event, error) {
 		return nil, invalid(`a batch is {"events": [...]}`)
 	}
 	return readEach(in.Events, func(item []byte) (event.Event, error) {
-		var shape client.Event
+		shape := client.Event{Delay: noDelay}
 		if err := decodeStrictly(item, &shape); err != nil {
 			return event.Event{}, err
 		}
@@ -268,7 +273,7 @@ func readEach(items []json.RawMessage, read func([]byte) (event.Event, error)) (
 func eventOf(shape client.Event) (e event.Event, err error) {
 	e = event.Event{
 		Key: bytesOrNil(shape.Key), Type: shape.Type, Version: shape.Version, ContentType: shape.ContentType,
-		Body: shape.Body, DedupKey: shape.DedupKey, Priority: shape.Priority, HasTTL: shape.TTL != nil,
+		Body: shape.Body, DedupKey: shape.DedupKey, Priority: shape.Priority, HasDelay: shape.Delay != noDelay, HasTTL: shape.TTL != nil,
 	}
 	if e.Body == nil {
 		e.Body = []byte{}
@@ -276,7 +281,10 @@ func eventOf(shape client.Event) (e event.Event, err error) {
 	for _, name := range slices.Sorted(maps.Keys(shape.Headers)) {
 		e.Headers = append(e.Headers, event.Header{Name: name, Value: []byte(shape.Headers[name])})
 	}
-	if e.Delay, err = finite("delay", shape.Delay); err == nil && e.HasTTL {
+	if e.HasDelay {
+		e.Delay, err = finite("delay", shape.Delay)
+	}
+	if err == nil && e.HasTTL {
 		e.TTL, err = finite("ttl", *shape.TTL)
 	}
 	return e, cmp.Or(err, e.CheckLimits())

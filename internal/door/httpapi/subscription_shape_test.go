@@ -43,3 +43,22 @@ func TestAnEditKeepsWhatTheAPIDoesNotShow(t *testing.T) {
 	}
 	d.refused(409, "exclusive", "POST /v1/subscriptions/queue/receive", "")
 }
+
+func TestADelayOfZeroReplacesTheSubscriptions(t *testing.T) {
+	d := openDoor(t)
+	must(d.ns.Subscriptions.Put(t.Context(), "queue", func(s *catalog.Subscription, _ bool) error {
+		s.Delay = time.Hour
+		return nil
+	}))
+	d.ok("POST /v1/subscriptions/queue/events", "held")
+	d.ok("POST /v1/subscriptions/queue/events", "header", "Waybill-Delay: 0s")
+	d.ok("POST /v1/subscriptions/queue/batch", `{"events": [{"body": "held"}, {"body": "held", "delay": null}, {"body": "field", "delay": "0s"}]}`)
+	// The binary encoding has a zero for every event that sets no delay.
+	must(d.client.Enqueue(t.Context(), "queue", client.Event{Body: []byte("held")}))
+
+	var due []string
+	for _, delivery := range d.receive("queue") {
+		due = append(due, string(delivery.Body))
+	}
+	equal(t, "due at once", fmt.Sprint(due), "[header field]")
+}

@@ -28,7 +28,7 @@ func scriptMeanwhile(ts *testscript.TestScript, _ bool, args []string) {
 	var once sync.Once
 	proxy := httputil.NewSingleHostReverseProxy(server)
 	proxy.ModifyResponse = func(r *http.Response) error {
-		if r.StatusCode != http.StatusOK {
+		if r.StatusCode != http.StatusOK || r.Request.Method != http.MethodPost {
 			return nil
 		}
 		var answer client.Affected
@@ -52,9 +52,11 @@ func scriptMeanwhile(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if older && (bytes.Contains(body, []byte(`"mark"`)) || bytes.Contains(body, []byte(`"expect"`))) {
-			http.Error(w, "unknown field", http.StatusUnprocessableEntity)
-			return
+		for _, field := range []string{"mark", "expect"} {
+			if older && (bytes.Contains(body, []byte(`"`+field+`"`)) || r.URL.Query().Has(field)) {
+				http.Error(w, `{"detail": "`+field+`: unknown field"}`, http.StatusUnprocessableEntity)
+				return
+			}
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		proxy.ServeHTTP(w, r)

@@ -115,6 +115,10 @@ func withAdvice(err error) error {
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusBadRequest && refusal.Detail == "" {
 		return fmt.Errorf("%w: check that --server names the HTTP door, and starts with https:// if that uses TLS", err)
 	}
+	if client.StatusOf(err) == http.StatusUnprocessableEntity && strings.Contains(err.Error(), "expect: unknown") {
+		return errors.New("nothing was changed, because the server is older than this program and cannot keep to a count: " +
+			"--yes, without --expect, goes ahead with no such bound")
+	}
 	if client.StatusOf(err) == http.StatusUnauthorized {
 		return fmt.Errorf("%w: give a user's secret in %s or with --secret-file", err, secretVariable)
 	}

@@ -20,6 +20,9 @@ import (
 	sqsbridge "waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/door/sqs/sqstest"
 	"waybill/internal/event"
 	"waybill/internal/push"
@@ -78,7 +81,7 @@ func stored[T any](t *testing.T, settings any) (same T) {
 func churnSources(t *testing.T, settings client.Source, read bridge.Reader, feed func()) {
 	ctx, ns, source := t.Context(), brokertest.Open(t, broker.Options{}), stored[bridge.Source](t, settings)
 	source.Topic = "orders"
-	sure(ns.PutTopic(ctx, source.Topic, func(*broker.Topic, bool) error { return nil }))(t)
+	sure(ns.Topics.Put(ctx, source.Topic, func(*catalog.Topic, bool) error { return nil }))(t)
 	// A sink is smaller than what the store gains in a round, so the heap's size would not show one.
 	var sinks atomic.Int64
 	counted := func(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
@@ -113,12 +116,12 @@ func churnSources(t *testing.T, settings client.Source, read bridge.Reader, feed
 	})
 }
 
-func churnDestinations(t *testing.T, settings client.Push, open func(broker.Subscription, bridge.Dial) (push.Destination, error)) {
-	to := stored[broker.Push](t, settings)
+func churnDestinations(t *testing.T, settings client.Push, open func(catalog.Subscription, bridge.Dial) (push.Destination, error)) {
+	to := stored[catalog.Push](t, settings)
 	wantNoLeak(t, "destination", func() {
-		destination := sure(open(broker.Subscription{Name: uniqueName(), Push: &to}, new(net.Dialer).DialContext))(t)
+		destination := sure(open(catalog.Subscription{Name: uniqueName(), Push: &to}, new(net.Dialer).DialContext))(t)
 		defer destination.Close()
-		if outcome := destination.Send(t.Context(), &broker.Delivery{Event: &event.Event{Body: []byte("x")}}); outcome.Action != broker.Ack {
+		if outcome := destination.Send(t.Context(), &delivery.Delivery{Event: &event.Event{Body: []byte("x")}}); outcome.Action != ledger.Ack {
 			t.Fatalf("got %+v", outcome)
 		}
 	})

@@ -80,11 +80,11 @@ func (p *sharedPostgres) measure(ctx context.Context, messages int, insert func(
 	began := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return finish(ctx) })
-	var claimed atomic.Int64
+	var reserved atomic.Int64
 	for range postgresProducers {
 		group.Go(func() error {
 			for {
-				first := int(claimed.Add(postgresBatch)) - postgresBatch
+				first := int(reserved.Add(postgresBatch)) - postgresBatch
 				if first >= messages {
 					return nil
 				}

@@ -25,7 +25,7 @@ func comparePush() comparison {
 	return comparison{
 		name: "push", work: "drain a backlog to an HTTP endpoint, 64 in flight", messages: 100_000,
 		contenders: []contender{
-			{name: waybill, durability: "signed; every claim and ack synced", start: withServer(harness.Options{}, preparePushing)},
+			{name: waybill, durability: "signed; every lease and ack synced", start: withServer(harness.Options{}, preparePushing)},
 			{name: bare, durability: "unsigned; stores nothing", start: startBarePosting},
 		},
 		targets: []target{{unit: perSecond, of: waybill, over: bare, atLeast: 0.6}},

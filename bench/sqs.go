@@ -110,10 +110,10 @@ func sqsRunner(address string, pid int) runner {
 
 // sqsLoad sends, receives and deletes total messages, all at the same time.
 type sqsLoad struct {
-	client           *sqs.Client
-	queueURL         *string
-	total            int64
-	claimed, deleted atomic.Int64
+	client            *sqs.Client
+	queueURL          *string
+	total             int64
+	reserved, deleted atomic.Int64
 }
 
 func (l *sqsLoad) run(ctx context.Context) error {
@@ -143,7 +143,7 @@ func (l *sqsLoad) send(ctx context.Context) error {
 	for i := range sqsBatch {
 		batch.Entries = append(batch.Entries, types.SendMessageBatchRequestEntry{Id: new(strconv.Itoa(i)), MessageBody: &body})
 	}
-	for l.claimed.Add(sqsBatch) <= l.total {
+	for l.reserved.Add(sqsBatch) <= l.total {
 		out, err := l.client.SendMessageBatch(ctx, batch)
 		if err != nil {
 			return err

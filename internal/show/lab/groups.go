@@ -62,7 +62,7 @@ func (g *groupTransport) publish(ctx context.Context, label Label) error {
 }
 
 // assigned deals the partitions out to the workers that are up. Each has exactly one reader.
-func (c *crew) assigned(w *worker) (partitions []int32) {
+func (c *pool) assigned(w *worker) (partitions []int32) {
 	up := slices.DeleteFunc(slices.Clone(c.workers), func(w *worker) bool { return w.down })
 	for partition := range int32(logPartitions) {
 		if len(up) > 0 && up[int(partition)%len(up)] == w {
@@ -72,7 +72,7 @@ func (c *crew) assigned(w *worker) (partitions []int32) {
 	return partitions
 }
 
-func (g *groupTransport) take(ctx context.Context, c *crew, w *worker) (*parcel, error) {
+func (g *groupTransport) take(ctx context.Context, c *pool, w *worker) (*parcel, error) {
 	group, err := g.ns.Groups.Get(ctx, c.service)
 	if err != nil {
 		return nil, err

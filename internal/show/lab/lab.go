@@ -144,7 +144,7 @@ func (l *lab) addService(ctx context.Context) error {
 	l.Services = append(l.Services, Service{Name: name, Slow: []bool{false}})
 	l.caption = fmt.Sprintf("The service %s joins with one worker, and asks each lane for all that it has.", name)
 	return l.eachLane(func(ln *lane) error {
-		ln.crews = append(ln.crews, &crew{service: name, workers: []*worker{{}}})
+		ln.pools = append(ln.pools, &pool{service: name, workers: []*worker{{}}})
 		return ln.transport.join(ctx, name)
 	})
 }
@@ -153,7 +153,7 @@ func (l *lab) addWorker(service int) {
 	s := &l.Services[service]
 	s.Slow = append(s.Slow, false)
 	for _, ln := range l.lanes {
-		ln.crews[service].workers = append(ln.crews[service].workers, &worker{})
+		ln.pools[service].workers = append(ln.pools[service].workers, &worker{})
 	}
 	l.caption = fmt.Sprintf("Worker %d joins %s.", len(s.Slow), s.Name)
 }
@@ -170,7 +170,7 @@ func (l *lab) toggleSlow(o order) {
 
 func (l *lab) crash(o order) {
 	for _, ln := range l.lanes {
-		ln.crews[o.service].workers[o.worker].doomed = true
+		ln.pools[o.service].workers[o.worker].doomed = true
 	}
 	l.caption = fmt.Sprintf("Worker %d of %s will crash after handling an event, before it can ack.", o.worker+1, l.Services[o.service].Name)
 }
@@ -190,7 +190,7 @@ func (l *lab) togglePoison(ctx context.Context, label Label) error {
 func (l *lab) replay(ctx context.Context, service int) error {
 	var again []string
 	err := l.eachLane(func(ln *lane) error {
-		count, err := ln.replay(ctx, ln.crews[service])
+		count, err := ln.replay(ctx, ln.pools[service])
 		again = append(again, fmt.Sprintf("%s offers %d", ln.kind.inSentence(), count))
 		return err
 	})

@@ -16,7 +16,7 @@ type transport interface {
 	join(ctx context.Context, service string) error
 	publish(ctx context.Context, label Label) error
 	// take returns nil if there is nothing for that worker now.
-	take(ctx context.Context, c *crew, w *worker) (*parcel, error)
+	take(ctx context.Context, c *pool, w *worker) (*parcel, error)
 	// finish reports an attempt: NoClass is success, and WorkerLost a worker's death.
 	finish(ctx context.Context, service string, p *parcel, failure ledger.Class) error
 	// replay returns how many events it can offer again.
@@ -43,12 +43,12 @@ func newEvent(label Label) []event.Event {
 type lane struct {
 	kind      Kind
 	transport transport
-	// crews is in the order of Setup.Services.
-	crews []*crew
+	// pools is in the order of Setup.Services.
+	pools []*pool
 }
 
-// crew is the workers of one service in one lane, and what they have done.
-type crew struct {
+// pool is the workers of one service in one lane, and what they have done.
+type pool struct {
 	service string
 	workers []*worker
 	handled []Handling
@@ -70,7 +70,7 @@ func (l *lab) handOut(ctx context.Context) error {
 	var parts []string
 	err := l.eachLane(func(ln *lane) error {
 		var taken []Label
-		for _, c := range ln.crews {
+		for _, c := range ln.pools {
 			for _, w := range c.workers {
 				if w.holds != nil || w.down {
 					continue
@@ -101,7 +101,7 @@ func (l *lab) step(ctx context.Context) error {
 	var parts []string
 	err := l.eachLane(func(ln *lane) error {
 		var news []string
-		for i, c := range ln.crews {
+		for i, c := range ln.pools {
 			before := len(c.handled)
 			for j, w := range c.workers {
 				item, err := l.work(ctx, ln, c, w, l.Services[i].Slow[j])
@@ -125,7 +125,7 @@ func (l *lab) step(ctx context.Context) error {
 }
 
 // work is one worker's round. It returns what to say of it, if it finished something.
-func (l *lab) work(ctx context.Context, ln *lane, c *crew, w *worker, slow bool) (string, error) {
+func (l *lab) work(ctx context.Context, ln *lane, c *pool, w *worker, slow bool) (string, error) {
 	w.down = false
 	w.worked++
 	if w.holds == nil || (slow && w.worked < slowRounds) {
@@ -145,13 +145,13 @@ func (l *lab) work(ctx context.Context, ln *lane, c *crew, w *worker, slow bool)
 	return string(p.label), ln.transport.finish(ctx, c.service, p, ledger.NoClass)
 }
 
-func (c *crew) hasHandled(label Label) bool {
+func (c *pool) hasHandled(label Label) bool {
 	return slices.ContainsFunc(c.handled, func(h Handling) bool { return h.Label == label })
 }
 
 // judgeOrder marks what this round handled while an earlier event of the same customer is still to
 // come. Two that finish in the same round count as in order.
-func (ln *lane) judgeOrder(ctx context.Context, c *crew, from int) error {
+func (ln *lane) judgeOrder(ctx context.Context, c *pool, from int) error {
 	if from == len(c.handled) {
 		return nil
 	}
@@ -165,7 +165,7 @@ func (ln *lane) judgeOrder(ctx context.Context, c *crew, from int) error {
 }
 
 // replay first stops a group's consumers, whose next commit would undo the rewind.
-func (ln *lane) replay(ctx context.Context, c *crew) (int64, error) {
+func (ln *lane) replay(ctx context.Context, c *pool) (int64, error) {
 	if ln.kind == Log {
 		for _, w := range c.workers {
 			w.holds = nil

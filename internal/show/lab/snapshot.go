@@ -137,7 +137,7 @@ func (l *lab) snapshot(ctx context.Context) (*Snapshot, error) {
 	s := &Snapshot{Setup: l.Setup, Caption: l.caption}
 	return s, l.eachLane(func(ln *lane) error {
 		view := LaneView{Kind: ln.kind}
-		for i, c := range ln.crews {
+		for i, c := range ln.pools {
 			view.Services = append(view.Services, ServiceView{Name: c.service, Handled: c.handled, Workers: ln.workerViews(c, l.Services[i])})
 		}
 		err := ln.transport.describe(ctx, &view, len(l.Published))
@@ -146,7 +146,7 @@ func (l *lab) snapshot(ctx context.Context) (*Snapshot, error) {
 	})
 }
 
-func (ln *lane) workerViews(c *crew, service Service) []WorkerView {
+func (ln *lane) workerViews(c *pool, service Service) []WorkerView {
 	views := make([]WorkerView, len(c.workers))
 	for i, w := range c.workers {
 		views[i] = WorkerView{Number: i + 1, Slow: service.Slow[i], Doomed: w.doomed, Down: w.down, Handled: w.handled}

@@ -40,7 +40,7 @@ func (s *subscriptions) add(ctx context.Context, service string, settings func(n
 	return err
 }
 
-func (s *subscriptions) take(ctx context.Context, c *crew, _ *worker) (*parcel, error) {
+func (s *subscriptions) take(ctx context.Context, c *pool, _ *worker) (*parcel, error) {
 	got, err := s.ns.Workers.Receive(ctx, s.prefix+c.service, delivery.ReceiveOptions{Max: 1, Volatile: true})
 	if err != nil || len(got) == 0 {
 		return nil, err

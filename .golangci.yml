@@ -18,7 +18,7 @@ linters:
       # Each layer lists what it may import, so a new package is out of its reach until it is added.
       rules:
         bottom:
-          files: ["**/internal/{event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
+          files: ["**/internal/{base,event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
           list-mode: lax
           allow: [waybill/internal/event, waybill/internal/protocol/amqp/wire]
           deny:
@@ -26,7 +26,7 @@ linters:
         store:
           files: ["**/internal/store/**", "!$test"]
           list-mode: lax
-          allow: [waybill/internal/event/pack, waybill/internal/store]
+          allow: [waybill/internal/base, waybill/internal/event/pack, waybill/internal/store]
           deny:
             - {pkg: waybill/, desc: a store holds rows and does not know what they mean}
         broker:
@@ -44,7 +44,7 @@ linters:
         public:
           files: ["**/client/*.go", "**/receiver/*.go", "**/internal/{show/loadgen,text/yamlfile}/*.go", "!$test"]
           list-mode: lax
-          allow: [waybill/client, waybill/internal/event, waybill/internal/protocol/webhook, waybill/internal/protocol/wire]
+          allow: [waybill/client, waybill/internal/base, waybill/internal/event, waybill/internal/protocol/webhook, waybill/internal/protocol/wire]
           deny:
             - {pkg: waybill/, desc: what runs in a client does not import the server}
         examples:

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"waybill/internal/base/wait"
 )
 
 const (
@@ -137,10 +139,8 @@ func (c *consumer) run(ctx context.Context) error {
 func outlast(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	forget := context.AfterFunc(parent, func() {
-		select {
-		case <-time.After(by):
+		if wait.Sleep(ctx, by) {
 			cancel()
-		case <-ctx.Done():
 		}
 	})
 	return ctx, func() { forget(); cancel() }
@@ -154,10 +154,7 @@ func (c *consumer) fetch(stopping context.Context) error {
 		// Asking for half at a time keeps one receive on its way while the other half is handled.
 		room := min(c.opts.prefetch-int(c.outstanding.Load()), (c.opts.prefetch+1)/2, maxReceipts, wanted)
 		if room == 0 || c.outstandingBytes.Load() >= maxPrefetchBytes {
-			select {
-			case <-c.freed:
-			case <-stopping.Done():
-			}
+			wait.For(stopping, c.freed)
 			continue
 		}
 		attempt, cancel := context.WithTimeout(polling, pollWait+attemptTimeout)
@@ -205,12 +202,5 @@ func (c *consumer) handle(stopping, handling context.Context) {
 			l.err = c.handler.call(handling, l.Delivery, c.opts.onError)
 		}
 		c.finished <- l
-	}
-}
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }

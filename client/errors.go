@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"waybill/internal/base/wait"
 )
 
 // Error is a refusal by the server: an RFC 9457 problem.
@@ -85,12 +87,7 @@ func (b *backoff) wait(ctx context.Context, err error) bool {
 	if e, ok := errors.AsType[*Error](err); ok {
 		pause = max(pause, min(e.retryAfter, maxBackoff))
 	}
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return wait.Sleep(ctx, pause)
 }
 
 // retry repeats an attempt that is safe to repeat, for as long as Options.RetryFor allows.

@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 )
 
 const (
@@ -98,7 +101,7 @@ func (c *consumer) watch(h *haul) {
 	defer c.mu.Unlock()
 	h.renewAt = h.nextRenewal()
 	c.held[h] = struct{}{}
-	signal(c.leased)
+	wait.Wake(c.leased)
 }
 
 func (h *haul) nextRenewal() time.Time {
@@ -117,7 +120,7 @@ func (c *consumer) forget(batch []*lease) {
 	c.mu.Unlock()
 	c.outstanding.Add(-int64(len(batch)))
 	c.outstandingBytes.Add(-int64(size))
-	signal(c.freed)
+	wait.Wake(c.freed)
 }
 
 // keepAlive extends every lease that has not been reported, waiting or running.
@@ -163,10 +166,7 @@ func (c *consumer) dueForRenewal() (due map[time.Duration][]*lease, next time.Ti
 }
 
 func (c *consumer) renew(ctx context.Context, length time.Duration, leases []*lease) {
-	receipts := make([]string, len(leases))
-	for i, l := range leases {
-		receipts[i] = l.receipt
-	}
+	receipts := lists.Map(leases, func(l *lease) string { return l.receipt })
 	attempt, cancel := context.WithTimeout(ctx, max(length, time.Second))
 	defer cancel()
 	results, err := c.client.Extend(attempt, c.subscription, length, receipts...)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
 )
@@ -78,9 +79,7 @@ type Promise struct {
 
 // Wait returns once the event is durable or has failed. If ctx ends first, it may still be stored.
 func (p Promise) Wait(ctx context.Context) (Placement, error) {
-	select {
-	case <-p.batch.done:
-	case <-ctx.Done():
+	if !wait.For(ctx, p.batch.done) {
 		return Placement{}, ctx.Err()
 	}
 	if p.batch.err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 )
 
 func newClusterCommand() *cobra.Command {
@@ -60,10 +61,7 @@ func clusterCommand(cmd *cobra.Command, call func(context.Context, *client.Clien
 func printCluster(out *output, cluster client.Cluster) {
 	nodes := out.table("NODE", "UP", "DOORS")
 	for _, node := range cluster.Nodes {
-		var doors []string
-		for _, door := range slices.Sorted(maps.Keys(node.Doors)) {
-			doors = append(doors, door+"="+node.Doors[door])
-		}
+		doors := lists.Map(slices.Sorted(maps.Keys(node.Doors)), func(door string) string { return door + "=" + node.Doors[door] })
 		nodes.row(node.Name, roughly(time.Since(node.StartedAt)), strings.Join(doors, ","))
 	}
 	nodes.print()

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 	"waybill/internal/core/ledger"
 )
 
@@ -17,14 +18,11 @@ const completionTimeout = 2 * time.Second
 // completeFromUse offers the server's names for an argument that the command's Use calls TOPIC,
 // SUBSCRIPTION, SOURCE or GROUP.
 func completeFromUse(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var offers []cobra.Completion
+	var names []string
 	if kinds := strings.Fields(cmd.Use)[1:]; len(args) < len(kinds) {
-		for _, name := range namesOnServer(cmd, strings.Trim(kinds[len(args)], "[].")) {
-			if strings.HasPrefix(name, typed) && name == printable(name) {
-				offers = append(offers, name)
-			}
-		}
+		names = namesOnServer(cmd, strings.Trim(kinds[len(args)], "[]."))
 	}
+	offers := lists.Filter(names, func(name string) bool { return strings.HasPrefix(name, typed) && name == printable(name) })
 	return offers, cobra.ShellCompDirectiveNoFileComp
 }
 
@@ -39,24 +37,16 @@ func namesOnServer(cmd *cobra.Command, kind string) (names []string) {
 	switch kind {
 	case "TOPIC":
 		topics, _ := c.Topics(ctx)
-		for _, t := range topics {
-			names = append(names, t.Name)
-		}
+		names = lists.Map(topics, func(t client.Topic) string { return t.Name })
 	case "SOURCE":
 		sources, _ := c.Sources(ctx)
-		for _, s := range sources {
-			names = append(names, s.Name)
-		}
+		names = lists.Map(sources, func(s client.Source) string { return s.Name })
 	case "GROUP":
 		groups, _ := c.Groups(ctx)
-		for _, g := range groups {
-			names = append(names, g.Name)
-		}
+		names = lists.Map(groups, func(g client.Group) string { return g.Name })
 	case "SUBSCRIPTION":
 		subscriptions, _ := c.Subscriptions(ctx)
-		for _, s := range subscriptions {
-			names = append(names, s.Name)
-		}
+		names = lists.Map(subscriptions, func(s client.Subscription) string { return s.Name })
 	}
 	return names
 }

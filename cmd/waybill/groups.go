@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 )
 
 func newGroupsCommand() *cobra.Command {
@@ -52,10 +53,7 @@ func printGroup(out *output, g client.Group) {
 	out.linef("")
 	rows = out.table("MEMBER", "HOST", "PARTITIONS")
 	for _, m := range g.Members {
-		var assigned []string
-		for _, topic := range slices.Sorted(maps.Keys(m.Partitions)) {
-			assigned = append(assigned, fmt.Sprint(topic, " ", m.Partitions[topic]))
-		}
+		assigned := lists.Map(slices.Sorted(maps.Keys(m.Partitions)), func(topic string) string { return fmt.Sprint(topic, " ", m.Partitions[topic]) })
 		rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
 	}
 	rows.print()

@@ -10,15 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 	"waybill/internal/server"
 	"waybill/internal/show/lab"
 )
 
 func newLabCommand() *cobra.Command {
-	var names []string
-	for _, s := range lab.Scenarios {
-		names = append(names, s.Name)
-	}
+	names := lists.Map(lab.Scenarios, func(s lab.Scenario) string { return s.Name })
 	cmd := &cobra.Command{
 		Use:   "lab [SCENARIO]",
 		Short: "Watch the same events go through a queue, a log and Waybill",
@@ -84,10 +83,7 @@ func serveLab(ctx context.Context, out *output, page string, openBrowser bool) e
 		// The address has been printed, so a machine with no browser loses nothing.
 		go func() { _ = browserCommand(address).Run() }()
 	}
-	select {
-	case <-ctx.Done():
-	case <-s.Done():
-	}
+	wait.For(ctx, s.Done())
 	return s.Close()
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/server"
 )
 
@@ -49,10 +50,8 @@ both win over the settings file. With no users, the server listens on loopback o
 		if err := announce(newOutput(cmd), s); err != nil {
 			return errors.Join(err, s.Close())
 		}
-		select {
-		case <-cmd.Context().Done():
+		if !wait.For(cmd.Context(), s.Done()) {
 			s.Logger.Info("stopping")
-		case <-s.Done():
 		}
 		return s.Close()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/base/wait"
 )
 
 const (
@@ -75,9 +76,7 @@ func nextEvents(ctx context.Context, cmd *cobra.Command, c *client.Client, topic
 		if !warned {
 			cmd.PrintErrln("waybill: waiting for the server to come back")
 		}
-		select {
-		case <-time.After(reconnectPause):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, reconnectPause) {
 			return page, ctx.Err()
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
@@ -74,7 +75,8 @@ func leadingCause(s *delivery.Stats, push bool) Health {
 		return Health{client.Failing, Critical, "Breaker open", fmt.Sprintf("endpoint failing with %s", failure),
 			classAdvice[failure] + " Until a probe succeeds, no attempts are spent.", failure}
 	case len(s.PausedClasses) > 0:
-		return Health{client.Paused, Warning, "Class paused", "holding what failed with " + classList(s.PausedClasses),
+		classes := strings.Join(lists.Map(s.PausedClasses, ledger.Class.String), ", ")
+		return Health{client.Paused, Warning, "Class paused", "holding what failed with " + classes,
 			"Other deliveries flow. Resume the class when its cause is fixed.", s.PausedClasses[0]}
 	case shows(deadLetters) && s.DeadLettered >= failing:
 		return Health{client.Failing, Warning, "Dead letters", fmt.Sprintf("%s dead-lettered by %s", units.Number(dead), death), classAdvice[death], death}
@@ -98,11 +100,3 @@ func leadingCause(s *delivery.Stats, push bool) Health {
 const startAWorker = "No worker is connected or waiting at this moment. Check that the subscriber is running."
 
 func idle(s *delivery.Stats) bool { return s.InFlight == 0 && s.Consumers+s.Receivers == 0 }
-
-func classList(classes []ledger.Class) string {
-	names := make([]string, len(classes))
-	for i, c := range classes {
-		names[i] = c.String()
-	}
-	return strings.Join(names, ", ")
-}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -50,10 +51,7 @@ func DescribeSigns(s *client.Stats) string {
 
 // StatsShape gives the stats as the API shows them.
 func StatsShape(s delivery.Stats) client.Stats {
-	classes := make([]client.Class, len(s.PausedClasses))
-	for i, class := range s.PausedClasses {
-		classes[i] = client.Class(class.String())
-	}
+	classes := lists.Map(s.PausedClasses, func(class ledger.Class) client.Class { return client.Class(class.String()) })
 	return client.Stats{
 		Pending: s.Pending, InFlight: s.InFlight, Delayed: s.Delayed, InBackoff: s.InBackoff,
 		Delivered: s.Delivered, DeadLettered: s.DeadLettered,

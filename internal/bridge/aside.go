@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/documents"
@@ -52,9 +53,7 @@ func (k *Sink) describe(m *Message) ([]byte, error) {
 		Source: k.source.Name, Position: m.Position, Reason: m.fault().Error(), DedupKey: e.DedupKey,
 		Key: e.Key, Type: e.Type, Version: e.Version, ContentType: e.ContentType, Body: e.Body,
 	}
-	for _, h := range e.Headers {
-		whole.Headers = append(whole.Headers, setAsideHeader{h.Name, h.Value})
-	}
+	whole.Headers = lists.Map(e.Headers, func(h event.Header) setAsideHeader { return setAsideHeader{h.Name, h.Value} })
 	return json.Marshal(whole)
 }
 

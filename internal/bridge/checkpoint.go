@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 )
@@ -36,11 +37,9 @@ func (k *Sink) SetCheckpoints(ctx context.Context, checkpoints []Checkpoint) err
 
 func (k *Sink) checkpointDocuments(checkpoints []Checkpoint) []documents.Document {
 	scope := k.source.checkpointScope(k.ns.Name())
-	docs := make([]documents.Document, len(checkpoints))
-	for i, c := range checkpoints {
-		docs[i] = documents.Document{Kind: checkpointKind, Name: scope + c.Part, Value: c.Value}
-	}
-	return docs
+	return lists.Map(checkpoints, func(c Checkpoint) documents.Document {
+		return documents.Document{Kind: checkpointKind, Name: scope + c.Part, Value: c.Value}
+	})
 }
 
 // unneededCheckpoints lists, as deletions, those that no source needs once the named one has moved

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
@@ -27,7 +28,7 @@ func (k *Sink) AwaitReady(ctx context.Context) error {
 		}
 	}
 	for k.held.Load() > 0 {
-		if !Sleep(ctx, refusedPause) {
+		if !wait.Sleep(ctx, refusedPause) {
 			return ctx.Err()
 		}
 	}
@@ -85,7 +86,7 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 		if errors.Is(err, errs.ErrOutcomeUnknown) {
 			pause, backoff = backoff, min(2*backoff, longestBackoff)
 		}
-		if !Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 )
 
@@ -107,10 +108,7 @@ func (c *supervisor) rewrite(name string, write func() error) error {
 	}
 	err := write()
 	if c.match != nil && c.match() != nil {
-		select {
-		case c.stale <- struct{}{}:
-		default:
-		}
+		wait.Wake(c.stale)
 	}
 	return err
 }
@@ -162,7 +160,7 @@ func (s *Sources) keepReading(ctx context.Context, sink *Sink) {
 		if sink.Status().Published > published || time.Since(began) > time.Minute {
 			backoff = firstBackoff
 		}
-		if !Sleep(ctx, backoff/2+rand.N(backoff/2)) {
+		if !wait.Sleep(ctx, backoff/2+rand.N(backoff/2)) {
 			return
 		}
 	}
@@ -174,14 +172,4 @@ func (s *Sources) read(ctx context.Context, sink *Sink) error {
 		return fmt.Errorf("this server cannot read %s sources", kind)
 	}
 	return s.Readers[kind](ctx, sink.source, sink, s.Dial)
-}
-
-// Sleep reports whether the time passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
@@ -135,21 +136,13 @@ func publishable(messages []Message, most int) (count int) {
 
 func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []documents.Document) error {
 	placements, err := k.publish(ctx, func() broker.Publication {
-		events := make([]event.Event, len(run))
-		for i := range run {
-			events[i] = run[i].Event
-		}
+		events := lists.Map(run, func(m Message) event.Event { return m.Event })
 		return broker.Publication{Topic: k.source.Topic, Events: events}
 	}, checkpoints)
 	if err != nil {
 		return err
 	}
-	duplicates := 0
-	for i := range placements {
-		if placements[i].Duplicate {
-			duplicates++
-		}
-	}
+	duplicates := len(lists.Filter(placements, func(p broker.Placement) bool { return p.Duplicate }))
 	k.count(len(run)-duplicates, duplicates)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"reflect"
+	"slices"
 	"sync"
 
 	"waybill/internal/broker"
@@ -85,10 +86,8 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 		return Source{}, err
 	}
 	was, exists := Source{Name: name, CreatedAt: ns.Now().UTC()}, false
-	for _, other := range all {
-		if other.Name == name {
-			was, exists = other, true
-		}
+	if i := slices.IndexFunc(all, func(other Source) bool { return other.Name == name }); i >= 0 {
+		was, exists = all[i], true
 	}
 	source := was
 	if err := edit(&source, exists); err != nil {

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
@@ -242,11 +244,7 @@ func (n *Node) Self() broker.Node {
 // Nodes lists the cluster's nodes, oldest first.
 func (n *Node) Nodes() []broker.Node {
 	v, _ := n.watch()
-	nodes := make([]broker.Node, len(v.members))
-	for i, member := range v.members {
-		nodes[i] = nodeOf(member)
-	}
-	return nodes
+	return lists.Map(v.members, nodeOf)
 }
 
 func nodeOf(m postgres.Member) broker.Node {
@@ -256,11 +254,9 @@ func nodeOf(m postgres.Member) broker.Node {
 // Ownerships lists every namespace of the cluster, by name.
 func (n *Node) Ownerships() []broker.Ownership {
 	v, _ := n.watch()
-	ownerships := make([]broker.Ownership, len(v.assignments))
-	for i, a := range v.assignments {
-		ownerships[i] = broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PreferredNode: a.PreferredNode}
-	}
-	return ownerships
+	return lists.Map(v.assignments, func(a postgres.Assignment) broker.Ownership {
+		return broker.Ownership{Namespace: a.Namespace, Owner: a.Node, PreferredNode: a.PreferredNode}
+	})
 }
 
 // Ready is nil while the node can reach the database. It does not depend on any one namespace:
@@ -296,12 +292,7 @@ func (n *Node) Close() {
 }
 
 // wake asks for a round now.
-func (n *Node) wake() {
-	select {
-	case n.wakeUp <- struct{}{}:
-	default:
-	}
-}
+func (n *Node) wake() { wait.Wake(n.wakeUp) }
 
 // announce needs n.mu.
 func (n *Node) announce() {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/store"
@@ -94,10 +95,8 @@ func (n *Node) openUntilWanted(t *tenancy) *broker.Namespace {
 			n.config.Logger.Error("cannot open namespace", "namespace", t.namespace, "error", err)
 		}
 		n.record(t, nil, fmt.Errorf("%w: node %s cannot open namespace %q; its log says why", errs.ErrUnavailable, n.config.Name, t.namespace))
-		select {
-		case <-t.wanted.Done():
+		if !wait.Sleep(t.wanted, n.interval()) {
 			return nil
-		case <-time.After(n.interval()):
 		}
 	}
 }

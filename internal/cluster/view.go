@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/store/postgres"
 )
 
@@ -78,7 +79,7 @@ func (v view) plan() []move {
 		load[targets[i]]++
 	}
 	for {
-		givers := slices.DeleteFunc(slices.Clone(live), func(id int32) bool { return len(movable[id]) == 0 })
+		givers := lists.Filter(live, func(id int32) bool { return len(movable[id]) > 0 })
 		if len(givers) == 0 {
 			break
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
@@ -61,10 +62,8 @@ func Run(ctx context.Context, engine Engine, config Config) {
 			retry = time.After(errorPause)
 		}
 
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Duration(len(subscriptions))*restPerSubscription) {
 			return
-		case <-time.After(time.Duration(len(subscriptions)) * restPerSubscription):
 		}
 		select {
 		case <-ctx.Done():

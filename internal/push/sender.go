@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -162,13 +163,6 @@ func (s *sender) awaitRoom(ctx context.Context, wait time.Duration) {
 	}
 }
 
-func (s *sender) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
 var errNotPushed = errors.Join(errs.ErrConflict, errors.New("the subscription is no longer pushed"))
 
 // refresh brings the settings up to date. It costs nothing while nothing has changed.
@@ -237,7 +231,7 @@ func (s *sender) readPauses() {
 	}
 	if resumed {
 		s.throttle.probeAtOnce()
-		s.signal()
+		wait.Wake(s.wake)
 	}
 	s.pauses = now
 }
@@ -281,7 +275,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, 
 		s.settle(ctx, outcome, receipt)
 	}
 	if d == nil || len(s.stock.deliveries) <= s.throttle.ahead(now)/2 {
-		s.signal()
+		wait.Wake(s.wake)
 	}
 	return d, k
 }

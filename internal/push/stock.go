@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -62,10 +63,7 @@ func (s *sender) giveBack(ctx context.Context, deliveries []delivery.Delivery) {
 	if len(deliveries) == 0 {
 		return
 	}
-	receipts := make([]delivery.Receipt, len(deliveries))
-	for i := range deliveries {
-		receipts[i] = deliveries[i].Receipt
-	}
+	receipts := lists.Map(deliveries, func(d delivery.Delivery) delivery.Receipt { return d.Receipt })
 	s.settle(ctx, ledger.Outcome{Action: ledger.Unsent}, receipts...)
 }
 

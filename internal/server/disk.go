@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/observe/alert"
 	"waybill/internal/text/units"
 )
@@ -57,12 +58,8 @@ func (s *Server) watchDisk(measure func() (free, total uint64, err error), wantS
 	}
 	poll()
 	s.background(func(ctx context.Context) {
-		for ticks := time.Tick(diskPollInterval); ; poll() {
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-				return
-			}
+		for ticks := time.Tick(diskPollInterval); wait.For(ctx, ticks); {
+			poll()
 		}
 	})
 	return gauge.short.Load

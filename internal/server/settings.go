@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/cluster"
 	"waybill/internal/door/amqp"
 	"waybill/internal/text/units"
@@ -140,10 +141,7 @@ func (s *Settings) check() error {
 }
 
 func checkDoorName(name string) error {
-	var names []string
-	for _, d := range doors {
-		names = append(names, d.name)
-	}
+	names := lists.Map(doors, func(d doorInfo) string { return d.name })
 	if !slices.Contains(names, name) {
 		return fmt.Errorf("unknown door %q: use one of %s", name, strings.Join(names, ", "))
 	}

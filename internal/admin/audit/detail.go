@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
@@ -12,10 +13,7 @@ import (
 
 // FilterDetail is the Detail of a redrive or discard.
 func FilterDetail(f delivery.Filter) string {
-	var parts []string
-	for _, state := range f.States {
-		parts = append(parts, "state "+state.String())
-	}
+	parts := lists.Map(f.States, func(state ledger.State) string { return "state " + state.String() })
 	if f.Class != ledger.NoClass {
 		parts = append(parts, ClassDetail(f.Class))
 	}

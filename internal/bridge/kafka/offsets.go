@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
 	"waybill/internal/event/pack"
 )
@@ -81,7 +82,7 @@ func (c *cluster) offsets(ctx context.Context) (map[int32]kadm.ListedOffset, map
 		return nil, nil, fmt.Errorf("list the offsets of %s: %w", c.topic, err)
 	}
 	committed, err := admin.FetchOffsets(ctx, c.group)
-	for coordinatorIsMoving(err) && bridge.Sleep(ctx, errorPause) {
+	for coordinatorIsMoving(err) && wait.Sleep(ctx, errorPause) {
 		committed, err = admin.FetchOffsets(ctx, c.group)
 	}
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
 	"waybill/internal/event"
 )
@@ -182,7 +183,7 @@ func (r *reader) poll(ctx context.Context) error {
 			r.troubleAt.Store(time.Now().UnixNano())
 			r.sink.Failing(fmt.Errorf("read %s as group %s: %w", r.topic, r.group, failure.Err))
 			if len(next) == 0 {
-				bridge.Sleep(waiting, errorPause)
+				wait.Sleep(waiting, errorPause)
 			}
 		}
 	}
@@ -222,6 +223,6 @@ func (r *reader) watch(ctx context.Context) error {
 				r.sink.Healthy()
 			}
 		}
-		bridge.Sleep(ctx, bridge.LagInterval)
+		wait.Sleep(ctx, bridge.LagInterval)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
 )
 
@@ -82,7 +83,7 @@ func (r *reader) publish(ctx, queries context.Context) error {
 		}
 		if len(rows) == 0 {
 			r.sink.Healthy()
-			bridge.Sleep(ctx, pause)
+			wait.Sleep(ctx, pause)
 			pause = min(2*pause, longestPause)
 			continue
 		}
@@ -118,7 +119,7 @@ func (r *reader) measureLag(ctx, queries context.Context, limit int64) error {
 			return err
 		}
 		// Counting gets at most a tenth of the connection's time.
-		if !bridge.Sleep(ctx, max(lagInterval, min(10*time.Since(began), queryTimeout))) {
+		if !wait.Sleep(ctx, max(lagInterval, min(10*time.Since(began), queryTimeout))) {
 			return nil
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
 )
 
@@ -121,9 +122,9 @@ func measureLag(ctx context.Context, conn *connection, queue string, sink *bridg
 			var state amqp.Queue
 			if state, err = channel.QueueDeclarePassive(queue, false, false, false, false, nil); err == nil {
 				sink.SetLag(int64(state.Messages + len(arrived)))
-				bridge.Sleep(ctx, bridge.LagInterval)
+				wait.Sleep(ctx, bridge.LagInterval)
 			}
 		}
-		bridge.Sleep(ctx, afterRefusal)
+		wait.Sleep(ctx, afterRefusal)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"golang.org/x/sync/errgroup"
 
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
 	rules "waybill/internal/protocol/sqs"
 )
@@ -42,7 +44,7 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		for bridge.Sleep(ctx, bridge.LagInterval) {
+		for wait.Sleep(ctx, bridge.LagInterval) {
 			_ = q.measureLag(ctx, sink) // The keys may be allowed to receive and not to look.
 		}
 		return nil
@@ -83,10 +85,7 @@ func (q *queue) move(ctx context.Context, sink *bridge.Sink, waitSeconds int32) 
 		sink.Healthy()
 		return nil
 	}
-	messages := make([]bridge.Message, len(received.Messages))
-	for i := range messages {
-		messages[i] = messageOf(&received.Messages[i])
-	}
+	messages := lists.Map(received.Messages, func(m types.Message) bridge.Message { return messageOf(&m) })
 	storing, stored := context.WithCancel(ctx)
 	var hiding sync.WaitGroup
 	hiding.Go(func() { q.keepHidden(storing, received.Messages) })
@@ -102,7 +101,7 @@ func (q *queue) move(ctx context.Context, sink *bridge.Sink, waitSeconds int32) 
 // keepHidden extends the messages' visibility timeout until ctx ends. Once that runs out, a receive
 // that is already waiting takes them again, which counts towards the queue's maxReceiveCount.
 func (q *queue) keepHidden(ctx context.Context, messages []types.Message) {
-	for pause := firstExtension; bridge.Sleep(ctx, pause); pause = min(2*pause, extensionSeconds*time.Second/4) {
+	for pause := firstExtension; wait.Sleep(ctx, pause); pause = min(2*pause, extensionSeconds*time.Second/4) {
 		entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(messages))
 		for i := range messages {
 			entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 )
 
 type actionRow struct {
@@ -31,10 +32,7 @@ func loadActivity(v *Visit) (any, error) {
 
 func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error) {
 	actions, next, err := audit.List(v.Ctx, v.NS.whole, q)
-	for _, a := range actions {
-		rows = append(rows, actionRow{a, v.Moment(a.At)})
-	}
-	return rows, next, err
+	return lists.Map(actions, func(a audit.Action) actionRow { return actionRow{a, v.Moment(a.At)} }), next, err
 }
 
 // operator is the visitor as the action log names them.

@@ -9,6 +9,7 @@ import (
 	"waybill/client"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
@@ -76,10 +77,7 @@ func (v *Visit) subscriptionForm(refusal error) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	names := make([]string, len(topics))
-	for i, t := range topics {
-		names[i] = t.Name
-	}
+	names := lists.Map(topics, func(t catalog.Topic) string { return t.Name })
 	return v.form(names, refusal)
 }
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
@@ -207,17 +208,11 @@ func (d *Dashboard) mayOpen(user *auth.User, namespace string) bool {
 	return namespace == own || slices.Contains(d.namespaceNames(), namespace)
 }
 
-func (d *Dashboard) namespaceNames() (names []string) {
+func (d *Dashboard) namespaceNames() []string {
 	if cluster, ok := d.config.Directory.(broker.Cluster); ok {
-		for _, o := range cluster.Ownerships() {
-			names = append(names, o.Namespace)
-		}
-		return names
+		return lists.Map(cluster.Ownerships(), func(o broker.Ownership) string { return o.Namespace })
 	}
-	for _, ns := range d.config.Directory.Namespaces() {
-		names = append(names, ns.Name())
-	}
-	return names
+	return lists.Map(d.config.Directory.Namespaces(), (*broker.Namespace).Name)
 }
 
 // readForm refuses what it cannot parse, since a filter that was dropped would select more.

@@ -2,10 +2,10 @@ package dashboard
 
 import (
 	"fmt"
-	"slices"
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
 )
 
@@ -21,8 +21,8 @@ func loadGroups(v *Visit) (any, error) {
 		return nil, err
 	}
 	page := groupsPage{Filter: v.field("filter")}
-	all = slices.DeleteFunc(all, func(g groups.Group) bool { return !containsFold(g.Name, page.Filter) })
-	page.Matching, page.Rows = len(all), all[:min(len(all), maxListed)]
+	all = lists.Filter(all, func(g groups.Group) bool { return containsFold(g.Name, page.Filter) })
+	page.Matching, page.Rows = len(all), listed(all)
 	for i := range page.Rows {
 		if err := v.NS.Groups.MeasureAges(v.Ctx, &page.Rows[i]); err != nil {
 			return nil, err
@@ -89,9 +89,7 @@ func previewGroupReset(v *Visit) (any, error) {
 	for i, o := range g.Offsets {
 		current[o.TopicPartition] = &g.Offsets[i]
 	}
-	for _, p := range positions {
-		page.Moves = append(page.Moves, groupMove{p, current[p.TopicPartition]})
-	}
+	page.Moves = lists.Map(positions, func(p groups.Position) groupMove { return groupMove{p, current[p.TopicPartition]} })
 	return page, nil
 }
 

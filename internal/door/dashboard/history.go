@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/delivery"
 )
 
@@ -52,15 +53,8 @@ type namespaceHistory struct {
 
 // Run takes the samples that the charts draw, until ctx ends.
 func (d *Dashboard) Run(ctx context.Context) {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			d.Sample()
-		}
+	for ticks := time.Tick(sampleInterval); wait.For(ctx, ticks); {
+		d.Sample()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 	"waybill/internal/show/lab"
 )
@@ -84,9 +85,7 @@ func loadLab(v *Visit) (any, error) {
 		}
 	}
 	page.Controls = labControlsFor(&page.Setup)
-	for _, view := range page.Snapshot.Lanes {
-		page.Lanes = append(page.Lanes, labLane{view, laneSummaries[view.Kind], labLogs(view)})
-	}
+	page.Lanes = lists.Map(page.Snapshot.Lanes, func(view lab.LaneView) labLane { return labLane{view, laneSummaries[view.Kind], labLogs(view)} })
 	return page, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/observe/alert"
 )
@@ -14,6 +15,8 @@ const (
 	maxListed       = 100
 	maxListedAlerts = 8
 )
+
+func listed[T any](items []T) []T { return items[:min(len(items), maxListed)] }
 
 type overview struct {
 	Admin      bool
@@ -78,13 +81,8 @@ func loadOverview(v *Visit) (any, error) {
 // alerts lists what is firing for one subscription, or for all if the name is empty.
 func (v *Visit) alerts(subscription string) ([]alertRow, error) {
 	firing, err := alert.Firing(v.Ctx, v.NS.whole)
-	var rows []alertRow
-	for _, a := range firing {
-		if subscription == "" || a.Subscription == subscription {
-			rows = append(rows, alertRow{a, v.Moment(a.Since)})
-		}
-	}
-	return rows, err
+	firing = lists.Filter(firing, func(a alert.Alert) bool { return subscription == "" || a.Subscription == subscription })
+	return lists.Map(firing, func(a alert.Alert) alertRow { return alertRow{a, v.Moment(a.Since)} }), err
 }
 
 func containsFold(name, part string) bool {

@@ -8,10 +8,10 @@ import (
 	"mime"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 	"waybill/internal/door/common/httpguard"
 )
@@ -101,7 +101,7 @@ func (d *Dashboard) frame(v *Visit) frame {
 	}
 	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn()}
 	if v.User.Namespace != auth.AllNamespaces {
-		f.Nav = slices.DeleteFunc(slices.Clone(d.nav), func(e navEntry) bool { return e.wholeServer })
+		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer })
 		return f
 	}
 	if names := d.namespaceNames(); len(names) > 1 {

@@ -40,7 +40,7 @@ func loadSources(v *Visit) (any, error) {
 		}
 	}
 	slices.SortStableFunc(page.Rows, func(a, b sourceRow) int { return cmp.Compare(b.Level, a.Level) })
-	page.Matching, page.Rows = len(page.Rows), page.Rows[:min(len(page.Rows), maxListed)]
+	page.Matching, page.Rows = len(page.Rows), listed(page.Rows)
 	return page, nil
 }
 

@@ -3,9 +3,11 @@ package dashboard
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -90,13 +92,11 @@ func (v *Visit) preview(subscription string, state ledger.State, count int64) (r
 }
 
 func breakdowns(b *delivery.Backlog) []breakdown {
-	var waits, ages, attempts []string
+	var waits, attempts []string
 	for w := ledger.NotWaiting + 1; w < ledger.NumWaits; w++ {
 		waits = append(waits, waitName(w))
 	}
-	for _, bound := range delivery.BacklogAgeBounds {
-		ages = append(ages, "up to "+span(bound))
-	}
+	ages := lists.Map(delivery.BacklogAgeBounds[:], func(bound time.Duration) string { return "up to " + span(bound) })
 	from := uint32(0)
 	for _, to := range delivery.BacklogAttemptBounds {
 		switch to {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -37,12 +38,9 @@ type mark struct {
 
 // timeline takes a zero published if the event itself is gone.
 func (v *Visit) timeline(published time.Time, records []delivery.Record) timeline {
-	var t timeline
-	for _, r := range records {
-		t.Lanes = append(t.Lanes, lane{recordRow: v.recordRow(r)})
-	}
+	t := timeline{Lanes: lists.Map(records, func(r delivery.Record) lane { return lane{recordRow: v.recordRow(r)} })}
 	slices.SortStableFunc(t.Lanes, func(a, b lane) int { return cmp.Compare(b.Level(), a.Level()) })
-	t.Lanes, t.More = t.Lanes[:min(len(t.Lanes), maxListed)], max(0, len(t.Lanes)-maxListed)
+	t.Lanes, t.More = listed(t.Lanes), max(0, len(t.Lanes)-maxListed)
 
 	start := cmp.Or(published, v.Now)
 	var end time.Time

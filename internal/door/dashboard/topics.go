@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
 
@@ -57,9 +59,9 @@ func loadTopics(v *Visit) (any, error) {
 	}
 
 	page := topicsPage{Admin: v.Admin(), Filter: v.field("filter")}
-	topics = slices.DeleteFunc(slices.Clone(topics), func(t catalog.Topic) bool { return !containsFold(t.Name, page.Filter) })
+	topics = lists.Filter(topics, func(t catalog.Topic) bool { return containsFold(t.Name, page.Filter) })
 	page.Matching = len(topics)
-	for _, t := range topics[:min(len(topics), maxListed)] {
+	for _, t := range listed(topics) {
 		row, err := v.topicRow(t)
 		if unlessGone(err) != nil {
 			return nil, err
@@ -72,10 +74,7 @@ func loadTopics(v *Visit) (any, error) {
 
 // boundTopics names each topic that a subscription is bound to, once.
 func boundTopics(s *catalog.Subscription) []string {
-	topics := make([]string, len(s.Bindings))
-	for i, b := range s.Bindings {
-		topics[i] = b.Topic
-	}
+	topics := lists.Map(s.Bindings, func(b route.Binding) string { return b.Topic })
 	slices.Sort(topics)
 	return slices.Compact(topics)
 }
@@ -103,12 +102,8 @@ type eventRow struct {
 	Published Moment
 }
 
-func (v *Visit) eventRows(events []*event.Event) []eventRow {
-	rows := make([]eventRow, len(events))
-	for i, e := range events {
-		rows[i] = eventRow{e.ID, shortText(e.Key), e.Type, shortText(e.Body), int64(len(e.Body)), v.Moment(time.UnixMilli(e.Time))}
-	}
-	return rows
+func (v *Visit) eventRow(e *event.Event) eventRow {
+	return eventRow{e.ID, shortText(e.Key), e.Type, shortText(e.Body), int64(len(e.Body)), v.Moment(time.UnixMilli(e.Time))}
 }
 
 func loadTopic(v *Visit) (any, error) {
@@ -125,14 +120,8 @@ func loadTopic(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, s := range ranked {
-		if !slices.Contains(boundTopics(s.Settings), topic.Name) {
-			continue
-		}
-		if page.Subscribers++; page.Subscribers <= maxListed {
-			page.Standings = append(page.Standings, s)
-		}
-	}
+	bound := lists.Filter(ranked, func(s standing) bool { return slices.Contains(boundTopics(s.Settings), topic.Name) })
+	page.Subscribers, page.Standings = len(bound), listed(bound)
 	page.Problem, err = v.formProblem(page.listEvents(v))
 	return page, err
 }
@@ -202,7 +191,7 @@ func (v *Visit) events(topic string, query log.Query, deadline time.Time) (rows 
 		if err != nil {
 			return nil, "", err
 		}
-		rows = append(rows, v.eventRows(page.Events)...)
+		rows = append(rows, lists.Map(page.Events, v.eventRow)...)
 		if !page.More {
 			return rows, "", nil
 		}

@@ -7,6 +7,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/observe/alert"
 	"waybill/internal/observe/metrics"
 )
@@ -20,13 +21,12 @@ func alertRoutes(s *Server) {
 
 func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, error) {
 	firing, err := alert.Firing(ctx, c.Namespace.whole)
-	alerts := make([]client.Alert, len(firing))
-	for i, a := range firing {
-		alerts[i] = client.Alert{
+	alerts := lists.Map(firing, func(a alert.Alert) client.Alert {
+		return client.Alert{
 			Kind: a.Kind, Subscription: a.Subscription, Subject: a.Subject,
 			Severity: string(a.Severity), Since: a.Since, Detail: a.Detail,
 		}
-	}
+	})
 	return client.AlertList{Alerts: alerts}, err
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
@@ -45,7 +46,7 @@ func deliveryRoutes(s *Server) {
 	handleEither(s, action("receive", "Lease deliveries, waiting for the first if asked"), receiveBinary,
 		func(ctx context.Context, c *Caller, in *input[client.ReceiveOptions]) (deliveries, error) {
 			leased, lease, err := receive(ctx, c, in.Body)
-			return deliveries{convertAll(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, c.name, lease) })}, err
+			return deliveries{lists.Map(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, c.name, lease) })}, err
 		})
 	handleEither(s, action("ack", "Settle deliveries as delivered"), ackBinary,
 		func(ctx context.Context, c *Caller, in *input[ack]) (client.Results, error) {
@@ -176,7 +177,7 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 
 func report(ctx context.Context, c *Caller, outcome ledger.Outcome, body Receipts) (client.Results, error) {
 	verdicts, err := settle(ctx, c, outcome, body.Receipts)
-	return client.Results{Results: convertAll(verdicts, func(verdict ledger.Verdict) client.Result {
+	return client.Results{Results: lists.Map(verdicts, func(verdict ledger.Verdict) client.Result {
 		if verdict == ledger.Accepted {
 			return client.OK
 		}

@@ -6,6 +6,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
 	"waybill/internal/core/group"
 )
@@ -43,10 +44,10 @@ func showGroup(ctx context.Context, ns *namespace, g groups.Group) (client.Group
 	return client.Group{
 		Name: g.Name, State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
 		GroupLag: client.GroupLag{Lag: total.Lag, LagSeconds: total.Age.Seconds(), Missed: total.Missed},
-		Members: convertAll(g.Members, func(m group.Member) client.GroupMember {
+		Members: lists.Map(g.Members, func(m group.Member) client.GroupMember {
 			return client.GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions}
 		}),
-		Offsets: convertAll(g.Offsets, func(o groups.Offset) client.GroupOffset {
+		Offsets: lists.Map(g.Offsets, func(o groups.Offset) client.GroupOffset {
 			return client.GroupOffset{
 				GroupPosition: positionShape(o.Position), CommittedAt: o.CommittedAt.UTC(), Start: o.Log.Start, End: o.Log.End,
 				GroupLag: client.GroupLag{Lag: o.Lag, LagSeconds: o.Age.Seconds(), Missed: o.Missed},
@@ -64,11 +65,11 @@ func (s *Server) resetGroup(ctx context.Context, c *Caller, in *input[client.Gro
 	if err != nil {
 		return client.GroupPositions{}, err
 	}
-	confirmed := convertAll(in.Body.Positions, func(p client.GroupPosition) groups.Position {
+	confirmed := lists.Map(in.Body.Positions, func(p client.GroupPosition) groups.Position {
 		return groups.Position{TopicPartition: groups.TopicPartition{Topic: p.Topic, Partition: p.Partition}, Offset: p.Offset}
 	})
 	positions, err := s.operator(c).ResetGroup(ctx, c.name, reset, confirmed)
-	return client.GroupPositions{Positions: convertAll(positions, positionShape), DryRun: reset.DryRun}, err
+	return client.GroupPositions{Positions: lists.Map(positions, positionShape), DryRun: reset.DryRun}, err
 }
 
 func groupResetOf(shape client.GroupReset) (reset groups.Reset, err error) {

@@ -10,6 +10,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/log"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -95,7 +96,7 @@ func (s *Server) readLog(ctx context.Context, c *Caller, in *logQuery) (client.E
 		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),
 	})
 	return client.EventPage{
-		Events: convertAll(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, c.name) }),
+		Events: lists.Map(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, c.name) }),
 		Next:   page.Next, More: page.More,
 	}, err
 }

@@ -15,6 +15,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -103,7 +104,7 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 		return err
 	}
 	if mode == batchMode {
-		return writeJSON(w, placements{convertAll(placed, placementShape)})
+		return writeJSON(w, placements{lists.Map(placed, placementShape)})
 	}
 	return writeJSON(w, placementShape(placed[0]))
 }
@@ -133,7 +134,7 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 		return err
 	}
 	if !acceptsBinary(r) {
-		return writeJSON(w, placements{convertAll(placed, placementShape)})
+		return writeJSON(w, placements{lists.Map(placed, placementShape)})
 	}
 	writeBinary(w, func(b []byte) []byte {
 		b = wire.Begin(b, len(placed))

@@ -9,6 +9,7 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
@@ -36,7 +37,7 @@ func recordRoutes(s *Server) {
 				return client.RecordPage{}, err
 			}
 			records, err := c.Namespace.Records.Trace(ctx, id)
-			return client.RecordPage{Deliveries: convertAll(records, c.showRecord)}, err
+			return client.RecordPage{Deliveries: lists.Map(records, c.showRecord)}, err
 		})
 }
 
@@ -63,7 +64,7 @@ func listRecords(ctx context.Context, c *Caller, in *recordQuery) (client.Record
 			break
 		}
 	}
-	page := client.RecordPage{Deliveries: convertAll(records, c.showRecord)}
+	page := client.RecordPage{Deliveries: lists.Map(records, c.showRecord)}
 	if cursor != 0 {
 		page.Next = strconv.FormatUint(cursor, 10)
 	}
@@ -116,7 +117,7 @@ func (c *Caller) showRecord(r delivery.Record) client.Record {
 		Attempt: r.Attempt, Generation: r.Generation, ErrorClass: classShape(r.ErrorClass), Type: r.Type, Version: r.Version,
 		DueAt: r.DueAt.UTC(), FirstAttemptAt: r.FirstAttemptAt.UTC(), LastAttemptAt: r.LastAttemptAt.UTC(),
 		NextAttemptAt: r.NextAttemptAt.UTC(), LeaseEndsAt: r.LeaseEndsAt.UTC(), EndedAt: r.EndedAt.UTC(),
-		Attempts: convertAll(r.Attempts, func(a ledger.Attempt) client.Attempt {
+		Attempts: lists.Map(r.Attempts, func(a ledger.Attempt) client.Attempt {
 			return client.Attempt{
 				Number: a.Number, Generation: a.Generation, Time: timeOf(a.StartedAt), EndedAt: timeOf(a.EndedAt),
 				Outcome: a.Result(), Class: classShape(a.Class), Status: a.Status, Excerpt: a.Excerpt, Uncharged: a.Uncharged,

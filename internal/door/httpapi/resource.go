@@ -16,6 +16,7 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 )
 
@@ -161,7 +162,7 @@ func (r *resource[Stored, Shape]) validated(merged any) (shape Shape, err error)
 	var result huma.ValidateResult
 	huma.Validate(r.server.api.OpenAPI().Components.Schemas, r.schema, huma.NewPathBuffer(nil, 0), huma.ModeWriteToServer, plain, &result)
 	if faults := result.Errors[:min(len(result.Errors), maxFaultsShown)]; len(faults) > 0 {
-		return shape, invalid("%s", describeFaults(convertAll(faults, func(err error) *huma.ErrorDetail {
+		return shape, invalid("%s", describeFaults(lists.Map(faults, func(err error) *huma.ErrorDetail {
 			fault, _ := errors.AsType[*huma.ErrorDetail](err)
 			return fault
 		})))

@@ -11,6 +11,7 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -38,7 +39,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 	})
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
-		Subscriptions: convertAll(all, func(s delivery.Stats) client.SubscriptionStatus {
+		Subscriptions: lists.Map(all, func(s delivery.Stats) client.SubscriptionStatus {
 			line := client.SubscriptionStatus{Name: s.Subscription, Stats: admin.StatsShape(s)}
 			if settings, err := c.Namespace.Subscriptions.Get(s.Subscription); err == nil {
 				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
@@ -70,10 +71,10 @@ func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error
 	}
 	stats, err := c.Namespace.Subscriptions.Stats(c.name)
 	shape := client.Backlog{
-		ByAge:      buckets(b.ByAge[:], convertAll(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
+		ByAge:      buckets(b.ByAge[:], lists.Map(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
 		ByAttempts: buckets(b.ByAttempts[:], delivery.BacklogAttemptBounds[:]),
 		ByWait:     map[string]int64{}, ByClass: admin.StatsShape(stats).PendingByClass, BeyondWindow: b.BeyondWindow,
-		BlockedKeys: convertAll(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
+		BlockedKeys: lists.Map(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
 			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
 		}),
 	}
@@ -86,7 +87,7 @@ func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error
 }
 
 func buckets[Bound any](counts []int64, bounds []Bound) []client.Bucket {
-	shape := convertAll(counts, func(count int64) client.Bucket { return client.Bucket{Count: count} })
+	shape := lists.Map(counts, func(count int64) client.Bucket { return client.Bucket{Count: count} })
 	for i, bound := range bounds {
 		shape[i].UpTo = fmt.Sprint(bound)
 	}

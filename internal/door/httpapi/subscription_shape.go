@@ -6,13 +6,14 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/event"
 )
 
 func subscriptionShape(s catalog.Subscription) client.Subscription {
 	shape := client.Subscription{
-		Bindings: convertAll(s.Bindings, bindingShape), Start: admin.FormatPoint(s.Start),
+		Bindings: lists.Map(s.Bindings, bindingShape), Start: admin.FormatPoint(s.Start),
 		Order: "none", OrderBy: string(s.OrderBy), OnDeadLetter: "continue",
 		Lease: showDuration(s.Lease), Objective: client.Duration(s.Objective),
 		Retry: client.Retry{

@@ -10,6 +10,7 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
@@ -55,7 +56,7 @@ func topicShape(t catalog.Topic) client.Topic {
 	return client.Topic{
 		Routing: string(t.Routing), Partitions: t.Partitions, HashBy: string(t.HashBy),
 		Retention: showDuration(t.Retention.Age), RetentionBytes: t.Retention.Bytes, DedupWindow: showDuration(t.Retention.DedupWindow),
-		Bindings: convertAll(t.Bindings, bindingShape), Collect: t.Collect, Alternate: t.Alternate,
+		Bindings: lists.Map(t.Bindings, bindingShape), Collect: t.Collect, Alternate: t.Alternate,
 		Internal: t.Internal, Transient: t.Transient, AutoDelete: t.AutoDelete,
 	}
 }
@@ -88,7 +89,7 @@ func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, _ editRequest) (er
 func bindingShape(b route.Binding) client.Binding {
 	return client.Binding{
 		Topic: b.Topic, Pattern: b.Pattern, Exact: b.Exact, MatchAny: b.MatchAny, Tag: b.Tag,
-		Headers: convertAll(b.Headers, func(h route.HeaderMatch) client.HeaderMatch {
+		Headers: lists.Map(b.Headers, func(h route.HeaderMatch) client.HeaderMatch {
 			match := client.HeaderMatch{Name: h.Name, Type: h.Type, Present: h.Present}
 			match.Value, match.ValueBase64 = wire.Split(string(h.Value))
 			return match

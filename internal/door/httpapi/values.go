@@ -53,15 +53,6 @@ func showPage[T, Shape any](c *Caller, items []T, q PageQuery, name func(T) stri
 	return shapes, next, nil
 }
 
-// convertAll never returns nil, so an empty list is [] in JSON.
-func convertAll[From, To any](from []From, convert func(From) To) []To {
-	to := make([]To, len(from))
-	for i := range from {
-		to[i] = convert(from[i])
-	}
-	return to
-}
-
 // finite refuses "forever" in a field that has no use for it.
 func finite(field string, d client.Duration) (time.Duration, error) {
 	if d < 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 )
 
@@ -92,10 +93,9 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 		if err := checkPartitions(t.Partitions); err != nil {
 			return err
 		}
-		var changes []configChange
-		for _, c := range asked.Configs {
-			changes = append(changes, configChange{Name: c.Name, Value: c.Value})
-		}
+		changes := lists.Map(asked.Configs, func(c kmsg.CreateTopicsRequestTopicConfig) configChange {
+			return configChange{Name: c.Name, Value: c.Value}
+		})
 		return applyConfigs(t, changes)
 	})
 }

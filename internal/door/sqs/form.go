@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"waybill/internal/base/lists"
 )
 
 // maxFormDepth is above the six parts of the longest name.
@@ -65,11 +67,7 @@ func (n *formNode) items() []*formNode {
 	if len(numbered) == 0 && (n.value != "" || n.children != nil) {
 		return []*formNode{n}
 	}
-	var items []*formNode
-	for _, number := range slices.Sorted(maps.Keys(numbered)) {
-		items = append(items, numbered[number])
-	}
-	return items
+	return lists.Map(slices.Sorted(maps.Keys(numbered)), func(number int) *formNode { return numbered[number] })
 }
 
 // decode fills in the input of an action. A field's parameter is its query tag, or else its name.

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"waybill/internal/base/wait"
 )
 
 // Alertmanager forgets an alert that is not sent again before its end, which is what clears the
@@ -48,10 +50,7 @@ func (a *alertmanager) update(records map[string]*record) {
 	defer a.mu.Unlock()
 	for key, r := range records {
 		if known, ok := a.records[key]; !ok || known.resolved() != r.resolved() {
-			select {
-			case a.wake <- struct{}{}:
-			default:
-			}
+			wait.Wake(a.wake)
 		}
 		a.records[key] = *r
 	}

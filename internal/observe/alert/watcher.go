@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/documents"
@@ -64,9 +66,7 @@ func NewWatcher(ns *broker.Namespace, config Config) *Watcher {
 
 	w := &Watcher{ns: ns, config: config}
 	w.checks = append([]Check{newSubscriptionCheck(config).check, diskCheck(config.Disk)}, config.Checks...)
-	for _, base := range config.Alertmanagers {
-		w.alertmanagers = append(w.alertmanagers, newAlertmanager(base, ns.Name(), config))
-	}
+	w.alertmanagers = lists.Map(config.Alertmanagers, func(base string) *alertmanager { return newAlertmanager(base, ns.Name(), config) })
 	return w
 }
 
@@ -84,15 +84,8 @@ func (w *Watcher) Run(ctx context.Context) {
 		senders.Go(func() { a.run(ctx) })
 	}
 
-	ticker := time.NewTicker(w.config.Interval)
-	defer ticker.Stop()
 	failing := false
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	for ticks := time.Tick(w.config.Interval); wait.For(ctx, ticks); {
 		err := w.Look(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			w.config.Logger.Warn("alerts are not up to date", "error", err)

@@ -12,6 +12,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/protocol/webhook"
 )
 
@@ -129,6 +130,6 @@ func (r *receiver) seen() []call {
 	return slices.Clone(r.calls)
 }
 
-func only(calls []call, results ...result) []call {
-	return slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return !slices.Contains(results, c.result) })
+func only(calls []call, wanted result) []call {
+	return lists.Filter(calls, func(c call) bool { return c.result == wanted })
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/base/lists"
 )
 
 // Report is what a run of the demo found.
@@ -71,16 +72,11 @@ var rules = []struct {
 func judge(all []evidence) *Report {
 	report := new(Report)
 	for _, e := range all {
-		tally := Tally{
+		report.Subscribers = append(report.Subscribers, Tally{
 			Name: e.name, Delivered: len(only(e.calls, applied)),
+			Retried:              len(lists.Filter(e.calls, func(c call) bool { return c.attempt > 1 })),
 			DuplicatesSuppressed: len(only(e.calls, suppressed)), DeadLetters: int(e.stats.DeadLettered),
-		}
-		for _, c := range e.calls {
-			if c.attempt > 1 {
-				tally.Retried++
-			}
-		}
-		report.Subscribers = append(report.Subscribers, tally)
+		})
 	}
 	for _, rule := range rules {
 		promise := Promise{Text: rule.text}
@@ -96,7 +92,7 @@ func judge(all []evidence) *Report {
 }
 
 func callsFor(calls []call, u update) []call {
-	return slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return c.eventID != u.id })
+	return lists.Filter(calls, func(c call) bool { return c.eventID == u.id })
 }
 
 func appliedOnce(e evidence) string {

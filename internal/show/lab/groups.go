@@ -4,10 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
+	"waybill/internal/event"
 )
 
 const (
@@ -63,7 +65,7 @@ func (g *groupTransport) publish(ctx context.Context, label Label) error {
 
 // assigned deals the partitions out to the workers that are up. Each has exactly one reader.
 func (c *pool) assigned(w *worker) (partitions []int32) {
-	up := slices.DeleteFunc(slices.Clone(c.workers), func(w *worker) bool { return w.down })
+	up := lists.Filter(c.workers, func(w *worker) bool { return !w.down })
 	for partition := range int32(logPartitions) {
 		if len(up) > 0 && up[int(partition)%len(up)] == w {
 			partitions = append(partitions, partition)
@@ -100,11 +102,7 @@ func (g *groupTransport) take(ctx context.Context, c *pool, w *worker) (*parcel,
 // read goes on from a committed offset or, if retention has overtaken that, from the oldest event left.
 func (g *groupTransport) read(ctx context.Context, from groups.Offset, limit int) ([]parcel, error) {
 	page, err := g.ns.Logs.Events(ctx, logTopic, log.Query{Partition: from.Partition, HasPartition: true, Offset: from.Offset, Limit: limit})
-	parcels := make([]parcel, len(page.Events))
-	for i, e := range page.Events {
-		parcels[i] = parcel{label: Label(e.Body), id: e.ID}
-	}
-	return parcels, err
+	return lists.Map(page.Events, func(e *event.Event) parcel { return parcel{label: Label(e.Body), id: e.ID} }), err
 }
 
 // finish can only commit or not: an offset has no way to say that one event failed.
@@ -151,9 +149,7 @@ func (g *groupTransport) describe(ctx context.Context, view *LaneView, _ int) er
 		if err != nil {
 			return err
 		}
-		for _, o := range group.Offsets {
-			service.Offsets = append(service.Offsets, Offset{Offset: int(o.Offset), Lag: int(o.Lag)})
-		}
+		service.Offsets = lists.Map(group.Offsets, func(o groups.Offset) Offset { return Offset{Offset: int(o.Offset), Lag: int(o.Lag)} })
 		service.Backlog, service.Missed = int(group.Total().Lag), int(group.Total().Missed)+g.tooLate[service.Name]
 	}
 	return g.log.describe(view)

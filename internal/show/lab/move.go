@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 )
 
@@ -67,11 +68,7 @@ func workerMove(verb, service string, worker int) Move {
 type Moves []Move
 
 func (m Moves) String() string {
-	words := make([]string, len(m))
-	for i, move := range m {
-		words[i] = string(move)
-	}
-	return strings.Join(words, ".")
+	return strings.Join(lists.Map(m, func(move Move) string { return string(move) }), ".")
 }
 
 var errTooLong = fmt.Errorf("%w: a run of the lab has at most %d moves", errs.ErrInvalid, MaxMoves)

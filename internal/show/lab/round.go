@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
@@ -178,9 +179,5 @@ func list[T ~string](items []T) string {
 	if len(items) == 0 {
 		return "nothing"
 	}
-	text := string(items[0])
-	for _, item := range items[1:] {
-		text += ", " + string(item)
-	}
-	return text
+	return strings.Join(lists.Map(items, func(item T) string { return string(item) }), ", ")
 }

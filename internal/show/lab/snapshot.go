@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"waybill/internal/base/lists"
 )
 
 // Kind names a lane.
@@ -109,11 +111,7 @@ func (v LaneView) Repeats() int { return v.count(func(h Handling) bool { return 
 
 func (v LaneView) count(matches func(Handling) bool) (n int) {
 	for _, s := range v.Services {
-		for _, h := range s.Handled {
-			if matches(h) {
-				n++
-			}
-		}
+		n += len(lists.Filter(s.Handled, matches))
 	}
 	return n
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
@@ -106,14 +107,10 @@ func stateOf(r delivery.Record) State {
 	return Ready
 }
 
-func (s *subscriptions) owed(ctx context.Context, service string) (owed []Label, err error) {
+func (s *subscriptions) owed(ctx context.Context, service string) ([]Label, error) {
 	messages, err := s.messages(ctx, service)
-	for _, m := range messages {
-		if m.State != Delivered {
-			owed = append(owed, m.Label)
-		}
-	}
-	return owed, err
+	undelivered := lists.Filter(messages, func(m Message) bool { return m.State != Delivered })
+	return lists.Map(undelivered, func(m Message) Label { return m.Label }), err
 }
 
 func (s *subscriptions) describeRecords(ctx context.Context, view *LaneView, published int) (err error) {
@@ -143,10 +140,9 @@ func (q *queueTransport) join(ctx context.Context, service string) error {
 }
 
 func (q *queueTransport) publish(ctx context.Context, label Label) error {
-	var copies []broker.Publication
-	for _, name := range q.names {
-		copies = append(copies, broker.Publication{Subscription: name, Events: newEvent(label)})
-	}
+	copies := lists.Map(q.names, func(name string) broker.Publication {
+		return broker.Publication{Subscription: name, Events: newEvent(label)}
+	})
 	placements, err := q.ns.Publish(ctx, copies...)
 	for _, p := range placements {
 		q.labels[p.ID] = label

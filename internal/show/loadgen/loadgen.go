@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"waybill/client"
+	"waybill/internal/base/wait"
 	"waybill/internal/event"
 )
 
@@ -189,14 +190,9 @@ func (r *run) consume(ctx context.Context, t *tally) error {
 }
 
 func (r *run) watchForStall(ctx context.Context, t *tally, stop context.CancelCauseFunc) {
-	for missing := t.missing(); ; missing = t.missing() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(stallTimeout):
-			if t.missing() == missing {
-				stop(fmt.Errorf("%d events did not reach %s, and none has for %v", missing, t.subscription, stallTimeout))
-			}
+	for missing := t.missing(); wait.Sleep(ctx, stallTimeout); missing = t.missing() {
+		if t.missing() == missing {
+			stop(fmt.Errorf("%d events did not reach %s, and none has for %v", missing, t.subscription, stallTimeout))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/store"
 )
 
@@ -54,10 +55,7 @@ func Guard(open store.Opener) store.Opener {
 // hold nothing but what an interrupted restore left. If only names a namespace, the others are
 // neither restored nor required to be empty. It returns what it restored.
 func Restore(ctx context.Context, db store.Database, r io.Reader, verified Manifest, only string) (Manifest, error) {
-	var names []string
-	for _, namespace := range verified.Namespaces {
-		names = append(names, namespace.Name)
-	}
+	names := lists.Map(verified.Namespaces, func(namespace Namespace) string { return namespace.Name })
 	names, err := narrow(names, only)
 	if err != nil {
 		return Manifest{}, err

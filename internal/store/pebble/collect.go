@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/store"
 )
 
@@ -60,12 +61,7 @@ type sighting struct {
 
 func (db *DB) keepCollecting(ctx context.Context) {
 	s := collector{DB: db, sparse: map[uint64]sighting{}}
-	for ticks, collectedAt := time.Tick(collectInterval), time.Now(); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+	for ticks, collectedAt := time.Tick(collectInterval), time.Now(); wait.For(ctx, ticks); {
 		rest := reclaimRestFactor * s.surveyTime
 		if db.isHurried.Load() {
 			rest = s.surveyTime

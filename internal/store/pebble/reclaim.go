@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"waybill/internal/base/wait"
 )
 
 const (
@@ -86,10 +88,7 @@ func (db *DB) WantSpace() {
 		db.hasDeleted.Store(true)
 		db.isCollectionDue.Store(true)
 	}
-	select {
-	case db.spaceWanted <- struct{}{}:
-	default:
-	}
+	wait.Wake(db.spaceWanted)
 }
 
 // Reclaim compacts now, so that the engine's files which hold only deleted rows are removed.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/store"
 )
 
@@ -77,11 +78,7 @@ func (q reader) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
 	for _, row := range rows {
 		found[string(row.Key)] = row.Value
 	}
-	values := make([][]byte, len(keys))
-	for i, key := range keys {
-		values[i] = found[string(key)]
-	}
-	return values, nil
+	return lists.Map(keys, func(key []byte) []byte { return found[string(key)] }), nil
 }
 
 func (q reader) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {

@@ -32,7 +32,6 @@ func newActionsCommand() *cobra.Command {
 				}
 				rows.row(timestamp(a.At), a.User, a.Via, a.Verb, cmp.Or(a.Subscription, a.Subject), count, a.Detail)
 			}
-			rows.print()
 		})
 	})
 }

@@ -192,7 +192,7 @@ func printChanges(out *output, changes []change, dryRun bool) {
 		}
 		rows.row(c.Kind, c.Name, outcome)
 	}
-	rows.print()
+	out.endTable()
 	for _, c := range changes {
 		printWarnings(c.Kind+" "+c.Name+": ", c.Warnings)
 	}

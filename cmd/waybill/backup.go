@@ -25,11 +25,10 @@ unless --data, --store or --config is given, in which case it is read straight f
 It holds events and push secrets unencrypted.`,
 		Example: `  waybill backup monday.waybill
   waybill backup --data ./waybill-data before-upgrade.waybill`,
-		Args: argsFromUse,
 	}
 	loadSettings := addSettingsFlags(cmd, "data", "store")
 	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		path := args[0]
 		if path == "-" && isTerminal(cmd.OutOrStdout()) {
 			return misuse("a backup is not text: name a file, or redirect the output")
@@ -57,8 +56,7 @@ It holds events and push secrets unencrypted.`,
 			return fmt.Errorf("%s was not written: %w", path, err)
 		}
 		return showManifest(newOutput(cmd), manifest, "Backed up", "to "+path)
-	}
-	return cmd
+	})
 }
 
 func openBackupStream(cmd *cobra.Command, loadSettings func() (*server.Settings, error)) (io.ReadCloser, error) {
@@ -116,6 +114,5 @@ func showManifest(out *output, manifest backup.Manifest, did, where string) erro
 		for _, n := range manifest.Namespaces {
 			namespaces.row(n.Name, n.Rows, n.Bytes)
 		}
-		namespaces.print()
 	})
 }

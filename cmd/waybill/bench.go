@@ -35,7 +35,6 @@ queueing, so set --rate to measure it.`,
 			t.field("rate", fmt.Sprintf("%.0f events/s, %.0f deliveries/s", result.Rate, result.DeliveryRate))
 			t.field("p50", result.P50.Round(10*time.Microsecond))
 			t.field("p99", result.P99.Round(10*time.Microsecond))
-			t.print()
 		})
 	})
 	flags := cmd.Flags()

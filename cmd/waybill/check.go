@@ -32,10 +32,9 @@ the references between rows. The exit status is 1 if anything is wrong. Nothing 
 
 A data directory must not be in use. A PostgreSQL store may be.`,
 		Example: `  waybill check --data ./waybill-data`,
-		Args:    argsFromUse,
 	}
 	loadSettings := addSettingsFlags(cmd, "data", "store")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return local(cmd, func(cmd *cobra.Command, _ []string) error {
 		settings, err := loadSettings()
 		if err != nil {
 			return err
@@ -49,8 +48,7 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 			return err
 		}
 		return showVerdicts(newOutput(cmd), verdicts)
-	}
-	return cmd
+	})
 }
 
 // checkNamespaces goes on after damage, but not after a failure to read that says nothing about the data.
@@ -91,7 +89,6 @@ func showVerdicts(out *output, verdicts []verdict) error {
 		for _, v := range verdicts {
 			table.row(v.Namespace, v.Topics, v.Subscriptions, v.Events, v.Records, v.Pending, v.DeadLetters, cmp.Or(v.Fault, "ok"))
 		}
-		table.print()
 	})
 	if err == nil && !sound {
 		return exitFailure

@@ -64,11 +64,9 @@ func printCluster(out *output, cluster client.Cluster) {
 		doors := lists.Map(slices.Sorted(maps.Keys(node.Doors)), func(door string) string { return door + "=" + node.Doors[door] })
 		nodes.row(node.Name, roughly(time.Since(node.StartedAt)), strings.Join(doors, ","))
 	}
-	nodes.print()
 	out.linef("")
 	namespaces := out.table("NAMESPACE", "OWNER", "PINNED TO")
 	for _, n := range cluster.Namespaces {
 		namespaces.row(n.Namespace, n.Owner, n.PinnedTo)
 	}
-	namespaces.print()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/base/wait"
 )
 
 // confirmation stands before whatever cannot be undone.
@@ -83,21 +84,17 @@ func (c *confirmation) ask(format string, args ...any) error {
 // interruptibly lets a signal end the wait for a read of standard input. The read itself ends
 // with the program.
 func interruptibly[T any](ctx context.Context, read func() (T, error)) (value T, err error) {
-	type result struct {
-		value T
-		err   error
-	}
-	done := make(chan result, 1)
+	var got T
+	var readErr error
+	done := make(chan struct{})
 	go func() {
-		value, err := read()
-		done <- result{value, err}
+		defer close(done)
+		got, readErr = read()
 	}()
-	select {
-	case r := <-done:
-		return r.value, r.err
-	case <-ctx.Done():
+	if !wait.For(ctx, done) {
 		return value, errInterrupted
 	}
+	return got, readErr
 }
 
 var errInterrupted = errors.New("interrupted")

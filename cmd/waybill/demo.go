@@ -16,10 +16,9 @@ func newDemoCommand() *cobra.Command {
 		Long: `Start the real server on free ports and a temporary directory, and push shipment updates to four
 receivers while things go wrong. The verdict comes from what the receivers saw, and the exit
 status is 1 if a promise broke.`,
-		Args: argsFromUse,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave the server and the receivers running until Ctrl-C")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return local(cmd, func(cmd *cobra.Command, _ []string) error {
 		d, err := demo.Start(cmd.Context())
 		if err != nil {
 			return err
@@ -29,8 +28,7 @@ status is 1 if a promise broke.`,
 			return exitFailure
 		}
 		return err
-	}
-	return cmd
+	})
 }
 
 func playDemo(ctx context.Context, out *output, d *demo.Demo, keep bool) (promisesKept bool, err error) {
@@ -71,7 +69,6 @@ func printDemoReport(out *output, report *demo.Report) {
 	for _, t := range report.Subscribers {
 		tallies.row(t.Name, t.Delivered, t.Retried, t.DuplicatesSuppressed, t.DeadLetters)
 	}
-	tallies.print()
 
 	for i, record := range report.Trace {
 		if i == 0 {

@@ -75,7 +75,6 @@ func (d *report) printFigures(out *output) {
 	}
 	rows.row("Totals", fmt.Sprintf("delivered %d, retried %d, duplicates %d, discarded %d, forwarded %d",
 		stats.Delivered, stats.Retries, stats.Duplicates, stats.Discarded, stats.Forwarded))
-	rows.print()
 }
 
 func describeBuckets(buckets []client.Bucket) string {
@@ -102,7 +101,6 @@ func (d *report) printBlockedKeys(out *output) {
 		head := &blocked.Head
 		rows.row(recordKey(head), blocked.Waiting, head.EventID, head.State, lastFailure(head))
 	}
-	rows.print()
 }
 
 func printLabelled(out *output, label string, lines []string) {

@@ -36,7 +36,6 @@ func printGroups(out *output, groups []client.Group) {
 	for _, g := range groups {
 		rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed)
 	}
-	rows.print()
 }
 
 func printGroup(out *output, g client.Group) {
@@ -46,7 +45,6 @@ func printGroup(out *output, g client.Group) {
 	for _, o := range g.Offsets {
 		rows.row(o.Topic, o.Partition, o.Offset, o.End, o.Lag, lagAge(o.GroupLag), o.Missed)
 	}
-	rows.print()
 	if len(g.Members) == 0 {
 		return
 	}
@@ -56,7 +54,6 @@ func printGroup(out *output, g client.Group) {
 		assigned := lists.Map(slices.Sorted(maps.Keys(m.Partitions)), func(topic string) string { return fmt.Sprint(topic, " ", m.Partitions[topic]) })
 		rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
 	}
-	rows.print()
 }
 
 func newGroupResetCommand() *cobra.Command {
@@ -98,7 +95,7 @@ func newGroupResetCommand() *cobra.Command {
 			for _, p := range moved.Positions {
 				rows.row(p.Topic, p.Partition, p.Offset)
 			}
-			if rows.print(); moved.DryRun {
+			if moved.DryRun {
 				s.linef("Nothing was changed.")
 			}
 		})

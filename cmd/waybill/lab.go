@@ -27,12 +27,11 @@ scenarios instead. A running server has the same page at /lab.
 The scenarios are:
   ` + strings.Join(names, "\n  "),
 		Example:   "  waybill lab\n  waybill lab --text poison",
-		Args:      argsFromUse,
 		ValidArgs: names,
 	}
 	text := cmd.Flags().Bool("text", false, "print the scenarios as text")
 	noBrowser := cmd.Flags().Bool("no-browser", false, "only print the page's address")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		scenarios, page := lab.Scenarios, "/lab"
 		if len(args) > 0 {
 			chosen, ok := lab.FindScenario(args[0])
@@ -45,8 +44,7 @@ The scenarios are:
 			return printScenarios(cmd.Context(), newOutput(cmd), scenarios)
 		}
 		return serveLab(cmd.Context(), newOutput(cmd), page, !*noBrowser)
-	}
-	return cmd
+	})
 }
 
 func printScenarios(ctx context.Context, out *output, scenarios []lab.Scenario) error {
@@ -88,11 +86,8 @@ func serveLab(ctx context.Context, out *output, page string, openBrowser bool) e
 }
 
 func browserCommand(address string) *exec.Cmd {
-	switch runtime.GOOS {
-	case "darwin":
+	if runtime.GOOS == "darwin" {
 		return exec.Command("open", address)
-	case "windows":
-		return exec.Command("rundll32", "url.dll,FileProtocolHandler", address)
 	}
 	return exec.Command("xdg-open", address)
 }

@@ -20,6 +20,8 @@ import (
 type output struct {
 	w      io.Writer
 	asJSON bool
+	// open is the table that is gathering rows. Whatever is printed next ends it, and so does the end of show.
+	open *table
 	// err is the first failed write.
 	err error
 }
@@ -40,6 +42,7 @@ func (o *output) show(value any, forPeople func()) error {
 		return o.json(value)
 	}
 	forPeople()
+	o.endTable()
 	return o.err
 }
 
@@ -61,24 +64,23 @@ func (o *output) linef(format string, args ...any) {
 }
 
 func (o *output) write(b []byte) {
+	o.endTable()
 	if o.err == nil {
 		_, o.err = o.w.Write(b)
 	}
 }
 
 // table gathers rows, to print them in aligned columns.
-type table struct {
-	out  *output
-	rows strings.Builder
-}
+type table struct{ rows strings.Builder }
 
 // table starts one; with no headings it is a list of labels and values.
 func (o *output) table(headings ...any) *table {
-	t := &table{out: o}
+	o.endTable()
+	o.open = &table{}
 	if len(headings) > 0 {
-		t.row(headings...)
+		o.open.row(headings...)
 	}
-	return t
+	return o.open
 }
 
 // row shows an empty cell as a dash, so that every row has the same number of words.
@@ -99,12 +101,16 @@ func (t *table) field(label string, value any) {
 	}
 }
 
-func (t *table) print() {
+func (o *output) endTable() {
+	if o.open == nil {
+		return
+	}
 	var aligned bytes.Buffer
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(w, t.rows.String()) // A buffer takes every write.
+	_, _ = io.WriteString(w, o.open.rows.String()) // A buffer takes every write.
 	_ = w.Flush()
-	t.out.write(aligned.Bytes())
+	o.open = nil
+	o.write(aligned.Bytes())
 }
 
 // newProgressBar shows only on a terminal. A total of -1 is unknown.

@@ -120,7 +120,6 @@ func (o *output) printSettings(settings any, omitted ...string) {
 		delete(fields, name)
 	}
 	fieldRows(rows, "", fields)
-	rows.print()
 }
 
 func fieldRows(t *table, path string, value any) {

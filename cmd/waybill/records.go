@@ -97,7 +97,6 @@ func printRecords(out *output, records []client.Record, state client.State) {
 	for _, r := range records {
 		rows.row(r.EventID, recordKey(&r), shorten(r.Type, keyColumnWidth), r.Attempt, cell(&r), lastFailure(&r))
 	}
-	rows.print()
 }
 
 func recordKey(r *client.Record) string { return shorten(r.Key+string(r.KeyBase64), keyColumnWidth) }

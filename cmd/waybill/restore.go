@@ -26,11 +26,10 @@ restores into either.`,
 		Example: `  waybill restore --data ./restored monday.waybill
   waybill restore --store postgres://waybill@db/waybill monday.waybill
   waybill restore --dry-run monday.waybill`,
-		Args: argsFromUse,
 	}
 	loadSettings := addSettingsFlags(cmd, "data", "store")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only verify the file, and say what it holds")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		settings, err := loadSettings()
 		if err != nil {
 			return err
@@ -54,8 +53,7 @@ restores into either.`,
 			return err
 		}
 		return showManifest(newOutput(cmd), manifest, "Restored", "from "+args[0])
-	}
-	return cmd
+	})
 }
 
 // readBackup gives read the file, with progress, until Ctrl-C.

@@ -25,10 +25,9 @@ both win over the settings file. With no users, the server listens on loopback o
 ` + server.AdminSecretVariable + ` makes a first one, named ` + server.AdminName + `.`,
 		Example: `  waybill serve
   waybill serve --data /var/lib/waybill --config /etc/waybill.yaml --http 0.0.0.0:7420`,
-		Args: argsFromUse,
 	}
 	loadSettings := addSettingsFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return local(cmd, func(cmd *cobra.Command, _ []string) error {
 		// A signal that comes during a long start waits here, and does not end the program.
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
@@ -54,8 +53,7 @@ both win over the settings file. With no users, the server listens on loopback o
 			s.Logger.Info("stopping")
 		}
 		return s.Close()
-	}
-	return cmd
+	})
 }
 
 // addSettingsFlags gives cmd --config and the server's flags: those named, or else all. The
@@ -96,6 +94,5 @@ func announce(out *output, s *server.Server) error {
 			doors.row("  "+name, address)
 		}
 		doors.field("  dashboard", s.URL())
-		doors.print()
 	})
 }

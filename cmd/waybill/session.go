@@ -41,23 +41,17 @@ func flagOrVariable(cmd *cobra.Command, name string) string {
 	return cmp.Or(cmd.Flag(name).Value.String(), os.Getenv(server.Variable(name)))
 }
 
-// remote makes cmd run against a server. Its arguments are checked against its Use.
+// remote makes cmd run against a server.
 func remote(cmd *cobra.Command, run func(ctx context.Context, s *session, args []string) error) *cobra.Command {
-	if cmd.Args == nil {
-		cmd.Args = argsFromUse
-	}
-	if cmd.ValidArgsFunction == nil {
-		cmd.ValidArgsFunction = completeFromUse
-	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.ValidArgsFunction = completeFromUse
+	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		c, err := newClient(cmd)
 		if err != nil {
 			return err
 		}
 		defer c.Close()
 		return withAdvice(run(cmd.Context(), &session{newOutput(cmd), c}, args))
-	}
-	return cmd
+	})
 }
 
 func newClient(cmd *cobra.Command) (_ *client.Client, err error) {

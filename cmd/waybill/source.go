@@ -62,7 +62,7 @@ func newSourceCommand() *cobra.Command {
 		newSourceCreateCommand(), newSourceUpdateCommand(),
 		deleteCommand("sources", "SOURCE", "Stop a source and delete it; its events stay", "", weighSource),
 		listCommand("sources", "List the sources, with their health", (*client.Client).Sources, printSources),
-		showCommand("SOURCE", "Show a source's settings and health", (*client.Client).Source, printSource),
+		showCommand("SOURCE", "Show a source's settings and health", (*client.Client).Source, func(out *output, s client.Source) { out.printSettings(s) }),
 		remote(&cobra.Command{Use: "pause SOURCE", Short: "Disconnect a source, and leave its messages upstream"}, switchSource(true, "Paused")),
 		remote(&cobra.Command{Use: "resume SOURCE", Short: "Connect a paused source again"}, switchSource(false, "Resumed")),
 	)
@@ -158,7 +158,4 @@ func printSources(out *output, sources []client.Source) {
 		}
 		rows.row(source.Name, source.Topic, lag, stats.Published, stats.SetAside, state)
 	}
-	rows.print()
 }
-
-func printSource(out *output, source client.Source) { out.printSettings(source) }

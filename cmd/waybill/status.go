@@ -13,6 +13,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -59,7 +60,6 @@ func printAlerts(out *output, alerts []client.Alert) {
 	for _, a := range alerts {
 		rows.row(a.Kind, a.Severity, roughly(time.Since(a.Since)), a.Detail)
 	}
-	rows.print()
 	out.linef("")
 }
 
@@ -77,7 +77,6 @@ func printOverview(out *output, status client.Status) {
 		rows.row(sub.Name, seconds(sub.OldestPendingAgeSeconds), seconds(sub.ObjectiveSeconds),
 			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, admin.DescribeSigns(&sub.Stats))
 	}
-	rows.print()
 	for _, sub := range status.Subscriptions {
 		for _, warning := range sub.Warnings {
 			out.linef("Warning: %s: %s", sub.Name, warning)
@@ -95,13 +94,7 @@ func seconds(n float64) string {
 
 // describeCounts writes "timeout 40, auth 2", the largest first.
 func describeCounts[Name ~string](counts map[Name]int64) string {
-	var parts []string
-	for _, name := range slices.SortedFunc(maps.Keys(counts), func(a, b Name) int {
-		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
-	}) {
-		if counts[name] > 0 {
-			parts = append(parts, fmt.Sprintf("%s %d", name, counts[name]))
-		}
-	}
-	return strings.Join(parts, ", ")
+	names := lists.Filter(slices.Sorted(maps.Keys(counts)), func(name Name) bool { return counts[name] > 0 })
+	slices.SortStableFunc(names, func(a, b Name) int { return cmp.Compare(counts[b], counts[a]) })
+	return strings.Join(lists.Map(names, func(name Name) string { return fmt.Sprintf("%s %d", name, counts[name]) }), ", ")
 }

@@ -143,7 +143,6 @@ func printSubscriptions(out *output, subscriptions []client.Subscription) {
 		}
 		rows.row(sub.Name, describeBindings(sub.Bindings), cmp.Or(sub.OrderBy, sub.Order), sub.Stats.Pending, sub.Stats.DeadLettered, delivery)
 	}
-	rows.print()
 }
 
 func describePush(p *client.Push) string {

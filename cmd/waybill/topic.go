@@ -61,7 +61,6 @@ func printTopics(out *output, topics []client.Topic) {
 	for _, t := range topics {
 		rows.row(t.Name, t.Routing, t.Partitions, t.Retention, t.Stats.Events, units.Size(t.Stats.Bytes))
 	}
-	rows.print()
 }
 
 func printTopic(out *output, topic client.Topic) {
@@ -71,5 +70,4 @@ func printTopic(out *output, topic client.Topic) {
 	for _, p := range topic.Stats.Partitions {
 		rows.row(p.Partition, p.Start, p.End, units.Size(p.Bytes))
 	}
-	rows.print()
 }

@@ -41,7 +41,6 @@ func newTraceCommand() *cobra.Command {
 
 func printEvent(out *output, id string, e *client.StoredEvent) {
 	rows := out.table()
-	defer rows.print()
 	rows.row("Event", id)
 	if e == nil {
 		rows.row("Body", "no longer stored")
@@ -89,5 +88,4 @@ func printHistory(out *output, r *client.Record) {
 		}
 		rows.row(fmt.Sprintf("  attempt %d%s", a.Number, replay), timestamp(a.Time), took, describeAttempt(a))
 	}
-	rows.print()
 }

@@ -25,6 +25,12 @@ func argsFromUse(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// local makes cmd run with no session of its own. Its arguments are checked against its Use.
+func local(cmd *cobra.Command, run func(cmd *cobra.Command, args []string) error) *cobra.Command {
+	cmd.Args, cmd.RunE = argsFromUse, run
+	return cmd
+}
+
 // parentCommand holds subcommands. Without its RunE, cobra would answer a misspelt one with the
 // help and a status of zero.
 func parentCommand(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {

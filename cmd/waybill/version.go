@@ -23,16 +23,11 @@ func programVersion() string {
 }
 
 func newVersionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the program's version",
-		Args:  argsFromUse,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			out, platform := newOutput(cmd), runtime.GOOS+"/"+runtime.GOARCH
-			facts := map[string]any{"version": programVersion(), "go": runtime.Version(), "platform": platform, "store_format": store.FormatVersion}
-			return out.show(facts, func() {
-				out.linef("waybill %s (%s, %s, store format %d)", programVersion(), runtime.Version(), platform, store.FormatVersion)
-			})
-		},
-	}
+	return local(&cobra.Command{Use: "version", Short: "Print the program's version"}, func(cmd *cobra.Command, _ []string) error {
+		out, platform := newOutput(cmd), runtime.GOOS+"/"+runtime.GOARCH
+		facts := map[string]any{"version": programVersion(), "go": runtime.Version(), "platform": platform, "store_format": store.FormatVersion}
+		return out.show(facts, func() {
+			out.linef("waybill %s (%s, %s, store format %d)", programVersion(), runtime.Version(), platform, store.FormatVersion)
+		})
+	})
 }

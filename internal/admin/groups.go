@@ -26,7 +26,9 @@ func (o Operator) ResetGroup(ctx context.Context, name string, reset groups.Rese
 		}
 	}
 	if len(moved) > 0 && !reset.DryRun {
-		o.Record(ctx, audit.GroupReset(name, reset))
+		action := audit.On(audit.Reset, "group", name)
+		action.Detail = reset.String()
+		o.Record(ctx, action)
 	}
 	return moved, err
 }
@@ -52,5 +54,5 @@ func (o Operator) stepsTo(ctx context.Context, name string, reset groups.Reset, 
 
 // DeleteGroup removes the offsets of a group that has no members.
 func (o Operator) DeleteGroup(ctx context.Context, name string) error {
-	return o.do(ctx, audit.OnGroup(audit.Delete, name), func(ctx context.Context) error { return o.Namespace.Groups.Delete(ctx, name) })
+	return o.do(ctx, audit.On(audit.Delete, "group", name), func(ctx context.Context) error { return o.Namespace.Groups.Delete(ctx, name) })
 }

@@ -46,7 +46,19 @@ func (o Operator) Repair(ctx context.Context, verb audit.Verb, subscription stri
 		f.Before = cmp.Or(terms.Mark, now)
 		done.DryRun, done.Mark = true, f.Before
 	}
-	done.Count, err = o.changeRecords(ctx, verb, change, subscription, f, terms)
+	if terms.DryRun || terms.Expect != nil {
+		done.Count, err = change(ctx, subscription, f, true)
+		if err = cmp.Or(err, checkCount(done.Count, terms.Expect)); err != nil || terms.DryRun {
+			return done, err
+		}
+		// More may come to match between the count and the change.
+		f.AtMost, f.HasAtMost = done.Count, true
+	}
+	done.Count, err = change(ctx, subscription, f, false)
+	// A change runs in slices, so one that failed or was called off may still have changed some records.
+	if err == nil || done.Count > 0 {
+		o.Record(ctx, audit.Action{Verb: verb, Subscription: subscription, Detail: audit.FilterDetail(f), Count: done.Count})
+	}
 	return done, err
 }
 
@@ -54,25 +66,6 @@ func (o Operator) Repair(ctx context.Context, verb audit.Verb, subscription stri
 func (o Operator) Discard(ctx context.Context, subscription string, f delivery.Filter, terms Terms) (int64, error) {
 	done, err := o.Repair(ctx, audit.Discard, subscription, f, terms)
 	return done.Count, err
-}
-
-func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, delivery.Filter, bool) (int64, error),
-	subscription string, f delivery.Filter, terms Terms,
-) (int64, error) {
-	if terms.DryRun || terms.Expect != nil {
-		count, err := change(ctx, subscription, f, true)
-		if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {
-			return count, err
-		}
-		// More may come to match between the count and the change.
-		f.AtMost, f.HasAtMost = count, true
-	}
-	count, err := change(ctx, subscription, f, false)
-	// A change runs in slices, so one that failed or was called off may still have changed some records.
-	if err == nil || count > 0 {
-		o.Record(ctx, audit.Action{Verb: verb, Subscription: subscription, Detail: audit.FilterDetail(f), Count: count})
-	}
-	return count, err
 }
 
 // Replay delivers again the retained events from a point on. It counts those that it looks at,

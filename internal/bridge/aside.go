@@ -47,22 +47,17 @@ type setAsideHeader struct {
 	Value []byte `json:"value_base64"`
 }
 
-func (k *Sink) describe(m *Message) ([]byte, error) {
-	e := &m.Event
-	whole := setAsideMessage{
-		Source: k.source.Name, Position: m.Position, Reason: m.fault().Error(), DedupKey: e.DedupKey,
-		Key: e.Key, Type: e.Type, Version: e.Version, ContentType: e.ContentType, Body: e.Body,
-	}
-	whole.Headers = lists.Map(e.Headers, func(h event.Header) setAsideHeader { return setAsideHeader{h.Name, h.Value} })
-	return json.Marshal(whole)
-}
-
 // setAside commits the tally and the checkpoints after the last part, so a crash before that
 // has the message read again. The parts' dedup keys then keep them from being doubled.
 func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents.Document) error {
 	k.settingAside.Lock()
 	defer k.settingAside.Unlock()
-	text, err := k.describe(m)
+	e := &m.Event
+	text, err := json.Marshal(setAsideMessage{
+		Source: k.source.Name, Position: m.Position, Reason: m.fault().Error(), DedupKey: e.DedupKey,
+		Key: e.Key, Type: e.Type, Version: e.Version, ContentType: e.ContentType, Body: e.Body,
+		Headers: lists.Map(e.Headers, func(h event.Header) setAsideHeader { return setAsideHeader{h.Name, h.Value} }),
+	})
 	if err != nil {
 		return err
 	}

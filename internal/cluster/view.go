@@ -50,13 +50,9 @@ type move struct {
 // if that is up, and the others are as even as they can be. A move cuts connections, so it makes
 // no more than it must. Every node reaches the same plan from the same view.
 func (v view) plan() []move {
-	var live []int32
+	up := lists.Filter(v.members, func(m postgres.Member) bool { return !m.Expired })
+	live := lists.Map(up, func(m postgres.Member) int32 { return m.ID })
 	load := map[int32]int{}
-	for _, m := range v.members {
-		if !m.Expired {
-			live = append(live, m.ID)
-		}
-	}
 	if len(live) == 0 {
 		return nil
 	}

@@ -34,6 +34,8 @@ const (
 	Redrive Verb = "redrive"
 	Discard Verb = "discard"
 	Replay  Verb = "replay"
+	// Reset moves a group's offsets.
+	Reset Verb = "reset"
 )
 
 // The ways in that are made for operators.

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -30,10 +31,7 @@ func FilterDetail(f delivery.Filter) string {
 	if len(f.Key) > 0 {
 		parts = append(parts, fmt.Sprintf("key %q", f.Key))
 	}
-	if len(parts) == 0 {
-		return "all"
-	}
-	return strings.Join(parts, ", ")
+	return cmp.Or(strings.Join(parts, ", "), "all")
 }
 
 // ClassDetail is the Detail of a pause or resume; it is empty for the whole subscription.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/accept"
 )
@@ -150,9 +151,7 @@ func awaitFailure(ctx context.Context, ns *broker.Namespace, reloads int64) erro
 		if ns.Stats().Reloads != reloads {
 			return errReloaded
 		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
+		if !wait.For(ctx, changed) {
 			return context.Cause(ctx)
 		}
 	}

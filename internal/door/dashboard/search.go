@@ -42,7 +42,8 @@ func search(v *Visit) (any, error) {
 	if page.Query == "" {
 		return page, nil
 	}
-	if id, ok := leadingEventID(page.Query); ok {
+	leading, _, _ := strings.Cut(page.Query, ":")
+	if id, err := event.ParseID(leading); err == nil {
 		// A key can look like an id, so one that leads nowhere is searched for like any other text.
 		if _, err := v.NS.Records.Trace(v.Ctx, id); !errors.Is(err, errs.ErrNotFound) {
 			return Redirect(link("event", "id", id.String())), err
@@ -52,12 +53,6 @@ func search(v *Visit) (any, error) {
 		return nil, err
 	}
 	return page, page.searchTopics(v)
-}
-
-func leadingEventID(query string) (event.ID, bool) {
-	text, _, _ := strings.Cut(query, ":")
-	id, err := event.ParseID(text)
-	return id, err == nil
 }
 
 func (p *searchPage) searchTopics(v *Visit) error {

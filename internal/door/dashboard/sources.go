@@ -6,6 +6,7 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
 	"waybill/internal/broker/errs"
 	"waybill/internal/text/units"
@@ -34,11 +35,8 @@ func loadSources(v *Visit) (any, error) {
 		return nil, err
 	}
 	page := sourcesPage{Visit: v, Filter: v.field("filter"), SetAsideTopic: bridge.SetAsideTopic}
-	for _, source := range all {
-		if containsFold(source.Name, page.Filter) {
-			page.Rows = append(page.Rows, newSourceRow(source, sources.Status(v.NS.whole, source.Name)))
-		}
-	}
+	all = lists.Filter(all, func(s bridge.Source) bool { return containsFold(s.Name, page.Filter) })
+	page.Rows = lists.Map(all, func(s bridge.Source) sourceRow { return newSourceRow(s, sources.Status(v.NS.whole, s.Name)) })
 	slices.SortStableFunc(page.Rows, func(a, b sourceRow) int { return cmp.Compare(b.Level, a.Level) })
 	page.Matching, page.Rows = len(page.Rows), listed(page.Rows)
 	return page, nil

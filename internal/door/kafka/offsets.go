@@ -181,7 +181,7 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	}
 	err = r.ns.Groups.DeleteOffsets(r.working, req.Group, slices.Collect(maps.Keys(doomed))...)
 	if resp.ErrorCode = groupCodes.of(err); err == nil && len(lost) > 0 {
-		action := audit.OnGroup(audit.Reset, req.Group)
+		action := audit.On(audit.Reset, "group", req.Group)
 		action.Detail = "OffsetDelete: " + strings.Join(lost, ", ")
 		r.ns.admin.Record(r.working, action)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 )
 
@@ -76,12 +77,8 @@ func Firing(ctx context.Context, ns *broker.Namespace) ([]Alert, error) {
 	if err != nil {
 		return nil, err
 	}
-	alerts := make([]Alert, 0, len(records))
-	for _, r := range records {
-		if !r.resolved() {
-			alerts = append(alerts, r.Alert)
-		}
-	}
+	firing := lists.Filter(records, func(r *record) bool { return !r.resolved() })
+	alerts := lists.Map(firing, func(r *record) Alert { return r.Alert })
 	slices.SortStableFunc(alerts, func(a, b Alert) int {
 		return cmp.Or(
 			cmp.Compare(slices.Index(loudestFirst, a.Severity), slices.Index(loudestFirst, b.Severity)),

@@ -34,10 +34,6 @@ type subscriptionCheck struct {
 
 type trends struct{ deadLetters, duplicates trend }
 
-func newSubscriptionCheck(config Config) *subscriptionCheck {
-	return &subscriptionCheck{config: config}
-}
-
 func (c *subscriptionCheck) check(_ context.Context, ns *broker.Namespace) ([]Condition, error) {
 	commits := ns.Stats().Commits
 	if c.calm && commits == c.calmCommits {

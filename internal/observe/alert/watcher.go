@@ -65,7 +65,7 @@ func NewWatcher(ns *broker.Namespace, config Config) *Watcher {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("namespace", ns.Name())
 
 	w := &Watcher{ns: ns, config: config}
-	w.checks = append([]Check{newSubscriptionCheck(config).check, diskCheck(config.Disk)}, config.Checks...)
+	w.checks = append([]Check{(&subscriptionCheck{config: config}).check, diskCheck(config.Disk)}, config.Checks...)
 	w.alertmanagers = lists.Map(config.Alertmanagers, func(base string) *alertmanager { return newAlertmanager(base, ns.Name(), config) })
 	return w
 }
@@ -224,12 +224,11 @@ func (w *Watcher) announce(ctx context.Context) error {
 			r.Announced, r.unsaved = true, true
 		}
 	}
-	if err := w.save(ctx, deletions...); err != nil {
+	if err = w.save(ctx, deletions...); err != nil {
 		// Only the store knows now which records are left.
 		w.records = nil
-		return err
 	}
-	return nil
+	return err
 }
 
 func (w *Watcher) unannounced() ([]event.Event, error) {

@@ -28,15 +28,14 @@ func partitionOf(label Label) int32 {
 // groupTransport is a partitioned log that each service reads as a consumer group. The engine keeps
 // the offsets; dividing the partitions and committing are done here, as a Kafka client does them.
 type groupTransport struct {
-	ns  *broker.Namespace
-	log *retainedLog
+	*retainedLog
 	// tooLate counts, for each service, the events that had expired before it joined.
 	tooLate map[string]int
 }
 
 func newGroupTransport(ctx context.Context, ns *broker.Namespace) (*groupTransport, error) {
 	log, err := newRetainedLog(ctx, ns, logTopic, logPartitions)
-	return &groupTransport{ns: ns, log: log, tooLate: map[string]int{}}, err
+	return &groupTransport{retainedLog: log, tooLate: map[string]int{}}, err
 }
 
 func (g *groupTransport) commit(ctx context.Context, service string, partition int32, offset int64) error {
@@ -59,7 +58,7 @@ func (g *groupTransport) join(ctx context.Context, service string) error {
 }
 
 func (g *groupTransport) publish(ctx context.Context, label Label) error {
-	_, err := g.log.append(ctx, partitionOf(label), label)
+	_, err := g.append(ctx, partitionOf(label), label)
 	return err
 }
 
@@ -124,10 +123,6 @@ func (g *groupTransport) replay(ctx context.Context, service string) (int64, err
 // redrive has nothing to do, since a group has no dead letters.
 func (g *groupTransport) redrive(context.Context, Label) error { return nil }
 
-func (g *groupTransport) expire(ctx context.Context, count int) ([]Label, error) {
-	return g.log.expire(ctx, count)
-}
-
 func (g *groupTransport) owed(ctx context.Context, service string) (owed []Label, err error) {
 	group, err := g.ns.Groups.Get(ctx, service)
 	for _, from := range group.Offsets {
@@ -152,5 +147,5 @@ func (g *groupTransport) describe(ctx context.Context, view *LaneView, _ int) er
 		service.Offsets = lists.Map(group.Offsets, func(o groups.Offset) Offset { return Offset{Offset: int(o.Offset), Lag: int(o.Lag)} })
 		service.Backlog, service.Missed = int(group.Total().Lag), int(group.Total().Missed)+g.tooLate[service.Name]
 	}
-	return g.log.describe(view)
+	return g.retainedLog.describe(view)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"waybill/internal/broker"
+	"waybill/internal/event"
 	"waybill/internal/store/pebble"
 )
 
@@ -80,7 +81,8 @@ func (l *lab) start(ctx context.Context) error {
 	if err := errors.Join(logErr, waybillErr); err != nil {
 		return err
 	}
-	l.lanes = []*lane{{kind: Queue, transport: newQueueTransport(l.ns)}, {kind: Log, transport: log}, {kind: Waybill, transport: waybill}}
+	queue := &queueTransport{subscriptions{ns: l.ns, prefix: "queue.", labels: map[event.ID]Label{}}}
+	l.lanes = []*lane{{kind: Queue, transport: queue}, {kind: Log, transport: log}, {kind: Waybill, transport: waybill}}
 	if err := l.addService(ctx); err != nil {
 		return err
 	}

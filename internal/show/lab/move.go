@@ -46,23 +46,21 @@ const (
 )
 
 // AddWorker gives a service one more worker in each lane.
-func AddWorker(service string) Move { return Move(verbWorker + "-" + service) }
+func AddWorker(service string) Move { return join(verbWorker, service) }
 
 // Replay asks each lane to give a service everything again.
-func Replay(service string) Move { return Move(verbReplay + "-" + service) }
+func Replay(service string) Move { return join(verbReplay, service) }
 
 // Slow makes a worker, counted from one, slow, or fast again.
-func Slow(service string, worker int) Move { return workerMove(verbSlow, service, worker) }
+func Slow(service string, worker int) Move { return join(verbSlow, service, strconv.Itoa(worker)) }
 
 // Crash makes a worker die after it next handles an event and before it says so.
-func Crash(service string, worker int) Move { return workerMove(verbCrash, service, worker) }
+func Crash(service string, worker int) Move { return join(verbCrash, service, strconv.Itoa(worker)) }
 
 // Fail makes every attempt at an event fail, or mends it again.
-func Fail(label string) Move { return Move(verbFail + "-" + label) }
+func Fail(label string) Move { return join(verbFail, label) }
 
-func workerMove(verb, service string, worker int) Move {
-	return Move(fmt.Sprintf("%s-%s-%d", verb, service, worker))
-}
+func join(words ...string) Move { return Move(strings.Join(words, "-")) }
 
 // Moves is a whole run. Its text is safe in a URL.
 type Moves []Move

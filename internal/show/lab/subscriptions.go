@@ -131,10 +131,6 @@ func (s *subscriptions) describeRecords(ctx context.Context, view *LaneView, pub
 // queueTransport gives each service a queue with a copy of its own, as a classic fanout exchange does.
 type queueTransport struct{ subscriptions }
 
-func newQueueTransport(ns *broker.Namespace) *queueTransport {
-	return &queueTransport{subscriptions{ns: ns, prefix: "queue.", labels: map[event.ID]Label{}}}
-}
-
 func (q *queueTransport) join(ctx context.Context, service string) error {
 	return q.add(ctx, service, catalog.NewQueue)
 }

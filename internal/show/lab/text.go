@@ -1,11 +1,14 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"waybill/internal/base/lists"
 )
 
 // WriteText plays a scenario, and writes each beat with the state of the lanes after it.
@@ -55,18 +58,10 @@ func writeLane(w io.Writer, lane LaneView) {
 func byState(messages []Message) string {
 	var parts []string
 	for _, state := range []State{Expired, Pinned, Kept, Deleted, Delivered, Dead, Unacked, Held, Ready} {
-		part := ""
-		for _, m := range messages {
-			if m.State == state {
-				part += " " + string(m.Label)
-			}
-		}
-		if part != "" {
-			parts = append(parts, string(state)+part)
+		if in := lists.Filter(messages, func(m Message) bool { return m.State == state }); len(in) > 0 {
+			labels := lists.Map(in, func(m Message) string { return string(m.Label) })
+			parts = append(parts, string(state)+" "+strings.Join(labels, " "))
 		}
 	}
-	if len(parts) == 0 {
-		return "empty"
-	}
-	return strings.Join(parts, "; ")
+	return cmp.Or(strings.Join(parts, "; "), "empty")
 }

@@ -2,6 +2,7 @@ package pebble
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -146,8 +147,5 @@ func (s *namespaceStore) valueAt(iter *pebble.Iterator) ([]byte, error) {
 
 // closeIter returns err or, failing that, whatever ended the iteration early.
 func closeIter(iter *pebble.Iterator, err error) error {
-	if closeErr := iter.Close(); err == nil {
-		err = closeErr
-	}
-	return nameCorruption(err)
+	return nameCorruption(cmp.Or(err, iter.Close()))
 }

@@ -90,15 +90,11 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	config.PingTimeout = connectTimeout
 	config.AfterConnect = setUpSession
 	conn := config.ConnConfig
-	if conn.ConnectTimeout == 0 {
-		conn.ConnectTimeout = connectTimeout
-	}
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	// Of several hosts in the URL, find the primary; a standby's rows are stale.
 	conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	conn.OnNotice = noteWarning
-	if conn.RuntimeParams["application_name"] == "" {
-		conn.RuntimeParams["application_name"] = "waybill"
-	}
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "waybill")
 	return config, nil
 }
 

@@ -40,7 +40,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.cleanup = cleanup.NewQueue(e.commits)
 	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.CacheBytes)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
-		delivery.Options{Window: opts.Window, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
+		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
 
 	subscriptions, err := e.catalog.Load(ctx)
 	if err == nil {
@@ -48,6 +48,9 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	}
 	if err == nil {
 		err = e.delivery.Load(ctx, subscriptions)
+	}
+	if err != nil {
+		e.delivery.Stop()
 	}
 	return e, err
 }
@@ -80,7 +83,7 @@ func (e *engine) run(ctx context.Context) error {
 	})()
 
 	err := e.commits.Run(background, ctx.Done(), commit.Stages{
-		Timers: e.delivery.RingAlarms,
+		Timers: func() int64 { e.delivery.GiveBackMemory(); return e.delivery.RingAlarms() },
 		// Delivery goes first, because the records that it settles unpin their events.
 		Seal:   func(arena []byte) []byte { arena = e.delivery.Seal(arena); e.log.Seal(); return arena },
 		Encode: e.log.Encode,
@@ -89,6 +92,7 @@ func (e *engine) run(ctx context.Context) error {
 	stopBackground()
 	e.commits.Lock()
 	e.log.Stop()
+	e.delivery.Stop()
 	e.commits.Unlock()
 	workers.Wait()
 	_ = e.store.Close() // every commit has had its answer

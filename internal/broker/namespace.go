@@ -17,6 +17,7 @@ import (
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/ledger"
 	"waybill/internal/store"
 )
 
@@ -29,8 +30,10 @@ const (
 
 // Options tune a namespace. The zero value gives the defaults.
 type Options struct {
-	// Window is how many of a subscription's unsettled records are kept in memory.
+	// Window bounds the records of one subscription that are in memory. Pool, if set, bounds those
+	// of all the namespaces that share it.
 	Window int
+	Pool   *ledger.Pool
 	// CacheBytes bounds the chunk cache.
 	CacheBytes int
 	// Now is the wall clock. A test that moves it calls Tick afterwards.

@@ -19,13 +19,15 @@ import (
 // disk, and checks every answer against a simple reference. The seed fixes the operations.
 func RunModel(t *testing.T, disk Disk, seed uint64, steps int) {
 	m := &model{t: t, disk: disk, clock: NewClock(), random: rand.New(rand.NewPCG(seed, 0)), dedup: map[string]event.ID{}}
-	// A small window and cache put most of the backlog on disk.
-	m.opts = broker.Options{Now: m.clock.Now, Window: pick(m, 1, 150, 1_000_000), CacheBytes: pick(m, 1, 1<<20)}
+	// A small window, pool and cache put most of the backlog on disk. 32 KiB is one page.
+	memory := []struct{ window, poolBytes int }{{1, 1 << 30}, {1_000_000, 1 << 30}, {150, 1 << 30}, {1_000_000, 32 << 10}, {600, 1 << 30}, {1_000_000, 1 << 20}}[seed%6]
+	m.opts = broker.Options{Now: m.clock.Now, Window: memory.window, Pool: ledger.NewPool(int64(memory.poolBytes)), CacheBytes: pick(m, 1, 1<<20)}
+	m.seesAll = memory.window == 1_000_000 && memory.poolBytes == 1<<30
 	m.keys = pick(m, 3, 40)
 	defer func() {
 		_ = m.ns.Close()
 		if t.Failed() {
-			t.Logf("seed %d, window %d; the last steps: %q", seed, m.opts.Window, m.trail[max(0, len(m.trail)-12):])
+			t.Logf("seed %d, memory %+v; the last steps: %q", seed, memory, m.trail[max(0, len(m.trail)-12):])
 		}
 	}()
 	m.open()
@@ -37,6 +39,8 @@ func RunModel(t *testing.T, disk Disk, seed uint64, steps int) {
 	m.subscribe(&refSubscription{name: "hold", ordered: true, hold: true}, false)
 	m.subscribe(&refSubscription{name: "continue", ordered: true, pattern: "x"}, false)
 	m.subscribe(&refSubscription{name: "unordered"}, false)
+	m.subscribe(&refSubscription{name: "fair", ordered: pick(m, true, false), hold: true, fair: true}, false)
+	m.subscribe(&refSubscription{name: "limited", ordered: true, hold: pick(m, true, false), pattern: "x", limit: 300}, false)
 
 	var weighted []step
 	for _, s := range allSteps {
@@ -46,6 +50,7 @@ func RunModel(t *testing.T, disk Disk, seed uint64, steps int) {
 		next, s := pick(m, weighted...), pick(m, m.subscriptions...)
 		m.trail = append(m.trail, next.name+" "+s.name)
 		next.do(m, s)
+		m.shed()
 		m.checkStats()
 	}
 	m.drain()
@@ -60,6 +65,8 @@ type model struct {
 	ns     *broker.Namespace
 	keys   int
 	trail  []string
+	// seesAll is set if nothing is ever parked.
+	seesAll bool
 
 	events        []*refEvent
 	dedup         map[string]event.ID
@@ -94,20 +101,39 @@ func (m *model) tick() { m.ok(m.ns.Tick(m.t.Context())) }
 
 func (m *model) subscribe(s *refSubscription, earliest bool) {
 	m.tick()
+	m.put(s, earliest)
+	m.subscriptions = append(m.subscriptions, s)
+	if earliest {
+		m.addRetained(s, catalog.Earliest, 0)
+	}
+}
+
+func (m *model) put(s *refSubscription, earliest bool) {
 	_, err := m.ns.Subscriptions.Put(m.t.Context(), s.name, func(settings *catalog.Subscription, _ bool) error {
 		settings.Bindings = []route.Binding{{Topic: "t", Pattern: s.pattern}}
 		settings.Ordered, settings.HoldOnDeadLetter, settings.Lease = s.ordered, s.hold, lease
 		settings.Retry = catalog.Retry{Initial: backoff, Max: backoff, MaxAttempts: maxAttempts, MaxAge: catalog.Forever}
-		settings.RecordRetention = recordRetention
+		settings.RecordRetention, settings.Limit = recordRetention, nil
+		if s.fair {
+			settings.FairBy = event.FieldKey
+		}
+		if s.limit > 0 {
+			settings.Limit = &catalog.LengthLimit{Count: s.limit, Bytes: -1, Overflow: catalog.DropOldest}
+		}
 		if earliest {
 			settings.Start = catalog.Earliest
 		}
 		return nil
 	})
 	m.ok(err)
-	m.subscriptions = append(m.subscriptions, s)
-	if earliest {
-		m.addRetained(s, catalog.Earliest, 0)
+}
+
+// shed applies TTLs and limits. The oldest record may have to be read before it can be dropped.
+func (m *model) shed() {
+	for _, s := range m.subscriptions {
+		if s.shed(m.ns.Now()) {
+			m.tick()
+		}
 	}
 }
 
@@ -124,21 +150,25 @@ func (m *model) addRetained(s *refSubscription, from time.Time, generation uint3
 
 // checkStats holds the counters to the reference, and the age to promise 7.
 func (m *model) checkStats() {
+	now := m.ns.Now()
 	for _, s := range m.subscriptions {
 		stats, err := m.ns.Subscriptions.Stats(s.name)
 		m.ok(err)
-		got := fmt.Sprint(stats.Pending, stats.InFlight, stats.DeadLettered, stats.Delivered, stats.OldestPendingAge)
+		got := fmt.Sprint(stats.Pending, stats.InFlight, stats.DeadLettered, stats.Delivered, stats.OldestPendingAge, stats.Delayed, stats.InBackoff)
 		want := fmt.Sprint(
 			s.count(func(r *refRecord) bool { return r.state == ledger.Pending }),
 			s.count(func(r *refRecord) bool { return r.leased }),
 			s.count(func(r *refRecord) bool { return r.state == ledger.DeadLettered }),
-			s.delivered, s.oldestAge(m.ns.Now()))
-		m.require(got == want, "%s: pending, in flight, dead, delivered and age are %s, want %s", s.name, got, want)
+			s.delivered, s.oldestAge(now),
+			s.count(func(r *refRecord) bool { return r.asleep(now) && r.class == ledger.NoClass }),
+			s.count(func(r *refRecord) bool { return r.asleep(now) && r.class != ledger.NoClass }))
+		m.require(got == want, "%s: pending, in flight, dead, delivered, age, delayed and in backoff are %s, want %s", s.name, got, want)
 	}
 }
 
 // checkRecords requires every record, but for those that have outlived both event and retention.
 func (m *model) checkRecords(s *refSubscription) {
+	waits := s.waits(m.ns.Now())
 	listed := map[event.ID]delivery.Record{}
 	for cursor, more := uint64(0), true; more; more = cursor != 0 {
 		records, next, err := m.ns.Records.List(m.t.Context(), s.name, delivery.Filter{}, cursor, pick(m, 100, 1000))
@@ -156,6 +186,7 @@ func (m *model) checkRecords(s *refSubscription) {
 		}
 		m.require(found && got.State == r.state && got.Attempt == r.attempt && got.Generation == r.generation && got.ErrorClass == r.class,
 			"%s: the record of %s is %+v, want %+v", s.name, r.body, got, *r)
+		m.require(got.WaitingOn == waits[r], "%s: %s waits on %q, want %q", s.name, r.body, got.WaitingOn, waits[r])
 		m.require(r.settled() || string(got.Key) == r.key, "%s: the event of unsettled %s is gone", s.name, r.body)
 	}
 	m.require(len(listed) == 0, "%s has records of nothing: %v", s.name, listed)
@@ -168,12 +199,14 @@ func (m *model) mayBeForgotten(r *refRecord) bool {
 // drain shows that nothing is stuck: with every obstacle lifted, all that is unsettled arrives.
 func (m *model) drain() {
 	for _, s := range m.subscriptions {
-		s.paused = false
+		s.paused, s.limit = [ledger.NumClasses]bool{}, 0
+		m.put(s, false)
 		m.ok(m.ns.Subscriptions.Resume(m.t.Context(), s.name, ledger.NoClass))
 	}
 	m.crash()
 	m.moveClock(time.Minute)
 	m.moveClock(time.Minute)
+	m.shed()
 	for _, s := range m.subscriptions {
 		m.redriveWhere(s, "")
 		for s.count(func(r *refRecord) bool { return !r.settled() }) > 0 {
@@ -188,6 +221,7 @@ func (m *model) drain() {
 	m.tick()
 	report := m.checkStore()
 	m.require(report.Events == 0 && report.Records == 0, "the store still holds %+v", report)
+	m.require(m.opts.Pool.Bytes() == 0, "the pool is still charged %d bytes", m.opts.Pool.Bytes())
 }
 
 func (m *model) checkStore() broker.CheckReport {

@@ -20,11 +20,12 @@ const (
 
 // refEvent is a confirmed event.
 type refEvent struct {
-	id        event.ID
-	key, body string
-	typ       string
-	at        time.Time
-	delay     time.Duration
+	id         event.ID
+	key, body  string
+	typ        string
+	at         time.Time
+	delay, ttl time.Duration
+	priority   uint8
 }
 
 type refRecord struct {
@@ -41,6 +42,9 @@ type refRecord struct {
 	voided bool
 	// backedOff is set by a failure, until the next attempt.
 	backedOff bool
+	// holdsKey is for a dead letter, and expiresAt is zero for never.
+	holdsKey  bool
+	expiresAt time.Time
 }
 
 // refSubscription is the plainest statement of the delivery rules: a list, searched from the top.
@@ -48,9 +52,12 @@ type refSubscription struct {
 	name          string
 	pattern       string
 	ordered, hold bool
-	paused        bool
-	records       []*refRecord
-	delivered     int64
+	// fair groups by key, and limit drops the oldest.
+	fair      bool
+	limit     int64
+	paused    [ledger.NumClasses]bool
+	records   []*refRecord
+	delivered int64
 	// retriedLast is set if the latest delivery had returned from a backoff.
 	retriedLast bool
 }
@@ -71,11 +78,15 @@ func (s *refSubscription) add(ev *refEvent, now time.Time, generation uint32) {
 	if due.Before(now) {
 		due = now
 	}
+	var expiresAt time.Time
+	if ev.ttl > 0 {
+		expiresAt = due.Add(ev.ttl)
+	}
 	switch i, r := s.find(ev.id.Seq); {
 	case r == nil:
-		s.records = slices.Insert(s.records, i, &refRecord{refEvent: ev, since: due, due: due, generation: generation})
+		s.records = slices.Insert(s.records, i, &refRecord{refEvent: ev, since: due, due: due, expiresAt: expiresAt, generation: generation})
 	case r.state != ledger.Pending:
-		*r = refRecord{refEvent: ev, since: due, due: due, attempt: r.attempt, generation: r.generation + 1, voided: true}
+		*r = refRecord{refEvent: ev, since: due, due: due, expiresAt: expiresAt, attempt: r.attempt, generation: r.generation + 1, voided: true}
 	}
 }
 
@@ -90,39 +101,112 @@ func (s *refSubscription) free() (free []*refRecord) {
 		if r.state == ledger.Pending && !r.leased && (!inOrder || !blocked[r.key]) {
 			free = append(free, r)
 		}
-		blocked[r.key] = blocked[r.key] || r.state == ledger.Pending || (r.state == ledger.DeadLettered && s.hold)
+		blocked[r.key] = blocked[r.key] || r.state == ledger.Pending || (r.state == ledger.DeadLettered && r.holdsKey)
 	}
 	return free
 }
 
 func (s *refSubscription) available(now time.Time) []*refRecord {
-	return slices.DeleteFunc(s.free(), func(r *refRecord) bool { return s.paused || r.due.After(now) })
+	return slices.DeleteFunc(s.free(), func(r *refRecord) bool { return s.isPaused(r) || r.due.After(now) })
+}
+
+func (s *refSubscription) isPaused(r *refRecord) bool {
+	return s.paused[ledger.NoClass] || s.paused[r.class]
+}
+
+func (r *refRecord) waiting() bool { return r.state == ledger.Pending && !r.leased }
+
+func (r *refRecord) asleep(now time.Time) bool { return r.waiting() && r.due.After(now) }
+
+// waits says what each pending record waits on.
+func (s *refSubscription) waits(now time.Time) map[*refRecord]ledger.Wait {
+	waits := map[*refRecord]ledger.Wait{}
+	for _, r := range s.free() {
+		waits[r] = ledger.OnWorker
+	}
+	for _, r := range s.records {
+		switch {
+		case r.state != ledger.Pending:
+		case r.leased:
+			waits[r] = ledger.OnInFlight
+		case s.isPaused(r):
+			waits[r] = ledger.OnPause
+		case r.asleep(now) && r.class == ledger.NoClass:
+			waits[r] = ledger.OnDelay
+		case r.asleep(now):
+			waits[r] = ledger.OnBackoff
+		case waits[r] != ledger.OnWorker:
+			waits[r] = ledger.OnKey
+		}
+	}
+	return waits
+}
+
+// shed gives up what has expired or is over the limit, and reports whether there was any.
+func (s *refSubscription) shed(now time.Time) (gaveUp bool) {
+	over := s.count((*refRecord).waiting) - s.limit
+	for _, r := range s.records {
+		if r.waiting() && !r.expiresAt.IsZero() && !r.expiresAt.After(now) {
+			s.kill(now, r, ledger.Expired)
+			gaveUp = true
+		} else if r.waiting() && s.limit > 0 && over > 0 {
+			s.kill(now, r, ledger.Overflow)
+			over, gaveUp = over-1, true
+		}
+	}
+	return gaveUp
+}
+
+func (s *refSubscription) kill(now time.Time, r *refRecord, class ledger.Class) {
+	r.end(now, ledger.DeadLettered)
+	r.class, r.holdsKey = class, s.ordered && s.hold
+}
+
+// passedOver returns an available record that priority or age puts before r, or nil.
+// Retries have turns of their own, and so have the groups.
+func (s *refSubscription) passedOver(r *refRecord, available []*refRecord) *refRecord {
+	for _, other := range available {
+		older := other.priority == r.priority && other.id.Seq < r.id.Seq && !r.backedOff && (!s.fair || other.key == r.key)
+		if !other.backedOff && (other.priority > r.priority || older) {
+			return other
+		}
+	}
+	return nil
+}
+
+// leastInFlight reports whether no group with an untried record of r's priority has less in flight than r's.
+func (s *refSubscription) leastInFlight(r *refRecord, available []*refRecord, inFlight map[string]int) bool {
+	return !slices.ContainsFunc(available, func(other *refRecord) bool {
+		return !other.backedOff && other.priority == r.priority && inFlight[other.key] < inFlight[r.key]
+	})
 }
 
 // mayBeNext returns those of the available records whose turn it may be. Retries take every other
 // turn, longest due first; jitter decides between those that failed together.
 func (s *refSubscription) mayBeNext(available []*refRecord) (retries []*refRecord) {
-	var inPlace []*refRecord
+	var inPlace *refRecord
 	for _, r := range available {
 		switch {
 		case !r.backedOff:
-			inPlace = append(inPlace, r)
-		case len(retries) == 0 || r.due.Before(retries[0].due):
+			if inPlace == nil || r.priority > inPlace.priority {
+				inPlace = r
+			}
+		case len(retries) == 0 || r.priority > retries[0].priority || r.priority == retries[0].priority && r.due.Before(retries[0].due):
 			retries = []*refRecord{r}
-		case r.due.Equal(retries[0].due):
+		case r.priority == retries[0].priority && r.due.Equal(retries[0].due):
 			retries = append(retries, r)
 		}
 	}
-	if len(inPlace) > 0 && (s.retriedLast || len(retries) == 0) {
-		return inPlace[:1]
+	if inPlace != nil && (s.retriedLast || len(retries) == 0 || retries[0].priority < inPlace.priority) {
+		return []*refRecord{inPlace}
 	}
 	return retries
 }
 
-func (r *refRecord) fail(now time.Time, class ledger.Class) {
+func (s *refSubscription) fail(now time.Time, r *refRecord, class ledger.Class) {
 	r.leased, r.class, r.due, r.backedOff = false, class, now.Add(backoff), true
 	if r.failures++; r.failures >= maxAttempts || class == ledger.InvalidPayload {
-		r.end(now, ledger.DeadLettered)
+		s.kill(now, r, class)
 	}
 }
 

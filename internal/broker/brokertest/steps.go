@@ -1,6 +1,7 @@
 package brokertest
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -36,7 +37,8 @@ var allSteps = []step{
 	{"discard", 2, (*model).discard},
 	{"replay", 2, (*model).replay},
 	{"join late", 1, (*model).joinLate},
-	{"list", 1, (*model).checkRecords},
+	{"change the policy", 2, (*model).changePolicy},
+	{"list", 2, (*model).checkRecords},
 }
 
 func (m *model) someKey() string { return fmt.Sprint("k", m.random.IntN(m.keys)) }
@@ -53,16 +55,26 @@ func (m *model) logLength() (n int64) {
 // publish with losePower does not wait for the commit, so the events may or may not be stored,
 // but then all of them, with all their records.
 func (m *model) publish(losePower bool) {
-	events := make([]event.Event, pick(m, 1, 1, 4, 20, 140))
+	events := make([]event.Event, pick(m, 1, 1, 1, 4, 4, 20, 20, 140, 140, 400))
+	// Some batches are all of one kind, so that whole pages wait for the same thing.
+	hotKey, allDelayed := pick(m, "", "", m.someKey()), m.random.IntN(6) == 0
+	key := func() string { return cmp.Or(hotKey, pick(m, m.someKey(), m.someKey(), "")) }
+	if len(events) > 140 {
+		key = func() string { return fmt.Sprint("k", m.random.IntN(500)) }
+	}
 	for i := range events {
 		events[i] = event.Event{
-			Key: []byte(pick(m, m.someKey(), m.someKey(), "")), Type: pick(m, "x", "y"), Body: fmt.Append(nil, len(m.trail), ".", i),
+			Key: []byte(key()), Type: pick(m, "x", "y"), Body: fmt.Append(nil, len(m.trail), ".", i),
 		}
-		switch m.random.IntN(20) {
-		case 0:
-			events[i].Delay = 5 * time.Second
-		case 1:
+		switch n := m.random.IntN(20); {
+		case n == 0 || allDelayed:
+			events[i].Delay = pick(m, 5*time.Second, 50*time.Second)
+		case n == 1:
 			events[i].DedupKey = fmt.Sprint(m.random.IntN(20))
+		case n == 2:
+			events[i].Priority = pick[uint8](m, 1, 9)
+		case n == 3 && events[i].Type == "y":
+			events[i].TTL, events[i].HasTTL = 8*time.Second, true
 		}
 	}
 	length, now := m.logLength(), m.ns.Now()
@@ -91,7 +103,7 @@ func (m *model) publish(losePower bool) {
 		if ev.DedupKey != "" {
 			m.dedup[ev.DedupKey] = placement.ID
 		}
-		stored := &refEvent{id: placement.ID, key: string(ev.Key), body: string(ev.Body), typ: ev.Type, at: now, delay: ev.Delay}
+		stored := &refEvent{id: placement.ID, key: string(ev.Key), body: string(ev.Body), typ: ev.Type, at: now, delay: ev.Delay, ttl: ev.TTL, priority: ev.Priority}
 		m.events = append(m.events, stored)
 		for _, s := range m.subscriptions {
 			if s.wants(stored) {
@@ -103,20 +115,33 @@ func (m *model) publish(losePower bool) {
 }
 
 func (m *model) receiveUpTo(s *refSubscription, limit int, volatile bool) (receipts []delivery.Receipt) {
-	now := m.ns.Now()
+	// A key that has just been let go takes a read to pass on, and other keys do not wait for that.
+	inOrder := m.seesAll || m.random.IntN(2) == 0
+	if inOrder {
+		m.tick()
+	}
+	now, inFlight := m.ns.Now(), map[string]int{}
+	for _, r := range s.records {
+		if r.leased {
+			inFlight[r.key]++
+		}
+	}
 	available := s.available(now)
 	want := min(limit, len(available))
 	deliveries, err := m.ns.Workers.Receive(m.t.Context(), s.name, delivery.ReceiveOptions{Max: limit, Volatile: volatile})
 	m.ok(err)
-	// The search sees only the window, so a small one may find fewer; never others.
-	seesAll := m.opts.Window >= len(s.records)
-	m.require(len(deliveries) == want || (!seesAll && len(deliveries) < want), "%s gave %d deliveries, want %d", s.name, len(deliveries), want)
+	// A receive does not wait for more pages once it has something.
+	m.require(len(deliveries) == want || (!m.seesAll && len(deliveries) > 0 && len(deliveries) < want), "%s gave %d deliveries, want %d", s.name, len(deliveries), want)
 	for _, d := range deliveries {
 		_, r := s.find(d.Event.ID.Seq)
 		i := slices.Index(available, r)
 		m.require(i >= 0, "%s gave %s, which is not available", s.name, d.Event.Body)
-		keptPlace := r.backedOff || !slices.ContainsFunc(available[:i], func(r *refRecord) bool { return !r.backedOff })
-		m.require(keptPlace && (!seesAll || slices.Contains(s.mayBeNext(available), r)), "%s gave %s out of turn", s.name, d.Event.Body)
+		if other := s.passedOver(r, available); inOrder && other != nil {
+			m.t.Fatalf("%s gave %s before %s", s.name, r.body, other.body)
+		}
+		m.require(!m.seesAll || s.fair && s.leastInFlight(r, available, inFlight) || !s.fair && slices.Contains(s.mayBeNext(available), r),
+			"%s gave %s out of turn", s.name, r.body)
+		inFlight[r.key]++
 		available = slices.Delete(available, i, i+1)
 		s.retriedLast, r.backedOff = r.backedOff, false
 		r.attempt++
@@ -174,7 +199,7 @@ func (m *model) whileLeased(s *refSubscription, outcome ledger.Outcome, change f
 
 func (m *model) nack(s *refSubscription) {
 	now, class := m.ns.Now(), pick(m, ledger.Timeout, ledger.Unavailable, ledger.InvalidPayload)
-	m.whileLeased(s, ledger.Outcome{Action: ledger.Nack, Class: class}, func(r *refRecord) { r.fail(now, class) })
+	m.whileLeased(s, ledger.Outcome{Action: ledger.Nack, Class: class}, func(r *refRecord) { s.fail(now, r, class) })
 }
 
 func (m *model) extend(s *refSubscription) {
@@ -195,7 +220,7 @@ func (m *model) moveClock(by time.Duration) {
 	for _, s := range m.subscriptions {
 		for _, r := range s.records {
 			if r.leased && !r.leaseEnds.IsZero() && !r.leaseEnds.After(now) {
-				r.fail(now, ledger.WorkerLost)
+				s.fail(now, r, ledger.WorkerLost)
 			}
 		}
 	}
@@ -220,11 +245,26 @@ func (m *model) crash() {
 }
 
 func (m *model) togglePause(s *refSubscription) {
-	if s.paused = !s.paused && m.random.IntN(2) == 0; s.paused {
-		m.ok(m.ns.Subscriptions.Pause(m.t.Context(), s.name, ledger.NoClass))
+	if class := pick(m, ledger.NoClass, ledger.Timeout); !s.paused[class] && m.random.IntN(2) == 0 {
+		s.paused[class] = true
+		m.ok(m.ns.Subscriptions.Pause(m.t.Context(), s.name, class))
 	} else {
+		s.paused = [ledger.NumClasses]bool{}
 		m.ok(m.ns.Subscriptions.Resume(m.t.Context(), s.name, ledger.NoClass))
 	}
+}
+
+// changePolicy sometimes loses power before the change has reached every page.
+func (m *model) changePolicy(s *refSubscription) {
+	s.ordered, s.hold = pick(m, true, true, false), pick(m, true, true, false)
+	m.put(s, false)
+	for _, r := range s.records {
+		r.holdsKey = r.holdsKey && s.ordered && s.hold
+	}
+	if m.random.IntN(3) == 0 {
+		m.crash()
+	}
+	m.tick()
 }
 
 func (m *model) redriveWhere(s *refSubscription, key string) {
@@ -232,7 +272,7 @@ func (m *model) redriveWhere(s *refSubscription, key string) {
 	m.ok(err)
 	for _, r := range s.records {
 		if r.state == ledger.DeadLettered && (key == "" || r.key == key) {
-			r.state, r.failures, r.due = ledger.Pending, 0, time.Time{}
+			r.state, r.failures, r.due, r.expiresAt = ledger.Pending, 0, time.Time{}, time.Time{}
 			count--
 		}
 	}
@@ -259,7 +299,7 @@ func (m *model) replay(s *refSubscription) {
 }
 
 func (m *model) joinLate(*refSubscription) {
-	if len(m.subscriptions) < 5 {
+	if len(m.subscriptions) < 7 {
 		m.subscribe(&refSubscription{name: fmt.Sprint("late", len(m.subscriptions)), ordered: true, hold: true}, true)
 	}
 }

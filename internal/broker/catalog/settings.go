@@ -81,6 +81,8 @@ type Subscription struct {
 	// Ordered keeps each key in order. OrderBy is what counts as the key; the key if empty.
 	Ordered bool        `json:"ordered"`
 	OrderBy event.Field `json:"order_by,omitempty"`
+	// FairBy, if set, has the values of that field take turns. It is fixed for a record when the record is made.
+	FairBy event.Field `json:"fair_by,omitempty"`
 	// HoldOnDeadLetter makes a dead letter block its key until it is redriven or discarded.
 	HoldOnDeadLetter bool `json:"hold_on_dead_letter"`
 	// HoldOnlyFailures lets the key go if the dead letter expired or overflowed.
@@ -196,7 +198,7 @@ func NewQueue(name string) Subscription {
 // Policy is the part of the settings that the subscription's ledger applies.
 func (s *Subscription) Policy() ledger.Policy {
 	p := ledger.Policy{
-		Ordered: s.Ordered, OrderBy: s.OrderBy, HoldKeys: s.HoldOnDeadLetter, HoldOnlyFailures: s.HoldOnlyFailures,
+		Ordered: s.Ordered, OrderBy: s.OrderBy, FairBy: s.FairBy, HoldKeys: s.HoldOnDeadLetter, HoldOnlyFailures: s.HoldOnlyFailures,
 		MaxPriority: s.MaxPriority, Delay: s.Delay.Milliseconds(), TTL: s.TTL.Milliseconds(), HasTTL: s.HasTTL,
 		InitialBackoff: s.Retry.Initial.Milliseconds(), MaxBackoff: s.Retry.Max.Milliseconds(),
 		MaxAttempts: uint32(min(s.Retry.MaxAttempts, math.MaxInt32)), MaxAge: s.Retry.MaxAge.Milliseconds(),

@@ -97,7 +97,7 @@ func (s Subscription) Preflight(Subscription, bool) error {
 			return err
 		}
 	}
-	return cmp.Or(s.Inbox.validate("the inbox's retention"), validateField("order_by", s.OrderBy))
+	return cmp.Or(s.Inbox.validate("the inbox's retention"), validateField("order_by", s.OrderBy), validateField("fair_by", s.FairBy))
 }
 
 // checkBindings returns them without repeats.

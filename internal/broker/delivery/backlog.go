@@ -49,7 +49,7 @@ func (ss Subscriptions) Backlog(ctx context.Context, name string) (backlog Backl
 		if r.State == ledger.Pending {
 			backlog.ByAge[bucket(BacklogAgeBounds[:], millis(d.commits.Now-r.Since))]++
 			backlog.ByAttempts[bucket(BacklogAttemptBounds[:], r.Attempt)]++
-			backlog.ByWait[s.waitOf(d.commits.Now, r)]++
+			backlog.ByWait[s.waitOf(d.commits.Now, r, false)]++
 		}
 		if behind := s.ledger.Blocks(r); behind > 0 && (len(waiting) < blockedKeysShown || behind > waiting[blockedKeysShown-1]) {
 			at := 0

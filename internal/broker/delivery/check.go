@@ -11,7 +11,9 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/keyindex"
 	"waybill/internal/core/ledger"
+	"waybill/internal/store"
 )
 
 // Checked counts the records that Check read.
@@ -31,66 +33,77 @@ func (d *Dispatcher) Check(ctx context.Context, pins *log.Check) (checked Checke
 	})
 }
 
+// expectedRows is the rows that follow from a subscription's pages, and are not among them.
+type expectedRows map[string][]byte
+
+var derivedKinds = []rows.Kind{rows.OpenMarker, rows.DeadMarker, rows.LaneEntry, rows.LaneHead}
+
 func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *log.Check, checked *Checked) error {
-	var counted ledger.Counters
-	markers := map[string][]byte{}
-	var lastSeq uint64
-	err := d.commits.Store.Each(ctx, rows.Page.Of(s.id), func(k rows.Key, value []byte) error {
+	// The header is read again, because loading has already ended the volatile leases in memory.
+	audit := ledger.NewAudit(s.policy())
+	err := d.commits.Store.Each(ctx, rows.Header.Of(s.id), func(_ rows.Key, value []byte) error { return audit.RestoreHeader(value) })
+	expected, heads := expectedRows{}, map[ledger.Lane]ledger.Entry{}
+	err = cmp.Or(err, d.commits.Store.Each(ctx, rows.Page.Of(s.id), func(k rows.Key, value []byte) error {
 		page, err := decodePage(s, k.Last64(), value)
 		if err != nil {
 			return err
 		}
-		if len(page.Records) == 0 || page.First <= lastSeq {
-			return errs.Damaged("page %d is empty or overlaps the one before", page.First)
+		if err := audit.Add(page); err != nil {
+			return errs.Damaged("%v", err)
 		}
-		lastSeq = page.Records[len(page.Records)-1].Event.Seq
-		summary := ledger.Summarize(page.Records)
-		if summary.Active {
-			markers[string(s.key(rows.ActiveMarker, page.First))] = encodeActiveMarker(summary)
+		if page.Last() >= d.commits.NextSeq {
+			return errs.Damaged("a record has a sequence number that was never given")
 		}
-		if summary.OldestDeath != 0 {
-			markers[string(s.key(rows.DeadMarker, page.First))] = []byte{}
-		}
+		expected.addPage(s, page, heads)
 		for _, r := range page.Records {
-			checked.Records++
-			counted.Count(r, 1)
-			if !r.Settled() && !pins.Need(r.Event) {
+			if checked.Records++; !r.Settled() && !pins.Need(r.Event) {
 				return errs.Damaged("event %s has an unsettled record and no pin", r.Event)
 			}
 		}
 		return nil
-	})
-	for _, kind := range unsettledMarkers {
+	}))
+	for lane, head := range heads {
+		expected[string(s.laneKey(rows.LaneHead, lane))] = encodeHead(ledger.Head{Entry: head})
+	}
+	for _, kind := range derivedKinds {
 		err = cmp.Or(err, d.commits.Store.Each(ctx, kind.Of(s.id), func(k rows.Key, value []byte) error {
-			if want, ok := markers[string(k)]; !ok || !bytes.Equal(want, value) {
-				return errs.Damaged("the marker of page %d does not describe it", k.Last64())
+			if want, ok := expected[string(k)]; !ok || !bytes.Equal(want, value) {
+				return errs.Damaged("the marker in row %x does not describe its page", []byte(k))
 			}
-			delete(markers, string(k))
+			delete(expected, string(k))
 			return nil
 		}))
 	}
-	switch {
-	case err != nil:
+	err = cmp.Or(err, d.commits.Store.Each(ctx, rows.Postings.Of(s.id), func(k rows.Key, value []byte) error {
+		return eachPosting(s, store.Row{Key: k, Value: value}, func(keyindex.Prefix, keyindex.Run) {})
+	}))
+	if err != nil {
 		return err
-	case len(markers) > 0:
-		return errs.Damaged("%d pages of unsettled records have no marker", len(markers))
-	case lastSeq >= d.commits.NextSeq:
-		return errs.Damaged("a record has a sequence number that was never given")
+	}
+	if len(expected) > 0 {
+		return errs.Damaged("%d markers of pages of unsettled records are missing", len(expected))
+	}
+	counted, err := audit.Finish()
+	if err != nil {
+		return errs.Damaged("%v", err)
 	}
 	checked.Pending += ledger.Sum(&counted.Pending)
 	checked.DeadLetters += ledger.Sum(&counted.Dead)
-	return d.checkCounters(ctx, s, &counted)
+	return nil
 }
 
-// checkCounters reads the row again, because loading has already ended the volatile leases in memory.
-func (d *Dispatcher) checkCounters(ctx context.Context, s *subscription, counted *ledger.Counters) error {
-	fresh := ledger.New(ledger.Policy{}, 0, nil)
-	err := d.commits.Store.Each(ctx, rows.Header.Of(s.id), func(_ rows.Key, value []byte) error { return fresh.RestoreHeader(value) })
-	stored := fresh.Counters()
-	if err == nil && (stored.Pending != counted.Pending || stored.Dead != counted.Dead ||
-		stored.InFlight != counted.InFlight || stored.WaitingBytes != counted.WaitingBytes) {
-		return errs.Damaged("its counters say %d pending and %d dead, and its records %d and %d",
-			ledger.Sum(&stored.Pending), ledger.Sum(&stored.Dead), ledger.Sum(&counted.Pending), ledger.Sum(&counted.Dead))
+func (expected expectedRows) addPage(s *subscription, page ledger.Page, heads map[ledger.Lane]ledger.Entry) {
+	summary := page.Summary()
+	if summary.Open() {
+		expected[string(s.key(rows.OpenMarker, page.First))] = encodeOpenMarker(summary)
 	}
-	return err
+	if summary.OldestDeath != 0 {
+		expected[string(s.key(rows.DeadMarker, page.First))] = nil
+	}
+	for _, e := range page.Entries() {
+		expected[string(s.entryKey(e))] = nil
+		if head, ok := heads[e.Lane]; !ok || e.Compare(head) < 0 {
+			heads[e.Lane] = e
+		}
+	}
 }

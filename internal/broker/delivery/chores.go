@@ -12,13 +12,33 @@ import (
 	"waybill/internal/core/ledger"
 )
 
-// hasChores reports whether a subscription needs work that reads the store.
-func (d *Dispatcher) hasChores(s *subscription) bool {
-	if s.Deleted {
-		return d.subscriptions[s.id] != nil
+// chore is a slice of work that reads the store.
+type chore func(context.Context, *subscription) error
+
+// choresOf returns what a subscription needs now.
+func (d *Dispatcher) choresOf(s *subscription) (chores []chore) {
+	if d.subscriptions[s.id] == nil {
+		return nil
 	}
-	return s.cursor != nil || s.hasForwards() || len(s.ledger.Window.Wanted(1)) > 0
+	if s.Deleted {
+		return []chore{d.clearAway}
+	}
+	if s.ledger.Window.Wants() {
+		chores = append(chores, d.pageIn)
+	}
+	if s.hasForwards() {
+		chores = append(chores, d.forwardSlice)
+	}
+	if s.cursor != nil {
+		chores = append(chores, d.cursorSlice)
+	}
+	if next := d.keyIndexChore(s); next != nil {
+		chores = append(chores, next)
+	}
+	return chores
 }
+
+func (d *Dispatcher) hasChores(s *subscription) bool { return len(d.choresOf(s)) > 0 }
 
 func (d *Dispatcher) queueChores(s *subscription) {
 	if !s.onChore && d.hasChores(s) {
@@ -51,6 +71,7 @@ func (d *Dispatcher) doChores(ctx context.Context) {
 		}
 		if err := d.choreSlice(ctx, s); err != nil {
 			d.commits.Complain(ctx, "background work on a subscription failed and will be tried again", err)
+			_ = d.commits.Locked(func() error { s.failUndecided(err); return nil })
 			time.AfterFunc(time.Second, requeue)
 		} else {
 			requeue()
@@ -61,28 +82,9 @@ func (d *Dispatcher) doChores(ctx context.Context) {
 func (d *Dispatcher) choreSlice(ctx context.Context, s *subscription) error {
 	s.working.Lock()
 	defer s.working.Unlock()
-	var steps []func(context.Context, *subscription) error
-	err := d.commits.Locked(func() error {
-		switch {
-		case !d.hasChores(s):
-			return nil
-		case s.Deleted:
-			steps = append(steps, d.clearAway)
-			return nil
-		}
-		if len(s.ledger.Window.Wanted(1)) > 0 {
-			steps = append(steps, d.pageIn)
-		}
-		if s.hasForwards() {
-			steps = append(steps, d.forwardSlice)
-		}
-		if s.cursor != nil {
-			steps = append(steps, d.cursorSlice)
-		}
-		return nil
-	})
-	for _, step := range steps {
-		err = cmp.Or(err, step(ctx, s))
+	chores, err := commit.View(d.commits, func() ([]chore, error) { return d.choresOf(s), nil })
+	for _, do := range chores {
+		err = cmp.Or(err, do(ctx, s))
 	}
 	return err
 }
@@ -110,8 +112,12 @@ func (d *Dispatcher) dropIfCleared(s *subscription) {
 	if !s.Deleted || s.unsettled() > 0 || s.touched || d.subscriptions[s.id] == nil || d.log.Topic(s.InboxTopic).Touched() {
 		return
 	}
-	d.commits.DeleteOwned(s.id, rows.Page, rows.ActiveMarker, rows.DeadMarker, rows.Attempt)
+	d.commits.DeleteOwned(s.id, rows.Page, rows.OpenMarker, rows.DeadMarker, rows.Attempt)
+	if s.keys.changedIn > 0 || len(s.keys.generations) > 0 {
+		d.commits.DeleteOwned(s.id, rows.Postings, rows.KeyIndex)
+	}
 	d.commits.Set(rows.Header.Of(s.id), nil)
+	s.ledger.Window.Close()
 	d.catalog.ForgetSubscription(s.SubscriptionEntry)
 	d.setAlarm(s, ledger.Never)
 	delete(d.subscriptions, s.id)

@@ -74,6 +74,9 @@ type Consumer struct {
 	maxLeases        int
 	maxInFlight      int64
 	keyRuns, forPush bool
+	// decided is set once nothing that was due at enlistedAt can still be found, and overdue once the wait is over.
+	enlistedAt       int64
+	decided, overdue bool
 
 	// syncing holds the leases in the commit that is syncing, and ready those that are durable.
 	syncing, ready []lease

@@ -50,12 +50,12 @@ func (d *Dispatcher) cursorSlice(ctx context.Context, s *subscription) error {
 			return err
 		})
 	}
-	stored, err := d.withPages(s, func() (pages []ledger.Page, err error) {
+	stored, err := d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
 		pages, events, err = d.pagesAround(ctx, s, events)
 		return pages, err
 	}, func() error {
 		if s.cursor == c {
-			d.writeWalked(s, events)
+			d.postRevived(s, d.writeWalked(s, events))
 		}
 		return nil
 	})
@@ -145,7 +145,7 @@ func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []
 	if len(events) == 0 {
 		return nil, nil, nil
 	}
-	const limit = 8 * slicePages
+	const limit = 8 * ledger.SlicePages
 	first, last := events[0].ID.Seq, events[len(events)-1].ID.Seq
 	before, err := d.pageAt(ctx, s, first)
 	if err != nil {
@@ -158,7 +158,8 @@ func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []
 	return append(before, pages...), events, err
 }
 
-func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) {
+// writeWalked returns the records that were settled or missing, and are now pending.
+func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived []*ledger.Record) {
 	c := s.cursor
 	var reached []catalog.Target
 	for _, ev := range events {
@@ -166,6 +167,7 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) {
 		reached = d.catalog.Route(reached[:0], p.Topic.TopicEntry, ev.Event)
 		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && s.ledger.Replay(d.commits.Now, c.requestedAt, ev.Event, c.generation) {
 			p.Pin(ev.chunk, ev.chunkBytes)
+			revived = append(revived, s.ledger.Window.Find(ev.ID.Seq))
 		}
 		ev.source.next++
 		ev.source.hold.From = ev.source.next
@@ -181,8 +183,9 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) {
 	})
 	if len(c.sources) == 0 {
 		d.endCursor(s)
-		return
+		return revived
 	}
 	s.ledger.HoldFrom(c.nextSeq, c.requestedAt)
 	d.saveCursor(s)
+	return revived
 }

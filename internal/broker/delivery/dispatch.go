@@ -27,6 +27,7 @@ func (d *Dispatcher) advance(s *subscription) {
 	if s.ledger.Shed() {
 		d.serve(s)
 	}
+	s.noteDecided()
 }
 
 func (d *Dispatcher) serve(s *subscription) {

@@ -19,8 +19,9 @@ import (
 
 // Options tune a dispatcher.
 type Options struct {
-	// Window is how many of a subscription's unsettled records are kept in memory.
+	// Window bounds the records of one subscription that are in memory, and Pool those of all.
 	Window int
+	Pool   *ledger.Pool
 	// FailureLogRate is the most lines in a second for one subscription; negative is no limit.
 	FailureLogRate int
 	// Forward publishes a dead letter and settles its record, under the lock. It reports false, and
@@ -53,6 +54,8 @@ type Dispatcher struct {
 	choresWake chan struct{}
 	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
 	publishedAt time.Time
+	// gaveBackAt is when GiveBackMemory last looked.
+	gaveBackAt int64
 }
 
 // New returns a dispatcher with no subscriptions.
@@ -64,7 +67,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 	}
 }
 
-// Load reads all that is unsettled, short of the records themselves, and no history.
+// Load reads which pages are open, and the heads of the lanes. The pages follow in the background, but for the leased ones.
 func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEntry) error {
 	for _, entry := range entries {
 		d.touch(d.add(entry))
@@ -80,15 +83,20 @@ func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEn
 	return cmp.Or(
 		load(rows.Header, func(s *subscription, _ rows.Key, value []byte) error { return s.ledger.RestoreHeader(value) }),
 		load(rows.Cursor, func(s *subscription, _ rows.Key, value []byte) error { return d.restoreCursor(s, value) }),
+		load(rows.KeyIndex, func(s *subscription, _ rows.Key, value []byte) error { return s.keys.restore(value) }),
+		load(rows.LaneHead, func(s *subscription, k rows.Key, value []byte) error {
+			head, err := decodeHead(k, value)
+			return cmp.Or(err, s.ledger.Window.RestoreHead(head))
+		}),
 		d.loadMarkers(ctx, load),
 	)
 }
 
 func (d *Dispatcher) loadMarkers(ctx context.Context, load func(rows.Kind, func(*subscription, rows.Key, []byte) error) error) error {
 	var leased []rows.Key
-	err := load(rows.ActiveMarker, func(s *subscription, k rows.Key, value []byte) error {
-		oldestSince, isLeased, err := decodeActiveMarker(value)
-		if s.ledger.Window.NoteStored(k.Last64(), oldestSince); isLeased {
+	err := load(rows.OpenMarker, func(s *subscription, k rows.Key, value []byte) error {
+		oldestSince, isLeased, err := decodeOpenMarker(value)
+		if s.ledger.Window.NoteOpen(k.Last64(), oldestSince); isLeased {
 			leased = append(leased, k)
 		}
 		return err
@@ -98,7 +106,7 @@ func (d *Dispatcher) loadMarkers(ctx context.Context, load func(rows.Kind, func(
 		var pages []ledger.Page
 		s := d.subscriptions[leased[i].Owner()]
 		pages, err = d.readPages(ctx, s, []uint64{leased[i].Last64()})
-		s.ledger.Window.Admit(d.commits.Now, pages)
+		s.ledger.Window.Admit(d.commits.Now, pages, nil)
 	}
 	return err
 }
@@ -109,6 +117,13 @@ func (d *Dispatcher) Start() {
 		if s.usedAt = d.commits.Now; s.Transient && !s.Deleted {
 			d.delete(s)
 		}
+	}
+}
+
+// Stop gives the windows' memory back to the pool.
+func (d *Dispatcher) Stop() {
+	for _, s := range d.subscriptions {
+		s.ledger.Window.Close()
 	}
 }
 

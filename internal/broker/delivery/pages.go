@@ -16,11 +16,42 @@ import (
 
 func (s *subscription) key(kind rows.Kind, seq uint64) rows.Key { return kind.Of(s.id).Add64(seq) }
 
+// laneKey is the start of a lane's entries, or the key of its head.
+func (s *subscription) laneKey(kind rows.Kind, lane ledger.Lane) rows.Key {
+	return kind.Of(s.id).Add32(uint32(lane))
+}
+
+func (s *subscription) entryKey(e ledger.Entry) rows.Key {
+	return s.laneKey(rows.LaneEntry, e.Lane).Add64(e.Key).Add64(e.First)
+}
+
+func decodeEntryKey(k rows.Key) ledger.Entry {
+	return ledger.Entry{Lane: ledger.Lane(k.Partition()), Key: k[:len(k)-8].Last64(), First: k.Last64()}
+}
+
+func encodeHead(head ledger.Head) []byte {
+	if head.Empty {
+		return nil
+	}
+	return pack.Uint(pack.Uint(nil, head.Key), head.First)
+}
+
+func decodeHead(k rows.Key, value []byte) (ledger.Entry, error) {
+	r := pack.NewReader(value)
+	return ledger.Entry{Lane: ledger.Lane(k.Partition()), Key: r.Uint(), First: r.Uint()}, r.Err()
+}
+
 // flush turns a ledger's effects into rows of the open commit.
 func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 	fx, arena := s.ledger.Flush(d.commits.Open().Number, arena)
 	for i := range fx.Pages {
 		d.writePage(s, &fx.Pages[i])
+	}
+	for _, e := range fx.Entries {
+		d.commits.Set(s.entryKey(e.Entry), presence(!e.Delete))
+	}
+	for _, head := range fx.Heads {
+		d.commits.Set(s.laneKey(rows.LaneHead, head.Lane), encodeHead(head))
 	}
 	if fx.Header != nil {
 		d.commits.Set(rows.Header.Of(s.id), fx.Header)
@@ -46,22 +77,30 @@ func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 	return arena
 }
 
+// presence is the value that sets or deletes a row whose key says everything.
+func presence(present bool) []byte {
+	if present {
+		return []byte{}
+	}
+	return nil
+}
+
 // writePage stores a page, and keeps true the markers by which it is found without a scan of history.
 func (d *Dispatcher) writePage(s *subscription, w *ledger.PageWrite) {
 	before, after := w.Before, w.After
 	d.commits.Set(s.key(rows.Page, w.First), w.Value)
 
 	switch {
-	case after.Active && (!before.Active || before.Leased != after.Leased || before.OldestSince != after.OldestSince):
-		d.commits.Set(s.key(rows.ActiveMarker, w.First), encodeActiveMarker(after))
-	case before.Active && !after.Active:
-		d.commits.Set(s.key(rows.ActiveMarker, w.First), nil)
+	case after.Open() && (!before.Open() || before.Leased != after.Leased || before.OldestSince != after.OldestSince):
+		d.commits.Set(s.key(rows.OpenMarker, w.First), encodeOpenMarker(after))
+	case before.Open() && !after.Open():
+		d.commits.Set(s.key(rows.OpenMarker, w.First), nil)
 	}
-	switch {
-	case before.OldestDeath == 0 && after.OldestDeath != 0:
-		d.commits.Set(s.key(rows.DeadMarker, w.First), []byte{})
-	case before.OldestDeath != 0 && after.OldestDeath == 0:
-		d.commits.Set(s.key(rows.DeadMarker, w.First), nil)
+	if dead := after.OldestDeath != 0; dead != (before.OldestDeath != 0) {
+		d.commits.Set(s.key(rows.DeadMarker, w.First), presence(dead))
+	}
+	if after.Parked && w.First >= s.keys.inUse().upTo {
+		s.keys.unposted++
 	}
 
 	if w.ReviewAt != 0 && !s.Deleted {
@@ -69,7 +108,7 @@ func (d *Dispatcher) writePage(s *subscription, w *ledger.PageWrite) {
 	}
 }
 
-func encodeActiveMarker(s ledger.Summary) []byte {
+func encodeOpenMarker(s ledger.Summary) []byte {
 	row := pack.Int(nil, s.OldestSince)
 	if s.Leased {
 		return append(row, 1)
@@ -77,44 +116,10 @@ func encodeActiveMarker(s ledger.Summary) []byte {
 	return append(row, 0)
 }
 
-func decodeActiveMarker(row []byte) (oldestSince int64, leased bool, err error) {
+func decodeOpenMarker(row []byte) (oldestSince int64, leased bool, err error) {
 	r := pack.NewReader(row)
 	oldestSince, leased = r.Int(), r.Uint() == 1
 	return oldestSince, leased, r.Err()
-}
-
-// trim shrinks a subscription's memory to its window, and queues what it then needs done.
-func (d *Dispatcher) trim(s *subscription) {
-	if d.subscriptions[s.id] != nil && s.ledger.Window.Trim(d.commits.Durable()) {
-		d.touch(s)
-	}
-	d.queueChores(s)
-}
-
-// withPages is how stored records are changed. read fetches pages without the lock; they are
-// admitted to the ledger, and use runs under the lock with them in memory.
-func (d *Dispatcher) withPages(s *subscription, read func() ([]ledger.Page, error), use func() error) (*commit.Commit, error) {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	d.commits.Lock()
-	// Back-to-back reads would otherwise never let a page leave memory.
-	d.trim(s)
-	s.ledger.Window.SetReading(true)
-	d.commits.Unlock()
-
-	pages, readErr := read()
-	return d.commits.Begin(func() error {
-		defer s.ledger.Window.SetReading(false)
-		if d.subscriptions[s.id] == nil {
-			return errs.NotFound("subscription", s.Name)
-		}
-		d.touch(s)
-		if readErr != nil {
-			return readErr
-		}
-		s.ledger.Window.Admit(d.commits.Now, pages)
-		return use()
-	})
 }
 
 func decodePage(s *subscription, first uint64, row []byte) (ledger.Page, error) {
@@ -172,20 +177,6 @@ func (d *Dispatcher) pageAt(ctx context.Context, sub *subscription, seq uint64) 
 	return d.scanPages(ctx, sub, 0, seq+1, 1, true)
 }
 
-// slicePages is how many pages one slice of work reads.
-const slicePages = 32
-
-// pageIn moves a slice of the pages on disk into the window, if it has room.
-func (d *Dispatcher) pageIn(ctx context.Context, s *subscription) error {
-	_, err := d.withPages(s, func() ([]ledger.Page, error) {
-		d.commits.Lock()
-		firsts := s.ledger.Window.Wanted(slicePages)
-		d.commits.Unlock()
-		return d.readPages(ctx, s, firsts)
-	}, func() error { return nil })
-	return err
-}
-
 // ReviewPage applies record retention to the page that a task names.
 func (d *Dispatcher) ReviewPage(ctx context.Context, task cleanup.Task) error {
 	s, err := commit.View(d.commits, func() (*subscription, error) {
@@ -198,7 +189,7 @@ func (d *Dispatcher) ReviewPage(ctx context.Context, task cleanup.Task) error {
 	if s == nil {
 		return err
 	}
-	_, err = d.withPages(s, func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, []uint64{task.Number}) }, func() error {
+	_, err = d.withPages(ctx, s, func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, []uint64{task.Number}) }, func() error {
 		d.cleanup.Finish(task)
 		if task.Due = s.ledger.Review(d.commits.Now, task.Number, d.retentionOf); task.Due != ledger.Never {
 			d.cleanup.Add(task)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"waybill/internal/broker/catalog"
@@ -80,7 +81,7 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 		ConsumerOptions: ConsumerOptions{Owner: opts.Owner, AutoAck: opts.AutoAck},
 		maxLeases:       max(opts.Max, 1), maxInFlight: opts.MaxInFlight, keyRuns: opts.KeyRuns, forPush: opts.ForPush,
 	}
-	firstLook, err := d.enlist(ctx, c, &opts)
+	firstLook, err := d.enlist(c, &opts)
 	if err != nil {
 		return nil, err
 	}
@@ -92,41 +93,51 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 }
 
 // enlist adds a receive to those waiting, and returns the first commit that can serve it.
-func (d *Dispatcher) enlist(ctx context.Context, c *Consumer, opts *ReceiveOptions) (firstLook *commit.Commit, err error) {
-	s := c.subscription
-	for {
-		err := d.commits.Locked(func() error {
-			if err := s.admits(c); err != nil {
-				return err
-			}
-			if c.atInFlightLimit() {
-				return errs.ErrInFlightLimit
-			}
-			// An answer of "nothing" must not come just because the window has yet to be filled.
-			if len(s.ledger.Window.Wanted(1)) > 0 && !s.ledger.HasReady() {
-				return nil
-			}
-			lease := s.Lease
-			if opts.HasLease {
-				lease = opts.Lease
-			}
-			c.terms = ledger.Terms{LeaseMillis: lease.Milliseconds(), Volatile: opts.Volatile, PreferUntried: opts.PreferUntried}
-			s.receivers = append(s.receivers, c)
-			d.touch(s)
-			firstLook = d.commits.Open()
-			return nil
-		})
-		if err != nil || firstLook != nil {
-			return firstLook, err
-		}
-		if err := d.pageIn(ctx, s); err != nil {
+func (d *Dispatcher) enlist(c *Consumer, opts *ReceiveOptions) (firstLook *commit.Commit, err error) {
+	return commit.View(d.commits, func() (*commit.Commit, error) {
+		s := c.subscription
+		if err := s.admits(c); err != nil {
 			return nil, err
+		}
+		if c.atInFlightLimit() {
+			return nil, errs.ErrInFlightLimit
+		}
+		lease := s.Lease
+		if opts.HasLease {
+			lease = opts.Lease
+		}
+		c.terms = ledger.Terms{LeaseMillis: lease.Milliseconds(), Volatile: opts.Volatile, PreferUntried: opts.PreferUntried}
+		c.enlistedAt, s.receivers = d.commits.Now, append(s.receivers, c)
+		d.touch(s)
+		return d.commits.Open(), nil
+	})
+}
+
+// pagingGrace is how long past its wait a receive stays for parked records that may be due.
+const pagingGrace = 10 * time.Second
+
+// noteDecided tells the receives that have got nothing whether that is the answer.
+func (s *subscription) noteDecided() {
+	for _, c := range s.receivers {
+		if !c.decided && !s.ledger.Undecided(c.enlistedAt) {
+			if c.decided = true; c.overdue {
+				commit.Signal(c.wake)
+			}
+		}
+	}
+}
+
+// failUndecided ends the receives that wait for a read which has failed.
+func (s *subscription) failUndecided(err error) {
+	for _, c := range slices.Clone(s.receivers) {
+		if !c.decided {
+			c.end(err)
 		}
 	}
 }
 
 func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.Commit, wait time.Duration) (leases []lease, err error) {
-	var patience <-chan time.Time
+	var patience, grace <-chan time.Time
 	if wait > 0 {
 		timer := time.NewTimer(wait)
 		defer timer.Stop()
@@ -137,7 +148,10 @@ func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.C
 		looked = nil
 	}
 	for {
+		graceOver := false
 		select {
+		case <-grace:
+			graceOver = true
 		case <-patience:
 			patience, looked = nil, firstLook.Done()
 			continue
@@ -146,19 +160,24 @@ func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.C
 		case <-d.commits.Done():
 		case <-ctx.Done():
 		}
-		syncing := false
+		syncing, paging := false, false
 		err = d.commits.Locked(func() error {
 			if ctx.Err() != nil && c.ended == nil {
 				c.end(ctx.Err())
 			}
-			if syncing = len(c.syncing) > 0; len(c.ready) == 0 {
+			// An answer of "nothing" must not come just because a page has yet to be read.
+			syncing, c.overdue = len(c.syncing) > 0, true
+			if paging = !c.decided && !graceOver && c.ended == nil && !syncing && len(c.ready) == 0; !paging && len(c.ready) == 0 {
 				c.leave()
 			}
 			leases = c.ready
 			return c.ended
 		})
-		if err != nil || !syncing {
+		if err != nil || !syncing && !paging {
 			return leases, err
+		}
+		if paging && grace == nil {
+			grace = time.After(pagingGrace)
 		}
 		patience, looked = nil, nil
 	}

@@ -87,7 +87,7 @@ func (rs Records) List(ctx context.Context, name string, f Filter, cursor uint64
 			next = max(cursor, from)
 			break
 		}
-		pages, from, err = d.markedPages(ctx, s, f.markers(), from, slicePages)
+		pages, from, err = d.markedPages(ctx, s, f.markers(), from, ledger.SlicePages)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -135,9 +135,20 @@ type foundRecord struct {
 // describe adds to each record what it waits on, its event's key and type, and its history.
 func (d *Dispatcher) describe(ctx context.Context, found []foundRecord) ([]Record, error) {
 	records, orderBy := make([]Record, len(found)), make([]event.Field, len(found))
+	bySubscription, behind := map[*subscription][]*ledger.Record{}, map[*subscription]map[uint64]bool{}
+	for _, r := range found {
+		bySubscription[r.subscription] = append(bySubscription[r.subscription], r.Record)
+	}
+	for s, its := range bySubscription {
+		var err error
+		if behind[s], err = d.behindParked(ctx, s, its); err != nil {
+			return nil, err
+		}
+	}
 	err := d.commits.Locked(func() error {
 		for i, r := range found {
-			records[i], orderBy[i] = r.subscription.describe(d.commits.Now, r.Record), r.subscription.OrderBy
+			s := r.subscription
+			records[i], orderBy[i] = s.describe(d.commits.Now, r.Record, behind[s][r.Event.Seq]), s.OrderBy
 		}
 		return nil
 	})
@@ -157,9 +168,9 @@ func (d *Dispatcher) describe(ctx context.Context, found []foundRecord) ([]Recor
 	return records, d.commits.Barrier(ctx)
 }
 
-func (s *subscription) describe(now int64, r *ledger.Record) Record {
+func (s *subscription) describe(now int64, r *ledger.Record, behindParked bool) Record {
 	record := Record{
-		EventID: r.Event, Subscription: s.Name, State: r.State, WaitingOn: s.waitOf(now, r), Forwarded: r.Forwarded(),
+		EventID: r.Event, Subscription: s.Name, State: r.State, WaitingOn: s.waitOf(now, r, behindParked), Forwarded: r.Forwarded(),
 		Attempt: r.Attempt, Generation: r.Generation, ErrorClass: r.Class, Version: r.Version(),
 		DueAt: commit.TimeOf(r.Since), FirstAttemptAt: commit.TimeOf(r.FirstAttemptAt), LastAttemptAt: commit.TimeOf(r.LastAttemptAt),
 		EndedAt: commit.TimeOf(r.EndedAt),
@@ -172,8 +183,8 @@ func (s *subscription) describe(now int64, r *ledger.Record) Record {
 	return record
 }
 
-func (s *subscription) waitOf(now int64, r *ledger.Record) ledger.Wait {
-	wait := s.ledger.WaitOf(now, r)
+func (s *subscription) waitOf(now int64, r *ledger.Record, behindParked bool) ledger.Wait {
+	wait := s.ledger.WaitOf(now, r, behindParked)
 	if wait == ledger.OnWorker && s.breakerOpenedAt != 0 {
 		return ledger.OnBreaker
 	}

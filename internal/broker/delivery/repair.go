@@ -2,14 +2,12 @@ package delivery
 
 import (
 	"context"
-	"math"
 	"slices"
 	"time"
 
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/store"
 )
 
 // Filter selects records; every field that is set must match. The zero Filter matches all.
@@ -57,17 +55,15 @@ func (f Filter) narrowed(states ...ledger.State) (Filter, bool) {
 	return f, len(states) > 0
 }
 
-var unsettledMarkers = []rows.Kind{rows.ActiveMarker, rows.DeadMarker}
-
 // markers names the kinds of row whose keys list every page that can hold a match.
 func (f Filter) markers() []rows.Kind {
 	var kinds []rows.Kind
 	for _, state := range f.States {
 		switch state {
 		case ledger.Pending:
-			kinds = append(kinds, rows.ActiveMarker)
+			kinds = append(kinds, pendingMarkers...)
 		case ledger.DeadLettered:
-			kinds = append(kinds, rows.DeadMarker)
+			kinds = append(kinds, deadMarkers...)
 		default:
 			return nil
 		}
@@ -112,7 +108,7 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 		}
 	}
 	if f.Event != nil {
-		stored, err := d.withPages(s, func() ([]ledger.Page, error) { return d.pageAt(ctx, s, f.Event.Seq) }, func() error {
+		stored, err := d.withPages(ctx, s, func() ([]ledger.Page, error) { return d.pageAt(ctx, s, f.Event.Seq) }, func() error {
 			if r := s.ledger.Window.Find(f.Event.Seq); r != nil {
 				visit(r)
 			}
@@ -126,7 +122,7 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 	for from := uint64(0); from < before && err == nil && !enough(); {
 		if dryRun {
 			var pages []ledger.Page
-			pages, from, err = d.markedPages(ctx, s, f.markers(), from, slicePages)
+			pages, from, err = d.markedPages(ctx, s, f.markers(), from, ledger.SlicePages)
 			for _, page := range pages {
 				for _, r := range page.Records {
 					visit(r)
@@ -142,8 +138,11 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 // changeSlice visits, under the lock, the records of the next marked pages from a sequence number
 // on, and of any other page in memory among them. It returns where to go on.
 func (d *Dispatcher) changeSlice(ctx context.Context, s *subscription, markers []rows.Kind, from uint64, visit func(*ledger.Record)) (next uint64, _ error) {
-	limit := d.giveWay()
-	stored, err := d.withPages(s, func() (pages []ledger.Page, err error) {
+	limit, err := d.giveWay(ctx, s)
+	if err != nil {
+		return from, err
+	}
+	stored, err := d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
 		pages, next, err = d.markedPages(ctx, s, markers, from, limit)
 		return pages, err
 	}, func() error {
@@ -164,43 +163,22 @@ const (
 	busyRest       = 4 * time.Millisecond
 )
 
-// giveWay returns how many pages the next slice may take.
-func (d *Dispatcher) giveWay() int {
-	d.commits.Lock()
-	busy := time.Since(d.publishedAt) < busyWithin
-	d.commits.Unlock()
-	if !busy {
-		return slicePages
-	}
-	time.Sleep(busyRest)
-	return busySlicePages
-}
-
-// markedPages returns up to limit of the pages that start at or after from and have a marker of one
-// of the kinds, or of all pages if no kind is given. next is past them: MaxUint64 at the end.
-func (d *Dispatcher) markedPages(ctx context.Context, sub *subscription, kinds []rows.Kind, from uint64, limit int) (_ []ledger.Page, next uint64, _ error) {
-	next = math.MaxUint64
-	if len(kinds) == 0 {
-		pages, err := d.scanPages(ctx, sub, from, next, limit, false)
-		if len(pages) == limit {
-			next = pages[limit-1].First + 1
-		}
-		return pages, next, err
-	}
-	var firsts []uint64
-	for _, kind := range kinds {
-		found, err := d.commits.Store.Scan(ctx, store.Range{From: sub.key(kind, from), To: sub.key(kind, math.MaxUint64), MaxRows: limit})
-		if err != nil {
-			return nil, from, err
-		}
-		for _, row := range found {
-			firsts = append(firsts, rows.Key(row.Key).Last64())
+// giveWay returns how many pages the next slice may take. It first sees to the keys that earlier ones let go, if they pile up.
+func (d *Dispatcher) giveWay(ctx context.Context, s *subscription) (int, error) {
+	for {
+		d.commits.Lock()
+		busy, congested := time.Since(d.publishedAt) < busyWithin, s.ledger.Window.Congested()
+		d.commits.Unlock()
+		switch {
+		case congested:
+			if err := d.pageIn(ctx, s); err != nil {
+				return 0, err
+			}
+		case busy:
+			time.Sleep(busyRest)
+			return busySlicePages, nil
+		default:
+			return ledger.SlicePages, nil
 		}
 	}
-	slices.Sort(firsts)
-	if firsts = slices.Compact(firsts); len(firsts) >= limit {
-		firsts, next = firsts[:limit], firsts[limit-1]+1
-	}
-	pages, err := d.lookUpPages(ctx, sub, firsts)
-	return pages, next, err
 }

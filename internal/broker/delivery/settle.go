@@ -91,8 +91,8 @@ func (ws Workers) BeginSettle(ctx context.Context, name string, outcome ledger.O
 	})
 	for err == nil && len(elsewhere) > 0 {
 		var covered []int
-		stored, err = d.withPages(s, func() (pages []ledger.Page, err error) {
-			for len(elsewhere) > 0 && len(pages) < slicePages && len(covered) < 4096 && err == nil {
+		stored, err = d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
+			for len(elsewhere) > 0 && len(pages) < ledger.SlicePages && len(covered) < 4096 && err == nil {
 				seq := receipts[elsewhere[0]].Seq
 				covered, elsewhere = append(covered, elsewhere[0]), elsewhere[1:]
 				if !slices.ContainsFunc(pages, func(p ledger.Page) bool { return p.Find(seq) != nil }) {

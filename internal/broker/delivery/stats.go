@@ -11,7 +11,7 @@ import (
 // Stats is how a subscription stands.
 type Stats struct {
 	Subscription string
-	// These count records now. Pending includes InFlight, Delayed and InBackoff; the last two see only the window.
+	// These count records now. Pending includes InFlight, Delayed and InBackoff.
 	Pending, InFlight, Delayed, InBackoff, DeadLettered int64
 	// PendingByClass is by last failure; index NoClass holds those that have not failed.
 	PendingByClass, DeadByClass [ledger.NumClasses]int64

@@ -32,6 +32,7 @@ type subscription struct {
 	breakerOpenedAt int64
 	latency         commit.Histogram
 
+	keys keyIndex
 	// reading admits one reader of stored pages at a time; see withPages.
 	reading sync.Mutex
 	// working admits one slice of chores at a time.
@@ -49,9 +50,16 @@ func (s *subscription) unsettled() int64 {
 	return ledger.Sum(&c.Pending) + ledger.Sum(&c.Dead)
 }
 
+// policy has no key order once the subscription is deleted, so that clearing it away looks up no keys.
+func (s *subscription) policy() ledger.Policy {
+	policy := s.Policy()
+	policy.Ordered = policy.Ordered && !s.Deleted
+	return policy
+}
+
 func (d *Dispatcher) add(entry *catalog.SubscriptionEntry) *subscription {
-	s := &subscription{SubscriptionEntry: entry, id: entry.ID, alarmAt: ledger.Never}
-	s.ledger = ledger.New(s.Policy(), d.opts.Window, d.commits.Random)
+	s := &subscription{SubscriptionEntry: entry, id: entry.ID, alarmAt: ledger.Never, keys: keyIndex{unposted: segmentPages}}
+	s.ledger = ledger.New(s.policy(), d.opts.Window, d.opts.Pool, d.commits.Random)
 	s.ledger.OnDelivered = func(ms int64) { s.latency.Observe(millis(ms)) }
 	d.subscriptions[s.id] = s
 	return s
@@ -131,7 +139,7 @@ func (ss Subscriptions) Put(ctx context.Context, name string, edit func(s *catal
 }
 
 func (d *Dispatcher) applySettings(s *subscription) {
-	s.ledger.SetPolicy(d.commits.Now, s.Policy())
+	s.ledger.SetPolicy(d.commits.Now, s.policy())
 	if s.Push == nil {
 		s.breakerOpenedAt = 0
 	}

@@ -26,12 +26,16 @@ const (
 	Producer   Kind = 'r' // topic, partition, producer
 	Dedup      Kind = 'k' // topic, digest
 	// delivery
-	Header       Kind = 'h' // subscription
-	Cursor       Kind = 'u' // subscription
-	Page         Kind = 'g' // subscription, first sequence
-	ActiveMarker Kind = 'o' // subscription, first sequence
-	DeadMarker   Kind = 'd' // subscription, first sequence
-	Attempt      Kind = 'a' // subscription, sequence, attempt
+	Header     Kind = 'h' // subscription
+	Cursor     Kind = 'u' // subscription
+	Page       Kind = 'g' // subscription, first sequence
+	OpenMarker Kind = 'o' // subscription, first sequence
+	DeadMarker Kind = 'd' // subscription, first sequence
+	LaneEntry  Kind = 'q' // subscription, lane, key, first sequence
+	LaneHead   Kind = 'w' // subscription, lane
+	KeyIndex   Kind = 'z' // subscription
+	Postings   Kind = 'j' // subscription, generation and bucket, last sequence, segment
+	Attempt    Kind = 'a' // subscription, sequence, attempt
 	// cleanup
 	Cleanup Kind = 'x' // time, kind of the rows to review, their owner, a number
 	// documents
@@ -47,7 +51,8 @@ var kinds = map[Kind]struct {
 	Partition: {"partition", 9}, Epochs: {"epochs", 9}, Chunk: {"chunk", 17}, ChunkEntry: {"chunk entry", 17},
 	Pin: {"pin", 17}, Producer: {"producer", 17}, Dedup: {"dedup key", 21},
 	Header: {"counters of a subscription", 5}, Cursor: {"replay cursor", 5}, Page: {"page", 13},
-	ActiveMarker: {"page marker", 13}, DeadMarker: {"page marker", 13}, Attempt: {"attempt", 17},
+	OpenMarker: {"page marker", 13}, DeadMarker: {"page marker", 13}, Attempt: {"attempt", 17},
+	LaneEntry: {"entry of a parked page", 25}, LaneHead: {"head of a lane", 9}, KeyIndex: {"key index", 5}, Postings: {"postings", 21},
 	Cleanup: {"clean-up task", 22}, Document: {"document", 0},
 }
 
@@ -55,7 +60,7 @@ var kinds = map[Kind]struct {
 type Key []byte
 
 // All is the start of every key of this kind.
-func (k Kind) All() Key { return append(make(Key, 0, 24), byte(k)) }
+func (k Kind) All() Key { return append(make(Key, 0, 32), byte(k)) }
 
 // Of is the start of the keys that belong to one topic or subscription.
 func (k Kind) Of(owner uint32) Key { return k.All().Add32(owner) }

@@ -32,15 +32,6 @@ func (l *Ledger) discard(r *Record) {
 	l.counters.Discarded++
 }
 
-// releaseKeyIfAllowed lets go of a key that a dead letter took under an earlier policy.
-func (l *Ledger) releaseKeyIfAllowed(r *Record) {
-	if r.is(holdsKey) && !l.holdsKey(r) {
-		l.beginChange(r)
-		r.flags &^= holdsKey
-		l.endChange(r)
-	}
-}
-
 // Discard settles an unsettled record without delivering it.
 func (l *Ledger) Discard(now int64, r *Record) {
 	l.now = now

@@ -43,6 +43,21 @@ func (c *Counters) Count(r *Record, n int64) {
 	}
 }
 
+// ParkedCounts counts the parked records by their marks.
+type ParkedCounts struct{ Delayed, InBackoff, Behind int64 }
+
+// Count adds n times the share of a record in a parked page.
+func (c *ParkedCounts) Count(r *Record, n int64) {
+	switch {
+	case r.marked(behind):
+		c.Behind += n
+	case r.marked(asleep) && r.Class == NoClass:
+		c.Delayed += n
+	case r.marked(asleep):
+		c.InBackoff += n
+	}
+}
+
 // header is the state that no page holds.
 type header struct {
 	counters Counters
@@ -53,6 +68,10 @@ type header struct {
 	// pausedFor is how long records of each class had been held, in all, at talliedAt.
 	pausedFor [NumClasses]int64
 	talliedAt int64
+
+	parked ParkedCounts
+	// revisitFrom, unless it is zero, is where the parked pages start that a looser policy has yet to reach.
+	revisitFrom uint64
 }
 
 // eachField visits the fields in their stored order.
@@ -74,15 +93,22 @@ func (h *header) eachField(visit func(*int64)) {
 func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
-	return pack.AppendChecksum(pack.Int(b, h.counters.Unkeyed), start)
+	b = pack.Int(b, h.counters.Unkeyed)
+	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 {
+		b = pack.Uint(pack.Int(pack.Int(pack.Int(b, p.Delayed), p.InBackoff), p.Behind), h.revisitFrom)
+	}
+	return pack.AppendChecksum(b, start)
 }
 
 // RestoreHeader reads the row that Effects.Header held.
-func (l *Ledger) RestoreHeader(stored []byte) error {
+func (h *header) RestoreHeader(stored []byte) error {
 	r := pack.NewCheckedReader(stored)
-	l.eachField(func(field *int64) { *field = r.Int() })
+	h.eachField(func(field *int64) { *field = r.Int() })
 	if r.More() { // Format 1 ends before it.
-		l.counters.Unkeyed = r.Int()
+		h.counters.Unkeyed = r.Int()
+	}
+	if r.More() {
+		h.parked, h.revisitFrom = ParkedCounts{r.Int(), r.Int(), r.Int()}, r.Uint()
 	}
 	return r.Err()
 }

@@ -1,15 +1,13 @@
 package ledger
 
-import "cmp"
-
 // Status is what the counters do not say.
 type Status struct {
 	// OldestSince is when the oldest pending record became due, in memory or not, or Never.
 	OldestSince int64
-	// Delayed and InBackoff count the records in memory that wait out a delay, and a backoff.
+	// Delayed and InBackoff count the records that wait out a delay, and a backoff.
 	Delayed, InBackoff int64
-	// InMemory counts the records there, and OnDisk the pending ones that are not.
-	InMemory, OnDisk int64
+	// InMemory counts the records there, OnDisk the pending ones that are not, and Unloaded the open pages yet to be read.
+	InMemory, OnDisk, Unloaded int64
 	// Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
 	Unforwarded int64
 	// PausedAt is when each class was paused. Gone says that a Gone answer paused the whole.
@@ -20,28 +18,17 @@ type Status struct {
 // Status describes the ledger as it stands.
 func (l *Ledger) Status() Status {
 	w := &l.Window
-	s := Status{
-		OldestSince: l.catchUpSince, Delayed: int64(l.queues[delayQueue].len()), InBackoff: int64(l.queues[backoffQueue].len()),
-		InMemory: int64(w.resident), OnDisk: Sum(&l.counters.Pending) - int64(w.pendingInMemory),
+	return Status{
+		OldestSince: min(l.catchUpSince, w.oldestSince()),
+		Delayed:     int64(l.queues[delayQueue].len()) + l.parked.Delayed, InBackoff: int64(l.queues[backoffQueue].len()) + l.parked.InBackoff,
+		InMemory: int64(w.resident), OnDisk: Sum(&l.counters.Pending) - int64(w.pendingInMemory), Unloaded: int64(len(w.unloaded)),
 		Unforwarded: l.unforwarded, PausedAt: l.pausedAt, Gone: l.goneAt != 0,
 	}
-	consider := func(since int64) { s.OldestSince = min(s.OldestSince, cmp.Or(since, Never)) }
-	for _, p := range w.pages {
-		if p.isChanged {
-			consider(Summarize(p.records).OldestSince)
-		} else {
-			consider(p.stored.OldestSince)
-		}
-	}
-	for _, stub := range w.onDisk {
-		consider(stub.oldestSince)
-	}
-	return s
 }
 
-// WaitOf says what a record waits on. It may be one that was read from disk.
-func (l *Ledger) WaitOf(now int64, r *Record) Wait {
-	c := l.chains[r.KeyHash]
+// WaitOf says what a record waits on. It may be one that was read from disk. behindParked is what
+// the look-up of KeyQueryFor found.
+func (l *Ledger) WaitOf(now int64, r *Record, behindParked bool) Wait {
 	switch {
 	case r.State != Pending:
 		return NotWaiting
@@ -55,10 +42,22 @@ func (l *Ledger) WaitOf(now int64, r *Record) Wait {
 		return OnBackoff
 	case r.Event.Seq >= l.catchUpSeq:
 		return OnCatchUp
-	case c != nil && (c.head.Event.Seq < r.Event.Seq || c.inFlight > 0):
+	case behindParked || l.behindInMemory(r):
 		return OnKey
 	}
 	return OnWorker
+}
+
+func (l *Ledger) behindInMemory(r *Record) bool {
+	c := l.chains[r.KeyHash]
+	if c == nil || !l.ordered(r) {
+		return false
+	}
+	first := c.head
+	if !first.TakesKey() {
+		first = first.next
+	}
+	return seqOf(first) < r.Event.Seq || c.inFlight > 0
 }
 
 // Blocks is how many records in memory wait behind r, if r has failed and is its key's first.

@@ -10,20 +10,36 @@ type Terms struct {
 }
 
 // horizon is the sequence number from which nothing is handed out, because an earlier record of
-// the same key may be on disk only, or not written yet.
-func (l *Ledger) horizon() uint64 { return min(l.Window.frontier(), l.catchUpSeq) }
+// the same key may not be loaded yet, or not written yet.
+func (l *Ledger) horizon() uint64 { return min(l.Window.firstUnloaded(), l.catchUpSeq) }
 
 // HasReady reports whether Lease would find something, and all that had expired is out of its way.
-func (l *Ledger) HasReady() bool {
-	return l.expiry.dueBy(min(l.now, l.addedAt-1)) == nil && l.nextReady(false) != nil
+// Like Lease, it has whatever stands in the way read.
+func (l *Ledger) HasReady() bool { return !l.expiryOverdue() && l.nextReady(false) != nil }
+
+func (l *Ledger) expiryOverdue() bool { return l.expiry.dueBy(min(l.now, l.addedAt-1)) != nil }
+
+// Undecided reports whether a search that has just found nothing may yet find something that was due by that time.
+func (l *Ledger) Undecided(by int64) bool {
+	w := &l.Window
+	return !l.paused(NoClass) && (len(w.unloaded)+len(w.demands)+len(l.keys.releasing) > 0 || w.lowestIn(timerLane) <= by ||
+		l.revisitFrom != 0 || l.sorting() || l.searchUnfinished || l.expiryOverdue())
 }
 
-// Lease leases the next record, by priority and then by age or, for a retry, by due time, or returns nil.
+// sorting reports whether Advance has yet to put some records in memory where they belong.
+func (l *Ledger) sorting() bool {
+	held := &l.queues[heldQueue]
+	return l.reindexing || held.len() > 0 && held.topKey() < l.horizon()
+}
+
+// Lease leases the next record, or returns nil. Priority comes first, then the group with the least in
+// flight or served longest ago, and then age or, for a retry, due time.
 func (l *Ledger) Lease(now int64, terms *Terms) *Record {
 	l.now = now
 	r := l.nextReady(terms.PreferUntried)
 	if r != nil {
-		l.retriedLast = r.is(backedOff)
+		l.turns.served(r)
+		l.Window.draining = true
 		l.lease(r, terms)
 	}
 	return r
@@ -32,61 +48,41 @@ func (l *Ledger) Lease(now int64, terms *Terms) *Record {
 // LeaseAfter leases the record that follows a just-leased one in its key, if that is due.
 func (l *Ledger) LeaseAfter(previous *Record, terms *Terms) *Record {
 	r := previous.next
-	if r == nil || r.State != Pending || r.InFlight() || r.Due > l.now || l.paused(r.Class) || r.Event.Seq >= l.horizon() {
+	if r == nil || r.State != Pending || r.InFlight() || r.Due > l.now || l.paused(r.Class) || !l.inSight(r) {
 		return nil
 	}
 	l.lease(r, terms)
 	return r
 }
 
+// inSight reports whether every earlier record of r's key is known to be in its chain.
+func (l *Ledger) inSight(r *Record) bool {
+	return r.Event.Seq < l.horizon() && !l.reindexing && l.clearBefore(r, r.Event.Seq)
+}
+
 func (l *Ledger) nextReady(preferUntried bool) *Record {
-	if l.paused(NoClass) {
+	if l.searchUnfinished = false; l.paused(NoClass) || l.sorting() || l.Window.Congested() {
 		return nil
 	}
-	horizon := l.horizon()
-	held := &l.queues[heldQueue]
-	for held.len() > 0 && held.topKey() < horizon {
-		l.reschedule(held.top())
-	}
-	if untried := &l.queues[readyQueue]; preferUntried && l.surface(untried, horizon) {
-		return untried.top()
-	}
-	// Retries take every other turn at most, or records that always fail would starve the rest.
-	ready, retry := l.firstOf(readyQueue, horizon), l.firstOf(retryQueue, horizon)
-	if ready == nil || retry != nil && !l.retriedLast && retry.Priority >= ready.Priority {
-		return retry
-	}
-	return ready
-}
-
-// firstOf returns the first record of the classes that are not paused, among the ready or the retry queues.
-func (l *Ledger) firstOf(queues queueID, horizon uint64) *Record {
-	var best *heap
-	for class := range NumClasses {
-		h := &l.queues[queues+queueID(class)]
-		if h.len() > 0 && !l.paused(class) && l.surface(h, horizon) && (best == nil || h.topKey() < best.topKey()) {
-			best = h
+	for range sliceRecords {
+		q := l.whoseTurn(preferUntried)
+		if q == nil {
+			return nil
+		}
+		switch _, r, _ := q.first(l.horizon()); {
+		case r != nil && r.Event.Seq >= l.horizon():
+			l.reschedule(r)
+		case r != nil && l.inSight(r):
+			l.Window.next = r.page
+			return r
+		case q.demanded:
+			return nil
+		default:
+			l.Window.demand(q, r)
 		}
 	}
-	if best == nil {
-		return nil
-	}
-	return best.top()
-}
-
-// surface reports whether a queue has a record below the horizon, and brings it to the top.
-func (l *Ledger) surface(ready *heap, horizon uint64) bool {
-	for r := ready.top(); r != nil; r = ready.top() {
-		if r.Event.Seq < horizon {
-			return true
-		}
-		if r.Priority == 0 && !r.is(backedOff) {
-			return false // all the others are later still
-		}
-		l.dequeue(r)
-		l.enqueue(r, heldQueue, r.Event.Seq)
-	}
-	return false
+	l.searchUnfinished = true
+	return nil
 }
 
 func (l *Ledger) lease(r *Record, terms *Terms) {

@@ -13,45 +13,13 @@ import (
 // Never is a time that does not come.
 const Never = math.MaxInt64
 
-// Policy is the part of a subscription's settings that the ledger applies. Durations are in milliseconds.
-type Policy struct {
-	Ordered bool
-	OrderBy event.Field
-	// HoldKeys makes a dead letter block its key; with HoldOnlyFailures, not one that expired or overflowed.
-	HoldKeys, HoldOnlyFailures bool
-
-	// MaxPriority caps an event's priority. Delay is for an event that has none of its own.
-	MaxPriority uint8
-	Delay       int64
-	// TTL counts only if HasTTL is set.
-	TTL    int64
-	HasTTL bool
-
-	InitialBackoff, MaxBackoff int64
-	// MaxAttempts of zero and a negative MaxAge are no limit.
-	MaxAttempts uint32
-	MaxAge      int64
-
-	// MaxWaiting and MaxWaitingBytes bound the pending records not in flight; negative is no bound.
-	MaxWaiting, MaxWaitingBytes int64
-	// RejectNew gives up the newest record on overflow, not the oldest. Such a record is
-	// forwarded only with ForwardRejected.
-	RejectNew, ForwardRejected bool
-
-	Forward, ForwardExpired bool
-	// BriefDeadLetters discards, where it is not forwarded, what expired or overflowed at once, and
-	// other dead letters after RecordRetention. That is also the least time a record outlives its settling.
-	BriefDeadLetters bool
-	RecordRetention  int64
-}
-
 // Ledger is one subscription's records. It is not safe for concurrent use.
 //
 // Invariants:
 //   - Every change to a record lies between beginChange and endChange, which keep the counters, the
 //     key chains and the queues true.
-//   - Every record in memory is indexed, but only those below horizon are handed out. All active
-//     records below it are in memory, which is why key order is exact whatever the backlog.
+//   - Every active record is in memory and indexed, or parked and reached through a lane or its key,
+//     or beyond the horizon. So every rule sees the whole backlog.
 type Ledger struct {
 	Window Window
 
@@ -63,10 +31,17 @@ type Ledger struct {
 	headerChanged bool
 
 	chains map[uint64]*chain
-	queues [numQueues]heap
+	keys   keys
+	queues [numSharedQueues]queue
+	turns  turns
 	expiry heap
-	// retriedLast is set while the latest lease was of a record that had returned from a backoff.
-	retriedLast bool
+	// While reindexing, the policy has yet to reach the pages in memory from reindexFrom on.
+	// revisitRestarted tells a read that is under way not to move revisitFrom.
+	reindexing, revisitRestarted bool
+	reindexFrom                  uint64
+	// searchUnfinished is set if the last search for work ended only because it had done a slice, and
+	// overflowed if the last Shed left the backlog over its limit.
+	searchUnfinished, overflowed bool
 	// addedAt is when the first record since the last flush was added, or Never.
 	addedAt int64
 	// No record in memory below waitingFrom is waiting. It spares each overflow a walk past the
@@ -86,28 +61,17 @@ type Ledger struct {
 	OnDelivered func(milliseconds int64)
 }
 
-// New returns an empty ledger that keeps up to window active records in memory.
-func New(policy Policy, window int, random *rand.Rand) *Ledger {
+// New returns an empty ledger that keeps up to window records in memory, and no more than the pool allows.
+func New(policy Policy, window int, pool *Pool, random *rand.Rand) *Ledger {
 	l := &Ledger{
-		policy: policy, random: random, chains: map[uint64]*chain{},
+		policy: policy, random: random, chains: map[uint64]*chain{}, turns: turns{groups: map[uint16]*group{}},
 		expiry: heap{slot: 1}, addedAt: Never, catchUpSeq: math.MaxUint64, catchUpSince: Never,
 	}
-	l.Window = Window{ledger: l, size: window}
+	l.Window = Window{ledger: l, size: window, pool: pool, unloadedSince: Never}
+	for id := range numSharedQueues {
+		l.queues[id].head.Lane = laneOf(id, 0)
+	}
 	return l
-}
-
-// SetPolicy applies a new policy, to the records that exist as well.
-func (l *Ledger) SetPolicy(now int64, p Policy) {
-	l.now = now
-	old := l.policy
-	if old.Ordered != p.Ordered {
-		l.Window.each(l.unindex)
-		l.policy = p
-		l.Window.each(l.index)
-	}
-	if l.policy = p; old.HoldKeys && old.Ordered && (!p.HoldKeys || !p.Ordered || p.HoldOnlyFailures != old.HoldOnlyFailures) {
-		l.Window.each(l.releaseKeyIfAllowed)
-	}
 }
 
 // Add makes the record of an event that is being published, whose sequence number must be the
@@ -135,7 +99,7 @@ func (l *Ledger) newRecord(ev *event.Event, dueAt int64) *Record {
 	p := &l.policy
 	r := &Record{
 		Event: ev.ID, KeyHash: event.HashKey(p.OrderBy.Of(ev)), BodyBytes: uint32(len(ev.Body)), Priority: min(ev.Priority, p.MaxPriority),
-		Since: dueAt, Due: dueAt, ExpiresAt: p.expiry(dueAt, ev), Progress: untouched,
+		Since: dueAt, Due: dueAt, ExpiresAt: p.expiry(dueAt, ev), Progress: untouched, Group: p.groupOf(ev),
 	}
 	if ev.Version != "" {
 		if l.lastVersion == nil || *l.lastVersion != ev.Version {
@@ -150,25 +114,6 @@ func (l *Ledger) newRecord(ev *event.Event, dueAt int64) *Record {
 	return r
 }
 
-// dueAt is when an event may first be tried.
-func (p *Policy) dueAt(ev *event.Event) int64 {
-	if ev.Delay > 0 || ev.HasDelay {
-		return ev.Time + ev.Delay.Milliseconds()
-	}
-	return ev.Time + p.Delay
-}
-
-// expiry applies the lower of the subscription's TTL and the event's, if there is an event; zero is never.
-func (p *Policy) expiry(dueAt int64, ev *event.Event) int64 {
-	switch {
-	case ev != nil && ev.HasTTL && (!p.HasTTL || ev.TTL.Milliseconds() < p.TTL):
-		return dueAt + ev.TTL.Milliseconds()
-	case p.HasTTL:
-		return dueAt + p.TTL
-	}
-	return 0
-}
-
 // beginChange takes a record out of the books, so that it can be changed.
 func (l *Ledger) beginChange(r *Record) {
 	if r.Progress == untouched {
@@ -180,6 +125,9 @@ func (l *Ledger) beginChange(r *Record) {
 
 // endChange puts a new or changed record into the books.
 func (l *Ledger) endChange(r *Record) {
+	if r.marked(followed) {
+		l.handOn(r)
+	}
 	l.count(r, +1)
 	l.index(r)
 	l.Window.markChanged(r.page)
@@ -188,6 +136,9 @@ func (l *Ledger) endChange(r *Record) {
 // Effects is what a ledger's owner must do, in the commit that stores its pages.
 type Effects struct {
 	Pages []PageWrite
+	// Entries are to be applied in order.
+	Entries []EntryWrite
+	Heads   []Head
 	// Header is the new row of counters and pauses, or nil if it has not changed.
 	Header []byte
 	// Attempts are to be added to their records' histories.
@@ -212,6 +163,7 @@ type EndedAttempt struct {
 // arena, which is returned.
 func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
 	arena = l.Window.flush(commit, arena)
+	l.rerank()
 	fx := l.effects
 	if l.headerChanged {
 		start := len(arena)

@@ -16,6 +16,17 @@ type Page struct {
 	// First is the page's key: no record in it has a lower sequence number.
 	First   uint64
 	Records []*Record
+	Parked  bool
+}
+
+// Last is the sequence number of the last record.
+func (p Page) Last() uint64 { return p.Records[len(p.Records)-1].Event.Seq }
+
+// Summary describes the page.
+func (p Page) Summary() Summary {
+	s := Summarize(p.Records)
+	s.Parked = p.Parked
+	return s
 }
 
 // Find returns the page's record with that sequence number, or nil.
@@ -46,14 +57,17 @@ func search(records []*Record, seq uint64) (int, bool) {
 
 // Summary is what must be known about a page without reading it.
 type Summary struct {
-	// Active pages belong in the window, and Leased ones in memory whatever the window.
-	Active, Leased bool
+	// An Active page is open or Parked. A Leased one is open, and must be loaded before anything else is done.
+	Active, Parked, Leased bool
 	// OldestSince is the lowest Since of the pending records, and OldestDeath the lowest EndedAt
 	// of the unsettled dead letters. Each is zero if there is no such record.
 	OldestSince, OldestDeath int64
 	// SettledAt is when the last record settled, or zero if one has not.
 	SettledAt int64
 }
+
+// Open reports whether the page belongs in memory.
+func (s Summary) Open() bool { return s.Active && !s.Parked }
 
 // Summarize describes a page's records.
 func Summarize(records []*Record) (s Summary) {
@@ -100,6 +114,9 @@ const (
 	hasStanding
 	hasExpiry
 	newVersion
+	hasGroup
+	// The marks take the bits from here on.
+	marksShift = 10
 )
 
 func bitIf(set bool, bit uint16) uint16 {
@@ -109,18 +126,21 @@ func bitIf(set bool, bit uint16) uint16 {
 	return 0
 }
 
-func encodePage(b []byte, first uint64, records []*Record) []byte {
+func (p Page) encode(b []byte) []byte {
 	start := len(b)
-	b = pack.Uint(b, len(records))
-	previous := &Record{Event: event.ID{Seq: first}}
-	for _, r := range records {
-		b = r.encode(b, previous)
+	b = pack.Uint(b, len(p.Records))
+	previous := &Record{Event: event.ID{Seq: p.First}}
+	for _, r := range p.Records {
+		b = r.encode(b, previous, p.Parked)
 		previous = r
+	}
+	if p.Parked {
+		b = append(b, 1)
 	}
 	return pack.AppendChecksum(b, start)
 }
 
-func (r *Record) encode(b []byte, previous *Record) []byte {
+func (r *Record) encode(b []byte, previous *Record, parked bool) []byte {
 	parts := uint16(r.State) |
 		bitIf(r.Event.Topic != previous.Event.Topic || r.Event.Nonce != previous.Event.Nonce, newSource) |
 		bitIf(r.KeyHash != 0, hasKey) |
@@ -128,7 +148,9 @@ func (r *Record) encode(b []byte, previous *Record) []byte {
 		bitIf(r.Due != 0, hasDue) |
 		bitIf(r.Class != NoClass || r.Priority != 0, hasStanding) |
 		bitIf(r.ExpiresAt != 0, hasExpiry) |
-		bitIf(r.Version() != previous.Version(), newVersion)
+		bitIf(r.Version() != previous.Version(), newVersion) |
+		bitIf(r.Group != 0, hasGroup) |
+		bitIf(parked, uint16(r.marks)<<marksShift)
 	b = pack.Uint(b, parts)
 	b = pack.Uint(b, r.Event.Seq-previous.Event.Seq)
 	b = pack.Uint(b, uint32(r.Event.Partition))
@@ -159,6 +181,9 @@ func (r *Record) encode(b []byte, previous *Record) []byte {
 	}
 	if parts&newVersion != 0 {
 		b = pack.String(b, r.Version())
+	}
+	if parts&hasGroup != 0 {
+		b = pack.Uint(b, r.Group)
 	}
 	return b
 }
@@ -194,6 +219,7 @@ func DecodePage(first uint64, stored []byte) (Page, error) {
 		previous = decodeRecord(in, previous)
 		p.Records[i] = previous
 	}
+	p.Parked = in.More() && in.Uint() == 1
 	return p, in.Err()
 }
 
@@ -231,7 +257,10 @@ func decodeRecord(in *pack.Reader, previous *Record) *Record {
 	if parts&newVersion != 0 {
 		r.version = new(in.Text())
 	}
-	if r.Class >= NumClasses {
+	if parts&hasGroup != 0 {
+		r.Group = uint16(in.Uint())
+	}
+	if r.marks = marks(parts >> marksShift); r.Class >= NumClasses {
 		in.Fail()
 	}
 	return r

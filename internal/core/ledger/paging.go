@@ -1,128 +1,156 @@
 package ledger
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
-// NoteStored notes, at start-up, a stored page that is active. Pages must come in order.
-func (w *Window) NoteStored(first uint64, oldestSince int64) {
-	w.onDisk = append(w.onDisk, stub{first, oldestSince})
+// NoteOpen notes, at start-up, a stored page that is open. Pages must come in order.
+func (w *Window) NoteOpen(first uint64, oldestSince int64) {
+	if w.unloaded = append(w.unloaded, first); oldestSince != 0 {
+		w.unloadedSince = min(w.unloadedSince, oldestSince)
+	}
 }
 
-// Wanted returns the first pages that are only on disk, at most limit, if the window has room for them.
-func (w *Window) Wanted(limit int) (firsts []uint64) {
-	if len(w.onDisk) == 0 {
-		return nil
+// firstUnloaded is where the first open page starts that is not yet in memory.
+func (w *Window) firstUnloaded() uint64 {
+	if len(w.unloaded) == 0 {
+		return math.MaxUint64
 	}
-	room := w.size - w.active
-	for i := len(w.pages) - 1; i >= 0 && w.pages[i].first > w.frontier(); i-- {
-		room += w.pages[i].active
-	}
-	for _, s := range w.onDisk[:min(limit, len(w.onDisk))] {
-		if room <= 0 {
-			break
-		}
-		firsts = append(firsts, s.first)
-		room -= pageRecords
-	}
-	return firsts
+	return w.unloaded[0]
 }
 
-// SetReading must be true from before stored pages are read until they are admitted and used.
-func (w *Window) SetReading(reading bool) { w.reading = reading }
+// BeginRead keeps pages from leaving memory or being split until EndRead, which comes once what was
+// read has been admitted and used. durable numbers the last commit that is. If it reports true, the
+// store is behind, and the reader must first have the ledger flushed and wait for that commit.
+func (w *Window) BeginRead(durable uint64) (wait bool) {
+	// Back-to-back reads would otherwise never let a page leave.
+	w.Trim(durable)
+	w.reading, w.parkFirst = true, w.Surplus() > 0
+	return w.parkFirst || w.moved || w.movedIn > durable
+}
 
-// Admit brings stored pages into memory.
-func (w *Window) Admit(now int64, pages []Page) {
-	w.ledger.now = now
+// EndRead ends what BeginRead began.
+func (w *Window) EndRead() { w.reading, w.parkFirst = false, false }
+
+// Admit brings stored pages into memory, and opens those that were parked. heads has the new head of
+// each lane that one of them was first in.
+func (w *Window) Admit(now int64, pages []Page, heads []Head) {
+	l := w.ledger
+	l.now = now
+	for _, head := range heads {
+		w.setHead(head)
+	}
+	var admitted []*page
 	for _, stored := range pages {
-		i := w.locate(stored.First)
-		if i >= 0 && w.pages[i].first == stored.First {
-			continue
+		if i := w.locate(stored.First); i < 0 || w.pages[i].first != stored.First {
+			admitted = append(admitted, w.insertStored(i+1, stored))
 		}
-		p := &page{first: stored.First, records: stored.Records, stored: Summarize(stored.Records)}
-		w.pages = slices.Insert(w.pages, i+1, p)
-		if at, listed := w.locateStub(p.first); listed {
-			w.onDisk = deleteAt(w.onDisk, at)
-		}
-		w.resident += len(p.records)
+	}
+	for _, p := range admitted {
 		for _, r := range p.records {
-			w.admitRecord(p, r)
+			if r.page = p; r.active() {
+				w.countInMemory(r, +1)
+				l.index(r)
+			}
+		}
+	}
+	// These are changes, so they come once every chain is whole.
+	for _, p := range admitted {
+		for _, r := range p.records {
+			l.applyPolicy(r)
+			l.endEarlierLease(r)
 		}
 		w.noteIfIdle(p)
+		w.added += len(p.records)
 	}
+	w.charge()
 }
 
-func (w *Window) admitRecord(p *page, r *Record) {
-	r.page = p
-	if !r.active() {
-		return
+func (w *Window) insertStored(at int, stored Page) *page {
+	l := w.ledger
+	p := &page{first: stored.First, records: stored.Records, stored: stored.Summary(), wasParked: stored.Parked}
+	w.pages = slices.Insert(w.pages, at, p)
+	w.resident += len(p.records)
+	w.rankByAge(p)
+	if i, listed := slices.BinarySearch(w.unloaded, p.first); listed {
+		if w.unloaded, w.oldestIsOnDisk = deleteAt(w.unloaded, i), false; len(w.unloaded) == 0 {
+			w.unloaded, w.unloadedSince = nil, Never
+		}
 	}
-	w.countInMemory(r, +1)
-	w.ledger.index(r)
-	w.ledger.releaseKeyIfAllowed(r)
-	// A leased page never leaves memory, so this lease is an earlier process's.
+	for _, e := range stored.Entries() {
+		l.effects.Entries = append(l.effects.Entries, EntryWrite{Entry: e, Delete: true})
+	}
+	for _, r := range p.records {
+		switch {
+		case stored.Parked && r.active():
+			l.countParked(r, -1)
+			if r.marks &^= asleep; l.revisitFrom != 0 {
+				r.marks &^= behind
+			}
+		case r.is(releasing):
+			l.keys.releasing = append(l.keys.releasing, r)
+			fallthrough
+		case r.active() && l.parked.Behind > 0:
+			// Marking a record does not rewrite an open page, so any of them may have been marked.
+			r.marks = followed
+		}
+	}
+	if stored.Parked {
+		w.moved = true
+		w.markChanged(p)
+	}
+	return p
+}
+
+// endEarlierLease ends a volatile lease that is read from disk. A leased page never leaves memory, so it is an earlier process's.
+func (l *Ledger) endEarlierLease(r *Record) {
 	if r.is(volatile) {
-		w.ledger.beginChange(r)
-		w.ledger.endAttempt(r, WorkerLost)
-		w.ledger.noteFailure(r, Attempt{Uncharged: true, Excerpt: "the server restarted"})
-		w.ledger.endChange(r)
+		l.beginChange(r)
+		l.endAttempt(r, WorkerLost)
+		l.noteFailure(r, Attempt{Uncharged: true, Excerpt: "the server restarted"})
+		l.endChange(r)
 	}
 }
 
-// Trim lets go of the pages that need not be in memory, given that the commits up to durable
-// are stored. It reports whether it left something to flush.
+// Trim lets go of the pages that have no active record, given that the commits up to durable are
+// stored. It reports whether it left something to flush.
 func (w *Window) Trim(durable uint64) (changed bool) {
 	if w.reading {
 		return false
 	}
-	clean := func(p *page) bool { return !p.isChanged && p.writtenBy <= durable }
 	w.idle = slices.DeleteFunc(w.idle, func(p *page) bool {
-		if p.active == 0 && !clean(p) {
+		leaves := p.active == 0 && !p.parked
+		if leaves && (p.isChanged || p.writtenBy > durable) {
 			return false
 		}
-		if p.isIdle = false; p.active == 0 {
-			w.evict(w.locate(p.first))
+		if p.isIdle = false; leaves {
+			w.evict(p)
 		}
 		return true
 	})
-	before := w.active
-	for i := len(w.pages) - 1; i >= 0; i-- {
-		p := w.pages[i]
-		if before -= p.active; before < w.size && p.first < w.frontier() {
-			break
-		}
-		// A tail with room stays, or a slow publisher would put one page on disk for each event.
-		filling := p == w.tail && len(p.records) < pageRecords
-		if clean(p) && p.active > 0 && !p.stored.Leased && !filling {
-			at, _ := w.locateStub(p.first)
-			w.onDisk = slices.Insert(w.onDisk, at, stub{p.first, p.stored.OldestSince})
-			w.evict(i)
-		}
-	}
 	w.thin()
+	w.dropFilterIfUseless()
+	w.charge()
 	return len(w.changed) > 0
 }
 
-func (w *Window) evict(i int) {
-	p := w.pages[i]
-	if p.active > 0 {
-		for _, r := range slices.Backward(p.records) {
-			w.ledger.unindex(r)
-			w.countInMemory(r, -1)
-		}
-	}
+// evict takes out a page whose records are in no queue or chain.
+func (w *Window) evict(p *page) {
 	w.resident -= len(p.records)
-	w.pages = deleteAt(w.pages, i)
-	if w.tail == p {
-		w.tail = nil
-	}
-	if w.recent == p {
-		w.recent = nil
+	w.pages = deleteAt(w.pages, w.locate(p.first))
+	w.byAge.remove(p)
+	for _, shortcut := range []**page{&w.tail, &w.recent, &w.next} {
+		if *shortcut == p {
+			*shortcut = nil
+		}
 	}
 }
 
-// thin splits stragglers from their settled neighbours once those take an eighth of a window,
-// so that the neighbours can leave memory.
+// thin splits stragglers from their settled neighbours once those take an eighth of the limit, so that
+// the neighbours can leave memory. Beyond the frontier it is cheaper to park the whole page.
 func (w *Window) thin() {
-	surplus := w.resident - w.active - max(w.size/8, pageRecords)
+	surplus := w.resident - w.active - max(w.limit()/8, pageRecords)
 	for _, p := range w.idle {
 		surplus -= len(p.records)
 	}
@@ -131,7 +159,7 @@ func (w *Window) thin() {
 		i %= len(w.pages)
 		p := w.pages[i]
 		w.thinFrom = p.first
-		if records := p.records; p.active > 0 && p.active < len(records) {
+		if records := p.records; p.active > 0 && p.active <= len(records)/4 && p.first < w.frontier() {
 			surplus -= len(records) - p.active
 			budget -= len(records)
 			w.split(i, func(at int) bool { return records[at].active() != records[at-1].active() }, nil)

@@ -25,8 +25,11 @@ type Record struct {
 	// BodyBytes counts against length limits and receive sizes.
 	BodyBytes uint32
 	// slots holds its place in the queue that queue names, and in the expiry heap.
-	slots    [2]int32
+	slots [2]int32
+	// Group stands for the value of the FairBy field when the record was made; zero is none.
+	Group    uint16
 	flags    flags
+	marks    marks
 	State    State
 	Class    Class
 	Priority uint8
@@ -78,11 +81,34 @@ const (
 	hasHistory
 	// backedOff marks a pending record that has had to wait since its last failure.
 	backedOff
+	// releasing marks a record that has let its key go, and keeps it until the key's next record is found.
+	releasing
 
 	deadLetterFlags = holdsKey | forwardDue | forwarded | exhausted
 )
 
 func (r *Record) is(f flags) bool { return r.flags&f != 0 }
+
+// marks say how a record stands among the parked ones. Only a parked page stores them, with these values.
+type marks uint8
+
+const (
+	// asleep is for a record that was not due when it was parked.
+	asleep marks = 1 << iota
+	// behind is for one that waits for an earlier record of its key, which is followed. In memory only
+	// the head of a chain has it, and then that record is parked.
+	behind
+	// followed says that a later record of the key may be parked as behind.
+	followed
+)
+
+func (r *Record) marked(m marks) bool { return r.marks&m != 0 }
+
+// TakesKey reports whether, under key order, later records of the key wait for this one.
+func (r *Record) TakesKey() bool { return r.State == Pending || r.is(holdsKey) }
+
+// PageFirst is where the page of a record in memory starts.
+func (r *Record) PageFirst() uint64 { return r.page.first }
 
 // InFlight reports whether the record is leased.
 func (r *Record) InFlight() bool { return r.is(inFlight) }
@@ -98,8 +124,8 @@ func (r *Record) Settled() bool {
 	return r.State == Delivered || r.State == Discarded || r.is(forwarded)
 }
 
-// active reports whether the record bears on what is handed out, and so belongs in the window.
-func (r *Record) active() bool { return r.State == Pending || r.is(holdsKey|forwardDue) }
+// active reports whether the record bears on what is handed out, and so must be in memory or parked.
+func (r *Record) active() bool { return r.State == Pending || r.is(holdsKey|forwardDue|releasing) }
 
 // unwanted reports whether the subscription's own limits gave the record up, with no attempt to blame.
 func (r *Record) unwanted() bool { return r.Class == Expired || r.Class == Overflow }

@@ -57,7 +57,7 @@ func (l *Ledger) reportLate(r *Record, o *Outcome) Verdict {
 		l.fail(r, o)
 		l.endChange(r)
 	case o.Action == Nack:
-	case o.Action == Extend && ranOut && r.Event.Seq < l.horizon() && (!r.chained || l.chains[r.KeyHash].lets(r)):
+	case o.Action == Extend && ranOut && l.inSight(r) && (!r.chained || l.chains[r.KeyHash].lets(r)):
 		if o.Lease > 0 {
 			l.beginChange(r)
 			r.flags |= inFlight

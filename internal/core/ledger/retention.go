@@ -40,6 +40,8 @@ func (l *Ledger) Review(now int64, first uint64, kept func(event.ID) (retention 
 			}
 		}
 	case summary.SettledAt == 0:
+	case summary.Active: // A record is releasing its key, which takes a moment.
+		return now + time.Second.Milliseconds()
 	case summary.SettledAt+retention > now:
 		return summary.SettledAt + retention
 	default:

@@ -6,7 +6,12 @@ const sliceRecords = 4096
 
 // Advance ends the leases, waits and TTLs that are due.
 func (l *Ledger) Advance(now int64) {
-	l.now = now
+	l.now, l.searchUnfinished = now, false
+	l.spreadPolicy()
+	held := &l.queues[heldQueue]
+	for budget := 2 * sliceRecords; budget > 0 && held.len() > 0 && held.topKey() < l.horizon(); budget-- {
+		l.reschedule(held.top())
+	}
 	for range sliceRecords {
 		if r := l.queues[leaseQueue].dueBy(now); r != nil {
 			l.beginChange(r)
@@ -23,6 +28,9 @@ func (l *Ledger) Advance(now int64) {
 	// Records added since the last flush first get their chance at a waiting worker: that is
 	// what a TTL of zero asks for.
 	l.expire(min(now, l.addedAt-1))
+	if l.overflowed && l.overflowing() {
+		l.dropOldest()
+	}
 }
 
 // Shed applies TTLs and the length limit to what no waiting worker has taken, and reports
@@ -33,14 +41,16 @@ func (l *Ledger) Shed() bool {
 	if l.overflowing() {
 		l.dropOldest()
 	}
+	l.overflowed = l.overflowing()
 	return l.counters.Died > died
 }
 
 func (l *Ledger) dropOldest() {
-	budget := sliceRecords
-	for _, p := range l.Window.pages[max(0, l.Window.locate(l.waitingFrom)):] {
-		if p.first >= l.Window.frontier() {
-			return
+	w, budget := &l.Window, sliceRecords
+	w.draining, w.oldestIsOnDisk = true, false
+	for _, p := range w.pages[max(0, w.locate(l.waitingFrom)):] {
+		if p.first >= min(w.firstUnloaded(), w.firstIn(waitingLane)) {
+			break
 		}
 		l.waitingFrom = p.first
 		for _, r := range p.records {
@@ -53,6 +63,7 @@ func (l *Ledger) dropOldest() {
 			}
 		}
 	}
+	w.oldestIsOnDisk = true
 }
 
 func (l *Ledger) expire(by int64) {
@@ -79,14 +90,17 @@ func (l *Ledger) overLimit(extraRecords, extraBytes int64) bool {
 		p.MaxWaitingBytes >= 0 && l.counters.WaitingBytes+extraBytes > p.MaxWaitingBytes
 }
 
-// NextDeadline is when Advance or Shed next has something to do, or Never.
+// NextDeadline is when the ledger next has something to do without a read, or a read to ask for, or Never.
 func (l *Ledger) NextDeadline() int64 {
-	// With pages on disk, the oldest record may be there; paging it in brings another pass.
-	if l.overflowing() && len(l.Window.onDisk) == 0 {
+	w := &l.Window
+	if l.overflowing() && !w.oldestIsOnDisk || l.sorting() || l.searchUnfinished || w.parkingUnfinished && !w.reading {
 		return l.now
 	}
-	next := int64(Never)
-	for _, h := range []*heap{&l.queues[leaseQueue], &l.queues[delayQueue], &l.queues[backoffQueue], &l.expiry} {
+	next := w.lowestIn(timerLane)
+	if next <= l.now {
+		next = Never // It is wanted already.
+	}
+	for _, h := range []*heap{&l.queues[leaseQueue].heap, &l.queues[delayQueue].heap, &l.queues[backoffQueue].heap, &l.expiry} {
 		if h.len() > 0 {
 			next = min(next, int64(h.topKey()))
 		}

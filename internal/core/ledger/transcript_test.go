@@ -122,7 +122,7 @@ func (d *driver) run(command string, names []string) (outcomes []string) {
 			MaxWaiting: -1, MaxWaitingBytes: -1, RecordRetention: millis("24h"),
 		}
 		d.configure()
-		d.ledger = ledger.New(d.policy, math.MaxInt32, rand.New(&d.jitter))
+		d.ledger = ledger.New(d.policy, math.MaxInt32, nil, rand.New(&d.jitter))
 	case "set":
 		d.configure()
 		d.ledger.SetPolicy(d.now, d.policy)
@@ -271,7 +271,7 @@ func (d *driver) describe(r *ledger.Record) string {
 	if r == nil {
 		return "has no record"
 	}
-	switch wait := d.ledger.WaitOf(d.now, r); {
+	switch wait := d.ledger.WaitOf(d.now, r, false); {
 	case wait == ledger.OnDelay || wait == ledger.OnBackoff:
 		return fmt.Sprintf("on %s for %s", wait, duration(r.Due-d.now))
 	case r.State == ledger.Pending:

@@ -1,35 +1,56 @@
 package ledger
 
 import (
-	"math"
 	"slices"
 	"sort"
 )
 
-// Window is the pages of a ledger that are in memory, and a list of the active pages that are not.
+// Window is the pages of a ledger that are in memory.
 //
-// A page changes only in memory, and leaves memory only when its last write is durable and no
-// read is under way. So a page that is not in memory is exact on disk, a read needs no lock, and
-// Admit need only skip the pages that it already has.
+// A page with an active record is either open, and then it is in memory or being loaded at start-up, or
+// parked: it is on disk only, and listed in lanes by when it will be needed. Memory holds nothing for
+// a parked page, only the head of each lane. So a window's size does not depend on its backlog's.
+//
+// A page changes only in memory. While a read is under way none leaves, and the read starts only once
+// the store knows which are parked. So what it finds needs no lock, and Admit need only skip the pages
+// that it already has.
 type Window struct {
 	ledger *Ledger
-	// size is how many active records it keeps.
-	size int
+	// size bounds the records in memory, as the pool does. charged is what the pool knows of.
+	size, charged int
+	pool          *Pool
 
-	pages  []*page // by first
-	onDisk []stub  // by first
+	pages []*page // by first
+	// byAge ranks the unchanged pages that have a pending record.
+	byAge ranking[*page]
 	// tail is the page that takes newly published records; no page anywhere lies beyond it.
 	tail *page
 	// recent is where the last search ended. Receipts mostly come in order.
 	recent *page
+	// next holds the record that was last found to be next for a worker.
+	next *page
 
-	changed []*page
+	changed      []*page
+	changedHeads []*queue
 	// idle holds the pages that had no active record when last seen.
 	idle []*page
 
-	// resident counts the records in pages, and the other two those that are active, and pending.
-	resident, active, pendingInMemory int
-	reading                           bool
+	// unloaded lists the open pages that start-up has yet to read. None has a record older than unloadedSince.
+	unloaded      []uint64
+	unloadedSince int64
+	// demands holds the queues that workers wait on, the longest first.
+	demands []*queue
+	// draining is set by progress since the last read, and oldestIsOnDisk when the length limit needs a page.
+	draining, oldestIsOnDisk bool
+
+	// resident counts the records in pages, and the next two those that are active, and pending.
+	// added counts those that have come since pages were last parked.
+	resident, active, pendingInMemory, added int
+	// parkFirst lets one flush park pages although a read has begun.
+	reading, parkFirst, parkingUnfinished bool
+	// moved is set when a page is parked, opened or split. Flush clears it, and notes its commit in movedIn.
+	moved   bool
+	movedIn uint64
 	// thinFrom is where the search for pages to thin goes on.
 	thinFrom uint64
 }
@@ -37,36 +58,43 @@ type Window struct {
 type page struct {
 	first   uint64
 	records []*Record
-	active  int
+	// work counts the records whose queue offers work, and pins the reasons why the page cannot be parked.
+	active, work, pins int
 	// stored describes the page as the commit numbered writtenBy wrote it.
 	stored    Summary
 	writtenBy uint64
+	ageSlot   int
 
-	isChanged, isIdle bool
+	// parked is set when the page has left memory, and wasParked if it came back from that.
+	isChanged, isIdle, parked, wasParked bool
 }
 
-// stub is all that memory holds of an active page that is only on disk.
-type stub struct {
-	first       uint64
-	oldestSince int64
-}
+func (p *page) rankSlot() *int            { return &p.ageSlot }
+func (p *page) outranks(other *page) bool { return p.stored.OldestSince < other.stored.OldestSince }
 
-// frontier is where the first of those starts.
-func (w *Window) frontier() uint64 {
-	if len(w.onDisk) == 0 {
-		return math.MaxUint64
+func (w *Window) rankByAge(p *page) {
+	if p.stored.OldestSince != 0 {
+		w.byAge.put(p)
 	}
-	return w.onDisk[0].first
+}
+
+// oldestSince is when the oldest pending record became due, or Never.
+func (w *Window) oldestSince() int64 {
+	oldest := min(w.unloadedSince, w.lowestIn(ageLane))
+	if len(w.byAge) > 0 {
+		oldest = min(oldest, w.byAge[0].stored.OldestSince)
+	}
+	for _, p := range w.changed {
+		if since := Summarize(p.records).OldestSince; since != 0 {
+			oldest = min(oldest, since)
+		}
+	}
+	return oldest
 }
 
 // locate returns the index of the last page that starts at or before seq, or -1.
 func (w *Window) locate(seq uint64) int {
 	return sort.Search(len(w.pages), func(i int) bool { return w.pages[i].first > seq }) - 1
-}
-
-func (w *Window) locateStub(first uint64) (int, bool) {
-	i := sort.Search(len(w.onDisk), func(i int) bool { return w.onDisk[i].first >= first })
-	return i, i < len(w.onDisk) && w.onDisk[i].first == first
 }
 
 // Find returns the record with that sequence number if it is in memory.
@@ -103,21 +131,25 @@ func (w *Window) Walk(from, to uint64, visit func(*Record)) (next uint64) {
 	return to
 }
 
-func (w *Window) each(visit func(*Record)) {
-	for _, p := range w.pages {
-		for _, r := range p.records {
-			visit(r)
-		}
-	}
-}
-
 func (w *Window) countInMemory(r *Record, n int) {
+	r.page.count(r, n)
 	if r.active() {
-		r.page.active += n
 		w.active += n
 	}
 	if r.State == Pending {
 		w.pendingInMemory += n
+	}
+	if r.InFlight() {
+		w.ledger.turns.changing(r.Group).inFlight += n
+	}
+}
+
+func (p *page) count(r *Record, n int) {
+	if r.active() {
+		p.active += n
+	}
+	if r.is(inFlight | releasing) {
+		p.pins += n
 	}
 }
 
@@ -129,6 +161,7 @@ func (w *Window) append(r *Record) {
 	r.page = w.tail
 	w.tail.records = append(w.tail.records, r)
 	w.resident++
+	w.added++
 }
 
 // insert places a record among older ones. The stored page before it must be in memory.
@@ -148,6 +181,7 @@ func (w *Window) insert(r *Record) {
 	r.page = w.pages[i]
 	r.page.records = slices.Insert(r.page.records, at, r)
 	w.resident++
+	w.added++
 	if len(r.page.records) >= 2*pageRecords {
 		// The caller has yet to end its change of r, so it must not be counted as active here.
 		w.split(i, func(at int) bool { return at == pageRecords }, r)
@@ -160,22 +194,26 @@ func (w *Window) split(i int, cut func(at int) bool, uncounted *Record) {
 	records := p.records
 	pieces := []*page{p}
 	var filling []*Record
-	p.active = 0
 	for at, r := range records {
 		if at > 0 && cut(at) {
 			pieces[len(pieces)-1].records, filling = filling, nil
 			pieces = append(pieces, &page{first: r.Event.Seq})
 		}
 		r.page, filling = pieces[len(pieces)-1], append(filling, r)
-		if r.active() && r != uncounted {
-			r.page.active++
+		if r != uncounted {
+			p.count(r, -1)
+			r.page.count(r, +1)
+		}
+		if r.queue.offersWork() {
+			p.work--
+			r.page.work++
 		}
 	}
 	pieces[len(pieces)-1].records = filling
 	for _, piece := range pieces {
 		w.markChanged(piece)
 	}
-	w.pages = slices.Insert(w.pages, i+1, pieces[1:]...)
+	w.pages, w.moved = slices.Insert(w.pages, i+1, pieces[1:]...), true
 	if w.tail == p {
 		w.tail = pieces[len(pieces)-1]
 	}
@@ -185,6 +223,7 @@ func (w *Window) markChanged(p *page) {
 	if !p.isChanged {
 		p.isChanged = true
 		w.changed = append(w.changed, p)
+		w.byAge.remove(p)
 	}
 }
 
@@ -196,19 +235,37 @@ func (w *Window) noteIfIdle(p *page) {
 }
 
 func (w *Window) flush(commit uint64, arena []byte) []byte {
-	for _, p := range w.changed {
-		write := PageWrite{First: p.first, Before: p.stored, After: Summarize(p.records)}
+	write := func(p *page) {
+		stored := Page{First: p.first, Records: p.records, Parked: p.parked}
+		write := PageWrite{First: p.first, Before: p.stored, After: stored.Summary()}
 		write.ReviewAt = w.ledger.policy.reviewAt(write.Before, write.After)
 		if len(p.records) > 0 {
 			start := len(arena)
-			arena = encodePage(arena, p.first, p.records)
+			arena = stored.encode(arena)
 			write.Value = arena[start:]
 		}
 		w.ledger.effects.Pages = append(w.ledger.effects.Pages, write)
 		p.stored, p.writtenBy, p.isChanged = write.After, commit, false
+	}
+	for _, p := range w.changed {
 		w.noteIfIdle(p)
+	}
+	if !w.reading || w.parkFirst {
+		w.parkSurplus(func(p *page) { w.park(p); write(p) })
+	}
+	for _, p := range w.changed {
+		if p.isChanged {
+			write(p)
+			w.rankByAge(p)
+		}
 	}
 	clear(w.changed)
 	w.changed = reuse(w.changed)
+	w.flushHeads()
+	if w.moved {
+		w.movedIn = commit
+	}
+	w.moved, w.parkFirst = false, false
+	w.charge()
 	return arena
 }

@@ -1,0 +1,242 @@
+package delivery
+
+import (
+	"context"
+	"math"
+
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/rows"
+	"waybill/internal/core/keyindex"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event/pack"
+	"waybill/internal/store"
+)
+
+// A segment of the key index covers up to segmentPages. Up to loosePages are not worth one, and are read for each look-up.
+const (
+	segmentPages = 512
+	loosePages   = 8
+)
+
+// keyIndex finds the parked records of a key. Only an ordered subscription with parked pages has one. It
+// is built behind the parking, and postings are never deleted singly: once most are stale it is built
+// again beside the one in use. It changes only within withPages, under the lock.
+type keyIndex struct {
+	// generations holds the one in use, and then the one that will replace it, if any.
+	generations []generation
+	// segments numbers them, so that no two have the same row.
+	segments uint32
+
+	// changedIn numbers the last commit that a reader of the index must wait for.
+	changedIn uint64
+	// unposted counts the pages parked since the index last caught up, and misses those that look-ups have read in vain.
+	unposted, misses int64
+	// filling is a filter that has yet to be given the buckets from fillFrom on.
+	filling  *keyindex.Filter
+	fillFrom rows.Key
+}
+
+// generation has a posting for every unsettled record with a key in the pages that start below upTo.
+type generation struct {
+	number     uint16
+	upTo       uint64
+	runs, rows int64
+}
+
+func (x *keyIndex) inUse() generation {
+	if len(x.generations) == 0 {
+		return generation{}
+	}
+	return x.generations[0]
+}
+
+func (s *subscription) bucketKey(g generation, bucket uint16) rows.Key {
+	return rows.Postings.Of(s.id).Add32(uint32(g.number)<<16 | uint32(bucket))
+}
+
+func bucketOf(k rows.Key) uint16 { return uint16(k.Partition()) }
+
+func (d *Dispatcher) saveKeyIndex(s *subscription) {
+	var row []byte
+	for i, g := range s.keys.generations {
+		if i == 0 {
+			row = pack.Uint(row, s.keys.segments)
+		}
+		row = pack.Int(pack.Int(pack.Uint(pack.Uint(row, g.number), g.upTo), g.runs), g.rows)
+	}
+	d.commits.Set(rows.KeyIndex.Of(s.id), row)
+	s.keys.changedIn = d.commits.Open().Number
+}
+
+func (x *keyIndex) restore(row []byte) error {
+	r := pack.NewReader(row)
+	for x.segments = uint32(r.Uint()); r.More(); {
+		x.generations = append(x.generations, generation{uint16(r.Uint()), r.Uint(), r.Int(), r.Int()})
+	}
+	return r.Err()
+}
+
+// segment is the postings of the pages that start from some point up to upTo.
+type segment struct {
+	keyindex.Rows
+	upTo  uint64
+	pages int
+	// last is set if no page beyond it is parked.
+	last bool
+}
+
+// readSegment takes in the open and dead pages among the parked ones, since any of them may be parked later.
+func (d *Dispatcher) readSegment(ctx context.Context, s *subscription, from uint64) (segment, error) {
+	parked, err := d.markedFirsts(ctx, s, rows.LaneEntry, from, segmentPages)
+	if len(parked) == 0 {
+		return segment{upTo: from, last: true}, err
+	}
+	firsts, next, err := d.firstsAmong(ctx, s, unsettledMarkers, from, segmentPages)
+	next = min(next, parked[len(parked)-1]+1)
+	read := segment{upTo: next, last: len(parked) < segmentPages && next > parked[len(parked)-1]}
+	var postings keyindex.Segment
+	for read.pages < len(firsts) && firsts[read.pages] < next {
+		read.pages++
+	}
+	for i := 0; i < read.pages && err == nil; i += ledger.SlicePages {
+		var pages []ledger.Page
+		pages, err = d.lookUpPages(ctx, s, firsts[i:min(i+ledger.SlicePages, read.pages)])
+		for _, page := range pages {
+			for _, r := range page.Records {
+				post(&postings, r)
+			}
+		}
+	}
+	read.Rows = postings.Encode()
+	return read, err
+}
+
+func post(postings *keyindex.Segment, r *ledger.Record) {
+	if r.Settled() {
+		postings.Add(0, r.Event.Seq)
+	} else {
+		postings.Add(r.KeyHash, r.Event.Seq)
+	}
+}
+
+// storeSegment adds to the generation at that index, which it starts if need be.
+func (d *Dispatcher) storeSegment(s *subscription, at int, read segment) {
+	x := &s.keys
+	if at == len(x.generations) {
+		x.generations = append(x.generations, generation{number: x.inUse().number + uint16(at)})
+	}
+	g := &x.generations[at]
+	for bucket, row := range read.ByBucket {
+		d.commits.Set(s.bucketKey(*g, bucket).Add64(read.Last).Add32(x.segments), row)
+	}
+	x.segments++
+	g.upTo, g.runs, g.rows = max(g.upTo, read.upTo), g.runs+int64(read.Runs), g.rows+int64(len(read.ByBucket))
+	d.saveKeyIndex(s)
+}
+
+// postRevived indexes records that a replay has made or unsettled, where the index has passed already.
+func (d *Dispatcher) postRevived(s *subscription, revived []*ledger.Record) {
+	s.keys.changedIn = d.commits.Open().Number
+	for at, g := range s.keys.generations {
+		if len(revived) > 0 && revived[0].PageFirst() < g.upTo {
+			var postings keyindex.Segment
+			for _, r := range revived {
+				post(&postings, r)
+			}
+			d.storeSegment(s, at, segment{Rows: postings.Encode()})
+		}
+	}
+}
+
+// keyIndexChore returns the next thing that the index needs, or nil.
+func (d *Dispatcher) keyIndexChore(s *subscription) chore {
+	x := &s.keys
+	// Scanning a row costs about as much as scanning 16 postings. A rebuild costs about as much as misses that equal its pages.
+	cost, unsettled := x.inUse().runs+16*x.inUse().rows, s.unsettled()
+	switch {
+	case !s.Ordered || !s.ledger.Window.HasParked():
+		if len(x.generations) > 0 || x.filling != nil {
+			return d.dropKeyIndex
+		}
+	case x.unposted >= segmentPages:
+		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 0) }
+	case x.filling != nil:
+		return d.fillFilter
+	case len(x.generations) > 1 || len(x.generations) == 1 && (cost > 4*unsettled+1<<18 || x.misses > unsettled/128+segmentPages):
+		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 1) }
+	}
+	return nil
+}
+
+func readNothing() ([]ledger.Page, error) { return nil, nil }
+
+func (d *Dispatcher) dropKeyIndex(ctx context.Context, s *subscription) error {
+	_, err := d.withPages(ctx, s, readNothing, func() error {
+		d.commits.DeleteOwned(s.id, rows.Postings)
+		s.keys = keyIndex{unposted: segmentPages}
+		s.ledger.Window.SetFilter(nil, false)
+		d.saveKeyIndex(s)
+		return nil
+	})
+	return err
+}
+
+// extendKeyIndex adds a segment to the generation in use, at 0, or to the next, which takes over once it has caught up.
+func (d *Dispatcher) extendKeyIndex(ctx context.Context, s *subscription, at int) error {
+	x := &s.keys
+	var read segment
+	_, err := d.withPages(ctx, s, func() (_ []ledger.Page, err error) {
+		var from uint64
+		if at < len(x.generations) {
+			from = x.generations[at].upTo
+		}
+		read, err = d.readSegment(ctx, s, from)
+		return nil, err
+	}, func() error {
+		if at == 1 || read.pages > loosePages {
+			d.storeSegment(s, at, read)
+		}
+		switch {
+		case !read.last:
+		case at == 0:
+			x.unposted = 0
+		default:
+			old := x.generations[0]
+			d.commits.DeleteRange(s.bucketKey(old, 0), s.bucketKey(old, keyindex.Buckets))
+			x.generations, x.misses, x.filling = x.generations[1:], 0, nil
+			s.ledger.Window.SetFilter(nil, false)
+			d.saveKeyIndex(s)
+		}
+		return nil
+	})
+	return err
+}
+
+// fillFilter gives a slice of the postings to the filter. Nothing is parked meanwhile, so nothing else writes to it.
+func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
+	x := &s.keys
+	var found []store.Row
+	_, err := d.withPages(ctx, s, func() (_ []ledger.Page, err error) {
+		found, err = d.commits.Store.Scan(ctx, store.Range{From: x.fillFrom, To: s.bucketKey(x.inUse(), keyindex.Buckets), MaxRows: math.MaxInt32, MaxBytes: 256 << 10})
+		for i := 0; i < len(found) && err == nil; i++ {
+			err = eachPosting(s, found[i], func(p keyindex.Prefix, _ keyindex.Run) { x.filling.Add(p) })
+		}
+		return nil, err
+	}, func() error {
+		if len(found) > 0 {
+			x.fillFrom = rows.Key(found[len(found)-1].Key).Next()
+		} else {
+			s.ledger.Window.SetFilter(x.filling, true)
+			x.filling = nil
+		}
+		return nil
+	})
+	return err
+}
+
+func eachPosting(s *subscription, row store.Row, visit func(keyindex.Prefix, keyindex.Run)) error {
+	if keyindex.Each(bucketOf(row.Key), row.Value, visit) != nil {
+		return errs.Damaged("a row of the key index of subscription %d fails its checksum", s.id)
+	}
+	return nil
+}

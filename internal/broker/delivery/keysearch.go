@@ -1,0 +1,245 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"waybill/internal/core/keyindex"
+	"waybill/internal/core/ledger"
+	"waybill/internal/store"
+)
+
+// A search keeps up to cachedPages, and ends when it has found neededPages to admit.
+const (
+	cachedPages = 256
+	neededPages = 2 * ledger.SlicePages
+)
+
+// keySearch looks keys up among a subscription's parked pages, within one read of withPages.
+type keySearch struct {
+	d *Dispatcher
+	s *subscription
+	// filterRoom is how many bytes a new filter may take.
+	filterRoom int
+
+	// answers are in the order of the queries. One that is zero has to be asked for again.
+	answers []ledger.KeyAnswer
+	// needed holds the pages to admit with the answers.
+	needed []ledger.Page
+
+	// recent is the postings of the parked pages that the stored index has not reached, if they have been read.
+	recent *segment
+	// spans holds what is known of where the parked pages lie, in order.
+	spans  []span
+	cached int
+	misses int64
+	// filter is a new one, if it would have spared a look-up.
+	filter *keyindex.Filter
+}
+
+// span is a parked page, and the gap before it back to from. One that ends at the highest number has no page.
+type span struct {
+	from, first, last uint64
+	page              *ledger.Page
+}
+
+func (d *Dispatcher) newKeySearch(s *subscription) *keySearch {
+	return &keySearch{d: d, s: s, filterRoom: s.ledger.Window.FilterRoom()}
+}
+
+// run answers the queries a bucket at a time, the first query's first. It answers none while the index is more than a segment behind.
+func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admitting bool) error {
+	if k.answers = make([]ledger.KeyAnswer, len(queries)); len(queries) == 0 {
+		return nil
+	}
+	recent, err := k.d.readSegment(ctx, k.s, k.s.keys.inUse().upTo)
+	if k.recent = &recent; err != nil || !recent.last {
+		return err
+	}
+	byBucket := map[uint16][]int{}
+	for i, q := range queries {
+		bucket := keyindex.PrefixOf(q.Hash).Bucket()
+		byBucket[bucket] = append(byBucket[bucket], i)
+	}
+	for _, leader := range queries {
+		bucket := keyindex.PrefixOf(leader.Hash).Bucket()
+		asking := byBucket[bucket]
+		delete(byBucket, bucket)
+		runs, err := k.runsOf(ctx, bucket, queries, asking)
+		for j := 0; j < len(asking) && err == nil && len(k.needed) < neededPages; j++ {
+			k.answers[asking[j]], err = k.answer(ctx, queries[asking[j]], runs[keyindex.PrefixOf(queries[asking[j]].Hash)], admitting)
+		}
+		if err != nil || len(k.needed) == neededPages {
+			return err
+		}
+	}
+	return nil
+}
+
+// runsOf reads a bucket for some of the queries.
+func (k *keySearch) runsOf(ctx context.Context, bucket uint16, queries []ledger.KeyQuery, asking []int) (map[keyindex.Prefix][]keyindex.Run, error) {
+	if len(asking) == 0 {
+		return nil, nil
+	}
+	runs, from := map[keyindex.Prefix][]keyindex.Run{}, uint64(math.MaxUint64)
+	// A bucket has thousands of postings for each that is wanted, and this spares most of them the map.
+	var wanted uint64
+	for _, i := range asking {
+		prefix := keyindex.PrefixOf(queries[i].Hash)
+		runs[prefix], wanted, from = nil, wanted|1<<(prefix%64), min(from, queries[i].From)
+	}
+	collect := func(prefix keyindex.Prefix, run keyindex.Run) {
+		if wanted&(1<<(prefix%64)) == 0 {
+			return
+		}
+		if found, asked := runs[prefix]; asked {
+			runs[prefix] = append(found, run)
+		}
+	}
+	inUse := k.s.keys.inUse()
+	var found []store.Row
+	var err error
+	if inUse.rows > 0 {
+		found, err = k.d.commits.Store.Scan(ctx, store.Range{From: k.s.bucketKey(inUse, bucket).Add64(from), To: k.s.bucketKey(inUse, bucket+1), MaxRows: math.MaxInt32})
+	}
+	if row := k.recent.ByBucket[bucket]; row != nil {
+		found = append(found, store.Row{Key: k.s.bucketKey(inUse, bucket), Value: row})
+	}
+	for _, row := range found {
+		err = cmp.Or(err, eachPosting(k.s, row, collect))
+	}
+	return runs, err
+}
+
+func (k *keySearch) answer(ctx context.Context, q ledger.KeyQuery, runs []keyindex.Run, admitting bool) (ledger.KeyAnswer, error) {
+	if len(runs) == 0 && k.filter == nil && k.filterRoom > 0 {
+		k.filter = keyindex.NewFilter(int(k.s.keys.inUse().runs)+k.recent.Runs, k.filterRoom)
+	}
+	slices.SortFunc(runs, func(a, b keyindex.Run) int { return cmp.Compare(a.From, b.From) })
+	at := q.From
+	for _, run := range runs {
+		for at = max(at, run.From); at <= run.To; {
+			sp, err := k.spanAt(ctx, at)
+			if at = max(at, sp.first); err != nil || at >= q.Before && at <= run.To {
+				return ledger.KeyAnswer{Hash: q.Hash, ClearTo: at}, err
+			}
+			if at > run.To {
+				break
+			}
+			r, err := k.firstOfKey(ctx, sp, q.Hash)
+			if err != nil || r != nil {
+				return k.found(q, sp, r, admitting), err
+			}
+			at = sp.last + 1
+		}
+	}
+	return ledger.KeyAnswer{Hash: q.Hash, ClearTo: math.MaxUint64}, nil
+}
+
+func (k *keySearch) found(q ledger.KeyQuery, sp *span, r *ledger.Record, admitting bool) ledger.KeyAnswer {
+	if r == nil {
+		return ledger.KeyAnswer{}
+	}
+	before := r.Event.Seq < q.Before
+	if admitting && before && q.NeedsPage(r) && !slices.ContainsFunc(k.needed, func(p ledger.Page) bool { return p.First == sp.first }) {
+		k.needed = append(k.needed, *sp.page)
+	}
+	return ledger.KeyAnswer{Hash: q.Hash, ClearTo: r.Event.Seq, Found: before}
+}
+
+// spanAt returns the first parked page that ends at or after seq. The result is good until the next call.
+func (k *keySearch) spanAt(ctx context.Context, seq uint64) (*span, error) {
+	i, _ := slices.BinarySearchFunc(k.spans, seq, func(sp span, seq uint64) int { return cmp.Compare(sp.last, seq) })
+	if i < len(k.spans) && k.spans[i].from <= seq {
+		return &k.spans[i], nil
+	}
+	found := span{from: seq, first: math.MaxUint64, last: math.MaxUint64}
+	entries, err := k.d.scanLane(ctx, k.s, ledger.Entry{Lane: ledger.ParkedPages, Key: seq}, 1)
+	if len(entries) > 0 {
+		found.from, found.first, found.last = min(seq, entries[0].First), entries[0].First, entries[0].Key
+	}
+	if i < len(k.spans) && k.spans[i].last == found.last {
+		k.spans[i].from = found.from
+	} else {
+		k.spans = slices.Insert(k.spans, i, found)
+	}
+	return &k.spans[i], err
+}
+
+func (k *keySearch) firstOfKey(ctx context.Context, sp *span, hash uint64) (*ledger.Record, error) {
+	read := sp.page == nil
+	if read {
+		pages, err := k.d.readPages(ctx, k.s, []uint64{sp.first})
+		if err != nil {
+			return nil, err
+		}
+		sp.page = &pages[0]
+		if k.cached++; k.cached > cachedPages {
+			k.spans, k.cached = nil, 0
+		}
+	}
+	for _, r := range sp.page.Records {
+		if r.KeyHash == hash && r.TakesKey() {
+			return r, nil
+		}
+	}
+	if read {
+		k.misses++
+	}
+	return nil, nil
+}
+
+// finish keeps, under the lock, what the search has made that later ones can use.
+func (k *keySearch) finish() {
+	x := &k.s.keys
+	x.misses += k.misses
+	if k.recent == nil {
+		return
+	}
+	if k.recent.pages > loosePages {
+		k.d.storeSegment(k.s, 0, *k.recent)
+	} else if k.filter != nil {
+		for bucket, row := range k.recent.ByBucket {
+			_ = keyindex.Each(bucket, row, func(p keyindex.Prefix, _ keyindex.Run) { k.filter.Add(p) }) // just encoded
+		}
+	}
+	if k.filter != nil {
+		k.s.ledger.Window.SetFilter(k.filter, false)
+		x.filling, x.fillFrom = k.filter, k.s.bucketKey(x.inUse(), 0)
+	}
+}
+
+// behindParked reports, for each of a subscription's records, whether an earlier one of its key is parked.
+func (d *Dispatcher) behindParked(ctx context.Context, s *subscription, records []*ledger.Record) (map[uint64]bool, error) {
+	behind := map[uint64]bool{}
+	var queries []ledger.KeyQuery
+	var search *keySearch
+	ask := func() error {
+		queries, search = queries[:0], d.newKeySearch(s)
+		for _, r := range records {
+			if q, needed := s.ledger.KeyQueryFor(r); needed && r.State == ledger.Pending && !r.InFlight() {
+				queries = append(queries, q)
+			}
+		}
+		return nil
+	}
+	err := d.commits.Locked(ask)
+	for answered := len(queries) == 0; !answered && err == nil; {
+		_, err = d.withPages(ctx, s, func() ([]ledger.Page, error) {
+			if err := d.commits.Locked(ask); err != nil {
+				return nil, err
+			}
+			return nil, search.run(ctx, queries, false)
+		}, func() error {
+			search.finish()
+			answered = search.recent == nil || search.recent.last
+			for i, a := range search.answers {
+				behind[queries[i].Before] = a.Found
+			}
+			return nil
+		})
+	}
+	return behind, err
+}

@@ -1,0 +1,51 @@
+package keyindex
+
+import "math/bits"
+
+// Filter is a Bloom filter of prefixes. Each lies in one word, so a test costs one cache miss.
+type Filter struct {
+	words []uint64
+	// room is how many more prefixes it takes before it says "maybe" much more often than it was built to.
+	room int
+}
+
+// NewFilter returns a filter for about that many prefixes, or nil if maxBytes is too few for a useful one.
+// With the two bytes each that it would like, it is wrong about one in 200.
+func NewFilter(prefixes, maxBytes int) *Filter {
+	prefixes = max(prefixes, 4096)
+	if maxBytes < prefixes/2 {
+		return nil
+	}
+	return &Filter{words: make([]uint64, min(2*prefixes, maxBytes)/8), room: prefixes + prefixes/2}
+}
+
+func (f *Filter) locate(p Prefix) (word *uint64, mask uint64) {
+	// A prefix has too few bits to give both the word and the mask, so two odd multipliers spread it.
+	i, _ := bits.Mul64(uint64(p)*0x9e3779b97f4a7c15, uint64(len(f.words)))
+	spread := uint64(p) * 0xc2b2ae3d27d4eb4f
+	for range 5 {
+		mask |= 1 << (spread >> 58)
+		spread <<= 6
+	}
+	return &f.words[i], mask
+}
+
+// Add makes MayHave true of a prefix.
+func (f *Filter) Add(p Prefix) {
+	if word, mask := f.locate(p); *word&mask != mask {
+		*word |= mask
+		f.room--
+	}
+}
+
+// MayHave is false only of a prefix that was never added.
+func (f *Filter) MayHave(p Prefix) bool {
+	word, mask := f.locate(p)
+	return *word&mask == mask
+}
+
+// Overfull reports whether a new filter would do much better.
+func (f *Filter) Overfull() bool { return f.room < 0 }
+
+// Bytes is the filter's size.
+func (f *Filter) Bytes() int { return 8 * len(f.words) }

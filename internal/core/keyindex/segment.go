@@ -1,0 +1,98 @@
+// Package keyindex encodes an index from the hash of a key to the sequence numbers at which it may
+// occur. It keeps only a prefix of each hash, so whoever uses an answer verifies it. It does no I/O.
+//
+// The index grows a segment at a time. A segment is cut into one row for each bucket of hashes, so a
+// store that orders rows by bucket answers for a key with one scan, however many segments there are.
+package keyindex
+
+import (
+	"slices"
+
+	"waybill/internal/event/pack"
+)
+
+// A Prefix is the top bits of a hash. Its own top bits are its bucket, and the rest are stored.
+type Prefix uint64
+
+const (
+	bucketBits = 10
+	tagBits    = 24
+	// placeBits is what a hash has left below its prefix.
+	placeBits = 64 - bucketBits - tagBits
+
+	// Buckets is how many rows a segment has at most.
+	Buckets = 1 << bucketBits
+)
+
+// PrefixOf returns a hash's prefix.
+func PrefixOf(hash uint64) Prefix { return Prefix(hash >> placeBits) }
+
+// Bucket says which row of a segment would hold the prefix.
+func (p Prefix) Bucket() uint16 { return uint16(p >> tagBits) }
+
+// Run is the sequence numbers from From to To, both included. The key is at both ends, and often between.
+type Run struct{ From, To uint64 }
+
+// runGap is how many places apart two occurrences may be and still share a run. It makes a hot key cost one posting.
+const runGap = 128
+
+// Segment gathers the postings of a stretch of sequence numbers.
+type Segment struct {
+	// postings holds a prefix above its place in seqs, so that one sort of numbers orders both.
+	postings []uint64
+	seqs     []uint64
+}
+
+// Add takes sequence numbers in rising order. A hash of zero only takes up a place.
+func (s *Segment) Add(hash, seq uint64) {
+	if hash != 0 {
+		s.postings = append(s.postings, uint64(PrefixOf(hash))<<placeBits|uint64(len(s.seqs)))
+	}
+	s.seqs = append(s.seqs, seq)
+}
+
+// Rows is an encoded segment.
+type Rows struct {
+	ByBucket map[uint16][]byte
+	// Runs counts them, and Last is the highest sequence number added.
+	Runs int
+	Last uint64
+}
+
+// Encode returns a row for each bucket that has a posting.
+func (s *Segment) Encode() Rows {
+	if len(s.postings) == 0 {
+		return Rows{}
+	}
+	slices.Sort(s.postings)
+	rows := Rows{ByBucket: map[uint16][]byte{}, Last: s.seqs[len(s.seqs)-1]}
+	place := func(i int) uint64 { return s.postings[i] & (1<<placeBits - 1) }
+	base := s.seqs[0]
+	for i := 0; i < len(s.postings); {
+		bucket, row := PrefixOf(s.postings[i]).Bucket(), pack.Uint(nil, base)
+		for ; i < len(s.postings) && PrefixOf(s.postings[i]).Bucket() == bucket; i++ {
+			prefix, from := PrefixOf(s.postings[i]), s.seqs[place(i)]
+			for i+1 < len(s.postings) && PrefixOf(s.postings[i+1]) == prefix && place(i+1)-place(i) <= runGap {
+				i++
+			}
+			row = append(row, byte(prefix>>16), byte(prefix>>8), byte(prefix))
+			row = pack.Uint(pack.Uint(row, from-base), s.seqs[place(i)]-from)
+			rows.Runs++
+		}
+		rows.ByBucket[bucket] = pack.AppendChecksum(row, 0)
+	}
+	return rows
+}
+
+// Each visits the runs in one bucket's row.
+func Each(bucket uint16, row []byte, visit func(Prefix, Run)) error {
+	in := pack.NewCheckedReader(row)
+	for base := in.Uint(); in.More(); {
+		tag := in.Raw(tagBits / 8)
+		from := base + in.Uint()
+		if to := from + in.Uint(); len(tag) > 0 {
+			visit(Prefix(bucket)<<tagBits|Prefix(tag[0])<<16|Prefix(tag[1])<<8|Prefix(tag[2]), Run{from, to})
+		}
+	}
+	return in.Err()
+}

@@ -16,13 +16,14 @@ const (
 const Hidden = "xxxxx"
 
 // Subscription is a set of bindings and the policy for their delivery records. In a put, what is
-// left unset takes its default, but for secrets, which stay as they are.
+// left unset takes its default, but for secrets and FairBy, which stay as they are.
 type Subscription struct {
 	Name         string    `json:"name,omitempty" readOnly:"true"`
 	Bindings     []Binding `json:"bindings,omitzero"`
 	Start        string    `json:"start,omitempty" doc:"latest (the default), earliest or an RFC 3339 time. Read only at creation."`
 	Order        string    `json:"order,omitempty" enum:"key,none" doc:"key by default."`
 	OrderBy      string    `json:"order_by,omitempty" doc:"What counts as the key: key (the default), type or header:NAME."`
+	FairBy       string    `json:"fair_by,omitempty" doc:"The field whose values take turns: key, type or header:NAME. Kept if omitted; null removes it."`
 	OnDeadLetter string    `json:"on_dead_letter,omitempty" enum:"hold,hold_failures,continue" doc:"Whether a dead letter blocks its key: hold by default. With hold_failures, not if it expired or overflowed."`
 	Lease        *Duration `json:"lease,omitempty" doc:"How long a worker has for a delivery: 30s by default."`
 	Objective    Duration  `json:"objective,omitempty" doc:"The oldest pending age that raises an alert."`

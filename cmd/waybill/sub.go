@@ -15,6 +15,7 @@ import (
 var subscriptionFlags = []settingFlag{
 	{"order", "order", asWord, "`order` of deliveries: key (default) or none"},
 	{"order-by", "order_by", asText, "`field` that counts as the key: key (default), type or header:NAME"},
+	{"fair-by", "fair_by", asText, "`field` whose values take turns: key, type or header:NAME"},
 	{"on-dead-letter", "on_dead_letter", asWord, "`choice` for a dead letter's key: hold (default), hold_failures (not for what expired or overflowed) or continue"},
 	{"lease", "lease", asDuration, "`duration` that a worker has for a delivery (default 30s)"},
 	{"objective", "objective", asDuration, "oldest pending `age` that raises an alert"},

@@ -34,7 +34,7 @@ func (r editRequest) at(path ...string) (value any, found bool) {
 	return value, found
 }
 
-// keeps reports whether a secret that the shape lacks, such as push.secret, stays as it is stored.
+// keeps reports whether a setting that the shape lacks, such as push.secret, stays as it is stored.
 // A patch's shape is whole, so what that lacks was removed.
 func (r editRequest) keeps(field string) bool {
 	value, found := r.at(strings.Split(field, ".")...)

@@ -23,7 +23,7 @@ var (
 	}}
 	fullSubscriptions = []catalog.Subscription{{
 		Bindings: []route.Binding{fullBinding, {Topic: "shipments", Exact: true}}, Start: time.UnixMilli(1234).UTC(),
-		Ordered: true, OrderBy: "header:customer", HoldOnDeadLetter: true, HoldOnlyFailures: true, Lease: 1500 * time.Millisecond, Objective: 36 * time.Hour,
+		Ordered: true, OrderBy: "header:customer", FairBy: "header:tenant", HoldOnDeadLetter: true, HoldOnlyFailures: true, Lease: 1500 * time.Millisecond, Objective: 36 * time.Hour,
 		Retry:       catalog.Retry{Initial: time.Millisecond, Max: time.Minute, MaxAttempts: 3, MaxAge: time.Hour},
 		MaxPriority: 9, TTL: time.Minute, HasTTL: true, Limit: &catalog.LengthLimit{Count: 1<<53 + 1, Bytes: 0, Overflow: catalog.RejectNew},
 		Forward:         &catalog.Forward{Topic: "shipments", Type: new(""), SkipExpired: true},
@@ -232,5 +232,26 @@ func TestOpenAPIDescribesEveryRoute(t *testing.T) {
 				t.Errorf("%s lacks %s", schema, field)
 			}
 		}
+	}
+}
+
+func TestAPutKeepsFairByUnlessItIsNull(t *testing.T) {
+	d := openShipments(t)
+	const path = " /v1/subscriptions/shared"
+	must(d.client.PutSubscription(t.Context(), client.Subscription{Name: "shared", FairBy: "header:tenant"}))
+	for _, step := range []struct{ method, body, want string }{
+		{"PUT", `{"lease": "1m"}`, "header:tenant"},
+		{"PATCH", `{"lease": "2m"}`, "header:tenant"},
+		{"PUT", `{"fair_by": "type"}`, "type"},
+		{"PUT", `{"fair_by": null}`, ""},
+		{"PATCH", `{"fair_by": "key"}`, "key"},
+		{"PATCH", `{"fair_by": null}`, ""},
+	} {
+		d.ok(step.method+path, step.body)
+		equal(t, "fair_by after "+step.method+" "+step.body, must(d.client.Subscription(t.Context(), "shared")).FairBy, step.want)
+	}
+	_, err := d.client.PatchSubscription(t.Context(), "shared", client.Subscription{FairBy: "tenant"})
+	if err == nil || !strings.Contains(err.Error(), "fair_by") {
+		t.Errorf("a field that does not exist: got %v", err)
 	}
 }

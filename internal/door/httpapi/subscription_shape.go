@@ -14,7 +14,7 @@ import (
 func subscriptionShape(s catalog.Subscription) client.Subscription {
 	shape := client.Subscription{
 		Bindings: lists.Map(s.Bindings, bindingShape), Start: admin.FormatPoint(s.Start),
-		Order: "none", OrderBy: string(s.OrderBy), OnDeadLetter: "continue",
+		Order: "none", OrderBy: string(s.OrderBy), FairBy: string(s.FairBy), OnDeadLetter: "continue",
 		Lease: showDuration(s.Lease), Objective: client.Duration(s.Objective),
 		Retry: client.Retry{
 			Initial: showDuration(s.Retry.Initial), Max: showDuration(s.Retry.Max),
@@ -65,6 +65,10 @@ func applySubscription(s *catalog.Subscription, shape client.Subscription, exist
 	}
 	defaults := catalog.NewSubscription(s.Name)
 	s.Ordered, s.OrderBy = shape.Order != "none", event.Field(shape.OrderBy)
+	// A client from before this setting drops it between a get and a put.
+	if shape.FairBy != "" || !req.keeps("fair_by") {
+		s.FairBy = event.Field(shape.FairBy)
+	}
 	s.HoldOnDeadLetter, s.HoldOnlyFailures = shape.OnDeadLetter != "continue", shape.OnDeadLetter == "hold_failures"
 	s.Lease, s.RecordRetention, s.Inbox = defaults.Lease, defaults.RecordRetention, defaults.Inbox
 	override(&s.Lease, shape.Lease)

@@ -14,24 +14,35 @@ type Lock struct {
 	changed chan struct{}
 	// loaded is set once a pipeline has started.
 	loaded bool
+	// takenAt is when the holder took the lock, as the time since born. Measuring from there reads
+	// only the steady clock, where time.Now would read the wall clock too.
+	born    time.Time
+	takenAt time.Duration
 }
 
 // Stats counts since start-up.
 type Stats struct {
 	Commits, CommitBytes, Reloads int64
 	CommitLatency                 Histogram
+	Holds                         Holds
 }
 
 // NewLock takes the wall clock.
 func NewLock(wall func() time.Time) *Lock {
-	return &Lock{clock: clock{wall: wall}, changed: make(chan struct{})}
+	return &Lock{clock: clock{wall: wall}, changed: make(chan struct{}), born: time.Now()}
 }
 
 // Lock takes the lock.
-func (l *Lock) Lock() { l.mu.Lock() }
+func (l *Lock) Lock() {
+	l.mu.Lock()
+	l.takenAt = time.Since(l.born)
+}
 
 // Unlock releases it.
-func (l *Lock) Unlock() { l.mu.Unlock() }
+func (l *Lock) Unlock() {
+	l.stats.Holds.observe(time.Since(l.born) - l.takenAt)
+	l.mu.Unlock()
+}
 
 // Now is the namespace's clock, which never runs backwards.
 func (l *Lock) Now() time.Time {

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/observe/alert"
 )
 
@@ -46,6 +47,8 @@ var (
 	commitBytes    = NewCounter("commit_bytes_total", "Bytes committed.")
 	reloads        = NewCounter("reloads_total", "Reloads from the store after a failed commit.")
 	commitDuration = newHistogram("commit_duration_seconds", "Time for a commit to become durable.")
+	lockHold       = newHistogram("lock_hold_seconds", "Time for which the namespace's lock was held.")
+	lockHoldMax    = NewGauge("lock_hold_max_seconds", "The longest hold of the namespace's lock since it was opened.")
 	alertsFiring   = NewGauge("alerts_firing", "Alerts that the server has raised and not resolved.", "kind", "severity")
 	sourcesFailing = NewGauge("metrics_sources_failing", "Parts of this scrape that could not be read.")
 )
@@ -90,6 +93,8 @@ func namespaceSeries(_ context.Context, ns *broker.Namespace, out Samples) error
 	out.Add(commitBytes, float64(stats.CommitBytes))
 	out.Add(reloads, float64(stats.Reloads))
 	out.addHistogram(commitDuration, &stats.CommitLatency)
+	out.addBuckets(lockHold, commit.HoldBounds[:], stats.Holds.Counts[:], stats.Holds.Sum)
+	out.Add(lockHoldMax, stats.Holds.Longest.Seconds())
 	return nil
 }
 

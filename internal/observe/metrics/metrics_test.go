@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,6 +93,36 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 		"waybill_lag{group=\"\uFFFD\",namespace=\"default\"} 5",
 		`waybill_metrics_sources_failing{namespace="default"} 1`,
 	)
+}
+
+func TestALongHoldOfTheLockIsExported(t *testing.T) {
+	// The namespace reads its clock under the lock, so a slow clock makes a long hold.
+	var slow atomic.Bool
+	ns := brokertest.Open(t, broker.Options{Now: func() time.Time {
+		if slow.Swap(false) {
+			time.Sleep(110 * time.Millisecond)
+		}
+		return time.Now()
+	}})
+	slow.Store(true)
+	ns.Now()
+
+	text := scrapeOf(new(Exporter), ns)
+	value := func(series string) (v float64) {
+		_, rest, _ := strings.Cut(text, "\nwaybill_lock_hold_"+series+" ")
+		_, err := fmt.Sscan(rest, &v)
+		must(t, err)
+		return v
+	}
+	holds, longest := value(`seconds_count{namespace="default"}`), value(`max_seconds{namespace="default"}`)
+	for _, bound := range []string{"0.001", "0.005", "0.1"} {
+		if short := value(`seconds_bucket{namespace="default",le="` + bound + `"}`); short == 0 || short >= holds {
+			t.Errorf("%v of %v holds were within %s s", short, holds, bound)
+		}
+	}
+	if longest < 0.11 {
+		t.Errorf("the longest hold was %v s", longest)
+	}
 }
 
 func TestSeriesAreBounded(t *testing.T) {

@@ -5,6 +5,7 @@ package metrics
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -53,15 +54,19 @@ func (s Samples) Add(f Family, value float64, labels ...string) {
 }
 
 func (s Samples) addHistogram(f Family, h *commit.Histogram, labels ...string) {
-	buckets := make(map[float64]uint64, len(commit.HistogramBounds))
+	s.addBuckets(f, commit.HistogramBounds[:], h.Counts[:], h.Sum, labels...)
+}
+
+func (s Samples) addBuckets(f Family, bounds []time.Duration, counts []uint64, sum time.Duration, labels ...string) {
+	buckets := make(map[float64]uint64, len(bounds))
 	var count uint64
-	for i, n := range h.Counts {
+	for i, n := range counts {
 		count += n
-		if i < len(commit.HistogramBounds) {
-			buckets[commit.HistogramBounds[i].Seconds()] = count
+		if i < len(bounds) {
+			buckets[bounds[i].Seconds()] = count
 		}
 	}
-	s.metrics <- prometheus.MustNewConstHistogram(f.desc, count, h.Sum.Seconds(), buckets, s.labelValues(labels)...)
+	s.metrics <- prometheus.MustNewConstHistogram(f.desc, count, sum.Seconds(), buckets, s.labelValues(labels)...)
 }
 
 func (s Samples) labelValues(labels []string) []string {

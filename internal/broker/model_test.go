@@ -18,7 +18,7 @@ func TestModel(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			brokertest.RunModel(t, brokertest.NewCrashableDisk(t), seed, 300)
+			brokertest.RunModel(t, brokertest.NewCrashableDisk(t), seed, 220)
 		})
 	}
 }

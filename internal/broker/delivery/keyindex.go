@@ -173,7 +173,7 @@ func readNothing() ([]ledger.Page, error) { return nil, nil }
 func (d *Dispatcher) dropKeyIndex(ctx context.Context, s *subscription) error {
 	_, err := d.withPages(ctx, s, readNothing, func() error {
 		d.commits.DeleteOwned(s.id, rows.Postings)
-		s.keys = keyIndex{unposted: segmentPages}
+		s.keys = keyIndex{}
 		s.ledger.Window.SetFilter(nil, false)
 		d.saveKeyIndex(s)
 		return nil

@@ -200,6 +200,7 @@ func (k *keySearch) finish() {
 	}
 	if k.recent.pages > loosePages {
 		k.d.storeSegment(k.s, 0, *k.recent)
+		x.unposted = max(0, x.unposted-int64(k.recent.pages))
 	} else if k.filter != nil {
 		for bucket, row := range k.recent.ByBucket {
 			_ = keyindex.Each(bucket, row, func(p keyindex.Prefix, _ keyindex.Run) { k.filter.Add(p) }) // just encoded

@@ -58,7 +58,7 @@ func (s *subscription) policy() ledger.Policy {
 }
 
 func (d *Dispatcher) add(entry *catalog.SubscriptionEntry) *subscription {
-	s := &subscription{SubscriptionEntry: entry, id: entry.ID, alarmAt: ledger.Never, keys: keyIndex{unposted: segmentPages}}
+	s := &subscription{SubscriptionEntry: entry, id: entry.ID, alarmAt: ledger.Never}
 	s.ledger = ledger.New(s.policy(), d.opts.Window, d.opts.Pool, d.commits.Random)
 	s.ledger.OnDelivered = func(ms int64) { s.latency.Observe(millis(ms)) }
 	d.subscriptions[s.id] = s
@@ -140,6 +140,9 @@ func (ss Subscriptions) Put(ctx context.Context, name string, edit func(s *catal
 
 func (d *Dispatcher) applySettings(s *subscription) {
 	s.ledger.SetPolicy(d.commits.Now, s.policy())
+	if s.Ordered && len(s.keys.generations) == 0 && s.ledger.Window.HasParked() {
+		s.keys.unposted = segmentPages
+	}
 	if s.Push == nil {
 		s.breakerOpenedAt = 0
 	}

@@ -22,7 +22,6 @@ func (l *Ledger) belongsInChain(r *Record) bool {
 // lets reports whether key order allows r to be handed out, as far as is known without a look-up.
 func (c *chain) lets(r *Record) bool { return c.head == r && c.inFlight == 0 && !r.marked(behind) }
 
-
 func (c *chain) insert(r *Record) {
 	seq := r.Event.Seq
 	before := c.tail

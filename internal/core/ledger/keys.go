@@ -76,7 +76,6 @@ func (l *Ledger) noteParked(r *Record) {
 	}
 }
 
-
 // handOn is for a changing record that is followed. If that is letting its key go, it passes the duty
 // to a neighbour in its chain or else becomes releasing.
 func (l *Ledger) handOn(r *Record) {

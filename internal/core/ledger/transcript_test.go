@@ -182,6 +182,7 @@ func (d *driver) configure() {
 	p := &d.policy
 	for name, set := range map[string]func(string){
 		"order":          func(v string) { p.Ordered = v == "key" },
+		"fair_by":        func(v string) { p.FairBy = event.Field(v) },
 		"on_dead_letter": func(v string) { p.HoldKeys, p.HoldOnlyFailures = v != "continue", v == "hold_failures" },
 		"max_priority":   func(v string) { p.MaxPriority = uint8(number(v)) },
 		"delay":          func(v string) { p.Delay = millis(v) },

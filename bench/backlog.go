@@ -41,7 +41,7 @@ func (s *server) fillAndDrain(ctx context.Context, events int) (figures, error) 
 	if err := s.fill(ctx, "deep", events); err != nil {
 		return nil, err
 	}
-	measured := figures{"published per second": float64(events) / time.Since(began).Seconds()}
+	measured := figures{fillRate: float64(events) / time.Since(began).Seconds()}
 	filling, err := peakResidentMiB(s.PID())
 	if err != nil {
 		return nil, err

@@ -1,8 +1,11 @@
 package main
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
-// payloadBytes is the size of every message.
+// payloadBytes is the size of every message that is not part of a keyedLoad.
 const payloadBytes = 1024
 
 // comparisons lists them all, in the order in which they run.
@@ -23,6 +26,13 @@ var comparisons = []comparison{
 	compareFootprint(),
 
 	compareBacklog(),
+	compareDrain(),
+	compareBehind(delayedEvents),
+	compareBehind(oneBlockedKey),
+	compareBehind(manyBlockedKeys),
+	compareBehind(lowerPriority),
+	compareOutage("default", "", 512),
+	compareOutage("small", "memory: 150MiB", 200),
 	compareIsolation(),
 	compareSubscriptions(),
 	compareAMQPConnections(),
@@ -34,6 +44,8 @@ var comparisons = []comparison{
 type comparison struct {
 	// name selects it on the command line; work says in a phrase what is done.
 	name, work string
+	// family, if set, is a name that selects it along with the other cases of the same question.
+	family string
 	// messages is the size of one run at scale 1. A run should take a few seconds.
 	messages int
 	// growth marks one that compares Waybill with itself at another size. The name "growth" selects
@@ -41,6 +53,8 @@ type comparison struct {
 	growth bool
 	// once is for a run of minutes, which gets no warm-up and no repeat.
 	once bool
+	// timeout bounds a run, if runTimeout is too short for it.
+	timeout time.Duration
 	// alternate reverses the contenders' order in every other round, so that none always goes first.
 	alternate  bool
 	contenders []contender

@@ -57,6 +57,9 @@ func (c comparison) group() string {
 func choose(names []string) ([]comparison, error) {
 	known := []string{"peers", "growth"}
 	for _, c := range comparisons {
+		if c.family != "" && !slices.Contains(known, c.family) {
+			known = append(known, c.family)
+		}
 		known = append(known, c.name)
 	}
 	for _, name := range names {
@@ -65,7 +68,7 @@ func choose(names []string) ([]comparison, error) {
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(comparisons), func(c comparison) bool {
-		return len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, c.group())
+		return len(names) > 0 && !slices.Contains(names, c.name) && !slices.Contains(names, c.family) && !slices.Contains(names, c.group())
 	}), nil
 }
 
@@ -119,7 +122,7 @@ func measure(ctx context.Context, c comparison, rounds, messages int) (result, e
 			}
 			// What one contender left unsynced must not be paid for by the next.
 			syscall.Sync()
-			runCtx, cancel := context.WithTimeout(ctx, runTimeout)
+			runCtx, cancel := context.WithTimeout(ctx, cmp.Or(c.timeout, runTimeout))
 			measured, err := runners[i](runCtx, size)
 			cancel()
 			if err != nil {

@@ -55,6 +55,21 @@ func withServer(opts harness.Options, prepare func(context.Context, *server) (ru
 	}
 }
 
+// crash records the server's peaks, kills it and starts it again. It returns once the server is
+// ready, with the time at which the new process was started.
+func (s *server) crash(ctx context.Context, measured figures) (time.Time, error) {
+	if err := s.recordPeaks(ctx, measured); err != nil {
+		return time.Time{}, err
+	}
+	for _, unit := range []string{peakMemory, lockP999Millis, lockLongestMillis} {
+		measured[unit+", before the kill"] = measured[unit]
+	}
+	s.Kill()
+	s.client.Close()
+	restartedAt := time.Now()
+	return restartedAt, s.Restart(ctx)
+}
+
 // subscribe makes the topic, and an unordered subscription to all of it.
 func (s *server) subscribe(ctx context.Context, topic client.Topic, sub client.Subscription) error {
 	if _, err := s.client.PutTopic(ctx, topic); err != nil {

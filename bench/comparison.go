@@ -33,6 +33,7 @@ var comparisons = []comparison{
 	compareBehind(lowerPriority),
 	compareOutage("default", "", 512),
 	compareOutage("small", "memory: 150MiB", 200),
+	compareFairness(),
 	compareIsolation(),
 	compareSubscriptions(),
 	compareAMQPConnections(),

@@ -38,7 +38,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	}
 	e.catalog = catalog.New(e.commits, opts.ReservedTopics)
 	e.cleanup = cleanup.NewQueue(e.commits)
-	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.CacheBytes)
+	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.Cache)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
 		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
 

@@ -34,7 +34,8 @@ type Options struct {
 	// of all the namespaces that share it.
 	Window int
 	Pool   *ledger.Pool
-	// CacheBytes bounds the chunk cache.
+	// Cache holds chunks for all the namespaces that share it. Without one, each has its own of CacheBytes.
+	Cache      *log.Cache
 	CacheBytes int
 	// Now is the wall clock. A test that moves it calls Tick afterwards.
 	Now func() time.Time
@@ -51,7 +52,7 @@ type Options struct {
 
 func (o Options) withDefaults() Options {
 	o.Window = cmp.Or(o.Window, DefaultWindow)
-	o.CacheBytes = cmp.Or(o.CacheBytes, DefaultCacheBytes)
+	o.Cache = cmp.Or(o.Cache, log.NewCache(cmp.Or(o.CacheBytes, DefaultCacheBytes)))
 	o.FailureLogRate = cmp.Or(o.FailureLogRate, DefaultFailureLogRate)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Now == nil {

@@ -20,7 +20,7 @@ type embedded struct {
 
 func (s *Server) openEmbedded() (storage, error) {
 	dir := cmp.Or(s.Settings.Data, DefaultData)
-	db, err := pebble.Open(dir, pebble.Options{MemTableBytes: s.Settings.writeBufferBytes(), Logger: s.Logger, OnFatal: s.Fail})
+	db, err := pebble.Open(dir, pebble.Options{MemTableBytes: int(s.memory.shares.writeBuffer), Logger: s.Logger, OnFatal: s.Fail})
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
 		return nil, err
 	} else if err != nil {

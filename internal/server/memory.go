@@ -5,9 +5,11 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
+	runtimemetrics "runtime/metrics"
 
-	"waybill/internal/broker"
+	"waybill/internal/broker/log"
+	"waybill/internal/core/ledger"
+	"waybill/internal/observe/metrics"
 	"waybill/internal/store/pebble"
 	"waybill/internal/text/units"
 )
@@ -21,20 +23,47 @@ const (
 	fixedBytes = 64 * units.MiB
 )
 
-// share scales a default down for a smaller Memory. More memory leaves it alone, as more
-// subscriptions and namespaces each need their own.
-func (s *Settings) share(atDefault int) int {
-	return int(int64(atDefault) * int64(min(s.Memory, defaultMemory)-fixedBytes) / int64(defaultMemory-fixedBytes))
+// memoryWithin is the default of Memory under a hard limit. It leaves an eighth for the kernel's
+// buffers, and for the moments in which the process is over its aim.
+func memoryWithin(limit units.Size) units.Size { return max(min(limit/8*7, defaultMemory), minMemory) }
+
+// shares is how Memory is divided. What they leave is the collector's room to work in.
+type shares struct{ windows, buffers, cache, writeBuffer units.Size }
+
+func (s *Settings) shares() shares {
+	share := func(atDefault units.Size) units.Size {
+		return units.Size(float64(atDefault) * float64(s.Memory-fixedBytes) / float64(defaultMemory-fixedBytes))
+	}
+	return shares{
+		windows: share(96 * units.MiB),
+		buffers: share(96 * units.MiB),
+		cache:   min(share(48*units.MiB), cmp.Or(s.CacheSize, s.Memory)),
+		// A larger one lengthens a restart, so it grows only if asked to.
+		writeBuffer: min(share(pebble.DefaultMemTableBytes), cmp.Or(s.WriteBuffer, pebble.DefaultMemTableBytes)),
+	}
 }
 
-func (s *Settings) window() int { return cmp.Or(s.Window, s.share(broker.DefaultWindow)) }
-
-func (s *Settings) cacheBytes() int {
-	return cmp.Or(int(s.CacheSize), s.share(broker.DefaultCacheBytes))
+// memory is what all namespaces and doors share.
+type memory struct {
+	shares  shares
+	windows *ledger.Pool
+	cache   *log.Cache
 }
 
-func (s *Settings) writeBufferBytes() int {
-	return cmp.Or(int(s.WriteBuffer), s.share(pebble.DefaultMemTableBytes))
+func (s *Server) divideMemory() {
+	shares := s.Settings.shares()
+	s.memory = memory{shares: shares, windows: ledger.NewPool(int64(shares.windows)), cache: log.NewCache(int(shares.cache))}
+	if s.Settings.CacheSize > shares.cache || s.Settings.WriteBuffer > shares.writeBuffer {
+		s.Logger.Warn("cache_size or write_buffer is more than its share of memory, and the share applies: raise memory to use it all",
+			"memory", s.Settings.Memory, "cache_size", shares.cache, "write_buffer", shares.writeBuffer)
+	}
+}
+
+func (m *memory) use() []metrics.MemoryUse {
+	return []metrics.MemoryUse{
+		{Part: "windows", Bytes: m.windows.Bytes(), ShareBytes: int64(m.shares.windows)},
+		{Part: "cache", Bytes: int64(m.cache.Bytes()), ShareBytes: int64(m.shares.cache)},
+	}
 }
 
 // LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT overrides it.
@@ -47,8 +76,8 @@ func (s *Settings) LimitMemory() {
 // followHeap sets the limit again after each collection. A fixed one would have the collector run
 // without a pause once the data in use outgrew it.
 func followHeap(target int64) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	metrics.Read(samples)
+	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	runtimemetrics.Read(samples)
 	debug.SetMemoryLimit(softLimit(target, int64(samples[0].Value.Uint64()+samples[1].Value.Uint64())))
 	runtime.AddCleanup(new(*int), followHeap, target)
 }

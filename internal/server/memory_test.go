@@ -2,18 +2,53 @@ package server
 
 import (
 	"testing"
+	"testing/fstest"
 
-	"waybill/internal/broker"
 	"waybill/internal/text/units"
 )
 
-func TestLessMemoryShrinksWhatIsNotSet(t *testing.T) {
-	s := DefaultSettings()
-	if s.Memory *= 4; s.window() != broker.DefaultWindow {
-		t.Errorf("more memory changed the window to %d", s.window())
+func TestTheSharesLeaveTheCollectorRoom(t *testing.T) {
+	const writeBuffers = 3 // that the store may hold at once
+	for _, memory := range []units.Size{minMemory, 150 * units.MiB, defaultMemory, 64 << 30} {
+		s := (&Settings{Memory: memory}).shares()
+		inUse := s.windows + s.buffers + s.cache + writeBuffers*s.writeBuffer
+		if target := int64(memory - programBytes); softLimit(target, int64(inUse)) > target {
+			t.Errorf("the shares of %v are %+v", memory, s)
+		}
 	}
-	s.Memory, s.CacheSize = 158*units.MiB, 5*units.MiB
-	if s.window() != broker.DefaultWindow/4 || s.writeBufferBytes() != 4<<20 || s.cacheBytes() != 5<<20 {
-		t.Errorf("window %d, write buffer %d, cache %d", s.window(), s.writeBufferBytes(), s.cacheBytes())
+}
+
+func TestCacheSizeAndWriteBufferAreUpperBounds(t *testing.T) {
+	unset := (&Settings{Memory: 150 * units.MiB}).shares()
+	if s := (&Settings{Memory: 150 * units.MiB, CacheSize: units.MiB, WriteBuffer: units.MiB}).shares(); s.cache != units.MiB || s.writeBuffer != units.MiB {
+		t.Errorf("low bounds gave %+v", s)
+	}
+	if s := (&Settings{Memory: 150 * units.MiB, CacheSize: 1 << 30, WriteBuffer: 1 << 30}).shares(); s != unset {
+		t.Errorf("high bounds gave %+v, and none %+v", s, unset)
+	}
+}
+
+func TestTheDefaultMemoryFitsTheControlGroup(t *testing.T) {
+	const v2, v1 = "0::/a/b\n", "5:cpu:/other\n4:memory:/a/b\n0::/\n"
+	for name, c := range map[string]struct {
+		groups string
+		limits map[string]string
+		want   units.Size
+	}{
+		"no groups":       {"", nil, defaultMemory},
+		"no limit":        {v2, map[string]string{"a/b/memory.max": "max"}, defaultMemory},
+		"a high limit":    {v2, map[string]string{"a/b/memory.max": "536870912"}, defaultMemory},
+		"a parent's":      {v2, map[string]string{"a/b/memory.max": "536870912", "a/memory.max": "268435456"}, 224 * units.MiB},
+		"a tiny limit":    {v2, map[string]string{"a/b/memory.max": "1048576"}, minMemory},
+		"version 1":       {v1, map[string]string{"memory/memory.limit_in_bytes": "268435456"}, 224 * units.MiB},
+		"version 1, none": {v1, map[string]string{"memory/a/b/memory.limit_in_bytes": "9223372036854771712"}, defaultMemory},
+	} {
+		root := fstest.MapFS{"proc/self/cgroup": {Data: []byte(c.groups)}}
+		for file, limit := range c.limits {
+			root["sys/fs/cgroup/"+file] = &fstest.MapFile{Data: []byte(limit + "\n")}
+		}
+		if got := memoryWithin(cgroupLimit(root)); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
 	}
 }

@@ -38,6 +38,7 @@ type Server struct {
 	// certificate is nil without TLS.
 	certificate *certificate
 
+	memory  memory
 	storage storage
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
@@ -89,6 +90,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.listen(); err != nil {
 		return err
 	}
+	s.divideMemory()
 	if s.storage, err = s.openStorage(ctx); err != nil {
 		return err
 	}
@@ -100,7 +102,10 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Logger: s.Logger}
 	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger.With("door", broker.DoorSQS)})
-	exporter := &metrics.Exporter{Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics}}
+	exporter := &metrics.Exporter{
+		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
+		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics},
+	}
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -42,8 +43,8 @@ type Settings struct {
 	Alerts  AlertSettings   `yaml:"alerts"`
 	Cluster ClusterSettings `yaml:"cluster"`
 
-	// Memory is what the process aims to stay under. Window, CacheSize and WriteBuffer bound its
-	// largest parts; at zero, each is its share of Memory.
+	// Memory is what the process aims to stay under. Window, CacheSize and WriteBuffer are upper
+	// bounds on parts that have a share of it.
 	Memory      units.Size `yaml:"memory"`
 	Window      int        `yaml:"window"`
 	CacheSize   units.Size `yaml:"cache_size"`
@@ -74,7 +75,7 @@ func DefaultSettings() *Settings {
 		AMQP:               AMQPSettings{MaxConnections: amqp.DefaultMaxConnections, Heartbeat: amqp.DefaultHeartbeat},
 		Kafka:              KafkaSettings{AutoCreateTopics: true, DefaultPartitions: 1},
 		Cluster:            ClusterSettings{Lease: cluster.DefaultLease},
-		Memory:             defaultMemory,
+		Memory:             memoryWithin(cgroupLimit(os.DirFS("/"))),
 		DiskReserve:        512 * units.MiB,
 		MaxHTTPConnections: 10_000,
 		ShutdownTimeout:    10 * time.Second,

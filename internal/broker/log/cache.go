@@ -13,14 +13,24 @@ import (
 	"waybill/internal/store"
 )
 
-// chunkCache holds the chunks most recently written or read. A worker that keeps up gets the
-// publisher's own events from it, with no read and no decoding.
-type chunkCache struct {
+// Cache holds the chunks most recently written or read, for any number of namespaces. A worker
+// that keeps up gets the publisher's own events from it, with no read and no decoding.
+type Cache struct {
 	mu           sync.Mutex
 	bytes, limit int
 	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
 	// quick succession, so first in, first out does as well as anything cleverer.
 	queue list.List
+}
+
+// NewCache returns a cache of that many bytes.
+func NewCache(bytes int) *Cache { return &Cache{limit: bytes} }
+
+// Bytes is how much the cache holds.
+func (c *Cache) Bytes() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.bytes
 }
 
 type cachedChunk struct {
@@ -35,7 +45,7 @@ func (p *Partition) findCached(offset int64) (int, bool) {
 	return i, i < len(p.cached) && p.cached[i].First() <= offset
 }
 
-func (c *chunkCache) get(p *Partition, offset int64) *event.Chunk {
+func (c *Cache) get(p *Partition, offset int64) *event.Chunk {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i, found := p.findCached(offset); found {
@@ -44,7 +54,7 @@ func (c *chunkCache) get(p *Partition, offset int64) *event.Chunk {
 	return nil
 }
 
-func (c *chunkCache) add(p *Partition, chunk *event.Chunk) {
+func (c *Cache) add(p *Partition, chunk *event.Chunk) {
 	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -59,7 +69,7 @@ func (c *chunkCache) add(p *Partition, chunk *event.Chunk) {
 }
 
 // forget lets go of a partition that is gone, which its chunks would otherwise keep in memory.
-func (c *chunkCache) forget(p *Partition) {
+func (c *Cache) forget(p *Partition) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(p.cached) > 0 {
@@ -67,7 +77,7 @@ func (c *chunkCache) forget(p *Partition) {
 	}
 }
 
-func (c *chunkCache) remove(chunk *cachedChunk) {
+func (c *Cache) remove(chunk *cachedChunk) {
 	c.queue.Remove(chunk.place)
 	c.bytes -= chunk.bytes
 	p := chunk.partition

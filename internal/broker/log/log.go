@@ -25,7 +25,7 @@ type Log struct {
 	nonce uint64
 	// topics also holds those that are hidden, or deleted but still needed.
 	topics map[uint32]*Topic
-	cache  *chunkCache
+	cache  *Cache
 
 	// touched and filling belong to the open commit; sealed and ends to the one that is syncing.
 	touched         []*Partition
@@ -49,11 +49,11 @@ type Topic struct {
 	watchers    map[*chan<- struct{}]struct{}
 }
 
-// New returns a log that follows the catalog's topics, and caches that many bytes of chunks.
-func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Queue, cacheBytes int) *Log {
+// New returns a log that follows the catalog's topics.
+func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Queue, cache *Cache) *Log {
 	l := &Log{
 		commits: commits, catalog: settings, cleanup: tasks, nonce: commits.Random.Uint64N(1 << 49), // seven bytes as a varint
-		topics: map[uint32]*Topic{}, cache: &chunkCache{limit: cacheBytes},
+		topics: map[uint32]*Topic{}, cache: cache,
 		dedupLocks: map[dedupID]chan struct{}{}, tended: map[*Topic]struct{}{},
 	}
 	settings.OnTopic = l.applySettings
@@ -116,9 +116,12 @@ func (l *Log) Start() {
 	}
 }
 
-// Stop wakes those who wait for events.
+// Stop wakes those who wait for events, and leaves the cache to others.
 func (l *Log) Stop() {
 	for _, t := range l.topics {
+		for _, p := range t.partitions {
+			l.cache.forget(p)
+		}
 		t.wakeWatchers()
 	}
 }

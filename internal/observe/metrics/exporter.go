@@ -19,8 +19,16 @@ type Exporter struct {
 	Disk func() (alert.Disk, error)
 	// StoreUp, if set, reports whether the store can be used.
 	StoreUp func() bool
+	// Memory, if set, reports on the parts that share the memory setting.
+	Memory func() []MemoryUse
 	// Sources add their series to every scrape.
 	Sources []Source
+}
+
+// MemoryUse is what one part of the process holds, and what it may.
+type MemoryUse struct {
+	Part              string
+	Bytes, ShareBytes int64
 }
 
 // Serve writes the process's metrics and those of the namespaces, which the caller has chosen by
@@ -40,6 +48,8 @@ var (
 	diskFree    = prometheus.NewDesc("waybill_disk_free_bytes", "Free space on the store's disk.", nil, nil)
 	diskSize    = prometheus.NewDesc("waybill_disk_size_bytes", "Size of the store's disk.", nil, nil)
 	diskReserve = prometheus.NewDesc("waybill_disk_reserve_bytes", "Free space below which publishes are refused.", nil, nil)
+	memoryUsed  = prometheus.NewDesc("waybill_memory_used_bytes", "Memory that a part of the server holds.", []string{"part"}, nil)
+	memoryShare = prometheus.NewDesc("waybill_memory_share_bytes", "A part's share of the memory setting.", []string{"part"}, nil)
 
 	up             = NewGauge("namespace_up", "1 while the namespace is serving.")
 	diskShort      = NewGauge("disk_short", "1 while publishes are refused for lack of disk.")
@@ -71,6 +81,12 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(diskFree, prometheus.GaugeValue, float64(disk.FreeBytes))
 			metrics <- prometheus.MustNewConstMetric(diskSize, prometheus.GaugeValue, float64(disk.TotalBytes))
 			metrics <- prometheus.MustNewConstMetric(diskReserve, prometheus.GaugeValue, float64(disk.ReserveBytes))
+		}
+	}
+	if s.exporter.Memory != nil {
+		for _, use := range s.exporter.Memory() {
+			metrics <- prometheus.MustNewConstMetric(memoryUsed, prometheus.GaugeValue, float64(use.Bytes), use.Part)
+			metrics <- prometheus.MustNewConstMetric(memoryShare, prometheus.GaugeValue, float64(use.ShareBytes), use.Part)
 		}
 	}
 

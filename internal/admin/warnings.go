@@ -52,6 +52,8 @@ func SubscriptionWarnings(ns *broker.Namespace, s catalog.Subscription) []string
 	w.addIf(!s.Ordered && s.OrderBy != "", "order_by: it keeps nothing in order while order is none")
 	w.addIf(!s.Ordered && s.HoldOnDeadLetter && s.HoldOnlyFailures, "on_dead_letter: hold_failures holds no key while order is none")
 	w.field("order_by", s.OrderBy)
+	w.field("fair_by", s.FairBy)
+	w.addIf(s.FairBy == event.FieldType && takesOneType(s.Bindings, routingIn(ns)), "fair_by: the bindings take events of one type only, so there is nothing to take turns with")
 	w.retention("inbox.", s.Inbox)
 	if limit := s.Limit; limit != nil {
 		w.addIf(!bounds(limit), "limit: it has neither count nor bytes, so it limits nothing")
@@ -111,6 +113,14 @@ func BindingWarnings(bindings []route.Binding, routingOf func(topic string) rout
 // A caller who is about to make it can drop that warning.
 func Missing(kind, name string) string {
 	return fmt.Sprintf("there is no %s %q, so this has no effect until there is", kind, name)
+}
+
+func takesOneType(bindings []route.Binding, routingOf func(string) route.Kind) bool {
+	return len(bindings) > 0 && !slices.ContainsFunc(bindings, func(b route.Binding) bool {
+		routing := routingOf(b.Topic)
+		literal := routing == route.Direct || routing == route.Topic && !strings.ContainsAny(b.Pattern, "*#")
+		return !literal || b.Pattern == "" || b.Pattern != bindings[0].Pattern
+	})
 }
 
 func bounds(limit *catalog.LengthLimit) bool {

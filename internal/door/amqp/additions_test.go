@@ -67,6 +67,22 @@ func TestAdditionsCanJoinAQueueThatExists(t *testing.T) {
 	d.wantRefusal(d.channel().declare("s", amqp091.Table{"x-queue-type": "stream", "x-max-age": "soon"}), preconditionFailed, "such as 30s")
 }
 
+func TestTenantsTakeTurns(t *testing.T) {
+	d := startPlainDoor(t)
+	ch := d.channel()
+	d.check(ch.declare("q", nil))
+	for _, arguments := range []amqp091.Table{{"x-fair-by": "routing-key"}, {"x-fair-by": "header:tenant"}, {"x-fair-by": "header:tenant"}, nil} {
+		d.check(ch.declare("q", arguments))
+	}
+	for _, body := range []string{"A1", "A2", "A3", "B1", "B2"} {
+		ch.send("", "q", body, amqp091.Table{"tenant": body[:1]})
+	}
+	for _, body := range []string{"A1", "B1", "A2", "B2", "A3"} {
+		ch.want("q", body)
+	}
+	d.wantRefusal(ch.declare("q", amqp091.Table{"x-fair-by": "tenant"}), preconditionFailed, "header:NAME")
+}
+
 func TestRequeueBacksOff(t *testing.T) {
 	d, advance := startTimedDoor(t)
 	ch := d.channel()

@@ -145,7 +145,7 @@ func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wir
 		if err := queueArguments.additions().apply(&q, given, r); err != nil {
 			return err
 		}
-		if q.Ordered == s.Ordered && q.OrderBy == s.OrderBy && q.Retry == s.Retry && q.Inbox == s.Inbox {
+		if q.Ordered == s.Ordered && q.OrderBy == s.OrderBy && q.FairBy == s.FairBy && q.Retry == s.Retry && q.Inbox == s.Inbox {
 			return nil
 		}
 		*s, shortened = q.Subscription, keepsLess(q.Inbox, s.Inbox)

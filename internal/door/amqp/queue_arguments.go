@@ -86,9 +86,10 @@ var queueArguments = arguments[queueSettings]{
 	{name: "x-initial-cluster-size", only: notClassic, apply: checked[queueSettings](nonNegative)},
 	{name: "x-stream-max-segment-size-bytes", only: streamOnly, apply: checked[queueSettings](nonNegative)},
 
-	{name: "x-order-by", only: notStream, addition: true, apply: typed(orderField, func(q *queueSettings, by event.Field) {
+	{name: "x-order-by", only: notStream, addition: true, apply: typed(eventField, func(q *queueSettings, by event.Field) {
 		q.Ordered, q.OrderBy = true, by
 	})},
+	{name: "x-fair-by", only: notStream, addition: true, apply: typed(eventField, func(q *queueSettings, by event.Field) { q.FairBy = by })},
 	{name: "x-retry-initial", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
 		if q.Retry.Initial = wait; q.Retry.Max < wait {
 			q.Retry.Max = max(wait, defaultRetryMax)
@@ -114,7 +115,7 @@ func setDeadLetterKey(q *queueSettings, v wire.Value) error {
 	return nil
 }
 
-func orderField(v wire.Value) (event.Field, error) {
+func eventField(v wire.Value) (event.Field, error) {
 	text, err := shortText(v)
 	header, isHeader := strings.CutPrefix(text, string(event.FieldHeader))
 	switch {

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
+	"waybill/internal/event"
 	"waybill/internal/door/common/httpguard"
 )
 
@@ -88,7 +89,7 @@ func createSubscription(v *Visit) (any, error) {
 			return errs.Conflict("there is already a subscription named %q", name)
 		}
 		s.Bindings = []route.Binding{{Topic: v.Param("topic"), Pattern: v.field("pattern")}}
-		s.Ordered = v.Param("order") != "none"
+		s.Ordered, s.FairBy = v.Param("order") != "none", event.Field(v.field("fair_by"))
 		s.HoldOnDeadLetter, s.HoldOnlyFailures = v.Param("on_dead_letter") != "continue", v.Param("on_dead_letter") == "hold_failures"
 		if push := (catalog.Push{URL: v.field("url"), Secret: v.field("secret")}); push.URL != "" || push.Secret != "" {
 			s.Push = &push

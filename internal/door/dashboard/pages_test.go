@@ -90,6 +90,14 @@ func TestEventsWithoutTheOrderingFieldAreShown(t *testing.T) {
 	s.get("subscription?name=by-key").says(http.StatusOK, "holds its key Not in any order 1 event that had no key").omits("Warning")
 }
 
+func TestTheFormSetsFairTurns(t *testing.T) {
+	s := newSite(t)
+	form := url.Values{"name": {"shared"}, "topic": {"shipments"}, "fair_by": {"tenant"}}
+	s.post("new-subscription", form).says(http.StatusUnprocessableEntity, "must be key, type or header:NAME")
+	form.Set("fair_by", "key")
+	s.post("new-subscription", form).says(http.StatusOK, "Created.", "Fair turns by key")
+}
+
 func TestAnIdleNamespaceForgetsADeletedSubscription(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("reply")

@@ -62,6 +62,7 @@ func (c *call) draftQueue(in *createQueueInput) (*queue, error) {
 	}
 	q := &queue{newSubscription(in.QueueName), c.region}
 	q.ownNotes()
+	q.makeFair()
 	return q, cmp.Or(q.setAttributes(in.Attributes), q.addTags(in.Tags), c.checkDeadLetterTarget(q, in.Attributes))
 }
 

@@ -91,6 +91,9 @@ func (c *call) send(entries []sendEntry) ([]answer[sentEntry], error) {
 	if len(events) == 0 {
 		return answers, nil
 	}
+	if err := c.makeFairFor(events); err != nil {
+		return answers, err
+	}
 	placements, err := c.ns.Commit(c.ctx, broker.Step{Publications: []broker.Publication{{Subscription: q.Name, Events: events}}})
 	for i, placed := range placements {
 		a := accepted[i]

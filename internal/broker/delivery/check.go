@@ -75,7 +75,7 @@ func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *lo
 		}))
 	}
 	err = cmp.Or(err, d.commits.Store.Each(ctx, rows.Postings.Of(s.id), func(k rows.Key, value []byte) error {
-		return eachPosting(s, store.Row{Key: k, Value: value}, func(keyindex.Prefix, keyindex.Run) {})
+		return eachPosting(s, store.Row{Key: k, Value: value}, nil, func(keyindex.Prefix, keyindex.Run) {})
 	}))
 	if err != nil {
 		return err

@@ -219,7 +219,7 @@ func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
 	_, err := d.withPages(ctx, s, func() (_ []ledger.Page, err error) {
 		found, err = d.commits.Store.Scan(ctx, store.Range{From: x.fillFrom, To: s.bucketKey(x.inUse(), keyindex.Buckets), MaxRows: math.MaxInt32, MaxBytes: 256 << 10})
 		for i := 0; i < len(found) && err == nil; i++ {
-			err = eachPosting(s, found[i], func(p keyindex.Prefix, _ keyindex.Run) { x.filling.Add(p) })
+			err = eachPosting(s, found[i], nil, func(p keyindex.Prefix, _ keyindex.Run) { x.filling.Add(p) })
 		}
 		return nil, err
 	}, func() error {
@@ -234,8 +234,8 @@ func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
 	return err
 }
 
-func eachPosting(s *subscription, row store.Row, visit func(keyindex.Prefix, keyindex.Run)) error {
-	if keyindex.Each(bucketOf(row.Key), row.Value, visit) != nil {
+func eachPosting(s *subscription, row store.Row, only []keyindex.Prefix, visit func(keyindex.Prefix, keyindex.Run)) error {
+	if keyindex.Each(bucketOf(row.Key), row.Value, only, visit) != nil {
 		return errs.Damaged("a row of the key index of subscription %d fails its checksum", s.id)
 	}
 	return nil

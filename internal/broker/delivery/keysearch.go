@@ -3,6 +3,7 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 
@@ -11,8 +12,9 @@ import (
 	"waybill/internal/store"
 )
 
-// A search keeps up to cachedPages, and ends when it has found neededPages to admit.
+// A search reads about scanRuns postings at a time, keeps up to cachedPages, and ends when it has found neededPages to admit.
 const (
+	scanRuns    = 256 << 10
 	cachedPages = 256
 	neededPages = 2 * ledger.SlicePages
 )
@@ -49,7 +51,7 @@ func (d *Dispatcher) newKeySearch(s *subscription) *keySearch {
 	return &keySearch{d: d, s: s, filterRoom: s.ledger.Window.FilterRoom()}
 }
 
-// run answers the queries a bucket at a time, the first query's first. It answers none while the index is more than a segment behind.
+// run answers the queries a scan at a time, the first query's first. It answers none while the index is more than a segment behind.
 func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admitting bool) error {
 	if k.answers = make([]ledger.KeyAnswer, len(queries)); len(queries) == 0 {
 		return nil
@@ -58,18 +60,23 @@ func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admittin
 	if k.recent = &recent; err != nil || !recent.last {
 		return err
 	}
-	byBucket := map[uint16][]int{}
+	// When most buckets are asked for, a few long scans cost less than one for each.
+	width := uint16(1)
+	if len(queries) >= keyindex.Buckets/2 {
+		width = uint16(max(1, min(64, scanRuns*keyindex.Buckets/(k.s.keys.inUse().runs+1))))
+	}
+	scanOf := func(q ledger.KeyQuery) uint16 { return keyindex.PrefixOf(q.Hash).Bucket() / width }
+	byScan := map[uint16][]int{}
 	for i, q := range queries {
-		bucket := keyindex.PrefixOf(q.Hash).Bucket()
-		byBucket[bucket] = append(byBucket[bucket], i)
+		byScan[scanOf(q)] = append(byScan[scanOf(q)], i)
 	}
 	for _, leader := range queries {
-		bucket := keyindex.PrefixOf(leader.Hash).Bucket()
-		asking := byBucket[bucket]
-		delete(byBucket, bucket)
-		runs, err := k.runsOf(ctx, bucket, queries, asking)
+		asking := byScan[scanOf(leader)]
+		delete(byScan, scanOf(leader))
+		runs, err := k.runsOf(ctx, queries, asking)
 		for j := 0; j < len(asking) && err == nil && len(k.needed) < neededPages; j++ {
-			k.answers[asking[j]], err = k.answer(ctx, queries[asking[j]], runs[keyindex.PrefixOf(queries[asking[j]].Hash)], admitting)
+			q := queries[asking[j]]
+			k.answers[asking[j]], err = k.answer(ctx, q, runs[keyindex.PrefixOf(q.Hash)], admitting)
 		}
 		if err != nil || len(k.needed) == neededPages {
 			return err
@@ -78,37 +85,34 @@ func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admittin
 	return nil
 }
 
-// runsOf reads a bucket for some of the queries.
-func (k *keySearch) runsOf(ctx context.Context, bucket uint16, queries []ledger.KeyQuery, asking []int) (map[keyindex.Prefix][]keyindex.Run, error) {
+// runsOf reads the postings for some of the queries, in one scan.
+func (k *keySearch) runsOf(ctx context.Context, queries []ledger.KeyQuery, asking []int) (_ map[keyindex.Prefix][]keyindex.Run, err error) {
 	if len(asking) == 0 {
 		return nil, nil
 	}
-	runs, from := map[keyindex.Prefix][]keyindex.Run{}, uint64(math.MaxUint64)
-	// A bucket has thousands of postings for each that is wanted, and this spares most of them the map.
-	var wanted uint64
+	prefixes, from := map[uint16][]keyindex.Prefix{}, uint64(math.MaxUint64)
 	for _, i := range asking {
 		prefix := keyindex.PrefixOf(queries[i].Hash)
-		runs[prefix], wanted, from = nil, wanted|1<<(prefix%64), min(from, queries[i].From)
+		prefixes[prefix.Bucket()], from = append(prefixes[prefix.Bucket()], prefix), min(from, queries[i].From)
 	}
-	collect := func(prefix keyindex.Prefix, run keyindex.Run) {
-		if wanted&(1<<(prefix%64)) == 0 {
-			return
-		}
-		if found, asked := runs[prefix]; asked {
-			runs[prefix] = append(found, run)
-		}
-	}
-	inUse := k.s.keys.inUse()
+	buckets, inUse := slices.Sorted(maps.Keys(prefixes)), k.s.keys.inUse()
 	var found []store.Row
-	var err error
 	if inUse.rows > 0 {
-		found, err = k.d.commits.Store.Scan(ctx, store.Range{From: k.s.bucketKey(inUse, bucket).Add64(from), To: k.s.bucketKey(inUse, bucket+1), MaxRows: math.MaxInt32})
+		found, err = k.d.commits.Store.Scan(ctx, store.Range{
+			From: k.s.bucketKey(inUse, buckets[0]).Add64(from), To: k.s.bucketKey(inUse, buckets[len(buckets)-1]+1), MaxRows: math.MaxInt32,
+		})
 	}
-	if row := k.recent.ByBucket[bucket]; row != nil {
-		found = append(found, store.Row{Key: k.s.bucketKey(inUse, bucket), Value: row})
+	for _, bucket := range buckets {
+		if row := k.recent.ByBucket[bucket]; row != nil {
+			found = append(found, store.Row{Key: k.s.bucketKey(inUse, bucket), Value: row})
+		}
 	}
+	runs := map[keyindex.Prefix][]keyindex.Run{}
+	collect := func(prefix keyindex.Prefix, run keyindex.Run) { runs[prefix] = append(runs[prefix], run) }
 	for _, row := range found {
-		err = cmp.Or(err, eachPosting(k.s, row, collect))
+		if only := prefixes[bucketOf(row.Key)]; only != nil {
+			err = cmp.Or(err, eachPosting(k.s, row, only, collect))
+		}
 	}
 	return runs, err
 }
@@ -203,7 +207,7 @@ func (k *keySearch) finish() {
 		x.unposted = max(0, x.unposted-int64(k.recent.pages))
 	} else if k.filter != nil {
 		for bucket, row := range k.recent.ByBucket {
-			_ = keyindex.Each(bucket, row, func(p keyindex.Prefix, _ keyindex.Run) { k.filter.Add(p) }) // just encoded
+			_ = keyindex.Each(bucket, row, nil, func(p keyindex.Prefix, _ keyindex.Run) { k.filter.Add(p) }) // just encoded
 		}
 	}
 	if k.filter != nil {

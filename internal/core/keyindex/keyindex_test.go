@@ -11,7 +11,7 @@ import (
 func decode(t *testing.T, rows keyindex.Rows) map[keyindex.Prefix][]keyindex.Run {
 	runs := map[keyindex.Prefix][]keyindex.Run{}
 	for bucket, row := range rows.ByBucket {
-		if err := keyindex.Each(bucket, row, func(p keyindex.Prefix, run keyindex.Run) { runs[p] = append(runs[p], run) }); err != nil {
+		if err := keyindex.Each(bucket, row, nil, func(p keyindex.Prefix, run keyindex.Run) { runs[p] = append(runs[p], run) }); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -48,7 +48,7 @@ func TestDamagedRowIsRefused(t *testing.T) {
 	segment.Add(1<<63, 7)
 	row := segment.Encode().ByBucket[keyindex.Buckets/2]
 	row[1] ^= 1
-	if keyindex.Each(0, row, func(keyindex.Prefix, keyindex.Run) { t.Error("a run was visited") }) == nil {
+	if keyindex.Each(0, row, []keyindex.Prefix{7}, func(keyindex.Prefix, keyindex.Run) { t.Error("a run was visited") }) == nil {
 		t.Error("the row was accepted")
 	}
 }

@@ -7,6 +7,7 @@ package keyindex
 
 import (
 	"slices"
+	"sort"
 
 	"waybill/internal/event/pack"
 )
@@ -68,30 +69,47 @@ func (s *Segment) Encode() Rows {
 	rows := Rows{ByBucket: map[uint16][]byte{}, Last: s.seqs[len(s.seqs)-1]}
 	place := func(i int) uint64 { return s.postings[i] & (1<<placeBits - 1) }
 	base := s.seqs[0]
+	var tags, runs []byte
 	for i := 0; i < len(s.postings); {
-		bucket, row := PrefixOf(s.postings[i]).Bucket(), pack.Uint(nil, base)
-		for ; i < len(s.postings) && PrefixOf(s.postings[i]).Bucket() == bucket; i++ {
+		bucket := PrefixOf(s.postings[i]).Bucket()
+		for tags, runs = tags[:0], runs[:0]; i < len(s.postings) && PrefixOf(s.postings[i]).Bucket() == bucket; i++ {
 			prefix, from := PrefixOf(s.postings[i]), s.seqs[place(i)]
 			for i+1 < len(s.postings) && PrefixOf(s.postings[i+1]) == prefix && place(i+1)-place(i) <= runGap {
 				i++
 			}
-			row = append(row, byte(prefix>>16), byte(prefix>>8), byte(prefix))
-			row = pack.Uint(pack.Uint(row, from-base), s.seqs[place(i)]-from)
+			tags = append(tags, byte(prefix>>16), byte(prefix>>8), byte(prefix))
+			runs = pack.Uint(pack.Uint(runs, from-base), s.seqs[place(i)]-from)
 			rows.Runs++
 		}
-		rows.ByBucket[bucket] = pack.AppendChecksum(row, 0)
+		// The tags come first and have one size, so that a row can be ruled out without decoding it.
+		row := pack.Bytes(make([]byte, 0, len(tags)+len(runs)+20), tags)
+		rows.ByBucket[bucket] = pack.AppendChecksum(append(pack.Uint(row, base), runs...), 0)
 	}
 	return rows
 }
 
-// Each visits the runs in one bucket's row.
-func Each(bucket uint16, row []byte, visit func(Prefix, Run)) error {
+const tagBytes = tagBits / 8
+
+// Each visits the runs in one bucket's row: those of some prefixes, or all for nil.
+func Each(bucket uint16, row []byte, only []Prefix, visit func(Prefix, Run)) error {
 	in := pack.NewCheckedReader(row)
-	for base := in.Uint(); in.More(); {
-		tag := in.Raw(tagBits / 8)
+	tags := in.Bytes()
+	count := len(tags) / tagBytes
+	prefixAt := func(i int) Prefix {
+		tag := tags[i*tagBytes:]
+		return Prefix(bucket)<<tagBits | Prefix(tag[0])<<16 | Prefix(tag[1])<<8 | Prefix(tag[2])
+	}
+	if count > 0 && only != nil && !slices.ContainsFunc(only, func(p Prefix) bool {
+		i := sort.Search(count, func(i int) bool { return prefixAt(i) >= p })
+		return i < count && prefixAt(i) == p
+	}) {
+		return nil
+	}
+	base := in.Uint()
+	for i := range count {
 		from := base + in.Uint()
-		if to := from + in.Uint(); len(tag) > 0 {
-			visit(Prefix(bucket)<<tagBits|Prefix(tag[0])<<16|Prefix(tag[1])<<8|Prefix(tag[2]), Run{from, to})
+		if to := from + in.Uint(); only == nil || slices.Contains(only, prefixAt(i)) {
+			visit(prefixAt(i), Run{from, to})
 		}
 	}
 	return in.Err()

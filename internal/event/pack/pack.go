@@ -102,7 +102,7 @@ func (r *Reader) Count() int {
 
 // Fixed64 reads eight little-endian bytes.
 func (r *Reader) Fixed64() uint64 {
-	if b := r.Raw(8); b != nil {
+	if b := r.take(8); b != nil {
 		return binary.LittleEndian.Uint64(b)
 	}
 	return 0
@@ -114,23 +114,22 @@ func (r *Reader) Bytes() []byte {
 	if n == 0 {
 		return nil
 	}
-	return r.Raw(n - 1)
+	return r.take(n - 1)
 }
 
 // Text reads what String wrote.
-func (r *Reader) Text() string { return string(r.Raw(r.Uint())) }
+func (r *Reader) Text() string { return string(r.take(r.Uint())) }
 
 // TextLike is Text, but shares previous when they are equal. Neighbouring events mostly
 // repeat their type and version, and this saves an allocation for each.
 func (r *Reader) TextLike(previous string) string {
-	if b := r.Raw(r.Uint()); string(b) != previous {
+	if b := r.take(r.Uint()); string(b) != previous {
 		return string(b)
 	}
 	return previous
 }
 
-// Raw reads n bytes that have no length before them.
-func (r *Reader) Raw(n uint64) []byte {
+func (r *Reader) take(n uint64) []byte {
 	if r.failed || n > uint64(len(r.rest)) {
 		r.Fail()
 		return nil

@@ -53,7 +53,6 @@ func (f *fixture) passes(priority uint8) {
 		equal(f, "the delivery", fmt.Sprint(bodies(got)), "["+body+"]")
 		f.ack("s", got...)
 		f.crash()
-		f.advance(0)
 	}
 	f.staysInWindow("s")
 }
@@ -236,4 +235,13 @@ func TestNamespacesShareOnePool(t *testing.T) {
 	}
 	all[0].ok(registry.Close())
 	equal(all[0], "bytes held after closing", pool.Bytes(), 0)
+}
+
+func TestPriorityHoldsWhileOpenPagesLoad(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	f.send(numbered(0, 40_000, 0)...)
+	f.send(event.Event{Body: []byte("urgent"), Priority: 1})
+	f.crash()
+	equal(f, "the first delivery", fmt.Sprint(bodies(f.receive("s", 1))), "[urgent]")
 }

@@ -168,6 +168,8 @@ func (d *Dispatcher) Seal(arena []byte) []byte {
 		s.touched = false
 		d.advance(s)
 		arena = d.flush(s, arena)
+		// A read that a worker waits for can overlap the sync.
+		d.queueChores(s)
 	}
 	d.sealed.subscriptions, d.touched = d.touched, nil
 	return arena

@@ -43,7 +43,8 @@ func decodeHead(k rows.Key, value []byte) (ledger.Entry, error) {
 
 // flush turns a ledger's effects into rows of the open commit.
 func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
-	fx, arena := s.ledger.Flush(d.commits.Open().Number, arena)
+	s.flushedIn = d.commits.Open()
+	fx, arena := s.ledger.Flush(s.flushedIn.Number, arena)
 	for i := range fx.Pages {
 		d.writePage(s, &fx.Pages[i])
 	}

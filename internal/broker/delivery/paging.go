@@ -68,8 +68,13 @@ func (d *Dispatcher) beginRead(ctx context.Context, s *subscription) error {
 		if d.subscriptions[s.id] == nil {
 			return nil, errs.NotFound("subscription", s.Name)
 		}
-		if durable := d.commits.Durable(); !s.ledger.Window.BeginRead(durable) && s.keys.changedIn <= durable {
+		movedIn, flushFirst := s.ledger.Window.BeginRead(d.commits.Durable())
+		switch needed := max(movedIn, s.keys.changedIn); {
+		case flushFirst:
+		case needed <= d.commits.Durable():
 			return nil, nil
+		case s.flushedIn != nil && s.flushedIn.Number == needed:
+			return s.flushedIn, nil
 		}
 		d.touch(s)
 		return d.commits.Open(), nil

@@ -33,6 +33,8 @@ type subscription struct {
 	latency         commit.Histogram
 
 	keys keyIndex
+	// flushedIn is the last commit that took its changes.
+	flushedIn *commit.Commit
 	// reading admits one reader of stored pages at a time; see withPages.
 	reading sync.Mutex
 	// working admits one slice of chores at a time.

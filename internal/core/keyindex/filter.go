@@ -20,8 +20,9 @@ func NewFilter(prefixes, maxBytes int) *Filter {
 }
 
 func (f *Filter) locate(p Prefix) (word *uint64, mask uint64) {
-	// A prefix has too few bits to give both the word and the mask, so two odd multipliers spread it.
-	i, _ := bits.Mul64(uint64(p)*0x9e3779b97f4a7c15, uint64(len(f.words)))
+	// Words are in the order of the prefixes, so that filling the filter bucket by bucket stays in the cache.
+	// An odd multiplier spreads the bits that this leaves over the mask.
+	i, _ := bits.Mul64(uint64(p)<<placeBits, uint64(len(f.words)))
 	spread := uint64(p) * 0xc2b2ae3d27d4eb4f
 	for range 5 {
 		mask |= 1 << (spread >> 58)

@@ -72,6 +72,9 @@ type header struct {
 	parked ParkedCounts
 	// revisitFrom, unless it is zero, is where the parked pages start that a looser policy has yet to reach.
 	revisitFrom uint64
+	// outOfOrder is set if a pending record may have a priority or a group. Then any page may hold the
+	// next delivery, so none goes out until start-up has loaded them all.
+	outOfOrder bool
 }
 
 // eachField visits the fields in their stored order.
@@ -94,8 +97,9 @@ func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
 	b = pack.Int(b, h.counters.Unkeyed)
-	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 {
+	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 || h.outOfOrder {
 		b = pack.Uint(pack.Int(pack.Int(pack.Int(b, p.Delayed), p.InBackoff), p.Behind), h.revisitFrom)
+		b = pack.Uint(b, bitIf(h.outOfOrder, 1))
 	}
 	return pack.AppendChecksum(b, start)
 }
@@ -108,7 +112,7 @@ func (h *header) RestoreHeader(stored []byte) error {
 		h.counters.Unkeyed = r.Int()
 	}
 	if r.More() {
-		h.parked, h.revisitFrom = ParkedCounts{r.Int(), r.Int(), r.Int()}, r.Uint()
+		h.parked, h.revisitFrom, h.outOfOrder = ParkedCounts{r.Int(), r.Int(), r.Int()}, r.Uint(), r.Uint() == 1
 	}
 	return r.Err()
 }

@@ -39,7 +39,6 @@ func (l *Ledger) Lease(now int64, terms *Terms) *Record {
 	r := l.nextReady(terms.PreferUntried)
 	if r != nil {
 		l.turns.served(r)
-		l.Window.draining = true
 		l.lease(r, terms)
 	}
 	return r
@@ -61,7 +60,7 @@ func (l *Ledger) inSight(r *Record) bool {
 }
 
 func (l *Ledger) nextReady(preferUntried bool) *Record {
-	if l.searchUnfinished = false; l.paused(NoClass) || l.sorting() || l.Window.Congested() {
+	if l.searchUnfinished = false; l.paused(NoClass) || l.sorting() || l.Window.Congested() || l.outOfOrder && len(l.Window.unloaded) > 0 {
 		return nil
 	}
 	for range sliceRecords {
@@ -86,6 +85,8 @@ func (l *Ledger) nextReady(preferUntried bool) *Record {
 }
 
 func (l *Ledger) lease(r *Record, terms *Terms) {
+	l.Window.draining = true
+	l.Window.pace.latest++
 	l.beginChange(r)
 	r.Attempt++
 	r.LastAttemptAt = l.now

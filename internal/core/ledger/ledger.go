@@ -167,6 +167,7 @@ func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
 	fx := l.effects
 	if l.headerChanged {
 		start := len(arena)
+		l.outOfOrder = l.outOfOrder && Sum(&l.counters.Pending) > 0
 		arena = l.encodeHeader(arena)
 		fx.Header, l.headerChanged = arena[start:], false
 	}

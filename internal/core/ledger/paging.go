@@ -21,13 +21,13 @@ func (w *Window) firstUnloaded() uint64 {
 }
 
 // BeginRead keeps pages from leaving memory or being split until EndRead, which comes once what was
-// read has been admitted and used. durable numbers the last commit that is. If it reports true, the
-// store is behind, and the reader must first have the ledger flushed and wait for that commit.
-func (w *Window) BeginRead(durable uint64) (wait bool) {
+// read has been admitted and used. durable numbers the last commit that is. The reader must wait for
+// the commit numbered movedIn or, with flushFirst, for the one that holds the next flush.
+func (w *Window) BeginRead(durable uint64) (movedIn uint64, flushFirst bool) {
 	// Back-to-back reads would otherwise never let a page leave.
 	w.Trim(durable)
 	w.reading, w.parkFirst = true, w.Surplus() > 0
-	return w.parkFirst || w.moved || w.movedIn > durable
+	return w.movedIn, w.parkFirst || w.moved
 }
 
 // EndRead ends what BeginRead began.

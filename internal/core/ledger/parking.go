@@ -2,15 +2,35 @@ package ledger
 
 import "slices"
 
-// maxFront bounds the records that are read ahead of the workers. A backlog that does not fit in memory
-// gains little from holding more than twice that, and a restart must load whatever is held.
-const maxFront = 128 << 10
+// These bound the records that are read ahead of the workers.
+const minFront, maxFront = 2 * sliceRecords, 128 << 10
 
-// limit is how many records may be in memory.
+// pace counts leases by the second.
+type pace struct {
+	second         int64
+	latest, before int
+}
+
+// at returns the count of that second and the one before.
+func (p *pace) at(now int64) int {
+	if second := now / 1000; second != p.second {
+		if p.before = p.latest; second > p.second+1 {
+			p.before = 0
+		}
+		p.second, p.latest = second, 0
+	}
+	return p.latest + p.before
+}
+
+// limit is how many records may be in memory. A backlog that does not fit gains little from holding more
+// than its workers will soon need, and a restart must load all that is held. Key order wants several
+// records in memory for each one in flight.
 func (w *Window) limit() int {
 	limit := min(w.size, w.pool.share(w.charged)-w.overhead())
 	if w.HasParked() {
-		limit = min(limit, 2*maxFront)
+		l := w.ledger
+		soon := min(max(minFront, w.pace.at(l.now), 8*int(l.counters.InFlight)), maxFront)
+		limit = min(limit, 2*soon+int(l.counters.InFlight))
 	}
 	return max(limit, 1)
 }
@@ -44,7 +64,7 @@ func (w *Window) Surplus() int {
 // front counts the first pages, as many as fit in half of the limit. They are not parked, because
 // nothing before them is: their keys need no look-up. room is how many more records would fit among them.
 func (w *Window) front() (pages, room int) {
-	room = min(w.limit()/2, maxFront)
+	room = w.limit() / 2
 	for _, p := range w.pages {
 		if p.first >= w.frontier() {
 			break

@@ -40,6 +40,7 @@ type Window struct {
 	unloadedSince int64
 	// demands holds the queues that workers wait on, the longest first.
 	demands []*queue
+	pace    pace
 	// draining is set by progress since the last read, and oldestIsOnDisk when the length limit needs a page.
 	draining, oldestIsOnDisk bool
 
@@ -138,6 +139,7 @@ func (w *Window) countInMemory(r *Record, n int) {
 	}
 	if r.State == Pending {
 		w.pendingInMemory += n
+		w.ledger.outOfOrder = w.ledger.outOfOrder || r.Priority != 0 || r.Group != 0
 	}
 	if r.InFlight() {
 		w.ledger.turns.changing(r.Group).inFlight += n

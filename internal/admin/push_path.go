@@ -19,7 +19,7 @@ func HidePushPath(ns *broker.Namespace, r delivery.Record) delivery.Record {
 	if LastFailure(&r) == nil {
 		return r
 	}
-	settings, err := ns.Subscriptions.Get(r.Subscription)
+	settings, err := ns.Subscriptions.Settings(r.Subscription)
 	if err == nil && settings.Push == nil {
 		return r
 	}

@@ -38,7 +38,7 @@ func TopicWarnings(ns *broker.Namespace, t catalog.Topic) []string {
 	w.field("hash_by", t.HashBy)
 	w.retention("", t.Retention)
 	if t.Alternate != "" && t.Alternate != t.Name {
-		_, err := ns.Topics.Get(t.Alternate)
+		_, err := ns.Topics.Settings(t.Alternate)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))
 	}
 	w.bindings(t.Bindings, routingIn(ns))
@@ -61,10 +61,10 @@ func SubscriptionWarnings(ns *broker.Namespace, s catalog.Subscription) []string
 			"limit.overflow: there is no forward, so %s forwards nothing", limit.Overflow)
 	}
 	if to := s.Forward; to != nil && to.Topic != "" {
-		_, err := ns.Topics.Get(to.Topic)
+		_, err := ns.Topics.Settings(to.Topic)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.topic: %s", Missing("topic", to.Topic))
 	} else if to != nil && to.Subscription != "" && to.Subscription != s.Name {
-		_, err := ns.Subscriptions.Get(to.Subscription)
+		_, err := ns.Subscriptions.Settings(to.Subscription)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.subscription: %s", Missing("subscription", to.Subscription))
 	}
 	w.bindings(s.Bindings, routingIn(ns))
@@ -158,7 +158,7 @@ func (w *warnings) headerName(setting, name string) {
 
 func routingIn(ns *broker.Namespace) func(string) route.Kind {
 	return func(name string) route.Kind {
-		t, _ := ns.Topics.Get(name) // A put refuses a binding to a topic that is missing.
+		t, _ := ns.Topics.Settings(name) // A put refuses a binding to a topic that is missing.
 		return t.Routing
 	}
 }

@@ -101,7 +101,7 @@ func (s *Sources) Put(ctx context.Context, ns *broker.Namespace, name string, ed
 		return source, event.TooLarge("sources", len(all)+1, MaxSources)
 	}
 	if source.Topic != was.Topic {
-		if _, err := ns.Topics.Get(source.Topic); err != nil {
+		if _, err := ns.Topics.Settings(source.Topic); err != nil {
 			return source, err
 		}
 	}

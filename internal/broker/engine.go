@@ -120,6 +120,7 @@ func (e *engine) tidyUp(ctx context.Context) error {
 	e.housekeeping.Lock()
 	defer e.housekeeping.Unlock()
 	return cmp.Or(
+		e.catalog.RemoveDeadBindings(),
 		e.log.ApplyRetention(ctx),
 		e.cleanup.WorkOff(ctx, cleanup.Reviewers{rows.Dedup: e.log.ReviewDedupKeys, rows.Page: e.delivery.ReviewPage}),
 	)

@@ -111,6 +111,11 @@ func (n *Namespace) load(ctx context.Context, open store.Opener) error {
 		return rows.StoreError(err)
 	}
 	e, err := load(ctx, n.lock, s, n.opts)
+	if err == nil {
+		if err = e.catalog.MoveBindings(ctx, s); err != nil {
+			e.delivery.Stop()
+		}
+	}
 	if err != nil {
 		_ = s.Close()
 		return err
@@ -168,7 +173,7 @@ func (n *Namespace) Err() error { return n.engine.Load().commits.Err() }
 func (n *Namespace) DiskShort() bool { return n.opts.DiskShort != nil && n.opts.DiskShort() }
 
 // Changed is closed at the next durable change to any topic's or subscription's settings or
-// pauses, and when the namespace stops or reloads.
+// pauses, though not for a single bind or unbind, and when the namespace stops or reloads.
 func (n *Namespace) Changed() <-chan struct{} { return n.lock.Changed() }
 
 // Tick does, durably, everything that is due by the clock: timers, paging, catching up,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,25 +82,36 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 }
 
 // A new push subscription is opened by the next listing, so its wait shows how often those come.
-func TestManyQueuesAreListedSeldom(t *testing.T) {
-	const declarers, queuesEach, listings = 100, 200, 4
+func TestOnlyPushSubscriptionsAreListedAndManySeldom(t *testing.T) {
+	const declarers, queuesEach, listings = 100, 40, 4
 	r, h := newRig(t), newHook(t, nil)
 	var declaring sync.WaitGroup
 	for i := range declarers {
 		declaring.Go(func() {
 			for j := range queuesEach {
-				if _, err := r.ns.Subscriptions.Put(t.Context(), fmt.Sprint(i, "-", j), func(*catalog.Subscription, bool) error { return nil }); err != nil {
+				if _, err := r.ns.Subscriptions.Put(t.Context(), fmt.Sprint(i, "-", j), func(s *catalog.Subscription, _ bool) error {
+					if j%2 == 0 {
+						s.Push = &catalog.Push{URL: h.URL}
+					}
+					return nil
+				}); err != nil {
 					t.Error(err)
 				}
 			}
 		})
 	}
 	declaring.Wait()
+	pushed, err := r.ns.Subscriptions.Pushed()
+	if err != nil || len(pushed) != declarers*queuesEach/2 {
+		t.Fatalf("%d subscriptions are listed: %v", len(pushed), err)
+	}
 	opened := make(chan struct{}, listings)
 	r.reconfigure(func(c *Config) {
 		opener := c.Open
 		c.Open = func(s catalog.Subscription) (Destination, error) {
-			opened <- struct{}{}
+			if strings.HasPrefix(s.Name, "push-") {
+				opened <- struct{}{}
+			}
 			return opener(s)
 		}
 	})
@@ -109,7 +121,7 @@ func TestManyQueuesAreListedSeldom(t *testing.T) {
 		r.subscribe(fmt.Sprint("push-", i), catalog.Push{URL: h.URL})
 		<-opened
 	}
-	if took, least := time.Since(began), (listings-1)*500*time.Millisecond; took < least {
+	if took, least := time.Since(began), (listings-1)*50*time.Millisecond; took < least {
 		t.Errorf("%d listings came in %v, want no less than %v", listings, took, least)
 	}
 }

@@ -21,8 +21,8 @@ type Engine struct {
 		Changed() <-chan struct{}
 	}
 	Subscriptions interface {
-		List() ([]catalog.Subscription, error)
-		Get(name string) (catalog.Subscription, error)
+		Pushed() (map[uint32]string, error)
+		Settings(name string) (catalog.Subscription, error)
 		Stats(name string) (delivery.Stats, error)
 		SetBreaker(name string, open bool)
 	}
@@ -41,7 +41,7 @@ type Config struct {
 }
 
 // restPerSubscription is about twenty times what it takes to list one. Resting so long after each
-// listing keeps ceaseless changes, among any number of subscriptions, to a small part of a core.
+// listing keeps ceaseless changes, among any number of push subscriptions, to a small part of a core.
 const restPerSubscription = 25 * time.Microsecond
 
 // Run keeps one sender for each push subscription of the namespace. It returns when ctx has ended
@@ -55,14 +55,14 @@ func Run(ctx context.Context, engine Engine, config Config) {
 	for {
 		changed := engine.Namespace.Changed()
 		var retry <-chan time.Time
-		subscriptions, err := engine.Subscriptions.List()
+		pushed, err := engine.Subscriptions.Pushed()
 		if err == nil {
-			supervisor.match(ctx, subscriptions)
+			supervisor.match(ctx, pushed)
 		} else {
 			retry = time.After(errorPause)
 		}
 
-		if !wait.Sleep(ctx, time.Duration(len(subscriptions))*restPerSubscription) {
+		if !wait.Sleep(ctx, time.Duration(len(pushed))*restPerSubscription) {
 			return
 		}
 		select {
@@ -87,14 +87,7 @@ type runningSender struct {
 }
 
 // match starts and stops senders to match the subscriptions. One that is made again under the same name has a new ID.
-func (c *supervisor) match(ctx context.Context, subscriptions []catalog.Subscription) {
-	pushed := map[uint32]string{}
-	for i := range subscriptions {
-		if s := &subscriptions[i]; s.Push != nil {
-			pushed[s.ID] = s.Name
-		}
-	}
-
+func (c *supervisor) match(ctx context.Context, pushed map[uint32]string) {
 	for id, s := range c.senders {
 		if pushed[id] != s.name {
 			s.stop()

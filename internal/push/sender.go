@@ -171,7 +171,7 @@ func (s *sender) refresh() error {
 		return nil
 	}
 	s.changed = s.engine.Namespace.Changed()
-	settings, err := s.engine.Subscriptions.Get(s.name)
+	settings, err := s.engine.Subscriptions.Settings(s.name)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // FormatVersion is the layout of keys and rows that this program writes. Each format's rows are
-// a superset of the one before, so an older store needs no conversion: opening it for writing marks
+// a superset of the one before, so an older store can be read as it is: opening it for writing marks
 // it with this version, before any row is written. One with a higher mark is refused, untouched.
 const FormatVersion = 2
 

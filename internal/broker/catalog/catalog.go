@@ -7,12 +7,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"sync"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/rows"
 )
 
-// Catalog is the settings of one load of a namespace. Its methods need the namespace's lock held.
+// Catalog is the settings of one load of a namespace. Its methods need the namespace's lock held, unless they
+// say that they take it. The settings in its entries have no Bindings: a Snapshot gives those.
 type Catalog struct {
 	// OnTopic is told of each topic, hidden ones too, that is loaded, made, changed or deleted.
 	OnTopic func(*TopicEntry)
@@ -22,6 +24,18 @@ type Catalog struct {
 	topics        map[string]*TopicEntry
 	topicsByUID   map[[16]byte]*TopicEntry
 	subscriptions map[string]*SubscriptionEntry
+	// These spare a walk over all the topics, or all the subscriptions.
+	withAlternate map[*TopicEntry]struct{}
+	pushed        map[*SubscriptionEntry]struct{}
+
+	// editing admits one put, bind or unbind at a time. It is taken before the namespace's lock.
+	editing sync.Mutex
+	// revision rises when a binding is detached or a topic deleted. topicDeletedIn is that of the last deletion.
+	revision, topicDeletedIn uint64
+	// deadSources holds the deleted topics to which bindings may still be attached.
+	deadSources map[*TopicEntry]struct{}
+	// unmoved holds the targets whose bindings are stored as format 1 had them.
+	unmoved []Target
 
 	// visit numbers the events routed. A topic or subscription marked with it has been reached
 	// already, which both ends loops and makes several matching bindings one delivery.
@@ -32,33 +46,34 @@ type Catalog struct {
 // New returns an empty catalog. The reserved topics take only the server's own events.
 func New(commits *commit.Pipeline, reserved []string) *Catalog {
 	return &Catalog{
-		commits: commits, reserved: reserved,
+		commits: commits, reserved: reserved, revision: 1,
+		withAlternate: map[*TopicEntry]struct{}{}, pushed: map[*SubscriptionEntry]struct{}{}, deadSources: map[*TopicEntry]struct{}{},
 		topics: map[string]*TopicEntry{}, topicsByUID: map[[16]byte]*TopicEntry{}, subscriptions: map[string]*SubscriptionEntry{},
 	}
 }
 
 // Load reads the stored settings, and returns the subscriptions, with those that are deleted but not yet cleared away.
 func (c *Catalog) Load(ctx context.Context) (all []*SubscriptionEntry, _ error) {
+	targets := map[uint32]Target{}
 	err := c.commits.Store.Decode(ctx, rows.Topic, func(k rows.Key, value []byte) error {
 		t := &TopicEntry{ID: k.Owner()}
 		err := json.Unmarshal(value, &t.storedTopic)
-		c.addTopic(t)
+		c.applyTopic(t)
+		targets[t.ID] = Target{Topic: t}
 		return err
 	})
 	err = cmp.Or(err, c.commits.Store.Decode(ctx, rows.Subscription, func(_ rows.Key, value []byte) error {
 		var stored storedSubscription
 		err := json.Unmarshal(value, &stored)
 		stored.upgrade()
-		all = append(all, c.addSubscription(stored))
+		s := c.addSubscription(stored)
+		all, targets[s.ID] = append(all, s), Target{Subscription: s}
 		return err
 	}))
-	for _, t := range c.topics {
-		c.bind(Target{Topic: t}, nil, t.Bindings)
+	if err != nil {
+		return nil, err
 	}
-	for _, s := range all {
-		c.bind(Target{Subscription: s}, nil, s.Bindings)
-	}
-	return all, err
+	return all, c.loadBindings(ctx, targets)
 }
 
 // Count returns the numbers of topics and subscriptions.
@@ -69,15 +84,21 @@ func (c *Catalog) newID() uint32 {
 	return c.commits.NextID - 1
 }
 
-// save cannot fail, because these settings have been encoded before.
-func (c *Catalog) save(k rows.Key, stored any) {
-	row, _ := json.Marshal(stored)
-	c.commits.Set(k, row)
+func (c *Catalog) save(t Target) {
+	c.commits.Set(t.row())
 	c.commits.Open().Announce = true
 }
 
-// encodesAs reports whether settings that have been encoded before give that row.
-func encodesAs(stored any, row []byte) bool {
-	was, _ := json.Marshal(stored)
+// encodesAs reports whether the target's settings give that row.
+func (t Target) encodesAs(row []byte) bool {
+	_, was := t.row()
 	return bytes.Equal(was, row)
+}
+
+func setMember[T comparable](set map[T]struct{}, item T, member bool) {
+	if member {
+		set[item] = struct{}{}
+	} else {
+		delete(set, item)
+	}
 }

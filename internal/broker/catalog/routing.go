@@ -1,10 +1,10 @@
 package catalog
 
 import (
-	"maps"
-	"reflect"
+	"encoding/json"
 	"slices"
 
+	"waybill/internal/broker/rows"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
@@ -22,60 +22,30 @@ func (t Target) id() uint32 {
 	return t.Topic.ID
 }
 
-func (t Target) bindings() []route.Binding {
+func (t Target) bindings() *bindingSet {
 	if t.Subscription != nil {
-		return t.Subscription.Bindings
+		return &t.Subscription.bindings
 	}
-	return t.Topic.Bindings
+	return &t.Topic.bindings
 }
 
-// bind brings the topics up to date with a change of a target's bindings.
-func (c *Catalog) bind(to Target, before, after []route.Binding) {
-	if len(before) <= len(after) && slices.EqualFunc(before, after[:len(before)], sameBinding) {
-		// Only additions, which need no table to be built again.
-		before, after = nil, after[len(before):]
-	}
-	for _, b := range before {
-		if t := c.topics[b.Topic]; t != nil {
-			delete(t.bound, to.id())
-			t.table = nil
-		}
-	}
-	for _, b := range after {
-		t := c.topics[b.Topic]
-		if t == nil {
-			continue
-		}
-		if t.bound == nil {
-			t.bound = map[uint32]Target{}
-		}
-		t.bound[to.id()] = to
-		// On a hash topic the order of the bindings decides who gets which keys.
-		if t.table != nil && t.Routing != route.Hash {
-			t.table.Add(b, to)
-		} else {
-			t.table = nil
-		}
-	}
-	for _, b := range before {
-		if t := c.topics[b.Topic]; t != nil && t.AutoDelete && len(t.bound) == 0 {
-			c.deleteTopic(t)
-		}
-	}
+func (t Target) deleted() bool {
+	return t.Subscription != nil && t.Subscription.Deleted || t.Topic != nil && t.Topic.Deleted
 }
 
-func sameBinding(a, b route.Binding) bool { return reflect.DeepEqual(a, b) }
+// row cannot fail, because these settings have been encoded before.
+func (t Target) row() (key rows.Key, value []byte) {
+	if s := t.Subscription; s != nil {
+		value, _ = json.Marshal(&s.storedSubscription)
+		return rows.Subscription.Of(s.ID), value
+	}
+	value, _ = json.Marshal(&t.Topic.storedTopic)
+	return rows.Topic.Of(t.Topic.ID), value
+}
 
 func (t *TopicEntry) routes() *route.Table[Target] {
 	if t.table == nil {
 		t.table = route.NewTable[Target](t.Routing)
-		for _, id := range slices.Sorted(maps.Keys(t.bound)) {
-			for _, b := range t.bound[id].bindings() {
-				if b.Topic == t.Name {
-					t.table.Add(b, t.bound[id])
-				}
-			}
-		}
 	}
 	return t.table
 }
@@ -98,7 +68,9 @@ func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event) []
 		}
 	}
 	start := len(c.matches)
-	c.matches = t.routes().Match(c.matches, ev, hash)
+	if !t.Deleted { // A replay may still be reading it.
+		c.matches = t.routes().Match(c.matches, ev, hash)
+	}
 	if len(c.matches) == start && t.Alternate != "" && c.topics[t.Alternate] != nil {
 		c.matches = append(c.matches, Target{Topic: c.topics[t.Alternate]})
 	}
@@ -123,7 +95,7 @@ func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event) []
 func (c *Catalog) Refuses(t *TopicEntry, ev *event.Event) bool {
 	return ev.Origin != event.Server && slices.ContainsFunc(c.reserved, func(name string) bool {
 		reserved := c.topics[name]
-		return reserved == t || reserved != nil && t.InboxOf != nil && reserved.bound[t.ID].Subscription != nil
+		return reserved == t || reserved != nil && t.InboxOf != nil && reserved.targets[t.ID] > 0
 	})
 }
 
@@ -132,24 +104,29 @@ func (c *Catalog) Upstream(s *SubscriptionEntry) []*TopicEntry {
 	topics := []*TopicEntry{s.InboxTopic}
 	seen := map[*TopicEntry]bool{}
 	add := func(t *TopicEntry) {
-		if t != nil && !seen[t] {
+		if !seen[t] {
 			seen[t], topics = true, append(topics, t)
 		}
 	}
-	for _, b := range s.Bindings {
-		add(c.topics[b.Topic])
+	addSources := func(of *bindingSet) {
+		for _, b := range of.list {
+			if b.shownIn(c.revision) {
+				add(b.source)
+			}
+		}
+	}
+	addSources(&s.bindings)
+	alternateOf := map[string][]*TopicEntry{}
+	for t := range c.withAlternate {
+		alternateOf[t.Alternate] = append(alternateOf[t.Alternate], t)
 	}
 	for i := 1; i < len(topics); i++ {
 		if topics[i].Collect {
 			continue // its own log has them
 		}
-		for _, b := range topics[i].Bindings {
-			add(c.topics[b.Topic])
-		}
-		for _, other := range c.topics {
-			if other.Alternate == topics[i].Name {
-				add(other)
-			}
+		addSources(&topics[i].bindings)
+		for _, other := range alternateOf[topics[i].Name] {
+			add(other)
 		}
 	}
 	return topics

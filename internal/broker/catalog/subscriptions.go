@@ -3,14 +3,12 @@ package catalog
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strconv"
 	"time"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
-	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
 
@@ -34,6 +32,7 @@ type SubscriptionEntry struct {
 	storedSubscription
 	// InboxTopic is the hidden topic of the events that are sent straight to it.
 	InboxTopic *TopicEntry
+	bindings   bindingSet
 	visit      uint64
 }
 
@@ -45,16 +44,24 @@ func (c *Catalog) Subscription(name string) (*SubscriptionEntry, error) {
 	return nil, errs.NotFound("subscription", name)
 }
 
-// Editable returns a copy of a subscription's settings that may be changed in place, or the defaults.
-func (c *Catalog) Editable(name string) (_ Subscription, exists bool) {
+// Editable returns a copy of a subscription's settings that may be changed in place, or the defaults and no entry.
+func (c *Catalog) Editable(name string) (Subscription, *SubscriptionEntry) {
 	entry := c.subscriptions[name]
 	if entry == nil {
-		return NewSubscription(name), false
+		return NewSubscription(name), nil
 	}
 	s := entry.Subscription
-	s.Bindings, s.Notes = slices.Clone(s.Bindings), maps.Clone(s.Notes)
-	s.Limit, s.Forward, s.Push = cloned(s.Limit), cloned(s.Forward), cloned(s.Push)
-	return s, true
+	s.Notes, s.Limit, s.Forward, s.Push = maps.Clone(s.Notes), cloned(s.Limit), cloned(s.Forward), cloned(s.Push)
+	return s, entry
+}
+
+// Pushed returns the names of the push subscriptions, by id.
+func (c *Catalog) Pushed() map[uint32]string {
+	names := make(map[uint32]string, len(c.pushed))
+	for s := range c.pushed {
+		names[s.ID] = s.Name
+	}
+	return names
 }
 
 func cloned[T any](p *T) *T {
@@ -66,20 +73,21 @@ func cloned[T any](p *T) *T {
 
 // PutSubscription creates or changes the subscription of that name, and reports whether it did
 // either. hasRecords says that it has unsettled records, whose keys must keep their meaning.
-func (c *Catalog) PutSubscription(settings Subscription, hasRecords bool) (_ *SubscriptionEntry, changed bool, err error) {
+func (c *Catalog) PutSubscription(settings Subscription, bindings *Rebinding, hasRecords bool) (_ *SubscriptionEntry, changed bool, err error) {
 	if err := settings.Preflight(Subscription{}, false); err != nil {
-		return nil, false, err
-	}
-	if settings.Bindings, err = c.checkBindings(settings.Bindings, nil); err != nil {
 		return nil, false, err
 	}
 	s, now := c.subscriptions[settings.Name], commit.TimeOf(c.commits.Now)
 	settings.ID, settings.CreatedAt, settings.UpdatedAt = c.commits.NextID, now, now
-	if s != nil {
+	has := &bindingSet{}
+	if settings.Bindings = nil; s != nil {
+		has = &s.bindings
 		settings.ID, settings.CreatedAt, settings.UpdatedAt, settings.Start = s.ID, s.CreatedAt, s.UpdatedAt, s.Start
 	}
 	row, err := encodeSettings(storedSubscription{Subscription: settings})
-	var wasBound []route.Binding
+	if err == nil {
+		err = c.checkRebinding(bindings, has, len(row), nil)
+	}
 	switch {
 	case err != nil:
 		return nil, false, err
@@ -88,47 +96,43 @@ func (c *Catalog) PutSubscription(settings Subscription, hasRecords bool) (_ *Su
 	case s == nil:
 		c.newID()
 		s = c.addSubscription(storedSubscription{Subscription: settings})
-	case encodesAs(s.storedSubscription, row):
+	case !bindings.changes() && Target{Subscription: s}.encodesAs(row):
 		return s, false, nil
 	case hasRecords && cmp.Or(settings.OrderBy, event.FieldKey) != cmp.Or(s.OrderBy, event.FieldKey):
 		return nil, false, errs.Conflict("order_by of %q cannot change while it has unsettled records", s.Name)
 	default:
 		settings.UpdatedAt = now
-		wasBound, s.Subscription = s.Bindings, settings
-		c.updateInbox(s)
+		s.Subscription = settings
+		c.applySubscription(s)
 	}
-	c.saveSubscription(s)
-	c.bind(Target{Subscription: s}, wasBound, s.Bindings)
+	c.save(Target{Subscription: s})
+	c.rebind(Target{Subscription: s}, bindings)
 	return s, true, nil
 }
 
 func (c *Catalog) addSubscription(stored storedSubscription) *SubscriptionEntry {
 	s := &SubscriptionEntry{storedSubscription: stored}
 	s.InboxTopic = &TopicEntry{ID: s.ID, InboxOf: s}
-	c.updateInbox(s)
+	c.applySubscription(s)
 	if !s.Deleted {
 		c.subscriptions[s.Name] = s
 	}
 	return s
 }
 
-func (c *Catalog) updateInbox(s *SubscriptionEntry) {
+func (c *Catalog) applySubscription(s *SubscriptionEntry) {
 	s.InboxTopic.Partitions, s.InboxTopic.Retention = 1, s.Inbox
 	c.OnTopic(s.InboxTopic)
-}
-
-func (c *Catalog) saveSubscription(s *SubscriptionEntry) {
-	c.save(rows.Subscription.Of(s.ID), s.storedSubscription)
+	setMember(c.pushed, s, s.Push != nil)
 }
 
 // DeleteSubscription frees the name and removes the bindings.
 func (c *Catalog) DeleteSubscription(s *SubscriptionEntry) {
 	delete(c.subscriptions, s.Name)
-	wasBound := s.Bindings
-	s.Deleted, s.Bindings, s.Forward, s.Push, s.Inbox = true, nil, nil, nil, Retention{}
-	c.updateInbox(s)
-	c.saveSubscription(s)
-	c.bind(Target{Subscription: s}, wasBound, nil)
+	s.Deleted, s.Forward, s.Push, s.Inbox = true, nil, nil, Retention{}
+	c.applySubscription(s)
+	c.save(Target{Subscription: s})
+	c.unbindAll(Target{Subscription: s})
 }
 
 // ForgetSubscription removes the row of a deleted subscription that has no records left.

@@ -1,11 +1,13 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	crand "crypto/rand"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
@@ -27,85 +29,118 @@ type TopicEntry struct {
 	// InboxOf is set on a subscription's hidden topic, which has no name and no row of its own.
 	InboxOf *SubscriptionEntry
 
-	// bound is what has a binding to this topic. table is built from it when next needed.
-	bound map[uint32]Target
-	table *route.Table[Target]
-	visit uint64
+	// bindings lead to this topic from others.
+	bindings bindingSet
+	// bound holds the bindings to this topic, targets counts them by their target's id, and table routes by them.
+	bound   map[*binding]struct{}
+	targets map[uint32]int
+	table   *route.Table[Target]
+	// deletedIn is the catalog's revision at which the topic was deleted, or zero.
+	deletedIn atomic.Uint64
+	visit     uint64
 }
 
 // Topics is a namespace's topics, for callers that do not hold its lock.
 type Topics struct{ Current func() *Catalog }
 
-// Put creates or changes a topic. edit gets the current settings, or NewTopic(name) if there
-// is none, and runs under the namespace's lock: it must not block or call the namespace. Its error
-// comes back unchanged and nothing is done. An edit that changes nothing writes nothing.
+// Put creates or changes a topic. edit gets the current settings, or NewTopic(name) if there is none.
+// Other puts wait for it, so it must not block or call the namespace. It runs again if something that
+// it saw is deleted meanwhile. Its error comes back unchanged and nothing is done. An edit that changes
+// nothing writes nothing.
 func (ts Topics) Put(ctx context.Context, name string, edit func(t *Topic, exists bool) error) (Topic, error) {
+	return ts.put(ctx, name, edit, false)
+}
+
+// PutSettings is Put without the bindings, which stay as they are and so cost nothing.
+func (ts Topics) PutSettings(ctx context.Context, name string, edit func(t *Topic, exists bool) error) (Topic, error) {
+	return ts.put(ctx, name, edit, true)
+}
+
+func (ts Topics) put(ctx context.Context, name string, edit func(t *Topic, exists bool) error, keepBindings bool) (_ Topic, err error) {
 	if err := ValidateName("topic", name); err != nil {
 		return Topic{}, err
 	}
 	c := ts.Current()
-	return commit.Update(ctx, c.commits, func() (_ Topic, err error) {
-		t, exists := c.topics[name]
-		was := NewTopic(name)
-		if exists {
-			was = t.Topic
-		}
-		settings := was
-		settings.Bindings, settings.Notes = slices.Clone(was.Bindings), maps.Clone(was.Notes)
-		if err := edit(&settings, exists); err != nil {
-			return Topic{}, err
-		}
-		settings.Name, settings.UID, settings.CreatedAt = name, was.UID, was.CreatedAt
-		if !exists {
-			_, _ = crand.Read(settings.UID[:]) // never fails
-			settings.CreatedAt = commit.TimeOf(c.commits.Now)
-		}
-		if err := settings.Preflight(was, exists); err != nil {
-			return Topic{}, err
-		}
-		return c.putTopic(t, settings)
+	var t *TopicEntry
+	var was, settings Topic
+	bindings, err := c.Edit(ctx, Edit{
+		KeepBindings: keepBindings,
+		Read: func() Target {
+			if t, was = c.topics[name], NewTopic(name); t != nil {
+				was = t.Topic
+			}
+			return Target{Topic: t}
+		},
+		Change: func(bindings []route.Binding) ([]route.Binding, error) {
+			settings = was
+			settings.Bindings, settings.Notes = bindings, maps.Clone(was.Notes)
+			if err := edit(&settings, t != nil); err != nil {
+				return nil, err
+			}
+			settings.Name, settings.UID, settings.CreatedAt = name, was.UID, was.CreatedAt
+			bindings, settings.Bindings = settings.Bindings, nil
+			return bindings, settings.Preflight(was, t != nil)
+		},
+		Apply: func(bindings *Rebinding) error { return c.putTopic(t, &settings, bindings) },
 	})
-}
-
-func (c *Catalog) putTopic(t *TopicEntry, settings Topic) (_ Topic, err error) {
-	if settings.Bindings, err = c.checkBindings(settings.Bindings, &settings); err != nil {
+	if err != nil {
 		return Topic{}, err
 	}
-	row, err := encodeSettings(storedTopic{Topic: settings})
-	var wasBound []route.Binding
-	switch {
-	case err != nil:
-		return Topic{}, err
-	case t != nil && encodesAs(t.storedTopic, row):
-		return settings, nil
-	case t != nil:
-		wasBound, t.Topic, t.table = t.Bindings, settings, nil
-		c.OnTopic(t)
-	case len(c.topics) >= MaxTopics:
-		return Topic{}, event.TooLarge("topics", len(c.topics)+1, MaxTopics)
-	default:
-		t = &TopicEntry{storedTopic: storedTopic{Topic: settings}, ID: c.newID()}
-		c.addTopic(t)
-	}
-	c.saveTopic(t)
-	c.bind(Target{Topic: t}, wasBound, t.Bindings)
+	settings.Bindings = bindings
 	return settings, nil
 }
 
-func (c *Catalog) addTopic(t *TopicEntry) {
+func (c *Catalog) putTopic(t *TopicEntry, settings *Topic, bindings *Rebinding) error {
+	exists := t != nil
+	if !exists {
+		_, _ = crand.Read(settings.UID[:]) // never fails
+		settings.CreatedAt = commit.TimeOf(c.commits.Now)
+		t = &TopicEntry{storedTopic: storedTopic{Topic: *settings}}
+	}
+	row, err := encodeSettings(storedTopic{Topic: *settings})
+	if err == nil {
+		err = c.checkRebinding(bindings, &t.bindings, len(row), t)
+	}
+	switch {
+	case err != nil:
+		return err
+	case exists && !bindings.changes() && Target{Topic: t}.encodesAs(row):
+		return nil
+	case exists:
+		t.Topic = *settings
+	case len(c.topics) >= MaxTopics:
+		return event.TooLarge("topics", len(c.topics)+1, MaxTopics)
+	default:
+		t.ID = c.newID()
+	}
+	c.applyTopic(t)
+	c.save(Target{Topic: t})
+	c.rebind(Target{Topic: t}, bindings)
+	return nil
+}
+
+func (c *Catalog) applyTopic(t *TopicEntry) {
 	if !t.Deleted {
 		c.topics[t.Name], c.topicsByUID[t.UID] = t, t
 	}
+	setMember(c.withAlternate, t, !t.Deleted && t.Alternate != "")
 	c.OnTopic(t)
 }
 
-func (c *Catalog) saveTopic(t *TopicEntry) { c.save(rows.Topic.Of(t.ID), t.storedTopic) }
+// ChangeBinding adds or removes one of the bindings that lead to a topic, and reports whether it did.
+func (ts Topics) ChangeBinding(ctx context.Context, name string, change BindingChange) (bool, error) {
+	c := ts.Current()
+	return c.ChangeBinding(ctx, change, func() (Target, error) {
+		t, err := c.Topic(name)
+		return Target{Topic: t}, err
+	})
+}
 
 // Delete removes the topic and the bindings to it. Unsettled deliveries keep their events.
 // With ifUnused it gives ErrInUse while anything is bound to the topic.
 func (ts Topics) Delete(ctx context.Context, name string, ifUnused bool) error {
 	c := ts.Current()
-	return c.commits.Apply(ctx, func() error {
+	stored, err := c.commits.Begin(func() error {
 		t, err := c.Topic(name)
 		if err != nil {
 			return err
@@ -116,30 +151,25 @@ func (ts Topics) Delete(ctx context.Context, name string, ifUnused bool) error {
 		c.deleteTopic(t)
 		return nil
 	})
+	if err != nil {
+		return err
+	}
+	// Until they are cleared away they count against their targets' limits. If this fails, the next load does it.
+	_ = c.RemoveDeadBindings()
+	return stored.Wait(ctx)
 }
 
 func (c *Catalog) deleteTopic(t *TopicEntry) {
 	delete(c.topics, t.Name)
 	delete(c.topicsByUID, t.UID)
-	wasBound := t.Bindings
-	t.Deleted, t.Bindings, t.Retention = true, nil, Retention{}
-	c.OnTopic(t)
-	c.saveTopic(t)
-
-	without := func(bindings []route.Binding) []route.Binding {
-		return slices.DeleteFunc(slices.Clone(bindings), func(b route.Binding) bool { return b.Topic == t.Name })
-	}
-	for _, bound := range t.bound {
-		if s := bound.Subscription; s != nil {
-			s.Bindings = without(s.Bindings)
-			c.saveSubscription(s)
-		} else {
-			bound.Topic.Bindings = without(bound.Topic.Bindings)
-			c.saveTopic(bound.Topic)
-		}
-	}
-	t.bound, t.table = nil, nil
-	c.bind(Target{Topic: t}, wasBound, nil)
+	c.revision++
+	c.topicDeletedIn = c.revision
+	t.deletedIn.Store(c.revision)
+	t.Deleted, t.Retention = true, Retention{}
+	c.applyTopic(t)
+	c.save(Target{Topic: t})
+	setMember(c.deadSources, t, len(t.bound) > 0)
+	c.unbindAll(Target{Topic: t})
 }
 
 // DeleteTransientTopics is for start-up.
@@ -162,8 +192,24 @@ func (c *Catalog) Topic(name string) (*TopicEntry, error) {
 	return nil, errs.NotFound("topic", name)
 }
 
-// Get returns a topic's settings.
+// Get returns a topic's settings and bindings.
 func (ts Topics) Get(name string) (Topic, error) {
+	c := ts.Current()
+	var bindings Snapshot
+	settings, err := commit.View(c.commits, func() (Topic, error) {
+		t, err := c.Topic(name)
+		if err != nil {
+			return Topic{}, err
+		}
+		bindings = c.Snapshot(Target{Topic: t})
+		return t.Topic, nil
+	})
+	settings.Bindings = bindings.Bindings()
+	return settings, err
+}
+
+// Settings is Get without the bindings, which take time to list.
+func (ts Topics) Settings(name string) (Topic, error) {
 	c := ts.Current()
 	return commit.View(c.commits, func() (Topic, error) {
 		t, err := c.Topic(name)
@@ -174,7 +220,7 @@ func (ts Topics) Get(name string) (Topic, error) {
 	})
 }
 
-// ByUID finds a topic by its UID.
+// ByUID is Settings by UID.
 func (ts Topics) ByUID(uid [16]byte) (Topic, error) {
 	c := ts.Current()
 	return commit.View(c.commits, func() (Topic, error) {
@@ -185,16 +231,26 @@ func (ts Topics) ByUID(uid [16]byte) (Topic, error) {
 	})
 }
 
-// List lists the topics by name, without hidden ones.
+// List lists the topics by name, without hidden ones. It lets go of the lock between slices of them.
 func (ts Topics) List() ([]Topic, error) {
 	c := ts.Current()
-	topics, err := commit.View(c.commits, func() ([]Topic, error) {
-		topics := make([]Topic, 0, len(c.topics))
-		for _, t := range c.topics {
-			topics = append(topics, t.Topic)
-		}
-		return topics, nil
+	entries, err := commit.View(c.commits, func() ([]*TopicEntry, error) {
+		return slices.AppendSeq(make([]*TopicEntry, 0, len(c.topics)), maps.Values(c.topics)), nil
 	})
+	topics, bindings := make([]Topic, 0, len(entries)), make([]Snapshot, 0, len(entries))
+	for slice := range slices.Chunk(entries, 1024) {
+		err = cmp.Or(err, c.commits.Locked(func() error {
+			for _, t := range slice {
+				if !t.Deleted {
+					topics, bindings = append(topics, t.Topic), append(bindings, c.Snapshot(Target{Topic: t}))
+				}
+			}
+			return nil
+		}))
+	}
+	for i := range topics {
+		topics[i].Bindings = bindings[i].Bindings()
+	}
 	slices.SortFunc(topics, func(a, b Topic) int { return strings.Compare(a.Name, b.Name) })
 	return topics, err
 }

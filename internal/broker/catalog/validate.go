@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"waybill/internal/broker/errs"
-	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
 
@@ -21,7 +20,7 @@ const (
 	MaxSubscriptions = 100_000
 	MaxPartitions    = 1024
 	MaxBindings      = 20_000
-	// MaxSettingsBytes bounds one topic's or subscription's settings, as stored.
+	// MaxSettingsBytes bounds one topic's or subscription's settings and bindings, as stored.
 	MaxSettingsBytes = 4 << 20
 	MaxLease         = 24 * time.Hour
 )
@@ -98,41 +97,6 @@ func (s Subscription) Preflight(Subscription, bool) error {
 		}
 	}
 	return cmp.Or(s.Inbox.validate("the inbox's retention"), validateField("order_by", s.OrderBy), validateField("fair_by", s.FairBy))
-}
-
-// checkBindings returns them without repeats.
-func (c *Catalog) checkBindings(bindings []route.Binding, self *Topic) ([]route.Binding, error) {
-	if len(bindings) > MaxBindings {
-		return nil, event.TooLarge("bindings", len(bindings), MaxBindings)
-	}
-	type identity struct{ topic, pattern, tag string }
-	seen := make(map[identity][]route.Binding, len(bindings))
-	var unique []route.Binding
-next:
-	for _, b := range bindings {
-		source := self
-		if self == nil || b.Topic != self.Name {
-			t, err := c.Topic(b.Topic)
-			if err != nil {
-				return nil, err
-			}
-			source = &t.Topic
-		}
-		if len(b.Pattern) > event.MaxLabelBytes {
-			return nil, event.TooLarge("pattern bytes", len(b.Pattern), event.MaxLabelBytes)
-		}
-		if err := source.Routing.Check(b); err != nil {
-			return nil, errs.Invalid("binding to %q: %v", b.Topic, err)
-		}
-		id := identity{b.Topic, b.Pattern, b.Tag}
-		for _, other := range seen[id] {
-			if reflect.DeepEqual(b, other) {
-				continue next
-			}
-		}
-		seen[id], unique = append(seen[id], b), append(unique, b)
-	}
-	return unique, nil
 }
 
 // encodeSettings refuses text that is not UTF-8, which JSON would store as something else.

@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 )
 
 type subscription struct {
@@ -106,38 +107,77 @@ type Subscriptions struct{ Current func() *Dispatcher }
 // Put is Topics.Put for subscriptions; a new one starts from NewSubscription(name).
 // A binding to a missing topic is ErrNotFound. Identical bindings are merged.
 func (ss Subscriptions) Put(ctx context.Context, name string, edit func(s *catalog.Subscription, exists bool) error) (catalog.Subscription, error) {
+	return ss.Current().put(ctx, name, edit, false)
+}
+
+// PutSettings is Put without the bindings, which stay as they are and so cost nothing.
+func (ss Subscriptions) PutSettings(ctx context.Context, name string, edit func(s *catalog.Subscription, exists bool) error) (catalog.Subscription, error) {
+	return ss.Current().put(ctx, name, edit, true)
+}
+
+func (d *Dispatcher) put(ctx context.Context, name string, edit func(*catalog.Subscription, bool) error, keepBindings bool) (none catalog.Subscription, _ error) {
 	if err := catalog.ValidateName("subscription", name); err != nil {
-		return catalog.Subscription{}, err
+		return none, err
 	}
-	d := ss.Current()
+	var settings catalog.Subscription
+	var was *catalog.SubscriptionEntry
 	var joining *subscription
-	settings, err := commit.Update(ctx, d.commits, func() (none catalog.Subscription, _ error) {
-		settings, exists := d.catalog.Editable(name)
-		s := d.subscriptions[settings.ID]
-		if err := edit(&settings, exists); err != nil {
-			return none, err
-		}
-		settings.Name = name
-		entry, changed, err := d.catalog.PutSubscription(settings, exists && s.unsettled() > 0)
-		if err != nil {
-			return none, err
-		}
-		if !exists {
-			s = d.add(entry)
-		}
-		if s.usedAt = d.commits.Now; changed {
-			d.applySettings(s)
-		}
-		if !exists && !s.Start.IsZero() {
-			d.startCursor(s, s.Start, 0)
-			joining = s
-		}
-		return s.Subscription, nil
+	bindings, err := d.catalog.Edit(ctx, catalog.Edit{
+		KeepBindings: keepBindings,
+		Read: func() catalog.Target {
+			settings, was = d.catalog.Editable(name)
+			return catalog.Target{Subscription: was}
+		},
+		Change: func(bindings []route.Binding) ([]route.Binding, error) {
+			settings.Bindings = bindings
+			err := edit(&settings, was != nil)
+			settings.Name = name
+			return settings.Bindings, err
+		},
+		Apply: func(bindings *catalog.Rebinding) error {
+			entry, changed, err := d.catalog.PutSubscription(settings, bindings, was != nil && d.subscriptions[was.ID].unsettled() > 0)
+			if err != nil {
+				return err
+			}
+			if was == nil {
+				d.add(entry)
+			}
+			s := d.subscriptions[entry.ID]
+			if s.usedAt = d.commits.Now; changed {
+				d.applySettings(s)
+			}
+			if was == nil && !s.Start.IsZero() {
+				d.startCursor(s, s.Start, 0)
+				joining = s
+			}
+			settings = s.Subscription
+			return nil
+		},
 	})
-	if err == nil && joining != nil {
+	if err != nil {
+		return none, err
+	}
+	if settings.Bindings = bindings; joining != nil {
 		err = d.hurryCursor(ctx, joining)
 	}
 	return settings, err
+}
+
+// ChangeBinding adds or removes one of a subscription's bindings, and reports whether it did.
+func (ss Subscriptions) ChangeBinding(ctx context.Context, name string, change catalog.BindingChange) (bool, error) {
+	d := ss.Current()
+	return d.catalog.ChangeBinding(ctx, change, func() (catalog.Target, error) {
+		s, err := d.named(name)
+		if err != nil {
+			return catalog.Target{}, err
+		}
+		s.usedAt = d.commits.Now
+		return s.target(), nil
+	})
+}
+
+func (s *subscription) target() catalog.Target {
+	return catalog.Target{Subscription: s.SubscriptionEntry}
 }
 
 func (d *Dispatcher) applySettings(s *subscription) {
@@ -190,14 +230,48 @@ func (d *Dispatcher) delete(s *subscription) {
 	s.ledger.Window.Walk(0, math.MaxUint64, d.discarder(s))
 }
 
-// Get returns a subscription's settings.
+// withBindings is settings whose bindings are listed once the lock is released.
+type withBindings struct {
+	settings catalog.Subscription
+	bindings catalog.Snapshot
+}
+
+func (d *Dispatcher) withBindings(s *subscription) withBindings {
+	return withBindings{s.Subscription, d.catalog.Snapshot(s.target())}
+}
+
+func (w withBindings) list() catalog.Subscription {
+	w.settings.Bindings = w.bindings.Bindings()
+	return w.settings
+}
+
+// Get returns a subscription's settings and bindings.
 func (ss Subscriptions) Get(name string) (catalog.Subscription, error) {
+	d := ss.Current()
+	found, err := view(d, name, func(s *subscription) (withBindings, error) { return d.withBindings(s), nil })
+	return found.list(), err
+}
+
+// Settings is Get without the bindings, which take time to list.
+func (ss Subscriptions) Settings(name string) (catalog.Subscription, error) {
 	return view(ss.Current(), name, func(s *subscription) (catalog.Subscription, error) { return s.Subscription, nil })
 }
 
 // List lists the subscriptions by name.
 func (ss Subscriptions) List() ([]catalog.Subscription, error) {
-	return viewAll(ss.Current(), func(s *subscription) catalog.Subscription { return s.Subscription })
+	d := ss.Current()
+	found, err := viewAll(d, d.withBindings)
+	list := make([]catalog.Subscription, len(found))
+	for i := range found {
+		list[i] = found[i].list()
+	}
+	return list, err
+}
+
+// Pushed returns the names of the push subscriptions, by id.
+func (ss Subscriptions) Pushed() (map[uint32]string, error) {
+	d := ss.Current()
+	return commit.View(d.commits, func() (map[uint32]string, error) { return d.catalog.Pushed(), nil })
 }
 
 // viewAll reads every subscription, by name. It lets go of the lock between slices of them.

@@ -17,6 +17,7 @@ const (
 	// catalog
 	Topic        Kind = 't' // topic
 	Subscription Kind = 's' // subscription
+	Binding      Kind = 'b' // topic or subscription, order
 	// log
 	Partition  Kind = 'p' // topic, partition
 	Epochs     Kind = 'e' // topic, partition
@@ -47,7 +48,7 @@ var kinds = map[Kind]struct {
 	name     string
 	keyBytes int
 }{
-	Meta: {"counters", 1}, Topic: {"topic", 5}, Subscription: {"subscription", 5},
+	Meta: {"counters", 1}, Topic: {"topic", 5}, Subscription: {"subscription", 5}, Binding: {"binding", 13},
 	Partition: {"partition", 9}, Epochs: {"epochs", 9}, Chunk: {"chunk", 17}, ChunkEntry: {"chunk entry", 17},
 	Pin: {"pin", 17}, Producer: {"producer", 17}, Dedup: {"dedup key", 21},
 	Header: {"counters of a subscription", 5}, Cursor: {"replay cursor", 5}, Page: {"page", 13},

@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
-	"sort"
 	"strconv"
+	"strings"
 
 	"waybill/internal/event"
 )
@@ -30,11 +30,11 @@ func (k Kind) Known() bool { return slices.Contains([]Kind{Topic, Direct, Fanout
 // Table finds the targets whose bindings match an event. It is not safe for concurrent use.
 type Table[T any] struct {
 	kind    Kind
-	always  []T
-	byType  map[string][]T
+	always  bag[T]
+	byType  map[string]*bag[T]
 	words   trie[T]
-	headers []headerBinding[T]
-	shares  []share[T]
+	headers bag[headerBinding[T]]
+	shares  *share[T]
 }
 
 type headerBinding[T any] struct {
@@ -42,56 +42,73 @@ type headerBinding[T any] struct {
 	target T
 }
 
-// share owns the hash buckets below end that the share before it does not.
-type share[T any] struct {
-	end    int
-	target T
-}
-
 // NewTable returns a table with no bindings.
-func NewTable[T any](kind Kind) *Table[T] { return &Table[T]{kind: kind, byType: map[string][]T{}} }
+func NewTable[T any](kind Kind) *Table[T] { return &Table[T]{kind: kind, byType: map[string]*bag[T]{}} }
 
-// Add binds a target. On a Hash topic the order of the calls decides who gets which keys, so it
-// must be the same each time the table is built; a target added last takes keys only for itself.
-func (t *Table[T]) Add(b Binding, target T) {
+// Add binds a target.
+func (t *Table[T]) Add(b Binding, target T, slot *Slot) {
 	switch {
 	case t.kind == Hash:
-		end, _ := weight(b)
-		if n := len(t.shares); n > 0 {
-			end += t.shares[n-1].end
-		}
-		t.shares = append(t.shares, share[T]{end, target})
+		buckets, _ := weight(b)
+		t.shares = t.shares.with(target, slot, buckets)
 	case t.kind == Headers:
-		t.headers = append(t.headers, headerBinding[T]{b, target})
-	case t.kind == Fanout, b.Pattern == "" && !b.Exact, t.kind == Topic && b.Pattern == "#":
-		t.always = append(t.always, target)
+		t.headers.add(headerBinding[T]{b, target}, slot)
+	case t.takesAll(b):
+		t.always.add(target, slot)
 	case t.kind == Topic && hasWildcard(b.Pattern):
-		t.words.add(b.Pattern, target)
+		t.words.add(b.Pattern, target, slot)
 	default:
-		t.byType[b.Pattern] = append(t.byType[b.Pattern], target)
+		if t.byType[b.Pattern] == nil {
+			t.byType[b.Pattern] = &bag[T]{}
+		}
+		t.byType[b.Pattern].add(target, slot)
 	}
+}
+
+// Remove undoes the Add of that binding and slot.
+func (t *Table[T]) Remove(b Binding, slot *Slot) {
+	switch {
+	case t.kind == Hash:
+		t.shares = t.shares.without(slot)
+	case t.kind == Headers:
+		t.headers.remove(slot)
+	case t.takesAll(b):
+		t.always.remove(slot)
+	case t.kind == Topic && hasWildcard(b.Pattern):
+		t.words.root = t.words.root.without(strings.Split(b.Pattern, "."), slot)
+	case len(t.byType[b.Pattern].items) == 1:
+		delete(t.byType, b.Pattern)
+	default:
+		t.byType[b.Pattern].remove(slot)
+	}
+}
+
+func (t *Table[T]) takesAll(b Binding) bool {
+	return t.kind == Fanout || b.Pattern == "" && !b.Exact || t.kind == Topic && b.Pattern == "#"
 }
 
 // Match appends the targets for e, once for each binding that matches. Only a Hash topic reads hash.
 func (t *Table[T]) Match(out []T, e *event.Event, hash uint64) []T {
-	out = t.matchType(append(out, t.always...), e.Type)
+	out = t.matchType(append(out, t.always.items...), e.Type)
 	for _, typ := range e.AlsoTypes {
 		out = t.matchType(out, typ)
 	}
-	for i := range t.headers {
-		if t.headers[i].matchesHeaders(e) {
-			out = append(out, t.headers[i].target)
+	for i := range t.headers.items {
+		if b := &t.headers.items[i]; b.matchesHeaders(e) {
+			out = append(out, b.target)
 		}
 	}
-	if n := len(t.shares); n > 0 {
-		bucket := jump(hash, t.shares[n-1].end)
-		out = append(out, t.shares[sort.Search(n, func(i int) bool { return t.shares[i].end > bucket })].target)
+	if t.shares != nil {
+		out = append(out, t.shares.ownerOf(jump(hash, t.shares.buckets())))
 	}
 	return out
 }
 
 func (t *Table[T]) matchType(out []T, typ string) []T {
-	return t.words.match(append(out, t.byType[typ]...), typ)
+	if exact := t.byType[typ]; exact != nil {
+		out = append(out, exact.items...)
+	}
+	return t.words.match(out, typ)
 }
 
 func (b *Binding) matchesHeaders(e *event.Event) bool {

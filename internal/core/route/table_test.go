@@ -2,6 +2,7 @@ package route
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -13,7 +14,7 @@ import (
 
 func matches(kind Kind, b Binding, e event.Event) bool {
 	table := NewTable[int](kind)
-	table.Add(b, 1)
+	table.Add(b, 1, &Slot{})
 	return len(table.Match(nil, &e, 0)) > 0
 }
 
@@ -43,7 +44,7 @@ func TestTopicPatternsMatchTheirDefinition(t *testing.T) {
 	for seed := range 500 {
 		table, all := NewTable[int](Topic), patterns.Example(seed)
 		for i, pattern := range all {
-			table.Add(Binding{Pattern: pattern, Exact: true}, i)
+			table.Add(Binding{Pattern: pattern, Exact: true}, i, &Slot{})
 		}
 		for round := range 5 {
 			typ := types.Example(5*seed + round)
@@ -94,7 +95,7 @@ func TestHashFollowsWeightsAndMovesKeysOnlyToANewBinding(t *testing.T) {
 	build := func(weights ...int) *Table[int] {
 		table := NewTable[int](Hash)
 		for i, w := range weights {
-			table.Add(Binding{Pattern: fmt.Sprint(w)}, i)
+			table.Add(Binding{Pattern: fmt.Sprint(w)}, i, &Slot{Order: uint64(i)})
 		}
 		return table
 	}
@@ -111,6 +112,51 @@ func TestHashFollowsWeightsAndMovesKeysOnlyToANewBinding(t *testing.T) {
 	for i, want := range []int{1000, 3000, 4000} {
 		if counts[i] < want*9/10 || counts[i] > want*11/10 {
 			t.Errorf("binding %d got %d keys, want about %d", i, counts[i], want)
+		}
+	}
+}
+
+func TestATableAfterRemovalsMatchesOneBuiltAfresh(t *testing.T) {
+	for kind, patterns := range map[Kind][]string{
+		Topic: {"", "#", "a", "a.b", "a.*", "*.b", "a.#", "#.b.#", "*"}, Direct: {"", "a", "a.b"}, Fanout: {""}, Headers: {""}, Hash: {"", "2", "7"},
+	} {
+		random, table, slots := rand.New(rand.NewPCG(1, 2)), NewTable[int](kind), make([]*Slot, 40)
+		bindingOf := func(i int) Binding { return Binding{Pattern: patterns[i%len(patterns)]} }
+		slotOf := func(i int) *Slot { return &Slot{Group: uint32(i / 4), Order: uint64(i % 4)} }
+		for round := range 500 {
+			if i := random.IntN(len(slots)); slots[i] == nil {
+				slots[i] = slotOf(i)
+				table.Add(bindingOf(i), i, slots[i])
+			} else {
+				table.Remove(bindingOf(i), slots[i])
+				slots[i] = nil
+			}
+			// owners has the owner of each hash bucket, by the definition.
+			fresh, owners := NewTable[int](kind), []int(nil)
+			for i, slot := range slots {
+				if buckets, _ := weight(bindingOf(i)); slot != nil {
+					fresh.Add(bindingOf(i), i, slotOf(i))
+					owners = append(owners, slices.Repeat([]int{i}, buckets)...)
+				}
+			}
+			for _, typ := range []string{"", "a", "a.b", "c.b"} {
+				e, hash := &event.Event{Type: typ}, random.Uint64()
+				got, want := table.Match(nil, e, hash), fresh.Match(nil, e, hash)
+				if kind == Hash && len(owners) > 0 {
+					want = []int{owners[jump(hash, len(owners))]}
+				}
+				if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+					t.Fatalf("%s, round %d, type %q: got %v, want %v", kind, round, typ, got, want)
+				}
+			}
+		}
+		for i, slot := range slots {
+			if slot != nil {
+				table.Remove(bindingOf(i), slot)
+			}
+		}
+		if table.words.root != nil || len(table.byType) > 0 || table.shares != nil {
+			t.Errorf("an emptied %s table still holds something", kind)
 		}
 	}
 }

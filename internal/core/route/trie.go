@@ -16,13 +16,13 @@ type node[T any] struct {
 	star, hash *node[T]
 	// repeats is set on the node of a '#', which may take any number of words.
 	repeats   bool
-	targets   []T
+	targets   bag[T]
 	enteredAt uint64
 }
 
 func hasWildcard(pattern string) bool { return strings.ContainsAny(pattern, "*#") }
 
-func (t *trie[T]) add(pattern string, target T) {
+func (t *trie[T]) add(pattern string, target T, slot *Slot) {
 	n := ensure(&t.root)
 	for word := range strings.SplitSeq(pattern, ".") {
 		switch word {
@@ -40,7 +40,25 @@ func (t *trie[T]) add(pattern string, target T) {
 			n = child
 		}
 	}
-	n.targets = append(n.targets, target)
+	n.targets.add(target, slot)
+}
+
+// without removes the target of the pattern whose remaining words those are. It returns nil if nothing is left under n.
+func (n *node[T]) without(words []string, slot *Slot) *node[T] {
+	switch {
+	case len(words) == 0:
+		n.targets.remove(slot)
+	case words[0] == "*":
+		n.star = n.star.without(words[1:], slot)
+	case words[0] == "#":
+		n.hash = n.hash.without(words[1:], slot)
+	case n.literal[words[0]].without(words[1:], slot) == nil:
+		delete(n.literal, words[0])
+	}
+	if len(n.targets.items) == 0 && len(n.literal) == 0 && n.star == nil && n.hash == nil {
+		return nil
+	}
+	return n
 }
 
 func ensure[T any](slot **node[T]) *node[T] {
@@ -70,7 +88,7 @@ func (t *trie[T]) match(out []T, typ string) []T {
 		}
 	}
 	for _, n := range t.next {
-		out = append(out, n.targets...)
+		out = append(out, n.targets.items...)
 	}
 	return out
 }

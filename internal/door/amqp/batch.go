@@ -160,7 +160,7 @@ func (c *connection) makePlan(p *plan, messages []message, lookUp bool) error {
 		m := &messages[i]
 		if m.exchange != "" {
 			if lookUp {
-				if _, err := c.ns.Topics.Get(m.exchange); errors.Is(err, errs.ErrNotFound) {
+				if _, err := c.ns.Topics.Settings(m.exchange); errors.Is(err, errs.ErrNotFound) {
 					continue
 				}
 			}

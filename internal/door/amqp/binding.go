@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -78,45 +77,28 @@ func (t topology) bind(ctx context.Context, spec bindingSpec) error {
 	if err != nil {
 		return err
 	}
-	var changed bool
-	rebind := func(bindings *[]route.Binding, exists bool, role auth.Role) error {
-		if !exists {
+	change := catalog.BindingChange{Binding: b, Unbind: spec.unbind, Allow: func(to catalog.Target) error {
+		switch s := to.Subscription; {
+		case s == nil:
+			return t.require(auth.Admin, r)
+		case s.ID != q.ID:
 			return r.missing()
+		default:
+			return t.require(roleToChange(&s.Subscription), r)
 		}
-		if *bindings, changed = rebound(*bindings, b, spec.unbind); changed {
-			return t.require(role, r)
-		}
-		return nil
-	}
+	}}
+	var changed bool
 	action := audit.Action{Verb: audit.Update, Detail: fmt.Sprintf("unbound from topic %s, key %q", b.Topic, b.Pattern)}
 	if spec.toQueue && !q.isStream {
 		action.Subscription = q.Name
-		_, err = t.ns.Subscriptions.Put(ctx, q.Name, func(s *catalog.Subscription, exists bool) error {
-			return rebind(&s.Bindings, exists && s.ID == q.ID, roleToChange(s))
-		})
+		changed, err = t.ns.Subscriptions.ChangeBinding(ctx, q.Name, change)
 	} else {
 		action.Subject = "topic " + topic
-		_, err = t.ns.Topics.Put(ctx, topic, func(topic *catalog.Topic, exists bool) error {
-			return rebind(&topic.Bindings, exists, auth.Admin)
-		})
+		changed, err = t.ns.Topics.ChangeBinding(ctx, topic, change)
 	}
 	// An exclusive queue's bindings concern only the client that owns it.
 	if err == nil && changed && spec.unbind && q.Owner == "" {
 		t.ns.operator.Record(ctx, action)
 	}
 	return err
-}
-
-// rebound gives the bindings with b, or without it. It does not alter the slice that it is given.
-func rebound(bindings []route.Binding, b route.Binding, unbind bool) (_ []route.Binding, changed bool) {
-	same := func(other route.Binding) bool {
-		return other.Topic == b.Topic && other.Pattern == b.Pattern && other.Tag == b.Tag && (other.Exact || b.Pattern != "")
-	}
-	switch bound := slices.ContainsFunc(bindings, same); {
-	case bound && unbind:
-		return slices.DeleteFunc(slices.Clone(bindings), same), true
-	case !bound && !unbind:
-		return append(slices.Clip(bindings), b), true
-	}
-	return bindings, false
 }

@@ -356,7 +356,7 @@ func (c *connection) own(queue string) {
 	const checkEvery = 256
 	if c.exclusiveQueues[queue] = struct{}{}; len(c.exclusiveQueues)%checkEvery == 0 {
 		maps.DeleteFunc(c.exclusiveQueues, func(name string, _ struct{}) bool {
-			_, err := c.ns.Subscriptions.Get(name)
+			_, err := c.ns.Subscriptions.Settings(name)
 			return errors.Is(err, errs.ErrNotFound)
 		})
 	}

@@ -119,9 +119,9 @@ func (t topology) exchange(ctx context.Context, name string) (catalog.Topic, err
 	if name == "" {
 		return catalog.Topic{}, errDefaultExchange
 	}
-	topic, err := t.ns.Topics.Get(name)
+	topic, err := t.ns.Topics.Settings(name)
 	if routing, standard := standardExchanges[name]; standard && errors.Is(err, errs.ErrNotFound) {
-		return t.ns.Topics.Put(ctx, name, func(topic *catalog.Topic, exists bool) error {
+		return t.ns.Topics.PutSettings(ctx, name, func(topic *catalog.Topic, exists bool) error {
 			if !exists {
 				*topic = newExchange(name, routing)
 				topic.Internal = name == traceExchange
@@ -155,7 +155,7 @@ func (t topology) declareExchange(ctx context.Context, spec exchangeSpec) error 
 		return err
 	}
 	var shortened bool
-	_, err = t.ns.Topics.Put(ctx, spec.name, func(topic *catalog.Topic, exists bool) error {
+	_, err = t.ns.Topics.PutSettings(ctx, spec.name, func(topic *catalog.Topic, exists bool) error {
 		if !exists {
 			*topic = wanted
 			return t.require(auth.Admin, r)

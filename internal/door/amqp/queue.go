@@ -45,11 +45,11 @@ func roleToChange(s *catalog.Subscription) auth.Role {
 
 // anyQueue finds a queue, whoever owns it.
 func (t topology) anyQueue(name string) (queue, error) {
-	s, err := t.ns.Subscriptions.Get(name)
+	s, err := t.ns.Subscriptions.Settings(name)
 	if !errors.Is(err, errs.ErrNotFound) {
 		return queue{Subscription: s}, err
 	}
-	log, err := t.ns.Topics.Get(streamTopic(name))
+	log, err := t.ns.Topics.Settings(streamTopic(name))
 	if errors.Is(err, errs.ErrNotFound) {
 		err = t.queueNamed(name).missing()
 	}
@@ -85,7 +85,7 @@ func (t topology) depth(q *queue) (queueDepth, error) {
 func (t topology) inspectQueue(ctx context.Context, name string) (queueDepth, error) {
 	q, err := t.queue(name)
 	if err == nil && q.IdleExpiry > 0 {
-		_, err = t.ns.Subscriptions.Put(ctx, name, func(_ *catalog.Subscription, exists bool) error {
+		_, err = t.ns.Subscriptions.PutSettings(ctx, name, func(_ *catalog.Subscription, exists bool) error {
 			if !exists {
 				return t.queueNamed(name).missing()
 			}
@@ -132,7 +132,7 @@ func (t topology) declareQueue(ctx context.Context, spec queueSpec) (queueDepth,
 
 func (t topology) putQueue(ctx context.Context, wanted *queueSettings, given wire.Table, r resource) error {
 	var shortened bool
-	_, err := t.ns.Subscriptions.Put(ctx, wanted.Name, func(s *catalog.Subscription, exists bool) error {
+	_, err := t.ns.Subscriptions.PutSettings(ctx, wanted.Name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			*s = wanted.Subscription
 			return t.mayCreate(s, r)
@@ -226,7 +226,7 @@ func (t topology) deleteQueue(ctx context.Context, name string, guard delivery.D
 // deleteIfOwned deletes an exclusive queue, unless it has gone and its name is now another's.
 // That is the end of its lifetime, as with auto-delete, and not an operator's action.
 func (t topology) deleteIfOwned(ctx context.Context, name string) error {
-	s, err := t.ns.Subscriptions.Get(name)
+	s, err := t.ns.Subscriptions.Settings(name)
 	if err == nil && s.Owner == t.owner {
 		_, err = t.ns.Subscriptions.Delete(ctx, name, delivery.DeleteGuard{})
 	}

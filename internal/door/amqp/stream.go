@@ -27,7 +27,7 @@ const (
 func streamTopic(queue string) string { return streamPrefix + queue }
 
 func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resource) error {
-	_, err := t.ns.Topics.Put(ctx, streamTopic(wanted.Name), func(log *catalog.Topic, exists bool) error {
+	_, err := t.ns.Topics.PutSettings(ctx, streamTopic(wanted.Name), func(log *catalog.Topic, exists bool) error {
 		if exists {
 			t.adoptTimeout(&log.Notes, wanted)
 			return t.requireSameQueue(&wanted.Subscription, &catalog.Subscription{Notes: log.Notes}, r)
@@ -69,7 +69,7 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err := c.awaitLastCommit(); err != nil {
 		return nil, err
 	}
-	log, err := c.ns.Topics.Get(streamTopic(k.queue))
+	log, err := c.ns.Topics.Settings(streamTopic(k.queue))
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64)
 	defer stopWatching()
 	for ctx.Err() == nil {
 		// A stream that was deleted and declared again is another stream.
-		if log, err := ns.Topics.Get(name); err != nil || log.UID != uid {
+		if log, err := ns.Topics.Settings(name); err != nil || log.UID != uid {
 			return cmp.Or(err, errs.ErrNotFound)
 		}
 		batches, bounds, err := ns.Logs.Read(ctx, name, 0, offset, streamReadBytes)

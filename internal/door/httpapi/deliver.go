@@ -79,7 +79,7 @@ func deliveryRoutes(s *Server) {
 // leaseOf is the lease that was asked for, or else the subscription's.
 func leaseOf(c *Caller, asked *client.Duration) (time.Duration, error) {
 	if asked == nil {
-		sub, err := c.Namespace.Subscriptions.Get(c.name)
+		sub, err := c.Namespace.Subscriptions.Settings(c.name)
 		return sub.Lease, err
 	}
 	if lease := time.Duration(*asked); lease >= 0 && lease <= catalog.MaxLease {

@@ -118,7 +118,7 @@ func (s *Server) pollLog(ctx context.Context, ns *namespace, topic string, q log
 			return page, nil
 		} else if made != nil {
 			// A namespace is listed a moment before it has the topics that it starts with.
-			if _, err := made.Topics.Get(topic); err == nil {
+			if _, err := made.Topics.Settings(topic); err == nil {
 				ns = partsOf(made)
 			}
 		}

@@ -24,6 +24,7 @@ type namespace struct {
 	}
 	Subscriptions interface {
 		Get(name string) (catalog.Subscription, error)
+		Settings(name string) (catalog.Subscription, error)
 		List() ([]catalog.Subscription, error)
 		Put(ctx context.Context, name string, edit func(*catalog.Subscription, bool) error) (catalog.Subscription, error)
 		AllStats() ([]delivery.Stats, error)

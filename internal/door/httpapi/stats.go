@@ -41,7 +41,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
 		Subscriptions: lists.Map(all, func(s delivery.Stats) client.SubscriptionStatus {
 			line := client.SubscriptionStatus{Name: s.Subscription, Stats: admin.StatsShape(s)}
-			if settings, err := c.Namespace.Subscriptions.Get(s.Subscription); err == nil {
+			if settings, err := c.Namespace.Subscriptions.Settings(s.Subscription); err == nil {
 				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
 			}
 			return line

@@ -43,7 +43,7 @@ func (r *request) configsOf(kind kmsg.ConfigResourceType, name string) ([]descri
 	case kind != kmsg.ConfigResourceTypeTopic:
 		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
 	}
-	topic, err := r.ns.Topics.Get(name)
+	topic, err := r.ns.Topics.Settings(name)
 	if err != nil {
 		return nil, err
 	}

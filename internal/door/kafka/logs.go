@@ -31,7 +31,7 @@ type topicRef struct {
 
 func (r *request) topic(ref topicRef) (catalog.Topic, error) {
 	if ref.id == [16]byte{} {
-		return r.ns.Topics.Get(ref.name)
+		return r.ns.Topics.Settings(ref.name)
 	}
 	topic, err := r.ns.Topics.ByUID(ref.id)
 	if errors.Is(err, errs.ErrNotFound) {

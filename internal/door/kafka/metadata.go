@@ -57,7 +57,7 @@ func (c *conn) mayAutoCreate(req *kmsg.MetadataRequest) bool {
 }
 
 func (r *request) autoCreate(name string) (catalog.Topic, error) {
-	return r.ns.Topics.Put(r.working, name, func(t *catalog.Topic, exists bool) error {
+	return r.ns.Topics.PutSettings(r.working, name, func(t *catalog.Topic, exists bool) error {
 		if !exists {
 			t.Partitions = r.cfg.DefaultPartitions
 		}

@@ -31,7 +31,7 @@ func (r *request) putTopic(name string, validateOnly bool, edit func(t *catalog.
 		return catalog.Topic{}, err
 	}
 	var edited catalog.Topic
-	saved, err := r.ns.Topics.Put(r.working, name, func(t *catalog.Topic, exists bool) error {
+	saved, err := r.ns.Topics.PutSettings(r.working, name, func(t *catalog.Topic, exists bool) error {
 		if err := edit(t, exists); err != nil || !validateOnly {
 			return err
 		}

@@ -91,7 +91,7 @@ func (m *mover) step(ctx context.Context, queueID uint32) error {
 	if err != nil {
 		return err
 	}
-	source, err := m.ns.Subscriptions.Get(history.Queue)
+	source, err := m.ns.Subscriptions.Settings(history.Queue)
 	if errors.Is(err, errs.ErrNotFound) || err == nil && source.ID != queueID {
 		delete(m.paces, queueID)
 		return m.update(ctx, queueID, func(history *moveHistory) error {

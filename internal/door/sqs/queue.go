@@ -98,13 +98,13 @@ func (ref queueRef) find(c *call) (*queue, error) {
 }
 
 func (c *call) queueNamed(name string) (*queue, error) {
-	s, err := c.ns.Subscriptions.Get(name)
+	s, err := c.ns.Subscriptions.Settings(name)
 	return &queue{s, c.region}, err
 }
 
 // editQueue changes the request's queue. edit runs under the namespace's lock.
 func (c *call) editQueue(edit func(*queue) error) error {
-	_, err := c.ns.Subscriptions.Put(c.ctx, c.queue.Name, func(s *catalog.Subscription, exists bool) error {
+	_, err := c.ns.Subscriptions.PutSettings(c.ctx, c.queue.Name, func(s *catalog.Subscription, exists bool) error {
 		if !exists {
 			return errNoQueue
 		}

@@ -31,7 +31,7 @@ func (c *call) createQueue(in *createQueueInput) (*queueURLResult, error) {
 		return nil, err
 	}
 	_, deletedRecently := c.deleted.get(c.ns.Now(), c.qualified(in.QueueName))
-	_, err = c.ns.Subscriptions.Put(c.ctx, in.QueueName, func(s *catalog.Subscription, exists bool) error {
+	_, err = c.ns.Subscriptions.PutSettings(c.ctx, in.QueueName, func(s *catalog.Subscription, exists bool) error {
 		if exists {
 			return checkSameAttributes(&queue{*s, c.region}, fresh, in.Attributes)
 		}

@@ -47,7 +47,7 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 
 	// Transient queues have a new name for each connection, which would grow the series without end.
 	all = slices.DeleteFunc(all, func(s delivery.Stats) bool {
-		settings, err := ns.Subscriptions.Get(s.Subscription)
+		settings, err := ns.Subscriptions.Settings(s.Subscription)
 		return err != nil || settings.Transient
 	})
 	if len(all) > MaxSubscriptions {

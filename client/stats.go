@@ -58,12 +58,23 @@ type SubscriptionStatus struct {
 
 // Backlog breaks down a subscription's pending records.
 type Backlog struct {
+	TakenAt      time.Time        `json:"taken_at,omitzero" doc:"When the count began. Absent, with nothing counted, if a quick call came before the first count had finished."`
+	Reused       bool             `json:"reused,omitempty" doc:"The count began before this call, as that of a large backlog may."`
 	ByAge        []Bucket         `json:"by_age"`
 	ByAttempts   []Bucket         `json:"by_attempts"`
 	ByWait       map[string]int64 `json:"by_wait"`
 	ByClass      map[Class]int64  `json:"by_class" doc:"By last failure; those that have not failed are left out."`
-	BeyondWindow int64            `json:"beyond_window" doc:"Pending records that are only on disk, and in no bucket."`
+	BeyondWindow int64            `json:"beyond_window" doc:"Always 0: every pending record is counted."`
 	BlockedKeys  []BlockedKey     `json:"blocked_keys" doc:"The keys with the most records behind a failure."`
+	Groups       []FairGroup      `json:"groups,omitempty" doc:"With fair_by, the groups with the most pending records."`
+}
+
+// FairGroup is the pending records that share a value of the subscription's FairBy field.
+type FairGroup struct {
+	Name       string `json:"name" doc:"Empty for the records that lacked the field, or were made under another fair_by."`
+	NameBase64 []byte `json:"name_base64,omitempty" doc:"Stands in for a name that is not UTF-8."`
+	Pending    int64  `json:"pending" doc:"Includes in_flight."`
+	InFlight   int64  `json:"in_flight"`
 }
 
 // Bucket counts the records above the previous bucket's bound, up to its own.
@@ -86,4 +97,9 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Backlog says why a subscription's pending records are waiting.
 func (c *Client) Backlog(ctx context.Context, subscription string) (Backlog, error) {
 	return call[Backlog](ctx, c, http.MethodGet, subscriptionPath(subscription, "backlog"), nil)
+}
+
+// QuickBacklog is Backlog, but does not wait for a long count. It gives the one before, or else a zero TakenAt.
+func (c *Client) QuickBacklog(ctx context.Context, subscription string) (Backlog, error) {
+	return call[Backlog](ctx, c, http.MethodGet, subscriptionPath(subscription, "backlog")+"?quick=true", nil)
 }

@@ -29,7 +29,7 @@ func diagnose(ctx context.Context, s *session, name string, alerts []client.Aler
 		return err
 	}
 	d := report{Subscription: name, Alerts: alerts, Stats: sub.Stats}
-	if d.Backlog, err = s.client.Backlog(ctx, name); err != nil {
+	if d.Backlog, err = s.client.QuickBacklog(ctx, name); err != nil {
 		return err
 	}
 	if d.Diagnosis, err = s.client.Diagnosis(ctx, name); err != nil {
@@ -42,6 +42,7 @@ func diagnose(ctx context.Context, s *session, name string, alerts []client.Aler
 		printAlerts(s.output, alerts)
 		d.printFigures(s.output)
 		d.printBlockedKeys(s.output)
+		d.printGroups(s.output)
 		printLabelled(s.output, "Warning", d.Diagnosis.Warnings)
 		printLabelled(s.output, "Next", d.Diagnosis.Next)
 	})
@@ -65,8 +66,10 @@ func (d *report) printFigures(out *output) {
 	rows.field("  last failure", describeCounts(d.Backlog.ByClass))
 	rows.field("  age", describeBuckets(d.Backlog.ByAge))
 	rows.field("  attempts", describeBuckets(d.Backlog.ByAttempts))
-	if d.Backlog.BeyondWindow > 0 {
-		rows.row("  only on disk", d.Backlog.BeyondWindow)
+	if d.Backlog.Reused {
+		rows.row("  counted at", timestamp(d.Backlog.TakenAt))
+	} else if d.Backlog.TakenAt.IsZero() && len(d.Backlog.ByWait) == 0 && stats.Pending > 0 {
+		rows.row("  waiting on", "still being counted; ask again shortly")
 	}
 	rows.row("Dead letters", stats.DeadLettered)
 	rows.field("  by class", describeCounts(stats.DeadByClass))
@@ -101,6 +104,18 @@ func (d *report) printBlockedKeys(out *output) {
 		head := &blocked.Head
 		rows.row(recordKey(head), blocked.Waiting, head.EventID, head.State, lastFailure(head))
 	}
+}
+
+func (d *report) printGroups(out *output) {
+	if len(d.Backlog.Groups) == 0 {
+		return
+	}
+	out.linef("")
+	rows := out.table("FAIR-GROUP", "PENDING", "IN-FLIGHT")
+	for _, g := range d.Backlog.Groups {
+		rows.row(shorten(g.Name+string(g.NameBase64), keyColumnWidth), g.Pending, g.InFlight)
+	}
+	rows.print()
 }
 
 func printLabelled(out *output, label string, lines []string) {

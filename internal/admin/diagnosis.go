@@ -21,6 +21,9 @@ import (
 // exampleBudget is how long a diagnosis looks for a record to quote.
 const exampleBudget = 200 * time.Millisecond
 
+// countAgeShown is how old a count of the backlog must be for the evidence to say so.
+const countAgeShown = 5 * time.Second
+
 // Diagnosis says what is wrong with a subscription, how that is known, and what to do.
 type Diagnosis struct {
 	Health
@@ -39,18 +42,18 @@ type Diagnosis struct {
 	Backlog  delivery.Backlog
 }
 
-// Diagnose walks the subscription's window, so a list of subscriptions uses HealthOf instead.
+// Diagnose counts the subscription's backlog, so a list of subscriptions uses HealthOf instead.
 func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosis, error) {
 	var d Diagnosis
 	var settingsErr, statsErr, backlogErr error
 	d.Settings, settingsErr = ns.Subscriptions.Get(name)
 	d.Stats, statsErr = ns.Subscriptions.Stats(name)
-	d.Backlog, backlogErr = ns.Subscriptions.Backlog(ctx, name)
+	d.Backlog, backlogErr = ns.Subscriptions.QuickBacklog(ctx, name)
 	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
 		return nil, err
 	}
 	d.Health = HealthOf(&d.Settings, &d.Stats)
-	d.Warnings = append(UnkeyedWarnings(&d.Settings, &d.Stats), SubscriptionWarnings(ns, d.Settings)...)
+	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
 	if err := d.findExample(ctx, ns); err != nil {
 		return nil, err
 	}
@@ -99,6 +102,14 @@ func (d *Diagnosis) weighEvidence(now time.Time) {
 		if d.State == client.Behind || d.State == client.Failing && s.BreakerOpenedAt.IsZero() {
 			d.State = client.Blocked
 		}
+	}
+	if groups := d.Backlog.Groups; len(groups) > 1 && len(groups[0].Name) > 0 {
+		note("The largest group is %.100q, with %s pending and %s in flight.", groups[0].Name, units.Number(groups[0].Pending), units.Number(groups[0].InFlight))
+	}
+	if takenAt := d.Backlog.TakenAt; takenAt.IsZero() {
+		note("The backlog is still being counted, so it is not yet known whether a key is blocked.")
+	} else if age := now.Sub(takenAt); age >= countAgeShown {
+		note("The backlog was counted %s ago.", units.Roughly(age, " "))
 	}
 	d.Since = cmp.Or(s.PausedAt, s.BreakerOpenedAt, firstFailure, firstDue)
 }
@@ -151,6 +162,14 @@ func UnkeyedWarnings(settings *catalog.Subscription, s *delivery.Stats) []string
 	}
 	return []string{fmt.Sprintf("order_by is %s, but %s came without it and had no place in any key's order. Check the name, and what publishers send.",
 		settings.OrderBy, units.Plural(s.Unkeyed, "event"))}
+}
+
+// ungroupedWarnings spares fair_by: key, which every standard SQS queue has, with or without message groups.
+func (d *Diagnosis) ungroupedWarnings() []string {
+	if groups := d.Backlog.Groups; len(groups) != 1 || len(groups[0].Name) > 0 || cmp.Or(d.Settings.FairBy, event.FieldKey) == event.FieldKey {
+		return nil
+	}
+	return []string{fmt.Sprintf("fair_by is %s, but every pending event lacks it or came before it was set, so none take turns.", d.Settings.FairBy)}
 }
 
 var plainWord = regexp.MustCompile(`^[\w.:/@][\w.:/@-]*$`)

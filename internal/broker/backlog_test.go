@@ -62,7 +62,7 @@ func TestBacklogSeveralTimesTheWindow(t *testing.T) {
 	}
 	backlog, err := f.ns.Subscriptions.Backlog(f.Context(), "s")
 	f.ok(err)
-	equal(f, "beyond the window", backlog.BeyondWindow, int64(count-stats.InMemory))
+	equal(f, "waits", backlog.ByWait, [ledger.NumWaits]int64{ledger.OnWorker: 300, ledger.OnKey: count - 300})
 	f.inKeyOrder(f.drain("s"), count)
 	equal(f, "in memory after the drain", f.stats("s").InMemory, 0)
 }

@@ -39,6 +39,7 @@ var allSteps = []step{
 	{"join late", 1, (*model).joinLate},
 	{"change the policy", 2, (*model).changePolicy},
 	{"list", 2, (*model).checkRecords},
+	{"backlog", 4, (*model).checkBacklog},
 }
 
 func (m *model) someKey() string { return fmt.Sprint("k", m.random.IntN(m.keys)) }

@@ -3,11 +3,15 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
 
+	"waybill/internal/broker/commit"
+	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
+	"waybill/internal/event"
 )
 
 // The upper bounds of a Backlog's buckets.
@@ -16,70 +20,210 @@ var (
 	BacklogAttemptBounds = [...]uint32{0, 1, 2, 5, 20}
 )
 
-const blockedKeysShown = 20
+const (
+	groupsShown = 10
+	// censusKeys keeps a census under about 50 MB.
+	censusKeys = 750_000
+)
 
-// Backlog breaks down the pending records. Buckets work as in a Histogram.
+// Backlog breaks down all the pending records. Buckets work as in a Histogram.
 type Backlog struct {
+	// TakenAt is when the count began. It is zero, like all the rest, if none has finished.
+	TakenAt time.Time
+	// Reused is set if the count began before the call.
+	Reused     bool
 	ByAge      [len(BacklogAgeBounds) + 1]int64
 	ByAttempts [len(BacklogAttemptBounds) + 1]int64
 	ByWait     [ledger.NumWaits]int64
-	// BeyondWindow counts the pending records that are only on disk; they are in no bucket.
-	BeyondWindow int64
-	// BlockedKeys holds the 20 keys with the most records behind a failed or dead-lettered one.
+	// BlockedKeys holds the 20 keys with the most pending records behind a failed or dead-lettered one.
 	BlockedKeys []BlockedKey
+	// Groups holds the 10 with the most pending records, if the subscription has FairBy.
+	Groups []Group
 }
 
 // BlockedKey is a key whose first record has failed.
 type BlockedKey struct {
-	// Head is the record that the others wait for; its Key is the key.
+	// Head is the record that the others wait for, as it is now; its Key is the key.
 	Head    Record
 	Waiting int64
 }
 
-// Backlog walks the window in slices, so it does not stall deliveries.
-func (ss Subscriptions) Backlog(ctx context.Context, name string) (backlog Backlog, _ error) {
-	d := ss.Current()
-	s, err := d.find(name)
-	if err != nil {
-		return backlog, err
+// Group is the pending records that take their turns together.
+type Group struct {
+	// Name is the value of the FairBy field. It is empty for the records that lacked the field,
+	// and for those that were made under another setting.
+	Name []byte
+	// Pending includes InFlight.
+	Pending, InFlight int64
+}
+
+// survey is one count of a backlog. It reads the store without the lock, so a record that changes
+// meanwhile is counted as it was when its page was read.
+type survey struct {
+	// Backlog lacks its BlockedKeys, which show makes from blocked.
+	Backlog
+	blocked []ledger.BlockedKey
+
+	rules  ledger.Rules
+	groups map[uint16]groupCount
+}
+
+type groupCount struct {
+	id                uint16
+	pending, inFlight int64
+	newest            event.ID
+}
+
+// surveySize is the most records that a survey must count.
+func (s *subscription) surveySize() int64 {
+	pending := ledger.Sum(&s.ledger.Counters().Pending)
+	if pending > 0 && s.Ordered && s.HoldOnDeadLetter {
+		return s.unsettled()
 	}
-	var heads []foundRecord
-	var waiting []int
-	visit := func(r *ledger.Record) {
-		if r.State == ledger.Pending {
-			backlog.ByAge[bucket(BacklogAgeBounds[:], millis(d.commits.Now-r.Since))]++
-			backlog.ByAttempts[bucket(BacklogAttemptBounds[:], r.Attempt)]++
-			backlog.ByWait[s.waitOf(d.commits.Now, r, false)]++
+	return pending
+}
+
+func (d *Dispatcher) survey(ctx context.Context, s *subscription) (*survey, error) {
+	var v survey
+	var size int64
+	var endSeq uint64
+	var breakerOpen bool
+	if err := d.commits.Barrier(ctx); err != nil {
+		return nil, err
+	}
+	err := d.commits.Locked(func() error {
+		v.TakenAt, v.rules = commit.TimeOf(d.commits.Now), s.ledger.Rules(d.commits.Now)
+		size, endSeq, breakerOpen = s.surveySize(), d.commits.NextSeq, s.breakerOpenedAt != 0
+		if s.FairBy != "" {
+			v.groups = map[uint16]groupCount{}
 		}
-		if behind := s.ledger.Blocks(r); behind > 0 && (len(waiting) < blockedKeysShown || behind > waiting[blockedKeysShown-1]) {
-			at := 0
-			for at < len(waiting) && waiting[at] >= behind {
-				at++
-			}
-			keep := min(len(waiting)+1, blockedKeysShown)
-			heads, waiting = slices.Insert(heads, at, foundRecord{s, r.Snapshot()})[:keep], slices.Insert(waiting, at, behind)[:keep]
-		}
+		return nil
+	})
+	if err != nil || size == 0 {
+		return &v, err
 	}
-	for from := uint64(0); from != math.MaxUint64 && err == nil; {
-		err = cmp.Or(ctx.Err(), d.commits.Locked(func() error {
-			from = s.ledger.Window.Walk(from, math.MaxUint64, visit)
-			if from == math.MaxUint64 {
-				backlog.BeyondWindow = s.ledger.Status().OnDisk
-			}
-			return nil
-		}))
+	census := ledger.NewKeyCensus(v.rules, int(size), censusKeys)
+	err = d.eachActive(ctx, s, endSeq, func(r *ledger.Record) { v.count(r); census.Add(r) })
+	for err == nil && census.EndPass() {
+		err = d.eachActive(ctx, s, endSeq, census.Add)
 	}
 	if err != nil {
-		return backlog, err
+		return nil, err
 	}
-	records, err := d.describe(ctx, heads)
-	for i, head := range records {
-		backlog.BlockedKeys = append(backlog.BlockedKeys, BlockedKey{head, int64(waiting[i])})
+	// A later pass may have seen records change, and the waits must still add up.
+	v.ByWait[ledger.OnKey] = min(census.Behind, v.ByWait[ledger.OnWorker])
+	v.ByWait[ledger.OnWorker] -= v.ByWait[ledger.OnKey]
+	if breakerOpen {
+		v.ByWait[ledger.OnBreaker], v.ByWait[ledger.OnWorker] = v.ByWait[ledger.OnWorker], 0
 	}
-	return backlog, err
+	v.blocked = census.Blocked
+	return &v, d.nameGroups(ctx, &v)
+}
+
+// count leaves the waits for a key to the census.
+func (v *survey) count(r *ledger.Record) {
+	if r.State != ledger.Pending {
+		return
+	}
+	v.ByAge[bucket(BacklogAgeBounds[:], millis(v.TakenAt.UnixMilli()-r.Since))]++
+	v.ByAttempts[bucket(BacklogAttemptBounds[:], r.Attempt)]++
+	v.ByWait[v.rules.WaitOf(r, false)]++
+	if v.groups != nil {
+		g := v.groups[r.Group]
+		g.id, g.pending, g.newest = r.Group, g.pending+1, r.Event
+		if r.InFlight() {
+			g.inFlight++
+		}
+		v.groups[r.Group] = g
+	}
 }
 
 func bucket[T cmp.Ordered](bounds []T, v T) int {
 	i, _ := slices.BinarySearch(bounds, v)
 	return i
+}
+
+// eachActive visits, once and in order, the records below endSeq of the pages that have a pending record or hold a key.
+func (d *Dispatcher) eachActive(ctx context.Context, s *subscription, endSeq uint64, visit func(*ledger.Record)) error {
+	const slicePages = 4 * ledger.SlicePages
+	for from, unseen := uint64(0), uint64(0); from < endSeq; {
+		pages, next, err := d.markedPages(ctx, s, pendingMarkers, from, slicePages)
+		if err != nil {
+			return err
+		}
+		// A page that was split after it was listed has left records in pages that were not.
+		firsts, _, err := d.firstsAmong(ctx, s, pendingMarkers, from, slicePages)
+		if err != nil {
+			return err
+		}
+		byFirst := func(p ledger.Page, first uint64) int { return cmp.Compare(p.First, first) }
+		if firsts = slices.DeleteFunc(firsts, func(first uint64) bool {
+			_, read := slices.BinarySearchFunc(pages, first, byFirst)
+			return read || first >= next
+		}); len(firsts) > 0 {
+			pieces, err := d.lookUpPages(ctx, s, firsts)
+			if err != nil {
+				return err
+			}
+			pages = append(pages, pieces...)
+			slices.SortFunc(pages, func(a, b ledger.Page) int { return byFirst(a, b.First) })
+		}
+		for _, page := range pages {
+			for _, r := range page.Records {
+				if seq := r.Event.Seq; seq >= unseen && seq < endSeq {
+					visit(r)
+					unseen = seq + 1
+				}
+			}
+		}
+		if from = next; next != math.MaxUint64 && ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (d *Dispatcher) nameGroups(ctx context.Context, v *survey) error {
+	groups := slices.SortedFunc(maps.Values(v.groups), func(a, b groupCount) int {
+		return cmp.Or(cmp.Compare(b.pending, a.pending), cmp.Compare(b.inFlight, a.inFlight), cmp.Compare(a.newest.Seq, b.newest.Seq))
+	})
+	v.groups = nil
+	reader := &log.Reader{}
+	for _, g := range groups[:min(len(groups), groupsShown)] {
+		ev, _, err := d.log.Kept(ctx, reader, g.newest)
+		if err != nil {
+			return err
+		}
+		group := Group{Pending: g.pending, InFlight: g.inFlight}
+		if ev != nil {
+			group.Name = slices.Clone(v.rules.GroupName(g.id, ev))
+		}
+		v.Groups = append(v.Groups, group)
+	}
+	return nil
+}
+
+// show reads the blocked keys' first records afresh, so that an old survey never blames one that has been dealt with.
+func (d *Dispatcher) show(ctx context.Context, s *subscription, v *survey) (Backlog, error) {
+	backlog := v.Backlog
+	if len(v.blocked) == 0 {
+		return backlog, nil
+	}
+	var heads []foundRecord
+	for _, key := range v.blocked {
+		pages, err := d.pageAt(ctx, s, key.HeadSeq)
+		if err != nil {
+			return Backlog{}, err
+		}
+		for _, page := range pages {
+			if r := page.Find(key.HeadSeq); r != nil && r.TakesKey() && r.Class != ledger.NoClass {
+				heads, backlog.BlockedKeys = append(heads, foundRecord{s, r}), append(backlog.BlockedKeys, BlockedKey{Waiting: key.Waiting})
+			}
+		}
+	}
+	records, err := d.describe(ctx, heads)
+	for i, head := range records {
+		backlog.BlockedKeys[i].Head = head
+	}
+	return backlog, err
 }

@@ -52,6 +52,9 @@ type Dispatcher struct {
 
 	chores     []*subscription
 	choresWake chan struct{}
+	// toSurvey holds the subscriptions whose large backlogs are to be counted.
+	toSurvey    []*subscription
+	surveysWake chan struct{}
 	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
 	publishedAt time.Time
 	// gaveBackAt is when GiveBackMemory last looked.
@@ -62,7 +65,7 @@ type Dispatcher struct {
 func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, tasks *cleanup.Queue, opts Options) *Dispatcher {
 	return &Dispatcher{
 		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
-		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1),
+		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1), surveysWake: make(chan struct{}, 1),
 		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 }
@@ -131,6 +134,8 @@ func (d *Dispatcher) Stop() {
 func (d *Dispatcher) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	workers.Go(func() { d.failureLog.run(ctx) })
+	workers.Go(func() { d.doSurveys(ctx) })
+	workers.Go(func() { d.watchLoading(ctx) })
 	d.doChores(ctx)
 	workers.Wait()
 }

@@ -37,6 +37,8 @@ type Stats struct {
 	Consumers, Receivers int
 	// InMemory is how many of its records are in memory.
 	InMemory int
+	// PagesToLoad counts the pages of records that start-up has yet to read.
+	PagesToLoad int64
 	// Latency is from due to delivered.
 	Latency commit.Histogram
 }
@@ -80,7 +82,7 @@ func (d *Dispatcher) stats(s *subscription) Stats {
 		DiedUnforwarded:  status.Unforwarded,
 		OldestPendingAge: millis(max(0, d.commits.Now-status.OldestSince)), Objective: s.Objective,
 		PausedAt: commit.TimeOf(status.PausedAt[ledger.NoClass]), Gone: status.Gone, BreakerOpenedAt: commit.TimeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
-		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), Latency: s.latency,
+		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), PagesToLoad: status.Unloaded, Latency: s.latency,
 	}
 	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		if status.PausedAt[class] != 0 {

@@ -32,6 +32,7 @@ type subscription struct {
 
 	breakerOpenedAt int64
 	latency         commit.Histogram
+	surveys         surveys
 
 	keys keyIndex
 	// flushedIn is the last commit that took its changes.

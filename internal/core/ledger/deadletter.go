@@ -16,9 +16,9 @@ func (l *Ledger) kill(r *Record, class Class, mayForward bool) {
 }
 
 // holdsKey reports whether the policy has a dead letter block its key.
-func (l *Ledger) holdsKey(r *Record) bool {
-	return l.policy.HoldKeys && l.ordered(r) && (!l.policy.HoldOnlyFailures || !r.unwanted())
-}
+func (l *Ledger) holdsKey(r *Record) bool { return l.ordered(r) && l.policy.holds(r) }
+
+func (p *Policy) holds(r *Record) bool { return p.HoldKeys && (!p.HoldOnlyFailures || !r.unwanted()) }
 
 func (l *Ledger) keepOrDiscard(r *Record) {
 	l.unforwarded++

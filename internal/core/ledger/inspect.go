@@ -1,5 +1,7 @@
 package ledger
 
+import "waybill/internal/event"
+
 // Status is what the counters do not say.
 type Status struct {
 	// OldestSince is when the oldest pending record became due, in memory or not, or Never.
@@ -26,26 +28,56 @@ func (l *Ledger) Status() Status {
 	}
 }
 
-// WaitOf says what a record waits on. It may be one that was read from disk. behindParked is what
-// the look-up of KeyQueryFor found.
-func (l *Ledger) WaitOf(now int64, r *Record, behindParked bool) Wait {
+// Rules is a copy of what decides a record's wait, for judging stored records without the ledger.
+type Rules struct {
+	now        int64
+	policy     Policy
+	pausedAt   [NumClasses]int64
+	catchUpSeq uint64
+}
+
+// Rules returns the rules as they stand.
+func (l *Ledger) Rules(now int64) Rules { return Rules{now, l.policy, l.pausedAt, l.catchUpSeq} }
+
+// WaitOf says what a record waits on, given whether another record has its key.
+func (u *Rules) WaitOf(r *Record, keyTaken bool) Wait {
 	switch {
 	case r.State != Pending:
 		return NotWaiting
 	case r.InFlight():
 		return OnInFlight
-	case l.paused(r.Class):
+	case u.pausedAt[NoClass] != 0 || u.pausedAt[r.Class] != 0:
 		return OnPause
-	case r.Due > now && r.Class == NoClass:
+	case r.Due > u.now && r.Class == NoClass:
 		return OnDelay
-	case r.Due > now:
+	case r.Due > u.now:
 		return OnBackoff
-	case r.Event.Seq >= l.catchUpSeq:
+	case r.Event.Seq >= u.catchUpSeq:
 		return OnCatchUp
-	case behindParked || l.behindInMemory(r):
+	case keyTaken:
 		return OnKey
 	}
 	return OnWorker
+}
+
+// takesKey allows for a dead letter that was parked under a stricter policy.
+func (u *Rules) takesKey(r *Record) bool {
+	return u.policy.Ordered && r.KeyHash != 0 && r.TakesKey() && (r.State == Pending || u.policy.holds(r))
+}
+
+// GroupName is the event's value of the FairBy field, or nil if that is not what put it in the group.
+func (u *Rules) GroupName(group uint16, ev *event.Event) []byte {
+	if group == 0 || u.policy.groupOf(ev) != group {
+		return nil
+	}
+	return u.policy.FairBy.Of(ev)
+}
+
+// WaitOf says what a record waits on. It may be one that was read from disk. behindParked is what
+// the look-up of KeyQueryFor found.
+func (l *Ledger) WaitOf(now int64, r *Record, behindParked bool) Wait {
+	rules := l.Rules(now)
+	return rules.WaitOf(r, behindParked || l.behindInMemory(r))
 }
 
 func (l *Ledger) behindInMemory(r *Record) bool {
@@ -58,12 +90,4 @@ func (l *Ledger) behindInMemory(r *Record) bool {
 		first = first.next
 	}
 	return seqOf(first) < r.Event.Seq || c.inFlight > 0
-}
-
-// Blocks is how many records in memory wait behind r, if r has failed and is its key's first.
-func (l *Ledger) Blocks(r *Record) int {
-	if !r.chained || r.prev != nil || r.Class == NoClass {
-		return 0
-	}
-	return int(l.chains[r.KeyHash].length) - 1
 }

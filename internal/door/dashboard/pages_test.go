@@ -95,7 +95,10 @@ func TestTheFormSetsFairTurns(t *testing.T) {
 	form := url.Values{"name": {"shared"}, "topic": {"shipments"}, "fair_by": {"tenant"}}
 	s.post("new-subscription", form).says(http.StatusUnprocessableEntity, "must be key, type or header:NAME")
 	form.Set("fair_by", "key")
-	s.post("new-subscription", form).says(http.StatusOK, "Created.", "Fair turns by key")
+	s.post("new-subscription", form).says(http.StatusOK, "Created.", "Fair turns by key").omits("Largest groups")
+	s.publish("small", "large", "", "large", "large", "small")
+	sure(s.ns.Workers.Receive(t.Context(), "shared", delivery.ReceiveOptions{Max: 1}))
+	s.get("subscription?name=shared").says(http.StatusOK, "Largest groups", "large 3 0 small 2 1 no value 1 0").omits("counted")
 }
 
 func TestAnIdleNamespaceForgetsADeletedSubscription(t *testing.T) {

@@ -24,8 +24,10 @@ type subscriptionPage struct {
 	Age, Pending, Flow                  chart
 	DeliveredPerSecond, FailedPerSecond float64
 
-	Breakdowns   []breakdown
-	BeyondWindow int64
+	Breakdowns []breakdown
+	// CountedAt is set if the breakdowns are older than the page.
+	CountedAt    Moment
+	Groups       []groupShare
 	Classes      []classRow
 	BlockedKeys  []blockedKey
 	Dead, Oldest recordList
@@ -50,6 +52,11 @@ type classRow struct {
 	Paused        bool
 }
 
+type groupShare struct {
+	delivery.Group
+	Width string
+}
+
 type blockedKey struct {
 	Head    recordRow
 	Waiting int64
@@ -67,7 +74,16 @@ func loadSubscription(v *Visit) (any, error) {
 		standing: s, Diagnosis: d, Admin: v.Admin(),
 		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
 		DeliveredPerSecond: t.delivered.recent(), FailedPerSecond: t.failed.recent(),
-		Breakdowns: breakdowns(backlog), BeyondWindow: backlog.BeyondWindow, Classes: classRows(stats),
+		Classes: classRows(stats),
+	}
+	if !backlog.TakenAt.IsZero() {
+		page.Breakdowns = breakdowns(backlog)
+	}
+	if backlog.Reused {
+		page.CountedAt = v.Moment(backlog.TakenAt)
+	}
+	for _, g := range backlog.Groups {
+		page.Groups = append(page.Groups, groupShare{g, percent(float64(g.Pending), float64(max(g.Pending, stats.Pending)))})
 	}
 	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {
 		page.BlockedKeys = append(page.BlockedKeys, blockedKey{v.recordRow(blocked.Head), blocked.Waiting})

@@ -30,6 +30,7 @@ type namespace struct {
 		AllStats() ([]delivery.Stats, error)
 		Stats(name string) (delivery.Stats, error)
 		Backlog(ctx context.Context, name string) (delivery.Backlog, error)
+		QuickBacklog(ctx context.Context, name string) (delivery.Backlog, error)
 	}
 	Logs interface {
 		Partitions(topic string) ([]log.Bounds, error)

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/wire"
 )
 
 func statusRoutes(s *Server) {
@@ -64,8 +65,16 @@ func diagnosis(ctx context.Context, c *Caller, _ *struct{}) (client.Diagnosis, e
 	return shape, nil
 }
 
-func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error) {
-	b, err := c.Namespace.Subscriptions.Backlog(ctx, c.name)
+type backlogQuery struct {
+	Quick bool `query:"quick" doc:"Do not wait for a long count, but give the one before, if there is one."`
+}
+
+func backlog(ctx context.Context, c *Caller, in *backlogQuery) (client.Backlog, error) {
+	count := c.Namespace.Subscriptions.Backlog
+	if in.Quick {
+		count = c.Namespace.Subscriptions.QuickBacklog
+	}
+	b, err := count(ctx, c.name)
 	if err != nil {
 		return client.Backlog{}, err
 	}
@@ -73,7 +82,8 @@ func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error
 	shape := client.Backlog{
 		ByAge:      buckets(b.ByAge[:], lists.Map(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
 		ByAttempts: buckets(b.ByAttempts[:], delivery.BacklogAttemptBounds[:]),
-		ByWait:     map[string]int64{}, ByClass: admin.StatsShape(stats).PendingByClass, BeyondWindow: b.BeyondWindow,
+		ByWait:     map[string]int64{}, ByClass: admin.StatsShape(stats).PendingByClass, TakenAt: b.TakenAt.UTC(), Reused: b.Reused,
+		Groups: lists.Map(b.Groups, groupShare),
 		BlockedKeys: lists.Map(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
 			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
 		}),
@@ -84,6 +94,12 @@ func backlog(ctx context.Context, c *Caller, _ *struct{}) (client.Backlog, error
 		}
 	}
 	return shape, err
+}
+
+func groupShare(g delivery.Group) client.FairGroup {
+	shape := client.FairGroup{Pending: g.Pending, InFlight: g.InFlight}
+	shape.Name, shape.NameBase64 = wire.Split(string(g.Name))
+	return shape
 }
 
 func buckets[Bound any](counts []int64, bounds []Bound) []client.Bucket {

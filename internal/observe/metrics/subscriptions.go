@@ -35,6 +35,7 @@ var (
 	breakerOpen   = NewGauge("breaker_open", "1 while its push breaker is open.", subscription)
 	consumers     = NewGauge("consumers", "Attached consumers and waiting receives.", subscription)
 	latency       = newHistogram("delivery_latency_seconds", "Time from due to delivered.", subscription)
+	pagesToLoad   = NewGauge("pages_to_load", "Pages of delivery records that start-up has yet to read.")
 	withoutSeries = NewGauge("subscriptions_without_series", "Subscriptions left out because they are transient or too many.")
 )
 
@@ -43,7 +44,11 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 	if err != nil {
 		return err
 	}
-	total := len(all)
+	total, unloaded := len(all), int64(0)
+	for i := range all {
+		unloaded += all[i].PagesToLoad
+	}
+	out.Add(pagesToLoad, float64(unloaded))
 
 	// Transient queues have a new name for each connection, which would grow the series without end.
 	all = slices.DeleteFunc(all, func(s delivery.Stats) bool {

@@ -9,7 +9,7 @@ import (
 const payloadBytes = 1024
 
 // comparisons lists them all, in the order in which they run.
-var comparisons = []comparison{
+var comparisons = append([]comparison{
 	compareClient(),
 	compareClientFanout(),
 	compareClientOrdered(),
@@ -39,7 +39,7 @@ var comparisons = []comparison{
 	compareAMQPConnections(),
 	compareDashboard(),
 	compareEndurance(),
-}
+}, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.
 type comparison struct {

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
+	"waybill/internal/event"
 )
 
 // refusedPause is the wait before a publish that the namespace refused is tried again.
@@ -50,8 +51,13 @@ func (k *Sink) publish(ctx context.Context, build func() broker.Publication, che
 			}
 			inDoubt = false
 		}
+		pub, share := build(), k.buffers.Share()
+		defer share.Release()
+		if err := share.Reserve(ctx, k.footprint(pub.Events)); err != nil {
+			return err
+		}
 		placed, commit, err := k.ns.Begin(ctx, broker.Step{
-			Publications: []broker.Publication{build()},
+			Publications: []broker.Publication{pub},
 			Documents:    append(slices.Clip(checkpoints), documents.Document{Kind: markKind, Name: k.source.Name, Value: mark}),
 		})
 		if err != nil {
@@ -65,6 +71,15 @@ func (k *Sink) publish(ctx context.Context, build func() broker.Publication, che
 		k.committed.Store(true)
 	}
 	return placements, err
+}
+
+// footprint counts the content twice: as it was read, and as it is written.
+func (k *Sink) footprint(events []event.Event) int {
+	bytes := k.ns.PublishFootprint(k.source.Topic, len(events))
+	for i := range events {
+		bytes += 2 * events[i].Size()
+	}
+	return bytes
 }
 
 // keepTrying gives up only when ctx ends, or on what is too large ever to succeed. A reader that

@@ -123,7 +123,9 @@ func (s *Sources) match(ctx context.Context, ns *broker.Namespace, c *supervisor
 	for _, source := range all {
 		w := c.workers()[source.Name]
 		if w == nil || w.stopped {
-			w = s.start(ctx, NewSink(ns, source, s.Logger), w)
+			sink := NewSink(ns, source, s.Logger)
+			sink.buffers = s.Buffers
+			w = s.start(ctx, sink, w)
 		}
 		workers[source.Name] = w
 	}

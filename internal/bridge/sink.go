@@ -16,6 +16,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/event"
 )
 
@@ -44,6 +45,7 @@ type (
 	publisher interface {
 		Name() string
 		Now() time.Time
+		PublishFootprint(topic string, events int) int
 		Begin(ctx context.Context, step broker.Step) ([]broker.Placement, *commit.Commit, error)
 	}
 	topicCatalog interface {
@@ -63,6 +65,7 @@ type Sink struct {
 	documents documentStore
 	source    Source
 	logger    *slog.Logger
+	buffers   *buffers.Budget
 	// committed is set by the first commit that succeeds.
 	committed atomic.Bool
 	// held counts the calls that are waiting for the namespace to take their messages.

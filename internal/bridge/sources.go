@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/event"
 )
 
@@ -42,6 +43,8 @@ type Sources struct {
 	Readers map[string]Reader
 	Dial    Dial
 	Logger  *slog.Logger
+	// Buffers, if set, is the budget that their commits share with the doors.
+	Buffers *buffers.Budget
 
 	supervisors sync.Map // a namespace's name -> *supervisor
 }

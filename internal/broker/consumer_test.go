@@ -140,7 +140,7 @@ func TestARefusedReadTakesItsDeliveriesBack(t *testing.T) {
 	_, err = f.ns.Publish(f.Context(), broker.Publication{Subscription: "q", Events: []event.Event{{Body: []byte("one")}, {Body: []byte("three")}}})
 	f.ok(err)
 	noRoom, asked := errors.New("no room"), 0
-	c := f.attach("q", delivery.ConsumerOptions{AutoAck: true, BeforeRead: func(_ context.Context, bodyBytes int) error {
+	c := f.attach("q", delivery.ConsumerOptions{AutoAck: true, BeforeRead: func(_ context.Context, _, bodyBytes int) error {
 		asked = bodyBytes
 		return noRoom
 	}})

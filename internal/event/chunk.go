@@ -54,12 +54,12 @@ func (c *Chunk) Size() int { return c.size }
 func (c *Chunk) Footprint() int {
 	n := int(unsafe.Sizeof(*c))
 	for _, b := range c.Batches {
-		n += int(unsafe.Sizeof(*b)) + max(len(b.Kafka), b.contentBytes) + b.Count*int(unsafe.Sizeof(Event{}))
+		n += int(unsafe.Sizeof(*b)) + max(len(b.Kafka), b.contentBytes) + b.Count*StructBytes
 		if b.Kafka != nil {
 			continue // Another reader may be unpacking it.
 		}
 		for _, e := range b.events {
-			n += cap(e.Headers) * int(unsafe.Sizeof(Header{}))
+			n += cap(e.Headers) * HeaderBytes
 		}
 	}
 	return n

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unsafe"
 )
 
 // Limits on one event.
@@ -15,6 +16,12 @@ const (
 	MaxLabelBytes    = 1024 // each of type, version, content type and dedup key
 	MaxHeaders       = 4096
 	MaxMetadataBytes = 1 << 20 // headers, properties and further types together
+)
+
+// What an event and a header take in memory, beyond their content.
+const (
+	StructBytes = int(unsafe.Sizeof(Event{}))
+	HeaderBytes = int(unsafe.Sizeof(Header{}))
 )
 
 // ErrInvalid is wrapped by every refusal of a request that is wrong and will stay so.

@@ -131,24 +131,51 @@ func (b KafkaBatch) checkHeader() (int, error) {
 // DecodeKafka validates exactly one record batch and returns its records as events, without ID and
 // Time. Their slices alias batch unless it is compressed. The headers that give an event its labels
 // stay among its Headers, so that the record can be written again as it was.
-func DecodeKafka(batch []byte) ([]Event, error) { return DecodeKafkaInto(nil, batch) }
+func DecodeKafka(batch []byte) ([]Event, error) { return DecodeKafkaWithin(nil, batch, KafkaFullRoom) }
 
-// DecodeKafkaInto is DecodeKafka that uses the room in spare, which must hold only zero events.
-func DecodeKafkaInto(spare []Event, batch []byte) ([]Event, error) {
+// KafkaFullRoom is enough room to decode any batch that is within the limits.
+const KafkaFullRoom = MaxKafkaBatchBytes + MaxKafkaBatchHeaders*HeaderBytes
+
+// ErrKafkaRoom means that a batch may be valid, and needs more room than it was given.
+var ErrKafkaRoom = errors.New("the record batch needs more room to be decoded")
+
+// Estimate returns the number of records that a batch declares, and the room that nearly any batch
+// of its size can be decoded in. Unlike the other methods, it takes any bytes.
+func (b KafkaBatch) Estimate() (records, room int) {
+	if len(b) < kafkaRecordsAt {
+		return 0, 0
+	}
+	const usualHeaders, usualRatio, leastRoom = 4, 12, 16 << 10
+	records = min(max(int(b.int32At(kafkaCountAt)), 0), MaxKafkaBatchRecords)
+	room = leastRoom + records*usualHeaders*HeaderBytes
+	if b.Codec() != KafkaUncompressed {
+		room += usualRatio * len(b)
+	}
+	return records, min(room, KafkaFullRoom)
+}
+
+// DecodeKafkaWithin is DecodeKafka that takes no more than room bytes for the decompressed records and
+// their headers, or gives ErrKafkaRoom. It puts the events in spare, which must hold only zero ones.
+func DecodeKafkaWithin(spare []Event, batch []byte, room int) ([]Event, error) {
 	b := KafkaBatch(batch)
 	count, err := b.checkHeader()
 	if err != nil {
 		return nil, err
 	}
-	records, err := b.Codec().decompress(batch[kafkaRecordsAt:])
-	if err != nil {
+	records, err := b.Codec().decompress(batch[kafkaRecordsAt:], min(room, MaxKafkaBatchBytes))
+	if errors.Is(err, errKafkaBomb) && room < KafkaFullRoom {
+		return nil, ErrKafkaRoom
+	} else if err != nil {
 		return nil, err
+	}
+	if b.Codec() != KafkaUncompressed {
+		room -= len(records)
 	}
 	if count > len(records)/kafkaMinRecordBytes {
 		return nil, fmt.Errorf("%w: %d bytes cannot hold %d records", ErrKafkaInvalid, len(records), count)
 	}
 
-	d := kafkaDecoder{fields: kbin.Reader{Src: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count}
+	d := kafkaDecoder{fields: kbin.Reader{Src: records}, baseTimestamp: b.int64At(kafkaBaseTimestampAt), left: count, headerRoom: room / HeaderBytes}
 	events := slices.Grow(spare[:0], count)[:count]
 	previous := new(Event)
 	for i := range events {
@@ -164,11 +191,11 @@ func DecodeKafkaInto(spare []Event, batch []byte) ([]Event, error) {
 }
 
 type kafkaDecoder struct {
-	fields        kbin.Reader
-	baseTimestamp int64
-	left          int // records
-	headersSeen   int
-	spareHeaders  []Header
+	fields                  kbin.Reader
+	baseTimestamp           int64
+	left                    int // records
+	headersSeen, headerRoom int
+	spareHeaders            []Header
 }
 
 // record reads the next record into e. It shares the strings that equal those of previous, which
@@ -230,6 +257,9 @@ func (d *kafkaDecoder) makeHeaders(e *Event, n int) error {
 	}
 	if d.headersSeen += n; d.headersSeen > MaxKafkaBatchHeaders {
 		return TooLarge("headers in a batch", d.headersSeen, MaxKafkaBatchHeaders)
+	}
+	if d.headersSeen > d.headerRoom {
+		return ErrKafkaRoom
 	}
 	if n > len(d.spareHeaders) {
 		const slab = 1024

@@ -35,20 +35,26 @@ var (
 	zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxKafkaBatchBytes))
 	})
+	// A stream can stop at any limit, but first allocates the whole window that the frame asks for.
+	zstdStreams = sync.Pool{New: func() any {
+		const usualWindowBytes = 8 << 20
+		r, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(usualWindowBytes)) // The options are valid.
+		return r
+	}}
 )
 
-func (c KafkaCodec) decompress(in []byte) (out []byte, err error) {
+func (c KafkaCodec) decompress(in []byte, limit int) (out []byte, err error) {
 	switch c {
 	case KafkaUncompressed:
 		return in, nil
 	case KafkaGzip:
-		out, err = decompressGzip(in)
+		out, err = decompressGzip(in, limit)
 	case KafkaSnappy:
-		out, err = decompressSnappy(in)
+		out, err = decompressSnappy(in, limit)
 	case KafkaLZ4:
-		out, err = decompressLZ4(in)
+		out, err = decompressLZ4(in, limit)
 	case KafkaZstd:
-		out, err = decompressZstd(in)
+		out, err = decompressZstd(in, limit)
 	default:
 		return nil, fmt.Errorf("%w: %d", ErrKafkaCodec, c)
 	}
@@ -58,36 +64,41 @@ func (c KafkaCodec) decompress(in []byte) (out []byte, err error) {
 	return out, err
 }
 
-func decompressGzip(in []byte) ([]byte, error) {
+func decompressGzip(in []byte, limit int) ([]byte, error) {
 	r := gzipReaders.Get().(*gzip.Reader)
 	defer gzipReaders.Put(r)
 	if err := r.Reset(bytes.NewReader(in)); err != nil {
 		return nil, err
 	}
-	return readBatch(r)
+	return readBatch(r, limit)
 }
 
-func decompressLZ4(in []byte) ([]byte, error) {
+func decompressLZ4(in []byte, limit int) ([]byte, error) {
 	r := lz4Readers.Get().(*lz4.Reader)
 	defer lz4Readers.Put(r)
 	r.Reset(bytes.NewReader(in))
-	return readBatch(r)
+	return readBatch(r, limit)
 }
 
-func readBatch(r io.Reader) ([]byte, error) {
-	out, err := io.ReadAll(io.LimitReader(r, MaxKafkaBatchBytes+1))
-	if len(out) > MaxKafkaBatchBytes {
+func readBatch(r io.Reader, limit int) ([]byte, error) {
+	out, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if len(out) > limit {
 		return nil, errKafkaBomb
 	}
 	return out, err
 }
 
-func decompressZstd(in []byte) ([]byte, error) {
-	decoder, err := zstdDecoder()
-	if err != nil {
-		return nil, err
+func decompressZstd(in []byte, limit int) (out []byte, err error) {
+	var decoder *zstd.Decoder
+	if limit < MaxKafkaBatchBytes {
+		decoder = zstdStreams.Get().(*zstd.Decoder)
+		defer zstdStreams.Put(decoder)
+		if err = decoder.Reset(bytes.NewReader(in)); err == nil {
+			out, err = readBatch(decoder, limit)
+		}
+	} else if decoder, err = zstdDecoder(); err == nil {
+		out, err = decoder.DecodeAll(in, nil)
 	}
-	out, err := decoder.DecodeAll(in, nil)
 	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
 		return nil, errKafkaBomb
 	}
@@ -101,16 +112,16 @@ const (
 	xerialHeaderBytes = 16
 )
 
-func decompressSnappy(in []byte) (out []byte, err error) {
+func decompressSnappy(in []byte, limit int) (out []byte, err error) {
 	if len(in) < xerialHeaderBytes || string(in[:len(xerialMagic)]) != xerialMagic {
-		return appendSnappyBlock(nil, in)
+		return appendSnappyBlock(nil, in, limit)
 	}
 	for in = in[xerialHeaderBytes:]; len(in) > 0; {
 		if len(in) < 4 || int64(binary.BigEndian.Uint32(in)) > int64(len(in)-4) {
 			return nil, io.ErrUnexpectedEOF
 		}
 		end := 4 + int(binary.BigEndian.Uint32(in))
-		if out, err = appendSnappyBlock(out, in[4:end]); err != nil {
+		if out, err = appendSnappyBlock(out, in[4:end], limit); err != nil {
 			return nil, err
 		}
 		in = in[end:]
@@ -118,12 +129,12 @@ func decompressSnappy(in []byte) (out []byte, err error) {
 	return out, nil
 }
 
-func appendSnappyBlock(out, block []byte) ([]byte, error) {
+func appendSnappyBlock(out, block []byte, limit int) ([]byte, error) {
 	n, err := snappy.DecodedLen(block)
 	if err != nil {
 		return nil, err
 	}
-	if n > MaxKafkaBatchBytes-len(out) {
+	if n > limit-len(out) {
 		return nil, errKafkaBomb
 	}
 	out = slices.Grow(out, n)[:len(out)+n]

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/buffers"
 	"waybill/internal/core/ledger"
 )
 
@@ -38,6 +39,8 @@ type Config struct {
 	// Grace is how long attempts in flight may go on once their sender stops (default 3 s).
 	Grace  time.Duration
 	Logger *slog.Logger
+	// Buffers, if set, is the budget for large bodies.
+	Buffers *buffers.Budget
 }
 
 // restPerSubscription is about twenty times what it takes to list one. Resting so long after each

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/core/ledger"
 )
 
@@ -49,6 +50,8 @@ type sender struct {
 	pauses   pauses
 	stock    stock
 	acks     heldAcks
+	// shares is what the deliveries with large bodies hold of the budget, until they are settled.
+	shares map[delivery.Receipt]buffers.Share
 }
 
 // link is a destination under one version of the settings. Attempts outlive a change of those.
@@ -67,7 +70,7 @@ type pauses struct {
 
 func newSender(engine Engine, name string, config Config) *sender {
 	return &sender{
-		engine: engine, name: name, config: config, wake: make(chan struct{}, 1),
+		engine: engine, name: name, config: config, wake: make(chan struct{}, 1), shares: map[delivery.Receipt]buffers.Share{},
 		logger: config.Logger.With("namespace", engine.Namespace.Name(), "subscription", name),
 	}
 }
@@ -127,8 +130,17 @@ func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 		return nil
 	}
 
+	share := s.config.Buffers.Share()
+	defer share.Release()
 	deliveries, err := s.engine.Workers.Receive(ctx, s.name, delivery.ReceiveOptions{
 		Max: room, Wait: receiveWait, Volatile: true, ForPush: true, PreferUntried: probe,
+		BeforeRead: func(ctx context.Context, count, bodyBytes int) error {
+			// Small bodies never wait, or endpoints that hang could hold up every other.
+			if bodyBytes <= count*buffers.Allowance {
+				return nil
+			}
+			return share.ReserveForPush(ctx, bodyBytes)
+		},
 	})
 	if err != nil {
 		return err
@@ -141,6 +153,9 @@ func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 	if err != nil || ctx.Err() != nil || s.throttle.open && !probe {
 		s.giveBack(attempts, deliveries)
 		return err
+	}
+	for i := 0; i < len(deliveries) && share.Holds(); i++ {
+		s.shares[deliveries[i].Receipt] = share.Split(len(deliveries[i].Event.Body))
 	}
 	now = time.Now()
 	s.dropStaleStock(attempts, now)
@@ -264,6 +279,7 @@ func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, 
 		}
 	}
 	receipt := d.Receipt
+	s.releaseShare(receipt)
 	s.dropStaleStock(ctx, now)
 	if d = nil; !link.retired.Load() {
 		d, k = s.takeFromStock(now)
@@ -278,6 +294,14 @@ func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, 
 		wait.Wake(s.wake)
 	}
 	return d, k
+}
+
+// releaseShare needs mu.
+func (s *sender) releaseShare(receipt delivery.Receipt) {
+	if share, holds := s.shares[receipt]; holds {
+		share.Release()
+		delete(s.shares, receipt)
+	}
 }
 
 func (s *sender) logBreaker(open bool, class ledger.Class) {

@@ -59,11 +59,16 @@ func (s *sender) dropStaleStock(ctx context.Context, now time.Time) {
 	}
 }
 
+// giveBack needs mu.
 func (s *sender) giveBack(ctx context.Context, deliveries []delivery.Delivery) {
 	if len(deliveries) == 0 {
 		return
 	}
-	receipts := lists.Map(deliveries, func(d delivery.Delivery) delivery.Receipt { return d.Receipt })
+	receipts := make([]delivery.Receipt, len(deliveries))
+	for i := range deliveries {
+		receipts[i] = deliveries[i].Receipt
+		s.releaseShare(receipts[i])
+	}
 	s.settle(ctx, ledger.Outcome{Action: ledger.Unsent}, receipts...)
 }
 

@@ -33,7 +33,7 @@ func (a *AMQPSettings) Validate() error {
 func (s *Server) amqpDoor() door {
 	settings := s.Settings.AMQP
 	return amqp.New(amqp.Config{
-		Directory: s.Directory, Users: s.Users, Logger: s.Logger,
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Buffers: s.memory.buffers,
 		MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat, ConsumerTimeout: settings.ConsumerTimeout,
 	})
 }

@@ -15,7 +15,9 @@ import (
 // embedded serves every namespace of a data directory.
 type embedded struct {
 	*broker.Registry
-	db *pebble.DB
+	db        *pebble.DB
+	dir       string
+	diskShort func() bool
 }
 
 func (s *Server) openEmbedded() (storage, error) {
@@ -31,7 +33,7 @@ func (s *Server) openEmbedded() (storage, error) {
 	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
 	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
 	registry.PrepareStandIn = s.createSystemTopic
-	return &embedded{Registry: registry, db: db}, nil
+	return &embedded{Registry: registry, db: db, dir: dir, diskShort: options.DiskShort}, nil
 }
 
 // Start opens every stored namespace, since each may have pushes and timers due.

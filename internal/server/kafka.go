@@ -27,7 +27,7 @@ func (k KafkaSettings) Validate() error {
 func (s *Server) kafkaDoor() door {
 	settings := s.Settings.Kafka
 	return kafka.New(kafka.Config{
-		Directory: s.Directory, Users: s.Users, Logger: s.Logger,
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Buffers: s.memory.buffers,
 		Advertise:    cmp.Or(settings.Advertise, s.Settings.Advertise),
 		NoAutoCreate: !settings.AutoCreateTopics, DefaultPartitions: settings.DefaultPartitions,
 	})

@@ -8,6 +8,7 @@ import (
 	runtimemetrics "runtime/metrics"
 
 	"waybill/internal/broker/log"
+	"waybill/internal/buffers"
 	"waybill/internal/core/ledger"
 	"waybill/internal/observe/metrics"
 	"waybill/internal/store/pebble"
@@ -36,7 +37,7 @@ func (s *Settings) shares() shares {
 	}
 	return shares{
 		windows: share(96 * units.MiB),
-		buffers: share(96 * units.MiB),
+		buffers: share(buffers.DefaultBytes),
 		cache:   min(share(48*units.MiB), cmp.Or(s.CacheSize, s.Memory)),
 		// A larger one lengthens a restart, so it grows only if asked to.
 		writeBuffer: min(share(pebble.DefaultMemTableBytes), cmp.Or(s.WriteBuffer, pebble.DefaultMemTableBytes)),
@@ -48,6 +49,8 @@ type memory struct {
 	shares  shares
 	windows *ledger.Pool
 	cache   *log.Cache
+	// buffers is made once the store is open, whose disk it uses.
+	buffers *buffers.Budget
 }
 
 func (s *Server) divideMemory() {
@@ -59,11 +62,22 @@ func (s *Server) divideMemory() {
 	}
 }
 
-func (m *memory) use() []metrics.MemoryUse {
-	return []metrics.MemoryUse{
-		{Part: "windows", Bytes: m.windows.Bytes(), ShareBytes: int64(m.shares.windows)},
-		{Part: "cache", Bytes: int64(m.cache.Bytes()), ShareBytes: int64(m.shares.cache)},
+// openBuffers has slow transfers wait in the data directory, or without one in the temporary directory.
+func (s *Server) openBuffers() {
+	config := buffers.Config{Bytes: int(s.memory.shares.buffers), Logger: s.Logger}
+	if store, ok := s.storage.(*embedded); ok {
+		config.Dir, config.DiskShort = store.dir, store.diskShort
 	}
+	s.memory.buffers = buffers.New(config)
+}
+
+func (m *memory) use() metrics.MemoryUse {
+	use := m.buffers.Use()
+	return metrics.MemoryUse{WaitingForBuffers: use.Waiting, SpooledBytes: use.DiskBytes, Parts: []metrics.MemoryPart{
+		{Name: "buffers", Bytes: use.Bytes, ShareBytes: int64(m.shares.buffers)},
+		{Name: "windows", Bytes: m.windows.Bytes(), ShareBytes: int64(m.shares.windows)},
+		{Name: "cache", Bytes: int64(m.cache.Bytes()), ShareBytes: int64(m.shares.cache)},
+	}}
 }
 
 // LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT overrides it.

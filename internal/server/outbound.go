@@ -49,7 +49,7 @@ func (s *Server) dialGuard() (push.Guard, error) {
 const maxPushGrace = 3 * time.Second
 
 func (s *Server) pusher(guard push.Guard) namespaceWorker {
-	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Logger: s.Logger}
+	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
 	return func(ctx context.Context, ns *broker.Namespace) {
 		push.Run(ctx, push.Engine{Namespace: ns, Subscriptions: ns.Subscriptions, Workers: ns.Workers}, config)
 	}

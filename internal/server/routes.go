@@ -21,7 +21,7 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter) htt
 		guard.Hosts = []string{s.Settings.Advertise}
 	}
 	api := httpapi.New(httpapi.Config{
-		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts,
+		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 		Metrics: exporter, Sources: sources, ReadImport: amqp.ReadImport,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }

@@ -95,13 +95,14 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.Directory = s.storage
+	s.openBuffers()
 
 	guard, err := s.dialGuard()
 	if err != nil {
 		return err
 	}
-	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Logger: s.Logger}
-	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger.With("door", broker.DoorSQS)})
+	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
+	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Buffers: s.memory.buffers, Logger: s.Logger.With("door", broker.DoorSQS)})
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics},

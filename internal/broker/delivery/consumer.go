@@ -55,9 +55,9 @@ type ConsumerOptions struct {
 	Owner string
 	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
 	AutoAck bool
-	// BeforeRead, if set, is told by Next how many bytes of bodies it is about to fetch, and may
-	// wait. That lets a door bound what many consumers hold together. Its error is Next's.
-	BeforeRead func(ctx context.Context, bodyBytes int) error
+	// BeforeRead, if set, is told by Next how many events and bytes of bodies it is about to fetch, and
+	// may wait. That lets a door bound what many consumers hold together. Its error is Next's.
+	BeforeRead func(ctx context.Context, count, bodyBytes int) error
 }
 
 // consumerBacklog is how many deliveries may wait for Next, whatever the prefetch.
@@ -177,7 +177,7 @@ func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error)
 		for i := range leases {
 			bytes += int(leases[i].bodyBytes)
 		}
-		if err := c.BeforeRead(ctx, bytes); err != nil {
+		if err := c.BeforeRead(ctx, len(leases), bytes); err != nil {
 			return nil, cmp.Or(d.giveBack(c.subscription, leases), err)
 		}
 	}

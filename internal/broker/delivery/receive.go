@@ -60,6 +60,8 @@ type ReceiveOptions struct {
 	// MaxInFlight, if positive, leases nothing that would put more of the subscription in flight.
 	// A receive that finds it reached gets ErrInFlightLimit.
 	MaxInFlight int64
+	// BeforeRead is as for a consumer. It is not called while there is nothing to deliver.
+	BeforeRead func(ctx context.Context, count, bodyBytes int) error
 }
 
 // Receive leases up to opts.Max deliveries, waiting up to opts.Wait for the first. If ctx ends
@@ -78,7 +80,7 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 	}
 	c := &Consumer{
 		dispatcher: d, subscription: s, wake: make(chan struct{}, 1),
-		ConsumerOptions: ConsumerOptions{Owner: opts.Owner, AutoAck: opts.AutoAck},
+		ConsumerOptions: ConsumerOptions{Owner: opts.Owner, AutoAck: opts.AutoAck, BeforeRead: opts.BeforeRead},
 		maxLeases:       max(opts.Max, 1), maxInFlight: opts.MaxInFlight, keyRuns: opts.KeyRuns, forPush: opts.ForPush,
 	}
 	firstLook, err := d.enlist(c, &opts)

@@ -52,6 +52,7 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	open := commits.Open()
 	open.Bytes += bytes
 	open.Records += records
+	p.Topic.fanOut = (records + len(events) - 1) / len(events)
 
 	for i := range events {
 		chunk.entry.ProducedAt = max(chunk.entry.ProducedAt, producedAt(&events[i]))

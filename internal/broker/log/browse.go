@@ -41,6 +41,9 @@ type Query struct {
 	Wait  time.Duration
 	// Deadline, if set, ends the page early. At least one event is looked at, so paging goes on.
 	Deadline time.Time
+	// BeforeRead, if set, is told about how many events and bytes are about to be read, and may wait.
+	// Both are zero before the read waits for new events.
+	BeforeRead func(ctx context.Context, count, bytes int) error
 }
 
 // Page is events in order of publishing. Next always continues after them; More says that
@@ -80,6 +83,9 @@ func (ls Logs) Events(ctx context.Context, topicName string, q Query) (Page, err
 		if err != nil || len(page.Events) > 0 || page.More || q.Wait <= 0 {
 			return page, err
 		}
+		if q.BeforeRead != nil {
+			_ = q.BeforeRead(ctx, 0, 0) // Asking for nothing cannot fail.
+		}
 		select {
 		case <-appended:
 			q.Cursor = page.Next
@@ -95,7 +101,9 @@ func (ls Logs) Events(ctx context.Context, topicName string, q Query) (Page, err
 type logHead struct {
 	partition   *Partition
 	offset, end int64
-	reader      Reader
+	// eventBytes is the average in the partition.
+	eventBytes int
+	reader     Reader
 	// event is the one at offset, once read.
 	event *event.Event
 }
@@ -106,6 +114,12 @@ func (ls Logs) readEvents(ctx context.Context, topicName string, q Query) (page 
 		return page, err
 	}
 	limit, size := PageLimit(q.Limit), 0
+	if q.BeforeRead != nil {
+		count, bytes := estimatePage(heads, limit)
+		if err := q.BeforeRead(ctx, count, bytes); err != nil {
+			return page, err
+		}
+	}
 	for looked, lookedBytes := 0, 0; ; looked++ {
 		var earliest *logHead
 		for _, h := range heads {
@@ -133,6 +147,18 @@ func (ls Logs) readEvents(ctx context.Context, topicName string, q Query) (page 
 	}
 	page.Next = base64.RawURLEncoding.EncodeToString(cursor)
 	return page, nil
+}
+
+// estimatePage includes the next event of each partition, which is read to find the earliest.
+func estimatePage(heads []*logHead, limit int) (count, bytes int) {
+	largest := 0
+	for _, h := range heads {
+		if h.offset < h.end {
+			count, bytes, largest = count+int(h.end-h.offset), bytes+h.eventBytes, max(largest, h.eventBytes)
+		}
+	}
+	count = min(count, limit)
+	return count, bytes + min(count*largest, pageBytes)
 }
 
 func (h *logHead) load(ctx context.Context) (err error) {
@@ -165,7 +191,7 @@ func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*lo
 		if q.HasPartition && int32(i) != q.Partition {
 			continue
 		}
-		h := &logHead{partition: partitions[i], offset: q.Offset, end: all[i].End}
+		h := &logHead{partition: partitions[i], offset: q.Offset, end: all[i].End, eventBytes: all[i].EventBytes()}
 		switch {
 		case q.Cursor != "":
 			// A partition that is newer than the cursor is read from its start.

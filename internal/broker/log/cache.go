@@ -59,7 +59,8 @@ func (c *Cache) add(p *Partition, chunk *event.Chunk) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	i, found := p.findCached(chunk.First())
-	if found {
+	// One that cannot stay must not push all the others out first.
+	if found || added.bytes > c.limit {
 		return
 	}
 	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)

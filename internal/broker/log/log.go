@@ -46,7 +46,9 @@ type Topic struct {
 	partitions []*Partition
 	// nextUnkeyed takes turns over the partitions for events with no key.
 	nextUnkeyed int
-	watchers    map[*chan<- struct{}]struct{}
+	// fanOut is how many records each of the latest events made.
+	fanOut   int
+	watchers map[*chan<- struct{}]struct{}
 }
 
 // New returns a log that follows the catalog's topics.

@@ -53,6 +53,16 @@ type Bounds struct {
 	Bytes      int64
 }
 
+// EventBytes is the average size of an event.
+func (b Bounds) EventBytes() int { return int(b.Bytes / max(b.End-b.Start, 1)) }
+
+// Estimate guesses what a Read from offset will return: its size, and the memory that its decoded
+// events take beyond that.
+func (b Bounds) Estimate(offset int64, maxBytes int) (bytes, decodedBytes int) {
+	events, each := int(max(b.End-offset, 0)), b.EventBytes()
+	return min(events*each, max(maxBytes, each)), min(events*event.StructBytes, maxDecodedRatio*maxBytes)
+}
+
 // Bounds is what readers may see.
 func (p *Partition) Bounds() Bounds {
 	return Bounds{Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes}

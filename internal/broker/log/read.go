@@ -51,8 +51,18 @@ func (t *Topic) bounds() []Bounds {
 	return all
 }
 
-// Read returns whole batches, from the one that holds offset, until they add up to maxBytes; at
-// least one unless offset is End. The first may begin before offset. Outside the bounds it gives
+// FanOut is how many subscriptions a topic's latest events reached, and at least one.
+func (ls Logs) FanOut(topic string) (n int) {
+	_ = ls.withTopic(topic, func(t *Topic) { n = t.fanOut })
+	return max(n, 1)
+}
+
+// maxDecodedRatio ends a read of tiny events, which take far more memory than their size says.
+const maxDecodedRatio = 2
+
+// Read returns whole batches, from the one that holds offset, until they add up to maxBytes or their
+// decoded events to more; at least one unless offset is End.
+// The first may begin before offset. Outside the bounds it gives
 // the bounds and ErrOffsetOutOfRange. A missing partition is ErrNotFound.
 func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset int64, maxBytes int) ([]*event.Batch, Bounds, error) {
 	p, bounds, err := ls.find(topic, partition)
@@ -63,7 +73,9 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 		return nil, bounds, errs.ErrOffsetOutOfRange
 	}
 	var batches []*event.Batch
-	for bytes := 0; offset < bounds.End && (bytes < maxBytes || bytes == 0); {
+	bytes, decodedBytes := 0, 0
+	full := func() bool { return bytes > 0 && (bytes >= maxBytes || decodedBytes/maxDecodedRatio >= maxBytes) }
+	for offset < bounds.End && !full() {
 		chunk, err := p.retainedChunk(ctx, offset)
 		switch {
 		case chunk == nil && len(batches) > 0:
@@ -73,7 +85,10 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 		}
 		for _, batch := range chunk.From(offset) {
 			batches, offset = append(batches, batch), batch.End()
-			if bytes += batch.Size(); bytes >= maxBytes {
+			if batch.Kafka == nil {
+				decodedBytes += batch.Count * event.StructBytes
+			}
+			if bytes += batch.Size(); full() {
 				break
 			}
 		}
@@ -119,6 +134,17 @@ func (ls Logs) Event(ctx context.Context, id event.ID) (*event.Event, string, er
 		err = errs.NotFound("event", id.String())
 	}
 	return ev, topic, err
+}
+
+// EventBytesNear is the average size of the events in the partition that holds an id.
+func (ls Logs) EventBytesNear(id event.ID) int {
+	l := ls.Current()
+	l.commits.Lock()
+	defer l.commits.Unlock()
+	if p := l.PartitionOf(id); p != nil {
+		return p.Bounds().EventBytes()
+	}
+	return 0
 }
 
 // Mark is a point after every event published so far.

@@ -20,6 +20,9 @@ const (
 	batchMessages = 1024
 	batchBytes    = 1 << 20
 
+	// storedCopies is how many times over a message is in memory until it is durable.
+	storedCopies = 2
+
 	diskPollInterval = 100 * time.Millisecond
 )
 
@@ -118,10 +121,17 @@ func (c *connection) store(messages []message, settlements ...delivery.Settlemen
 	var placements []broker.Placement
 	var commit *commit.Commit
 	for lookUp := false; ; lookUp = true {
-		err := c.makePlan(p, messages, lookUp)
+		err := c.reserve(messages)
+		if err == nil {
+			err = c.makePlan(p, messages, lookUp)
+		}
 		if err == nil && len(p.publications)+len(settlements) > 0 {
 			placements, commit, err = c.ns.Begin(c.lasting, broker.Step{Publications: p.publications, Settlements: settlements})
 		}
+		if err == nil && commit != nil {
+			c.share.ReleaseAfter(commit.Done())
+		}
+		c.share.Release()
 		switch {
 		case errors.Is(err, errs.ErrDiskShort):
 			err = c.awaitDisk()
@@ -136,6 +146,18 @@ func (c *connection) store(messages []message, settlements ...delivery.Settlemen
 			return nil, nil, err
 		}
 	}
+}
+
+// reserve waits for memory for messages, unless they are one large one, which has it already.
+func (c *connection) reserve(messages []message) error {
+	if c.share.Holds() {
+		return nil
+	}
+	bytes := 0
+	for i := range messages {
+		bytes += messages[i].footprint()
+	}
+	return c.share.Reserve(c.lasting, storedCopies*bytes)
 }
 
 // makePlan takes every exchange and queue to exist unless lookUp is set, which spares the usual

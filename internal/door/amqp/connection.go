@@ -16,6 +16,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
 	"waybill/internal/protocol/amqp/wire"
 )
@@ -25,8 +26,8 @@ const (
 	closeTimeout = 3 * time.Second
 	// A connection gives up the buffers that a burst made it grow once it has been quiet this long.
 	restAfter = time.Second
-	// maxReadAheadBytes bounds the bodies that a connection's consumers together have fetched and
-	// not yet put in the outbox.
+	// maxReadAheadBytes bounds the bodies that a connection's consumers fetch at once. That in turn
+	// bounds what waits, in memory or on disk, for a client that has stopped reading.
 	maxReadAheadBytes = 32 << 20
 )
 
@@ -61,6 +62,8 @@ type connection struct {
 	exclusiveQueues map[string]struct{}
 	// heldBytes counts messages that are half received or in an open transaction.
 	heldBytes int
+	// share is what the command that is running holds of the budget for buffers.
+	share buffers.Share
 
 	// fields reads the current frame. As a local it would escape, at an allocation for each frame.
 	fields    wire.Decoder
@@ -85,6 +88,7 @@ func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, fou
 	}
 	c.confirmer.conn, c.confirmer.answered.L = c, &c.confirmer.mu
 	c.ctx, c.abort = context.WithCancelCause(s.running)
+	c.share, c.out.budget = s.config.Buffers.Share(), s.config.Buffers
 	c.out.socket, c.out.fail = socket, func(err error) { c.abort(lostPeer{err}) }
 	return c
 }
@@ -106,6 +110,7 @@ func (c *connection) serve() {
 
 	c.abort(c.read())
 	<-interrupted
+	defer c.out.discard()
 	reason := context.Cause(c.ctx)
 	if err := c.release(); err != nil && errors.Is(reason, errClientClosed) {
 		reason = err

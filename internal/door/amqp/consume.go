@@ -12,7 +12,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/core/ledger"
+	"waybill/internal/buffers"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -25,11 +25,11 @@ type consumer struct {
 	channel *channel
 	tag     string
 	noAck   bool
-	// readAheadBytes is its share of the connection's, and belongs to its loop.
+	// readAheadBytes is its part of the connection's, and share its part of the budget. Both belong to its loop.
 	readAheadBytes int64
-	// stop ends it. Nothing more is delivered once stop returns, and until then a graceful stop
-	// still sends what would otherwise be lost.
-	stop func(graceful bool)
+	share          buffers.Share
+	// stop ends it. Nothing more is delivered once stop returns.
+	stop func()
 }
 
 func (ch *channel) setPrefetch(d *wire.Decoder) error {
@@ -54,7 +54,7 @@ func (ch *channel) setPrefetch(d *wire.Decoder) error {
 
 func (ch *channel) consume(d *wire.Decoder) error {
 	name := readFirstName(d)
-	k := &consumer{channel: ch, tag: d.ShortString()}
+	k := &consumer{channel: ch, tag: d.ShortString(), share: ch.conn.server.config.Buffers.Share()}
 	var exclusive, noWait bool
 	d.Flags(nil, &k.noAck, &exclusive, &noWait)
 	given := d.Table()
@@ -123,7 +123,7 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 		// Only a quorum queue's active consumer gives way to a higher priority.
 		opts.Priority = 0
 	}
-	opts.BeforeRead = k.acquireReadAhead
+	opts.BeforeRead = k.reserveRoom
 	attached, err := c.ns.Workers.Attach(name, opts.ConsumerOptions)
 	if errors.Is(err, errs.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
@@ -171,56 +171,48 @@ func (k *consumer) spawn(loop func(ctx context.Context) error) (stop func()) {
 }
 
 func (k *consumer) startQueue(attached *delivery.Consumer) {
-	c := k.channel.conn
-	var unsent []delivery.Delivery
+	out := &k.channel.conn.out
 	interrupt := k.spawn(func(ctx context.Context) (err error) {
 		for err == nil && ctx.Err() == nil {
-			if unsent, err = attached.Next(ctx); err == nil {
-				unsent, err = k.send(ctx, unsent)
+			var deliveries []delivery.Delivery
+			if deliveries, err = attached.Next(ctx); err == nil {
+				k.send(deliveries)
 			}
-			k.releaseReadAhead()
+			if k.releaseRoom(); err == nil {
+				err = out.awaitDeliveryRoom(ctx)
+			}
 		}
 		if ctx.Err() == nil {
 			attached.Detach()
 		}
 		return err
 	})
-	k.stop = func(graceful bool) {
+	k.stop = func() {
 		interrupt()
 		attached.Detach()
-		if !k.noAck {
-			c.takeBack(&k.source, unsent)
-		} else if graceful {
-			// These are settled already, so only the end of the connection may keep them from the client.
-			_, _ = k.send(c.ctx, unsent)
-		}
 	}
 }
 
-func (k *consumer) acquireReadAhead(ctx context.Context, bodyBytes int) error {
-	k.releaseReadAhead()
-	share := int64(min(bodyBytes, maxReadAheadBytes))
-	if err := k.channel.conn.readAhead.Acquire(ctx, share); err != nil {
+// reserveRoom waits for the client to read before it takes any of the budget that others share.
+func (k *consumer) reserveRoom(ctx context.Context, count, bodyBytes int) error {
+	c := k.channel.conn
+	k.releaseRoom()
+	readAhead := int64(min(bodyBytes, maxReadAheadBytes))
+	if err := c.readAhead.Acquire(ctx, readAhead); err != nil {
 		return err
 	}
-	k.readAheadBytes = share
+	k.readAheadBytes = readAhead
+	if err := c.out.awaitDeliveryRoom(ctx); err != nil {
+		return err
+	}
 	// When a connection ends, the first consumers to hear of it make room for the last.
-	return k.channel.conn.ctx.Err()
+	return cmp.Or(k.share.Reserve(ctx, deliveryCost(count, bodyBytes)), c.ctx.Err())
 }
 
-func (k *consumer) releaseReadAhead() {
+func (k *consumer) releaseRoom() {
+	k.share.Release()
 	k.channel.conn.readAhead.Release(k.readAheadBytes)
 	k.readAheadBytes = 0
-}
-
-func (c *connection) takeBack(from *source, deliveries []delivery.Delivery) {
-	leases := make([]lease, len(deliveries))
-	for i := range deliveries {
-		leases[i] = lease{receipt: deliveries[i].Receipt, from: from}
-	}
-	if err := c.settle(leases, ledger.Outcome{Action: ledger.Unsent}); err != nil {
-		c.abort(err)
-	}
 }
 
 // announceCancel tells the client that a consumer's queue has gone, unless it is being stopped anyway.
@@ -244,7 +236,7 @@ func (ch *channel) cancel(d *wire.Decoder) error {
 	delete(ch.consumers, tag)
 	ch.mu.Unlock()
 	if k != nil {
-		k.stop(true)
+		k.stop()
 	}
 	ch.replyWith(wire.BasicCancelOK, noWait, func(w *wire.Writer) { w.ShortString(tag) })
 	return nil
@@ -256,6 +248,6 @@ func (ch *channel) stopConsumers() {
 	clear(ch.consumers)
 	ch.mu.Unlock()
 	for _, k := range consumers {
-		k.stop(false)
+		k.stop()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"waybill/internal/broker/delivery"
+	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -27,18 +28,21 @@ func (c *connection) sourceOf(q *queue) source {
 	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum, timeout: c.consumerTimeout(q)}
 }
 
-// send writes deliveries as fast as the client reads them, and returns those it did not get to.
-func (k *consumer) send(ctx context.Context, deliveries []delivery.Delivery) ([]delivery.Delivery, error) {
-	ch, out := k.channel, &k.channel.conn.out
+// deliveryCost is about the memory that deliveries take, as they are read and again as frames.
+func deliveryCost(count, bodyBytes int) int {
+	const envelopeBytes = 256
+	return 2*bodyBytes + count*(event.StructBytes+envelopeBytes)
+}
+
+// send puts deliveries in the outbox. It does not wait, so whoever calls it first waits for room.
+func (k *consumer) send(deliveries []delivery.Delivery) {
+	ch := k.channel
 	for len(deliveries) > 0 {
-		if err := out.awaitDeliveryRoom(ctx); err != nil {
-			return deliveries, err
-		}
 		ch.mu.Lock()
 		if !k.noAck {
 			ch.unacked.reserve(len(deliveries))
 		}
-		out.deliver(func(w *wire.Writer) {
+		ch.conn.out.deliver(func(w *wire.Writer) {
 			for len(deliveries) > 0 && len(w.Bytes) < deliveryBacklogBytes {
 				k.write(w, &deliveries[0])
 				deliveries = deliveries[1:]
@@ -46,7 +50,6 @@ func (k *consumer) send(ctx context.Context, deliveries []delivery.Delivery) ([]
 		})
 		ch.mu.Unlock()
 	}
-	return nil, nil
 }
 
 // write needs the channel's lock.
@@ -91,7 +94,16 @@ func (ch *channel) get(d *wire.Decoder) error {
 	if q.isStream {
 		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
 	}
-	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{Max: 1, Volatile: true, AutoAck: noAck, Owner: c.topology.owner})
+	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
+		return lostPeer{err}
+	}
+	defer c.share.Release()
+	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{
+		Max: 1, Volatile: true, AutoAck: noAck, Owner: c.topology.owner,
+		BeforeRead: func(ctx context.Context, count, bodyBytes int) error {
+			return c.share.Reserve(ctx, deliveryCost(count, bodyBytes))
+		},
+	})
 	if err != nil {
 		return err
 	}

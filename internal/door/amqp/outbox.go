@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/buffers"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -20,8 +21,6 @@ const (
 	answerBacklogBytes = 4 << 20
 	// Larger buffers, which only a large message makes, are not kept.
 	pooledBufferBytes = 1 << 20
-	// A large message is written in pieces, so that a slow link can be told from a dead one.
-	pieceBytes = 512 << 10
 )
 
 var (
@@ -35,19 +34,28 @@ var (
 // An idle one has neither a buffer nor a goroutine.
 type outbox struct {
 	socket io.Writer
+	budget *buffers.Budget
 	fail   func(error)
 	writer sync.WaitGroup
-	// pieces counts finished writes.
+	// pieces counts finished writes. A large message takes many, so a slow link can be told from a dead one.
 	pieces atomic.Uint64
 
-	mu          sync.Mutex
-	pending     *wire.Writer
-	answerBytes int
+	mu sync.Mutex
+	// spooled goes out before pending, which joins it on reaching deliveryBacklogBytes.
+	spooled []spooledFrames
+	pending *wire.Writer
+	// spooledBytes adds up spooled. answerBytes counts the answers in both, and pendingAnswerBytes those in pending.
+	spooledBytes, answerBytes, pendingAnswerBytes int
 	// taken, if anyone waits for room, is closed when the writer takes what is pending.
 	taken chan struct{}
 	// writing is set while a goroutine has the duty to call write. Once closed, frames are dropped.
 	writing, closed bool
 	heart           *time.Timer
+}
+
+type spooledFrames struct {
+	*buffers.Spool
+	answerBytes int
 }
 
 // answer adds frames other than deliveries.
@@ -64,6 +72,7 @@ func (o *outbox) addAnswer(encode func(*wire.Writer)) (mustWrite bool) {
 		before := len(w.Bytes)
 		encode(w)
 		o.answerBytes += len(w.Bytes) - before
+		o.pendingAnswerBytes += len(w.Bytes) - before
 	})
 }
 
@@ -94,7 +103,12 @@ func (o *outbox) add(encode func(*wire.Writer)) (mustWrite bool) {
 	if o.pending == nil {
 		o.pending = bufferPool.Get().(*wire.Writer)
 	}
-	encode(o.pending)
+	if encode(o.pending); len(o.pending.Bytes) >= deliveryBacklogBytes {
+		w := o.pending
+		o.spooled = append(o.spooled, spooledFrames{o.budget.Outgoing(func() { recycle(w) }, w.Bytes), o.pendingAnswerBytes})
+		o.spooledBytes += len(w.Bytes)
+		o.pending, o.pendingAnswerBytes = nil, 0
+	}
 	if mustWrite = !o.writing; mustWrite {
 		o.writing = true
 		o.writer.Add(1)
@@ -103,7 +117,7 @@ func (o *outbox) add(encode func(*wire.Writer)) (mustWrite bool) {
 }
 
 func (o *outbox) awaitDeliveryRoom(ctx context.Context) error {
-	return o.await(ctx, func() bool { return len(o.pending.Bytes) < deliveryBacklogBytes })
+	return o.await(ctx, func() bool { return len(o.spooled) == 0 })
 }
 
 func (o *outbox) awaitAnswerRoom(ctx context.Context) error {
@@ -113,7 +127,7 @@ func (o *outbox) awaitAnswerRoom(ctx context.Context) error {
 func (o *outbox) await(ctx context.Context, hasRoom func() bool) error {
 	for {
 		o.mu.Lock()
-		if o.pending == nil || hasRoom() {
+		if hasRoom() {
 			o.mu.Unlock()
 			return nil
 		}
@@ -130,33 +144,67 @@ func (o *outbox) await(ctx context.Context, hasRoom func() bool) error {
 	}
 }
 
-// take ends the duty to write if it returns nil.
-func (o *outbox) take() (w *wire.Writer) {
+// take returns the next frames in one of two forms. If there are none, it ends the duty to write.
+func (o *outbox) take() (w *wire.Writer, spool *buffers.Spool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	w, o.pending, o.answerBytes, o.writing = o.pending, nil, 0, o.pending != nil
+	if len(o.spooled) > 0 {
+		next := o.spooled[0]
+		spool, o.spooled = next.Spool, slices.Delete(o.spooled, 0, 1)
+		o.spooledBytes -= spool.Len()
+		o.answerBytes -= next.answerBytes
+	} else {
+		w, o.pending, o.answerBytes, o.pendingAnswerBytes, o.writing = o.pending, nil, 0, 0, o.pending != nil
+	}
 	if o.taken != nil {
 		close(o.taken)
 		o.taken = nil
 	}
-	return w
+	return w, spool
 }
 
 // write sends frames until none wait. After a failure it keeps the duty, so nothing more is sent.
 func (o *outbox) write() {
 	defer o.writer.Done()
-	for w := o.take(); w != nil; w = o.take() {
-		for piece := range slices.Chunk(w.Bytes, pieceBytes) {
-			if _, err := o.socket.Write(piece); err != nil {
-				o.fail(err)
-				return
-			}
-			o.pieces.Add(1)
+	for {
+		var err error
+		switch w, spool := o.take(); {
+		case spool != nil:
+			_, err = spool.WriteTo(o)
+			spool.Close()
+		case w != nil:
+			_, err = o.Write(w.Bytes)
+			recycle(w)
+		default:
+			return
 		}
-		if w.Bytes = w.Bytes[:0]; cap(w.Bytes) <= pooledBufferBytes {
-			bufferPool.Put(w)
+		if err != nil {
+			o.fail(err)
+			return
 		}
 	}
+}
+
+// Write is for the goroutine that has the duty.
+func (o *outbox) Write(piece []byte) (int, error) {
+	defer o.pieces.Add(1)
+	return o.socket.Write(piece)
+}
+
+func recycle(w *wire.Writer) {
+	if w.Bytes = w.Bytes[:0]; cap(w.Bytes) <= pooledBufferBytes {
+		bufferPool.Put(w)
+	}
+}
+
+// discard lets go of what a connection that has ended never sent.
+func (o *outbox) discard() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, frames := range o.spooled {
+		frames.Close()
+	}
+	o.spooled, o.closed = nil, true
 }
 
 // beat sends a heartbeat at each interval, and gives up on a write that has made no progress for

@@ -8,6 +8,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
@@ -29,9 +30,12 @@ type incoming struct {
 	// The names stay from one publish to the next, which mostly repeats them.
 	exchange, key string
 	mandatory     bool
-	// content is the stored properties and then the body, in one allocation.
+	// content is the stored properties and then the body, in one allocation. A large one moves to spool.
 	content                 []byte
+	spool                   *buffers.Spool
 	bodyStart, missingBytes int
+	// heldBytes is its part of the connection's.
+	heldBytes int
 }
 
 // message is a whole publish on its way to the broker.
@@ -92,9 +96,35 @@ func (ch *channel) content(kind byte, d *wire.Decoder) (err error) {
 	if err != nil || in.missingBytes > 0 {
 		return err
 	}
-	stored, body := in.content[:in.bodyStart:in.bodyStart], in.content[in.bodyStart:]
-	ch.dropIncoming()
-	return ch.publish(stored, body)
+	content, spool := in.content, in.spool
+	in.spool = nil
+	if ch.dropIncoming(); spool != nil {
+		return ch.publishLarge(spool)
+	}
+	return ch.publish(content)
+}
+
+// publishLarge waits for memory for a message, and hands it to the broker by itself.
+func (ch *channel) publishLarge(spool *buffers.Spool) error {
+	c := ch.conn
+	defer spool.Close()
+	defer c.share.Release()
+	err := c.flush()
+	if err == nil && ch.tx == nil && c.ns.DiskShort() {
+		err = c.awaitDisk()
+	}
+	if err != nil {
+		return err
+	}
+	// The client may close the connection after its last publish, which must still be stored.
+	content, err := spool.Take(c.lasting, &c.share, func(content []byte) int { return storedCopies * len(content) })
+	if err != nil {
+		return err
+	}
+	if err := ch.publish(content); err != nil {
+		return err
+	}
+	return c.flush()
 }
 
 func (ch *channel) readHeader(d *wire.Decoder) error {
@@ -112,7 +142,7 @@ func (ch *channel) readHeader(d *wire.Decoder) error {
 	in.stage, in.bodyStart, in.missingBytes = awaitingBody, 1+len(in.exchange)+len(properties), int(bodyBytes)
 	// The size is only the client's word, so room beyond the first frame is made as the bytes come.
 	in.content = appendStored(make([]byte, 0, in.bodyStart+min(in.missingBytes, ch.conn.frameBytes)), in.exchange, properties)
-	return ch.conn.hold(cap(in.content))
+	return ch.holdIncoming(cap(in.content))
 }
 
 func (ch *channel) readBody(part []byte) error {
@@ -120,16 +150,34 @@ func (ch *channel) readBody(part []byte) error {
 	if len(part) > in.missingBytes {
 		return frameError.because("the body is longer than its header says")
 	}
-	if room := cap(in.content); len(in.content)+len(part) > room {
-		grown := make([]byte, 0, min(4*room, len(in.content)+in.missingBytes))
-		in.content = append(grown, in.content...)
-		if err := ch.conn.hold(cap(grown) - room); err != nil {
-			return err
+	size := len(in.content) + in.missingBytes
+	in.missingBytes -= len(part)
+	if room := cap(in.content); in.spool == nil && len(in.content)+len(part) > room {
+		if size > buffers.Allowance {
+			in.spool = ch.conn.server.config.Buffers.Incoming(size, nil)
+			part, in.content = append(in.content, part...), nil
+		} else {
+			in.content = append(make([]byte, 0, size), in.content...)
+			if err := ch.holdIncoming(size); err != nil {
+				return err
+			}
 		}
 	}
-	in.content = append(in.content, part...)
-	in.missingBytes -= len(part)
-	return nil
+	if in.spool == nil {
+		in.content = append(in.content, part...)
+		return nil
+	}
+	if _, err := in.spool.Write(part); err != nil {
+		return fmt.Errorf("%w: %w", errs.ErrUnavailable, err)
+	}
+	return ch.holdIncoming(in.spool.Len())
+}
+
+// holdIncoming raises what the unfinished message counts for.
+func (ch *channel) holdIncoming(bytes int) error {
+	more := max(bytes-ch.incoming.heldBytes, 0)
+	ch.incoming.heldBytes += more
+	return ch.conn.hold(more)
 }
 
 func (c *connection) hold(bytes int) error {
@@ -141,13 +189,17 @@ func (c *connection) hold(bytes int) error {
 
 func (ch *channel) dropIncoming() {
 	in := &ch.incoming
-	ch.conn.heldBytes -= cap(in.content)
-	in.stage, in.content = awaitingMethod, nil
+	if in.spool != nil {
+		in.spool.Close()
+	}
+	ch.conn.heldBytes -= in.heldBytes
+	in.stage, in.content, in.spool, in.heldBytes = awaitingMethod, nil, nil, 0
 }
 
 // publish checks a whole message, so that one that is refused fails alone and not its batch.
-func (ch *channel) publish(stored, body []byte) error {
+func (ch *channel) publish(content []byte) error {
 	c, in := ch.conn, &ch.incoming
+	stored, body := content[:in.bodyStart:in.bodyStart], content[in.bodyStart:]
 	m := message{
 		Event:   event.Event{Origin: event.AMQP, Type: in.key, Body: body, Properties: stored},
 		channel: ch, exchange: in.exchange, mandatory: in.mandatory,

@@ -31,7 +31,7 @@ func (k *consumer) prepareReplies() (start func(), err error) {
 	}
 	routes := &ch.conn.server.replyRoutes
 	k.queue = replyPrefix + rand.Text()
-	k.stop = func(bool) {
+	k.stop = func() {
 		routes.Delete(k.queue)
 		ch.replyConsumer = nil
 	}
@@ -68,7 +68,7 @@ func (c *connection) sendReply(m *message) {
 		return
 	}
 	ch.conn.out.deliver(func(w *wire.Writer) {
-		if len(w.Bytes) < replyBacklogBytes {
+		if ch.conn.out.spooledBytes+len(w.Bytes) < replyBacklogBytes {
 			k.write(w, &delivery.Delivery{Event: &m.Event})
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/base/wait"
 	"waybill/internal/broker"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
 )
 
@@ -26,6 +27,8 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
+	// Buffers is the budget that the door shares with others. Without one it has its own.
+	Buffers *buffers.Budget
 	// MaxConnections also counts those that have not logged in yet.
 	MaxConnections int
 	// Heartbeat is the period proposed to clients, whose answer decides.
@@ -65,6 +68,7 @@ type Server struct {
 // New returns a server that has no listener yet.
 func New(config Config) *Server {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("door", broker.DoorAMQP)
+	config.Buffers = cmp.Or(config.Buffers, buffers.New(buffers.Config{}))
 	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Heartbeat = cmp.Or(config.Heartbeat, DefaultHeartbeat)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, defaultHandshakeTimeout)

@@ -19,9 +19,10 @@ import (
 // A stream is a topic of one partition that logs whatever its bindings draw. Its name has a prefix
 // that no exchange may have, since an exchange and a queue may share a name.
 const (
-	streamPrefix    = reservedPrefix + "stream."
-	argStreamOffset = "x-stream-offset"
-	streamReadBytes = 1 << 20
+	streamPrefix     = reservedPrefix + "stream."
+	argStreamOffset  = "x-stream-offset"
+	streamReadBytes  = 1 << 20
+	streamReadEvents = 1024
 )
 
 func streamTopic(queue string) string { return streamPrefix + queue }
@@ -82,8 +83,7 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	}
 	k.window = semaphore.NewWeighted(int64(ch.prefetch))
 	return func() {
-		interrupt := k.spawn(func(ctx context.Context) error { return k.followStream(ctx, log.UID, offset) })
-		k.stop = func(bool) { interrupt() }
+		k.stop = k.spawn(func(ctx context.Context) error { return k.followStream(ctx, log.UID, offset) })
 	}, nil
 }
 
@@ -127,52 +127,54 @@ func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64)
 		if log, err := ns.Topics.Settings(name); err != nil || log.UID != uid {
 			return cmp.Or(err, errs.ErrNotFound)
 		}
-		batches, bounds, err := ns.Logs.Read(ctx, name, 0, offset, streamReadBytes)
-		switch {
-		case errors.Is(err, errs.ErrOffsetOutOfRange) && offset < bounds.Start:
-			// Retention has overtaken this consumer.
-			offset = bounds.Start
-		case err != nil && !errors.Is(err, errs.ErrOffsetOutOfRange):
+		bounds, err := k.channel.conn.topology.streamBounds(k.queue)
+		if err != nil {
 			return err
-		case len(batches) == 0:
-			select {
-			case <-grown:
-			case <-ctx.Done():
-			}
 		}
-		for _, b := range batches {
-			if err := k.sendBatch(ctx, b, offset); err != nil {
+		// Retention may have overtaken this consumer.
+		if offset = max(offset, bounds.Start); offset < bounds.End {
+			if offset, err = k.sendFromStream(ctx, bounds, offset); err != nil && !errors.Is(err, errs.ErrOffsetOutOfRange) {
 				return err
 			}
-			offset = b.First.Offset + int64(b.Count)
+			continue
+		}
+		select {
+		case <-grown:
+		case <-ctx.Done():
 		}
 	}
 	return ctx.Err()
 }
 
-func (k *consumer) sendBatch(ctx context.Context, b *event.Batch, from int64) error {
-	events, err := b.Events()
-	if err != nil {
-		return err
+// sendFromStream sends as much from offset on as the prefetch allows, and returns the offset after
+// it. It waits for the client only before it reads, so a client that stalls holds no events.
+func (k *consumer) sendFromStream(ctx context.Context, bounds log.Bounds, offset int64) (int64, error) {
+	if err := k.window.Acquire(ctx, 1); err != nil {
+		return offset, err
 	}
-	events = events[max(from-b.First.Offset, 0):]
-	deliveries := make([]delivery.Delivery, len(events))
-	for i, e := range events {
-		exchange, _ := storedProperties(e)
-		deliveries[i] = delivery.Delivery{Event: e, Topic: string(exchange)}
+	credit := 1
+	for int64(credit) < bounds.End-offset && credit < streamReadEvents && k.window.TryAcquire(1) {
+		credit++
 	}
-	for len(deliveries) > 0 {
-		if err := k.window.Acquire(ctx, 1); err != nil {
-			return err
-		}
-		n := 1
-		for n < len(deliveries) && k.window.TryAcquire(1) {
-			n++
-		}
-		if _, err := k.send(ctx, deliveries[:n]); err != nil {
-			return err
-		}
-		deliveries = deliveries[n:]
+	var deliveries []delivery.Delivery
+	defer func() { k.window.Release(int64(credit - len(deliveries))) }()
+	maxBytes := min(credit*bounds.EventBytes(), streamReadBytes)
+	expected, _ := bounds.Estimate(offset, maxBytes)
+	defer k.releaseRoom()
+	if err := k.reserveRoom(ctx, credit, expected); err != nil {
+		return offset, err
 	}
-	return nil
+	batches, _, err := k.channel.conn.ns.Logs.Read(ctx, streamTopic(k.queue), 0, offset, maxBytes)
+	for i := 0; i < len(batches) && len(deliveries) < credit && err == nil; i++ {
+		var events []*event.Event
+		if events, err = batches[i].Events(); err == nil {
+			events = events[max(offset-batches[i].First.Offset, 0):]
+		}
+		for _, e := range events[:min(len(events), credit-len(deliveries))] {
+			exchange, _ := storedProperties(e)
+			deliveries = append(deliveries, delivery.Delivery{Event: e, Topic: string(exchange)})
+		}
+	}
+	k.send(deliveries)
+	return offset + int64(len(deliveries)), err
 }

@@ -13,8 +13,8 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
-	"waybill/internal/event"
 	"waybill/internal/door/common/httpguard"
+	"waybill/internal/event"
 )
 
 // form is a page that makes something. After a refusal it comes back with what was typed.

@@ -44,6 +44,7 @@ func (s *Server) streamBackup(w http.ResponseWriter, r *http.Request, c *Caller)
 		return fmt.Errorf("%w: the store cannot be read", errs.ErrUnavailable)
 	}
 	s.logger.Info("backup started", "user", c.User, "namespaces", len(names))
+	w = c.reply.Unwrap()
 	w.Header().Set("Content-Type", backupMediaType)
 	if err := backup.Write(r.Context(), steadyWriter{w}, source.Database(), names); err != nil {
 		s.logger.Warn("backup failed", "error", err)

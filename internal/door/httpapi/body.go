@@ -14,6 +14,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/jsoncheck"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -26,9 +28,6 @@ const (
 	maxBatchBytes = 100 << 20
 	// maxJSONValues bounds what parsing allocates, which for tiny values is far more than they take to send.
 	maxJSONValues = 4 << 20
-	// maxUploadingBytes is shared by the requests larger than maxJSONBytes. Smaller ones are
-	// bounded by the number of connections, and never wait for a slow upload.
-	maxUploadingBytes = 256 << 20
 	// transferTimeout is how long a body may take to arrive, and an answer to be read.
 	transferTimeout = 2 * time.Minute
 )
@@ -41,63 +40,34 @@ func bareType(contentType string) string {
 	return strings.ToLower(strings.TrimSpace(name))
 }
 
-// readBody returns a buffer of the body's own, which the broker may keep.
-func readBody(w http.ResponseWriter, r *http.Request, limit int) (body []byte, err error) {
+// readBody returns a buffer of the body's own, which the broker may keep. It waits until the
+// caller's share of the budget holds what cost says that the request will take.
+func (c *Caller) readBody(w http.ResponseWriter, r *http.Request, limit int, cost func([]byte) int) (body []byte, err error) {
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return nil, refuse(http.StatusUnsupportedMediaType, "Content-Encoding is not supported: send the bytes that subscribers should get")
 	}
 	if r.ContentLength > int64(limit) {
 		return nil, event.TooLarge("bytes in the request", int(r.ContentLength), limit)
 	}
-	if r.ContentLength >= 0 {
-		body = make([]byte, r.ContentLength)
-		_, err = io.ReadFull(r.Body, body)
-	} else {
-		body, err = io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
-	}
+	body, err = c.share.Read(r.Context(), http.MaxBytesReader(nil, r.Body, int64(limit)), int(r.ContentLength), cost)
+	_, tooLong := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, refuse(http.StatusRequestTimeout, "the body did not arrive within %v", transferTimeout)
+	case tooLong:
+		return nil, refuse(http.StatusRequestEntityTooLarge, "the request is over its limit of %d bytes", limit)
+	case errors.Is(err, buffers.ErrNoRoom), errors.Is(err, errs.ErrUnavailable):
+		return nil, refuse(http.StatusServiceUnavailable, "%v", err)
 	case err != nil:
 		return nil, refuse(http.StatusBadRequest, "the body was cut short: %v", err)
-	case len(body) > limit:
-		return nil, refuse(http.StatusRequestEntityTooLarge, "the request is over its limit of %d bytes", limit)
 	}
 	// A long poll outlasts the deadline.
 	_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
 	return body, nil
 }
 
-// readUpload is readBody for a publish. The caller calls done once it is answered.
-func (s *Server) readUpload(w http.ResponseWriter, r *http.Request, limit int) (body []byte, done func(), err error) {
-	size := r.ContentLength
-	done = func() {}
-	if size < 0 {
-		// Most bodies of unknown length are small, and must not each reserve the whole limit.
-		start, err := io.ReadAll(io.LimitReader(r.Body, maxJSONBytes))
-		if err != nil {
-			return nil, nil, refuse(http.StatusBadRequest, "the body was cut short: %v", err)
-		}
-		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(start), r.Body))
-		if len(start) == maxJSONBytes {
-			size = int64(limit)
-		}
-	}
-	if size > maxJSONBytes && size <= int64(limit) {
-		if !s.uploads.TryAcquire(size) {
-			return nil, nil, refuse(http.StatusTooManyRequests, "%d bytes of large requests are already arriving; try again", maxUploadingBytes)
-		}
-		done = func() { s.uploads.Release(size) }
-	}
-	if body, err = readBody(w, r, limit); err != nil {
-		done()
-		return nil, nil, err
-	}
-	return body, done, nil
-}
-
-func readJSON(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	body, err := readBody(w, r, maxJSONBytes)
+func (c *Caller) readJSON(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	body, err := c.readBody(w, r, maxJSONBytes, jsonCost)
 	if err != nil {
 		return nil, err
 	}
@@ -150,10 +120,14 @@ func limitWrite(w http.ResponseWriter) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 }
 
-func writeBytes(w http.ResponseWriter, contentType string, body []byte) {
-	limitWrite(w)
+func describeBody(w http.ResponseWriter, contentType string, body []byte) {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+}
+
+func writeBytes(w http.ResponseWriter, contentType string, body []byte) {
+	limitWrite(w)
+	describeBody(w, contentType, body)
 	_, _ = w.Write(body) // A failure means that the caller has gone.
 }
 
@@ -170,11 +144,13 @@ const maxPooledBytes = 4 << 20
 var answerBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // writeBinary answers with what encode appends to a pooled buffer.
-func writeBinary(w http.ResponseWriter, encode func(b []byte) []byte) {
+func (r *reply) writeBinary(encode func(b []byte) []byte) {
 	buffer := answerBuffers.Get().(*[]byte)
 	*buffer = encode(*buffer)
-	writeBytes(w, wire.MediaType, *buffer)
-	if cap(*buffer) <= maxPooledBytes {
-		answerBuffers.Put(buffer)
-	}
+	describeBody(r, wire.MediaType, *buffer)
+	r.body = r.budget.Outgoing(func() {
+		if cap(*buffer) <= maxPooledBytes {
+			answerBuffers.Put(buffer)
+		}
+	}, *buffer)
 }

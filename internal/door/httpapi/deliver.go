@@ -45,7 +45,7 @@ func deliveryRoutes(s *Server) {
 	}
 	handleEither(s, action("receive", "Lease deliveries, waiting for the first if asked"), receiveBinary,
 		func(ctx context.Context, c *Caller, in *input[client.ReceiveOptions]) (deliveries, error) {
-			leased, lease, err := receive(ctx, c, in.Body)
+			leased, lease, err := receive(ctx, c, in.Body, jsonCopies)
 			return deliveries{lists.Map(leased, func(d delivery.Delivery) client.Delivery { return deliveryOf(d, c.name, lease) })}, err
 		})
 	handleEither(s, action("ack", "Settle deliveries as delivered"), ackBinary,
@@ -90,7 +90,7 @@ func leaseOf(c *Caller, asked *client.Duration) (time.Duration, error) {
 
 // receive fixes the lease before it waits, so that the length it reports is the one granted even
 // if the subscription changes meanwhile.
-func receive(ctx context.Context, c *Caller, opts client.ReceiveOptions) ([]delivery.Delivery, time.Duration, error) {
+func receive(ctx context.Context, c *Caller, opts client.ReceiveOptions, copies int) ([]delivery.Delivery, time.Duration, error) {
 	if opts.Max < 0 || opts.Max > delivery.MaxReceive {
 		return nil, 0, invalid("max must be from 1 to %d", delivery.MaxReceive)
 	}
@@ -102,8 +102,10 @@ func receive(ctx context.Context, c *Caller, opts client.ReceiveOptions) ([]deli
 	if err = cmp.Or(err, checkWait(opts.Wait)); err != nil {
 		return nil, 0, err
 	}
-	leased, err := c.Namespace.Workers.Receive(ctx, c.name,
-		delivery.ReceiveOptions{Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true})
+	c.share.Release()
+	leased, err := c.Namespace.Workers.Receive(ctx, c.name, delivery.ReceiveOptions{
+		Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true, BeforeRead: c.reserveReply(copies),
+	})
 	return leased, lease, err
 }
 
@@ -113,7 +115,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if sendsBinary(r) {
 		return errHalfBinary
 	}
-	body, err := readJSON(w, r)
+	body, err := c.readJSON(w, r)
 	if err != nil {
 		return err
 	}
@@ -121,7 +123,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if err := decodeStrictly(body, &opts); err != nil {
 		return err
 	}
-	leased, lease, err := receive(r.Context(), c, opts)
+	leased, lease, err := receive(r.Context(), c, opts, binaryCopies)
 	if err != nil {
 		return err
 	}
@@ -130,7 +132,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	for i := range leased {
 		size += leased[i].Event.Size() + len(leased[i].Topic) + usualFramingBytes
 	}
-	writeBinary(w, func(b []byte) []byte {
+	c.reply.writeBinary(func(b []byte) []byte {
 		b = wire.BeginDeliveries(slices.Grow(b[:0], size), len(leased), c.name, lease)
 		var receipt [64]byte
 		for i := range leased {
@@ -153,7 +155,7 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if !sendsBinary(r) {
 		return errHalfBinary
 	}
-	body, err := readBody(w, r, maxJSONBytes)
+	body, err := c.readBody(w, r, maxJSONBytes, func(body []byte) int { return jsonCopies * len(body) })
 	if err != nil {
 		return err
 	}
@@ -165,7 +167,7 @@ func ackBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if err != nil {
 		return err
 	}
-	writeBinary(w, func(b []byte) []byte {
+	c.reply.writeBinary(func(b []byte) []byte {
 		b = wire.Begin(b, len(verdicts))
 		for _, verdict := range verdicts {
 			b = wire.AppendResult(b, verdict == ledger.Accepted)

@@ -22,11 +22,10 @@ func importRoute(s *Server) {
 }
 
 func (s *Server) importRabbitMQ(w http.ResponseWriter, r *http.Request, c *Caller) error {
-	body, done, err := s.readUpload(w, r, admin.MaxImportBytes)
+	body, err := c.readBody(w, r, admin.MaxImportBytes, jsonCost)
 	if err != nil {
 		return err
 	}
-	defer done()
 	if body, err = cleanJSON(body); err != nil {
 		return err
 	}
@@ -34,6 +33,8 @@ func (s *Server) importRabbitMQ(w http.ResponseWriter, r *http.Request, c *Calle
 	if err != nil {
 		return invalid("%v", err)
 	}
+	// Declaring it all may take minutes.
+	c.share.Release()
 	return s.change(r.Context(), c, func() error {
 		report, err := declare(r.Context(), c.Namespace.whole, c.User)
 		if err != nil {

@@ -75,6 +75,9 @@ func logRoutes(s *Server) {
 			if err != nil {
 				return client.StoredEvent{}, err
 			}
+			if err := c.reserveReply(jsonCopies)(ctx, 1, c.Namespace.Logs.EventBytesNear(id)); err != nil {
+				return client.StoredEvent{}, err
+			}
 			e, topic, err := c.Namespace.Logs.Event(ctx, id)
 			if err != nil {
 				return client.StoredEvent{}, err
@@ -93,7 +96,7 @@ func (s *Server) readLog(ctx context.Context, c *Caller, in *logQuery) (client.E
 	page, err := s.pollLog(ctx, c.Namespace, c.name, log.Query{
 		Partition: max(in.Partition, 0), HasPartition: in.Partition >= 0,
 		Cursor: in.Cursor, Latest: strings.EqualFold(in.From, client.Latest), From: from, Offset: in.Offset,
-		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait),
+		Key: key, DedupKey: in.DedupKey, Limit: in.Limit, Wait: time.Duration(wait), BeforeRead: c.reserveReply(jsonCopies),
 	})
 	return client.EventPage{
 		Events: lists.Map(page.Events, func(e *event.Event) client.StoredEvent { return storedEventOf(e, c.name) }),

@@ -34,6 +34,7 @@ type namespace struct {
 	}
 	Logs interface {
 		Partitions(topic string) ([]log.Bounds, error)
+		EventBytesNear(id event.ID) int
 		Events(ctx context.Context, topic string, q log.Query) (log.Page, error)
 		Event(context.Context, event.ID) (_ *event.Event, topic string, _ error)
 	}

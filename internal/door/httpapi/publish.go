@@ -76,14 +76,14 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 	}
 	mode, limit := mediaType(r), event.MaxBodyBytes
 	enveloped := strings.HasPrefix(mode, cloudEventsPrefix)
+	cost := func(body []byte) int { return c.publishCost(r, binaryCopies*len(body), 1) }
 	if enveloped {
-		limit = maxBatchBytes
+		limit, cost = maxBatchBytes, func(body []byte) int { return c.jsonPublishCost(r, body) }
 	}
-	body, done, err := s.readUpload(w, r, limit)
+	body, err := c.readBody(w, r, limit, cost)
 	if err != nil {
 		return err
 	}
-	defer done()
 
 	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader)}
 	switch {
@@ -115,11 +115,15 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 			return invalid("%s is for a single event: in a batch, each event has its own fields", name)
 		}
 	}
-	body, done, err := s.readUpload(w, r, maxBatchBytes)
+	body, err := c.readBody(w, r, maxBatchBytes, func(body []byte) int {
+		if sendsBinary(r) {
+			return c.binaryPublishCost(r, body)
+		}
+		return c.jsonPublishCost(r, body)
+	})
 	if err != nil {
 		return err
 	}
-	defer done()
 	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader)}
 	if sendsBinary(r) {
 		pub.Events, err = wire.ReadEvents(body, broker.MaxPublishEvents)
@@ -136,7 +140,7 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 	if !acceptsBinary(r) {
 		return writeJSON(w, placements{lists.Map(placed, placementShape)})
 	}
-	writeBinary(w, func(b []byte) []byte {
+	c.reply.writeBinary(func(b []byte) []byte {
 		b = wire.Begin(b, len(placed))
 		for i := range placed {
 			b = wire.AppendPlacement(b, placed[i].ID, placed[i].Duplicate, placed[i].Overflowed)

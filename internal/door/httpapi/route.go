@@ -16,6 +16,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/httpguard"
 	"waybill/internal/protocol/wire"
 )
@@ -53,6 +54,9 @@ type Caller struct {
 	Namespace *namespace
 	// name is what stood for the wildcard in the route's path.
 	name string
+	// share is what the request holds of the budget for buffers, until its reply is built.
+	share buffers.Share
+	reply reply
 }
 
 // input is that of a route that has a body and no query.
@@ -74,11 +78,12 @@ type noContent struct{}
 func handleEither[In, Out any](s *Server, route Route, binary rawHandler, serve func(context.Context, *Caller, *In) (Out, error)) {
 	run := func(ctx context.Context, in *In) (out Out, err error) {
 		x := ctx.Value(exchangeKey{}).(*exchange)
+		// The body is parsed by now, and what it asks for may take long.
+		x.caller.share.Release()
 		err = s.change(ctx, x.caller, func() (err error) {
 			out, err = serve(ctx, x.caller, in)
 			return err
 		})
-		limitWrite(x.w)
 		if err != nil {
 			return out, httpguard.ProblemOf(x.w.Header(), s.explain(ctx, route, err))
 		}
@@ -135,7 +140,7 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
 		if op.RequestBody != nil {
 			var err error
-			if x.body, err = readJSON(w, r); err != nil {
+			if x.body, err = c.readJSON(w, r); err != nil {
 				return err
 			}
 			// "curl -d" calls JSON a form. Cross-site forms are the guard's to stop.
@@ -168,6 +173,10 @@ func (s *Server) mount(route Route, serve rawHandler) {
 		caller, err := s.admit(r, route)
 		if err == nil {
 			caller.name, _ = url.PathUnescape(r.PathValue(parameter)) // It came from EscapedPath.
+			caller.share, caller.reply = s.config.Buffers.Share(), reply{ResponseWriter: w, budget: s.config.Buffers}
+			defer caller.reply.send()
+			defer caller.share.Release()
+			w = &caller.reply
 			err = serve(w, r, caller)
 		}
 		if err != nil {

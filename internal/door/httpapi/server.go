@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
-	"golang.org/x/sync/semaphore"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/httpguard"
 	"waybill/internal/observe/metrics"
 )
@@ -24,6 +24,8 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
+	// Buffers is the budget that the door shares with others. Without one it has its own.
+	Buffers *buffers.Budget
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Metrics and Sources may be nil, in a server that has none running.
@@ -41,18 +43,16 @@ type Server struct {
 	mux    *http.ServeMux
 	api    huma.API
 	routes []Route
-	// uploads bounds the memory of the large request bodies that are being served.
-	uploads *semaphore.Weighted
 }
 
 // New returns a server with every route of this package.
 func New(config Config) *Server {
+	config.Buffers = cmp.Or(config.Buffers, buffers.New(buffers.Config{}))
 	s := &Server{
-		config:  config,
-		guard:   httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
-		logger:  cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		mux:     http.NewServeMux(),
-		uploads: semaphore.NewWeighted(maxUploadingBytes),
+		config: config,
+		guard:  httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
+		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		mux:    http.NewServeMux(),
 	}
 	s.api = huma.NewAPI(apiConfig(), adapter{s})
 	for _, add := range []func(*Server){

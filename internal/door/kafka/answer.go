@@ -2,11 +2,14 @@ package kafka
 
 import (
 	"encoding/binary"
+	"io"
 	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/buffers"
 )
 
 const (
@@ -19,6 +22,9 @@ const (
 // one write. Whoever is about to wait must flush first. Large pieces are sent from where they are.
 type answers struct {
 	socket net.Conn
+	budget *buffers.Budget
+	// share is what a fetch holds of the budget, until its answer is flushed.
+	share buffers.Share
 	// err is from the first write that failed, after which none is tried.
 	err error
 	// sentAt is when the latest write ended.
@@ -83,17 +89,27 @@ func (a *answers) flush() {
 	if a.pooled == nil {
 		return
 	}
-	if a.err == nil {
-		pieces, sent := make(net.Buffers, 0, 2*len(a.loans)+1), 0
-		for _, l := range a.loans {
-			pieces, sent = append(pieces, a.own[sent:l.at], l.bytes), l.at
-		}
-		pieces = append(pieces, a.own[sent:])
+	pieces, sent := make(net.Buffers, 0, 2*len(a.loans)+1), 0
+	for _, l := range a.loans {
+		pieces, sent = append(pieces, a.own[sent:l.at], l.bytes), l.at
+	}
+	pieces = append(pieces, a.own[sent:])
+	size, pooled := a.size(), a.pooled
+	*pooled = a.own
+	*a = answers{socket: a.socket, budget: a.budget, share: a.share, err: a.err, sentAt: a.sentAt}
+
+	var content io.WriterTo
+	if size > buffers.Allowance && a.err == nil {
+		spool := a.budget.Outgoing(func() { answerBuffers.put(pooled) }, pieces...)
+		defer spool.Close()
+		content = spool
+	} else {
+		defer answerBuffers.put(pooled)
+		content = new(pieces)
+	}
+	if a.share.Release(); a.err == nil {
 		_ = a.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
-		_, a.err = pieces.WriteTo(a.socket)
+		_, a.err = content.WriteTo(a.socket)
 		a.sentAt = time.Now()
 	}
-	*a.pooled = a.own
-	answerBuffers.put(a.pooled)
-	*a = answers{socket: a.socket, err: a.err, sentAt: a.sentAt}
 }

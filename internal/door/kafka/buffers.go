@@ -6,11 +6,13 @@ import (
 	"waybill/internal/event"
 )
 
+const maxPooledBytes = 8 << 20
+
 // Requests and answers have a pool each, or a produce's large buffer would go to a small answer
 // and the next produce would make another.
 var (
-	requestBuffers = pool[byte]{maxCap: 2 * maxFetchBytes}
-	answerBuffers  = pool[byte]{maxCap: 2 * maxFetchBytes}
+	requestBuffers = pool[byte]{maxCap: maxPooledBytes}
+	answerBuffers  = pool[byte]{maxCap: maxPooledBytes}
 	// spareEvents holds the slices that batches are decoded into. The engine keeps only the batch.
 	spareEvents = pool[event.Event]{maxCap: 1 << 14}
 )

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
 )
 
@@ -51,6 +53,10 @@ type conn struct {
 	exclusive sync.WaitGroup
 	// owed counts the partitions of the produces that have yet to be answered.
 	owed atomic.Int64
+	// share is what the request that the reader is starting holds of the budget for buffers.
+	share buffers.Share
+	// latest is the namespace of the latest produce.
+	latest engine
 	// out is the writer's.
 	out answers
 
@@ -78,7 +84,8 @@ type request struct {
 func newConn(s *Server, socket net.Conn) *conn {
 	c := &conn{
 		Server: s, socket: socket, replies: make(chan reply, maxPipelined),
-		in: bufio.NewReaderSize(socket, socketBuffer), out: answers{socket: socket},
+		in: bufio.NewReaderSize(socket, socketBuffer), share: s.cfg.Buffers.Share(),
+		out: answers{socket: socket, budget: s.cfg.Buffers, share: s.cfg.Buffers.Share()},
 	}
 	c.present, c.hangUp = context.WithCancel(s.accepting)
 	if forwarded, ok := socket.(broker.ForwardedConn); ok {
@@ -156,20 +163,41 @@ func (c *conn) readRequest() (reply, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer c.share.Release()
 	if size <= socketBuffer {
 		frame, err := c.in.Peek(size)
 		if err != nil {
 			return nil, err
 		}
 		_, _ = c.in.Discard(size) // The frame stays in place until the next read.
+		if err := c.share.Reserve(c.working, c.cost(frame)); err != nil {
+			return nil, err
+		}
 		return c.start(frame)
 	}
 	frame := requestBuffers.get()
 	defer requestBuffers.put(frame)
-	if *frame, err = readLarge(c.in, *frame, size); err != nil {
+	spool := c.cfg.Buffers.Incoming(size, *frame)
+	defer spool.Close()
+	*frame = nil
+	if _, err := spool.ReadFrom(c.in); err != nil {
+		return nil, err
+	}
+	if *frame, err = spool.Take(c.working, &c.share, c.cost); err != nil {
 		return nil, err
 	}
 	return c.start(*frame)
+}
+
+// cost is about the memory that a request takes until it has been started, or for a produce, stored.
+func (c *conn) cost(frame []byte) int {
+	if len(frame) >= 2 && kmsg.Key(binary.BigEndian.Uint16(frame)) == kmsg.Produce && c.user != nil {
+		if _, req, err := parseRequest(frame); err == nil {
+			return c.produceCost(req.(*kmsg.ProduceRequest), len(frame))
+		}
+	}
+	const decodedRatio = 16
+	return decodedRatio * len(frame)
 }
 
 func (c *conn) writeReplies() error {
@@ -178,7 +206,7 @@ func (c *conn) writeReplies() error {
 	for next := range c.replies {
 		idle.Stop()
 		failure := next(&c.out)
-		if failure != nil || len(c.replies) == 0 || c.out.size() >= socketBuffer {
+		if failure != nil || len(c.replies) == 0 || c.out.size() >= socketBuffer || c.out.share.Holds() {
 			c.out.flush()
 		}
 		if err := cmp.Or(c.out.err, failure); err != nil {
@@ -208,6 +236,7 @@ func (c *conn) start(frame []byte) (reply, error) {
 		}
 		err = r.openNamespace(req)
 		if elsewhere, ok := errors.AsType[*broker.NotOwnerError](err); ok {
+			c.share.Release()
 			err = c.forward(elsewhere, frame)
 		}
 		if err != nil {

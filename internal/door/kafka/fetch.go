@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,6 +12,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/buffers"
 	"waybill/internal/event"
 )
 
@@ -38,8 +38,10 @@ type fetching struct {
 	current fetched
 	// read also counts the batches that turned out not to fit.
 	read int
-	// made holds the bytes that are not the log's own: placed batch heads, and other doors' events.
-	made []byte
+	// heads holds the first bytes of Kafka's own batches, with their place filled in.
+	heads []byte
+	// share holds the memory of what has been read.
+	share *buffers.Share
 	// urgent says that waiting would not improve the answer: it has an error, or is as full as it may be.
 	urgent bool
 }
@@ -66,13 +68,26 @@ func (r *request) fetch(req *kmsg.FetchRequest, out *answers) {
 		return
 	}
 	var f fetching
-	ready := func() bool {
-		f = fetching{request: r, req: req, partitions: f.partitions[:0], made: f.made[:0]}
+	read := func() {
+		f = fetching{request: r, req: req, partitions: f.partitions[:0], share: &out.share}
 		f.readTopics()
-		return f.urgent || f.size >= int(req.MinBytes)
 	}
-	if !ready() && req.MaxWaitMillis > 0 && len(req.Topics) > 0 {
+	enough := false
+	ready := func() bool {
+		read()
+		if enough = f.urgent || f.size >= int(req.MinBytes) || req.MaxWaitMillis <= 0 || len(req.Topics) == 0; !enough {
+			// A fetch that waits holds nothing.
+			if f.share.Release(); f.size > 0 {
+				clear(f.partitions)
+			}
+		}
+		return enough
+	}
+	if !ready() {
 		r.await(req, ready)
+	}
+	if !enough && f.size > 0 {
+		read()
 	}
 	f.respond(out)
 }
@@ -138,7 +153,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 	if !f.fits(batchOverheadBytes, limit) || (f.urgent && f.size > 0 && f.read >= 2*room) {
 		return bounds, nil
 	}
-	batches, bounds, err := f.ns.Logs.Read(f.working, target.Name, p.Partition, p.FetchOffset, max(limit-f.size, 1))
+	batches, bounds, err := f.readBatches(target.Name, p, bounds, max(limit-f.size, 1))
 	if errors.Is(err, errs.ErrDamaged) {
 		f.cfg.Logger.Error("cannot read a log for a Kafka fetch", "topic", target.Name, "partition", p.Partition, "error", err)
 	}
@@ -147,9 +162,8 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 		return bounds, err
 	}
 	f.current.records = make([][]byte, 0, 2*len(batches))
-	for _, batch := range batches {
-		f.read += batch.Size()
-	}
+	f.read += sizeOf(batches)
+	f.urgent = f.urgent || len(batches) == 0 || batches[len(batches)-1].End() < bounds.End
 	for more := true; more && err == nil && len(batches) > 0; batches = batches[1:] {
 		if epoch := epochs.At(batches[0].First.Offset); batches[0].Kafka != nil {
 			more, err = f.passOn(batches[0], epoch, limit)
@@ -158,6 +172,39 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 		}
 	}
 	return bounds, err
+}
+
+// readBatches reads a partition once there is memory for that. Only the first partition with records
+// waits for it. A later one is left for the next fetch, so answers get smaller when memory is short.
+func (f *fetching) readBatches(topic string, p *kmsg.FetchRequestTopicPartition, bounds log.Bounds, maxBytes int) ([]*event.Batch, log.Bounds, error) {
+	// Records are in memory as the log has them, and again as they are sent.
+	const copies = 2
+	expected, decodedBytes := bounds.Estimate(p.FetchOffset, maxBytes)
+	for {
+		if f.size == 0 {
+			if err := f.share.Reserve(f.working, copies*expected+decodedBytes); err != nil {
+				return nil, bounds, err
+			}
+		} else if !f.share.TryAdd(copies * expected) {
+			return nil, bounds, nil
+		}
+		batches, bounds, err := f.ns.Logs.Read(f.working, topic, p.Partition, p.FetchOffset, maxBytes)
+		// Batches are read whole, so a read that is somewhat over the estimate is usual.
+		size := sizeOf(batches)
+		if size <= expected+max(expected, 2*buffers.Allowance) || f.share.TryAdd(copies*(size-expected)) {
+			return batches, bounds, err
+		}
+		if expected = size; f.size > 0 {
+			return nil, bounds, err
+		}
+	}
+}
+
+func sizeOf(batches []*event.Batch) (bytes int) {
+	for _, batch := range batches {
+		bytes += batch.Size()
+	}
+	return bytes
 }
 
 // fits lets the first batch of a response through whatever its size, or its consumer would be stuck.
@@ -176,10 +223,10 @@ func (f *fetching) passOn(batch *event.Batch, epoch int32, limit int) (more bool
 	if !f.fits(len(batch.Kafka), limit) {
 		return false, nil
 	}
-	start := len(f.made)
-	f.made = append(f.made, batch.Kafka[:event.KafkaPlaceBytes]...)
-	event.KafkaBatch(f.made[start:]).Place(batch.First.Offset, epoch)
-	f.add(f.made[start:])
+	start := len(f.heads)
+	f.heads = append(f.heads, batch.Kafka[:event.KafkaPlaceBytes]...)
+	event.KafkaBatch(f.heads[start:]).Place(batch.First.Offset, epoch)
+	f.add(f.heads[start:])
 	f.add(batch.Kafka[event.KafkaPlaceBytes:])
 	return true, nil
 }
@@ -201,9 +248,7 @@ func (f *fetching) encodeEvents(batch *event.Batch, epoch int32, offset int64, l
 		count, size = count+1, next
 	}
 	if count > 0 {
-		start := len(f.made)
-		f.made = event.AppendKafka(slices.Grow(f.made, size), events[:count], epoch)
-		f.add(f.made[start:])
+		f.add(event.AppendKafka(make([]byte, 0, size), events[:count], epoch))
 	}
 	return count == len(events), nil
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 
@@ -43,19 +42,6 @@ func (c *conn) readSize() (int, error) {
 	}
 	_, err = c.in.Discard(4)
 	return size, err
-}
-
-// readLarge fills frame to size. It makes room as bytes arrive, so a false length costs little.
-func readLarge(in io.Reader, frame []byte, size int) ([]byte, error) {
-	for len(frame) < size {
-		filled := len(frame)
-		more := min(size-filled, max(3*filled, cap(frame)-filled, 4*socketBuffer))
-		frame = slices.Grow(frame, more)[:filled+more]
-		if _, err := io.ReadFull(in, frame[filled:]); err != nil {
-			return nil, err
-		}
-	}
-	return frame, nil
 }
 
 type header struct {

@@ -26,6 +26,7 @@ type namespace struct {
 type engine interface {
 	Name() string
 	Stats() commit.Stats
+	PublishFootprint(topic string, events int) int
 	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,10 +27,6 @@ const (
 	unpackedEventBytes = 256
 )
 
-// decoders bounds the memory that batches being decompressed take together, whatever the number
-// of connections. More of them than cores would be no faster.
-var decoders = make(chan struct{}, runtime.GOMAXPROCS(0))
-
 // production is a produce request whose batches are on their way to disk.
 type production struct {
 	*request
@@ -48,6 +43,26 @@ type appended struct {
 	out    *kmsg.ProduceResponseTopicPartition
 	offset int64
 	commit *commit.Commit
+}
+
+// produceCost counts the batches in the frame and in the log, their events and records, and the room
+// to decode the largest, since they are decoded one at a time.
+func (c *conn) produceCost(req *kmsg.ProduceRequest, frameBytes int) int {
+	const answerBytes = 256
+	cost, mostRoom := 2*frameBytes, 0
+	for _, t := range req.Topics {
+		events := 0
+		for _, p := range t.Partitions {
+			records, room := event.KafkaBatch(p.Records).Estimate()
+			events, mostRoom, cost = events+records, max(mostRoom, room), cost+answerBytes
+		}
+		if c.latest != nil {
+			cost += c.latest.PublishFootprint(t.Topic, events)
+		} else {
+			cost += events * 2 * unpackedEventBytes
+		}
+	}
+	return cost + mostRoom
 }
 
 // startProduce hands each batch to the engine, and leaves the wait for the disk to the reply.
@@ -70,6 +85,10 @@ func startProduce(r *request, asked kmsg.Request) reply {
 				p.fail(out, err)
 			}
 		}
+	}
+	if n := len(p.waiting); n > 0 {
+		r.latest = r.ns.engine
+		r.share.ReleaseAfter(p.waiting[n-1].commit.Done())
 	}
 	finish := p.acknowledge
 	if req.Acks == 0 {
@@ -105,8 +124,20 @@ func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.
 	}
 	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
 	batch = slices.Clone(batch)
+	_, room := batch.Estimate()
+	if err = p.store(target, batch, room, out); errors.Is(err, event.ErrKafkaRoom) {
+		err = p.cfg.Buffers.Overflow(p.working, event.KafkaFullRoom, func() error { return p.store(target, batch, event.KafkaFullRoom, out) })
+	}
+	if err == nil {
+		out.LogStartOffset = bounds.Start
+	}
+	return err
+}
+
+// store decodes a batch within that much room, and hands it to the engine.
+func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, out *kmsg.ProduceResponseTopicPartition) error {
 	spare := spareEvents.get()
-	events, err := p.decode(*spare, batch)
+	events, err := p.decode(*spare, batch, room)
 	if err != nil {
 		return err
 	}
@@ -132,20 +163,17 @@ func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.
 	if err != nil {
 		return err
 	}
-	out.LogStartOffset = bounds.Start
 	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, stored})
 	return nil
 }
 
-func (p *production) decode(spare []event.Event, batch event.KafkaBatch) ([]event.Event, error) {
+func (p *production) decode(spare []event.Event, batch event.KafkaBatch, room int) ([]event.Event, error) {
 	if p.unpacked > maxUnpackedBytes {
 		return nil, event.TooLarge("bytes of decompressed records in a request", p.unpacked, maxUnpackedBytes)
 	}
-	decoders <- struct{}{}
-	events, err := event.DecodeKafkaInto(spare, batch)
-	<-decoders
+	events, err := event.DecodeKafkaWithin(spare, batch, room)
 	if err != nil {
-		if !errors.Is(err, event.ErrKafkaCorrupt) {
+		if !errors.Is(err, event.ErrKafkaCorrupt) && !errors.Is(err, event.ErrKafkaRoom) {
 			p.unpacked += event.MaxKafkaBatchBytes // It may have got that far before it failed.
 		}
 		return nil, err

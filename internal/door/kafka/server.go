@@ -16,6 +16,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
 )
 
@@ -26,6 +27,8 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
+	// Buffers is the budget that the door shares with others. Without one it has its own.
+	Buffers *buffers.Budget
 	// Advertise is the HOST or HOST:PORT that clients are told to connect to. What it leaves out is
 	// taken from the address on which each client arrived.
 	Advertise string
@@ -56,6 +59,7 @@ type Server struct {
 // New returns a door that is not yet listening.
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
 	cfg.DefaultPartitions = cmp.Or(cfg.DefaultPartitions, 1)
 	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
 	s.working, s.stopWorking = context.WithCancel(context.Background())

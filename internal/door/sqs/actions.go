@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/log"
+	"waybill/internal/buffers"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -43,6 +44,7 @@ type call struct {
 	operator admin.Operator
 	user     *auth.User
 	region   string
+	share    *buffers.Share
 	// queue is set for an action whose input has a queueRef.
 	queue *queue
 }

@@ -2,6 +2,7 @@ package sqs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -69,6 +70,11 @@ func (q *queue) receiveOptions(in *receiveInput) (delivery.ReceiveOptions, error
 
 func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
 	opts.MaxInFlight = c.MaxInFlight
+	opts.BeforeRead = func(ctx context.Context, count, bodyBytes int) error {
+		const attributeBytes = 1024
+		return c.share.Reserve(ctx, bodyCopies*(bodyBytes+count*attributeBytes))
+	}
+	c.share.Release()
 	deliveries, err := c.ns.Workers.Receive(c.ctx, q.Name, opts)
 	if errors.Is(err, errs.ErrInFlightLimit) {
 		return nil, c.refuseOverLimit(q, opts.Wait)

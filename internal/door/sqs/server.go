@@ -18,6 +18,8 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
+	"waybill/internal/buffers"
 )
 
 const (
@@ -27,6 +29,8 @@ const (
 	maxParameters = 2000
 	// trustedLengthBytes is how much is allocated on the word of Content-Length alone.
 	trustedLengthBytes = 64 << 10
+	// bodyCopies is how many times over a message is in memory while it is decoded or encoded.
+	bodyCopies = 5
 	// transferTimeout bounds the reading of a request and the writing of its answer, each.
 	transferTimeout = time.Minute
 
@@ -40,6 +44,8 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
+	// Buffers is the budget that the door shares with others. Without one it has its own.
+	Buffers *buffers.Budget
 	// MaxInFlight bounds the messages of one queue that are received and not deleted. Zero is AWS's limit.
 	MaxInFlight int64
 	// MaxUnverifiedBytes bounds the large requests that are arriving, together. Zero is 256 MiB.
@@ -63,6 +69,7 @@ type queueName struct{ namespace, name string }
 // New returns the door. Move tasks make progress only while RunMoves runs for their namespace.
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)
 	cfg.MaxUnverifiedBytes = cmp.Or(cfg.MaxUnverifiedBytes, defaultMaxUnverifiedBytes)
 	return &Server{
@@ -95,6 +102,8 @@ type response struct {
 	header    http.Header
 	body      bytes.Buffer
 	requestID string
+	// share is what the request holds of the budget for buffers, until its answer is built.
+	share buffers.Share
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -111,7 +120,8 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, answer func(pro
 	if r.Header.Get(targetHeader) != "" {
 		wire = jsonProtocol{}
 	}
-	out := &response{header: w.Header(), requestID: rand.Text()}
+	out := &response{header: w.Header(), requestID: rand.Text(), share: s.Buffers.Share()}
+	defer out.share.Release()
 	status := http.StatusOK
 	if err := answer(wire, out); err != nil {
 		refusal := asAPIError(err)
@@ -125,9 +135,13 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, answer func(pro
 	out.header.Set("X-Amzn-Requestid", out.requestID)
 	out.header.Set("X-Content-Type-Options", "nosniff")
 	out.header.Set("Content-Length", strconv.Itoa(out.body.Len()))
+	body := s.Buffers.Outgoing(nil, out.body.Bytes())
+	defer body.Close()
+	out.body = bytes.Buffer{}
+	out.share.Release()
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	w.WriteHeader(status)
-	_, _ = w.Write(out.body.Bytes())
+	_, _ = body.WriteTo(w)
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, out *response) error {
@@ -135,7 +149,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	body, err := s.verifiedBody(w, r, &caller)
+	body, err := s.verifiedBody(w, r, &caller, &out.share)
 	if err != nil {
 		return err
 	}
@@ -163,7 +177,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.user, region: caller.region}
+	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.user, region: caller.region, share: &out.share}
 	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
 	if !s.Users.Open() {
 		c.operator.User = c.user.Name
@@ -175,17 +189,17 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	return wire.writeResult(out, name, result)
 }
 
-func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *authorization) ([]byte, error) {
+func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *authorization, share *buffers.Share) ([]byte, error) {
 	arriving := &unverifiedBody{ReadCloser: r.Body, held: &s.unverifiedBytes, limit: s.MaxUnverifiedBytes}
 	defer arriving.release()
-	body, err := readBody(w, r, arriving)
+	body, err := readBody(w, r, arriving, share)
 	if err == nil && !s.Users.Open() {
 		err = c.verify(r, body)
 	}
 	return body, err
 }
 
-func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser) ([]byte, error) {
+func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser, share *buffers.Share) ([]byte, error) {
 	tooLarge := func() error {
 		return requestTooLarge.errorf("A request must be at most %d bytes, and a message or batch at most %d.", maxRequestBytes, maxMessageBytes)
 	}
@@ -194,8 +208,15 @@ func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser) ([]byt
 	}
 	control := http.NewResponseController(w)
 	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
-	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, trustedLengthBytes)+bytes.MinRead))
-	if _, err := body.ReadFrom(http.MaxBytesReader(w, from, maxRequestBytes)); err != nil {
+	size := int(r.ContentLength)
+	if size > trustedLengthBytes {
+		size = -1
+	}
+	body, err := share.Read(r.Context(), http.MaxBytesReader(w, from, maxRequestBytes), size, func(body []byte) int { return bodyCopies * len(body) })
+	if err != nil {
+		if errors.Is(err, buffers.ErrNoRoom) || errors.Is(err, errs.ErrUnavailable) {
+			return nil, serviceUnavailable.errorf("The request could not be taken: %v.", err)
+		}
 		if _, over := errors.AsType[*http.MaxBytesError](err); over {
 			return nil, tooLarge()
 		}
@@ -206,5 +227,5 @@ func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser) ([]byt
 	}
 	// Left in place, the deadline would cancel a long poll.
 	_ = control.SetReadDeadline(time.Time{})
-	return body.Bytes(), nil
+	return body, nil
 }

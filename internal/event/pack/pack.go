@@ -120,6 +120,9 @@ func (r *Reader) Bytes() []byte {
 // Text reads what String wrote.
 func (r *Reader) Text() string { return string(r.take(r.Uint())) }
 
+// SkipText passes over what String wrote.
+func (r *Reader) SkipText() { r.take(r.Uint()) }
+
 // TextLike is Text, but shares previous when they are equal. Neighbouring events mostly
 // repeat their type and version, and this saves an allocation for each.
 func (r *Reader) TextLike(previous string) string {

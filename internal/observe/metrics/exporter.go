@@ -20,14 +20,21 @@ type Exporter struct {
 	// StoreUp, if set, reports whether the store can be used.
 	StoreUp func() bool
 	// Memory, if set, reports on the parts that share the memory setting.
-	Memory func() []MemoryUse
+	Memory func() MemoryUse
 	// Sources add their series to every scrape.
 	Sources []Source
 }
 
-// MemoryUse is what one part of the process holds, and what it may.
+// MemoryUse is how the memory setting is being used.
 type MemoryUse struct {
-	Part              string
+	Parts             []MemoryPart
+	WaitingForBuffers int
+	SpooledBytes      int64
+}
+
+// MemoryPart is what one part of the process holds, and what it may.
+type MemoryPart struct {
+	Name              string
 	Bytes, ShareBytes int64
 }
 
@@ -44,12 +51,14 @@ func (e *Exporter) Serve(w http.ResponseWriter, r *http.Request, namespaces []*b
 }
 
 var (
-	storeUp     = prometheus.NewDesc("waybill_store_up", "1 while the server can use its store.", nil, nil)
-	diskFree    = prometheus.NewDesc("waybill_disk_free_bytes", "Free space on the store's disk.", nil, nil)
-	diskSize    = prometheus.NewDesc("waybill_disk_size_bytes", "Size of the store's disk.", nil, nil)
-	diskReserve = prometheus.NewDesc("waybill_disk_reserve_bytes", "Free space below which publishes are refused.", nil, nil)
-	memoryUsed  = prometheus.NewDesc("waybill_memory_used_bytes", "Memory that a part of the server holds.", []string{"part"}, nil)
-	memoryShare = prometheus.NewDesc("waybill_memory_share_bytes", "A part's share of the memory setting.", []string{"part"}, nil)
+	storeUp       = prometheus.NewDesc("waybill_store_up", "1 while the server can use its store.", nil, nil)
+	diskFree      = prometheus.NewDesc("waybill_disk_free_bytes", "Free space on the store's disk.", nil, nil)
+	diskSize      = prometheus.NewDesc("waybill_disk_size_bytes", "Size of the store's disk.", nil, nil)
+	diskReserve   = prometheus.NewDesc("waybill_disk_reserve_bytes", "Free space below which publishes are refused.", nil, nil)
+	bufferWaiters = prometheus.NewDesc("waybill_buffer_waiters", "Requests, replies and pushes that are waiting for memory.", nil, nil)
+	spooled       = prometheus.NewDesc("waybill_buffer_disk_bytes", "Bytes of requests and replies that are in temporary files.", nil, nil)
+	memoryUsed    = prometheus.NewDesc("waybill_memory_used_bytes", "Memory that a part of the server holds.", []string{"part"}, nil)
+	memoryShare   = prometheus.NewDesc("waybill_memory_share_bytes", "A part's share of the memory setting.", []string{"part"}, nil)
 
 	up             = NewGauge("namespace_up", "1 while the namespace is serving.")
 	diskShort      = NewGauge("disk_short", "1 while publishes are refused for lack of disk.")
@@ -84,9 +93,12 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 	if s.exporter.Memory != nil {
-		for _, use := range s.exporter.Memory() {
-			metrics <- prometheus.MustNewConstMetric(memoryUsed, prometheus.GaugeValue, float64(use.Bytes), use.Part)
-			metrics <- prometheus.MustNewConstMetric(memoryShare, prometheus.GaugeValue, float64(use.ShareBytes), use.Part)
+		memory := s.exporter.Memory()
+		metrics <- prometheus.MustNewConstMetric(bufferWaiters, prometheus.GaugeValue, float64(memory.WaitingForBuffers))
+		metrics <- prometheus.MustNewConstMetric(spooled, prometheus.GaugeValue, float64(memory.SpooledBytes))
+		for _, use := range memory.Parts {
+			metrics <- prometheus.MustNewConstMetric(memoryUsed, prometheus.GaugeValue, float64(use.Bytes), use.Name)
+			metrics <- prometheus.MustNewConstMetric(memoryShare, prometheus.GaugeValue, float64(use.ShareBytes), use.Name)
 		}
 	}
 

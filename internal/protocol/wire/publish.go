@@ -39,6 +39,31 @@ func appendContent(b []byte, e *event.Event) []byte {
 	return pack.Bytes(b, e.Body)
 }
 
+// CountEvents counts what ReadEvents would make of b, and allocates nothing for them.
+func CountEvents(b []byte) (events, headers int) {
+	r, events := open(b, minEventBytes)
+	for range events {
+		r.Bytes() // the key
+		for range 3 {
+			r.SkipText() // a label
+		}
+		count := r.Count()
+		for range count {
+			r.SkipText()
+			r.Bytes()
+		}
+		headers += count
+		r.Bytes()       // the body
+		r.SkipText() // the dedup key
+		r.Uint()
+		r.Int()
+		if r.Uint() != 0 {
+			r.Int()
+		}
+	}
+	return events, min(headers, MaxBatchHeaders)
+}
+
 // ReadEvents decodes a batch of at most limit events. Their keys, bodies and header values alias b.
 func ReadEvents(b []byte, limit int) ([]event.Event, error) {
 	r, n := open(b, minEventBytes)

@@ -60,6 +60,8 @@ type Budget struct {
 	// spooled is the memory that spools hold, which they keep within spoolCapacity while they can use the disk.
 	spooled, onDisk atomic.Int64
 	spoolCapacity   int64
+	// spilling admits one write to a spool's file at a time. A crowd of them would starve the commits.
+	spilling sync.Mutex
 }
 
 type lane struct {

@@ -140,6 +140,8 @@ func (s *Spool) spill(more []byte) bool {
 	if b.config.DiskShort != nil && b.config.DiskShort() {
 		return false
 	}
+	b.spilling.Lock()
+	defer b.spilling.Unlock()
 	var err error
 	if s.file == nil {
 		if s.file, err = os.CreateTemp(b.config.Dir, "spool-"); err == nil {

@@ -88,7 +88,7 @@ func TestADeepBacklogOfTheReleaseIsParkedThroughCrashes(t *testing.T) {
 	s.run("dead", "redrive", "warehouse", "--all")
 	var delivered [keys]int
 	for total := 0; total < records; {
-		got, err := s.api.Receive(ctx, "warehouse", client.ReceiveOptions{Max: 1000, Wait: 20 * time.Second})
+		got, err := s.api.Receive(ctx, "warehouse", client.ReceiveOptions{Max: 1000, Wait: client.Duration(20 * time.Second)})
 		if err != nil || len(got) == 0 || time.Now().After(deadline) {
 			t.Fatalf("deliveries ended after %d: %v", total, err)
 		}

@@ -162,12 +162,9 @@ func (d *Dispatcher) wantedPages(ctx context.Context, s *subscription, want *led
 		if stretch.From.First != 0 && (len(entries) == 0 || entries[0] != stretch.From) {
 			return nil, errs.Damaged("subscription %d has lost the entry of parked page %d", s.id, stretch.From.First)
 		}
-		if len(entries) == stretch.Pages {
-			stretch.LastKey = entries[len(entries)-1].Key
-		}
 		for _, e := range entries {
 			if e.Key <= stretch.ToKey {
-				firsts = append(firsts, e.First)
+				firsts, stretch.Found = append(firsts, e.First), append(stretch.Found, e)
 			}
 		}
 	}

@@ -25,8 +25,8 @@ type Stretch struct {
 	From  Entry
 	ToKey uint64
 	Pages int
-	// LastKey is for the reader to set to that of the last entry, if it found as many as were asked for.
-	LastKey uint64
+	// Found is for the reader to set to the entries that it read the pages of.
+	Found []Entry
 }
 
 // demand has the next read make a queue's first record fit to hand out. r is that record, unless it is parked.
@@ -114,9 +114,15 @@ func (w *Window) Supplied(want Want, answers []KeyAnswer) {
 		}
 	}
 	w.demands = slices.Clone(w.demands[len(want.demands):])
+	for _, stretch := range want.Stretches {
+		for i := 0; i < len(stretch.Found) && stretch.From.Lane.queue() >= readyQueue; i++ {
+			w.pages[w.locate(stretch.Found[i].First)].searched = true
+		}
+	}
 	if want.revisitFrom != 0 && !l.revisitRestarted {
-		if l.revisitFrom, l.headerChanged = want.Stretches[len(want.Stretches)-1].LastKey, true; l.revisitFrom != 0 {
-			l.revisitFrom++
+		l.revisitFrom, l.headerChanged = 0, true
+		if found := want.Stretches[len(want.Stretches)-1].Found; len(found) > 0 {
+			l.revisitFrom = found[len(found)-1].Key + 1
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (w *Window) Admit(now int64, pages []Page, heads []Head) {
 
 func (w *Window) insertStored(at int, stored Page) *page {
 	l := w.ledger
-	p := &page{first: stored.First, records: stored.Records, stored: stored.Summary(), wasParked: stored.Parked}
+	p := &page{first: stored.First, records: stored.Records, stored: stored.Summary()}
 	w.pages = slices.Insert(w.pages, at, p)
 	w.resident += len(p.records)
 	w.rankByAge(p)

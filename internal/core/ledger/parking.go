@@ -122,7 +122,7 @@ func (w *Window) mustStay(p *page) bool {
 func (w *Window) park(p *page) {
 	l := w.ledger
 	stored := Page{First: p.first, Records: p.records, Parked: true}
-	l.markForParking(stored, p.wasParked)
+	l.markForParking(stored, p.searched)
 	for _, r := range slices.Backward(p.records) {
 		if r.active() {
 			l.noteParked(r)
@@ -140,24 +140,24 @@ func (w *Window) park(p *page) {
 }
 
 // markForParking says what each record waits on, which decides the lanes that its page is in.
-func (l *Ledger) markForParking(p Page, wasParked bool) {
+func (l *Ledger) markForParking(p Page, searched bool) {
 	anyBehind := false
 	for _, r := range p.Records {
 		// A failed record may hold its key for long. Whatever comes behind it then need not rewrite its page.
 		if r.chained && r.Class != NoClass {
 			r.marks |= followed
 		}
-		stuck := l.stuckBehindKey(r, wasParked)
+		stuck := l.stuckBehindKey(r, searched)
 		if r.marks &^= behind; r.State == Pending && r.Due > l.now {
 			r.marks |= asleep
 		} else if r.State == Pending && stuck {
 			r.marks, anyBehind = r.marks|behind, true
 		}
 	}
-	// Waking a record that is behind may take a look-up, so at first none is marked whose page would be
-	// read as soon anyway. After that all are, or a search could go round the same pages for ever.
+	// Waking a record that is behind may take a look-up, so none is marked whose page would be read as
+	// soon anyway. But if it might be read in vain again, all are, or a search could go round for ever.
 	var entries []Entry
-	if anyBehind && !wasParked {
+	if anyBehind && (!searched || p.First < l.Window.frontier()) {
 		entries = p.Entries()
 	}
 	for _, r := range p.Records {
@@ -165,7 +165,7 @@ func (l *Ledger) markForParking(p Page, wasParked bool) {
 			continue
 		}
 		id, _ := readyPlace(r)
-		if slices.ContainsFunc(entries, func(e Entry) bool { return e.Lane == laneOf(id, r.Group) && priorityOf(e.Key) >= r.Priority }) {
+		if id < retryQueue && slices.ContainsFunc(entries, func(e Entry) bool { return e.Lane == laneOf(id, r.Group) && priorityOf(e.Key) >= r.Priority }) {
 			r.marks &^= behind
 		} else if r.prev != nil {
 			r.prev.marks |= followed
@@ -176,8 +176,8 @@ func (l *Ledger) markForParking(p Page, wasParked bool) {
 // hotKey is a length of chain at which the key's next record is all but sure to be read ahead in time.
 const hotKey = 16
 
-// stuckBehindKey leaves out a record whose key will probably be free by its turn, unless it has been read back once in vain.
-func (l *Ledger) stuckBehindKey(r *Record, wasParked bool) bool {
+// stuckBehindKey leaves out a record whose key will probably be free by its turn, unless a search has come upon it.
+func (l *Ledger) stuckBehindKey(r *Record, searched bool) bool {
 	if !r.chained || !l.ordered(r) {
 		return false
 	}
@@ -185,7 +185,7 @@ func (l *Ledger) stuckBehindKey(r *Record, wasParked bool) bool {
 		return r.marked(behind)
 	}
 	c := l.chains[r.KeyHash]
-	return wasParked || c.length >= hotKey || c.head.Class != NoClass || c.head.queue == delayQueue || c.head.marked(behind)
+	return searched || c.length >= hotKey || c.head.Class != NoClass || c.head.queue == delayQueue || c.head.marked(behind)
 }
 
 func (l *Ledger) countParked(r *Record, n int64) {

@@ -66,8 +66,8 @@ type page struct {
 	writtenBy uint64
 	ageSlot   int
 
-	// parked is set when the page has left memory, and wasParked if it came back from that.
-	isChanged, isIdle, parked, wasParked bool
+	// parked is set when the page has left memory, and searched if it was read because a worker's turn fell on it.
+	isChanged, isIdle, parked, searched bool
 }
 
 func (p *page) rankSlot() *int            { return &p.ageSlot }
@@ -199,7 +199,7 @@ func (w *Window) split(i int, cut func(at int) bool, uncounted *Record) {
 	for at, r := range records {
 		if at > 0 && cut(at) {
 			pieces[len(pieces)-1].records, filling = filling, nil
-			pieces = append(pieces, &page{first: r.Event.Seq})
+			pieces = append(pieces, &page{first: r.Event.Seq, searched: p.searched})
 		}
 		r.page, filling = pieces[len(pieces)-1], append(filling, r)
 		if r != uncounted {

@@ -33,11 +33,17 @@ func (o Operator) setPause(ctx context.Context, verb audit.Verb, set func(contex
 
 // Repair is a Discard of the matching pending records and dead letters, or a Redrive of the dead letters,
 // which makes them pending again. A dry run also gives the mark up to which it counted.
-func (o Operator) Repair(ctx context.Context, verb audit.Verb, subscription string, f delivery.Filter, terms Terms) (done client.Affected, err error) {
+func (o Operator) Repair(ctx context.Context, verb audit.Verb, subscription string, f delivery.Filter, terms Terms) (client.Affected, error) {
 	change := o.Namespace.Records.Redrive
 	if verb == audit.Discard {
 		change = o.Namespace.Records.Discard
 	}
+	return o.changeRecords(ctx, verb, change, subscription, f, terms)
+}
+
+func (o Operator) changeRecords(ctx context.Context, verb audit.Verb, change func(context.Context, string, delivery.Filter, bool) (int64, error),
+	subscription string, f delivery.Filter, terms Terms,
+) (done client.Affected, err error) {
 	if f.Before = terms.Mark; terms.DryRun {
 		now, err := o.Namespace.Logs.Mark()
 		if err != nil {

@@ -33,9 +33,9 @@ func TestWhatArrivesAfterTheCheckIsLeftAlone(t *testing.T) {
 			defer send(2)
 			return ns.Records.Discard(ctx, name, f, dryRun)
 		}
-		count, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Discard, discardAsMoreArrive, "jobs", delivery.Filter{}, Terms{Expect: &expect})
-		if stats, _ := ns.Subscriptions.Stats("jobs"); err != nil || count != expect || stats.Discarded != expect {
-			t.Errorf("expecting %d: %d were reported and %d discarded, %v", expect, count, stats.Discarded, err)
+		done, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Discard, discardAsMoreArrive, "jobs", delivery.Filter{}, Terms{Expect: &expect})
+		if stats, _ := ns.Subscriptions.Stats("jobs"); err != nil || done.Count != expect || stats.Discarded != expect {
+			t.Errorf("expecting %d: %d were reported and %d discarded, %v", expect, done.Count, stats.Discarded, err)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )

@@ -217,8 +217,9 @@ func (m *model) drain() {
 		m.checkRecords(s)
 	}
 	m.checkStats()
+	// A jump in the midst of housekeeping finds a record's event still there, which puts the record off.
 	m.moveClock(100 * recordRetention)
-	m.tick()
+	m.moveClock(100 * recordRetention)
 	report := m.checkStore()
 	m.require(report.Events == 0 && report.Records == 0, "the store still holds %+v", report)
 	m.require(m.opts.Pool.Bytes() == 0, "the pool is still charged %d bytes", m.opts.Pool.Bytes())

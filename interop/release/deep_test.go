@@ -83,7 +83,7 @@ func TestADeepBacklogOfTheReleaseIsParkedThroughCrashes(t *testing.T) {
 	backlog, err := s.api.Backlog(ctx, "warehouse")
 	must(t, err)
 	want(t, "the waits", backlog.ByWait, map[string]int64{"worker": keys - 1, "key": records - keys})
-	want(t, "the blocked key", []any{backlog.BlockedKeys[0].Head.Key, backlog.BlockedKeys[0].Waiting}, []any{"0", behind})
+	want(t, "the blocked key", []any{backlog.BlockedKeys[0].Head.Key, backlog.BlockedKeys[0].Waiting}, []any{"0", int64(behind)})
 
 	s.run("dead", "redrive", "warehouse", "--all")
 	var delivered [keys]int

@@ -115,7 +115,6 @@ func (d *report) printGroups(out *output) {
 	for _, g := range d.Backlog.Groups {
 		rows.row(shorten(g.Name+string(g.NameBase64), keyColumnWidth), g.Pending, g.InFlight)
 	}
-	rows.print()
 }
 
 func printLabelled(out *output, label string, lines []string) {

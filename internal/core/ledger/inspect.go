@@ -8,8 +8,8 @@ type Status struct {
 	OldestSince int64
 	// Delayed and InBackoff count the records that wait out a delay, and a backoff.
 	Delayed, InBackoff int64
-	// InMemory counts the records there, OnDisk the pending ones that are not, and Unloaded the open pages yet to be read.
-	InMemory, OnDisk, Unloaded int64
+	// InMemory counts the records there, and Unloaded the open pages yet to be read.
+	InMemory, Unloaded int64
 	// Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
 	Unforwarded int64
 	// PausedAt is when each class was paused. Gone says that a Gone answer paused the whole.
@@ -23,7 +23,7 @@ func (l *Ledger) Status() Status {
 	return Status{
 		OldestSince: min(l.catchUpSince, w.oldestSince()),
 		Delayed:     int64(l.queues[delayQueue].len()) + l.parked.Delayed, InBackoff: int64(l.queues[backoffQueue].len()) + l.parked.InBackoff,
-		InMemory: int64(w.resident), OnDisk: Sum(&l.counters.Pending) - int64(w.pendingInMemory), Unloaded: int64(len(w.unloaded)),
+		InMemory: int64(w.resident), Unloaded: int64(len(w.unloaded)),
 		Unforwarded: l.unforwarded, PausedAt: l.pausedAt, Gone: l.goneAt != 0,
 	}
 }

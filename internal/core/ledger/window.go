@@ -44,9 +44,9 @@ type Window struct {
 	// draining is set by progress since the last read, and oldestIsOnDisk when the length limit needs a page.
 	draining, oldestIsOnDisk bool
 
-	// resident counts the records in pages, and the next two those that are active, and pending.
+	// resident counts the records in pages, and active those of them that are.
 	// added counts those that have come since pages were last parked.
-	resident, active, pendingInMemory, added int
+	resident, active, added int
 	// parkFirst lets one flush park pages although a read has begun.
 	reading, parkFirst, parkingUnfinished bool
 	// moved is set when a page is parked, opened or split. Flush clears it, and notes its commit in movedIn.
@@ -138,7 +138,6 @@ func (w *Window) countInMemory(r *Record, n int) {
 		w.active += n
 	}
 	if r.State == Pending {
-		w.pendingInMemory += n
 		w.ledger.outOfOrder = w.ledger.outOfOrder || r.Priority != 0 || r.Group != 0
 	}
 	if r.InFlight() {

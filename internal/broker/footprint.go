@@ -12,7 +12,7 @@ import (
 func (n *Namespace) PublishFootprint(topic string, events int) int {
 	const (
 		eventBytes  = event.StructBytes + int(unsafe.Sizeof(Placement{}))
-		recordBytes = 192
+		recordBytes = 256
 		// For fewer events, the answer is not worth a turn at the lock.
 		manyEvents = 256
 	)

@@ -13,18 +13,22 @@ type Chunk struct {
 	Batches []*Batch
 	// size is the sum of the batches' sizes.
 	size int
+	// footprint is that of the batches.
+	footprint int
 }
 
 // Append adds an event whose ID and Time are set.
 func (c *Chunk) Append(e *Event) {
 	if len(c.Batches) == 0 || c.last().Kafka != nil {
 		c.Batches = append(c.Batches, &Batch{First: e.ID, Time: e.Time})
+		c.footprint += batchBytes
 	}
 	b, size := c.last(), e.Size()
 	b.events = append(b.events, e)
 	b.Count++
 	b.contentBytes += size
 	c.size += size + framingBytes
+	c.footprint += size + StructBytes + cap(e.Headers)*HeaderBytes
 }
 
 // AppendKafka adds a record batch with the events decoded from it, whose sequence numbers must
@@ -37,6 +41,7 @@ func (c *Chunk) AppendKafka(raw []byte, events []Event) {
 	}
 	c.Batches = append(c.Batches, b)
 	c.size += len(raw)
+	c.footprint += b.footprint()
 }
 
 func (c *Chunk) last() *Batch { return c.Batches[len(c.Batches)-1] }
@@ -51,16 +56,15 @@ func (c *Chunk) End() int64 { return c.last().End() }
 func (c *Chunk) Size() int { return c.size }
 
 // Footprint is about the memory that the chunk holds once all of it is unpacked.
-func (c *Chunk) Footprint() int {
-	n := int(unsafe.Sizeof(*c))
-	for _, b := range c.Batches {
-		n += int(unsafe.Sizeof(*b)) + max(len(b.Kafka), b.contentBytes) + b.Count*StructBytes
-		if b.Kafka != nil {
-			continue // Another reader may be unpacking it.
-		}
-		for _, e := range b.events {
-			n += cap(e.Headers) * HeaderBytes
-		}
+func (c *Chunk) Footprint() int { return int(unsafe.Sizeof(*c)) + c.footprint }
+
+const batchBytes = int(unsafe.Sizeof(Batch{}))
+
+// footprint is for a batch that no reader has yet.
+func (b *Batch) footprint() int {
+	n := batchBytes + max(len(b.Kafka), b.contentBytes) + b.Count*StructBytes
+	for _, e := range b.events {
+		n += cap(e.Headers) * HeaderBytes
 	}
 	return n
 }
@@ -117,6 +121,7 @@ func DecodeChunk(stored []byte) (*Chunk, error) {
 		}
 		c.Batches = append(c.Batches, b)
 		c.size += b.Size()
+		c.footprint += b.footprint()
 	}
 	if r.Err() != nil || len(c.Batches) == 0 {
 		return nil, pack.ErrDamaged

@@ -53,7 +53,7 @@ func CountEvents(b []byte) (events, headers int) {
 			r.Bytes()
 		}
 		headers += count
-		r.Bytes()       // the body
+		r.Bytes()    // the body
 		r.SkipText() // the dedup key
 		r.Uint()
 		r.Int()

@@ -73,6 +73,13 @@ func FuzzReaders(f *testing.F) {
 			if again, err := wire.ReadEvents(encode(events), 100); err != nil || !reflect.DeepEqual(again, events) {
 				t.Errorf("%+v came back as %+v, %v", events, again, err)
 			}
+			wantHeaders := 0
+			for i := range events {
+				wantHeaders += len(events[i].Headers)
+			}
+			if count, headers := wire.CountEvents(b); count != len(events) || headers != wantHeaders {
+				t.Errorf("%+v was counted as %d events with %d headers", events, count, headers)
+			}
 		}
 	})
 }

@@ -26,7 +26,7 @@ func backupRoute(s *Server) {
 	}
 }
 
-func (s *Server) streamBackup(w http.ResponseWriter, r *http.Request, c *Caller) error {
+func (s *Server) streamBackup(_ http.ResponseWriter, r *http.Request, c *Caller) error {
 	source, ok := s.config.Directory.(backup.Source)
 	if !ok {
 		return refuse(http.StatusNotFound, "this server's store cannot be backed up")
@@ -44,7 +44,8 @@ func (s *Server) streamBackup(w http.ResponseWriter, r *http.Request, c *Caller)
 		return fmt.Errorf("%w: the store cannot be read", errs.ErrUnavailable)
 	}
 	s.logger.Info("backup started", "user", c.User, "namespaces", len(names))
-	w = c.reply.Unwrap()
+	// A backup goes out as it is read.
+	w := c.reply.Unwrap()
 	w.Header().Set("Content-Type", backupMediaType)
 	if err := backup.Write(r.Context(), steadyWriter{w}, source.Database(), names); err != nil {
 		s.logger.Warn("backup failed", "error", err)

@@ -146,33 +146,15 @@ func bucket[T cmp.Ordered](bounds []T, v T) int {
 // eachActive visits, once and in order, the records below endSeq of the pages that have a pending record or hold a key.
 func (d *Dispatcher) eachActive(ctx context.Context, s *subscription, endSeq uint64, visit func(*ledger.Record)) error {
 	const slicePages = 4 * ledger.SlicePages
-	for from, unseen := uint64(0), uint64(0); from < endSeq; {
+	for from := uint64(0); from < endSeq; {
 		pages, next, err := d.markedPages(ctx, s, pendingMarkers, from, slicePages)
 		if err != nil {
 			return err
 		}
-		// A page that was split after it was listed has left records in pages that were not.
-		firsts, _, err := d.firstsAmong(ctx, s, pendingMarkers, from, slicePages)
-		if err != nil {
-			return err
-		}
-		byFirst := func(p ledger.Page, first uint64) int { return cmp.Compare(p.First, first) }
-		if firsts = slices.DeleteFunc(firsts, func(first uint64) bool {
-			_, read := slices.BinarySearchFunc(pages, first, byFirst)
-			return read || first >= next
-		}); len(firsts) > 0 {
-			pieces, err := d.lookUpPages(ctx, s, firsts)
-			if err != nil {
-				return err
-			}
-			pages = append(pages, pieces...)
-			slices.SortFunc(pages, func(a, b ledger.Page) int { return byFirst(a, b.First) })
-		}
 		for _, page := range pages {
 			for _, r := range page.Records {
-				if seq := r.Event.Seq; seq >= unseen && seq < endSeq {
+				if r.Event.Seq < endSeq {
 					visit(r)
-					unseen = seq + 1
 				}
 			}
 		}

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -65,5 +66,19 @@ func (d *Dispatcher) markedPages(ctx context.Context, s *subscription, kinds []r
 		return nil, from, err
 	}
 	pages, err := d.lookUpPages(ctx, s, firsts)
-	return pages, next, err
+	if err != nil {
+		return nil, from, err
+	}
+	// A page that was split between the listing and the read has left records in pages that were not listed.
+	firsts, _, err = d.firstsAmong(ctx, s, kinds, from, limit)
+	pieces, piecesErr := d.lookUpPages(ctx, s, slices.DeleteFunc(firsts, func(first uint64) bool {
+		i, _ := slices.BinarySearchFunc(pages, first, func(p ledger.Page, seq uint64) int { return cmp.Compare(p.Last(), seq) })
+		return first >= next || i < len(pages) && pages[i].First <= first
+	}))
+	pages = append(pages, pieces...)
+	slices.SortFunc(pages, func(a, b ledger.Page) int { return cmp.Compare(a.First, b.First) })
+	if len(pages) > 0 {
+		next = max(next, pages[len(pages)-1].Last()+1)
+	}
+	return pages, next, cmp.Or(err, piecesErr)
 }

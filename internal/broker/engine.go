@@ -108,20 +108,24 @@ func (e *engine) keepHouse(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		e.commits.Wake()
 		if err := e.tidyUp(ctx); err != nil {
 			e.commits.Complain(ctx, "housekeeping failed and will be tried again", err)
 		}
 	}
 }
 
-// tidyUp deletes the events, records and dedup keys whose time has come.
-func (e *engine) tidyUp(ctx context.Context) error {
+// tidyUp deletes the events, records, dedup keys and bindings whose time has come. It goes on until
+// clean-up has caught up, and gives the others their turn at the usual interval meanwhile.
+func (e *engine) tidyUp(ctx context.Context) (err error) {
 	e.housekeeping.Lock()
 	defer e.housekeeping.Unlock()
-	return cmp.Or(
-		e.catalog.RemoveDeadBindings(),
-		e.log.ApplyRetention(ctx),
-		e.cleanup.WorkOff(ctx, cleanup.Reviewers{rows.Dedup: e.log.ReviewDedupKeys, rows.Page: e.delivery.ReviewPage}),
-	)
+	reviewers := cleanup.Reviewers{rows.Dedup: e.log.ReviewDedupKeys, rows.Page: e.delivery.ReviewPages}
+	for more := true; more && err == nil; {
+		e.commits.Wake()
+		// Retention goes first, because a record lives as long as its event.
+		retentionErr := cmp.Or(e.catalog.RemoveDeadBindings(), e.log.ApplyRetention(ctx))
+		more, err = e.cleanup.WorkOff(ctx, reviewers, housekeepingInterval)
+		err = cmp.Or(retentionErr, err)
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/topic"
@@ -73,36 +74,36 @@ func (n *Namespace) ReservesQueue(name string) bool {
 	}), errs.ErrReserved)
 }
 
-func checkPublications(pubs []Publication) (count int, keyed bool, err error) {
-	bytes := 0
+func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err error) {
+	count, bytes := 0, 0
 	for i := range pubs {
 		pub := &pubs[i]
 		if count += len(pub.Events); count > MaxPublishEvents {
-			return 0, false, event.TooLarge("events in one publish", count, MaxPublishEvents)
+			return size, false, event.TooLarge("events in one publish", count, MaxPublishEvents)
 		}
 		if len(pub.DedupKey) > event.MaxLabelBytes {
-			return 0, false, event.TooLarge("dedup key bytes", len(pub.DedupKey), event.MaxLabelBytes)
+			return size, false, event.TooLarge("dedup key bytes", len(pub.DedupKey), event.MaxLabelBytes)
 		}
 		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
-			return 0, false, errs.Invalid("a producer's batch needs a partition and an event")
+			return size, false, errs.Invalid("a producer's batch needs a partition and an event")
 		}
 		keyed = keyed || pub.DedupKey != ""
 		for j := range pub.Events {
 			ev := &pub.Events[j]
 			if err := ev.CheckLimits(); err != nil {
-				return 0, false, err
+				return size, false, err
 			}
 			if ev.Delay < 0 || ev.TTL < 0 {
-				return 0, false, errs.Invalid("a delay or a TTL cannot be negative")
+				return size, false, errs.Invalid("a delay or a TTL cannot be negative")
 			}
 			bytes += ev.Size()
 			keyed = keyed || ev.DedupKey != ""
 		}
 	}
 	if bytes > MaxPublishBytes {
-		return 0, false, event.TooLarge("bytes in one publish", bytes, MaxPublishBytes)
+		return size, false, event.TooLarge("bytes in one publish", bytes, MaxPublishBytes)
 	}
-	return count, keyed, nil
+	return commit.Size{Records: count, Bytes: bytes}, keyed, nil
 }
 
 func (e *engine) destination(pub *Publication) (t *catalog.TopicEntry, err error) {

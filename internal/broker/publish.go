@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
@@ -36,7 +37,7 @@ func (r *routes) next() []catalog.Target {
 var errNotKept = errors.New("nothing would keep the event")
 
 // planPublications routes the events, and fills in the placements of repeats. It changes nothing else.
-func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements []Placement) error {
+func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements []Placement, maxRecords int) error {
 	p, r, added := &e.plan, &e.plan.routes, additions{}
 	p.topics, r.reached, r.ends = p.topics[:0], r.reached[:0], r.ends[:0]
 	for i := range step.Publications {
@@ -62,6 +63,8 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 			switch {
 			case len(r.reached) > MaxPublishRecords:
 				return event.TooLarge("delivery records in one publish", len(r.reached), MaxPublishRecords)
+			case len(r.reached) > maxRecords:
+				return commit.ErrNoRoom
 			case pub.forwarded && len(r.reached) == start && (t.InboxOf != nil || t.Retention.Age == 0):
 				return errNotKept
 			case step.Strict:

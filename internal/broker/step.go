@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"waybill/internal/broker/catalog"
@@ -44,9 +45,9 @@ func (n *Namespace) Commit(ctx context.Context, step Step) ([]Placement, error) 
 
 // Begin is Commit without the wait, for a door that pipelines: steps are ordered as they are begun.
 // The placements must not leave the server before the commit is durable. It blocks only while the
-// open commit is full, or for a dedup look-up.
+// open commit has no room for it, or for a dedup look-up.
 func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placement, stored *commit.Commit, _ error) {
-	count, keyed, err := checkPublications(step.Publications)
+	size, keyed, err := checkPublications(step.Publications)
 	for _, s := range step.Settlements {
 		err = cmp.Or(err, s.Validate())
 	}
@@ -56,7 +57,10 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 	if n.DiskShort() && slices.ContainsFunc(step.Publications, func(p Publication) bool { return !p.Urgent }) {
 		return nil, nil, errs.ErrDiskShort
 	}
-	e, placements := n.engine.Load(), make([]Placement, count)
+	e, placements := n.engine.Load(), make([]Placement, size.Records)
+	for _, s := range step.Settlements {
+		size.Records += len(s.Receipts)
+	}
 	begin := func(offsets []documents.Document) (_ *commit.Commit, err error) {
 		var seen *log.DedupSession
 		if keyed {
@@ -65,12 +69,15 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 			}
 		}
 		step.Documents = append(slices.Clip(step.Documents), offsets...)
-		return e.commits.Begin(func() error {
-			if keyed {
-				defer seen.Close()
-			}
+		docs := documents.SizeOf(step.Documents)
+		size.Records, size.Bytes = size.Records+docs.Records, size.Bytes+docs.Bytes
+		return e.commits.BeginSized(size, func(maxRecords int) error {
 			e.delivery.NotePublish()
-			return e.take(&step, seen, placements)
+			err := e.take(&step, seen, placements, maxRecords)
+			if keyed && !errors.Is(err, commit.ErrNoRoom) {
+				seen.Close()
+			}
+			return err
 		})
 	}
 	if len(step.Offsets) > 0 {
@@ -85,13 +92,13 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 }
 
 // take first does all that can fail and only then changes anything, which is what makes a step atomic.
-func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement) error {
+func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement, maxRecords int) error {
 	for i := 0; step.Strict && i < len(step.Settlements); i++ {
 		if err := e.delivery.CheckLeases(step.Settlements[i]); err != nil {
 			return err
 		}
 	}
-	if err := e.planPublications(step, seen, placements); err != nil {
+	if err := e.planPublications(step, seen, placements, maxRecords); err != nil {
 		return err
 	}
 	e.placePublications(step.Publications, seen, placements)
@@ -111,5 +118,5 @@ func (e *engine) forward(letter event.Event, to *catalog.Forward, settlement del
 	if to.Topic == "" {
 		pub.Subscription = cmp.Or(to.Subscription, letter.Type)
 	}
-	return e.take(&Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}}, nil, make([]Placement, 1)) == nil
+	return e.take(&Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}}, nil, make([]Placement, 1), MaxPublishRecords) == nil
 }

@@ -5,13 +5,11 @@ package cleanup
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"math"
+	"sync/atomic"
 
 	"waybill/internal/broker/commit"
-	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
-	"waybill/internal/store"
 )
 
 // Task is only a reminder: whoever reviews it decides by what they find.
@@ -28,12 +26,17 @@ func (t *Task) key() rows.Key {
 	return append(rows.Cleanup.All().Add64(uint64(t.Due)), byte(t.Kind)).Add32(t.Owner).Add64(t.Number)
 }
 
-// decodeTask gives a malformed row no Kind.
-func decodeTask(k rows.Key, value []byte) (t Task) {
-	if len(k) == len(t.key()) {
-		t = Task{int64(binary.BigEndian.Uint64(k[1:])), rows.Kind(k[9]), binary.BigEndian.Uint32(k[10:]), k.Last64(), value}
+// weight estimates the work that a task is, in rows.
+func (t *Task) weight() int { return 32 + len(t.Detail)/16 }
+
+// decodeTask gives only Due, and false, for a malformed key.
+func decodeTask(k rows.Key, value []byte) (t Task, wellFormed bool) {
+	var due [8]byte
+	copy(due[:], k[1:])
+	if t.Due = int64(min(binary.BigEndian.Uint64(due[:]), math.MaxInt64)); len(k) != len(t.key()) {
+		return t, false
 	}
-	return t
+	return Task{t.Due, rows.Kind(k[9]), binary.BigEndian.Uint32(k[10:]), k.Last64(), value}, true
 }
 
 // Queue is the tasks of one namespace.
@@ -41,6 +44,8 @@ type Queue struct {
 	commits *commit.Pipeline
 	// from is a time before which the stored queue is empty.
 	from int64
+	// added is the weight of the tasks that have come since WorkOff last waited for a commit.
+	added atomic.Int64
 }
 
 // NewQueue reads nothing until it is worked off.
@@ -50,71 +55,11 @@ func NewQueue(commits *commit.Pipeline) *Queue { return &Queue{commits: commits}
 func (q *Queue) Add(t Task) {
 	q.commits.Set(t.key(), append([]byte{}, t.Detail...))
 	q.from = min(q.from, t.Due)
+	q.added.Add(int64(t.weight()))
 }
 
 // Finish deletes a task with the open commit.
 func (q *Queue) Finish(t Task) { q.commits.Set(t.key(), nil) }
-
-// Reviewers holds, for each kind of task, what acts on one and finishes it.
-type Reviewers map[rows.Kind]func(context.Context, Task) error
-
-// rounds bounds one pass, so that a long queue does not keep retention waiting.
-const rounds = 64
-
-// WorkOff reviews the tasks that are due. One call runs at a time.
-func (q *Queue) WorkOff(ctx context.Context, reviewers Reviewers) error {
-	for range rounds {
-		var from, now int64
-		err := q.commits.Locked(func() error {
-			if from, now = q.from, q.commits.Now; from <= now {
-				q.from = math.MaxInt64
-			}
-			return nil
-		})
-		if err != nil || from > now {
-			return err
-		}
-		next, err := q.reviewSome(ctx, reviewers, from, now)
-		q.commits.Lock()
-		q.from = min(q.from, next)
-		q.commits.Unlock()
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reviewSome returns a time before which it has left no task.
-func (q *Queue) reviewSome(ctx context.Context, reviewers Reviewers, from, now int64) (next int64, _ error) {
-	const limit = 256
-	if err := q.commits.Barrier(ctx); err != nil {
-		return from, err
-	}
-	found, err := q.commits.Store.Scan(ctx, store.Range{From: rows.Cleanup.All().Add64(uint64(from)), To: rows.Cleanup.All().End(), MaxRows: limit})
-	if err != nil {
-		return from, err
-	}
-	for _, row := range found {
-		task := decodeTask(row.Key, row.Value)
-		switch review := reviewers[task.Kind]; {
-		case review == nil:
-			err = errs.Damaged("a clean-up task is malformed")
-		case task.Due > now:
-			return task.Due, nil
-		default:
-			err = review(ctx, task)
-		}
-		if err != nil && !errors.Is(err, errs.ErrNotFound) {
-			return from, err
-		}
-		from = task.Due
-	}
-	if len(found) == limit {
-		return from, nil
-	}
-	return math.MaxInt64, nil
-}
 
 // Check verifies that every task decodes.
 func (q *Queue) Check(ctx context.Context) error {

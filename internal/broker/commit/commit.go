@@ -11,10 +11,12 @@ import (
 	"waybill/internal/store"
 )
 
-// A commit that has reached either cap takes no more publishes or slices of background work.
+// A commit that has reached any cap takes no more publishes or slices of background work.
 const (
 	MaxBytes = 4 << 20
 	maxRows  = 32 << 10
+	// maxRecords bounds the time that sealing holds the lock.
+	maxRecords = 32 << 10
 )
 
 // Commit is a group of changes on its way to disk. Commits of one namespace finish in order.
@@ -28,7 +30,10 @@ type Commit struct {
 
 	batch store.Batch
 	// wanted is set once someone waits for the commit or has added to it.
-	wanted    bool
+	wanted bool
+	// exclusive is set if it holds an oversized change. extras counts the small ones that it took when full.
+	exclusive bool
+	extras    int
 	onDurable []func()
 	done      chan struct{}
 	err       error
@@ -59,7 +64,7 @@ func (c *Commit) Wait(ctx context.Context) error {
 }
 
 func (c *Commit) full() bool {
-	return c.Bytes >= MaxBytes || len(c.batch.Writes)+c.Records/16 >= maxRows
+	return c.Bytes >= MaxBytes || len(c.batch.Writes) >= maxRows || c.Records >= maxRecords
 }
 
 // finish lets go of the content, because a door may keep a Commit for long.

@@ -36,6 +36,11 @@ type Pipeline struct {
 	// sealed is signalled when the open commit is replaced, and wake when it has something in it.
 	sealed *sync.Cond
 	wake   chan struct{}
+	// oversized admits one change at a time of those that run alone, and is taken before the lock. reserved is
+	// set while that one waits for an empty commit. lastExclusive is the number of the last commit to hold one.
+	oversized     sync.Mutex
+	reserved      bool
+	lastExclusive uint64
 }
 
 // Counters are stored with each commit.
@@ -46,6 +51,8 @@ type Counters struct {
 	ProducerID int64
 	// Epoch numbers this load.
 	Epoch int32
+	// DedupDisturbedAt is the latest time of any dedup row that has been replaced, or read and deleted.
+	DedupDisturbedAt int64
 }
 
 // Load reads the counters from a store, which becomes the pipeline's.
@@ -61,6 +68,9 @@ func Load(ctx context.Context, lock *Lock, s store.Store, logger *slog.Logger) (
 		p.NextSeq, p.NextID, p.ProducerID, p.Now = r.Uint(), uint32(r.Uint()), r.Int(), r.Int()
 		if r.More() { // Format 1 ends before it.
 			p.Epoch = int32(r.Int())
+		}
+		if r.More() {
+			p.DedupDisturbedAt = r.Int()
 		}
 		return r.Err()
 	})
@@ -104,21 +114,6 @@ func Update[T any](ctx context.Context, p *Pipeline, change func() (T, error)) (
 	return result, err
 }
 
-// Begin is Locked for a change that can make a commit large. It waits until the open commit has
-// room, and returns the commit that holds the change.
-func (p *Pipeline) Begin(change func() error) (*Commit, error) {
-	p.Lock()
-	defer p.Unlock()
-	for p.stopped == nil && p.open.full() {
-		p.sealed.Wait()
-	}
-	if p.stopped != nil {
-		return nil, p.stopped
-	}
-	p.Now = p.lock.clock.now()
-	return p.Open(), change()
-}
-
 // Apply is Begin and the wait.
 func (p *Pipeline) Apply(ctx context.Context, change func() error) error {
 	c, err := p.Begin(change)
@@ -131,7 +126,8 @@ func (p *Pipeline) Apply(ctx context.Context, change func() error) error {
 // Barrier returns once all that has been decided so far is durable. Before a read of the store
 // it makes the read complete; after one, it makes what was read safe to show.
 func (p *Pipeline) Barrier(ctx context.Context) error {
-	return p.Apply(ctx, func() error { return nil })
+	_, err := Update(ctx, p, func() (struct{}, error) { return struct{}{}, nil })
+	return err
 }
 
 // Err is nil until the pipeline stops.
@@ -197,7 +193,7 @@ func (p *Pipeline) DeleteOwned(owner uint32, kinds ...rows.Kind) {
 // SaveCounters is for a change to the counters alone. Any other write stores them too.
 func (p *Pipeline) SaveCounters() {
 	row := pack.Int(pack.Uint(pack.Uint(nil, p.NextSeq), p.NextID), p.ProducerID)
-	p.Set(rows.Meta.All(), pack.Int(pack.Int(row, p.Now), p.Epoch))
+	p.Set(rows.Meta.All(), pack.Int(pack.Int(pack.Int(row, p.Now), p.Epoch), p.DedupDisturbedAt))
 }
 
 // Durable is the number of the last commit that is.

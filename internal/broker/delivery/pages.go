@@ -5,11 +5,9 @@ import (
 	"log/slog"
 
 	"waybill/internal/broker/cleanup"
-	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/ledger"
-	"waybill/internal/event"
 	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
@@ -176,33 +174,4 @@ func (d *Dispatcher) scanPages(ctx context.Context, sub *subscription, from, to 
 // pageAt returns the one page that could hold seq, if there is one.
 func (d *Dispatcher) pageAt(ctx context.Context, sub *subscription, seq uint64) ([]ledger.Page, error) {
 	return d.scanPages(ctx, sub, 0, seq+1, 1, true)
-}
-
-// ReviewPage applies record retention to the page that a task names.
-func (d *Dispatcher) ReviewPage(ctx context.Context, task cleanup.Task) error {
-	s, err := commit.View(d.commits, func() (*subscription, error) {
-		if s := d.subscriptions[task.Owner]; s != nil && !s.Deleted {
-			return s, nil
-		}
-		d.cleanup.Finish(task)
-		return nil, nil
-	})
-	if s == nil {
-		return err
-	}
-	_, err = d.withPages(ctx, s, func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, []uint64{task.Number}) }, func() error {
-		d.cleanup.Finish(task)
-		if task.Due = s.ledger.Review(d.commits.Now, task.Number, d.retentionOf); task.Due != ledger.Never {
-			d.cleanup.Add(task)
-		}
-		return nil
-	})
-	return err
-}
-
-func (d *Dispatcher) retentionOf(id event.ID) (retention int64, kept bool) {
-	if p := d.log.PartitionOf(id); p != nil && p.Keeps(id.Offset) {
-		return p.Topic.Retention.Age.Milliseconds(), true
-	}
-	return 0, false
 }

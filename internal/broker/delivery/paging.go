@@ -38,6 +38,13 @@ func (d *Dispatcher) GiveBackMemory() {
 // memory and the lanes and the key index on disk are exact. The pages are admitted to the ledger, and use
 // runs under the lock with them in memory.
 func (d *Dispatcher) withPages(ctx context.Context, s *subscription, read func() ([]ledger.Page, error), use func() error) (*commit.Commit, error) {
+	return d.withPagesIn(ctx, s, d.commits.Begin, read, use)
+}
+
+// withPagesIn is withPages with a choice of how to enter a commit.
+func (d *Dispatcher) withPagesIn(
+	ctx context.Context, s *subscription, begin func(func() error) (*commit.Commit, error), read func() ([]ledger.Page, error), use func() error,
+) (*commit.Commit, error) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	var pages []ledger.Page
@@ -49,7 +56,7 @@ func (d *Dispatcher) withPages(ctx context.Context, s *subscription, read func()
 	if readErr == nil {
 		heads, readErr = d.headsAfter(ctx, s, pages)
 	}
-	return d.commits.Begin(func() error {
+	return begin(func() error {
 		defer s.ledger.Window.EndRead()
 		if d.subscriptions[s.id] == nil {
 			return errs.NotFound("subscription", s.Name)

@@ -53,8 +53,12 @@ func (d *Dispatcher) Settle(settlement Settlement) {
 			d.settle(s, receipt, &settlement.Outcome)
 		}
 		d.touch(s)
+		d.commits.Open().Records += len(settlement.Receipts)
 	}
 }
+
+// settleSlice bounds the receipts that are settled in one hold of the lock.
+const settleSlice = 4096
 
 // Settle reports one outcome for each of the receipts. A Nack of class Gone pauses the subscription.
 func (ws Workers) Settle(ctx context.Context, subscription string, outcome ledger.Outcome, receipts ...Receipt) ([]ledger.Verdict, error) {
@@ -78,17 +82,27 @@ func (ws Workers) BeginSettle(ctx context.Context, name string, outcome ledger.O
 	// elsewhere indexes the receipts whose records are not in memory. A leased one always is, so
 	// these are repeats and latecomers.
 	var elsewhere []int
-	stored, err := view(d, name, func(named *subscription) (*commit.Commit, error) {
-		s = named
-		for i, receipt := range receipts {
-			var found bool
-			if verdicts[i], found = d.settle(s, receipt, &outcome); !found {
-				elsewhere = append(elsewhere, i)
+	var stored *commit.Commit
+	var err error
+	// The first slice does not wait for room, since it frees what workers wait for.
+	begin := d.commits.BeginAtOnce
+	for from := 0; err == nil && (from == 0 || from < len(receipts)); from, begin = from+settleSlice, d.commits.Begin {
+		stored, err = begin(func() (err error) {
+			if s, err = d.named(name); err != nil {
+				return err
 			}
-		}
-		d.touch(s)
-		return d.commits.Open(), nil
-	})
+			end := min(from+settleSlice, len(receipts))
+			for i := from; i < end; i++ {
+				var found bool
+				if verdicts[i], found = d.settle(s, receipts[i], &outcome); !found {
+					elsewhere = append(elsewhere, i)
+				}
+			}
+			d.touch(s)
+			d.commits.Open().Records += end - from
+			return nil
+		})
+	}
 	for err == nil && len(elsewhere) > 0 {
 		var covered []int
 		stored, err = d.withPages(ctx, s, func() (pages []ledger.Page, err error) {

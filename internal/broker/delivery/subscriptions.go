@@ -228,7 +228,9 @@ func (d *Dispatcher) delete(s *subscription) {
 	d.endCursor(s)
 	d.applySettings(s)
 	// Most deleted subscriptions are small, and this leaves the chores nothing to do for them.
-	s.ledger.Window.Walk(0, math.MaxUint64, d.discarder(s))
+	if s.ledger.Status().InMemory <= settleSlice {
+		s.ledger.Window.Walk(0, math.MaxUint64, d.discarder(s))
+	}
 }
 
 // withBindings is settings whose bindings are listed once the lock is released.

@@ -51,6 +51,20 @@ func Set(commits *commit.Pipeline, docs []Document) {
 	}
 }
 
+// SizeOf is the work of a Set.
+func SizeOf(docs []Document) commit.Size {
+	size := commit.Size{Records: len(docs)}
+	for _, doc := range docs {
+		size.Bytes += len(doc.Value)
+	}
+	return size
+}
+
+// Begin takes the lock, and adds valid documents to a commit that has room for them.
+func Begin(commits *commit.Pipeline, docs []Document) (*commit.Commit, error) {
+	return commits.BeginSized(SizeOf(docs), func(int) error { Set(commits, docs); return nil })
+}
+
 // Documents is the documents of a namespace.
 type Documents struct{ Current func() *commit.Pipeline }
 
@@ -59,8 +73,11 @@ func (d Documents) Put(ctx context.Context, docs ...Document) error {
 	if err := Validate(docs); err != nil {
 		return err
 	}
-	commits := d.Current()
-	return commits.Apply(ctx, func() error { Set(commits, docs); return nil })
+	stored, err := Begin(d.Current(), docs)
+	if err != nil {
+		return err
+	}
+	return stored.Wait(ctx)
 }
 
 // Get returns nil if there is none.

@@ -126,7 +126,7 @@ func (gs *Groups) begin(ctx context.Context, use func(*turn) error) (*commit.Com
 
 // write keeps to the pipeline that the groups were read from. A later one may lack the group to which the documents add.
 func (gs *Groups) write(docs []documents.Document) (*commit.Commit, error) {
-	return gs.commits.Begin(func() error { documents.Set(gs.commits, docs); return nil })
+	return documents.Begin(gs.commits, docs)
 }
 
 // loadGroups keeps the rosters in previous, whose members may be connected still.

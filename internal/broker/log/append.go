@@ -51,7 +51,7 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	books.Append(chunk.entry.Start.Offset, len(events), int64(bytes), int64(records))
 	open := commits.Open()
 	open.Bytes += bytes
-	open.Records += records
+	open.Records += max(records, len(events))
 	p.Topic.fanOut = (records + len(events) - 1) / len(events)
 
 	for i := range events {

@@ -3,9 +3,7 @@ package log
 import (
 	"context"
 	"crypto/sha256"
-	"slices"
 
-	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/event"
@@ -189,6 +187,9 @@ func (d *DedupSession) Remember(t *Topic, scope DedupScope, dedupKey string, eve
 		return
 	}
 	id, entry := newDedupID(t.ID, scope, dedupKey), dedupEntry{d.log.commits.Now, events}
+	if replaced, exists := d.entries[id]; exists {
+		d.log.noteDisturbed(t, replaced)
+	}
 	d.entries[id] = entry
 	d.written[t] = append(d.written[t], id.digest[:]...)
 	d.log.commits.Set(id.key(), entry.encode())
@@ -198,39 +199,7 @@ func (d *DedupSession) Remember(t *Topic, scope DedupScope, dedupKey string, eve
 func (d *DedupSession) Close() {
 	l, held := d.log, d.held
 	for t, digests := range d.written {
-		l.cleanup.Add(cleanup.Task{
-			Due: l.commits.Now + t.Retention.DedupWindow.Milliseconds(), Kind: rows.Dedup, Owner: t.ID, Number: l.commits.Random.Uint64(), Detail: digests,
-		})
+		l.queueDigests(t, digests, l.commits.Now)
 	}
 	l.commits.Open().OnDurable(func() { l.unlockDedup(held) })
-}
-
-// ReviewDedupKeys deletes those of a task's dedup rows whose window has passed.
-func (l *Log) ReviewDedupKeys(ctx context.Context, task cleanup.Task) error {
-	var ids []dedupID
-	for digest := range slices.Chunk(task.Detail, digestBytes) {
-		if len(digest) != digestBytes {
-			return errs.Damaged("a clean-up task is malformed")
-		}
-		ids = append(ids, dedupID{task.Owner, [digestBytes]byte(digest)})
-	}
-	session, err := l.holdDedup(ctx, ids)
-	if err != nil {
-		return err
-	}
-	_, err = l.commits.Begin(func() error {
-		defer session.Close()
-		t := l.topics[task.Owner]
-		for id, entry := range session.entries {
-			if t == nil || entry.within(t, l.commits.Now) == nil {
-				l.commits.Set(id.key(), nil)
-			} else {
-				// The window has grown, or the key has been used again.
-				session.written[t] = append(session.written[t], id.digest[:]...)
-			}
-		}
-		l.cleanup.Finish(task)
-		return nil
-	})
-	return err
 }

@@ -47,8 +47,10 @@ type Topic struct {
 	// nextUnkeyed takes turns over the partitions for events with no key.
 	nextUnkeyed int
 	// fanOut is how many records each of the latest events made.
-	fanOut   int
-	watchers map[*chan<- struct{}]struct{}
+	fanOut int
+	// dedupDisturbedAt is explained in dedup_expiry.go. Only the latest of all topics' is stored.
+	dedupDisturbedAt int64
+	watchers         map[*chan<- struct{}]struct{}
 }
 
 // New returns a log that follows the catalog's topics.
@@ -65,7 +67,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Que
 func (l *Log) applySettings(entry *catalog.TopicEntry) {
 	t := l.topics[entry.ID]
 	if t == nil {
-		t = &Topic{TopicEntry: entry}
+		t = &Topic{TopicEntry: entry, dedupDisturbedAt: l.commits.DedupDisturbedAt}
 		l.topics[entry.ID] = t
 	}
 	for len(t.partitions) < t.Partitions {

@@ -3,10 +3,12 @@ package log
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math"
 	"slices"
 
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
@@ -53,20 +55,37 @@ func (l *Log) ApplyRetention(ctx context.Context) error {
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
 	var aging []*Partition
-	err := l.commits.Locked(func() error {
-		for t := range l.tended {
-			for _, p := range t.partitions {
-				if p.books.Start.Offset < p.heldFrom() && p.limits(l.commits.Now).Expired(topic.Entry{Start: p.books.Start, Time: p.oldestAt}) {
-					aging = append(aging, p)
-				}
+	err := l.eachTended(func(t *Topic) {
+		for _, p := range t.partitions {
+			if p.books.Start.Offset < p.heldFrom() && p.limits(l.commits.Now).Expired(topic.Entry{Start: p.books.Start, Time: p.oldestAt}) {
+				aging = append(aging, p)
 			}
 		}
-		return nil
 	})
 	for _, p := range aging {
 		err = cmp.Or(err, l.applyRetention(ctx, p))
 	}
-	return cmp.Or(err, l.commits.Locked(func() error { l.sweep(); return nil }))
+	return cmp.Or(err, l.eachTended(l.sweep))
+}
+
+// eachTended visits the tended topics under the lock, which it lets go of between slices of them.
+func (l *Log) eachTended(visit func(*Topic)) error {
+	const slicePartitions = 1024
+	topics, err := commit.View(l.commits, func() ([]*Topic, error) {
+		return slices.AppendSeq(make([]*Topic, 0, len(l.tended)), maps.Keys(l.tended)), nil
+	})
+	for err == nil && len(topics) > 0 {
+		err = l.commits.Locked(func() error {
+			for visited := 0; visited < slicePartitions && len(topics) > 0; topics = topics[1:] {
+				if t := topics[0]; l.topics[t.ID] == t {
+					visit(t)
+					visited += len(t.partitions)
+				}
+			}
+			return nil
+		})
+	}
+	return err
 }
 
 func (p *Partition) limits(now int64) topic.Limits {
@@ -156,34 +175,32 @@ func (ls Logs) Truncate(ctx context.Context, topicName string, partition int32, 
 
 // sweep deletes the chunks that have left the log and have no pin. Doing that once a second, not
 // at each ack, turns a busy queue's deletes into one range.
-func (l *Log) sweep() {
+func (l *Log) sweep(t *Topic) {
 	cutoff := l.commits.Now - producerMemory.Milliseconds()
-	for t := range l.tended {
-		if t.Deleted && !slices.ContainsFunc(t.partitions, (*Partition).inUse) {
-			l.catalog.ForgetTopic(t.TopicEntry)
-			l.Drop(t)
+	if t.Deleted && !slices.ContainsFunc(t.partitions, (*Partition).inUse) {
+		l.catalog.ForgetTopic(t.TopicEntry)
+		l.Drop(t)
+		return
+	}
+	for _, p := range t.partitions {
+		for _, id := range p.books.ForgetProducers(cutoff) {
+			l.commits.Set(p.key(rows.Producer, id), nil)
+		}
+		if !p.books.NeedsSweep() {
 			continue
 		}
-		for _, p := range t.partitions {
-			for _, id := range p.books.ForgetProducers(cutoff) {
-				l.commits.Set(p.key(rows.Producer, id), nil)
-			}
-			if !p.books.NeedsSweep() {
-				continue
-			}
-			passed, free := p.books.Sweep()
-			if passed.First < passed.End {
-				l.commits.DeleteRange(p.key(rows.ChunkEntry, passed.First), p.key(rows.ChunkEntry, passed.End))
-			}
-			for _, span := range free {
-				l.commits.DeleteRange(p.key(rows.Chunk, span.First), p.key(rows.Chunk, span.End))
-			}
-			p.moved = true
-			p.touch()
+		passed, free := p.books.Sweep()
+		if passed.First < passed.End {
+			l.commits.DeleteRange(p.key(rows.ChunkEntry, passed.First), p.key(rows.ChunkEntry, passed.End))
 		}
-		if !t.Deleted && !slices.ContainsFunc(t.partitions, (*Partition).needsTending) {
-			delete(l.tended, t)
+		for _, span := range free {
+			l.commits.DeleteRange(p.key(rows.Chunk, span.First), p.key(rows.Chunk, span.End))
 		}
+		p.moved = true
+		p.touch()
+	}
+	if !t.Deleted && !slices.ContainsFunc(t.partitions, (*Partition).needsTending) {
+		delete(l.tended, t)
 	}
 }
 

@@ -120,7 +120,7 @@ func (p *Partition) FlushPins(write func(first int64, value []byte)) {
 		// trace of them. The sweep will pass any other anyway.
 		if pin.Records == 0 && pin.First >= p.swept && !pin.removed {
 			i, _ := p.find(pin.First)
-			p.pins, pin.removed = slices.Delete(p.pins, i, i+1), true
+			p.removePin(i)
 		}
 		switch {
 		case !pin.removed:
@@ -133,6 +133,16 @@ func (p *Partition) FlushPins(write func(first int64, value []byte)) {
 	}
 	clear(p.changedPins)
 	p.changedPins = p.changedPins[:0]
+}
+
+// removePin closes the gap from the nearer end. A backlog drains from its front, and must not move all its pins each time.
+func (p *Partition) removePin(i int) {
+	if p.pins[i].removed = true; i >= len(p.pins)/2 {
+		p.pins = slices.Delete(p.pins, i, i+1)
+		return
+	}
+	copy(p.pins[1:], p.pins[:i])
+	p.pins[0], p.pins = nil, p.pins[1:]
 }
 
 // RestorePin adds a stored pin. Pins must be restored in order.

@@ -2,7 +2,6 @@ package topic
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
 
@@ -129,14 +128,28 @@ func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
 	if len(p.producers) == 0 || (cutoff < p.earliestSeenAt && !crowded) {
 		return nil
 	}
-	ids = slices.SortedFunc(maps.Keys(p.producers), func(a, b int64) int {
-		return cmp.Compare(p.producers[a].seenAt, p.producers[b].seenAt)
-	})
-	for i, id := range ids {
-		if p.earliestSeenAt = p.producers[id].seenAt; p.earliestSeenAt > cutoff && (!crowded || len(p.producers) <= uncrowded) {
-			return ids[:i]
+	type seen struct{ at, id int64 }
+	// Sorting is the slow part, so it is kept to those that may go.
+	var candidates []seen
+	p.earliestSeenAt = math.MaxInt64
+	for id, known := range p.producers {
+		if crowded || known.seenAt <= cutoff {
+			candidates = append(candidates, seen{known.seenAt, id})
+		} else {
+			p.earliestSeenAt = min(p.earliestSeenAt, known.seenAt)
 		}
-		delete(p.producers, id)
+	}
+	slices.SortFunc(candidates, func(a, b seen) int { return cmp.Compare(a.at, b.at) })
+	for _, s := range candidates {
+		if s.at > cutoff && len(p.producers) <= uncrowded {
+			p.earliestSeenAt = s.at
+			break
+		}
+		ids = append(ids, s.id)
+		delete(p.producers, s.id)
+	}
+	if len(p.producers) == 0 {
+		p.earliestSeenAt = 0
 	}
 	return ids
 }

@@ -36,9 +36,11 @@ var comparisons = append([]comparison{
 	compareFairness(),
 	compareIsolation(),
 	compareSubscriptions(),
+	compareBindings(),
 	compareAMQPConnections(),
 	compareDashboard(),
 	compareEndurance(),
+	compareLevelling(),
 }, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.

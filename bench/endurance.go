@@ -25,14 +25,30 @@ func compareEndurance() comparison {
 		name: "endurance", work: "publish, receive and ack at full speed with 20 s of retention; the size is in seconds",
 		messages: enduranceSeconds, growth: true, once: true,
 		contenders: []contender{onServer("Waybill", "", func(ctx context.Context, s *server) (runner, error) {
-			keep := new(client.Duration(retained))
-			topic := client.Topic{Name: "steady", Retention: keep, DedupWindow: keep}
-			return s.endure, s.subscribe(ctx, topic, client.Subscription{Name: "steady", RecordRetention: keep})
+			return s.prepareSteady(ctx, steadyLoad{fill: func(int, *client.Event) {}, parts: func(int) (names []string) {
+				for part := range enduranceParts {
+					names = append(names, fmt.Sprint("in part ", part+1))
+				}
+				return names
+			}})
 		})},
 	}
 }
 
-func (s *server) endure(ctx context.Context, seconds int) (figures, error) {
+// steadyLoad is what a long run publishes, and the names of the equal parts in which it is measured.
+type steadyLoad struct {
+	fill  func(sent int, e *client.Event)
+	parts func(seconds int) []string
+}
+
+func (s *server) prepareSteady(ctx context.Context, load steadyLoad) (runner, error) {
+	keep := new(client.Duration(retained))
+	topic := client.Topic{Name: "steady", Retention: keep, DedupWindow: keep}
+	run := func(ctx context.Context, seconds int) (figures, error) { return s.endure(ctx, load, seconds) }
+	return run, s.subscribe(ctx, topic, client.Subscription{Name: "steady", RecordRetention: keep})
+}
+
+func (s *server) endure(ctx context.Context, load steadyLoad, seconds int) (figures, error) {
 	var published, delivered atomic.Int64
 	group, running := errgroup.WithContext(ctx)
 	watching, stopPublishing := context.WithCancel(running)
@@ -48,7 +64,8 @@ func (s *server) endure(ctx context.Context, seconds int) (figures, error) {
 			}
 		}
 		defer catchUp(0)
-		return s.publish(running, "steady", func(sent int, _ *client.Event) bool {
+		return s.publish(running, "steady", func(sent int, e *client.Event) bool {
+			load.fill(sent, e)
 			published.Store(int64(sent))
 			catchUp(maxLead)
 			return watching.Err() == nil
@@ -57,8 +74,8 @@ func (s *server) endure(ctx context.Context, seconds int) (figures, error) {
 
 	measured := figures{}
 	var err error
-	for part := 1; part <= enduranceParts && err == nil; part++ {
-		err = s.watch(watching, measured, fmt.Sprintf("in part %d", part), max(1, seconds/enduranceParts), &delivered)
+	for i, parts := 0, load.parts(seconds); i < len(parts) && err == nil; i++ {
+		err = s.watch(watching, measured, parts[i], max(1, seconds/len(parts)), &delivered)
 	}
 	stopPublishing()
 	if err = errors.Join(err, group.Wait()); err != nil {
@@ -71,7 +88,7 @@ func (s *server) endure(ctx context.Context, seconds int) (figures, error) {
 		return nil, err
 	}
 	measured["disk MiB a minute after the drain"], err = diskMiB(s.DataDir)
-	return measured, err
+	return measured, errors.Join(err, s.recordPeaks(ctx, measured))
 }
 
 // watch adds the rate, and the most memory and disk that it sees in a look each second.

@@ -7,15 +7,28 @@ import (
 	"waybill/internal/event"
 )
 
-// readerBytes bounds the chunks that one reader's events keep alive, and again those events.
-const readerBytes = 32 << 20
+const (
+	// readerBytes bounds the events of one reader.
+	readerBytes = 32 << 20
+	// spareChunkBytes is how much of their chunks a reader's events may keep alive beyond their own size.
+	spareChunkBytes = 512 << 10
+)
+
+// ReadFootprint is about the memory that a reader of so many events takes, beyond their content.
+func ReadFootprint(events int) int {
+	const chunkBytesEach = 8 << 10
+	return events*event.StructBytes + min(events*chunkBytesEach, 2*spareChunkBytes)
+}
 
 // Reader fetches events one after another, without the lock. Neighbours mostly share a chunk.
 type Reader struct {
 	partition *Partition
 	chunk     *event.Chunk
-	// chunkBytes and eventBytes add up what has been read.
-	chunkBytes, eventBytes int
+	// eventBytes adds up the content that has been read, structBytes the events and headers that
+	// hold it, and chunkBytes the chunks that they keep alive.
+	eventBytes, structBytes, chunkBytes int
+	// copying is set while events are copied out of their chunk.
+	copying bool
 }
 
 // Full is for callers that chose their events by the size of the bodies, which leaves out headers.
@@ -28,15 +41,18 @@ func (r *Reader) Read(ctx context.Context, p *Partition, offset int64, more int)
 		if r.partition, r.chunk = p, chunk; chunk == nil {
 			return nil, err
 		}
-		r.chunkBytes += chunk.Footprint()
+		// A subscription that takes one event in a hundred would hold a hundred times what it asked for.
+		if r.copying = r.chunkBytes > spareChunkBytes+r.eventBytes+r.structBytes; !r.copying {
+			r.chunkBytes += chunk.Footprint()
+		}
 	}
 	ev, err := r.chunk.At(offset)
 	if err != nil {
 		return nil, errs.Damaged("%v", err)
 	}
 	r.eventBytes += ev.Size()
-	// A subscription that takes one event in a hundred would hold a hundred times what it asked for.
-	if r.chunkBytes > readerBytes {
+	r.structBytes += event.StructBytes + cap(ev.Headers)*event.HeaderBytes
+	if r.copying {
 		ev = ev.Clone()
 	}
 	return ev, nil

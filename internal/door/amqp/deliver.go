@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/event"
+	"waybill/internal/broker/log"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -31,7 +31,7 @@ func (c *connection) sourceOf(q *queue) source {
 // deliveryCost is about the memory that deliveries take, as they are read and again as frames.
 func deliveryCost(count, bodyBytes int) int {
 	const envelopeBytes = 256
-	return 2*bodyBytes + count*(event.StructBytes+envelopeBytes)
+	return 2*bodyBytes + count*envelopeBytes + log.ReadFootprint(count)
 }
 
 // send puts deliveries in the outbox. It does not wait, so whoever calls it first waits for room.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 
+	"waybill/internal/broker/log"
 	"waybill/internal/buffers"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -49,7 +50,7 @@ const shapeBytes = 256
 // reserveReply returns what waits for room for an answer with so many events and bytes of content.
 func (c *Caller) reserveReply(copies int) func(ctx context.Context, count, bytes int) error {
 	return func(ctx context.Context, count, bytes int) error {
-		return c.share.Reserve(ctx, count*event.StructBytes+copies*(bytes+count*shapeBytes))
+		return c.share.Reserve(ctx, log.ReadFootprint(count)+copies*(bytes+count*shapeBytes))
 	}
 }
 

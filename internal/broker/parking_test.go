@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -244,4 +246,39 @@ func TestPriorityHoldsWhileOpenPagesLoad(t *testing.T) {
 	f.send(event.Event{Body: []byte("urgent"), Priority: 1})
 	f.crash()
 	equal(f, "the first delivery", fmt.Sprint(bodies(f.receive("s", 1))), "[urgent]")
+}
+
+func TestScatteredLeasesDoNotKeepTheirPagesInMemory(t *testing.T) {
+	f := startDeep(t, 0, nil, func(ev *event.Event) {
+		if bytes.HasSuffix(ev.Body, []byte("00")) {
+			ev.Priority = 1
+		}
+	})
+	for range deep/100 - 1 {
+		equal(f, "the priority", f.receive("s", 1)[0].Event.Priority, 1)
+	}
+	f.advance(0)
+	if n := f.stats("s").InMemory; n > 3*smallWindow {
+		t.Fatalf("%d records are in memory for %d leases", n, deep/100)
+	}
+}
+
+func TestDamagedKeyIndexIsBuiltAgain(t *testing.T) {
+	f := startDeep(t, deep, nil, func(ev *event.Event) { ev.Delay = time.Hour })
+	f.passes(0)
+	f.ok(f.ns.Close())
+	s, err := f.disk.Open(f.Context())
+	f.ok(err)
+	found, err := s.Scan(f.Context(), store.Range{From: rows.Postings.All(), To: rows.Postings.All().End(), MaxRows: 1 << 20})
+	f.ok(err)
+	var damage store.Batch
+	for _, row := range found {
+		damage.Set(row.Key, row.Value[1:])
+	}
+	equal(f, "an index is stored", len(found) > 0, true)
+	f.ok(errors.Join(s.Commit(f.Context(), &damage), s.Close()))
+	f.open()
+	f.send(event.Event{Key: []byte("k9000"), Body: []byte("behind")})
+	f.passes(0)
+	equal(f, "it is stored again", f.countRows(rows.Postings) > 0, true)
 }

@@ -87,6 +87,9 @@ func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *lo
 	if err != nil {
 		return errs.Damaged("%v", err)
 	}
+	if s.Deleted { // Its records are only waiting to be cleared away.
+		return nil
+	}
 	checked.Pending += ledger.Sum(&counted.Pending)
 	checked.DeadLetters += ledger.Sum(&counted.Dead)
 	return nil

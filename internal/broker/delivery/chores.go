@@ -86,6 +86,10 @@ func (d *Dispatcher) choreSlice(ctx context.Context, s *subscription) error {
 	for _, do := range chores {
 		err = cmp.Or(err, do(ctx, s))
 	}
+	if errors.Is(err, errKeyIndexDamaged) {
+		d.commits.Complain(ctx, "a key index is damaged and will be built again", err)
+		return d.dropKeyIndex(ctx, s)
+	}
 	return err
 }
 

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"fmt"
 	"math"
 
 	"waybill/internal/broker/errs"
@@ -20,7 +21,7 @@ const (
 
 // keyIndex finds the parked records of a key. Only an ordered subscription with parked pages has one. It
 // is built behind the parking, and postings are never deleted singly: once most are stale it is built
-// again beside the one in use. It changes only within withPages, under the lock.
+// again beside the one in use. It changes under the lock and, but for unposted, only within withPages.
 type keyIndex struct {
 	// generations holds the one in use, and then the one that will replace it, if any.
 	generations []generation
@@ -31,6 +32,8 @@ type keyIndex struct {
 	changedIn uint64
 	// unposted counts the pages parked since the index last caught up, and misses those that look-ups have read in vain.
 	unposted, misses int64
+	// builtRows is how many rows it had when it was last built or loaded.
+	builtRows int64
 	// filling is a filter that has yet to be given the buckets from fillFrom on.
 	filling  *keyindex.Filter
 	fillFrom rows.Key
@@ -64,15 +67,19 @@ func (d *Dispatcher) saveKeyIndex(s *subscription) {
 		}
 		row = pack.Int(pack.Int(pack.Uint(pack.Uint(row, g.number), g.upTo), g.runs), g.rows)
 	}
+	if row != nil {
+		row = pack.AppendChecksum(row, 0)
+	}
 	d.commits.Set(rows.KeyIndex.Of(s.id), row)
 	s.keys.changedIn = d.commits.Open().Number
 }
 
 func (x *keyIndex) restore(row []byte) error {
-	r := pack.NewReader(row)
+	r := pack.NewCheckedReader(row)
 	for x.segments = uint32(r.Uint()); r.More(); {
 		x.generations = append(x.generations, generation{uint16(r.Uint()), r.Uint(), r.Int(), r.Int()})
 	}
+	x.builtRows = x.inUse().rows
 	return r.Err()
 }
 
@@ -151,8 +158,6 @@ func (d *Dispatcher) postRevived(s *subscription, revived []*ledger.Record) {
 // keyIndexChore returns the next thing that the index needs, or nil.
 func (d *Dispatcher) keyIndexChore(s *subscription) chore {
 	x := &s.keys
-	// Scanning a row costs about as much as scanning 16 postings. A rebuild costs about as much as misses that equal its pages.
-	cost, unsettled := x.inUse().runs+16*x.inUse().rows, s.unsettled()
 	switch {
 	case !s.Ordered || !s.ledger.Window.HasParked():
 		if len(x.generations) > 0 || x.filling != nil {
@@ -162,10 +167,18 @@ func (d *Dispatcher) keyIndexChore(s *subscription) chore {
 		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 0) }
 	case x.filling != nil:
 		return d.fillFilter
-	case len(x.generations) > 1 || len(x.generations) == 1 && (cost > 4*unsettled+1<<18 || x.misses > unsettled/128+segmentPages):
+	case len(x.generations) > 1 || len(x.generations) == 1 && x.wornOut(s.unsettled()):
 		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 1) }
 	}
 	return nil
+}
+
+// wornOut reports whether the index is mostly stale, is in many small segments, or has sent look-ups to
+// as many wrong pages as a rebuild would read. None of that is true of one that has just been built.
+func (x *keyIndex) wornOut(unsettled int64) bool {
+	const slack = 1 << 18
+	g := x.inUse()
+	return g.runs > 4*unsettled+slack || g.rows > 2*x.builtRows+slack || x.misses > unsettled/128+segmentPages
 }
 
 func readNothing() ([]ledger.Page, error) { return nil, nil }
@@ -203,7 +216,7 @@ func (d *Dispatcher) extendKeyIndex(ctx context.Context, s *subscription, at int
 		default:
 			old := x.generations[0]
 			d.commits.DeleteRange(s.bucketKey(old, 0), s.bucketKey(old, keyindex.Buckets))
-			x.generations, x.misses, x.filling = x.generations[1:], 0, nil
+			x.generations, x.builtRows, x.misses, x.filling = x.generations[1:], x.generations[1].rows, 0, nil
 			s.ledger.Window.SetFilter(nil, false)
 			d.saveKeyIndex(s)
 		}
@@ -234,9 +247,12 @@ func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
 	return err
 }
 
+// errKeyIndexDamaged has the index dropped. The next look-up builds it again from the pages.
+var errKeyIndexDamaged = errs.Damaged("a row of the key index fails its checksum")
+
 func eachPosting(s *subscription, row store.Row, only []keyindex.Prefix, visit func(keyindex.Prefix, keyindex.Run)) error {
 	if keyindex.Each(bucketOf(row.Key), row.Value, only, visit) != nil {
-		return errs.Damaged("a row of the key index of subscription %d fails its checksum", s.id)
+		return fmt.Errorf("subscription %d: %w", s.id, errKeyIndexDamaged)
 	}
 	return nil
 }

@@ -12,8 +12,10 @@ import (
 	"waybill/internal/store"
 )
 
-// A search reads about scanRuns postings at a time, keeps up to cachedPages, and ends when it has found neededPages to admit.
+// A search reads about scanRuns postings at a time, keeps up to cachedPages, and ends when it has found neededPages
+// to admit or has read wrongPages in vain.
 const (
+	wrongPages  = 256
 	scanRuns    = 256 << 10
 	cachedPages = 256
 	neededPages = 2 * ledger.SlicePages
@@ -74,15 +76,20 @@ func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admittin
 		asking := byScan[scanOf(leader)]
 		delete(byScan, scanOf(leader))
 		runs, err := k.runsOf(ctx, queries, asking)
-		for j := 0; j < len(asking) && err == nil && len(k.needed) < neededPages; j++ {
+		for j := 0; j < len(asking) && err == nil && !k.spent(admitting); j++ {
 			q := queries[asking[j]]
 			k.answers[asking[j]], err = k.answer(ctx, q, runs[keyindex.PrefixOf(q.Hash)], admitting)
 		}
-		if err != nil || len(k.needed) == neededPages {
+		if err != nil || k.spent(admitting) {
 			return err
 		}
 	}
 	return nil
+}
+
+// spent is never true for an operator's search, which has no chain to keep its progress in.
+func (k *keySearch) spent(admitting bool) bool {
+	return admitting && (len(k.needed) >= neededPages || k.misses >= wrongPages)
 }
 
 // runsOf reads the postings for some of the queries, in one scan.
@@ -136,7 +143,9 @@ func (k *keySearch) answer(ctx context.Context, q ledger.KeyQuery, runs []keyind
 			if err != nil || r != nil {
 				return k.found(q, sp, r, admitting), err
 			}
-			at = sp.last + 1
+			if at = sp.last + 1; k.spent(admitting) {
+				return ledger.KeyAnswer{Hash: q.Hash, ClearTo: at}, nil
+			}
 		}
 	}
 	return ledger.KeyAnswer{Hash: q.Hash, ClearTo: math.MaxUint64}, nil

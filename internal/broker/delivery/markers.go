@@ -12,11 +12,11 @@ import (
 )
 
 // These kinds of row list the pages that have pending records, dead letters, and either. They are scanned
-// in this order, so a page that goes from one list to another meanwhile is still found.
+// in this order, so a page that goes from one list to another meanwhile, either way, is still found.
 var (
 	pendingMarkers   = []rows.Kind{rows.LaneEntry, rows.OpenMarker, rows.LaneEntry}
 	deadMarkers      = []rows.Kind{rows.DeadMarker}
-	unsettledMarkers = slices.Concat(pendingMarkers, deadMarkers)
+	unsettledMarkers = slices.Concat(deadMarkers, pendingMarkers, deadMarkers)
 )
 
 // markedFirsts returns where up to limit pages start, at or after from, that a kind of row lists.

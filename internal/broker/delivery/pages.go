@@ -31,11 +31,11 @@ func encodeHead(head ledger.Head) []byte {
 	if head.Empty {
 		return nil
 	}
-	return pack.Uint(pack.Uint(nil, head.Key), head.First)
+	return pack.AppendChecksum(pack.Uint(pack.Uint(nil, head.Key), head.First), 0)
 }
 
 func decodeHead(k rows.Key, value []byte) (ledger.Entry, error) {
-	r := pack.NewReader(value)
+	r := pack.NewCheckedReader(value)
 	return ledger.Entry{Lane: ledger.Lane(k.Partition()), Key: r.Uint(), First: r.Uint()}, r.Err()
 }
 
@@ -46,6 +46,7 @@ func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 	for i := range fx.Pages {
 		d.writePage(s, &fx.Pages[i])
 	}
+	clear(fx.Pages) // The ledger uses the slice again, and would keep this commit's arena alive.
 	for _, e := range fx.Entries {
 		d.commits.Set(s.entryKey(e.Entry), presence(!e.Delete))
 	}

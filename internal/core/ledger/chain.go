@@ -1,5 +1,7 @@
 package ledger
 
+import "maps"
+
 // chain lists, in order of sequence, one key's records in memory that are pending or hold the
 // key. Only its head may be handed out, and only while none is in flight, so a key with any
 // number of waiting records costs the search for work nothing.
@@ -17,6 +19,15 @@ func (l *Ledger) ordered(r *Record) bool { return l.policy.Ordered && r.KeyHash 
 
 func (l *Ledger) belongsInChain(r *Record) bool {
 	return l.ordered(r) && (r.TakesKey() || r.is(releasing))
+}
+
+// shrinkChains gives back the memory of a map that a burst has made large, which Go never does.
+func (l *Ledger) shrinkChains() {
+	if n := len(l.chains); l.mostChains > sliceRecords && n < l.mostChains/8 && n <= 4*sliceRecords {
+		chains := make(map[uint64]*chain, n)
+		maps.Copy(chains, l.chains)
+		l.chains, l.mostChains = chains, n
+	}
 }
 
 // lets reports whether key order allows r to be handed out, as far as is known without a look-up.

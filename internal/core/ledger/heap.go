@@ -45,13 +45,14 @@ func (h *heap) remove(r *Record) {
 	h.items[last] = heapItem{}
 	h.items = h.items[:last]
 	switch {
-	case last == 0 && cap(h.items) > 4096:
-		h.items = nil // a drained backlog gives its memory back
 	case i == last:
 	case i > 0 && moved.key < h.items[(i-1)/heapFanout].key:
 		h.up(i, moved)
 	default:
 		h.down(i, moved)
+	}
+	if cap(h.items) > 4096 && last < cap(h.items)/8 {
+		h.items = append(make([]heapItem, 0, 2*last), h.items...) // a drained backlog gives its memory back
 	}
 }
 

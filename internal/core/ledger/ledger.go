@@ -31,10 +31,12 @@ type Ledger struct {
 	headerChanged bool
 
 	chains map[uint64]*chain
-	keys   keys
-	queues [numSharedQueues]queue
-	turns  turns
-	expiry heap
+	// mostChains is how many the map has had to hold.
+	mostChains int
+	keys       keys
+	queues     [numSharedQueues]queue
+	turns      turns
+	expiry     heap
 	// While reindexing, the policy has yet to reach the pages in memory from reindexFrom on.
 	// revisitRestarted tells a read that is under way not to move revisitFrom.
 	reindexing, revisitRestarted bool

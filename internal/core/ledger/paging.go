@@ -130,6 +130,7 @@ func (w *Window) Trim(durable uint64) (changed bool) {
 		return true
 	})
 	w.thin()
+	w.ledger.shrinkChains()
 	w.dropFilterIfUseless()
 	w.charge()
 	return len(w.changed) > 0

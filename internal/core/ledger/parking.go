@@ -101,6 +101,21 @@ func (w *Window) parkSurplus(park func(*page)) {
 			}
 		}
 	}
+	if surplus > w.limit()+4*pageRecords {
+		w.splitOffLeases(front, budget)
+	}
+}
+
+// splitOffLeases gives scattered leases pages of their own, so that the next flush can park their neighbours.
+func (w *Window) splitOffLeases(front, budget int) {
+	for i := len(w.pages) - 1; i >= front && budget > 0; i-- {
+		records := w.pages[i].records
+		cut := func(at int) bool { return records[at].InFlight() != records[at-1].InFlight() }
+		if p := w.pages[i]; p.pins > 0 && 8*p.pins < len(records) && slices.ContainsFunc(records, (*Record).InFlight) {
+			w.split(i, cut, nil)
+			budget, w.parkingUnfinished = budget-len(records), true
+		}
+	}
 }
 
 func (r *Record) firstInQueue() bool { return r.queue.offersWork() && r.slots[0] == 0 }

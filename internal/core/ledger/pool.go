@@ -24,7 +24,12 @@ func NewPool(bytes int64) *Pool { return &Pool{capacity: bytes / recordBytes} }
 func (p *Pool) Over() bool { return p != nil && p.used.Load() > p.capacity }
 
 // Bytes is how much the windows hold.
-func (p *Pool) Bytes() int64 { return p.used.Load() * recordBytes }
+func (p *Pool) Bytes() int64 {
+	if p == nil {
+		return 0
+	}
+	return p.used.Load() * recordBytes
+}
 
 // share is how many records a window may hold that now holds that many.
 func (p *Pool) share(holds int) int {

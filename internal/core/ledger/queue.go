@@ -111,6 +111,7 @@ func (l *Ledger) index(r *Record) {
 	if c == nil {
 		c = &chain{clearTo: l.Window.frontier()}
 		l.chains[r.KeyHash] = c
+		l.mostChains = max(l.mostChains, len(l.chains))
 	}
 	if r.InFlight() {
 		c.inFlight++

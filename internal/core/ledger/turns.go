@@ -91,8 +91,9 @@ func (t *turns) served(r *Record) {
 // rerank brings the ranking up to date.
 func (l *Ledger) rerank() {
 	t := &l.turns
-	if horizon := l.horizon(); t.horizon != horizon || t.paused != l.pausedAt {
-		t.horizon, t.paused = horizon, l.pausedAt
+	stale := t.paused != l.pausedAt || t.horizon != l.horizon() && l.Window.HasParked()
+	if t.horizon = l.horizon(); stale {
+		t.paused = l.pausedAt
 		t.changing(0)
 		for id := range t.groups {
 			t.changing(id)

@@ -258,6 +258,7 @@ func (w *Window) flush(commit uint64, arena []byte) []byte {
 		if p.isChanged {
 			write(p)
 			w.rankByAge(p)
+			w.noteIfIdle(p)
 		}
 	}
 	clear(w.changed)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 
 	"waybill/client"
@@ -56,14 +57,20 @@ func (d *report) printFigures(out *output) {
 	for _, line := range d.Diagnosis.Evidence {
 		rows.row("  evidence", shorten(line, maxEvidenceWidth))
 	}
-	rows.row("State", admin.DescribeSigns(stats))
+	if signs := admin.DescribeSigns(stats); signs != string(client.Healthy) {
+		rows.row("  signs", signs)
+	}
 	rows.field("Paused since", timestamp(stats.PausedAt))
 	rows.field("Breaker open since", timestamp(stats.BreakerOpenedAt))
 	rows.field("Oldest pending", seconds(stats.OldestPendingAgeSeconds))
 	rows.field("Objective", seconds(stats.ObjectiveSeconds))
 	rows.row("Pending", stats.Pending)
 	rows.field("  waiting on", describeCounts(d.Backlog.ByWait))
-	rows.field("  last failure", describeCounts(d.Backlog.ByClass))
+	failed, redriven := maps.Clone(d.Backlog.ByClass), maps.Clone(d.Backlog.ByClass)
+	maps.DeleteFunc(failed, func(class client.Class, _ int64) bool { return admin.FromLimit(class) })
+	maps.DeleteFunc(redriven, func(class client.Class, _ int64) bool { return !admin.FromLimit(class) })
+	rows.field("  last failure", describeCounts(failed))
+	rows.field("  redriven after", describeCounts(redriven))
 	rows.field("  age", describeBuckets(d.Backlog.ByAge))
 	rows.field("  attempts", describeBuckets(d.Backlog.ByAttempts))
 	if d.Backlog.Reused {

@@ -54,11 +54,21 @@ func create[T any](ctx context.Context, s *session, command, name string, settin
 	return s.show(stored, func() {
 		if change.Action == planCreate {
 			s.linef("Created %s.", name)
+		} else if kept := keptFairBy(settings, stored); kept != "" {
+			s.linef("%s exists already, and keeps its fair_by of %s. Remove that with 'waybill sub update --reset fair_by'.", name, kept)
 		} else {
 			s.linef("%s exists already, with these settings.", name)
 		}
 		printWarnings("", warningsOf(stored))
 	})
+}
+
+// keptFairBy is the fair_by that a subscription has although it was not asked for, since a put that omits it keeps it.
+func keptFairBy(asked, stored any) string {
+	if sub, ok := asked.(client.Subscription); ok && sub.FairBy == "" {
+		return stored.(client.Subscription).FairBy
+	}
+	return ""
 }
 
 func update[T any](ctx context.Context, s *session, name string, changes patch, send func(context.Context, string, any) (T, error)) error {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -71,7 +72,8 @@ func printHistory(out *output, r *client.Record) {
 	case r.WaitingOn != "":
 		state += ", waiting on " + r.WaitingOn
 	}
-	if !r.NextAttemptAt.IsZero() {
+	// Once a record is due, only what it waits on decides when it goes.
+	if r.NextAttemptAt.After(time.Now()) {
 		state += ", next attempt " + timestamp(r.NextAttemptAt)
 	}
 	out.linef("")

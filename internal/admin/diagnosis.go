@@ -69,7 +69,7 @@ func (d *Diagnosis) findExample(ctx context.Context, ns *broker.Namespace) error
 	switch {
 	case d.Class == ledger.NoClass, d.Stats.PendingByClass[d.Class]+d.Stats.DeadByClass[d.Class] == 0:
 		return nil
-	case d.Stats.PendingByClass[d.Class] == 0:
+	case d.Stats.PendingByClass[d.Class] == 0, slices.Contains(delivery.LimitClasses, d.Class):
 		state = ledger.DeadLettered
 	}
 	filter := delivery.Filter{States: []ledger.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}

@@ -61,7 +61,7 @@ func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
 
 // leadingCause tries the causes from the one that stops the most deliveries to the one that stops the fewest.
 func leadingCause(s *delivery.Stats, push bool) Health {
-	failure, failing := delivery.Commonest(s.PendingByClass)
+	failure, failing := s.Retrying()
 	death, dead := delivery.Commonest(s.DeadByClass)
 	signs := signsOf(new(StatsShape(*s)))
 	shows := func(sign string) bool { return slices.Contains(signs, sign) }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"waybill/client"
@@ -39,9 +40,14 @@ func signsOf(s *client.Stats) (signs []string) {
 	}
 	note(!s.BreakerOpenedAt.IsZero(), breakerOpen)
 	note(s.DeadLettered > 0, deadLetters)
-	note(s.PendingByClass[s.LeadingClass] > 0 && !s.Paused, retrying)
+	note(s.PendingByClass[s.LeadingClass] > 0 && !FromLimit(s.LeadingClass) && !s.Paused, retrying)
 	note(s.CatchingUp, catchingUp)
 	return signs
+}
+
+// FromLimit reports whether the class is one of delivery.LimitClasses.
+func FromLimit(class client.Class) bool {
+	return slices.ContainsFunc(delivery.LimitClasses, func(limit ledger.Class) bool { return limit.String() == string(class) })
 }
 
 // DescribeSigns lists all that is out of the ordinary, or says "ok".

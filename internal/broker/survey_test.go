@@ -52,7 +52,7 @@ func TestALongCountIsSharedAndHoldsUpNoDiagnosis(t *testing.T) {
 	const count = 30_000
 	f := start(t, broker.Options{Window: 1000})
 	disk := f.hookDisk()
-	f.subscribe("s", nil)
+	f.subscribe("s", func(s *catalog.Subscription) { s.FairBy = event.FieldKey })
 	f.send(numbered(0, count, 1)...)
 	f.nack("s", ledger.InvalidPayload, f.expect("s", "0")...)
 	f.advance(0)
@@ -89,6 +89,13 @@ func TestALongCountIsSharedAndHoldsUpNoDiagnosis(t *testing.T) {
 	f.ok(err)
 	equal(f, "reused", got.Reused && got.TakenAt.Equal(takenAt), true)
 	equal(f, "keys shown as blocked", len(got.BlockedKeys), 0)
+	equal(f, "groups", len(got.Groups), 1)
+
+	f.subscribe("s", func(s *catalog.Subscription) { s.FairBy = "" })
+	got, err = f.ns.Subscriptions.Backlog(f.Context(), "s")
+	f.ok(err)
+	equal(f, "reused after a change of fair_by", got.Reused, true)
+	equal(f, "groups of the earlier setting", len(got.Groups), 0)
 
 	_, err = f.ns.Records.Discard(f.Context(), "s", delivery.Filter{States: []ledger.State{ledger.Pending}}, false)
 	f.ok(err)
@@ -129,4 +136,17 @@ func TestAGroupIsNotNamedByAFieldThatDidNotMakeIt(t *testing.T) {
 	f.ok(err)
 	equal(f, "groups", len(got.Groups), 2)
 	equal(f, "names", string(got.Groups[0].Name)+","+string(got.Groups[1].Name), ",the.type")
+}
+
+func TestTheGroupsOfAnEarlierSettingCountAsOne(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", func(s *catalog.Subscription) { s.FairBy = event.FieldKey })
+	f.send(numbered(0, 60, 30)...)
+	f.subscribe("s", func(s *catalog.Subscription) { s.FairBy = event.FieldType })
+	f.send(event.Event{Type: "new"})
+	got, err := f.ns.Subscriptions.Backlog(f.Context(), "s")
+	f.ok(err)
+	equal(f, "groups", len(got.Groups), 2)
+	equal(f, "names", string(got.Groups[0].Name)+","+string(got.Groups[1].Name), ",new")
+	equal(f, "pending under the earlier setting", got.Groups[0].Pending, 60)
 }

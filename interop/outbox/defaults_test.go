@@ -87,7 +87,7 @@ func TestARowIsReadAlikeUnderOtherDefaults(t *testing.T) {
 		"standard_conforming_strings = off", "array_nulls = off", "idle_in_transaction_session_timeout = 1000")
 	s.start()
 	d := s.take(1)[0]
-	equal(t, "the key, header and body", fmt.Sprint(d.Key, " ", d.Headers["shop"], " ", d.Body), `é\ nörth [0 255 92]`)
+	equal(t, "the key, header and body", fmt.Sprintf("%v %v %v", d.Key, d.Headers["shop"], d.Body), `é\ nörth [0 255 92]`)
 	s.wantNoMore()
 }
 

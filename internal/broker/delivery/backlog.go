@@ -22,6 +22,8 @@ var (
 
 const (
 	groupsShown = 10
+	// groupsNamed bounds the events that are read when many groups turn out to have no name.
+	groupsNamed = 250
 	// censusKeys keeps a census under about 50 MB.
 	censusKeys = 750_000
 )
@@ -51,7 +53,7 @@ type BlockedKey struct {
 // Group is the pending records that take their turns together.
 type Group struct {
 	// Name is the value of the FairBy field. It is empty for the records that lacked the field,
-	// and for those that were made under another setting.
+	// and for those that were made under another setting, which all count as one group.
 	Name []byte
 	// Pending includes InFlight.
 	Pending, InFlight int64
@@ -65,6 +67,7 @@ type survey struct {
 	blocked []ledger.BlockedKey
 
 	rules  ledger.Rules
+	fairBy event.Field
 	groups map[uint16]groupCount
 }
 
@@ -94,7 +97,7 @@ func (d *Dispatcher) survey(ctx context.Context, s *subscription) (*survey, erro
 	err := d.commits.Locked(func() error {
 		v.TakenAt, v.rules = commit.TimeOf(d.commits.Now), s.ledger.Rules(d.commits.Now)
 		size, endSeq, breakerOpen = s.surveySize(), d.commits.NextSeq, s.breakerOpenedAt != 0
-		if s.FairBy != "" {
+		if v.fairBy = s.FairBy; v.fairBy != "" {
 			v.groups = map[uint16]groupCount{}
 		}
 		return nil
@@ -171,7 +174,13 @@ func (d *Dispatcher) nameGroups(ctx context.Context, v *survey) error {
 	})
 	v.groups = nil
 	reader := &log.Reader{}
-	for _, g := range groups[:min(len(groups), groupsShown)] {
+	var unnamed Group
+	// stale is set once a group of an earlier setting is met, since smaller ones may then add to unnamed.
+	var stale bool
+	for _, g := range groups[:min(len(groups), groupsNamed)] {
+		if enough := len(v.Groups) >= groupsShown || len(v.Groups) == groupsShown-1 && unnamed.Pending > 0; enough && !stale {
+			break
+		}
 		ev, _, err := d.log.Kept(ctx, reader, g.newest)
 		if err != nil {
 			return err
@@ -180,8 +189,18 @@ func (d *Dispatcher) nameGroups(ctx context.Context, v *survey) error {
 		if ev != nil {
 			group.Name = slices.Clone(v.rules.GroupName(g.id, ev))
 		}
-		v.Groups = append(v.Groups, group)
+		if len(group.Name) > 0 {
+			v.Groups = append(v.Groups, group)
+		} else {
+			unnamed.Pending, unnamed.InFlight = unnamed.Pending+g.pending, unnamed.InFlight+g.inFlight
+			stale = stale || g.id != 0
+		}
 	}
+	if unnamed.Pending > 0 {
+		v.Groups = append(v.Groups, unnamed)
+		slices.SortStableFunc(v.Groups, func(a, b Group) int { return cmp.Compare(b.Pending, a.Pending) })
+	}
+	v.Groups = v.Groups[:min(len(v.Groups), groupsShown)]
 	return nil
 }
 

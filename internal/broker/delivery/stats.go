@@ -45,10 +45,23 @@ type Stats struct {
 
 // LeadingClass is the commonest last failure among pending records, else among dead letters, else NoClass.
 func (s *Stats) LeadingClass() ledger.Class {
-	pending, _ := Commonest(s.PendingByClass)
+	pending, _ := s.Retrying()
 	dead, _ := Commonest(s.DeadByClass)
 	return cmp.Or(pending, dead)
 }
+
+// Retrying is Commonest for the pending records whose last attempt failed.
+func (s *Stats) Retrying() (class ledger.Class, count int64) {
+	counts := s.PendingByClass
+	for _, limit := range LimitClasses {
+		counts[limit] = 0
+	}
+	return Commonest(counts)
+}
+
+// LimitClasses are those that a subscription's own limits give. A pending record that has one
+// was redriven, and has not failed since.
+var LimitClasses = []ledger.Class{ledger.Expired, ledger.Overflow}
 
 // Commonest gives the class of failure with the highest count, and that count; NoClass if there is none.
 func Commonest(counts [ledger.NumClasses]int64) (class ledger.Class, count int64) {

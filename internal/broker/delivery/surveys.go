@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/commit"
+	"waybill/internal/event"
 )
 
 const (
@@ -58,8 +59,10 @@ func (ss Subscriptions) QuickBacklog(ctx context.Context, name string) (Backlog,
 func (d *Dispatcher) backlog(ctx context.Context, name string, quick bool) (Backlog, error) {
 	calledAt := time.Now()
 	var running, finished *largeSurvey
+	var fairBy event.Field
 	s, err := view(d, name, func(s *subscription) (*subscription, error) {
 		running, finished = d.largeSurveys(s)
+		fairBy = s.FairBy
 		return s, nil
 	})
 	if err != nil {
@@ -94,6 +97,9 @@ func (d *Dispatcher) backlog(ctx context.Context, name string, quick bool) (Back
 	}
 	backlog, err := d.show(ctx, s, finished.result)
 	backlog.Reused = finished.askedAt.Before(calledAt)
+	if finished.result.fairBy != fairBy {
+		backlog.Groups = nil
+	}
 	return backlog, err
 }
 

@@ -146,6 +146,11 @@ func bars(labels []string, counts []int64) []bar {
 	return bars
 }
 
+// Redriven reports whether the row's pending records owe their class to a limit, and not to an attempt.
+func (r classRow) Redriven() bool {
+	return r.Pending > 0 && slices.Contains(delivery.LimitClasses, r.Class)
+}
+
 func classRows(s *delivery.Stats) []classRow {
 	var rows []classRow
 	var total int64

@@ -79,6 +79,7 @@ func TestSeriesFollowTheRecords(t *testing.T) {
 		`waybill_oldest_pending_age_seconds{`+of+`} 90`,
 		`waybill_objective_seconds{`+of+`} 60`,
 		`waybill_pending{`+of+`} 2`,
+		`waybill_records_in_memory{`+of+`} 4`,
 		`waybill_dead_letters{`+of+`} 1`,
 		`waybill_attempts_total{`+of+`} 3`,
 		`waybill_unkeyed_events_total{`+of+`} 4`,

@@ -21,6 +21,7 @@ var (
 	objective     = NewGauge("objective_seconds", "The oldest pending age that the subscription should stay under.", subscription)
 	pending       = NewGauge("pending", "Pending deliveries, those in flight included.", subscription)
 	inFlight      = NewGauge("in_flight", "Deliveries that are leased.", subscription)
+	inMemory      = NewGauge("records_in_memory", "Delivery records in memory, with the settled ones that share their pages.", subscription)
 	deadLetters   = NewGauge("dead_letters", "Dead letters that wait for a redrive or a discard.", subscription)
 	failedRecords = NewGauge("failed_records", "Pending and dead-lettered deliveries by their last failure.", subscription, "state", "class")
 	outcomes      = NewCounter("deliveries_total", "Deliveries that reached a state.", subscription, "state")
@@ -92,6 +93,7 @@ func addSubscription(out Samples, s *delivery.Stats) {
 	}
 	add(pending, s.Pending)
 	add(inFlight, s.InFlight)
+	add(inMemory, int64(s.InMemory))
 	add(deadLetters, s.DeadLettered)
 	add(outcomes, s.Delivered, ledger.Delivered.String())
 	add(outcomes, s.DeadLetteredTotal, ledger.DeadLettered.String())

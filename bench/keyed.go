@@ -32,7 +32,7 @@ type keyedLoad struct {
 	events, keys int
 	// like gives every event's other fields.
 	like client.Event
-	// batchBytes is the publisher's default if zero.
+	// batchBytes is keyedBatchBytes if zero.
 	batchBytes int
 }
 
@@ -51,7 +51,7 @@ func subscribeOrdered(ctx context.Context, c *client.Client, topic string, subs 
 }
 
 func (l keyedLoad) publish(ctx context.Context, c *client.Client, topic string) (err error) {
-	publisher := c.NewPublisher(topic, client.PublisherOptions{BatchBytes: l.batchBytes})
+	publisher := c.NewPublisher(topic, client.PublisherOptions{BatchBytes: cmp.Or(l.batchBytes, keyedBatchBytes)})
 	e := l.like
 	e.Body = make([]byte, numberBytes)
 	for n := 0; n < l.events && err == nil; n++ {
@@ -157,3 +157,6 @@ func wantBacklog(ctx context.Context, c *client.Client, subscription string, wan
 	}
 	return err
 }
+
+// keyedBatchBytes is about 2,000 events. A publish is atomic, so it holds the lock for a time in proportion to its records.
+const keyedBatchBytes = 64 << 10

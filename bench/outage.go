@@ -34,8 +34,8 @@ func compareOutage(name, settings string, capMiB float64) comparison {
 }
 
 func (s *server) rideOutage(ctx context.Context, events int, capMiB float64) (figures, error) {
-	// A batch makes as many records as one of the default size does for a single subscription.
-	load := keyedLoad{events: events, keys: max(1, events/50), batchBytes: mebibyte / outageFanout}
+	// A batch makes twice as many records as one of the usual size does for a single subscription.
+	load := keyedLoad{events: events, keys: min(events, 10_000), batchBytes: 2 * keyedBatchBytes / outageFanout}
 	subs := make([]client.Subscription, outageFanout)
 	for i := range subs {
 		subs[i].Name = "subscriber-" + strconv.Itoa(i)

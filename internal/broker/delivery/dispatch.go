@@ -154,7 +154,7 @@ func (d *Dispatcher) hand(c *Consumer, r *ledger.Record) {
 	if n := len(c.syncing); n > 0 {
 		p = c.syncing[n-1].partition
 	} else {
-		expected := min(c.subscription.ledger.Counters().Waiting()+1, int64(max(c.maxLeases, 16)))
+		expected := min(c.subscription.ledger.Window.Active(), max(c.maxLeases, 16))
 		c.syncing = make([]lease, 0, expected)
 	}
 	if p == nil || !p.Has(r.Event) {

@@ -14,6 +14,9 @@ import (
 // one retry must read. Pebble reuses its buffers only for values under 256 KiB.
 const chunkBytes = 224 << 10
 
+// chunkEvents closes a chunk of small events, which take ten times their size once a reader has decoded them.
+const chunkEvents = 256
+
 type openChunk struct {
 	event.Chunk
 	partition *Partition
@@ -37,7 +40,7 @@ func (p *Partition) Identify(ev *event.Event, ahead int) {
 // batch it is kafka; otherwise there is one.
 func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	commits, books := p.log.commits, &p.books
-	if p.filling == nil || p.filling.Size() >= chunkBytes {
+	if p.filling == nil || p.filling.Size() >= chunkBytes || kafka == nil && p.filling.End()-p.filling.First() >= chunkEvents {
 		p.openChunk()
 	}
 	chunk := p.filling

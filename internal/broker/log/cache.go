@@ -90,7 +90,7 @@ func (c *Cache) remove(chunk *cachedChunk) {
 }
 
 // ChunkAt returns the chunk that holds a durable offset, or nil if it is no longer stored. If it
-// must read, it reads on into small chunks, up to readAhead of them.
+// must read, it reads on into small chunks, for up to readAhead events.
 func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
 	l := p.log
 	if chunk := l.cache.get(p, offset); chunk != nil {
@@ -110,6 +110,9 @@ func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*
 		}
 		if l.cache.add(p, chunk); i == 0 {
 			holder = chunk
+		}
+		if chunk.End()-offset >= int64(readAhead) {
+			break
 		}
 	}
 	return holder, err

@@ -98,7 +98,7 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 
 // retainedChunk returns nil, and no error, only if retention has passed the offset meanwhile.
 func (p *Partition) retainedChunk(ctx context.Context, offset int64) (*event.Chunk, error) {
-	chunk, err := p.ChunkAt(ctx, offset, 256)
+	chunk, err := p.ChunkAt(ctx, offset, 16*chunkEvents)
 	if err == nil && chunk == nil && offset >= p.boundsNow().Start {
 		err = p.Missing(offset)
 	}

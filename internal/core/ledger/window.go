@@ -93,6 +93,9 @@ func (w *Window) oldestSince() int64 {
 	return oldest
 }
 
+// Active counts the records in memory that bear on what is handed out.
+func (w *Window) Active() int { return w.active }
+
 // locate returns the index of the last page that starts at or before seq, or -1.
 func (w *Window) locate(seq uint64) int {
 	return sort.Search(len(w.pages), func(i int) bool { return w.pages[i].first > seq }) - 1

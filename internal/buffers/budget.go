@@ -58,8 +58,9 @@ type Budget struct {
 	lanes [laneCount]lane
 
 	// spooled is the memory that spools hold, which they keep within spoolCapacity while they can use the disk.
-	spooled, onDisk atomic.Int64
-	spoolCapacity   int64
+	// pinned is the part of it that cannot be given back until a peer moves.
+	spooled, onDisk, pinned atomic.Int64
+	spoolCapacity           int64
 	// spilling admits one write to a spool's file at a time. A crowd of them would starve the commits.
 	spilling sync.Mutex
 }

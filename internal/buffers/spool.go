@@ -42,6 +42,8 @@ type Spool struct {
 	memory, counted int
 	recycle         func()
 	timer           *time.Timer
+	// pinned is set while a call that blocks on the peer uses the content itself.
+	pinned bool
 }
 
 // Incoming returns a spool for a request of that size, or of an unknown one if it is negative. It
@@ -129,7 +131,7 @@ func (s *Spool) force(bytes int) {
 func (s *Spool) giveWay() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.counted > 0 {
+	if s.counted > 0 && !s.pinned {
 		s.spill(nil)
 	}
 }
@@ -211,8 +213,39 @@ func (s *Spool) copyOut(p []byte, offset int) error {
 // A call that blocks on a peer is given a copy in one of these, so that it pins none of the content.
 var transferBuffers = sync.Pool{New: func() any { return new([Allowance]byte) }}
 
+// maxPinnedBytes is the largest content that is ever spared that copy.
+const maxPinnedBytes = 2 << 20
+
+// pin reports whether the content may be used directly, which keeps it in memory however slow the peer
+// is. Such spools together take at most half of the room, so that stalled ones cannot starve the rest.
+func (s *Spool) pin(bytes int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.file != nil || bytes > maxPinnedBytes {
+		return false
+	}
+	if s.pinned = s.budget.pinned.Add(int64(bytes)) <= s.budget.spoolCapacity/2; !s.pinned {
+		s.budget.pinned.Add(-int64(bytes))
+	}
+	return s.pinned
+}
+
+func (s *Spool) unpin(bytes int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.budget.pinned.Add(-int64(bytes))
+	if s.pinned = false; s.timer != nil {
+		s.timer.Reset(patience)
+	}
+}
+
 // WriteTo sends the content to a peer.
 func (s *Spool) WriteTo(peer io.Writer) (sent int64, err error) {
+	if s.pin(s.size) {
+		defer s.unpin(s.size)
+		content := append(net.Buffers{}, s.pieces...)
+		return content.WriteTo(peer)
+	}
 	buffer := transferBuffers.Get().(*[Allowance]byte)
 	defer transferBuffers.Put(buffer)
 	for n := 0; int(sent) < s.size && err == nil; sent += int64(n) {
@@ -226,6 +259,19 @@ func (s *Spool) WriteTo(peer io.Writer) (sent int64, err error) {
 
 // ReadFrom adds what a peer sends, up to the announced size or else until it ends.
 func (s *Spool) ReadFrom(peer io.Reader) (int64, error) {
+	if s.expected > 0 && s.size == 0 && s.pin(s.expected) {
+		defer s.unpin(s.expected)
+		if whole := s.roomForAll(); whole != nil {
+			n, err := io.ReadFull(peer, whole)
+			if s.pieces[0], s.size = whole[:n], n; errors.Is(err, io.EOF) {
+				err = io.ErrUnexpectedEOF
+			}
+			return int64(n), err
+		}
+		s.mu.Lock()
+		s.pinned = false
+		s.mu.Unlock()
+	}
 	buffer := transferBuffers.Get().(*[Allowance]byte)
 	defer transferBuffers.Put(buffer)
 	if s.expected >= 0 {
@@ -237,6 +283,19 @@ func (s *Spool) ReadFrom(peer io.Reader) (int64, error) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
+}
+
+// roomForAll returns an empty spool's one piece at the announced size, or nil if the budget has no room for it.
+func (s *Spool) roomForAll() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pieces) == 0 && s.count(s.expected) {
+		s.pieces = [][]byte{make([]byte, 0, s.expected)}
+	}
+	if len(s.pieces) == 0 {
+		return nil
+	}
+	return s.pieces[0][:s.expected]
 }
 
 // inOnePiece returns the content if that needs no copy.

@@ -63,7 +63,7 @@ func (d *Dispatcher) reviewSlice(ctx context.Context, tasks []cleanup.Task) erro
 		firsts[i] = task.Number
 	}
 	read := func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, slices.Compact(firsts)) }
-	_, err = d.withPagesIn(ctx, s, d.commits.BeginAtOnce, read, func() error {
+	_, err = d.withPagesAtOnce(ctx, s, read, func() error {
 		for _, task := range tasks {
 			d.cleanup.Finish(task)
 			if task.Due = s.ledger.Review(d.commits.Now, task.Number, d.retentionOf); task.Due != ledger.Never {

@@ -3,7 +3,6 @@ package delivery
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -37,6 +36,9 @@ type keyIndex struct {
 	// filling is a filter that has yet to be given the buckets from fillFrom on.
 	filling  *keyindex.Filter
 	fillFrom rows.Key
+	// unfiltered is set once the pool has had too little room for a filter.
+	// refilter asks for a new one although the ledger is content.
+	unfiltered, refilter bool
 }
 
 // generation has a posting for every unsettled record with a key in the pages that start below upTo.
@@ -141,6 +143,16 @@ func (d *Dispatcher) storeSegment(s *subscription, at int, read segment) {
 	d.saveKeyIndex(s)
 }
 
+// keepSegment stores one that was read to go on from the index in use, if it is worth that.
+func (d *Dispatcher) keepSegment(s *subscription, read segment) {
+	if read.pages > loosePages {
+		d.storeSegment(s, 0, read)
+	}
+	if s.keys.unposted -= int64(read.pages); read.last {
+		s.keys.unposted = 0
+	}
+}
+
 // postRevived indexes records that a replay has made or unsettled, where the index has passed already.
 func (d *Dispatcher) postRevived(s *subscription, revived []*ledger.Record) {
 	s.keys.changedIn = d.commits.Open().Number
@@ -167,6 +179,8 @@ func (d *Dispatcher) keyIndexChore(s *subscription) chore {
 		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 0) }
 	case x.filling != nil:
 		return d.fillFilter
+	case x.refilter || !x.unfiltered && s.ledger.Window.WantsFilter():
+		return d.beginFilter
 	case len(x.generations) > 1 || len(x.generations) == 1 && x.wornOut(s.unsettled()):
 		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 1) }
 	}
@@ -178,16 +192,16 @@ func (d *Dispatcher) keyIndexChore(s *subscription) chore {
 func (x *keyIndex) wornOut(unsettled int64) bool {
 	const slack = 1 << 18
 	g := x.inUse()
-	return g.runs > 4*unsettled+slack || g.rows > 2*x.builtRows+slack || x.misses > unsettled/128+segmentPages
+	return g.runs > 4*unsettled+slack || g.rows > 2*max(x.builtRows, g.runs/64)+slack || x.misses > unsettled/128+segmentPages
 }
 
 func readNothing() ([]ledger.Page, error) { return nil, nil }
 
 func (d *Dispatcher) dropKeyIndex(ctx context.Context, s *subscription) error {
-	_, err := d.withPages(ctx, s, readNothing, func() error {
+	_, err := d.withPagesAtOnce(ctx, s, readNothing, func() error {
 		d.commits.DeleteOwned(s.id, rows.Postings)
 		s.keys = keyIndex{}
-		s.ledger.Window.SetFilter(nil, false)
+		s.ledger.Window.BeginFilter(nil)
 		d.saveKeyIndex(s)
 		return nil
 	})
@@ -198,7 +212,7 @@ func (d *Dispatcher) dropKeyIndex(ctx context.Context, s *subscription) error {
 func (d *Dispatcher) extendKeyIndex(ctx context.Context, s *subscription, at int) error {
 	x := &s.keys
 	var read segment
-	_, err := d.withPages(ctx, s, func() (_ []ledger.Page, err error) {
+	_, err := d.withPagesAtOnce(ctx, s, func() (_ []ledger.Page, err error) {
 		var from uint64
 		if at < len(x.generations) {
 			from = x.generations[at].upTo
@@ -206,41 +220,16 @@ func (d *Dispatcher) extendKeyIndex(ctx context.Context, s *subscription, at int
 		read, err = d.readSegment(ctx, s, from)
 		return nil, err
 	}, func() error {
-		if at == 1 || read.pages > loosePages {
-			d.storeSegment(s, at, read)
-		}
-		switch {
-		case !read.last:
-		case at == 0:
-			x.unposted = 0
-		default:
+		if at == 0 {
+			d.keepSegment(s, read)
+		} else if d.storeSegment(s, at, read); read.last {
 			old := x.generations[0]
 			d.commits.DeleteRange(s.bucketKey(old, 0), s.bucketKey(old, keyindex.Buckets))
 			x.generations, x.builtRows, x.misses, x.filling = x.generations[1:], x.generations[1].rows, 0, nil
-			s.ledger.Window.SetFilter(nil, false)
 			d.saveKeyIndex(s)
-		}
-		return nil
-	})
-	return err
-}
-
-// fillFilter gives a slice of the postings to the filter. Nothing is parked meanwhile, so nothing else writes to it.
-func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
-	x := &s.keys
-	var found []store.Row
-	_, err := d.withPages(ctx, s, func() (_ []ledger.Page, err error) {
-		found, err = d.commits.Store.Scan(ctx, store.Range{From: x.fillFrom, To: s.bucketKey(x.inUse(), keyindex.Buckets), MaxRows: math.MaxInt32, MaxBytes: 256 << 10})
-		for i := 0; i < len(found) && err == nil; i++ {
-			err = eachPosting(s, found[i], nil, func(p keyindex.Prefix, _ keyindex.Run) { x.filling.Add(p) })
-		}
-		return nil, err
-	}, func() error {
-		if len(found) > 0 {
-			x.fillFrom = rows.Key(found[len(found)-1].Key).Next()
-		} else {
-			s.ledger.Window.SetFilter(x.filling, true)
-			x.filling = nil
+			// The filter is as stale as the index was.
+			s.ledger.Window.BeginFilter(nil)
+			x.unfiltered, x.refilter = false, true
 		}
 		return nil
 	})

@@ -25,8 +25,6 @@ const (
 type keySearch struct {
 	d *Dispatcher
 	s *subscription
-	// filterRoom is how many bytes a new filter may take.
-	filterRoom int
 
 	// answers are in the order of the queries. One that is zero has to be asked for again.
 	answers []ledger.KeyAnswer
@@ -39,18 +37,12 @@ type keySearch struct {
 	spans  []span
 	cached int
 	misses int64
-	// filter is a new one, if it would have spared a look-up.
-	filter *keyindex.Filter
 }
 
 // span is a parked page, and the gap before it back to from. One that ends at the highest number has no page.
 type span struct {
 	from, first, last uint64
 	page              *ledger.Page
-}
-
-func (d *Dispatcher) newKeySearch(s *subscription) *keySearch {
-	return &keySearch{d: d, s: s, filterRoom: s.ledger.Window.FilterRoom()}
 }
 
 // run answers the queries a scan at a time, the first query's first. It answers none while the index is more than a segment behind.
@@ -125,9 +117,6 @@ func (k *keySearch) runsOf(ctx context.Context, queries []ledger.KeyQuery, askin
 }
 
 func (k *keySearch) answer(ctx context.Context, q ledger.KeyQuery, runs []keyindex.Run, admitting bool) (ledger.KeyAnswer, error) {
-	if len(runs) == 0 && k.filter == nil && k.filterRoom > 0 {
-		k.filter = keyindex.NewFilter(int(k.s.keys.inUse().runs)+k.recent.Runs, k.filterRoom)
-	}
 	slices.SortFunc(runs, func(a, b keyindex.Run) int { return cmp.Compare(a.From, b.From) })
 	at := q.From
 	for _, run := range runs {
@@ -206,22 +195,9 @@ func (k *keySearch) firstOfKey(ctx context.Context, sp *span, hash uint64) (*led
 
 // finish keeps, under the lock, what the search has made that later ones can use.
 func (k *keySearch) finish() {
-	x := &k.s.keys
-	x.misses += k.misses
-	if k.recent == nil {
-		return
-	}
-	if k.recent.pages > loosePages {
-		k.d.storeSegment(k.s, 0, *k.recent)
-		x.unposted = max(0, x.unposted-int64(k.recent.pages))
-	} else if k.filter != nil {
-		for bucket, row := range k.recent.ByBucket {
-			_ = keyindex.Each(bucket, row, nil, func(p keyindex.Prefix, _ keyindex.Run) { k.filter.Add(p) }) // just encoded
-		}
-	}
-	if k.filter != nil {
-		k.s.ledger.Window.SetFilter(k.filter, false)
-		x.filling, x.fillFrom = k.filter, k.s.bucketKey(x.inUse(), 0)
+	k.s.keys.misses += k.misses
+	if k.recent != nil {
+		k.d.keepSegment(k.s, *k.recent)
 	}
 }
 
@@ -231,7 +207,7 @@ func (d *Dispatcher) behindParked(ctx context.Context, s *subscription, records 
 	var queries []ledger.KeyQuery
 	var search *keySearch
 	ask := func() error {
-		queries, search = queries[:0], d.newKeySearch(s)
+		queries, search = queries[:0], &keySearch{d: d, s: s}
 		for _, r := range records {
 			if q, needed := s.ledger.KeyQueryFor(r); needed && r.State == ledger.Pending && !r.InFlight() {
 				queries = append(queries, q)
@@ -241,7 +217,7 @@ func (d *Dispatcher) behindParked(ctx context.Context, s *subscription, records 
 	}
 	err := d.commits.Locked(ask)
 	for answered := len(queries) == 0; !answered && err == nil; {
-		_, err = d.withPages(ctx, s, func() ([]ledger.Page, error) {
+		_, err = d.withPagesAtOnce(ctx, s, func() ([]ledger.Page, error) {
 			if err := d.commits.Locked(ask); err != nil {
 				return nil, err
 			}

@@ -41,7 +41,11 @@ func (d *Dispatcher) withPages(ctx context.Context, s *subscription, read func()
 	return d.withPagesIn(ctx, s, d.commits.Begin, read, use)
 }
 
-// withPagesIn is withPages with a choice of how to enter a commit.
+// withPagesAtOnce is withPages for work that paces itself, and must not queue behind publishers.
+func (d *Dispatcher) withPagesAtOnce(ctx context.Context, s *subscription, read func() ([]ledger.Page, error), use func() error) (*commit.Commit, error) {
+	return d.withPagesIn(ctx, s, d.commits.BeginAtOnce, read, use)
+}
+
 func (d *Dispatcher) withPagesIn(
 	ctx context.Context, s *subscription, begin func(func() error) (*commit.Commit, error), read func() ([]ledger.Page, error), use func() error,
 ) (*commit.Commit, error) {
@@ -134,10 +138,10 @@ func (d *Dispatcher) scanLane(ctx context.Context, s *subscription, from ledger.
 // pageIn reads a slice of what the ledger wants.
 func (d *Dispatcher) pageIn(ctx context.Context, s *subscription) error {
 	var want ledger.Want
-	var search *keySearch
-	_, err := d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
+	search := &keySearch{d: d, s: s}
+	_, err := d.withPagesAtOnce(ctx, s, func() (pages []ledger.Page, err error) {
 		err = d.commits.Locked(func() error {
-			want, search = s.ledger.Window.Wanted(), d.newKeySearch(s)
+			want = s.ledger.Window.Wanted()
 			return nil
 		})
 		if err == nil {

@@ -184,7 +184,7 @@ func (s *subscription) target() catalog.Target {
 func (d *Dispatcher) applySettings(s *subscription) {
 	s.ledger.SetPolicy(d.commits.Now, s.policy())
 	if s.Ordered && len(s.keys.generations) == 0 && s.ledger.Window.HasParked() {
-		s.keys.unposted = segmentPages
+		s.keys.unposted = math.MaxInt32 // until the index has caught up
 	}
 	if s.Push == nil {
 		s.breakerOpenedAt = 0

@@ -1,6 +1,10 @@
 package keyindex
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"waybill/internal/event/pack"
+)
 
 // Filter is a Bloom filter of prefixes. Each lies in one word, so a test costs one cache miss.
 type Filter struct {
@@ -10,14 +14,16 @@ type Filter struct {
 }
 
 // NewFilter returns a filter for about that many prefixes, or nil if maxBytes is too few for a useful one.
-// With the two bytes each that it would like, it is wrong about one in 200.
+// With the three bytes each that it would like, it is wrong about one in 200 by the time that it is overfull.
 func NewFilter(prefixes, maxBytes int) *Filter {
-	prefixes = max(prefixes, 4096)
-	if maxBytes < prefixes/2 {
+	if prefixes = max(prefixes, 4096); !FilterFits(prefixes, maxBytes) {
 		return nil
 	}
-	return &Filter{words: make([]uint64, min(2*prefixes, maxBytes)/8), room: prefixes + prefixes/2}
+	return &Filter{words: make([]uint64, min(3*prefixes, maxBytes)/8), room: prefixes + prefixes/2}
 }
+
+// FilterFits reports whether a useful filter of that many prefixes fits in maxBytes.
+func FilterFits(prefixes, maxBytes int) bool { return maxBytes >= prefixes }
 
 func (f *Filter) locate(p Prefix) (word *uint64, mask uint64) {
 	// Words are in the order of the prefixes, so that filling the filter bucket by bucket stays in the cache.
@@ -39,6 +45,18 @@ func (f *Filter) Add(p Prefix) {
 	}
 }
 
+// AddRow adds the prefixes in one bucket's row of a segment.
+func (f *Filter) AddRow(bucket uint16, row []byte) error {
+	in := pack.NewCheckedReader(row)
+	for tags := in.Bytes(); len(tags) >= tagBytes; tags = tags[tagBytes:] {
+		f.Add(prefixOfTag(bucket, tags))
+	}
+	if in.More() {
+		return nil
+	}
+	return pack.ErrDamaged
+}
+
 // MayHave is false only of a prefix that was never added.
 func (f *Filter) MayHave(p Prefix) bool {
 	word, mask := f.locate(p)
@@ -48,5 +66,10 @@ func (f *Filter) MayHave(p Prefix) bool {
 // Overfull reports whether a new filter would do much better.
 func (f *Filter) Overfull() bool { return f.room < 0 }
 
-// Bytes is the filter's size.
-func (f *Filter) Bytes() int { return 8 * len(f.words) }
+// Bytes is the filter's size, which for nil is zero.
+func (f *Filter) Bytes() int {
+	if f == nil {
+		return 0
+	}
+	return 8 * len(f.words)
+}

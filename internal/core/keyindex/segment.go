@@ -90,15 +90,16 @@ func (s *Segment) Encode() Rows {
 
 const tagBytes = tagBits / 8
 
+func prefixOfTag(bucket uint16, tag []byte) Prefix {
+	return Prefix(bucket)<<tagBits | Prefix(tag[0])<<16 | Prefix(tag[1])<<8 | Prefix(tag[2])
+}
+
 // Each visits the runs in one bucket's row: those of some prefixes, or all for nil.
 func Each(bucket uint16, row []byte, only []Prefix, visit func(Prefix, Run)) error {
 	in := pack.NewCheckedReader(row)
 	tags := in.Bytes()
 	count := len(tags) / tagBytes
-	prefixAt := func(i int) Prefix {
-		tag := tags[i*tagBytes:]
-		return Prefix(bucket)<<tagBits | Prefix(tag[0])<<16 | Prefix(tag[1])<<8 | Prefix(tag[2])
-	}
+	prefixAt := func(i int) Prefix { return prefixOfTag(bucket, tags[i*tagBytes:]) }
 	if count > 0 && only != nil && !slices.ContainsFunc(only, func(p Prefix) bool {
 		i := sort.Search(count, func(i int) bool { return prefixAt(i) >= p })
 		return i < count && prefixAt(i) == p

@@ -52,6 +52,15 @@ func (w *Window) Congested() bool {
 // slice is how many pages one read may bring in.
 func (w *Window) slice() int { return max(1, min(SlicePages, w.limit()/4/pageRecords)) }
 
+// readsAhead reports whether the pages at the frontier are wanted.
+func (w *Window) readsAhead() bool {
+	if !w.HasParked() || !w.draining && len(w.demands)+len(w.ledger.keys.releasing) == 0 {
+		return false
+	}
+	_, room := w.front()
+	return room >= w.slice()*pageRecords
+}
+
 // stretches returns what is wanted for the ledger's own purposes, whether or not a worker waits.
 func (w *Window) stretches() (stretches []Stretch) {
 	l := w.ledger
@@ -66,10 +75,7 @@ func (w *Window) stretches() (stretches []Stretch) {
 	want(timerLane, uint64(l.now), true)
 	want(forwardQueue, math.MaxUint64, l.queues[forwardQueue].len() == 0)
 	want(waitingLane, math.MaxUint64, w.oldestIsOnDisk)
-	if w.draining {
-		_, room := w.front()
-		want(pagesLane, math.MaxUint64, room >= w.slice()*pageRecords)
-	}
+	want(pagesLane, math.MaxUint64, w.readsAhead())
 	if l.revisitFrom != 0 && !l.reindexing {
 		stretches = append(stretches, Stretch{From: Entry{Lane: ParkedPages, Key: l.revisitFrom}, ToKey: math.MaxUint64})
 	}
@@ -81,14 +87,18 @@ func (w *Window) Wanted() (want Want) {
 	l := w.ledger
 	want.Pages = slices.Clone(w.unloaded[:min(len(w.unloaded), SlicePages)])
 	congested := w.Congested()
+	// When records go out in order, reading ahead brings what is waited for, at far less cost than a search.
+	searching := congested || l.outOfOrder || !w.readsAhead()
 	// Demands past a slice's worth end unmet. If a worker still waits they are made again, in the order of the turns by then.
 	want.demands = w.demands[:min(len(w.demands), sliceRecords)]
 	for _, q := range want.demands {
-		if _, r, ok := q.first(l.horizon()); ok && r == nil && !congested && len(want.Stretches) < w.slice() {
+		if _, r, ok := q.first(l.horizon()); ok && r == nil && searching && !congested && len(want.Stretches) < w.slice() {
 			want.Stretches = append(want.Stretches, Stretch{From: q.head, ToKey: math.MaxUint64})
 		}
 	}
-	want.Keys = l.keyQueries(want.demands)
+	if searching {
+		want.Keys = l.keyQueries(want.demands)
+	}
 	if !congested {
 		want.Stretches = append(want.Stretches, w.stretches()...)
 		w.draining, w.oldestIsOnDisk = false, false

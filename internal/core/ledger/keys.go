@@ -18,18 +18,9 @@ import (
 // be parked, it stays in its chain, releasing, until a look-up has found that one. The flag is stored,
 // so a crash cannot strand the key.
 type keys struct {
-	// filter has seen the key of every parked record, once it is complete.
-	filter         *keyindex.Filter
-	filterComplete bool
+	filters
 	// releasing holds every record with that flag, and some that have lost it.
 	releasing []*Record
-}
-
-func (k *keys) filterRecords() int {
-	if k.filter == nil {
-		return 0
-	}
-	return k.filter.Bytes() / recordBytes
 }
 
 // KeyQuery asks for the first parked record that takes a key, from From up to Before.
@@ -54,7 +45,7 @@ func (l *Ledger) clearBefore(r *Record, seq uint64) bool {
 		return true
 	}
 	c := l.chains[r.KeyHash]
-	if seq > c.clearTo && l.keys.filterComplete && !l.keys.filter.MayHave(keyindex.PrefixOf(r.KeyHash)) {
+	if seq > c.clearTo && l.keys.filter != nil && !l.keys.filter.MayHave(keyindex.PrefixOf(r.KeyHash)) {
 		c.clearTo = math.MaxUint64
 	}
 	return seq <= c.clearTo
@@ -65,9 +56,7 @@ func (l *Ledger) noteParked(r *Record) {
 	if r.KeyHash == 0 || !r.TakesKey() {
 		return
 	}
-	if l.keys.filter != nil {
-		l.keys.filter.Add(keyindex.PrefixOf(r.KeyHash))
-	}
+	l.keys.addToFilters(r.KeyHash)
 	if c := l.chains[r.KeyHash]; c != nil {
 		c.clearTo = min(r.Event.Seq, max(c.clearTo, l.Window.frontier()))
 	}
@@ -176,27 +165,5 @@ func (l *Ledger) learn(answers []KeyAnswer) {
 	}
 	if clear(batch); len(l.keys.releasing) == 0 {
 		l.keys.releasing = nil
-	}
-}
-
-// FilterRoom is how many bytes a filter of the parked keys may take, or zero if none is wanted.
-func (w *Window) FilterRoom() int {
-	if w.ledger.keys.filter != nil {
-		return 0
-	}
-	return w.pool.share(w.charged) / 2 * recordBytes
-}
-
-// SetFilter has keys added to a filter as they are parked. The owner adds those that are parked
-// already, while it is reading, and then sets the same filter again as complete. Nil drops the filter.
-func (w *Window) SetFilter(f *keyindex.Filter, complete bool) {
-	if k := &w.ledger.keys; !complete || k.filter == f {
-		k.filter, k.filterComplete = f, complete
-	}
-}
-
-func (w *Window) dropFilterIfUseless() {
-	if k := &w.ledger.keys; k.filterComplete && (k.filter.Overfull() || k.filterRecords() > w.pool.share(w.charged)) {
-		w.SetFilter(nil, false)
 	}
 }

@@ -86,7 +86,7 @@ func (l *Ledger) nextReady(preferUntried bool) *Record {
 
 func (l *Ledger) lease(r *Record, terms *Terms) {
 	l.Window.draining = true
-	l.Window.pace.latest++
+	l.Window.pace.leased(l.now, l.counters.InFlight)
 	l.beginChange(r)
 	r.Attempt++
 	r.LastAttemptAt = l.now

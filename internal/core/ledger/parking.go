@@ -1,36 +1,41 @@
 package ledger
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // These bound the records that are read ahead of the workers.
 const minFront, maxFront = 2 * sliceRecords, 128 << 10
 
-// pace counts leases by the second.
+// pace estimates how many records the workers will soon need: what they take in a second or, since key
+// order wants several records in memory for each one that is out, eight times the most in flight. It
+// rises at once, and falls by an eighth a second.
 type pace struct {
-	second         int64
-	latest, before int
+	second       int64
+	leases, soon int
 }
 
-// at returns the count of that second and the one before.
+func (p *pace) leased(now, inFlight int64) {
+	soon := p.at(now)
+	p.leases++
+	p.soon = min(max(soon, p.leases, 8*int(inFlight)), maxFront)
+}
+
 func (p *pace) at(now int64) int {
-	if second := now / 1000; second != p.second {
-		if p.before = p.latest; second > p.second+1 {
-			p.before = 0
-		}
-		p.second, p.latest = second, 0
+	if second := now / 1000; second > p.second {
+		p.soon = int(float64(p.soon) * math.Pow(7.0/8, float64(second-p.second)))
+		p.second, p.leases = second, 0
 	}
-	return p.latest + p.before
+	return max(p.soon, minFront)
 }
 
 // limit is how many records may be in memory. A backlog that does not fit gains little from holding more
-// than its workers will soon need, and a restart must load all that is held. Key order wants several
-// records in memory for each one in flight.
+// than its workers will soon need, and a restart must load all that is held.
 func (w *Window) limit() int {
 	limit := min(w.size, w.pool.share(w.charged)-w.overhead())
 	if w.HasParked() {
-		l := w.ledger
-		soon := min(max(minFront, w.pace.at(l.now), 8*int(l.counters.InFlight)), maxFront)
-		limit = min(limit, 2*soon+int(l.counters.InFlight))
+		limit = min(limit, 2*w.pace.at(w.ledger.now)+int(w.ledger.counters.InFlight))
 	}
 	return max(limit, 1)
 }
@@ -137,6 +142,7 @@ func (w *Window) mustStay(p *page) bool {
 func (w *Window) park(p *page) {
 	l := w.ledger
 	stored := Page{First: p.first, Records: p.records, Parked: true}
+	w.beginFirstFilter()
 	l.markForParking(stored, p.searched)
 	for _, r := range slices.Backward(p.records) {
 		if r.active() {

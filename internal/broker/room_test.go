@@ -52,17 +52,16 @@ func TestOrdinaryStepsDoNotPileUpAndASmallOnePassesThem(t *testing.T) {
 	f := startFannedOut(t)
 	resume := f.stall(f.watched())
 	full := f.begin(events)
-	f.begin(events)
 	numbers := make(chan uint64, waiting)
 	for range waiting {
 		go func() { numbers <- f.begin(events).Number }()
 	}
 	equal(f, "the commit of a small step", f.begin(1).Number, full.Number)
 	resume()
-	steps := map[uint64]int{full.Number: 2}
+	steps := map[uint64]int{full.Number: 1}
 	for range waiting {
 		number := <-numbers
-		if steps[number]++; steps[number] > 2 {
+		if steps[number]++; steps[number] > 1 {
 			t.Errorf("commit %d took %d steps of %d records", number, steps[number], events*fanOut)
 		}
 	}

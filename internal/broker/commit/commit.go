@@ -16,7 +16,7 @@ const (
 	MaxBytes = 4 << 20
 	maxRows  = 32 << 10
 	// maxRecords bounds the time that sealing holds the lock.
-	maxRecords = 8 << 10
+	maxRecords = 4 << 10
 )
 
 // Commit is a group of changes on its way to disk. Commits of one namespace finish in order.

@@ -12,9 +12,9 @@ func (s Size) within(limit Size) bool { return s.Records <= limit.Records && s.B
 
 var (
 	// ordinary is the largest change that shares a commit.
-	ordinary = Size{4 * maxRecords, MaxBytes}
+	ordinary = Size{8 * maxRecords, MaxBytes}
 	// small is the largest that a full commit still takes, so that it does not queue behind many large ones.
-	small = Size{maxRecords / 64, MaxBytes / 256}
+	small = Size{maxRecords / 32, MaxBytes / 256}
 )
 
 // maxExtras bounds the small changes that a full commit takes.

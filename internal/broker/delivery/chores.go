@@ -134,7 +134,7 @@ func (d *Dispatcher) FinishChores(ctx context.Context) error {
 		var busy []*subscription
 		var due bool
 		err := cmp.Or(d.commits.Barrier(ctx), d.commits.Locked(func() error {
-			due = len(d.alarms) > 0 && d.alarms[0].alarmAt <= d.commits.Now
+			due = len(d.touched) > 0 || len(d.alarms) > 0 && d.alarms[0].alarmAt <= d.commits.Now
 			for _, s := range d.subscriptions {
 				if d.hasChores(s) {
 					busy = append(busy, s)

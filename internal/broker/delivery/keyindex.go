@@ -16,11 +16,13 @@ import (
 const (
 	segmentPages = 512
 	loosePages   = 8
+	// A shorter segment is stored once parking has rested this long, so that a restart has few pages to read.
+	quietMillis = 1000
 )
 
 // keyIndex finds the parked records of a key. Only an ordered subscription with parked pages has one. It
 // is built behind the parking, and postings are never deleted singly: once most are stale it is built
-// again beside the one in use. It changes under the lock and, but for unposted, only within withPages.
+// again beside the one in use. It changes under the lock and, but for unposted and parkedAt, only within withPages.
 type keyIndex struct {
 	// generations holds the one in use, and then the one that will replace it, if any.
 	generations []generation
@@ -31,6 +33,7 @@ type keyIndex struct {
 	changedIn uint64
 	// unposted counts the pages parked since the index last caught up, and misses those that look-ups have read in vain.
 	unposted, misses int64
+	parkedAt         int64
 	// builtRows is how many rows it had when it was last built or loaded.
 	builtRows int64
 	// filling is a filter that has yet to be given the buckets from fillFrom on.
@@ -175,7 +178,7 @@ func (d *Dispatcher) keyIndexChore(s *subscription) chore {
 		if len(x.generations) > 0 || x.filling != nil {
 			return d.dropKeyIndex
 		}
-	case x.unposted >= segmentPages:
+	case x.unposted >= segmentPages, x.unposted >= ledger.SlicePages && d.commits.Now > x.parkedAt+quietMillis:
 		return func(ctx context.Context, s *subscription) error { return d.extendKeyIndex(ctx, s, 0) }
 	case x.filling != nil:
 		return d.fillFilter

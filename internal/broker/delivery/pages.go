@@ -100,7 +100,7 @@ func (d *Dispatcher) writePage(s *subscription, w *ledger.PageWrite) {
 		d.commits.Set(s.key(rows.DeadMarker, w.First), presence(dead))
 	}
 	if after.Parked && w.First >= s.keys.inUse().upTo {
-		s.keys.unposted++
+		s.keys.unposted, s.keys.parkedAt = s.keys.unposted+1, d.commits.Now
 	}
 
 	if w.ReviewAt != 0 && !s.Deleted {

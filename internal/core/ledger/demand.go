@@ -101,7 +101,7 @@ func (w *Window) Wanted() (want Want) {
 	}
 	if !congested {
 		want.Stretches = append(want.Stretches, w.stretches()...)
-		w.draining, w.oldestIsOnDisk = false, false
+		w.draining = false
 		if w.HasParked() && !l.reindexing {
 			want.revisitFrom, l.revisitRestarted = l.revisitFrom, false
 		}
@@ -116,6 +116,7 @@ func (w *Window) Wanted() (want Want) {
 func (w *Window) Supplied(want Want, answers []KeyAnswer) {
 	l := w.ledger
 	l.learn(answers)
+	w.oldestIsOnDisk = false
 	for _, q := range want.demands {
 		w.lane(q.head.Lane).demanded = false
 		if q.asked != nil {

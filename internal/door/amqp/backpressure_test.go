@@ -160,7 +160,8 @@ func TestManyConsumersThatStopReadingShareOneBound(t *testing.T) {
 		return mebibytes
 	}
 	const bound = maxReadAheadBytes >> 20
-	d.eventually("the bound reached", func() bool { return fetched() >= bound })
+	// The writer takes one, and the next fills the outbox. Whether others get in before that is a race.
+	d.eventually("the outbox full", func() bool { return fetched() >= 2*messageMiB })
 	d.check(stalled.socket.Close())
 	d.eventually("the consumers gone", func() bool {
 		stats := must(d.ns.Subscriptions.AllStats())

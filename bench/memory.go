@@ -112,7 +112,7 @@ func (s *server) publishSmall(ctx context.Context, done *atomic.Bool) ([]float64
 	var results []*float64
 	for due := time.Now(); len(results) == 0 || !done.Load(); due = due.Add(gap) {
 		time.Sleep(time.Until(due))
-		millis, due := new(float64), due
+		millis := new(float64)
 		results = append(results, millis)
 		group.Go(func() error {
 			_, err := s.client.Publish(ctx, "live", client.Event{Body: []byte("small")})

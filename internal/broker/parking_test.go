@@ -282,3 +282,29 @@ func TestDamagedKeyIndexIsBuiltAgain(t *testing.T) {
 	f.passes(0)
 	equal(f, "it is stored again", f.countRows(rows.Postings) > 0, true)
 }
+
+func TestNewEventOvertakesASearchThroughBlockedKeys(t *testing.T) {
+	brokertest.NeedsFullSize(t)
+	const keys = 60_000
+	f := start(t, broker.Options{Window: 20_000})
+	f.subscribe("s", nil)
+	f.send(numbered(0, keys, keys)...)
+	for dead := 0; dead < keys; {
+		got := f.receive("s", delivery.MaxReceive)
+		if dead += len(got); len(got) == 0 {
+			t.Fatalf("only %d keys went out", dead)
+		}
+		f.nack("s", ledger.InvalidPayload, got...)
+	}
+	f.send(numbered(keys, keys, keys)...)
+	f.send(event.Event{Key: []byte("free"), Body: []byte("new")})
+	f.advance(0)
+	commits := func() int64 { return f.ns.Stats().Commits }
+	before := commits()
+	f.expect("s", "new")
+	overtaking := commits() - before
+	f.expect("s")
+	if rest := commits() - before - overtaking; rest < overtaking {
+		t.Errorf("the new event came after %d commits of a search that took %d more", overtaking, rest)
+	}
+}

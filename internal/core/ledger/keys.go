@@ -19,6 +19,8 @@ import (
 // so a crash cannot strand the key.
 type keys struct {
 	filters
+	// foundInVain counts the records that look-ups have found blocked since one was last free in its turn.
+	foundInVain int
 	// releasing holds every record with that flag, and some that have lost it.
 	releasing []*Record
 }
@@ -150,6 +152,7 @@ func (l *Ledger) learn(answers []KeyAnswer) {
 			found.marks |= followed
 		} else if a.ClearTo < c.head.Event.Seq {
 			c.head.marks |= behind
+			l.keys.foundInVain++
 			l.schedule(c.head, c)
 		}
 	}

@@ -66,21 +66,41 @@ func (l *Ledger) nextReady(preferUntried bool) *Record {
 	for range sliceRecords {
 		q := l.whoseTurn(preferUntried)
 		if q == nil {
+			l.keys.foundInVain = 0
 			return nil
 		}
 		switch _, r, _ := q.first(l.horizon()); {
 		case r != nil && r.Event.Seq >= l.horizon():
 			l.reschedule(r)
 		case r != nil && l.inSight(r):
-			l.Window.next = r.page
+			l.Window.next, l.keys.foundInVain = r.page, 0
 			return r
 		case q.demanded:
-			return nil
+			return l.overtaker(q)
 		default:
 			l.Window.demand(q, r)
 		}
 	}
 	l.searchUnfinished = true
+	return nil
+}
+
+// overtaker returns a new record whose key is known to be free, if the search that the queue waits for has
+// long been finding only blocked keys. Going through millions of those takes a minute, if only once.
+func (l *Ledger) overtaker(q *queue) *Record {
+	const newestPages = 4
+	if l.keys.foundInVain < 2*sliceRecords {
+		return nil
+	}
+	key, _, _ := q.first(l.horizon())
+	pages := l.Window.pages
+	for _, p := range pages[max(0, len(pages)-newestPages):] {
+		for _, r := range p.records {
+			if laneOf(r.queue, r.Group) == q.head.Lane && r.Priority == priorityOf(key) && l.inSight(r) {
+				return r
+			}
+		}
+	}
 	return nil
 }
 

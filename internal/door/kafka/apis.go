@@ -82,6 +82,24 @@ var apis = map[kmsg.Key]api{
 	kmsg.ListPartitionReassignments: {0, 0, reading, handled((*request).listPartitionReassignments)},
 }
 
+// feature is one of Kafka's feature flags, by which clients choose among protocols. Its level is
+// fixed, and zero means that it is off.
+type feature struct {
+	name          string
+	lowest, level int16
+}
+
+var features = []feature{
+	// Level 1 is group.protocol=consumer.
+	{"group.version", 0, 0},
+	// Tools show this as the cluster's release. The levels are 3.3-IV3 and 4.3-IV0.
+	{"metadata.version", 7, 30},
+	// Level 1 is share groups.
+	{"share.version", 0, 0},
+	// At level 2 a produce adds its partition to the transaction, and each transaction has a new epoch.
+	{"transaction.version", 0, 0},
+}
+
 // onlyReads says whether a request stores nothing, and so must not bring its namespace into being.
 func (c *conn) onlyReads(req kmsg.Request) bool {
 	switch req := req.(type) {
@@ -104,4 +122,15 @@ func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersio
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
 	}
 	r.software, resp.ApiKeys = req.ClientSoftwareName, r.versions
+	resp.FinalizedFeaturesEpoch = 0
+	for _, f := range features {
+		if f.level == 0 {
+			continue
+		}
+		// Clients that ask in an older version cannot read a range that starts at zero.
+		if f.lowest > 0 || req.Version >= 4 {
+			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: f.lowest, MaxVersion: f.level})
+		}
+		resp.FinalizedFeatures = append(resp.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level})
+	}
 }

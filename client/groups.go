@@ -9,12 +9,14 @@ import (
 // Group is a Kafka consumer group: offsets on logs, and the members that read from them.
 type Group struct {
 	Name       string `json:"name"`
-	State      string `json:"state" enum:"empty,joining,assigning,stable"`
+	State      string `json:"state" enum:"empty,joining,assigning,reconciling,stable"`
 	Generation int32  `json:"generation"`
 	Assignor   string `json:"assignor,omitempty" doc:"How its members divide partitions, such as range."`
 	GroupLag
 	Members []GroupMember `json:"members"`
 	Offsets []GroupOffset `json:"offsets"`
+
+	Protocol string `json:"protocol" enum:"classic,consumer" doc:"Kafka's group.protocol. It is consumer while any member's is."`
 }
 
 // GroupLag says how far a group is behind, in one partition or in all.
@@ -31,6 +33,7 @@ type GroupMember struct {
 	ClientID   string             `json:"client_id"`
 	Host       string             `json:"host"`
 	Partitions map[string][]int32 `json:"partitions,omitempty" doc:"What it is assigned, by topic."`
+	Protocol   string             `json:"protocol" enum:"classic,consumer" doc:"Its group.protocol."`
 }
 
 // GroupPosition is the next offset that a group will read from a partition.

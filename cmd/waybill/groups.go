@@ -32,9 +32,9 @@ func lagAge(l client.GroupLag) string {
 }
 
 func printGroups(out *output, groups []client.Group) {
-	rows := out.table("GROUP", "STATE", "MEMBERS", "LAG", "OLDEST", "MISSED")
+	rows := out.table("GROUP", "STATE", "MEMBERS", "LAG", "OLDEST", "MISSED", "PROTOCOL")
 	for _, g := range groups {
-		rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed)
+		rows.row(g.Name, g.State, len(g.Members), g.Lag, lagAge(g.GroupLag), g.Missed, g.Protocol)
 	}
 }
 
@@ -49,10 +49,10 @@ func printGroup(out *output, g client.Group) {
 		return
 	}
 	out.linef("")
-	rows = out.table("MEMBER", "HOST", "PARTITIONS")
+	rows = out.table("MEMBER", "HOST", "PARTITIONS", "PROTOCOL")
 	for _, m := range g.Members {
 		assigned := lists.Map(slices.Sorted(maps.Keys(m.Partitions)), func(topic string) string { return fmt.Sprint(topic, " ", m.Partitions[topic]) })
-		rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, strings.Join(assigned, ", "))
+		rows.row(cmp.Or(m.InstanceID, m.ID), m.Host, cmp.Or(strings.Join(assigned, ", "), "-"), m.Protocol)
 	}
 }
 

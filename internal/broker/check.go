@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"waybill/internal/broker/commit"
+	"waybill/internal/broker/documents"
+	"waybill/internal/broker/groups"
 	"waybill/internal/store"
 )
 
@@ -32,6 +34,9 @@ func Check(ctx context.Context, s store.Store) (report CheckReport, _ error) {
 	records, err := e.delivery.Check(ctx, events)
 	if err == nil {
 		err = cmp.Or(events.Run(ctx), e.cleanup.Check(ctx))
+	}
+	if err == nil {
+		err = groups.Check(ctx, documents.Stored{Rows: e.commits.Store})
 	}
 	report.Events, report.Records, report.Pending, report.DeadLetters = events.Events, records.Records, records.Pending, records.DeadLetters
 	return report, err

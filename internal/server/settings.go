@@ -73,7 +73,7 @@ func DefaultSettings() *Settings {
 	s := &Settings{
 		Listen:             map[string]string{},
 		AMQP:               AMQPSettings{MaxConnections: amqp.DefaultMaxConnections, Heartbeat: amqp.DefaultHeartbeat},
-		Kafka:              KafkaSettings{AutoCreateTopics: true, DefaultPartitions: 1},
+		Kafka:              defaultKafkaSettings(),
 		Cluster:            ClusterSettings{Lease: cluster.DefaultLease},
 		Memory:             memoryWithin(cgroupLimit(os.DirFS("/"))),
 		DiskReserve:        512 * units.MiB,

@@ -45,10 +45,10 @@ var clients = map[string]struct {
 	murmur bool
 }{
 	"java": {everyCodec, runJava, map[string]string{
-		"transactions": "Waybill does not support transactions", "consumer-protocol": "group.protocol=classic", "share-groups": "share group protocol",
+		"transactions": "Waybill does not support transactions", "share-groups": "share group protocol",
 	}, true},
 	"confluent-kafka": {everyCodec, runConfluent, map[string]string{
-		"transactions": "Waybill does not support transactions", "consumer-protocol": "not supported",
+		"transactions": "Waybill does not support transactions",
 	}, false},
 	"kcat":    {everyCodec, runKcat, nil, false},
 	"sarama":  {everyCodec, runSarama, nil, false},

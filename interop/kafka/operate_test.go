@@ -64,7 +64,7 @@ func TestAnOperatorSeesAGroupOvertakenAndResetsIt(t *testing.T) {
 	s.until("retention overtakes the group", alerting)
 	retain("-1")
 	s.write("f")
-	shows(waybill("group list"), `billing +empty +0 +1 +\S+ +3\n`)
+	shows(waybill("group list"), `billing +empty +0 +1 +\S+ +3 +classic\n`)
 	shows(page("/group?name=billing"), `missed 3 records`)
 	for _, series := range []string{`members\{.*\} 0`, `lag_records\{.*\} 1`, `lag_seconds\{.*\} \d`, `missed_records\{group="billing".*topic="billing"\} 3`} {
 		shows(page("/metrics"), `waybill_kafka_group_`+series)

@@ -40,7 +40,18 @@ var scenarios = map[string]func(*scene){
 	"timeouts":       silentMembers,
 	"commits":        offsetCommits,
 	"group-admin":    groupAdmin,
-	"resume":         resumeSeekAndReset,
+
+	"join-errors":        joinErrorOrder,
+	"bad-group-requests": badGroupRequests,
+	"bad-beats":          badConsumerHeartbeats,
+	"consumer-handover":  consumerHandover,
+	"consumer-timeout":   consumerRebalanceTimeout,
+	"consumer-static":    consumerStaticMembers,
+	"consumer-topics":    consumerTopics,
+	"consumer-offsets":   consumerOffsets,
+	"consumer-migration": consumerMigration,
+
+	"resume": resumeSeekAndReset,
 }
 
 func TestSameAsApacheKafka(t *testing.T) {

@@ -32,6 +32,8 @@ type Catalog struct {
 	editing sync.Mutex
 	// revision rises when a binding is detached or a topic deleted. topicDeletedIn is that of the last deletion.
 	revision, topicDeletedIn uint64
+	// topicChanges counts the topics loaded, made, changed and deleted.
+	topicChanges uint64
 	// deadSources holds the deleted topics to which bindings may still be attached.
 	deadSources map[*TopicEntry]struct{}
 	// unmoved holds the targets whose bindings are stored as format 1 had them.

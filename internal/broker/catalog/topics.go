@@ -120,6 +120,7 @@ func (c *Catalog) putTopic(t *TopicEntry, settings *Topic, bindings *Rebinding) 
 }
 
 func (c *Catalog) applyTopic(t *TopicEntry) {
+	c.topicChanges++
 	if !t.Deleted {
 		c.topics[t.Name], c.topicsByUID[t.UID] = t, t
 	}

@@ -41,6 +41,7 @@ type Position struct {
 // Offset is a committed position, measured against its log.
 type Offset struct {
 	Position
+	TopicUID    [16]byte
 	CommittedAt time.Time
 	Log         log.Bounds
 	// Lag counts the retained events from the position on. Age is how long ago the first of them
@@ -120,7 +121,7 @@ func (tx *turn) view(g *storedGroup) Group {
 	for at, o := range g.offsets {
 		log := tx.log(at.Topic).partitions[at.Partition]
 		view.Offsets = append(view.Offsets, Offset{
-			Position: o.Position, CommittedAt: o.CommittedAt, Log: log, Lag: max(log.End-max(o.Offset, log.Start), 0),
+			Position: o.Position, TopicUID: o.TopicUID, CommittedAt: o.CommittedAt, Log: log, Lag: max(log.End-max(o.Offset, log.Start), 0),
 			Missed: o.Missed + o.gap(log), Overtaken: o.gap(log) > 0, MovedOnAt: o.MovedOnAt,
 		})
 	}
@@ -231,10 +232,10 @@ func (tx *turn) moved(g *storedGroup, p Position) storedOffset {
 	return o
 }
 
-// BeginSetRoster says who is in a group, making the group if need be. Only a stable or empty roster
-// is stored, because members in between will join again after a restart anyway. The commit may be
-// nil, when there is nothing to wait for. After a restart or a reload the members lapse within
-// their sessions, unless the roster is set again.
+// BeginSetRoster says who is in a group, making the group if need be. A classic group's roster is not
+// stored in the middle of a rebalance, because its members will join again after a restart anyway.
+// The commit may be nil, when there is nothing to wait for. After a restart or a reload the members
+// lapse within their sessions, unless the roster is set again.
 func (gs *Groups) BeginSetRoster(ctx context.Context, name string, roster group.Roster) (*commit.Commit, error) {
 	return gs.begin(ctx, func(tx *turn) error {
 		g, err := tx.findOrMake(name)
@@ -242,7 +243,8 @@ func (gs *Groups) BeginSetRoster(ctx context.Context, name string, roster group.
 			return err
 		}
 		g.Roster, g.ChangedAt, g.lapsesAt = roster, tx.now, time.Time{}
-		if roster.State == group.Stable || roster.State == group.Empty {
+		rebalancing := roster.State == group.Joining || roster.State == group.Assigning
+		if wasConsumer := len(g.memberRevisions) > 0; !rebalancing || wasConsumer {
 			tx.putGroup(g)
 		}
 		return nil

@@ -39,6 +39,8 @@ type Groups struct {
 	commits *commit.Pipeline
 	// written is the latest commit with a change to them, or nil.
 	written *commit.Commit
+
+	listing topicListing
 }
 
 // New reads nothing until the groups are first used.
@@ -55,6 +57,8 @@ type storedGroup struct {
 	// lapsesAt is when members known only from before a restart or a reload are taken for gone. It is
 	// zero once a door has set the roster again, and so watches them.
 	lapsesAt time.Time
+	// memberRevisions has the revision of each member that has a document of its own.
+	memberRevisions map[string]int64
 }
 
 type storedOffset struct {
@@ -131,23 +135,24 @@ func (gs *Groups) write(docs []documents.Document) (*commit.Commit, error) {
 
 // loadGroups keeps the rosters in previous, whose members may be connected still.
 func (gs *Groups) loadGroups(ctx context.Context, previous map[string]*storedGroup) (map[string]*storedGroup, error) {
-	stored, err := loadGroupDocuments[storedGroup](ctx, gs.documents, groupKind)
+	groups, err := loadRosters(ctx, gs.documents)
 	if err != nil {
 		return nil, err
 	}
-	groups := make(map[string]*storedGroup, len(stored))
 	now := gs.now()
-	for _, g := range stored {
+	for _, g := range groups {
 		g.offsets = map[TopicPartition]storedOffset{}
 		if live := previous[g.Name]; live != nil {
 			g.Roster = live.Roster
+			for id := range g.memberRevisions {
+				g.memberRevisions[id] = unknownRevision
+			}
 		}
 		var longest time.Duration
 		for _, m := range g.Members {
 			longest = max(longest, m.SessionTimeout)
 		}
 		g.lapsesAt = now.Add(longest)
-		groups[g.Name] = &g
 	}
 
 	offsets, err := loadGroupDocuments[storedOffset](ctx, gs.documents, groupOffsetKind)
@@ -164,7 +169,11 @@ func (gs *Groups) loadGroups(ctx context.Context, previous map[string]*storedGro
 	return groups, nil
 }
 
-func loadGroupDocuments[T any](ctx context.Context, from documents.Documents, kind string) ([]T, error) {
+type documentLister interface {
+	List(context.Context, documents.Query) ([]documents.Document, error)
+}
+
+func loadGroupDocuments[T any](ctx context.Context, from documentLister, kind string) ([]T, error) {
 	docs, err := from.List(ctx, documents.Query{Kind: kind})
 	if err != nil {
 		return nil, err
@@ -244,7 +253,12 @@ func groupDocument(kind, name string, value any) documents.Document {
 
 // putGroup leaves out a roster that is too large to store. Its members join afresh after a restart.
 func (tx *turn) putGroup(g *storedGroup) {
-	doc := groupDocument(groupKind, g.Name, g)
+	own, apart := *g, []group.Member(nil)
+	if g.Type == group.ConsumerType {
+		own.Members, apart = nil, g.Members
+	}
+	tx.putMembers(g, apart)
+	doc := groupDocument(groupKind, g.Name, own)
 	if len(doc.Value) > documents.MaxBytes {
 		doc = groupDocument(groupKind, g.Name, storedGroup{Name: g.Name, Roster: g.Emptied(), ChangedAt: g.ChangedAt})
 	}
@@ -255,6 +269,7 @@ func (tx *turn) deleteGroup(g *storedGroup) {
 	for at := range g.offsets {
 		tx.deleteOffset(g, at)
 	}
+	tx.putMembers(g, nil)
 	delete(tx.groups, g.Name)
 	tx.writes = append(tx.writes, documents.Document{Kind: groupKind, Name: g.Name})
 }

@@ -1,27 +1,8 @@
 package group
 
 import (
-	"bytes"
-	"errors"
 	"slices"
 	"time"
-)
-
-// Limits on a group.
-const (
-	MaxMembers    = 2000
-	maxGroupBytes = 4 << 20 // of its members' metadata
-)
-
-// Why a member's request is refused.
-var (
-	ErrUnknownMember = errors.New("the group has no such member")
-	ErrFenced        = errors.New("another member has taken over the instance id")
-	ErrOldGeneration = errors.New("the group is in another generation")
-	ErrRebalancing   = errors.New("the group is rebalancing")
-	ErrFull          = errors.New("the group is full")
-	ErrInvited       = errors.New("join again with the member id given")
-	ErrProtocol      = errors.New("the member has no protocol in common with the group")
 )
 
 // Classic is a group under the classic rebalance protocol. After each call, Take says what to do.
@@ -62,6 +43,8 @@ type Answer struct {
 	Generation                               int32
 	ProtocolType, Protocol, Leader, MemberID string
 	Assignment                               []byte
+	// Partitions is set in place of Assignment where the server made it, and is for the door to encode.
+	Partitions map[string][]int32
 	// Members and SkipAssignment are for the leader's join alone.
 	Members        []Member
 	SkipAssignment bool
@@ -77,6 +60,8 @@ type Identity struct {
 type JoinRequest struct {
 	Member
 	ProtocolType string
+	// Subscription is nil unless the door could read it in the member's metadata.
+	Subscription *ClassicSubscription
 	// Nonce is random text, for the id of a new member.
 	Nonce string
 	// Invite makes a new member ask again with its id. Otherwise one that times out and tries again
@@ -84,6 +69,12 @@ type JoinRequest struct {
 	Invite bool
 	// CanSkipAssignment says that the client can lead without assigning.
 	CanSkipAssignment bool
+}
+
+// ClassicSubscription is what a consumer group needs of a classic member's metadata, besides its topics.
+type ClassicSubscription struct {
+	Owned map[string][]int32
+	Rack  string
 }
 
 // SyncRequest asks for a member's assignment. The leader's brings everyone's.
@@ -96,8 +87,7 @@ type SyncRequest struct {
 	Partitions func(protocolType string, assignment []byte) map[string][]int32
 }
 
-// Restore carries on from a stored roster. Its members' sessions start afresh.
-func Restore(roster Roster, now time.Time) *Classic {
+func restoreClassic(roster Roster, now time.Time) *Classic {
 	g := &Classic{
 		state: roster.State, generation: roster.Generation, invited: map[string]time.Time{},
 		protocolType: roster.ProtocolType, protocol: roster.Protocol, leader: roster.Leader,
@@ -180,12 +170,12 @@ func (g *Classic) Heartbeat(from Identity, now time.Time) error {
 }
 
 // MayCommit allows commits while joining, which is when members hand their partitions over.
-func (g *Classic) MayCommit(from Identity, now time.Time) error {
-	if from.Generation < 0 && len(g.members) == 0 {
-		return nil // a tool, or a consumer that picks its own partitions
+func (g *Classic) MayCommit(from Committer, _ []NamedPartition, now time.Time) error {
+	if from.needsNoMember(len(g.members)) {
+		return nil
 	}
-	_, err := g.hear(from, now)
-	if err == nil && g.state == Assigning {
+	_, err := g.hear(from.Identity, now)
+	if err == nil && g.state == Assigning && !from.Transactional {
 		return ErrRebalancing
 	}
 	return err
@@ -266,10 +256,7 @@ func (g *Classic) checkOffer(req *JoinRequest, self *member) error {
 // keepsPlace reports whether a member's join only repeats one whose answer it lost. A stable group's
 // leader joins again when it sees new partitions, so that always means a rebalance.
 func (g *Classic) keepsPlace(m *member, req *JoinRequest) bool {
-	unchanged := slices.EqualFunc(m.Protocols, req.Protocols, func(a, b Protocol) bool {
-		return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata)
-	})
-	return unchanged && (g.state == Assigning || (g.state == Stable && m.ID != g.leader))
+	return sameProtocols(m.Protocols, req.Protocols) && (g.state == Assigning || (g.state == Stable && m.ID != g.leader))
 }
 
 // replace gives a static member's place to its new process, and fences the old one. It reports

@@ -22,7 +22,7 @@ type rig struct {
 	joins int
 }
 
-func emptyGroup() *rig { return &rig{Classic: Restore(Roster{State: Empty}, testStart)} }
+func emptyGroup() *rig { return &rig{Classic: restoreClassic(Roster{State: Empty}, testStart)} }
 
 func (g *rig) send() (changed bool) {
 	answers, changed := g.Take()
@@ -172,7 +172,7 @@ func TestAFollowerWaitsForTheLeadersAssignment(t *testing.T) {
 }
 
 func TestARestoredRosterIsStoredOnceAndThenOnlyWhenItChanges(t *testing.T) {
-	g := rig{Classic: Restore(Roster{State: Stable, Generation: 3, Members: []Member{{ID: "m", SessionTimeout: testSession}}}, testStart)}
+	g := rig{Classic: restoreClassic(Roster{State: Stable, Generation: 3, Members: []Member{{ID: "m", SessionTimeout: testSession}}}, testStart)}
 	if !g.send() {
 		t.Error("the broker does not hear that the member is watched")
 	}

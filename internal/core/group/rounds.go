@@ -175,3 +175,7 @@ func metadataBytes(protocols []Protocol) (size int) {
 	}
 	return size
 }
+
+func sameProtocols(a, b []Protocol) bool {
+	return slices.EqualFunc(a, b, func(a, b Protocol) bool { return a.Name == b.Name && bytes.Equal(a.Metadata, b.Metadata) })
+}

@@ -42,10 +42,12 @@ func showGroup(ctx context.Context, ns *namespace, g groups.Group) (client.Group
 	err := ns.Groups.MeasureAges(ctx, &g)
 	total := g.Total()
 	return client.Group{
-		Name: g.Name, State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
+		Name: g.Name, Protocol: g.Type.String(), State: string(g.State), Generation: g.Generation, Assignor: g.Protocol,
 		GroupLag: client.GroupLag{Lag: total.Lag, LagSeconds: total.Age.Seconds(), Missed: total.Missed},
 		Members: lists.Map(g.Members, func(m group.Member) client.GroupMember {
-			return client.GroupMember{ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions}
+			return client.GroupMember{
+				ID: m.ID, InstanceID: m.InstanceID, ClientID: m.ClientID, Host: m.Host, Partitions: m.Partitions, Protocol: g.Speaks(m).String(),
+			}
 		}),
 		Offsets: lists.Map(g.Offsets, func(o groups.Offset) client.GroupOffset {
 			return client.GroupOffset{

@@ -63,14 +63,15 @@ var apis = map[kmsg.Key]api{
 	kmsg.SyncGroup:      {0, 5, writing, handled((*request).syncGroup)},
 	kmsg.Heartbeat:      {0, 4, writing, handled((*request).heartbeat)},
 	kmsg.LeaveGroup:     {0, 5, writing, handled((*request).leaveGroup)},
-	kmsg.OffsetCommit:   {2, 9, writing, handled((*request).offsetCommit)},
-	kmsg.OffsetFetch:    {1, 9, reading, handled((*request).offsetFetch)},
+	kmsg.OffsetCommit:   {2, 10, writing, handled((*request).offsetCommit)},
+	kmsg.OffsetFetch:    {1, 10, reading, handled((*request).offsetFetch)},
 	kmsg.OffsetDelete:   {0, 0, writing, handled((*request).offsetDelete)},
 	kmsg.ListGroups:     {0, 5, reading, handled((*request).listGroups)},
 	kmsg.DescribeGroups: {0, 6, reading, handled((*request).describeGroups)},
 	kmsg.DeleteGroups:   {0, 2, writing, handled((*request).deleteGroups)},
 
-	kmsg.ConsumerGroupHeartbeat: {0, 1, reading, handled((*request).consumerGroupHeartbeat)},
+	kmsg.ConsumerGroupHeartbeat: {0, 1, writing, handled((*request).consumerGroupHeartbeat)},
+	kmsg.ConsumerGroupDescribe:  {0, 1, reading, handled((*request).consumerGroupDescribe)},
 
 	kmsg.CreateTopics:               {2, 7, writing, handled((*request).createTopics)},
 	kmsg.DeleteTopics:               {1, 6, writing, handled((*request).deleteTopics)},
@@ -91,7 +92,7 @@ type feature struct {
 
 var features = []feature{
 	// Level 1 is group.protocol=consumer.
-	{"group.version", 0, 0},
+	{"group.version", 0, 1},
 	// Tools show this as the cluster's release. The levels are 3.3-IV3 and 4.3-IV0.
 	{"metadata.version", 7, 30},
 	// Level 1 is share groups.

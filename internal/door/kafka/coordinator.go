@@ -37,7 +37,7 @@ type liveGroup struct {
 
 	mu sync.Mutex
 	// group is nil until it has been read from the engine.
-	group *group.Classic
+	group *group.Group
 	timer *time.Timer
 	// saved is the commit with the latest roster, or nil. unsaved is why the engine refused a later one.
 	saved   *commit.Commit
@@ -49,14 +49,14 @@ type liveGroup struct {
 }
 
 // with runs use on a group, alone. The group is returned for awaitSaved.
-func (c *coordinator) with(key groupKey, use func(g *group.Classic, now time.Time) error) (*liveGroup, error) {
+func (c *coordinator) with(key groupKey, use func(g *group.Group, now time.Time) error) (*liveGroup, error) {
 	l := c.lock(key)
 	defer l.mu.Unlock()
 	reloads := key.engine.Stats().Reloads
 	if l.group == nil {
 		stored, err := key.store.Get(c.ctx, key.name)
 		if errors.Is(err, errs.ErrNotFound) {
-			stored.State, err = group.Empty, nil
+			err = nil
 		}
 		if err != nil {
 			c.retire(l)
@@ -64,11 +64,30 @@ func (c *coordinator) with(key groupKey, use func(g *group.Classic, now time.Tim
 		}
 		l.group, l.reloads = group.Restore(stored.Roster, time.Now()), reloads
 	}
+	if l.group.Type() == group.ConsumerType {
+		if err := showTopics(l.group, key.store); err != nil {
+			if l.timer == nil {
+				c.retire(l) // It was read just now, and nothing would ever let go of it.
+			}
+			return nil, err
+		}
+	}
+	if l.reloads != reloads {
+		l.group.Retell()
+	}
 	err := use(l.group, time.Now())
 	// After a reload the roster's commit may be the one that failed, and the engine must hear that the members are watched.
 	c.settle(l, l.reloads != reloads)
 	l.reloads = reloads
 	return l, cmp.Or(l.unsaved, err)
+}
+
+func showTopics(g *group.Group, from *groups.Groups) error {
+	topics, err := from.Catalog()
+	if err == nil {
+		g.Observe(topics)
+	}
+	return err
 }
 
 func (c *coordinator) lock(key groupKey) *liveGroup {

@@ -176,7 +176,7 @@ func TestAJoinThatMetAFailedCommitCanBeRepeated(t *testing.T) {
 	r.check(err)
 	c.Send(join)
 	r.until("the member has joined", func() (joined bool) {
-		_, _ = r.door.coordinator.with(groupKey{r.ns, r.ns.Groups, "billing"}, func(g *group.Classic, _ time.Time) error {
+		_, _ = r.door.coordinator.with(groupKey{r.ns, r.ns.Groups, "billing"}, func(g *group.Group, _ time.Time) error {
 			joined = len(g.Roster().Members) > 0
 			return nil
 		})

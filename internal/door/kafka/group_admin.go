@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,16 +15,14 @@ import (
 	"waybill/internal/core/group"
 )
 
-const (
-	classicGroupType = "classic"
-	seesGroups       = auth.Consume | auth.View
-)
+const seesGroups = auth.Consume | auth.View
 
 var stateNames = map[group.State]string{
-	group.Empty:     "Empty",
-	group.Joining:   "PreparingRebalance",
-	group.Assigning: "CompletingRebalance",
-	group.Stable:    "Stable",
+	group.Empty:       "Empty",
+	group.Joining:     "PreparingRebalance",
+	group.Assigning:   "CompletingRebalance",
+	group.Stable:      "Stable",
+	group.Reconciling: "Reconciling",
 }
 
 func (r *request) lookAtGroup(name string) (groups.Group, error) {
@@ -34,30 +33,36 @@ func (r *request) lookAtGroup(name string) (groups.Group, error) {
 }
 
 func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
-	passes := func(filter []string, value string) bool {
-		return len(filter) == 0 || slices.ContainsFunc(filter, func(want string) bool { return strings.EqualFold(want, value) })
-	}
-	if !r.user.Can(seesGroups) || !passes(req.TypesFilter, classicGroupType) {
+	if !r.user.Can(seesGroups) {
 		return
-	}
-	wanted := map[group.State]bool{}
-	for state, name := range stateNames {
-		wanted[state] = passes(req.StatesFilter, name)
 	}
 	listed, err := r.ns.Groups.List(r.working)
 	resp.ErrorCode = groupCodes.of(err)
 	for _, g := range listed {
-		if wanted[g.State] {
-			resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
-				Group: g.Name, ProtocolType: g.ProtocolType, GroupState: stateNames[g.State], GroupType: classicGroupType,
-			})
-		}
+		resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
+			Group: g.Name, ProtocolType: g.ProtocolType, GroupState: stateNames[g.State], GroupType: g.Type.String(),
+		})
 	}
+
+	hasType, hasState := filterBy(req.TypesFilter), filterBy(req.StatesFilter)
+	resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !hasType(g.GroupType) || !hasState(g.GroupState) })
+}
+
+// filterBy tests a word against a request's filter, in any case. An empty filter passes all.
+func filterBy(filter []string) func(string) bool {
+	wanted := map[string]bool{}
+	for _, word := range filter {
+		wanted[strings.ToLower(strings.TrimSpace(word))] = true
+	}
+	return func(word string) bool { return len(wanted) == 0 || wanted[strings.ToLower(word)] }
 }
 
 func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.DescribeGroupsResponse) {
 	for _, name := range distinct(req.Groups, itself) {
 		g, err := r.lookAtGroup(name)
+		if g.Type != group.ClassicType {
+			g, err = groups.Group{}, fmt.Errorf("%w: group %q is not a classic group", errs.ErrNotFound, name)
+		}
 		if errors.Is(err, errs.ErrNotFound) && req.Version < 6 {
 			err = nil // Older clients expect a dead group instead.
 		}

@@ -21,23 +21,39 @@ const (
 	minSessionTimeout = time.Second
 	maxSessionTimeout = 30 * time.Minute
 	maxProtocols      = 16
-	maxLabelBytes     = 255 // each of its instance id and its protocols' type and names
+	maxLabelBytes     = 255 // each of its instance id, its rack, and its protocols' type and names
+	maxMemberIDBytes  = 512
 )
 
-func (r *request) inGroup(name string, use func(g *group.Classic, now time.Time) error) (*liveGroup, error) {
-	if err := r.user.Require(auth.Consume); err != nil {
-		return nil, err
-	}
-	if err := catalog.ValidateName("group", name); err != nil {
+func badLabel(s string) bool    { return clip(s, maxLabelBytes) != s }
+func badMemberID(s string) bool { return clip(s, maxMemberIDBytes) != s }
+
+func (r *request) host() string {
+	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
+	return host
+}
+
+// mayEnter comes before a request that may make a group. It gives taken if the name is that of
+// a group of a type which the coordinator does not run.
+func (r *request) mayEnter(name string, taken error) error {
+	return r.mayUseGroup(name)
+}
+
+func (r *request) mayUseGroup(name string) error {
+	return cmp.Or(r.user.Require(auth.Consume), catalog.ValidateName("group", name))
+}
+
+func (r *request) inGroup(name string, use func(g *group.Group, now time.Time) error) (*liveGroup, error) {
+	if err := r.mayUseGroup(name); err != nil {
 		return nil, err
 	}
 	return r.coordinator.with(groupKey{r.ns.engine, r.ns.Groups, name}, use)
 }
 
 // inRound waits for a member's answer, which may take until the slowest member has caught up.
-func (r *request) inRound(name string, ask func(*group.Classic, group.Waiter, time.Time)) (group.Answer, error) {
+func (r *request) inRound(name string, ask func(*group.Group, group.Waiter, time.Time)) (group.Answer, error) {
 	answered := make(chan group.Answer, 1)
-	live, err := r.inGroup(name, func(g *group.Classic, now time.Time) error {
+	live, err := r.inGroup(name, func(g *group.Group, now time.Time) error {
 		ask(g, answered, now)
 		return nil
 	})
@@ -55,9 +71,10 @@ func (r *request) inRound(name string, ask func(*group.Classic, group.Waiter, ti
 func (r *request) joinGroup(req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResponse) {
 	resp.MemberID, resp.Generation = req.MemberID, -1
 	var answer group.Answer
-	join, err := r.readJoin(req)
+	join, malformed := r.readJoin(req)
+	err := cmp.Or(r.mayUseGroup(req.Group), malformed, r.mayEnter(req.Group, kerr.InconsistentGroupProtocol))
 	if err == nil {
-		answer, err = r.inRound(req.Group, func(g *group.Classic, from group.Waiter, now time.Time) { g.Join(from, join, now) })
+		answer, err = r.inRound(req.Group, func(g *group.Group, from group.Waiter, now time.Time) { g.Join(from, join, now) })
 	}
 	if err == nil {
 		resp.MemberID, err = answer.MemberID, answer.Err
@@ -74,33 +91,37 @@ func (r *request) joinGroup(req *kmsg.JoinGroupRequest, resp *kmsg.JoinGroupResp
 }
 
 func (r *request) readJoin(req *kmsg.JoinGroupRequest) (group.JoinRequest, error) {
-	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
 	join := group.JoinRequest{
 		ProtocolType: req.ProtocolType, Nonce: rand.Text(), Invite: req.Version >= 4, CanSkipAssignment: req.Version >= 9,
 		Member: group.Member{
-			ID: req.MemberID, InstanceID: text(req.InstanceID), ClientID: clip(r.clientID, maxLabelBytes), Host: host,
+			ID: req.MemberID, InstanceID: text(req.InstanceID), ClientID: clip(r.clientID, maxLabelBytes), Host: r.host(),
 			SessionTimeout:   milliseconds(req.SessionTimeoutMillis),
 			RebalanceTimeout: milliseconds(cmp.Or(max(req.RebalanceTimeoutMillis, 0), req.SessionTimeoutMillis)),
 		},
 	}
-	badLabel := func(s string) bool { return clip(s, maxLabelBytes) != s }
 	switch {
 	case join.SessionTimeout < minSessionTimeout || join.SessionTimeout > maxSessionTimeout:
 		return join, kerr.InvalidSessionTimeout
-	case len(req.Protocols) == 0:
-		return join, kerr.InconsistentGroupProtocol
 	case len(req.Protocols) > maxProtocols, badLabel(join.InstanceID), badLabel(req.ProtocolType),
 		slices.ContainsFunc(req.Protocols, func(p kmsg.JoinGroupRequestProtocol) bool { return badLabel(p.Name) }):
 		return join, kerr.InvalidRequest
+	case badMemberID(join.ID):
+		return join, kerr.UnknownMemberID
 	}
 	for _, p := range req.Protocols {
 		join.Protocols = append(join.Protocols, group.Protocol{Name: p.Name, Metadata: bytes.Clone(p.Metadata)})
 	}
-	join.Topics = subscribedTopics(req.ProtocolType, req.Protocols[0].Metadata)
+	if len(req.Protocols) > 0 {
+		join.Topics, join.Subscription = readSubscription(req.ProtocolType, req.Protocols[0].Metadata)
+	}
 	return join, nil
 }
 
 func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
+	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
+		resp.ErrorCode = kerr.InconsistentGroupProtocol.Code
+		return
+	}
 	sync := group.SyncRequest{
 		Identity:     identity(req.MemberID, req.InstanceID, req.Generation),
 		ProtocolType: text(req.ProtocolType), Protocol: text(req.Protocol),
@@ -109,9 +130,12 @@ func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResp
 	for _, a := range req.GroupAssignment {
 		sync.Assignments[a.MemberID] = a.MemberAssignment
 	}
-	answer, err := r.inRound(req.Group, func(g *group.Classic, from group.Waiter, now time.Time) { g.Sync(from, sync, now) })
+	answer, err := r.inRound(req.Group, func(g *group.Group, from group.Waiter, now time.Time) { g.Sync(from, sync, now) })
 	if resp.ErrorCode = groupCodes.of(cmp.Or(err, answer.Err)); resp.ErrorCode == 0 {
 		resp.ProtocolType, resp.Protocol, resp.MemberAssignment = &answer.ProtocolType, &answer.Protocol, answer.Assignment
+		if answer.Partitions != nil {
+			resp.MemberAssignment = encodeAssignment(answer.Partitions)
+		}
 	}
 }
 
@@ -120,21 +144,14 @@ func identity(memberID string, instanceID *string, generation int32) group.Ident
 }
 
 func (r *request) heartbeat(req *kmsg.HeartbeatRequest, resp *kmsg.HeartbeatResponse) {
-	_, err := r.inGroup(req.Group, func(g *group.Classic, now time.Time) error {
+	_, err := r.inGroup(req.Group, func(g *group.Group, now time.Time) error {
 		return g.Heartbeat(identity(req.MemberID, req.InstanceID, req.Generation), now)
 	})
 	resp.ErrorCode = groupCodes.of(err)
 }
 
-// consumerGroupHeartbeat is offered only to be refused: where it is absent, librdkafka retries in
-// silence for ever.
-func (r *request) consumerGroupHeartbeat(_ *kmsg.ConsumerGroupHeartbeatRequest, resp *kmsg.ConsumerGroupHeartbeatResponse) {
-	resp.ErrorCode, resp.ErrorMessage = groupCodes.explain(refuse(kerr.UnsupportedVersion,
-		"Waybill does not support the newer consumer protocol: set group.protocol=classic"))
-}
-
 func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupResponse) {
-	live, err := r.inGroup(req.Group, func(g *group.Classic, now time.Time) error {
+	live, err := r.inGroup(req.Group, func(g *group.Group, now time.Time) error {
 		if req.Version < 3 {
 			return g.Leave(req.MemberID, "", now)
 		}
@@ -153,21 +170,23 @@ func (r *request) leaveGroup(req *kmsg.LeaveGroupRequest, resp *kmsg.LeaveGroupR
 	resp.ErrorCode = groupCodes.of(err)
 }
 
-const consumerProtocolType = "consumer"
-
-// subscribedTopics is nil unless the metadata is an ordinary consumer's.
-func subscribedTopics(protocolType string, metadata []byte) []string {
+// readSubscription gives nothing unless the metadata is an ordinary consumer's.
+func readSubscription(protocolType string, metadata []byte) (topics []string, rest *group.ClassicSubscription) {
 	var subscription kmsg.ConsumerMemberMetadata
-	if protocolType != consumerProtocolType || subscription.ReadFrom(metadata) != nil {
-		return nil
+	if protocolType != group.ConsumerProtocolType || subscription.ReadFrom(metadata) != nil {
+		return nil, nil
 	}
-	return slices.Sorted(slices.Values(subscription.Topics))
+	rest = &group.ClassicSubscription{Owned: map[string][]int32{}, Rack: clip(text(subscription.Rack), maxLabelBytes)}
+	for _, t := range subscription.OwnedPartitions {
+		rest.Owned[t.Topic] = append(rest.Owned[t.Topic], t.Partitions...)
+	}
+	return slices.Sorted(slices.Values(subscription.Topics)), rest
 }
 
 // assignedPartitions is nil unless the assignment is an ordinary consumer's.
 func assignedPartitions(protocolType string, encoded []byte) map[string][]int32 {
 	var assignment kmsg.ConsumerMemberAssignment
-	if protocolType != consumerProtocolType || assignment.ReadFrom(encoded) != nil {
+	if protocolType != group.ConsumerProtocolType || assignment.ReadFrom(encoded) != nil {
 		return nil
 	}
 	partitions := map[string][]int32{}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/core/group"
 	"waybill/internal/observe/alert"
 	"waybill/internal/observe/metrics"
 )
@@ -15,6 +16,8 @@ import (
 const (
 	// GroupOvertaken is the kind of alert for a group that lost records to retention.
 	GroupOvertaken = "group_overtaken"
+	// GroupOverLimit is the kind of alert for a consumer group that asks for more than it may divide.
+	GroupOverLimit = "group_over_limit"
 	// A live consumer jumps over a gap within seconds, which is too soon for anyone to have noticed.
 	overtakenAlertLingers = time.Hour
 )
@@ -24,6 +27,13 @@ func GroupAlerts(ctx context.Context, ns *broker.Namespace) ([]alert.Condition, 
 	groups, err := ns.Groups.List(ctx)
 	var conditions []alert.Condition
 	for _, g := range groups {
+		if g.TopicsLeftOut > 0 {
+			conditions = append(conditions, alert.Condition{Alert: alert.Alert{
+				Kind: GroupOverLimit, Subject: g.Name, Severity: alert.Critical,
+				Detail: fmt.Sprintf("Group %s is at its limit of %d partitions or %d subscriptions. Topics that it asks for and does not read: %d.",
+					g.Name, group.MaxPartitions, group.MaxSubscriptions, g.TopicsLeftOut),
+			}})
+		}
 		var topics []string
 		for _, o := range g.Offsets {
 			if o.Overtaken || ns.Now().Sub(o.MovedOnAt) < overtakenAlertLingers {

@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
@@ -22,65 +23,98 @@ import (
 
 const maxCommitPartitions = 1 << 15
 
+// From these versions on, OffsetCommit and OffsetFetch have a member's epoch, and then topics by id.
+const (
+	offsetsWithEpoch = 9
+	offsetsByTopicID = 10
+)
+
 func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse) {
 	var positions []groups.Position
-	var accepted []*int16
+	// The group answers for every partition that exists, before any is refused for its own sake.
+	var existing []*int16
+	forbidden := r.user.Require(auth.Consume)
 	for _, t := range req.Topics {
-		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.AnyRole)
+		if req.Version >= offsetsByTopicID && t.TopicID == [16]byte{} {
+			target.err = kerr.UnknownTopicID
+		}
 		partitions := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
-		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, Partitions: partitions})
+		resp.Topics = append(resp.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions})
 		for i, p := range t.Partitions {
 			_, err := target.partition(p.Partition, noEpoch)
-			switch {
-			case errors.Is(err, errs.ErrNotFound):
+			if errors.Is(err, errs.ErrNotFound) {
 				err = kerr.UnknownTopicOrPartition
+			}
+			if err = cmp.Or(forbidden, err); err == nil {
+				existing = append(existing, &partitions[i].ErrorCode)
+			}
+			switch {
+			case err != nil:
 			case len(text(p.Metadata)) > groups.MaxOffsetMetadataBytes:
 				err = kerr.OffsetMetadataTooLarge
 			case len(positions) == maxCommitPartitions:
 				err = kerr.InvalidCommitOffsetSize
+			default:
+				positions = append(positions, groups.Position{
+					TopicPartition: groups.TopicPartition{Topic: target.Name, Partition: p.Partition},
+					Offset:         p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata),
+				})
 			}
-			if partitions[i].Partition, partitions[i].ErrorCode = p.Partition, groupCodes.of(err); err != nil {
-				continue
-			}
-			accepted = append(accepted, &partitions[i].ErrorCode)
-			positions = append(positions, groups.Position{
-				TopicPartition: groups.TopicPartition{Topic: t.Topic, Partition: p.Partition},
-				Offset:         p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: text(p.Metadata),
-			})
+			partitions[i].Partition, partitions[i].ErrorCode = p.Partition, groupCodes.of(err)
 		}
 	}
-	if len(positions) == 0 {
+	if len(existing) == 0 {
 		return
 	}
-	err := r.commit(req.Group, identity(req.MemberID, req.InstanceID, req.Generation), positions)
+	from := group.Committer{Identity: identity(req.MemberID, req.InstanceID, req.Generation), KnowsEpochs: req.Version >= offsetsWithEpoch}
+	err := r.commit(req.Group, from, positions)
 	if errors.Is(err, errs.ErrNotFound) {
 		err = kerr.UnknownTopicOrPartition // It was deleted a moment ago.
 	}
-	for _, code := range accepted {
-		*code = groupCodes.of(err)
+	for _, code := range existing {
+		*code = cmp.Or(groupCodes.of(err), *code)
 	}
 }
 
-func (r *request) commit(groupName string, from group.Identity, positions []groups.Position) error {
+func (r *request) commit(groupName string, from group.Committer, positions []groups.Position) error {
 	var stored *commit.Commit
-	// The write begins under the group's lock, or a member that has just lost its partitions could
-	// overwrite their new owner's offsets.
-	_, err := r.inGroup(groupName, func(g *group.Classic, now time.Time) (err error) {
-		if err = g.MayCommit(from, now); err == nil {
+	err := r.asCommitter(groupName, from, positions, func() (err error) {
+		if len(positions) > 0 {
 			stored, err = r.ns.Groups.BeginCommitOffsets(r.working, groupName, positions...)
 		}
 		return err
 	})
-	if err != nil {
+	if err != nil || stored == nil {
 		return err
 	}
 	return stored.Wait(r.working)
 }
 
+// asCommitter runs write if the positions are the committer's to store. It runs under the group's lock,
+// or a member that has just lost its partitions could overwrite their new owner's offsets.
+func (r *request) asCommitter(groupName string, from group.Committer, positions []groups.Position, write func() error) error {
+	if from.Generation < 0 {
+		if err := r.mayEnter(groupName, kerr.GroupIDNotFound); err != nil {
+			return err
+		}
+	}
+	partitions := lists.Map(positions, func(p groups.Position) group.NamedPartition {
+		return group.NamedPartition{Topic: p.Topic, Index: p.Partition}
+	})
+	_, err := r.inGroup(groupName, func(g *group.Group, now time.Time) error {
+		if err := g.MayCommit(from, partitions, now); err != nil {
+			return err
+		}
+		return write()
+	})
+	return err
+}
+
 func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
 	if req.Version >= 8 {
 		for _, asked := range distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
-			resp.Groups = append(resp.Groups, r.committed(asked))
+			resp.Groups = append(resp.Groups, r.committed(asked, req.Version))
 		}
 		return
 	}
@@ -93,7 +127,7 @@ func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFet
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	found := r.committed(asked)
+	found := r.committed(asked, req.Version)
 	resp.ErrorCode = found.ErrorCode
 	for _, t := range found.Topics {
 		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}
@@ -105,12 +139,18 @@ func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFet
 }
 
 // committed takes null topics to mean all in which the group has offsets.
-func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+func (r *request) committed(asked kmsg.OffsetFetchRequestGroup, version int16) kmsg.OffsetFetchResponseGroup {
 	g, err := r.lookAtGroup(asked.Group)
 	if errors.Is(err, errs.ErrNotFound) {
 		err = nil
 	}
+	if err == nil && version >= offsetsWithEpoch && (asked.MemberID != nil || asked.MemberEpoch >= 0) {
+		err = g.MayFetch(text(asked.MemberID), asked.MemberEpoch)
+	}
 	out := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: groupCodes.of(err)}
+	if err != nil && version > 1 { // The first version has room for an error only in each partition.
+		return out
+	}
 
 	all := asked.Topics == nil
 	positions := map[groups.TopicPartition]groups.Position{}
@@ -120,7 +160,7 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 			continue
 		}
 		if len(asked.Topics) == 0 || asked.Topics[len(asked.Topics)-1].Topic != o.Topic {
-			asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: o.Topic})
+			asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: o.Topic, TopicID: o.TopicUID})
 		}
 		last := &asked.Topics[len(asked.Topics)-1]
 		last.Partitions = append(last.Partitions, o.Partition)
@@ -128,10 +168,17 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 
 	answered := map[groups.TopicPartition]bool{}
 	for _, t := range asked.Topics {
-		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+		topic, code := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}, out.ErrorCode
+		if version >= offsetsByTopicID && !all {
+			named, err := r.ns.Topics.ByUID(t.TopicID)
+			if errors.Is(err, errs.ErrNotFound) {
+				err = kerr.UnknownTopicID
+			}
+			t.Topic, code = named.Name, groupCodes.of(err)
+		}
 		for _, partition := range t.Partitions {
 			at := groups.TopicPartition{Topic: t.Topic, Partition: partition}
-			if answered[at] {
+			if answered[at] && code == 0 {
 				continue
 			}
 			answered[at] = true
@@ -140,7 +187,7 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 				p = groups.Position{Offset: -1, LeaderEpoch: noEpoch}
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetFetchResponseGroupTopicPartition{
-				Partition: partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: new(p.Metadata), ErrorCode: out.ErrorCode,
+				Partition: partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: new(p.Metadata), ErrorCode: code,
 			})
 		}
 		out.Topics = append(out.Topics, topic)
@@ -150,22 +197,25 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetch
 
 func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetDeleteResponse) {
 	g, err := r.lookAtGroup(req.Group)
-	if err = cmp.Or(r.user.Require(auth.Admin), err); err == nil && len(g.Members) > 0 && g.ProtocolType != consumerProtocolType {
+	if req.Group == "" {
+		err = kerr.InvalidGroupID
+	}
+	if err = cmp.Or(r.user.Require(auth.Admin), err); err == nil && len(g.Members) > 0 && g.ProtocolType != group.ConsumerProtocolType {
 		err = kerr.NonEmptyGroup // There is no telling which topics such members read.
 	}
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
 		return
 	}
-	doomed := map[groups.TopicPartition]bool{}
+	doomed, subscribed := map[groups.TopicPartition]bool{}, g.Subscribed()
 	for _, t := range req.Topics {
 		target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
-		if slices.ContainsFunc(g.Members, func(m group.Member) bool { return slices.Contains(m.Topics, t.Topic) }) {
-			target.err = kerr.GroupSubscribedToTopic
-		}
+		inUse := target.err == nil && subscribed(t.Topic)
 		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			_, err := target.partition(p.Partition, noEpoch)
-			if err == nil {
+			if err == nil && inUse {
+				err = kerr.GroupSubscribedToTopic
+			} else if err == nil {
 				doomed[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = true
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: partitionCodes.of(err)})

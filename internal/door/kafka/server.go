@@ -11,6 +11,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -36,6 +37,8 @@ type Config struct {
 	NoAutoCreate bool
 	// DefaultPartitions is for topics whose creator names no number; zero means one.
 	DefaultPartitions int
+	// These two are for members under the consumer protocol; zero means the default.
+	ConsumerSessionTimeout, ConsumerHeartbeatInterval time.Duration
 }
 
 // Server speaks the Kafka protocol.
@@ -61,6 +64,8 @@ func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
 	cfg.DefaultPartitions = cmp.Or(cfg.DefaultPartitions, 1)
+	cfg.ConsumerSessionTimeout = cmp.Or(cfg.ConsumerSessionTimeout, DefaultConsumerSessionTimeout)
+	cfg.ConsumerHeartbeatInterval = cmp.Or(cfg.ConsumerHeartbeatInterval, DefaultConsumerHeartbeatInterval)
 	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
 	s.working, s.stopWorking = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.working)

@@ -68,14 +68,6 @@ public class JavaClient {
                 producer.initTransactions();
             }
         });
-        reportRefusal("consumer-protocol", () -> {
-            try (var consumer = new KafkaConsumer<String, String>(with(Map.of("group.id", "new", "group.protocol", "consumer")))) {
-                consumer.subscribe(List.of(topic));
-                while (true) {
-                    consumer.poll(POLL);
-                }
-            }
-        });
         reportRefusal("share-groups", () -> {
             try (var consumer = new KafkaShareConsumer<String, String>(with(Map.of("group.id", "shared")))) {
                 consumer.subscribe(List.of(topic));

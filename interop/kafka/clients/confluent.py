@@ -45,10 +45,6 @@ def ask_for_missing_features(shared: Settings, topic: str) -> None:
     except KafkaException as error:
         print("refused transactions", error)
 
-    consumer = Consumer(shared | {"group.id": "new", "group.protocol": "consumer"})
-    consumer.subscribe([topic])
-    print("refused consumer-protocol", consumer.poll().error())
-
 
 def main() -> None:
     address, topic, count, *pairs = sys.argv[1:]

@@ -29,6 +29,8 @@ type Step struct {
 	// Strict makes it ErrConflict, with nothing done, if a receipt's lease has ended or an event
 	// would reach a subscription that has no room for it.
 	Strict bool
+
+	once *once
 }
 
 // Commit takes a step, and returns one placement for each event, in order, once it is durable.
@@ -93,6 +95,9 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 
 // take first does all that can fail and only then changes anything, which is what makes a step atomic.
 func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement, maxRecords int) error {
+	if err := step.once.check(e); err != nil {
+		return err
+	}
 	for i := 0; step.Strict && i < len(step.Settlements); i++ {
 		if err := e.delivery.CheckLeases(step.Settlements[i]); err != nil {
 			return err
@@ -106,6 +111,7 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 		e.delivery.Settle(s)
 	}
 	documents.Set(e.commits, step.Documents)
+	step.once.remember(placements)
 	return nil
 }
 

@@ -17,6 +17,7 @@ type DedupScope byte
 const (
 	OneEvent DedupScope = iota
 	WholePublication
+	WholeStep
 )
 
 const digestBytes = 16

@@ -36,6 +36,10 @@ const (
 // handler has started, and returns nil. It returns an error if the server refuses it for good,
 // or if results could not be reported at the end.
 func (c *Client) Consume(ctx context.Context, subscription string, handler Handler, options ...ConsumeOption) error {
+	return c.consume(ctx, subscription, func(ctx context.Context, d *Delivery, _ *Output) error { return handler(ctx, d) }, options)
+}
+
+func (c *Client) consume(ctx context.Context, subscription string, handler Processor, options []ConsumeOption) error {
 	opts := consumeOptions{grace: defaultGrace, onError: func(err error) {
 		slog.Warn("waybill consumer", "subscription", subscription, "error", err)
 	}}
@@ -60,7 +64,7 @@ func (c *Client) Consume(ctx context.Context, subscription string, handler Handl
 type consumer struct {
 	client       *Client
 	subscription string
-	handler      Handler
+	handler      Processor
 	opts         consumeOptions
 
 	work, finished chan *lease
@@ -89,8 +93,9 @@ type lease struct {
 	// receipt and size are copies, because a handler may change its Delivery.
 	receipt string
 	size    int
-	// started and err are the handler's result.
+	// started, output and err are the handler's result.
 	started bool
+	output  Output
 	err     error
 	// reported is set as the result is sent, and lost if the server gave the delivery to another.
 	reported, lost atomic.Bool
@@ -199,7 +204,7 @@ func (c *consumer) hold(deliveries []Delivery) {
 func (c *consumer) handle(stopping, handling context.Context) {
 	for l := range c.work {
 		if l.started = stopping.Err() == nil && !l.lost.Load(); l.started {
-			l.err = c.handler.call(handling, l.Delivery, c.opts.onError)
+			l.err = c.handler.call(handling, l.Delivery, &l.output, c.opts.onError)
 		}
 		c.finished <- l
 	}

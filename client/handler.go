@@ -64,17 +64,20 @@ func FailureOf(err error) Failure {
 }
 
 // call turns a panic into an error, and tells onError where it happened.
-func (h Handler) call(ctx context.Context, d *Delivery, onError func(error)) (err error) {
+func (p Processor) call(ctx context.Context, d *Delivery, out *Output, onError func(error)) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("panic: %v", value)
 			onError(fmt.Errorf("handling %s: %w\n%s", d.EventID, err, debug.Stack()))
 		}
 	}()
-	return h(ctx, d)
+	if err = p(ctx, d, out); err == nil && out.err != nil {
+		err = fmt.Errorf("its results cannot be published: %w", out.err)
+	}
+	return err
 }
 
-// ConsumeOption tunes Consume.
+// ConsumeOption tunes Consume or Process.
 type ConsumeOption func(*consumeOptions)
 
 type consumeOptions struct {

@@ -61,9 +61,12 @@ func (c *consumer) report(ctx, stopping context.Context) (lastWords error) {
 func (c *consumer) reportBatch(ctx context.Context, batch []*lease) error {
 	acks := make([]string, 0, len(batch))
 	groups := map[verdict][]string{}
+	var withResults []*lease
 	for _, l := range batch {
 		l.reported.Store(true)
-		if l.started && l.err == nil {
+		if l.started && l.err == nil && len(l.output.publishes) > 0 {
+			withResults = append(withResults, l)
+		} else if l.started && l.err == nil {
 			acks = append(acks, l.receipt)
 		} else if v := l.verdict(); l.started || !l.lost.Load() {
 			groups[v] = append(groups[v], l.receipt)
@@ -74,7 +77,7 @@ func (c *consumer) reportBatch(ctx context.Context, batch []*lease) error {
 	for v, receipts := range groups {
 		requests.Go(func() error { return c.send(ctx, v, receipts) })
 	}
-	return errors.Join(c.send(ctx, verdict{kind: "ack"}, acks), requests.Wait())
+	return errors.Join(c.send(ctx, verdict{kind: "ack"}, acks), c.commitAll(ctx, withResults), requests.Wait())
 }
 
 func (c *consumer) send(ctx context.Context, v verdict, receipts []string) (err error) {
@@ -112,7 +115,7 @@ func (c *consumer) forget(batch []*lease) {
 	size := 0
 	c.mu.Lock()
 	for _, l := range batch {
-		size += l.size
+		size, l.output = size+l.size, Output{}
 		if l.haul.left--; l.haul.left == 0 {
 			delete(c.held, l.haul)
 		}

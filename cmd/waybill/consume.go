@@ -30,11 +30,17 @@ it runs. Its exit status decides:
   69   unavailable                          124       timeout
   any other: rejected                       126, 127  it could not run: consume stops
 
-The end of its standard error is kept in the delivery record.`,
+The end of its standard error is kept in the delivery record.
+
+With --publish-to, what the command prints becomes an event with the delivery's key, which is published
+in the commit that acks the delivery. The command may run twice, but only one run's output is published.`,
 		Example: `  waybill consume billing --exec './charge.sh' --concurrency 4
+  waybill consume pricing --exec './price.sh' --publish-to priced
   waybill consume billing --count 10 --json`,
 	}
 	script := cmd.Flags().String("exec", "", "shell `command` to run for each delivery")
+	topic := cmd.Flags().String("publish-to", "", "`topic` to which each command's output is published, exactly once")
+	eventType := cmd.Flags().String("publish-type", "", "with --publish-to: the `type` of those events (default: the delivery's)")
 	var timeout, idle client.Duration
 	cmd.Flags().Var(&timeout, "timeout", "kill a command that runs for longer, as a timeout")
 	cmd.Flags().Var(&idle, "idle", "stop once nothing has been delivered for this long")
@@ -50,6 +56,8 @@ The end of its standard error is kept in the delivery record.`,
 		case cmd.Flags().Changed("exec") && *script == "":
 			// It would ack everything, as when a shell variable is unset.
 			return misuse("--exec is empty")
+		case (cmd.Flags().Changed("publish-to") || *eventType != "") && (*script == "" || *topic == ""):
+			return misuse("to publish a command's output, give both --exec and a topic in --publish-to")
 		}
 		if err := s.reach(ctx); err != nil {
 			return err
@@ -62,9 +70,9 @@ The end of its standard error is kept in the delivery record.`,
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		handle := printDelivery(s.output, *raw)
 		if *script != "" {
-			shell := shellHandler{script: *script, subscription: args[0], timeout: time.Duration(timeout)}
+			shell := shellProcessor{shellHandler{script: *script, subscription: args[0], timeout: time.Duration(timeout)}, *topic, *eventType}
 			// A command may be slow, so what is not running yet is left for other workers.
-			handle, options = shell.handle, append(options, client.Prefetch(*concurrency))
+			handle, options = shell.process, append(options, client.Prefetch(*concurrency))
 		}
 		return consume(ctx, s.client, args[0], handle, time.Duration(idle), options)
 	})
@@ -74,13 +82,13 @@ The end of its standard error is kept in the delivery record.`,
 // meet it too.
 type cannotWork struct{ error }
 
-func consume(ctx context.Context, c *client.Client, subscription string, handle client.Handler, idle time.Duration, options []client.ConsumeOption) error {
+func consume(ctx context.Context, c *client.Client, subscription string, handle client.Processor, idle time.Duration, options []client.ConsumeOption) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	activity := newIdleTimer(idle, func() { stop(nil) })
-	err := c.Consume(ctx, subscription, func(ctx context.Context, d *client.Delivery) error {
+	err := c.Process(ctx, subscription, func(ctx context.Context, d *client.Delivery, out *client.Output) error {
 		defer activity.busy()()
-		err := handle(ctx, d)
+		err := handle(ctx, d, out)
 		if fault, ok := errors.AsType[cannotWork](err); ok {
 			stop(fault)
 			return client.Fail(client.WorkerLost, fault)
@@ -94,9 +102,9 @@ func consume(ctx context.Context, c *client.Client, subscription string, handle 
 }
 
 // printDelivery acks only what it could write.
-func printDelivery(out *output, raw bool) client.Handler {
+func printDelivery(out *output, raw bool) client.Processor {
 	var mu sync.Mutex
-	return func(_ context.Context, d *client.Delivery) error {
+	return func(_ context.Context, d *client.Delivery, _ *client.Output) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if err := out.showEvent(d, eventLine{d.Time, d.EventID, d.Type, d.Key, d.Body}, raw); err != nil {

@@ -39,7 +39,7 @@ type shellHandler struct {
 	timeout              time.Duration
 }
 
-func (h *shellHandler) handle(ctx context.Context, d *client.Delivery) error {
+func (h *shellHandler) handle(ctx context.Context, d *client.Delivery, stdout io.Writer) error {
 	if h.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, h.timeout)
@@ -48,7 +48,7 @@ func (h *shellHandler) handle(ctx context.Context, d *client.Delivery) error {
 	var complaint tailBuffer
 	cmd := exec.CommandContext(ctx, "sh", "-c", h.script)
 	cmd.Env = append(os.Environ(), deliveryVariables(h.subscription, d)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(d.Body), os.Stdout, io.MultiWriter(&complaint, os.Stderr)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(d.Body), stdout, io.MultiWriter(&complaint, os.Stderr)
 	// In its own group, a command is spared the Ctrl-C that stops consume, and a kill reaches its children.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -93,13 +93,15 @@ func publishOne(ctx context.Context, s *session, topic string, e client.Event) e
 	if err != nil {
 		return err
 	}
-	return s.show(placed, func() {
-		var note string
-		if placed.Duplicate {
-			note = "  (a duplicate: nothing new was stored)"
-		} else if placed.Overflowed {
-			note = "  (a subscription at its length limit rejected it)"
-		}
-		s.linef("%s  partition %d, offset %d%s", placed.ID, placed.Partition, placed.Offset, note)
-	})
+	return s.show(placed, func() { describePlacement(s, placed) })
+}
+
+func describePlacement(s *session, placed client.Placement) {
+	var note string
+	if placed.Duplicate {
+		note = "  (a duplicate: nothing new was stored)"
+	} else if placed.Overflowed {
+		note = "  (a subscription at its length limit rejected it)"
+	}
+	s.linef("%s  partition %d, offset %d%s", placed.ID, placed.Partition, placed.Offset, note)
 }

@@ -65,6 +65,8 @@ func TestWritesNeedTheirRole(t *testing.T) {
 			want = auth.Publish
 		case "receive", "ack", "nack", "extend", "release":
 			want = auth.Consume
+		case "transact": // Each half of its body needs its own: see TestTransactNeedsTheRoleOfEachHalf.
+			want = auth.Publish | auth.Consume
 		}
 		if route.Method == "GET" && route.Role&auth.Publish != 0 {
 			t.Errorf("a publisher may read %s", route.Path)

@@ -187,14 +187,22 @@ func report(ctx context.Context, c *Caller, outcome ledger.Outcome, body Receipt
 	})}, err
 }
 
-func settle(ctx context.Context, c *Caller, outcome ledger.Outcome, texts []string) (_ []ledger.Verdict, err error) {
+func settle(ctx context.Context, c *Caller, outcome ledger.Outcome, texts []string) ([]ledger.Verdict, error) {
+	receipts, err := parseReceipts(texts)
+	if err != nil {
+		return nil, err
+	}
+	return c.Namespace.Workers.Settle(ctx, c.name, outcome, receipts...)
+}
+
+func parseReceipts(texts []string) (_ []delivery.Receipt, err error) {
 	receipts := make([]delivery.Receipt, len(texts))
 	for i, text := range texts {
 		if receipts[i], err = delivery.ParseReceipt(text); err != nil {
 			return nil, invalid("receipts[%d] is not a receipt that a receive gave", i)
 		}
 	}
-	return c.Namespace.Workers.Settle(ctx, c.name, outcome, receipts...)
+	return receipts, nil
 }
 
 func deliveryOf(d delivery.Delivery, subscription string, lease time.Duration) client.Delivery {

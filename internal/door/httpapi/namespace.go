@@ -61,6 +61,7 @@ type engine interface {
 	DiskShort() bool
 	IsStandIn() bool
 	Publish(context.Context, ...broker.Publication) ([]broker.Placement, error)
+	CommitOnce(ctx context.Context, step broker.Step, dedupKey string) (_ []broker.Placement, repeat bool, _ error)
 }
 
 func partsOf(ns *broker.Namespace) *namespace {

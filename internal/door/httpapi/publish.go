@@ -109,11 +109,18 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 	return writeJSON(w, placementShape(placed[0]))
 }
 
-func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller) error {
-	for name := range r.Header {
+func refuseSingleEventHeaders(header http.Header) error {
+	for name := range header {
 		if strings.HasPrefix(name, eventHeaderPrefix) || slices.Contains(singleEventHeaders, name) {
 			return invalid("%s is for a single event: in a batch, each event has its own fields", name)
 		}
+	}
+	return nil
+}
+
+func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	if err := refuseSingleEventHeaders(r.Header); err != nil {
+		return err
 	}
 	body, err := c.readBody(w, r, maxBatchBytes, func(body []byte) int {
 		if sendsBinary(r) {
@@ -245,13 +252,15 @@ func readJSONBatch(body []byte) ([]event.Event, error) {
 	if in.Events == nil {
 		return nil, invalid(`a batch is {"events": [...]}`)
 	}
-	return readEach(in.Events, func(item []byte) (event.Event, error) {
-		shape := client.Event{Delay: noDelay}
-		if err := decodeStrictly(item, &shape); err != nil {
-			return event.Event{}, err
-		}
-		return eventOf(shape)
-	})
+	return readEach(in.Events, readJSONEvent)
+}
+
+func readJSONEvent(item []byte) (event.Event, error) {
+	shape := client.Event{Delay: noDelay}
+	if err := decodeStrictly(item, &shape); err != nil {
+		return event.Event{}, err
+	}
+	return eventOf(shape)
 }
 
 // readEach counts a batch's events before it makes them, and says which one is wrong.

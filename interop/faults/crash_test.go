@@ -80,6 +80,7 @@ func TestPromisesHoldThroughCrashes(t *testing.T) {
 func (r *round) run(seed uint64) {
 	r.startConsumers()
 	r.startProducers(seed)
+	r.startTransactions(seed)
 	r.awaitConfirms(5)
 	r.machine.Kill()
 	for range crashesPerRound {
@@ -144,7 +145,7 @@ func (r *round) serve() {
 	if r.random.IntN(8) == 0 {
 		r.replay(r.consuming)
 	}
-	r.awaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs"))
+	r.awaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", transactDoor))
 	if r.random.IntN(4) == 0 {
 		r.troubleNetwork(pick(r.random, cut, stalled, answersLost, halfOpen))
 	}
@@ -179,6 +180,9 @@ func (r *round) countHistory() {
 	for _, p := range r.Publishes {
 		r.counts.add(1, "publishes", outcomes[p.Outcome])
 		r.counts.add(1, "publishes by", p.Door, outcomes[p.Outcome])
+	}
+	for _, t := range r.Transactions {
+		r.counts.add(1, "transactions by", t.Door, outcomes[t.Outcome])
 	}
 	for _, a := range r.Acks {
 		r.counts.add(1, "acks", outcomes[a.Outcome])

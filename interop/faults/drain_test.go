@@ -74,7 +74,10 @@ func (l *load) drained() error {
 	if err == nil && l.kafkaRead.Load() < topic.Stats.Events {
 		return fmt.Errorf("the Kafka consumer has read %d events of %d", l.kafkaRead.Load(), topic.Stats.Events)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return l.transfersAreRead()
 }
 
 // audit reads the log and the books of a drained server, and returns what the checker finds.
@@ -82,11 +85,15 @@ func (l *load) audit() []history.Violation {
 	l.t.Helper()
 	var sightings []history.Sighting
 	var books []history.Books
+	topics, queues := []string{ordersTopic}, []string{httpQueue, amqpQueue, sqsQueue, pushQueue, pickyQueue, replayedQueue}
+	if l.transfers != nil {
+		topics, queues = append(topics, transferTopics...), append(queues, clearingQueue, accountsQueue)
+	}
 	// A request whose client gave up may still land, so the reading counts only if nothing moved under it.
 	eventually(l.t, func() error {
 		before := l.settled.Load()
-		sightings, books = l.readLog(), nil
-		for _, queue := range []string{httpQueue, amqpQueue, sqsQueue, pushQueue, pickyQueue, replayedQueue} {
+		sightings, books = l.readLogs(topics...), nil
+		for _, queue := range queues {
 			books = append(books, l.readBooks(queue))
 		}
 		if err := l.drained(); err != nil || l.settled.Load() == before {
@@ -104,12 +111,19 @@ func (l *load) audit() []history.Violation {
 	return l.Check()
 }
 
-func (l *load) readLog() (sightings []history.Sighting) {
+func (l *load) readLogs(topics ...string) (sightings []history.Sighting) {
+	for _, topic := range topics {
+		sightings = append(sightings, l.readLog(topic)...)
+	}
+	return sightings
+}
+
+func (l *load) readLog(topic string) (sightings []history.Sighting) {
 	for query := (client.EventQuery{Limit: 1000}); ; {
-		page, err := l.admin.Events(l.consuming, ordersTopic, query)
+		page, err := l.admin.Events(l.consuming, topic, query)
 		must(l.t, err)
 		for _, e := range page.Events {
-			at := history.Position{Topic: ordersTopic, Partition: e.Partition, Offset: e.Offset}
+			at := history.Position{Topic: topic, Partition: e.Partition, Offset: e.Offset}
 			sightings = append(sightings, history.Sighting{Position: at, Body: nameOf(e.Body), Reader: finalReader})
 		}
 		if query.Cursor = page.Next; !page.More {

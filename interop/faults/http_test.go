@@ -45,20 +45,25 @@ func outcomeOf(err error) history.Outcome {
 	return history.Unknown
 }
 
+// receiveHTTP returns deliveries and their places in the history, or none after an error.
+func (l *load) receiveHTTP(queue string) (deliveries []client.Delivery, got []history.Delivery) {
+	asked := l.Now()
+	deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(callTimeout / 2)})
+	if err != nil {
+		return nil, nil
+	}
+	for _, d := range deliveries {
+		got = append(got, l.Receive(history.Delivery{
+			Subscription: queue, Body: nameOf(d.Body), IdempotencyKey: d.IdempotencyKey,
+			Attempt: d.Attempt, Generation: d.Generation, Asked: asked,
+		}))
+	}
+	return deliveries, got
+}
+
 func (l *load) workHTTP(queue string) {
 	for rest(l.consuming) {
-		asked := l.Now()
-		deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(callTimeout / 2)})
-		if err != nil {
-			continue
-		}
-		got := make([]history.Delivery, len(deliveries))
-		for i, d := range deliveries {
-			got[i] = l.Receive(history.Delivery{
-				Subscription: queue, Body: nameOf(d.Body), IdempotencyKey: d.IdempotencyKey,
-				Attempt: d.Attempt, Generation: d.Generation, Asked: asked,
-			})
-		}
+		deliveries, got := l.receiveHTTP(queue)
 		var acks []*history.Ack
 		var done, failed []string
 		for i, d := range deliveries {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,11 +54,11 @@ func (l *load) kafkaConsumer() *kgo.Client {
 	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(ordersTopic), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
 }
 
-func (l *load) readKafka(c *kgo.Client) {
+func (l *load) readKafka(c *kgo.Client, reader string, read *atomic.Int64) {
 	for rest(l.consuming) {
 		c.PollFetches(l.consuming).EachRecord(func(record *kgo.Record) {
-			l.See(history.Sighting{Position: positionOf(record), Body: nameOf(record.Value), Reader: kafkaReader})
-			l.kafkaRead.Add(1)
+			l.See(history.Sighting{Position: positionOf(record), Body: nameOf(record.Value), Reader: reader})
+			read.Add(1)
 		})
 	}
 }

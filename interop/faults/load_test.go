@@ -40,6 +40,8 @@ const (
 	pace            = 12 * time.Millisecond
 	// callTimeout is longer than any stall.
 	callTimeout = 10 * time.Second
+	// Nothing may expire because the clock jumps.
+	longerThanAnyJump = "365d"
 )
 
 // doors are a server's addresses.
@@ -66,6 +68,8 @@ type load struct {
 	confirmed map[string]*atomic.Int64
 	settled   atomic.Int64
 	kafkaRead atomic.Int64
+	// transfers is nil in a load that has no transactions.
+	transfers *transfers
 }
 
 // parcel is one event. A spoiled one is sent in a way that its door must refuse.
@@ -105,8 +109,6 @@ func (l *load) newClient(address string, transport http.RoundTripper) *client.Cl
 type object = map[string]any
 
 func (l *load) declare() {
-	// Nothing may expire because the clock jumps.
-	const longerThanAnyJump = "365d"
 	must(l.t, errors.Join(
 		l.admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+ordersTopic,
 			object{"partitions": 3, "retention": "forever", "dedup_window": longerThanAnyJump}, nil),
@@ -152,7 +154,7 @@ func (l *load) startConsumers() {
 	l.consumers.Go(l.workAMQP)
 	l.consumers.Go(l.workSQS)
 	kafka := l.kafkaConsumer()
-	l.consumers.Go(func() { l.readKafka(kafka) })
+	l.consumers.Go(func() { l.readKafka(kafka, kafkaReader, &l.kafkaRead) })
 }
 
 // rest reports whether to go on.
@@ -188,6 +190,8 @@ func (p parcel) readers() []string {
 		return []string{sqsQueue}
 	case scansTopic:
 		return []string{scansQueue}
+	case paymentsTopic:
+		return []string{clearingQueue}
 	}
 	readers := []string{httpQueue, amqpQueue, sqsQueue, pushQueue, kafkaReader, finalReader}
 	if p.kind == auditedType {

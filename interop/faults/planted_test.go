@@ -195,7 +195,7 @@ func (l *load) hasDelivered(queue string, count int64) error {
 }
 
 func TestCheckerFindsPlantedFaults(t *testing.T) {
-	for _, p := range plants {
+	for _, p := range slices.Concat(plants, transactionPlants) {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
 			m := newMachine(t)

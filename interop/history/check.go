@@ -20,6 +20,9 @@ const (
 	KeyChanged       Kind = "an idempotency key changed"
 	ReplayIncomplete Kind = "a replay left an event out"
 	CountersWrong    Kind = "counters disagree with the records"
+	AbortedRead      Kind = "a write of an aborted or open transaction was read"
+	LostWrite        Kind = "a write of a committed transaction was lost"
+	TornTransaction  Kind = "only part of a transaction took effect"
 )
 
 // Violation is one broken promise.
@@ -41,13 +44,15 @@ type checker struct {
 	acks       map[addressed][]*Ack
 	// seenAt is where a log's reader found each event.
 	seenAt map[addressed]Position
-	found  []Violation
+	// firstHad is when a reader first had each event, in either way.
+	firstHad map[addressed]Moment
+	found    []Violation
 }
 
 // Check returns every violation in the history of a system that has healed and drained.
 func (h *History) Check() []Violation {
 	c := checker{
-		History: h, published: map[string]*Publish{}, seenAt: map[addressed]Position{},
+		History: h, published: map[string]*Publish{}, seenAt: map[addressed]Position{}, firstHad: map[addressed]Moment{},
 		deliveries: map[addressed][]Delivery{}, acks: map[addressed][]*Ack{},
 	}
 	for _, p := range h.Publishes {
@@ -55,6 +60,7 @@ func (h *History) Check() []Violation {
 	}
 	for _, d := range h.Deliveries {
 		c.deliveries[d.addressed()] = append(c.deliveries[d.addressed()], d)
+		c.noteHad(d.addressed(), d.Received)
 	}
 	for _, a := range h.Acks {
 		c.acks[a.Of.addressed()] = append(c.acks[a.Of.addressed()], a)
@@ -62,6 +68,7 @@ func (h *History) Check() []Violation {
 	c.checkLogs()
 	c.checkOrigins()
 	c.checkNothingLost()
+	c.checkTransactions()
 	c.checkKeyOrder()
 	c.checkAcksHold()
 	c.checkIdempotencyKeys()
@@ -90,6 +97,7 @@ func (c *checker) checkLogs() {
 		held[s.Position], placed[s.Body] = s.Body, s.Position
 		if s.Reader != "" {
 			c.seenAt[addressed{s.Reader, s.Body}] = s.Position
+			c.noteHad(addressed{s.Reader, s.Body}, s.Received)
 		}
 	}
 }
@@ -98,7 +106,7 @@ func (c *checker) checkOrigins() {
 	check := func(e addressed) {
 		if p := c.published[e.body]; p == nil {
 			c.report(Invented, "%s got %q", e.reader, e.body)
-		} else if p.Outcome == Failed {
+		} else if p.Outcome == Failed && p.transaction == nil {
 			c.report(RefusedDelivered, "%s got %s", e.reader, e.body)
 		}
 	}
@@ -111,8 +119,8 @@ func (c *checker) checkOrigins() {
 }
 
 func (c *checker) has(e addressed) bool {
-	_, seen := c.seenAt[e]
-	return seen || len(c.deliveries[e]) > 0
+	_, had := c.firstHad[e]
+	return had
 }
 
 // checkNothingLost also holds an unknown publish to all or nothing: once any reader has had an
@@ -120,7 +128,7 @@ func (c *checker) has(e addressed) bool {
 func (c *checker) checkNothingLost() {
 	for _, p := range c.Publishes {
 		without := slices.DeleteFunc(slices.Clone(p.Readers), func(reader string) bool { return c.has(addressed{reader, p.Body}) })
-		if len(without) > 0 && (p.Outcome == Done || len(without) < len(p.Readers)) {
+		if p.transaction == nil && len(without) > 0 && (p.Outcome == Done || len(without) < len(p.Readers)) {
 			c.report(Lost, "%s never reached %v", p.Body, without)
 		}
 	}

@@ -37,6 +37,8 @@ type Publish struct {
 	Door, Key, Body string
 	// Readers are the subscriptions and logs that must come to hold it.
 	Readers []string
+	// transaction is nil unless it is a write of one.
+	transaction *Transaction
 }
 
 // Delivery is one hand-out of an event.
@@ -72,7 +74,8 @@ type Sighting struct {
 	Position
 	Body string
 	// Reader is empty for a publisher's answer.
-	Reader string
+	Reader   string
+	Received Moment
 }
 
 // Record is a delivery record as the server shows it in the end.
@@ -90,12 +93,13 @@ type Books struct {
 
 // History may be added to concurrently. Its fields may be read once the clients have stopped.
 type History struct {
-	Publishes  []*Publish
-	Deliveries []Delivery
-	Acks       []*Ack
-	Replays    []*Replay
-	Sightings  []Sighting
-	Books      []Books
+	Publishes    []*Publish
+	Deliveries   []Delivery
+	Acks         []*Ack
+	Replays      []*Replay
+	Sightings    []Sighting
+	Books        []Books
+	Transactions []*Transaction
 
 	mu    sync.Mutex
 	clock atomic.Int64
@@ -141,7 +145,10 @@ func (h *History) Receive(d Delivery) Delivery {
 }
 
 // See records a sighting. One reader's must be recorded in the order that it had them.
-func (h *History) See(s Sighting) { add(h, &h.Sightings, s) }
+func (h *History) See(s Sighting) {
+	s.Received = h.Now()
+	add(h, &h.Sightings, s)
+}
 
 // Close records a subscription's books.
 func (h *History) Close(b Books) { add(h, &h.Books, b) }

@@ -1,0 +1,132 @@
+package faults_test
+
+import (
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"waybill/client"
+	"waybill/interop/history"
+)
+
+// Each transaction writes a debit and a credit, to a topic each. Workers make them from payments, through
+// /v1/transact.
+const (
+	paymentsTopic = "payments"
+	debitsTopic   = "debits"
+	creditsTopic  = "credits"
+
+	// clearingQueue takes the payments, and accountsQueue the debits and credits.
+	clearingQueue   = "clearing"
+	accountsQueue   = "accounts"
+	committedReader = "a read_committed Kafka consumer"
+
+	transactDoor = "transact"
+)
+
+var transferTopics = []string{debitsTopic, creditsTopic}
+
+// transfers is the state of the transactional load.
+type transfers struct {
+	// serial makes the writes of each try differ from those of any other.
+	serial atomic.Int64
+	// read counts what committedReader has had.
+	read atomic.Int64
+}
+
+// startTransactions adds the transactional load, both its writers and its readers.
+func (l *load) startTransactions(seed uint64) {
+	l.transfers = &transfers{}
+	for _, topic := range append(transferTopics, paymentsTopic) {
+		must(l.t, l.admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+topic,
+			object{"partitions": 2, "retention": "forever", "dedup_window": longerThanAnyJump}, nil))
+	}
+	for name, bindings := range map[string][]object{
+		clearingQueue: {{"topic": paymentsTopic}}, accountsQueue: {{"topic": debitsTopic}, {"topic": creditsTopic}},
+	} {
+		must(l.t, l.admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/"+name, object{
+			"bindings": bindings, "lease": "400ms", "retry": object{"initial": "2ms", "max": "10ms", "max_age": "forever"},
+			"record_retention": longerThanAnyJump, "inbox": object{"dedup_window": longerThanAnyJump},
+		}, nil))
+	}
+	l.produce(seed, "payer", paymentsTopic, l.sendHTTP)
+	cleared := &atomic.Int64{}
+	l.confirmed[transactDoor] = cleared
+	for range 2 {
+		l.consumers.Go(func() { l.clearPayments(cleared) })
+	}
+	l.consumers.Go(func() { l.workHTTP(accountsQueue) })
+	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
+	l.consumers.Go(func() { l.readKafka(reader, committedReader, &l.transfers.read) })
+}
+
+// beginTransfers records a transaction that has a debit and a credit for each key.
+func (l *load) beginTransfers(door string, keys []string, acks []*history.Ack) (t *history.Transaction, parcels []parcel) {
+	var writes []history.Publish
+	for _, topic := range transferTopics {
+		for _, key := range keys {
+			p := parcel{topic: topic, key: topic + ":" + key}
+			p.name = fmt.Sprintf("%s/%d", p.key, l.transfers.serial.Add(1))
+			p.body = bodyOf(p.name)
+			parcels = append(parcels, p)
+			writes = append(writes, history.Publish{Key: p.key, Body: p.name, Readers: []string{accountsQueue, committedReader, finalReader}})
+		}
+	}
+	return l.BeginTransaction(door, writes, acks), parcels
+}
+
+// clearPayments makes one transaction of each receive, in which key order allows no key twice.
+func (l *load) clearPayments(cleared *atomic.Int64) {
+	for rest(l.consuming) {
+		deliveries, got := l.receiveHTTP(clearingQueue)
+		if len(deliveries) == 0 {
+			continue
+		}
+		var keys, receipts []string
+		var acks []*history.Ack
+		for i, d := range deliveries {
+			keys, receipts, acks = append(keys, d.Key), append(receipts, d.Receipt), append(acks, l.ack(got[i]))
+		}
+		t, parcels := l.beginTransfers(transactDoor, keys, acks)
+		call := client.Transaction{Acks: []client.Acks{{Subscription: clearingQueue, Receipts: receipts}}}
+		for _, p := range parcels {
+			call.Publishes = append(call.Publishes, client.Publishes{Topic: p.topic, Events: []client.Event{{Key: p.key, Body: p.body}}})
+		}
+		if l.fumbles() {
+			call.Publishes = append(call.Publishes, client.Publishes{Topic: "missing", Events: make([]client.Event, 1)})
+		}
+		l.AskToCommit(t)
+		outcome := l.transact(call)
+		if l.EndTransaction(t, outcome); outcome == history.Done {
+			cleared.Add(1)
+		} else {
+			_, _ = l.http.Nack(l.consuming, clearingQueue, client.Failure{}, receipts...) // If it is lost, the lease runs out.
+		}
+	}
+}
+
+// transact repeats a call until it is answered. A refusal of a repeat holds for the tries before it
+// too, because one that had committed would make it a duplicate.
+func (l *load) transact(call client.Transaction) history.Outcome {
+	for {
+		_, err := l.http.Transact(l.consuming, call)
+		if outcome := outcomeOf(err); outcome != history.Unknown || !rest(l.consuming) {
+			return outcome
+		}
+	}
+}
+
+// transfersAreRead is part of being drained.
+func (l *load) transfersAreRead() error {
+	if l.transfers == nil {
+		return nil
+	}
+	if read, stored := l.transfers.read.Load(), len(l.readLogs(transferTopics...)); read < int64(stored) {
+		return fmt.Errorf("%s has read %d events of %d", committedReader, read, stored)
+	}
+	return nil
+}

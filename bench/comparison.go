@@ -41,6 +41,7 @@ var comparisons = append([]comparison{
 	compareDashboard(),
 	compareEndurance(),
 	compareLevelling(),
+	compareCompaction(),
 }, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.

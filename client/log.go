@@ -28,6 +28,7 @@ type StoredEvent struct {
 	Delay       Duration          `json:"delay,omitempty"`
 	TTL         *Duration         `json:"ttl,omitempty"`
 	FromServer  bool              `json:"from_server,omitempty" doc:"The server itself published the event, as it does its alerts. No publisher can set this."`
+	Tombstone   bool              `json:"tombstone,omitempty" doc:"The event deletes its key, which an empty body does not."`
 }
 
 type (

@@ -30,6 +30,7 @@ type Event struct {
 	Priority    uint8             `json:"priority,omitempty" maximum:"255" doc:"Higher goes first, between keys."`
 	Delay       Duration          `json:"delay,omitempty" doc:"How long until the event is due."`
 	TTL         *Duration         `json:"ttl,omitempty" doc:"How long a delivery may wait before it expires."`
+	Tombstone   bool              `json:"tombstone,omitempty" doc:"The event deletes its key, and has no body. To Kafka it is a null value."`
 }
 
 type (
@@ -134,6 +135,10 @@ type encoder struct {
 // convert also checks the event, so that one which the server would refuse cannot fail the
 // others of a shared batch.
 func (enc *encoder) convert(e *Event) (*event.Event, error) {
+	body, err := wire.Body(e.Body, e.Tombstone)
+	if err != nil {
+		return nil, err
+	}
 	enc.bytes = enc.bytes[:0]
 	headers := enc.event.Headers[:0]
 	for name, value := range e.Headers {
@@ -141,12 +146,8 @@ func (enc *encoder) convert(e *Event) (*event.Event, error) {
 	}
 	slices.SortFunc(headers, func(a, b event.Header) int { return strings.Compare(a.Name, b.Name) })
 	enc.event = event.Event{
-		Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headers, Body: e.Body,
+		Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headers, Body: body,
 		DedupKey: e.DedupKey, Priority: e.Priority, Delay: time.Duration(e.Delay),
-	}
-	if e.Body == nil {
-		// To a Kafka consumer a nil body would be a tombstone.
-		enc.event.Body = []byte{}
 	}
 	if e.Key != "" {
 		enc.event.Key = enc.hold(e.Key)

@@ -29,6 +29,7 @@ type Delivery struct {
 	Body []byte `json:"-"`
 
 	FromServer bool `json:"from_server,omitempty" doc:"The server itself published the event, as it does its alerts. No publisher can set this."`
+	Tombstone  bool `json:"tombstone,omitempty" doc:"The event deletes its key, which an empty body does not."`
 }
 
 type (
@@ -100,7 +101,7 @@ func (c *Client) Receive(ctx context.Context, subscription string, opts ReceiveO
 		return Delivery{
 			Receipt: d.Receipt, IdempotencyKey: d.IdempotencyKey, Attempt: d.Attempt, Generation: d.Generation,
 			Lease: Duration(d.Lease), EventID: d.EventID, Topic: d.Topic, Time: d.Time, Key: d.Key,
-			Type: d.Type, Version: d.Version, ContentType: d.ContentType, Headers: d.Headers, Body: d.Body,
+			Type: d.Type, Version: d.Version, ContentType: d.ContentType, Headers: d.Headers, Body: d.Body, Tombstone: d.Body == nil,
 		}
 	}, func(d *Delivery) { d.FromServer = true })
 }

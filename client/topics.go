@@ -7,12 +7,12 @@ import (
 )
 
 // Topic is a partitioned log and a way of routing. In a put, what is left unset takes its
-// default, but for Routing and Partitions, which stay as they are.
+// default, but for Routing, Partitions and the settings of compaction, which stay as they are.
 type Topic struct {
 	Name           string    `json:"name,omitempty" readOnly:"true"`
 	Routing        string    `json:"routing,omitempty" enum:"topic,direct,fanout,headers,hash" doc:"How bindings match: topic by default. It cannot change."`
 	Partitions     int       `json:"partitions,omitempty" minimum:"1" doc:"1 by default. It can only grow."`
-	Retention      *Duration `json:"retention,omitempty" doc:"How long events are kept: 7d by default, 0s to delete on ack, or forever."`
+	Retention      *Duration `json:"retention,omitempty" doc:"How long events are kept: 7d by default, 0s to delete on ack, or forever, which is the default of a compacted topic."`
 	RetentionBytes int64     `json:"retention_bytes,omitempty" minimum:"0" doc:"Bounds each partition."`
 	DedupWindow    *Duration `json:"dedup_window,omitempty" doc:"How long a dedup key is remembered: 1d by default."`
 	HashBy         string    `json:"hash_by,omitempty" doc:"What a hash topic spreads by: key, type or header:NAME."`
@@ -22,6 +22,11 @@ type Topic struct {
 	Internal       bool      `json:"internal,omitempty" doc:"Take events only from other topics."`
 	Transient      bool      `json:"transient,omitempty" doc:"Delete the topic when the server starts."`
 	AutoDelete     bool      `json:"auto_delete,omitempty" doc:"Delete the topic when the last binding to it goes."`
+
+	Compact            *bool     `json:"compact,omitempty" doc:"Remove each event that a later one of its key has superseded. Events then need keys."`
+	TombstoneRetention *Duration `json:"tombstone_retention,omitempty" doc:"How long a tombstone outlives the older events of its key: 1d by default."`
+	MinCompactionLag   *Duration `json:"min_compaction_lag,omitempty" doc:"How long an event is safe from compaction."`
+	MaxCompactionLag   *Duration `json:"max_compaction_lag,omitempty" doc:"How old an event may be before it starts a compaction, however little there is to gain."`
 
 	CreatedAt time.Time   `json:"created_at,omitzero" readOnly:"true"`
 	Stats     *TopicStats `json:"stats,omitempty" readOnly:"true"`

@@ -40,8 +40,8 @@ func newApplyCommand() *cobra.Command {
 		Use:   "apply",
 		Short: "Make topics, subscriptions and sources match a YAML file",
 		Long: `Make topics, subscriptions and sources match a YAML file. The whole file is checked before
-anything changes. A setting that an item leaves out takes its default, but a secret or fair_by is
-kept unless the file gives null for it. Nothing is ever deleted.`,
+anything changes. A setting that an item leaves out takes its default, but a secret, fair_by or a
+setting of compaction is kept unless the file gives null for it. Nothing is ever deleted.`,
 		Example: "  waybill apply -f topology.yaml --dry-run",
 	}
 	path := cmd.Flags().StringP("file", "f", "", "topology `file`, or - for standard input")

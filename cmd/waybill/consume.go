@@ -107,7 +107,7 @@ func printDelivery(out *output, raw bool) client.Processor {
 	return func(_ context.Context, d *client.Delivery, _ *client.Output) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if err := out.showEvent(d, eventLine{d.Time, d.EventID, d.Type, d.Key, d.Body}, raw); err != nil {
+		if err := out.showEvent(d, eventLine{d.Time, d.EventID, d.Type, d.Key, d.Body, d.Tombstone}, raw); err != nil {
 			return cannotWork{err}
 		}
 		return nil

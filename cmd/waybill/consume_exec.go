@@ -91,7 +91,7 @@ func deliveryVariables(subscription string, d *client.Delivery) []string {
 		"SUBSCRIPTION": subscription, "TOPIC": d.Topic, "EVENT_ID": d.EventID, "IDEMPOTENCY_KEY": d.IdempotencyKey,
 		"KEY": d.Key, "KEY_BASE64": base64.StdEncoding.EncodeToString([]byte(d.Key)),
 		"TYPE": d.Type, "VERSION": d.Version, "CONTENT_TYPE": d.ContentType, "HEADERS": string(headers),
-		"ATTEMPT": fmt.Sprint(d.Attempt), "GENERATION": fmt.Sprint(d.Generation),
+		"ATTEMPT": fmt.Sprint(d.Attempt), "GENERATION": fmt.Sprint(d.Generation), "TOMBSTONE": fmt.Sprint(d.Tombstone),
 	} {
 		if strings.ContainsRune(value, 0) || len(value) > maxVariableBytes {
 			value = ""

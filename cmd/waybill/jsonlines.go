@@ -19,6 +19,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/event"
+	"waybill/internal/protocol/wire"
 )
 
 // maxLineBytes has room for the largest event with every byte written as a six-byte escape.
@@ -90,7 +91,8 @@ func measure(e *client.Event) (int, error) {
 	for name, value := range e.Headers {
 		stored.Headers = append(stored.Headers, event.Header{Name: name, Value: []byte(value)})
 	}
-	return stored.Size(), stored.CheckLimits()
+	_, err := wire.Body(e.Body, e.Tombstone)
+	return stored.Size(), cmp.Or(err, stored.CheckLimits())
 }
 
 func (f *lineFormat) parseBody(line []byte) (e client.Event, err error) {
@@ -157,7 +159,7 @@ func parseEnvelope(line []byte) (e client.Event, err error) {
 	if json.Unmarshal(line, &fields) != nil {
 		return e, errors.New("an envelope must be a JSON object")
 	}
-	if fields["body"] == nil && fields["body_base64"] == nil {
+	if fields["body"] == nil && fields["body_base64"] == nil && string(fields["tombstone"]) != "true" {
 		return e, errors.New("the envelope has neither body nor body_base64")
 	}
 	for _, added := range []string{"id", "topic", "partition", "offset", "time", "from_server", "record"} {

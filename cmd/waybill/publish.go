@@ -22,6 +22,7 @@ func newPublishCommand() *cobra.Command {
 	format := &lineFormat{base: client.Event{Headers: map[string]string{}}}
 	addEventFlags(cmd, &format.base)
 	flags := cmd.Flags()
+	flags.BoolVar(&format.base.Tombstone, "tombstone", false, "publish a deletion of the key, which has no body")
 	path := flags.StringP("file", "f", "", "JSON Lines `file` with a body on each line, or - for standard input")
 	flags.StringVar(&format.keyField, "key-field", "", "with --file: the `field` of each line that is its key, such as order.id")
 	flags.StringVar(&format.typeField, "type-field", "", "with --file: the `field` that is its type")
@@ -34,11 +35,14 @@ func newPublishCommand() *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("type", "type-field")
 	// One dedup key for a whole file would keep only its first line.
 	cmd.MarkFlagsMutuallyExclusive("file", "dedup-key")
+	cmd.MarkFlagsMutuallyExclusive("file", "tombstone")
 
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		switch {
 		case *path != "" && len(args) > 1:
 			return misuse("give a BODY or --file, not both")
+		case format.base.Tombstone && len(args) > 1:
+			return misuse("give a BODY or --tombstone, not both")
 		case *path == "" && (format.envelopes || format.keyField+format.typeField+format.dedupField != ""):
 			return misuse("--envelopes and the flags that name a field need --file; for standard input, --file -")
 		}
@@ -51,8 +55,10 @@ func newPublishCommand() *cobra.Command {
 		e, err := format.base, error(nil)
 		if len(args) > 1 {
 			e.Body = []byte(args[1])
-		} else if e.Body, err = readBody(cmd); err != nil {
-			return err
+		} else if !e.Tombstone {
+			if e.Body, err = readBody(cmd); err != nil {
+				return err
+			}
 		}
 		return publishOne(ctx, s, args[0], e)
 	})

@@ -56,6 +56,8 @@ func create[T any](ctx context.Context, s *session, command, name string, settin
 			s.linef("Created %s.", name)
 		} else if kept := keptFairBy(settings, stored); kept != "" {
 			s.linef("%s exists already, and keeps its fair_by of %s. Remove that with 'waybill sub update --reset fair_by'.", name, kept)
+		} else if keptCompact(settings, stored) {
+			s.linef("%s exists already, and stays compacted. Change that with 'waybill topic update --compact=false'.", name)
 		} else {
 			s.linef("%s exists already, with these settings.", name)
 		}
@@ -69,6 +71,12 @@ func keptFairBy(asked, stored any) string {
 		return stored.(client.Subscription).FairBy
 	}
 	return ""
+}
+
+// keptCompact is keptFairBy for a topic's compaction.
+func keptCompact(asked, stored any) bool {
+	topic, ok := asked.(client.Topic)
+	return ok && topic.Compact == nil && stored.(client.Topic).Compact != nil
 }
 
 func update[T any](ctx context.Context, s *session, name string, changes patch, send func(context.Context, string, any) (T, error)) error {

@@ -48,7 +48,7 @@ func newTailCommand() *cobra.Command {
 				return err
 			}
 			for _, e := range page.Events {
-				if err := s.showEvent(e, eventLine{e.Time, e.ID, e.Type, e.Key, e.Body}, *raw); err != nil {
+				if err := s.showEvent(e, eventLine{e.Time, e.ID, e.Type, e.Key, e.Body, e.Tombstone}, *raw); err != nil {
 					return err
 				}
 				if printed++; printed == *count {
@@ -91,6 +91,14 @@ type eventLine struct {
 	time          time.Time
 	id, kind, key string
 	body          []byte
+	tombstone     bool
+}
+
+func previewBody(body []byte, tombstone bool) string {
+	if tombstone {
+		return "(tombstone)"
+	}
+	return shorten(string(body), previewLength)
 }
 
 func (o *output) showEvent(whole any, e eventLine, raw bool) error {
@@ -102,7 +110,7 @@ func (o *output) showEvent(whole any, e eventLine, raw bool) error {
 			o.write(slices.Concat(e.body, []byte{'\n'}))
 		default:
 			o.linef("%s  %s  %s  %s  %s", timestamp(e.time), e.id, cmp.Or(e.kind, "-"),
-				cmp.Or(shorten(e.key, keyColumnWidth), "-"), shorten(string(e.body), previewLength))
+				cmp.Or(shorten(e.key, keyColumnWidth), "-"), previewBody(e.body, e.tombstone))
 		}
 	})
 }

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -15,8 +17,19 @@ var topicFlags = []settingFlag{
 	{"retention", "retention", asDuration, "`duration` to keep events: 7d (default), 0s to delete on ack, or forever"},
 	{"retention-bytes", "retention_bytes", asSize, "`size` to keep of each partition, such as 10GiB"},
 	{"dedup-window", "dedup_window", asDuration, "`duration` to remember a dedup key (default 1d)"},
+	{"tombstone-retention", "tombstone_retention", asDuration, "`duration` that a tombstone outlives the older events of its key (default 1d)"},
+	{"min-compaction-lag", "min_compaction_lag", asDuration, "`duration` for which an event is safe from compaction"},
+	{"max-compaction-lag", "max_compaction_lag", asDuration, "`duration` after which an event starts a compaction"},
 	{"hash-by", "hash_by", asText, "`field` that a hash topic spreads by: key, type or header:NAME"},
 	{"alternate", "alternate", asText, "`topic` that routes what matches no binding"},
+}
+
+func addCompactFlag(cmd *cobra.Command, settings patch) {
+	cmd.Flags().BoolFunc("compact", "keep only the latest event of each key; a new topic then keeps them forever", func(text string) error {
+		on, err := strconv.ParseBool(text)
+		settings.set("compact", on)
+		return err
+	})
 }
 
 func newTopicCommand() *cobra.Command {
@@ -36,6 +49,7 @@ func newTopicCreateCommand() *cobra.Command {
 	}
 	settings := patch{}
 	settings.addFlags(cmd, topicFlags)
+	addCompactFlag(cmd, settings)
 	offer(cmd, "routing", "topic", "direct", "fanout", "headers", "hash")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		return create(ctx, s, "topic", args[0], client.Topic{Name: args[0]}, settings, s.client.PlanTopic, s.client.PutTopic)
@@ -50,6 +64,7 @@ func newTopicUpdateCommand() *cobra.Command {
 	}
 	changes := patch{}
 	changes.addFlags(cmd, topicFlags)
+	addCompactFlag(cmd, changes)
 	changes.addResetFlag(cmd, "retention_bytes")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		return update(ctx, s, args[0], changes, s.client.PatchTopic)
@@ -59,7 +74,11 @@ func newTopicUpdateCommand() *cobra.Command {
 func printTopics(out *output, topics []client.Topic) {
 	rows := out.table("TOPIC", "ROUTING", "PARTITIONS", "RETENTION", "EVENTS", "SIZE")
 	for _, t := range topics {
-		rows.row(t.Name, t.Routing, t.Partitions, t.Retention, t.Stats.Events, units.Size(t.Stats.Bytes))
+		retention := fmt.Sprint(t.Retention)
+		if t.Compact != nil && *t.Compact {
+			retention += ", compacted"
+		}
+		rows.row(t.Name, t.Routing, t.Partitions, retention, t.Stats.Events, units.Size(t.Stats.Bytes))
 	}
 }
 

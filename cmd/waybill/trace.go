@@ -59,7 +59,7 @@ func printEvent(out *output, id string, e *client.StoredEvent) {
 	for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
 		rows.row("Header", shorten(name+": "+e.Headers[name], previewLength))
 	}
-	rows.row("Body", fmt.Sprintf("%s: %s", units.Size(len(e.Body)), shorten(string(e.Body), previewLength)))
+	rows.row("Body", fmt.Sprintf("%s: %s", units.Size(len(e.Body)), previewBody(e.Body, e.Tombstone)))
 }
 
 func printHistory(out *output, r *client.Record) {

@@ -33,7 +33,7 @@ func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, e
 	action := audit.On(audit.Delete, "topic", name)
 	partitions, err := o.Namespace.Logs.Partitions(name)
 	for _, p := range partitions {
-		action.Count += p.End - p.Start
+		action.Count += p.Events()
 	}
 	if err = cmp.Or(err, checkCount(action.Count, expect)); err != nil {
 		return err

@@ -37,6 +37,7 @@ func TopicWarnings(ns *broker.Namespace, t catalog.Topic) []string {
 	w.addIf(t.HashBy != "" && t.Routing != route.Hash, "hash_by: it has no effect on a %s topic, only on a hash topic", t.Routing)
 	w.field("hash_by", t.HashBy)
 	w.retention("", t.Retention)
+	w.compaction(t)
 	if t.Alternate != "" && t.Alternate != t.Name {
 		_, err := ns.Topics.Settings(t.Alternate)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))

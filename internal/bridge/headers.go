@@ -16,6 +16,7 @@ const (
 	HeaderContentType    = "content-type"
 	HeaderIdempotencyKey = "waybill-idempotency-key"
 	HeaderGeneration     = "waybill-generation"
+	HeaderTombstone      = "waybill-tombstone"
 	HeaderOmitted        = "waybill-headers-omitted"
 )
 
@@ -32,6 +33,14 @@ func DeliveryHeaders(subscription string, d *delivery.Delivery) []event.Header {
 // Passed on, it would be taken for this delivery's.
 func OfAnotherDelivery(name string) bool {
 	return name == HeaderIdempotencyKey || name == HeaderGeneration
+}
+
+// WithTombstone marks a tombstone, for a broker that cannot tell it from an empty body.
+func WithTombstone(headers []event.Header, e *event.Event) []event.Header {
+	if !e.Tombstone() {
+		return headers
+	}
+	return WithLabel(headers, HeaderTombstone, "true")
 }
 
 // WithLabel adds a header unless its value is empty.

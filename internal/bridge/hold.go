@@ -88,7 +88,7 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 	backoff := firstBackoff
 	for held := false; ; held = true {
 		err := commit()
-		if err == nil || errors.Is(err, errs.ErrTooLarge) || ctx.Err() != nil {
+		if err == nil || errors.Is(err, errs.ErrTooLarge) || errors.Is(err, errs.ErrNoKey) || ctx.Err() != nil {
 			return err
 		}
 		if !held {

@@ -120,6 +120,8 @@ func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(f
 		switch {
 		case errors.Is(err, errs.ErrTooLarge) && len(run) > 1:
 			most = len(run) / 2 // They reach too many subscriptions for one commit.
+		case errors.Is(err, errs.ErrNoKey) && len(run) > 0:
+			k.markKeyless(run)
 		case err != nil:
 			return fmt.Errorf("publish to %s: %w", k.source.Topic, err)
 		default:
@@ -127,6 +129,14 @@ func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(f
 		}
 	}
 	return nil
+}
+
+// markKeyless has the messages set aside that a compacted topic refuses.
+func (k *Sink) markKeyless(run []Message) {
+	compacted := catalog.Topic{Name: k.source.Topic, Compact: true}
+	for i := range run {
+		run[i].Unfit = compacted.CheckKey(&run[i].Event)
+	}
 }
 
 // publishable counts the leading messages that are fit, and fit one commit.

@@ -24,6 +24,8 @@ type engine struct {
 	log      *log.Log
 	delivery *delivery.Dispatcher
 
+	compactor *log.Compactor
+
 	// plan is the scratch space of a step, under the lock.
 	plan plan
 	// housekeeping admits one pass of tidyUp at a time.
@@ -39,6 +41,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.catalog = catalog.New(e.commits, opts.ReservedTopics)
 	e.cleanup = cleanup.NewQueue(e.commits)
 	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.Cache)
+	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
 		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
 
@@ -74,6 +77,7 @@ func (e *engine) run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { e.delivery.Run(background) })
 	workers.Go(func() { e.keepHouse(background) })
+	workers.Go(func() { e.compactor.Run(background) })
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-background.Done():

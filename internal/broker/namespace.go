@@ -26,6 +26,8 @@ const (
 	DefaultWindow         = 1_000_000
 	DefaultCacheBytes     = 48 << 20
 	DefaultFailureLogRate = 100
+
+	DefaultCompactionBytes = DefaultCacheBytes / 2
 )
 
 // Options tune a namespace. The zero value gives the defaults.
@@ -37,6 +39,8 @@ type Options struct {
 	// Cache holds chunks for all the namespaces that share it. Without one, each has its own of CacheBytes.
 	Cache      *log.Cache
 	CacheBytes int
+	// CompactionMemory is shared likewise. Without it, each namespace has DefaultCompactionBytes.
+	CompactionMemory *log.CompactionMemory
 	// Now is the wall clock. A test that moves it calls Tick afterwards.
 	Now func() time.Time
 	// DiskShort, while true, refuses publishes with ErrDiskShort. It must be cheap.
@@ -53,6 +57,7 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	o.Window = cmp.Or(o.Window, DefaultWindow)
 	o.Cache = cmp.Or(o.Cache, log.NewCache(cmp.Or(o.CacheBytes, DefaultCacheBytes)))
+	o.CompactionMemory = cmp.Or(o.CompactionMemory, log.NewCompactionMemory(DefaultCompactionBytes, o.Cache))
 	o.FailureLogRate = cmp.Or(o.FailureLogRate, DefaultFailureLogRate)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	if o.Now == nil {
@@ -177,8 +182,8 @@ func (n *Namespace) DiskShort() bool { return n.opts.DiskShort != nil && n.opts.
 func (n *Namespace) Changed() <-chan struct{} { return n.lock.Changed() }
 
 // Tick does, durably, everything that is due by the clock: timers, paging, catching up,
-// forwarding and retention. The namespace does these by itself; Tick is for a clock that jumps.
+// forwarding, compaction and retention. The namespace does these by itself; Tick is for a clock that jumps.
 func (n *Namespace) Tick(ctx context.Context) error {
 	e := n.engine.Load()
-	return cmp.Or(e.delivery.FinishChores(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx))
+	return cmp.Or(e.delivery.FinishChores(ctx), e.compactor.Finish(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx))
 }

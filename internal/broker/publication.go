@@ -121,6 +121,8 @@ func (e *engine) destination(pub *Publication) (t *catalog.TopicEntry, err error
 	for i := 0; i < len(pub.Events) && err == nil && (!pub.forwarded || t.InboxOf == nil); i++ {
 		if e.catalog.Refuses(t, &pub.Events[i]) {
 			err = errs.ErrReserved
+		} else if t.Compact {
+			err = t.CheckKey(&pub.Events[i])
 		}
 	}
 	return t, err

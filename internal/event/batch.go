@@ -7,16 +7,19 @@ import (
 	"waybill/internal/event/pack"
 )
 
-// Batch is a run of events at consecutive offsets of one partition.
+// Batch is a run of consecutive offsets of one partition, and those of their events that have not been removed.
 type Batch struct {
 	// First and Time are the id and server time of the first event.
 	First ID
 	Time  int64
+	// Count is the number of offsets. See Held.
 	Count int
 	// Kafka, if set, is a producer's record batch exactly as it came, and the only stored form
 	// of these events. Its base offset and leader epoch are still the producer's.
 	Kafka []byte
 
+	// gaps counts the offsets whose events have been removed.
+	gaps int
 	// contentBytes is the sum of the events' sizes, known without unpacking Kafka.
 	contentBytes int
 	events       []*Event
@@ -32,7 +35,7 @@ func (b *Batch) Size() int {
 	if b.Kafka != nil {
 		return len(b.Kafka)
 	}
-	return b.contentBytes + b.Count*framingBytes
+	return b.contentBytes + b.Held()*framingBytes
 }
 
 // framingBytes stands for an event's lengths and position, so that empty events are not free.
@@ -50,6 +53,9 @@ func (b *Batch) Events() ([]*Event, error) {
 }
 
 func (b *Batch) unpackKafka() ([]*Event, error) {
+	if b.gaps > 0 {
+		return b.unpackKafkaWithGaps()
+	}
 	decoded, err := DecodeKafka(b.Kafka)
 	if err != nil {
 		return nil, fmt.Errorf("%w: Kafka batch at offset %d: %w", pack.ErrDamaged, b.First.Offset, err)

@@ -8,7 +8,7 @@ import (
 )
 
 // Chunk is the unit of the log: batches that one commit added to one partition, at consecutive
-// offsets. It is never empty once stored, and never changes.
+// offsets. Once stored it never changes, but a rewrite may replace it: see gaps.go.
 type Chunk struct {
 	Batches []*Batch
 	// size is the sum of the batches' sizes.
@@ -62,7 +62,7 @@ const batchBytes = int(unsafe.Sizeof(Batch{}))
 
 // footprint is for a batch that no reader has yet.
 func (b *Batch) footprint() int {
-	n := batchBytes + max(len(b.Kafka), b.contentBytes) + b.Count*StructBytes
+	n := batchBytes + max(len(b.Kafka), b.contentBytes) + b.Held()*StructBytes
 	for _, e := range b.events {
 		n += cap(e.Headers) * HeaderBytes
 	}
@@ -74,17 +74,16 @@ func (c *Chunk) From(offset int64) []*Batch {
 	return c.Batches[sort.Search(len(c.Batches), func(i int) bool { return c.Batches[i].End() > offset }):]
 }
 
-// At returns the event at an offset inside the chunk.
+// At returns the event at an offset inside the chunk, or nil if that has been removed.
 func (c *Chunk) At(offset int64) (*Event, error) {
-	b := c.From(offset)[0]
-	events, err := b.Events()
-	if err != nil {
+	events, err := c.From(offset)[0].EventsFrom(offset)
+	if len(events) == 0 || events[0].ID.Offset != offset {
 		return nil, err
 	}
-	return events[offset-b.First.Offset], nil
+	return events[0], nil
 }
 
-// Encode appends the stored form of a chunk that was built by Append and AppendKafka.
+// Encode appends the chunk's stored form.
 func (c *Chunk) Encode(out []byte) []byte {
 	start := len(out)
 	for _, b := range c.Batches {
@@ -92,11 +91,14 @@ func (c *Chunk) Encode(out []byte) []byte {
 		out = pack.Int(out, b.Time)
 		out = pack.Uint(out, b.contentBytes)
 		out = pack.Bytes(out, b.Kafka)
-		out = pack.Uint(out, b.Count)
+		out = b.encodeCount(out)
 		if b.Kafka != nil {
 			continue
 		}
 		for _, e := range b.events {
+			if b.gaps > 0 {
+				out = pack.Int(out, e.ID.Offset-b.First.Offset)
+			}
 			out = pack.Uint(out, e.ID.Seq-b.First.Seq)
 			out = pack.Int(out, e.Time-b.Time)
 			out = e.encode(out)
@@ -111,9 +113,7 @@ func DecodeChunk(stored []byte) (*Chunk, error) {
 	c := &Chunk{}
 	for r.More() {
 		b := &Batch{First: UnpackID(r), Time: r.Int(), contentBytes: int(r.Uint()), Kafka: r.Bytes()}
-		if b.Kafka != nil {
-			b.Count = int(r.Uint())
-		} else {
+		if b.decodeCount(r); b.Kafka == nil {
 			b.decodeEvents(r)
 		}
 		if b.Count <= 0 || (len(c.Batches) > 0 && b.First.Offset != c.End()) {
@@ -130,14 +130,17 @@ func DecodeChunk(stored []byte) (*Chunk, error) {
 }
 
 func (b *Batch) decodeEvents(r *pack.Reader) {
-	b.Count = r.Count()
-	events := make([]Event, b.Count)
-	b.events = make([]*Event, b.Count)
+	events := make([]Event, b.Held())
+	b.events = make([]*Event, b.Held())
 	previous := &Event{}
 	for i := range events {
 		e := &events[i]
 		e.ID = b.First
-		e.ID.Offset += int64(i)
+		if b.gaps > 0 {
+			e.ID.Offset += r.Int()
+		} else {
+			e.ID.Offset += int64(i)
+		}
 		e.ID.Seq += r.Uint()
 		e.Time = b.Time + r.Int()
 		e.decode(r, previous)

@@ -66,7 +66,7 @@ type Event struct {
 	Headers     []Header
 	// CaselessHeaders is set if the names came as HTTP headers, whose letter case means nothing.
 	CaselessHeaders bool
-	// Body is never parsed. Nil and empty are kept apart.
+	// Body is never parsed. Nil makes the event a tombstone, and empty does not.
 	Body []byte
 
 	DedupKey string

@@ -15,23 +15,25 @@ func (e *Event) KafkaTimestamp() int64 {
 	return e.Time
 }
 
-// AppendKafka encodes one or more events at consecutive offsets as an uncompressed record batch.
+// AppendKafka encodes one or more events, in order of offset, as an uncompressed record batch.
 // Type, Version and ContentType become headers, after the event's own.
 func AppendKafka(dst []byte, events []*Event, leaderEpoch int32) []byte {
 	start := len(dst)
 	dst = append(dst, make([]byte, kafkaRecordsAt)...)
 	base := events[0].KafkaTimestamp()
 	latest := base
-	for i, e := range events {
+	delta := int64(-1)
+	for _, e := range events {
+		delta = max(delta+1, e.ID.Offset-events[0].ID.Offset)
 		latest = max(latest, e.KafkaTimestamp())
-		dst = e.appendKafkaRecord(dst, e.KafkaTimestamp()-base, int64(i))
+		dst = e.appendKafkaRecord(dst, e.KafkaTimestamp()-base, delta)
 	}
 
 	b := KafkaBatch(dst[start:])
 	b.Place(events[0].ID.Offset, leaderEpoch)
 	b[kafkaMagicAt] = kafkaMagic
 	binary.BigEndian.PutUint32(b[kafkaLengthAt:], uint32(len(b)-kafkaLeaderEpochAt))
-	binary.BigEndian.PutUint32(b[kafkaLastDeltaAt:], uint32(len(events)-1))
+	binary.BigEndian.PutUint32(b[kafkaLastDeltaAt:], uint32(delta))
 	binary.BigEndian.PutUint64(b[kafkaBaseTimestampAt:], uint64(base))
 	binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(latest))
 	for at := kafkaProducerIDAt; at < kafkaCountAt; at++ {

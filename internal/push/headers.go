@@ -70,6 +70,9 @@ func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http.Header {
 	if e.Origin == event.Server {
 		set("Waybill-From-Server", "true")
 	}
+	if e.Tombstone() {
+		set("Waybill-Tombstone", "true")
+	}
 	set("Content-Type", verbatimIfSafe(e.ContentType))
 	if encoded := encodeValue(string(e.Key)); len(encoded) <= maxKeyHeaderBytes {
 		set("Waybill-Key", encoded)

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	runtimemetrics "runtime/metrics"
 
+	"waybill/internal/broker"
 	"waybill/internal/broker/log"
 	"waybill/internal/buffers"
 	"waybill/internal/core/ledger"
@@ -29,7 +30,7 @@ const (
 func memoryWithin(limit units.Size) units.Size { return max(min(limit/8*7, defaultMemory), minMemory) }
 
 // shares is how Memory is divided. What they leave is the collector's room to work in.
-type shares struct{ windows, buffers, cache, writeBuffer units.Size }
+type shares struct{ windows, buffers, cache, compaction, writeBuffer units.Size }
 
 func (s *Settings) shares() shares {
 	share := func(atDefault units.Size) units.Size {
@@ -39,6 +40,8 @@ func (s *Settings) shares() shares {
 		windows: share(96 * units.MiB),
 		buffers: share(buffers.DefaultBytes),
 		cache:   min(share(48*units.MiB), cmp.Or(s.CacheSize, s.Memory)),
+		// It is borrowed from the cache, while a partition is being compacted.
+		compaction: share(broker.DefaultCompactionBytes),
 		// A larger one lengthens a restart, so it grows only if asked to.
 		writeBuffer: min(share(pebble.DefaultMemTableBytes), cmp.Or(s.WriteBuffer, pebble.DefaultMemTableBytes)),
 	}
@@ -46,9 +49,10 @@ func (s *Settings) shares() shares {
 
 // memory is what all namespaces and doors share.
 type memory struct {
-	shares  shares
-	windows *ledger.Pool
-	cache   *log.Cache
+	shares     shares
+	windows    *ledger.Pool
+	cache      *log.Cache
+	compaction *log.CompactionMemory
 	// buffers is made once the store is open, whose disk it uses.
 	buffers *buffers.Budget
 }
@@ -56,6 +60,7 @@ type memory struct {
 func (s *Server) divideMemory() {
 	shares := s.Settings.shares()
 	s.memory = memory{shares: shares, windows: ledger.NewPool(int64(shares.windows)), cache: log.NewCache(int(shares.cache))}
+	s.memory.compaction = log.NewCompactionMemory(int(shares.compaction), s.memory.cache)
 	if s.Settings.CacheSize > shares.cache || s.Settings.WriteBuffer > shares.writeBuffer {
 		s.Logger.Warn("cache_size or write_buffer is more than its share of memory, and the share applies: raise memory to use it all",
 			"memory", s.Settings.Memory, "cache_size", shares.cache, "write_buffer", shares.writeBuffer)

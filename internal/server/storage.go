@@ -41,7 +41,8 @@ func (s *Server) openStorage(ctx context.Context) (storage, error) {
 func (s *Server) brokerOptions() broker.Options {
 	return broker.Options{
 		Window: s.Settings.Window, Pool: s.memory.windows, Cache: s.memory.cache, Now: s.Settings.Clock,
-		ReservedTopics: s.Settings.Alerts.reservedTopics(),
+		CompactionMemory: s.memory.compaction,
+		ReservedTopics:   s.Settings.Alerts.reservedTopics(),
 		// The engine has a limit for each subscription, so that one's storm hides no other's failures.
 		Logger: s.unlimitedLogger, FailureLogRate: s.Settings.Log.FailureRate,
 	}

@@ -41,6 +41,10 @@ var scenarios = map[string]func(*scene){
 	"commits":        offsetCommits,
 	"group-admin":    groupAdmin,
 
+	"compaction":      compactedLog,
+	"tombstones":      expiringTombstones,
+	"compact-configs": compactionConfigs,
+
 	"join-errors":        joinErrorOrder,
 	"bad-group-requests": badGroupRequests,
 	"bad-beats":          badConsumerHeartbeats,
@@ -56,7 +60,7 @@ var scenarios = map[string]func(*scene){
 
 func TestSameAsApacheKafka(t *testing.T) {
 	t.Parallel()
-	kafka := peers.StartKafkaForTest(t, peers.KafkaOptions{})
+	kafka := peers.StartKafkaForTest(t, peers.KafkaOptions{Properties: []string{"log.cleaner.backoff.ms=100"}})
 	waybill := harness.StartForTest(t, harness.Options{})
 	for name, play := range scenarios {
 		t.Run(name, func(t *testing.T) {

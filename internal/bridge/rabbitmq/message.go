@@ -32,6 +32,9 @@ const (
 func messageOf(d *amqp.Delivery, settings *bridge.RabbitMQSource, incoming *screen) (m bridge.Message) {
 	e := &m.Event
 	e.Type, e.ContentType, e.Priority, e.Body = d.RoutingKey, d.ContentType, d.Priority, d.Body
+	if e.Body == nil { // It would be a tombstone.
+		e.Body = []byte{}
+	}
 	for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 		header := headerOf(name, d.Headers[name])
 		switch {
@@ -152,6 +155,7 @@ func publishingOf(subscription string, d *delivery.Delivery, typeIsRoutingKey bo
 	p := amqp.Publishing{Headers: amqp.Table{}, DeliveryMode: amqp.Persistent, Priority: e.Priority, Body: e.Body, Timestamp: bridge.TimeOf(e)}
 	own := bridge.DeliveryHeaders(subscription, d)
 	own = bridge.WithLabel(bridge.WithLabel(own, bridge.HeaderKey, string(e.Key)), bridge.HeaderVersion, e.Version)
+	own = bridge.WithTombstone(own, e)
 	if !typeIsRoutingKey {
 		own = bridge.WithLabel(own, bridge.HeaderType, e.Type)
 	}

@@ -87,7 +87,7 @@ func decodeBody(e *event.Event, encoding string) error {
 
 func sendInputOf(subscription string, d *delivery.Delivery, fifo bool) *sqs.SendMessageInput {
 	e := d.Event
-	own := bridge.DeliveryHeaders(subscription, d)
+	own := bridge.WithTombstone(bridge.DeliveryHeaders(subscription, d), e)
 	input := &sqs.SendMessageInput{MessageBody: new(string(e.Body))}
 	if len(e.Body) == 0 {
 		input.MessageBody, own = new("-"), bridge.WithLabel(own, rules.BodyEncodingAttribute, emptyBody)

@@ -60,6 +60,7 @@ func (c *Catalog) Load(ctx context.Context) (all []*SubscriptionEntry, _ error) 
 	err := c.commits.Store.Decode(ctx, rows.Topic, func(k rows.Key, value []byte) error {
 		t := &TopicEntry{ID: k.Owner()}
 		err := json.Unmarshal(value, &t.storedTopic)
+		t.upgrade()
 		c.applyTopic(t)
 		targets[t.ID] = Target{Topic: t}
 		return err

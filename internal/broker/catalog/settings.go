@@ -38,6 +38,9 @@ type Topic struct {
 	Routing    route.Kind `json:"routing"`
 	Partitions int        `json:"partitions"`
 	Retention  Retention  `json:"retention"`
+	// Compact removes the events that a later one of their key has superseded. Retention applies as well.
+	Compact    bool       `json:"compact,omitempty"`
+	Compaction Compaction `json:"compaction,omitzero"`
 	// HashBy is what a hash topic spreads by; the key if empty, or the type of an event with no key.
 	HashBy event.Field `json:"hash_by,omitempty"`
 

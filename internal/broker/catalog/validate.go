@@ -66,7 +66,7 @@ func (t Topic) Preflight(was Topic, existed bool) error {
 	case existed && t.Partitions < was.Partitions:
 		return errs.Conflict("topic %q has %d partitions, which can only grow", t.Name, was.Partitions)
 	}
-	return cmp.Or(t.Retention.validate("retention"), validateField("hash_by", t.HashBy))
+	return cmp.Or(t.Retention.validate("retention"), t.Compaction.validate(), validateField("hash_by", t.HashBy))
 }
 
 // Preflight is Topic.Preflight for a subscription, whose settings may all change.

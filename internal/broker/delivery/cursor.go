@@ -34,8 +34,9 @@ type cursorSource struct {
 	// cursor had got to, and retention waits at the start of the log instead.
 	next, end int64
 	hold      *log.Hold
-	// read holds the events from next on that have been read. The subscription's working lock guards it.
-	read []walkedEvent
+	// read holds the events from next up to readTo. The subscription's working lock guards both.
+	read   []walkedEvent
+	readTo int64
 }
 
 // Replay delivers again the retained events published from then on. A short one is over when it
@@ -59,7 +60,8 @@ func (ss Subscriptions) Replay(ctx context.Context, name string, from time.Time)
 	return d.hurryCursor(ctx, s)
 }
 
-// CountReplay is how many retained events a replay would look at, matching or not.
+// CountReplay is how many retained events a replay would look at, matching or not. From the middle
+// of a compacted log it may count too many.
 func (ss Subscriptions) CountReplay(ctx context.Context, name string, from time.Time) (count int64, _ error) {
 	d := ss.Current()
 	s, err := d.find(name)
@@ -80,7 +82,7 @@ func (ss Subscriptions) CountReplay(ctx context.Context, name string, from time.
 		if err != nil {
 			return 0, err
 		}
-		count += within.End - offset
+		count += min(within.End-offset, within.Events())
 	}
 	return count, err
 }

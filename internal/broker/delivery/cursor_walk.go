@@ -120,7 +120,7 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 		bytes += ev.Size()
 	}
 	for {
-		offset := source.next + int64(len(source.read))
+		offset := max(source.next, source.readTo)
 		if offset >= source.end || (len(source.read) > 0 && (len(source.read) >= wantEvents || bytes >= wantBytes)) {
 			return offset < source.end, nil
 		}
@@ -128,14 +128,20 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 		if chunk == nil {
 			return false, cmp.Or(err, source.partition.Missing(offset))
 		}
-		for ; offset < min(chunk.End(), source.end); offset++ {
-			ev, err := chunk.At(offset)
+		for {
+			ev, err := chunk.Next(offset)
 			if err != nil {
 				return false, errs.Damaged("%v", err)
 			}
+			if ev == nil || ev.ID.Offset >= source.end {
+				break
+			}
 			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}, int64(chunk.Size())})
 			bytes += ev.Size()
+			offset = ev.ID.Offset + 1
+			source.readTo = offset
 		}
+		source.readTo = min(chunk.End(), source.end)
 	}
 }
 
@@ -169,13 +175,16 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived
 			p.Pin(ev.chunk, ev.chunkBytes)
 			revived = append(revived, s.ledger.Window.Find(ev.ID.Seq))
 		}
-		ev.source.next++
+		ev.source.next = ev.ID.Offset + 1
 		ev.source.hold.From = ev.source.next
 		ev.source.read[0], ev.source.read = walkedEvent{}, ev.source.read[1:]
 		c.nextSeq = ev.ID.Seq + 1
 	}
 	d.commits.Open().Records += len(events)
 	c.sources = slices.DeleteFunc(c.sources, func(source *cursorSource) bool {
+		if len(source.read) == 0 { // What is left up to readTo is a gap.
+			source.next = max(source.next, source.readTo)
+		}
 		if source.next >= source.end {
 			source.hold.Release()
 		}

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -62,11 +63,19 @@ func (d *Dispatcher) reviewSlice(ctx context.Context, tasks []cleanup.Task) erro
 	for i, task := range tasks {
 		firsts[i] = task.Number
 	}
-	read := func() ([]ledger.Page, error) { return d.lookUpPages(ctx, s, slices.Compact(firsts)) }
+	removed := map[event.ID]bool{}
+	read := func() ([]ledger.Page, error) {
+		pages, err := d.lookUpPages(ctx, s, slices.Compact(firsts))
+		return pages, cmp.Or(err, d.findRemoved(ctx, pages, removed))
+	}
+	retentionOf := func(id event.ID) (int64, bool) {
+		retention, kept := d.retentionOf(id)
+		return retention, kept && !removed[id]
+	}
 	_, err = d.withPagesAtOnce(ctx, s, read, func() error {
 		for _, task := range tasks {
 			d.cleanup.Finish(task)
-			if task.Due = s.ledger.Review(d.commits.Now, task.Number, d.retentionOf); task.Due != ledger.Never {
+			if task.Due = s.ledger.Review(d.commits.Now, task.Number, retentionOf); task.Due != ledger.Never {
 				d.cleanup.Add(task)
 			}
 		}
@@ -76,6 +85,24 @@ func (d *Dispatcher) reviewSlice(ctx context.Context, tasks []cleanup.Task) erro
 		return d.reviewSlice(ctx, tasks)
 	}
 	return err
+}
+
+// findRemoved notes the events of each page that have left the log, up to the first that has not.
+// The records of compacted events would otherwise stay for as long as their offsets are retained, which may be for ever.
+func (d *Dispatcher) findRemoved(ctx context.Context, pages []ledger.Page, removed map[event.ID]bool) error {
+	reader := &log.Reader{}
+	for i := 0; i < len(pages) && d.log.HasGaps(); i++ {
+		for _, r := range pages[i].Records {
+			gone, err := d.log.Gone(ctx, reader, r.Event)
+			if err != nil {
+				return err
+			} else if !gone {
+				break
+			}
+			removed[r.Event] = true
+		}
+	}
+	return nil
 }
 
 func (d *Dispatcher) retentionOf(id event.ID) (retention int64, kept bool) {

@@ -37,6 +37,7 @@ var (
 	ErrExclusive        = fmt.Errorf("%w: the subscription is in exclusive use", ErrConflict)
 	ErrInFlightLimit    = fmt.Errorf("%w: the subscription has as many deliveries in flight as the receive allows", ErrConflict)
 	ErrReserved         = fmt.Errorf("%w: the topic takes only the server's own events", ErrInvalid)
+	ErrNoKey            = fmt.Errorf("%w: an event has no key", ErrInvalid)
 	ErrInUse            = fmt.Errorf("%w: in use", ErrConflict)
 	ErrNotEmpty         = fmt.Errorf("%w: not empty", ErrConflict)
 	// ErrMoreThanExpected means that an action should be counted and confirmed again.
@@ -61,6 +62,11 @@ func NotFound(kind, name string) error { return fmt.Errorf("%s %q %w", kind, nam
 // MoreThanExpected words an ErrMoreThanExpected.
 func MoreThanExpected(count, expected int64) error {
 	return fmt.Errorf("%w, because the count is now %d and at most %d was expected", ErrMoreThanExpected, count, expected)
+}
+
+// NoKey words an ErrNoKey.
+func NoKey(topic string) error {
+	return fmt.Errorf("%w, and topic %q is compacted, so each needs one", ErrNoKey, topic)
 }
 
 // NoPartition is the ErrNotFound of a partition.

@@ -28,9 +28,11 @@ type Query struct {
 	// Partition counts only if HasPartition is set.
 	Partition    int32
 	HasPartition bool
-	// The read starts at Cursor if set; else at End if Latest, at From if set, or at Offset (raised to Start).
+	// The read starts at Cursor if set; else at End if Latest, that many events before it if Last is
+	// set, at From if set, or at Offset (raised to Start).
 	Cursor string
 	Latest bool
+	Last   int
 	From   time.Time
 	Offset int64
 
@@ -161,9 +163,17 @@ func estimatePage(heads []*logHead, limit int) (count, bytes int) {
 	return count, bytes + min(count*largest, pageBytes)
 }
 
-func (h *logHead) load(ctx context.Context) (err error) {
-	for h.event == nil && h.offset < h.end && err == nil {
-		if h.event, err = h.reader.Read(ctx, h.partition, h.offset, 255); h.event == nil && err == nil {
+func (h *logHead) load(ctx context.Context) error {
+	for h.event == nil && h.offset < h.end {
+		ev, next, err := h.reader.next(ctx, h.partition, h.offset, 255)
+		switch {
+		case err != nil:
+			return err
+		case next >= h.end:
+			h.offset = h.end
+		case ev != nil || next > h.offset:
+			h.event, h.offset = ev, next
+		default:
 			start := h.partition.boundsNow().Start
 			if start <= h.offset {
 				return h.partition.Missing(h.offset)
@@ -171,7 +181,7 @@ func (h *logHead) load(ctx context.Context) (err error) {
 			h.offset = start
 		}
 	}
-	return err
+	return nil
 }
 
 func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*logHead, error) {
@@ -200,6 +210,10 @@ func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*lo
 			}
 		case q.Latest:
 			h.offset = h.end
+		case q.Last > 0:
+			if h.offset, err = h.partition.offsetOfLast(ctx, all[i], q.Last); err != nil {
+				return nil, err
+			}
 		case !q.From.IsZero():
 			if h.offset, err = h.partition.OffsetAt(ctx, all[i], q.From.UnixMilli()); err != nil {
 				return nil, err

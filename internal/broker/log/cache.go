@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 	"waybill/internal/store"
 )
@@ -18,6 +19,8 @@ import (
 type Cache struct {
 	mu           sync.Mutex
 	bytes, limit int
+	// lent is the part of limit that compaction is using.
+	lent int
 	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
 	// quick succession, so first in, first out does as well as anything cleverer.
 	queue list.List
@@ -26,11 +29,25 @@ type Cache struct {
 // NewCache returns a cache of that many bytes.
 func NewCache(bytes int) *Cache { return &Cache{limit: bytes} }
 
-// Bytes is how much the cache holds.
+// Bytes is how much the cache holds or has lent.
 func (c *Cache) Bytes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.bytes
+	return c.bytes + c.lent
+}
+
+// lend makes room for that many bytes, in place of what was lent before.
+func (c *Cache) lend(bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lent = bytes
+	c.evict()
+}
+
+func (c *Cache) evict() {
+	for c.bytes > max(c.limit-c.lent, 0) {
+		c.remove(c.queue.Front().Value.(*cachedChunk))
+	}
 }
 
 type cachedChunk struct {
@@ -45,28 +62,57 @@ func (p *Partition) findCached(offset int64) (int, bool) {
 	return i, i < len(p.cached) && p.cached[i].First() <= offset
 }
 
-func (c *Cache) get(p *Partition, offset int64) *event.Chunk {
+// get also returns what addRead needs.
+func (c *Cache) get(p *Partition, offset int64) (_ *event.Chunk, rewrites uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if i, found := p.findCached(offset); found {
-		return p.cached[i].Chunk
+		return p.cached[i].Chunk, p.rewrites
 	}
-	return nil
+	return nil, p.rewrites
 }
 
 func (c *Cache) add(p *Partition, chunk *event.Chunk) {
-	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	i, found := p.findCached(chunk.First())
+	c.insert(p, chunk)
+}
+
+// addRead is add for a chunk from the store, which a rewrite may have replaced since it was read.
+func (c *Cache) addRead(p *Partition, chunk *event.Chunk, rewrites uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if rewrites == p.rewrites {
+		c.insert(p, chunk)
+	}
+}
+
+// invalidate is called once the store has new chunks in a span.
+func (c *Cache) invalidate(p *Partition, span topic.Span) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.rewrites++
+	first, _ := p.findCached(span.First)
+	end := first
+	for ; end < len(p.cached) && p.cached[end].First() < span.End; end++ {
+		c.queue.Remove(p.cached[end].place)
+		c.bytes -= p.cached[end].bytes
+	}
+	p.cached = slices.Delete(p.cached, first, end)
+}
+
+func (c *Cache) insert(p *Partition, chunk *event.Chunk) {
+	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
+	// A joined chunk can be read a moment before those that it replaces are invalidated.
+	i, _ := p.findCached(chunk.First())
+	overlaps := i < len(p.cached) && p.cached[i].First() < chunk.End()
 	// One that cannot stay must not push all the others out first.
-	if found || added.bytes > c.limit {
+	if overlaps || added.bytes > c.limit-c.lent {
 		return
 	}
 	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)
-	for c.bytes += added.bytes; c.bytes > c.limit; {
-		c.remove(c.queue.Front().Value.(*cachedChunk))
-	}
+	c.bytes += added.bytes
+	c.evict()
 }
 
 // forget lets go of a partition that is gone, which its chunks would otherwise keep in memory.
@@ -93,8 +139,9 @@ func (c *Cache) remove(chunk *cachedChunk) {
 // must read, it reads on into small chunks, for up to readAhead events.
 func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
 	l := p.log
-	if chunk := l.cache.get(p, offset); chunk != nil {
-		return chunk, nil
+	cached, rewrites := l.cache.get(p, offset)
+	if cached != nil {
+		return cached, nil
 	}
 	found, err := l.commits.Store.Scan(ctx, store.Range{
 		From: p.key(rows.Chunk, offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: max(1, min(readAhead, 256)), MaxBytes: chunkBytes / 2,
@@ -108,7 +155,7 @@ func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*
 		if err != nil || (i == 0 && chunk.First() > offset) {
 			return nil, err
 		}
-		if l.cache.add(p, chunk); i == 0 {
+		if l.cache.addRead(p, chunk, rewrites); i == 0 {
 			holder = chunk
 		}
 		if chunk.End()-offset >= int64(readAhead) {

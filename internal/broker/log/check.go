@@ -75,7 +75,7 @@ func (c *Check) checkPartition(ctx context.Context, p *Partition) error {
 			if _, err := batch.Events(); err != nil {
 				return errs.Damaged("%v", err)
 			}
-			c.Events += int64(batch.Count)
+			c.Events += int64(batch.Held())
 		}
 		err = gapUpTo(chunk.First())
 		next = chunk.End()
@@ -100,5 +100,5 @@ func (c *Check) checkPartition(ctx context.Context, p *Partition) error {
 			return cmp.Or(err, errs.Damaged("the index has no entry for offset %d", offset))
 		}
 	}
-	return nil
+	return p.checkGaps(ctx)
 }

@@ -1,11 +1,12 @@
 // Package log holds the events of a namespace: it appends them to partitions in chunks, reads them
-// back through a cache, remembers their dedup keys, and lets them go by retention.
+// back through a cache, remembers their dedup keys, and lets them go by retention and compaction.
 package log
 
 import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/cleanup"
@@ -38,6 +39,9 @@ type Log struct {
 	trimming sync.Mutex
 	// tended holds the topics that retention may have work on, so that idle ones cost nothing.
 	tended map[*Topic]struct{}
+	// compacted holds the topics that ask for it. hasGaps is set once any partition has lost events to it.
+	compacted map[*Topic]struct{}
+	hasGaps   atomic.Bool
 }
 
 // Topic is the partitions of one entry of the catalog.
@@ -58,7 +62,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Que
 	l := &Log{
 		commits: commits, catalog: settings, cleanup: tasks, nonce: commits.Random.Uint64N(1 << 49), // seven bytes as a varint
 		topics: map[uint32]*Topic{}, cache: cache,
-		dedupLocks: map[dedupID]chan struct{}{}, tended: map[*Topic]struct{}{},
+		dedupLocks: map[dedupID]chan struct{}{}, tended: map[*Topic]struct{}{}, compacted: map[*Topic]struct{}{},
 	}
 	settings.OnTopic = l.applySettings
 	return l
@@ -80,6 +84,9 @@ func (l *Log) applySettings(entry *catalog.TopicEntry) {
 		t.wakeWatchers()
 	}
 	l.tended[t] = struct{}{}
+	if delete(l.compacted, t); t.Compact && !t.Deleted {
+		l.compacted[t] = struct{}{}
+	}
 }
 
 // Load reads where each partition stands, and no events. The catalog has been loaded.
@@ -96,6 +103,7 @@ func (l *Log) Load(ctx context.Context) error {
 		load(rows.Partition, func(p *Partition, _ rows.Key, value []byte) error {
 			err := p.books.Decode(value)
 			p.durableEnd = p.books.End
+			l.hasGaps.Store(l.hasGaps.Load() || p.books.Gaps.Events > 0)
 			return err
 		}),
 		load(rows.Epochs, func(p *Partition, _ rows.Key, value []byte) error { return p.books.RestoreEpochs(value) }),

@@ -24,8 +24,10 @@ type Partition struct {
 	holds []*Hold
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
 	oldestAt int64
-	// cached is in order of offset, and guarded by the cache's lock.
-	cached []*cachedChunk
+	schedule schedule
+	// cached is in order of offset. rewrites counts the commits that have replaced chunks. The cache's lock guards both.
+	cached   []*cachedChunk
+	rewrites uint64
 }
 
 func (p *Partition) rowsOf(kind rows.Kind) rows.Key {
@@ -51,21 +53,27 @@ func (p *Partition) touch() {
 type Bounds struct {
 	Start, End int64
 	Bytes      int64
+	// Gaps counts the offsets whose events have been compacted away.
+	Gaps int64
 }
 
 // EventBytes is the average size of an event.
-func (b Bounds) EventBytes() int { return int(b.Bytes / max(b.End-b.Start, 1)) }
+func (b Bounds) EventBytes() int { return int(b.Bytes / max(b.Events(), 1)) }
 
 // Estimate guesses what a Read from offset will return: its size, and the memory that its decoded
 // events take beyond that.
 func (b Bounds) Estimate(offset int64, maxBytes int) (bytes, decodedBytes int) {
-	events, each := int(max(b.End-offset, 0)), b.EventBytes()
+	events, each := int(max(min(b.End-offset, b.Events()), 0)), b.EventBytes()
 	return min(events*each, max(maxBytes, each)), min(events*event.StructBytes, maxDecodedRatio*maxBytes)
 }
 
 // Bounds is what readers may see.
 func (p *Partition) Bounds() Bounds {
-	return Bounds{Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes}
+	gaps := p.books.Gaps
+	return Bounds{
+		Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes - gaps.Bytes,
+		Gaps: gaps.Events - gaps.BeforeStart,
+	}
 }
 
 // boundsNow takes the lock.
@@ -78,7 +86,7 @@ func (p *Partition) boundsNow() Bounds {
 // NextOffset is past every event appended, durable or not.
 func (p *Partition) NextOffset() int64 { return p.books.End.Offset }
 
-// Keeps reports whether the event at offset is retained or pinned.
+// Keeps reports whether the offset is retained or pinned. If it is only retained, it may be in a gap.
 func (p *Partition) Keeps(offset int64) bool { return p.books.Keeps(offset) }
 
 // Pin holds a retained chunk, of that many bytes, for one more record.

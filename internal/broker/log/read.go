@@ -62,7 +62,7 @@ const maxDecodedRatio = 2
 
 // Read returns whole batches, from the one that holds offset, until they add up to maxBytes or their
 // decoded events to more; at least one unless offset is End.
-// The first may begin before offset. Outside the bounds it gives
+// The first may begin before offset, and any may have gaps or be empty. Outside the bounds it gives
 // the bounds and ErrOffsetOutOfRange. A missing partition is ErrNotFound.
 func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset int64, maxBytes int) ([]*event.Batch, Bounds, error) {
 	p, bounds, err := ls.find(topic, partition)
@@ -86,7 +86,7 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 		for _, batch := range chunk.From(offset) {
 			batches, offset = append(batches, batch), batch.End()
 			if batch.Kafka == nil {
-				decodedBytes += batch.Count * event.StructBytes
+				decodedBytes += batch.Held() * event.StructBytes
 			}
 			if bytes += batch.Size(); full() {
 				break

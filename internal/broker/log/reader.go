@@ -36,19 +36,44 @@ func (r *Reader) Full() bool { return r.eventBytes >= readerBytes }
 
 // Read returns nil if the event is no longer stored. more is how many reads will follow.
 func (r *Reader) Read(ctx context.Context, p *Partition, offset int64, more int) (*event.Event, error) {
+	if stored, err := r.open(ctx, p, offset, more); !stored {
+		return nil, err
+	}
+	return r.take(r.chunk.At(offset))
+}
+
+// next is Read for the first event from offset on, within one chunk. It returns that event's
+// offset, or else the chunk's end. If the chunk is no longer stored, that is offset itself.
+func (r *Reader) next(ctx context.Context, p *Partition, offset int64, more int) (*event.Event, int64, error) {
+	if stored, err := r.open(ctx, p, offset, more); !stored {
+		return nil, offset, err
+	}
+	ev, err := r.take(r.chunk.Next(offset))
+	if ev == nil {
+		return nil, r.chunk.End(), err
+	}
+	return ev, ev.ID.Offset, nil
+}
+
+func (r *Reader) open(ctx context.Context, p *Partition, offset int64, more int) (stored bool, _ error) {
 	if r.chunk == nil || r.partition != p || offset < r.chunk.First() || offset >= r.chunk.End() {
 		chunk, err := p.ChunkAt(ctx, offset, more+1)
 		if r.partition, r.chunk = p, chunk; chunk == nil {
-			return nil, err
+			return false, err
 		}
 		// A subscription that takes one event in a hundred would hold a hundred times what it asked for.
 		if r.copying = r.chunkBytes > spareChunkBytes+r.eventBytes+r.structBytes; !r.copying {
 			r.chunkBytes += chunk.Footprint()
 		}
 	}
-	ev, err := r.chunk.At(offset)
+	return true, nil
+}
+
+func (r *Reader) take(ev *event.Event, err error) (*event.Event, error) {
 	if err != nil {
 		return nil, errs.Damaged("%v", err)
+	} else if ev == nil {
+		return nil, nil
 	}
 	r.eventBytes += ev.Size()
 	r.structBytes += event.StructBytes + cap(ev.Headers)*event.HeaderBytes

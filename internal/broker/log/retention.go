@@ -46,7 +46,7 @@ func (p *Partition) heldFrom() int64 {
 // keepNothingIfAsked applies a retention of zero, which needs no look at the store.
 func (p *Partition) keepNothingIfAsked() {
 	if p.Topic.Retention.Age == 0 && len(p.holds) == 0 {
-		p.books.Start, p.oldestAt = p.durableEnd, 0
+		p.books.Start, p.books.Gaps, p.oldestAt = p.durableEnd, topic.Gaps{}, 0
 	}
 }
 
@@ -68,11 +68,13 @@ func (l *Log) ApplyRetention(ctx context.Context) error {
 	return cmp.Or(err, l.eachTended(l.sweep))
 }
 
-// eachTended visits the tended topics under the lock, which it lets go of between slices of them.
-func (l *Log) eachTended(visit func(*Topic)) error {
+func (l *Log) eachTended(visit func(*Topic)) error { return l.eachOf(l.tended, visit) }
+
+// eachOf visits a set of topics under the lock, which it lets go of between slices of them.
+func (l *Log) eachOf(set map[*Topic]struct{}, visit func(*Topic)) error {
 	const slicePartitions = 1024
 	topics, err := commit.View(l.commits, func() ([]*Topic, error) {
-		return slices.AppendSeq(make([]*Topic, 0, len(l.tended)), maps.Keys(l.tended)), nil
+		return slices.AppendSeq(make([]*Topic, 0, len(set)), maps.Keys(set)), nil
 	})
 	for err == nil && len(topics) > 0 {
 		err = l.commits.Locked(func() error {
@@ -91,15 +93,18 @@ func (l *Log) eachTended(visit func(*Topic)) error {
 func (p *Partition) limits(now int64) topic.Limits {
 	retention := p.Topic.Retention
 	limits := topic.Limits{Cutoff: now - retention.Age.Milliseconds(), MaxBytes: retention.Bytes, End: p.durableEnd}
+	limits.End.Bytes -= p.books.Gaps.Bytes
 	if retention.Age == catalog.Forever {
 		limits.Cutoff = math.MinInt64
 	}
 	return limits
 }
 
-// entries returns the descriptions of the chunks from the one that holds offset.
+// entries returns the descriptions of some chunks, from the one that holds offset.
 func (p *Partition) entries(ctx context.Context, offset int64, limit int) ([]topic.Entry, error) {
-	found, err := p.log.commits.Store.Scan(ctx, store.Range{From: p.key(rows.ChunkEntry, offset), To: p.rowsOf(rows.ChunkEntry).End(), MaxRows: limit})
+	found, err := p.log.commits.Store.Scan(ctx, store.Range{
+		From: p.key(rows.ChunkEntry, offset), To: p.rowsOf(rows.ChunkEntry).End(), MaxRows: limit, MaxBytes: 256 << 10,
+	})
 	entries := make([]topic.Entry, len(found))
 	for i, row := range found {
 		if entries[i], err = topic.DecodeEntry(row.Value); err != nil {
@@ -115,15 +120,15 @@ func (l *Log) applyRetention(ctx context.Context, p *Partition) error {
 		if err != nil {
 			return err
 		}
-		more = len(entries) == limit
+		more = len(entries) > 0
 		err = l.commits.Locked(func() error {
-			limits, held := p.limits(l.commits.Now), p.heldFrom()
+			held := p.heldFrom()
 			for _, entry := range entries {
-				if entry.End.Offset > held || !limits.Expired(entry) {
+				if entry.End.Offset > held || !p.limits(l.commits.Now).Expired(entry) {
 					p.oldestAt, more = entry.Time, false
 					break
 				}
-				p.moveStart(entry.End)
+				p.moveStart(entry.End, topic.Gaps{Removed: p.books.Gaps.Minus(entry.Removed)})
 			}
 			return nil
 		})
@@ -134,9 +139,10 @@ func (l *Log) applyRetention(ctx context.Context, p *Partition) error {
 	return nil
 }
 
-func (p *Partition) moveStart(to topic.Position) {
+// moveStart takes the gaps that are left from there on.
+func (p *Partition) moveStart(to topic.Position, gaps topic.Gaps) {
 	if to.Offset > p.books.Start.Offset {
-		p.books.Start, p.oldestAt, p.moved = to, 0, true
+		p.books.Start, p.books.Gaps, p.oldestAt, p.moved = to, gaps, 0, true
 		p.touch()
 	}
 }
@@ -161,12 +167,18 @@ func (ls Logs) Truncate(ctx context.Context, topicName string, partition int32, 
 	if err != nil {
 		return 0, err
 	}
+	gaps, err := p.gapsFrom(ctx, offset)
+	if err != nil {
+		return 0, err
+	}
 	err = l.commits.Apply(ctx, func() error {
-		to := topic.Position{Offset: min(offset, p.heldFrom()), Bytes: p.durableEnd.Bytes}
+		to := topic.Position{Offset: offset, Bytes: p.durableEnd.Bytes}
 		if len(entries) > 0 {
 			to.Bytes = entries[0].Start.Bytes
 		}
-		p.moveStart(to)
+		if offset <= p.heldFrom() {
+			p.moveStart(to, gaps)
+		}
 		start = p.books.Start.Offset
 		return nil
 	})

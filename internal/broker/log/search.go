@@ -58,7 +58,7 @@ func (ls Logs) LatestProduced(ctx context.Context, topicName string, partition i
 	if best != nil || err != nil {
 		return best, err
 	}
-	// Retention has taken the event with the highest time of all, so every chunk is a candidate.
+	// Retention or compaction has taken the event with the highest time of all, so every chunk is a candidate.
 	_, err = p.firstEvent(ctx, bounds,
 		func(topic.Entry) bool { return true },
 		func(entry topic.Entry) bool { return best == nil || entry.ProducedAt > producedAt(best) },
@@ -110,14 +110,15 @@ func (p *Partition) firstEvent(ctx context.Context, bounds Bounds,
 
 func (p *Partition) firstInChunk(ctx context.Context, offset int64, matches func(*event.Event) bool) (*event.Event, error) {
 	chunk, err := p.ChunkAt(ctx, offset, 1)
-	for ; chunk != nil && offset < chunk.End(); offset++ {
-		ev, err := chunk.At(offset)
+	for chunk != nil {
+		ev, err := chunk.Next(offset)
 		if err != nil {
 			return nil, errs.Damaged("%v", err)
 		}
-		if matches(ev) {
+		if ev == nil || matches(ev) {
 			return ev, nil
 		}
+		offset = ev.ID.Offset + 1
 	}
 	return nil, err
 }

@@ -16,6 +16,10 @@ type Partition struct {
 	Start, End Position
 	// LatestProducedAt is the highest producer's time so far.
 	LatestProducedAt int64
+	Gaps             Gaps
+	Compaction       Compaction
+	// pinsSeen is set while no pin below the compaction's goal has gone since the last pass began.
+	pinsSeen bool
 	// Below swept, only chunks under a pin are still stored.
 	swept int64
 	// epochs is in order, and is replaced, never changed in place.
@@ -35,7 +39,7 @@ func (p *Partition) Encode(b []byte) []byte {
 	for _, v := range []int64{p.Start.Offset, p.Start.Bytes, p.End.Offset, p.End.Bytes, p.LatestProducedAt, p.swept} {
 		b = pack.Int(b, v)
 	}
-	return b
+	return p.encodeCompaction(b)
 }
 
 // Decode is the inverse of Encode.
@@ -44,6 +48,7 @@ func (p *Partition) Decode(stored []byte) error {
 	p.Start = Position{r.Int(), r.Int()}
 	p.End = Position{r.Int(), r.Int()}
 	p.LatestProducedAt, p.swept = r.Int(), r.Int()
+	p.decodeCompaction(r)
 	return r.Err()
 }
 
@@ -55,6 +60,9 @@ type Entry struct {
 	// ProducedAt is the highest producer's time in the chunk, and ProducedSoFar in the log up to
 	// its end. Only the second is sure to rise, so only it can be bisected.
 	ProducedAt, ProducedSoFar int64
+	// Removed is what the chunk has lost. The times above still count those events.
+	Removed Removed
+	Marks   []Mark
 }
 
 // Encode appends the entry's stored form.
@@ -62,7 +70,7 @@ func (e *Entry) Encode(b []byte) []byte {
 	for _, v := range []int64{e.Start.Offset, e.Start.Bytes, e.End.Offset, e.End.Bytes, e.Time, e.ProducedAt, e.ProducedSoFar} {
 		b = pack.Int(b, v)
 	}
-	return b
+	return e.encodeCompaction(b)
 }
 
 // DecodeEntry is the inverse of Encode.
@@ -72,6 +80,7 @@ func DecodeEntry(stored []byte) (Entry, error) {
 		Start: Position{r.Int(), r.Int()}, End: Position{r.Int(), r.Int()},
 		Time: r.Int(), ProducedAt: r.Int(), ProducedSoFar: r.Int(),
 	}
+	e.decodeCompaction(r)
 	return e, r.Err()
 }
 
@@ -81,7 +90,7 @@ type Limits struct {
 	Cutoff int64
 	// MaxBytes of zero is no limit.
 	MaxBytes int64
-	// End is the partition's durable end.
+	// End is the partition's durable end, less the bytes that its retained chunks have lost.
 	End Position
 }
 

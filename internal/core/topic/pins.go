@@ -122,6 +122,7 @@ func (p *Partition) FlushPins(write func(first int64, value []byte)) {
 			i, _ := p.find(pin.First)
 			p.removePin(i)
 		}
+		p.pinsSeen = p.pinsSeen && (!pin.removed || pin.First >= p.Compaction.Goal)
 		switch {
 		case !pin.removed:
 			pin.stored = true

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -50,6 +51,8 @@ func (b *batch) hasGrown() bool {
 type checkedExchange struct {
 	name    string
 	delayed bool
+	// compacted is set if each message needs a key.
+	compacted *catalog.Topic
 }
 
 // fate is what became of a message.

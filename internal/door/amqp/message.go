@@ -15,6 +15,7 @@ const (
 	headerVersion        = "waybill-version"
 	headerIdempotencyKey = "waybill-idempotency-key"
 	headerDelay          = "waybill-delay"
+	headerTombstone      = "waybill-tombstone"
 )
 
 // Headers under which other doors, and hash exchanges, see a message's properties.

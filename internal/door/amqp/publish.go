@@ -208,7 +208,7 @@ func (ch *channel) publish(content []byte) error {
 	if err := p.Parse(stored[1+len(in.exchange):]); err != nil {
 		return err
 	}
-	delayed, err := c.checkExchange(in.exchange)
+	exchange, err := c.checkExchange(in.exchange)
 	if err != nil {
 		return err
 	}
@@ -222,7 +222,10 @@ func (ch *channel) publish(content []byte) error {
 		}
 		p[wire.ReplyTo] = []byte(ch.replyConsumer.queue)
 	}
-	hasBCC, err := describe(&m.Event, &p, delayed)
+	hasBCC, err := describe(&m.Event, &p, exchange.delayed)
+	if err == nil && exchange.compacted != nil {
+		err = exchange.compacted.CheckKey(&m.Event)
+	}
 	if err != nil {
 		return err
 	}
@@ -251,30 +254,32 @@ func (ch *channel) publish(content []byte) error {
 }
 
 // checkExchange is asked once for each exchange in a batch.
-func (c *connection) checkExchange(name string) (delayed bool, err error) {
-	checked := c.batch.exchanges
+func (c *connection) checkExchange(name string) (checkedExchange, error) {
+	checked, exchange := c.batch.exchanges, checkedExchange{name: name}
 	if i := slices.IndexFunc(checked, func(e checkedExchange) bool { return e.name == name }); i >= 0 {
-		return checked[i].delayed, nil
+		return checked[i], nil
 	}
 	r := c.topology.exchangeNamed(name)
 	if err := c.topology.require(auth.Publish, r); err != nil {
-		return false, err
+		return exchange, err
 	}
 	if name != "" {
 		topic, err := c.topology.exchange(c.lasting, name)
 		if err != nil {
-			return false, err
+			return exchange, err
 		}
 		if topic.Internal {
-			return false, accessRefused.because("cannot publish to internal %v", r)
+			return exchange, accessRefused.because("cannot publish to internal %v", r)
 		}
 		if c.ns.Reserves(name) {
-			return false, fmt.Errorf("cannot publish to %v: %w", r, errs.ErrReserved)
+			return exchange, fmt.Errorf("cannot publish to %v: %w", r, errs.ErrReserved)
 		}
-		delayed = isDelayed(&topic)
+		if exchange.delayed = isDelayed(&topic); topic.Compact {
+			exchange.compacted = new(topic)
+		}
 	}
-	c.batch.exchanges = append(checked, checkedExchange{name, delayed})
-	return delayed, nil
+	c.batch.exchanges = append(checked, exchange)
+	return exchange, nil
 }
 
 // checkQueues is for a message to the default exchange, which makes a copy for each queue that it names.

@@ -75,7 +75,7 @@ func readyCount(stats *delivery.Stats) int64 { return stats.Pending - stats.InFl
 func (t topology) depth(q *queue) (queueDepth, error) {
 	if q.isStream {
 		bounds, err := t.streamBounds(q.Name)
-		return queueDepth{ready: bounds.End - bounds.Start}, err
+		return queueDepth{ready: bounds.Events()}, err
 	}
 	stats, err := t.ns.Subscriptions.Stats(q.Name)
 	return queueDepth{readyCount(&stats), stats.Consumers}, err

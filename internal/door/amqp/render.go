@@ -77,6 +77,10 @@ func foreignProperties(e *event.Event, roomBytes int) (p wire.Properties) {
 			add(name, value)
 		}
 	}
+	// A producer's own header of this name must not pass for a deletion.
+	if own[headerTombstone] = true; e.Tombstone() {
+		add(headerTombstone, []byte("true"))
+	}
 	addOwn(headerKey, e.Key)
 	addOwn(headerVersion, []byte(e.Version))
 	if len(e.Type) > wire.MaxShortBytes {

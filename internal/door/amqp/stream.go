@@ -167,14 +167,16 @@ func (k *consumer) sendFromStream(ctx context.Context, bounds log.Bounds, offset
 	batches, _, err := k.channel.conn.ns.Logs.Read(ctx, streamTopic(k.queue), 0, offset, maxBytes)
 	for i := 0; i < len(batches) && len(deliveries) < credit && err == nil; i++ {
 		var events []*event.Event
-		if events, err = batches[i].Events(); err == nil {
-			events = events[max(offset-batches[i].First.Offset, 0):]
+		if events, err = batches[i].EventsFrom(offset); len(events) > credit-len(deliveries) {
+			events, offset = events[:credit-len(deliveries)], events[credit-len(deliveries)].ID.Offset
+		} else if err == nil {
+			offset = batches[i].End()
 		}
-		for _, e := range events[:min(len(events), credit-len(deliveries))] {
+		for _, e := range events {
 			exchange, _ := storedProperties(e)
 			deliveries = append(deliveries, delivery.Delivery{Event: e, Topic: string(exchange)})
 		}
 	}
 	k.send(deliveries)
-	return offset + int64(len(deliveries)), err
+	return offset, err
 }

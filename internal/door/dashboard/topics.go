@@ -29,7 +29,7 @@ func (v *Visit) topicRow(t catalog.Topic) (topicRow, error) {
 	bounds, err := v.NS.Logs.Partitions(t.Name)
 	row := topicRow{Topic: t, Bounds: bounds}
 	for _, b := range bounds {
-		row.Events += b.End - b.Start
+		row.Events += b.Events()
 		row.Bytes += b.Bytes
 	}
 	return row, err
@@ -100,10 +100,11 @@ type eventRow struct {
 	Preview   string
 	Size      int64
 	Published Moment
+	Tombstone bool
 }
 
 func (v *Visit) eventRow(e *event.Event) eventRow {
-	return eventRow{e.ID, shortText(e.Key), e.Type, shortText(e.Body), int64(len(e.Body)), v.Moment(time.UnixMilli(e.Time))}
+	return eventRow{e.ID, shortText(e.Key), e.Type, shortText(e.Body), int64(len(e.Body)), v.Moment(time.UnixMilli(e.Time)), e.Tombstone()}
 }
 
 func loadTopic(v *Visit) (any, error) {
@@ -165,11 +166,11 @@ func (p *topicPage) listLatest(v *Visit, query log.Query) error {
 	const readBytes = 8 << 20
 	for partition := first; partition < first+int32(count); partition++ {
 		b := p.Bounds[partition]
-		if b.End == b.Start {
+		if b.Events() == 0 {
 			continue
 		}
-		limit := min(pageRows/2, 1+readBytes/int64(count)/(1+b.Bytes/(b.End-b.Start)))
-		tail := log.Query{Partition: partition, HasPartition: true, Offset: max(b.Start, b.End-limit), Limit: int(limit)}
+		limit := min(pageRows/2, 1+readBytes/int64(count)/(1+b.Bytes/b.Events()))
+		tail := log.Query{Partition: partition, HasPartition: true, Last: int(limit), Limit: int(limit)}
 		rows, _, err := v.events(p.Name, tail, searchDeadline())
 		if err != nil {
 			return err

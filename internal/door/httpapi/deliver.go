@@ -212,7 +212,7 @@ func deliveryOf(d delivery.Delivery, subscription string, lease time.Duration) c
 		Attempt: d.Receipt.Attempt, Generation: d.Generation, Lease: client.Duration(lease),
 		EventID: e.ID.String(), Topic: d.Topic, Time: timeOf(e.Time), Key: string(e.Key),
 		Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headerMap(e), Body: e.Body,
-		FromServer: e.Origin == event.Server,
+		FromServer: e.Origin == event.Server, Tombstone: e.Tombstone(),
 	}
 }
 

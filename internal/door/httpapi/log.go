@@ -134,6 +134,7 @@ func storedEventOf(e *event.Event, topic string) client.StoredEvent {
 		ID: e.ID.String(), Topic: topic, Partition: e.ID.Partition, Offset: e.ID.Offset, Time: timeOf(e.Time),
 		Key: string(e.Key), Type: e.Type, Version: e.Version, ContentType: e.ContentType, Headers: headerMap(e), Body: e.Body,
 		DedupKey: e.DedupKey, Priority: e.Priority, Delay: client.Duration(e.Delay), FromServer: e.Origin == event.Server,
+		Tombstone: e.Tombstone(),
 	}
 	if e.HasTTL {
 		shape.TTL = showDuration(e.TTL)

@@ -27,7 +27,7 @@ const eventHeaderPrefix = "Waybill-Header-"
 const noDelay = client.Forever - 1
 
 // singleEventHeaders are spelt as net/http does.
-var singleEventHeaders = []string{"Waybill-Key", "Waybill-Type", "Waybill-Version", "Waybill-Priority", "Waybill-Delay", "Waybill-Ttl"}
+var singleEventHeaders = []string{"Waybill-Key", "Waybill-Type", "Waybill-Version", "Waybill-Priority", "Waybill-Delay", "Waybill-Ttl", "Waybill-Tombstone"}
 
 type (
 	batch struct {
@@ -53,6 +53,7 @@ func publishRoutes(s *Server) {
 		for _, name := range []string{"Key", "Type", "Version", "Priority", "Delay", "TTL"} {
 			op.Parameters = append(op.Parameters, textParameter("header", "Waybill-"+name, "The event's "+strings.ToLower(name)+"."))
 		}
+		op.Parameters = append(op.Parameters, textParameter("header", "Waybill-Tombstone", "true makes the event, which has no body, a deletion of its key."))
 		op = handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/batch", ID: to.id + "-batch",
 			Summary: "Send several events " + to.name + ", all or none", Role: auth.Publish}, s.publishBatch)
 		documentPublish(op, schemaOf[placements](s), map[string]*huma.MediaType{"application/json": {Schema: schemaOf[batch](s)}})
@@ -95,6 +96,9 @@ func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) 
 		// As the event's own key, it can be searched for.
 		template.Body, template.DedupKey = body, pub.DedupKey
 		pub = broker.Publication{Events: []event.Event{template}}
+	}
+	if err == nil {
+		err = markTombstones(r.Header, pub.Events)
 	}
 	if err != nil {
 		return err
@@ -238,6 +242,18 @@ func eventFromHeaders(header http.Header) (event.Event, error) {
 	return e, err
 }
 
+// markTombstones makes the events of a request tombstones if its header says so, and otherwise gives each a body.
+func markTombstones(header http.Header, events []event.Event) (err error) {
+	text := cmp.Or(strings.ToLower(header.Get("Waybill-Tombstone")), "false")
+	if text != "true" && text != "false" {
+		return invalid("Waybill-Tombstone must be true or false")
+	}
+	for i := 0; i < len(events) && err == nil; i++ {
+		events[i].Body, err = wire.Body(events[i].Body, text == "true")
+	}
+	return err
+}
+
 func readJSONBatch(body []byte) ([]event.Event, error) {
 	body, err := cleanJSON(body)
 	if err != nil {
@@ -287,10 +303,10 @@ func readEach(items []json.RawMessage, read func([]byte) (event.Event, error)) (
 func eventOf(shape client.Event) (e event.Event, err error) {
 	e = event.Event{
 		Key: bytesOrNil(shape.Key), Type: shape.Type, Version: shape.Version, ContentType: shape.ContentType,
-		Body: shape.Body, DedupKey: shape.DedupKey, Priority: shape.Priority, HasDelay: shape.Delay != noDelay, HasTTL: shape.TTL != nil,
+		DedupKey: shape.DedupKey, Priority: shape.Priority, HasDelay: shape.Delay != noDelay, HasTTL: shape.TTL != nil,
 	}
-	if e.Body == nil {
-		e.Body = []byte{}
+	if e.Body, err = wire.Body(shape.Body, shape.Tombstone); err != nil {
+		return e, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(shape.Headers)) {
 		e.Headers = append(e.Headers, event.Header{Name: name, Value: []byte(shape.Headers[name])})

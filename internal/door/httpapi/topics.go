@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"time"
 
 	"waybill/client"
 	"waybill/internal/access/auth"
@@ -28,8 +29,8 @@ func topicRoutes(s *Server) {
 			return c.Namespace.Topics.Put(ctx, c.name, edit)
 		},
 		shape: topicShape, apply: applyTopic, show: showTopic,
-		warn: func(ns *broker.Namespace, _, t catalog.Topic, _ bool, _ editRequest) []string {
-			return admin.TopicWarnings(ns, t)
+		warn: func(ns *broker.Namespace, before, t catalog.Topic, _ bool, req editRequest) []string {
+			return append(admin.TopicWarnings(ns, t), admin.TopicChangeWarnings(before, t, req.gives)...)
 		},
 		withWarnings: func(t *client.Topic, warnings []string) { t.Warnings = warnings },
 	}
@@ -53,12 +54,18 @@ func listTopics(_ context.Context, c *Caller, in *PageQuery) (page client.TopicP
 }
 
 func topicShape(t catalog.Topic) client.Topic {
-	return client.Topic{
+	shape := client.Topic{
 		Routing: string(t.Routing), Partitions: t.Partitions, HashBy: string(t.HashBy),
 		Retention: showDuration(t.Retention.Age), RetentionBytes: t.Retention.Bytes, DedupWindow: showDuration(t.Retention.DedupWindow),
 		Bindings: lists.Map(t.Bindings, bindingShape), Collect: t.Collect, Alternate: t.Alternate,
 		Internal: t.Internal, Transient: t.Transient, AutoDelete: t.AutoDelete,
+		TombstoneRetention: (*client.Duration)(t.Compaction.TombstoneRetention),
+		MinCompactionLag:   (*client.Duration)(t.Compaction.MinLag), MaxCompactionLag: (*client.Duration)(t.Compaction.MaxLag),
 	}
+	if t.Compact {
+		shape.Compact = new(true)
+	}
+	return shape
 }
 
 func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
@@ -66,17 +73,20 @@ func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
 	shape.Name, shape.CreatedAt, shape.Stats = t.Name, t.CreatedAt.UTC(), &client.TopicStats{}
 	partitions, err := c.Namespace.Logs.Partitions(t.Name)
 	for i, p := range partitions {
-		shape.Stats.Events += p.End - p.Start
+		shape.Stats.Events += p.Events()
 		shape.Stats.Bytes += p.Bytes
 		shape.Stats.Partitions = append(shape.Stats.Partitions, client.Partition{Partition: int32(i), Start: p.Start, End: p.End, Bytes: p.Bytes})
 	}
 	return shape, err
 }
 
-func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, _ editRequest) (err error) {
+func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, req editRequest) (err error) {
 	// These two cannot go back to their defaults, so leaving them out keeps them.
 	t.Routing, t.Partitions = cmp.Or(route.Kind(shape.Routing), t.Routing), cmp.Or(shape.Partitions, t.Partitions)
 	t.Retention = catalog.NewTopic(t.Name).Retention
+	if applyCompaction(t, shape, req); t.Compact {
+		t.Retention.Age = catalog.Forever
+	}
 	t.Retention.Bytes = shape.RetentionBytes
 	override(&t.Retention.Age, shape.Retention)
 	override(&t.Retention.DedupWindow, shape.DedupWindow)
@@ -84,6 +94,21 @@ func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, _ editRequest) (er
 	t.Internal, t.Transient, t.AutoDelete = shape.Internal, shape.Transient, shape.AutoDelete
 	t.Bindings, err = bindingsOf(shape.Bindings, t.Bindings)
 	return err
+}
+
+// applyCompaction keeps what a put leaves out, as a client from before these settings always does.
+func applyCompaction(t *catalog.Topic, shape client.Topic, req editRequest) {
+	if shape.Compact != nil || !req.keeps("compact") {
+		t.Compact = shape.Compact != nil && *shape.Compact
+	}
+	apply := func(field string, setting **time.Duration, given *client.Duration) {
+		if given != nil || !req.keeps(field) {
+			*setting = (*time.Duration)(given)
+		}
+	}
+	apply("tombstone_retention", &t.Compaction.TombstoneRetention, shape.TombstoneRetention)
+	apply("min_compaction_lag", &t.Compaction.MinLag, shape.MinCompactionLag)
+	apply("max_compaction_lag", &t.Compaction.MaxLag, shape.MaxCompactionLag)
 }
 
 func bindingShape(b route.Binding) client.Binding {

@@ -97,9 +97,9 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 	}
 	var shortening string
 	err := r.changeTopic(name, validateOnly, func(t *catalog.Topic) error {
-		was := t.Retention
+		was, wasCompact := t.Retention, t.Compact
 		err := applyConfigs(t, changes)
-		shortening = describeShortening(was, t.Retention)
+		shortening = strings.Trim(describeShortening(was, t.Retention)+", "+describeCompacting(wasCompact, t), ", ")
 		return err
 	})
 	if err == nil && !validateOnly && shortening != "" {

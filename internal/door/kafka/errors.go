@@ -44,6 +44,7 @@ var (
 		{event.ErrKafkaCorrupt, kerr.CorruptMessage},
 		{event.ErrKafkaInvalid, kerr.InvalidRecord},
 		{event.ErrKafkaCodec, kerr.UnsupportedCompressionType},
+		{errs.ErrNoKey, kerr.InvalidRecord},
 		{errs.ErrOffsetOutOfRange, kerr.OffsetOutOfRange},
 		{errs.ErrSequenceGap, kerr.OutOfOrderSequenceNumber},
 		{errs.ErrProducerFenced, kerr.InvalidProducerEpoch},

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/buffers"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 )
 
@@ -169,6 +170,9 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 			more, err = f.passOn(batches[0], epoch, limit)
 		} else {
 			more, err = f.encodeEvents(batches[0], epoch, p.FetchOffset, limit)
+			if more && len(batches) == 1 {
+				err = f.passGap(batches[0], epochs, limit)
+			}
 		}
 	}
 	return bounds, err
@@ -231,13 +235,23 @@ func (f *fetching) passOn(batch *event.Batch, epoch int32, limit int) (more bool
 	return true, nil
 }
 
+// passGap ends an answer whose last offsets have been compacted away with an empty batch. Its
+// consumer would otherwise ask for them for ever, and never reach the end of the log.
+func (f *fetching) passGap(batch *event.Batch, epochs topic.Epochs, limit int) error {
+	last := batch.End() - 1
+	events, err := batch.EventsFrom(last)
+	if err == nil && len(events) == 0 && f.fits(batchOverheadBytes, limit) {
+		f.add(event.EmptyKafkaBatch(last, epochs.At(last)))
+	}
+	return err
+}
+
 // encodeEvents makes a batch of the events that came through other doors, from offset on, as far as they fit.
 func (f *fetching) encodeEvents(batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
-	events, err := batch.Events()
+	events, err := batch.EventsFrom(offset)
 	if err != nil {
 		return false, err
 	}
-	events = events[max(offset-batch.First.Offset, 0):]
 	count, size := 0, batchOverheadBytes
 	for _, e := range events {
 		next := size + e.Size() + recordOverheadBytes + headerOverheadBytes*len(e.Headers)

@@ -197,6 +197,8 @@ func (r *request) truncate(target *topicLog, partition int32, offset int64) (sta
 	switch {
 	case err != nil:
 		return -1, err
+	case target.Compact && !appliesRetention(&target.Topic):
+		return -1, kerr.PolicyViolation
 	case offset == atLatest:
 		offset = bounds.End
 	case offset < 0 || offset > bounds.End:

@@ -94,15 +94,11 @@ func TestARequestFullOfBombsIsRefusedAfterAFew(t *testing.T) {
 func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 	r := newRig(t, Config{})
 	admin := kadm.NewClient(r.client())
-	for name, value := range map[string]string{"cleanup.policy": "compact,delete", "message.timestamp.type": "LogAppendTime"} {
+	for name, value := range map[string]string{"remote.storage.enable": "true", "message.timestamp.type": "LogAppendTime"} {
 		created, _ := admin.CreateTopic(t.Context(), 1, 1, map[string]*string{name: &value}, "special")
 		if created.Err == nil || !strings.Contains(created.ErrMessage, "does not support "+topicConfigs[name].without) {
 			t.Errorf("%s: got %+v", name, created)
 		}
-	}
-	altered, err := admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Op: kadm.AppendConfig, Name: "cleanup.policy", Value: new("compact")}}, "orders")
-	if r.check(err); !strings.Contains(altered[0].ErrMessage, "does not support compaction") {
-		t.Errorf("got %+v", altered)
 	}
 	if _, _, err := r.client(kgo.TransactionalID("t")).ProducerID(t.Context()); err == nil || !strings.Contains(err.Error(), "TRANSACTIONAL_ID") {
 		t.Errorf("a transactional producer got %v", err)

@@ -1,12 +1,11 @@
 package kafka
 
 import (
+	"cmp"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -18,12 +17,11 @@ import (
 const configNote = "kafka."
 
 const (
-	retentionMs     = "retention.ms"
-	retentionBytes  = "retention.bytes"
-	maxMessageSize  = "max.message.bytes"
-	longestInt      = "9223372036854775807"
-	noLimit         = -1
-	longestDuration = math.MaxInt64 / int64(time.Millisecond)
+	retentionMs    = "retention.ms"
+	retentionBytes = "retention.bytes"
+	maxMessageSize = "max.message.bytes"
+	longestInt     = "9223372036854775807"
+	noLimit        = -1
 )
 
 type topicConfig struct {
@@ -33,14 +31,19 @@ type topicConfig struct {
 	without string
 }
 
-// topicConfigs lists Kafka's. Those not named above tune things that Waybill does not have, and are
+// topicConfigs lists Kafka's. Those not named by a constant tune things that Waybill does not have, and are
 // only remembered, unless they would change what is kept: those are refused.
 var topicConfigs = map[string]topicConfig{
 	retentionMs:    {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(catalog.NewTopic("").Retention.Age.Milliseconds(), 10)},
 	retentionBytes: {kind: kmsg.ConfigTypeLong, standard: "-1"},
 	maxMessageSize: {kind: kmsg.ConfigTypeInt, standard: strconv.Itoa(maxProduceBytes)},
 
-	"cleanup.policy":                  {kmsg.ConfigTypeList, "delete", "compaction"},
+	cleanupPolicy:     {kind: kmsg.ConfigTypeList, standard: policyDelete},
+	deleteRetentionMs: {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(catalog.DefaultTombstoneRetention.Milliseconds(), 10)},
+	minCompactionLag:  {kind: kmsg.ConfigTypeLong, standard: "0"},
+	maxCompactionLag:  {kind: kmsg.ConfigTypeLong, standard: longestInt},
+	dirtyRatio:        {kind: kmsg.ConfigTypeDouble, standard: strconv.FormatFloat(catalog.DefaultDirtyRatio, 'f', -1, 64)},
+
 	"message.timestamp.type":          {kmsg.ConfigTypeString, "CreateTime", "replacing a producer's timestamps"},
 	"message.timestamp.after.max.ms":  {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
 	"message.timestamp.before.max.ms": {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
@@ -50,7 +53,6 @@ var topicConfigs = map[string]topicConfig{
 	"compression.gzip.level":                  {kind: kmsg.ConfigTypeInt, standard: "-1"},
 	"compression.lz4.level":                   {kind: kmsg.ConfigTypeInt, standard: "9"},
 	"compression.zstd.level":                  {kind: kmsg.ConfigTypeInt, standard: "3"},
-	"delete.retention.ms":                     {kind: kmsg.ConfigTypeLong, standard: "86400000"},
 	"file.delete.delay.ms":                    {kind: kmsg.ConfigTypeLong, standard: "60000"},
 	"flush.messages":                          {kind: kmsg.ConfigTypeLong, standard: "1"},
 	"flush.ms":                                {kind: kmsg.ConfigTypeLong, standard: "0"},
@@ -59,10 +61,7 @@ var topicConfigs = map[string]topicConfig{
 	"leader.replication.throttled.replicas":   {kind: kmsg.ConfigTypeList},
 	"local.retention.bytes":                   {kind: kmsg.ConfigTypeLong, standard: "-2"},
 	"local.retention.ms":                      {kind: kmsg.ConfigTypeLong, standard: "-2"},
-	"max.compaction.lag.ms":                   {kind: kmsg.ConfigTypeLong, standard: longestInt},
 	"message.downconversion.enable":           {kind: kmsg.ConfigTypeBoolean, standard: "false"},
-	"min.cleanable.dirty.ratio":               {kind: kmsg.ConfigTypeDouble, standard: "0.5"},
-	"min.compaction.lag.ms":                   {kind: kmsg.ConfigTypeLong, standard: "0"},
 	"min.insync.replicas":                     {kind: kmsg.ConfigTypeInt, standard: "1"},
 	"preallocate":                             {kind: kmsg.ConfigTypeBoolean, standard: "false"},
 	"remote.log.copy.disable":                 {kind: kmsg.ConfigTypeBoolean, standard: "false"},
@@ -83,11 +82,17 @@ func maxBatchBytes(t *catalog.Topic) int {
 	return maxProduceBytes
 }
 
-// configValue takes retention from the topic itself, because other doors change it too.
+// configValue takes retention and compaction from the topic itself, because other doors change them too.
 func configValue(t *catalog.Topic, name string) (value string, set bool) {
 	standard := topicConfigs[name].standard
 	value, set = t.Notes[configNote+name]
 	switch {
+	case tunesCompaction(t, name):
+		return compactionValue(t, name)
+	case name == cleanupPolicy:
+		value = strings.Join(policyOf(t), ",")
+	case (name == retentionMs || name == retentionBytes) && !appliesRetention(t):
+		value = cmp.Or(value, standard)
 	case name == retentionMs && t.Retention.Age == catalog.Forever, name == retentionBytes && t.Retention.Bytes <= 0:
 		value = strconv.Itoa(noLimit)
 	case name == retentionMs:
@@ -120,7 +125,10 @@ type configChange = kmsg.IncrementalAlterConfigsRequestResourceConfig
 func applyConfigs(t *catalog.Topic, changes []configChange) error {
 	notes := map[string]string{}
 	maps.Copy(notes, t.Notes)
-	t.Notes = notes
+	if t.Notes = notes; t.Compact {
+		// Without this, lifting the retention of a topic from another door would change its policy.
+		notes[configNote+cleanupPolicy] = strings.Join(policyOf(t), ",")
+	}
 	for _, change := range changes {
 		config, known := topicConfigs[change.Name]
 		if !known {
@@ -130,12 +138,22 @@ func applyConfigs(t *catalog.Topic, changes []configChange) error {
 		if err != nil {
 			return err
 		}
+		reset := change.Op == kmsg.IncrementalAlterConfigOpDelete
+		if tunesCompaction(t, change.Name) {
+			if err := tuneCompaction(t, change.Name, value, reset); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := setConfig(t, change.Name, config, value); err != nil {
 			return err
 		}
-		if notes[configNote+change.Name] = value; change.Op == kmsg.IncrementalAlterConfigOpDelete {
+		if notes[configNote+change.Name] = value; reset {
 			delete(notes, configNote+change.Name)
 		}
+	}
+	if t.Compaction.LagsConflict() {
+		return refuse(kerr.InvalidConfig, "%s is above %s", minCompactionLag, maxCompactionLag)
 	}
 	return nil
 }
@@ -173,8 +191,6 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 		number, err = strconv.ParseInt(value, 10, 32)
 	case kmsg.ConfigTypeLong:
 		number, err = strconv.ParseInt(value, 10, 64)
-	case kmsg.ConfigTypeDouble:
-		_, err = strconv.ParseFloat(value, 64)
 	case kmsg.ConfigTypeBoolean:
 		_, err = strconv.ParseBool(strings.ToLower(value))
 	}
@@ -183,14 +199,10 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 		return refuse(kerr.InvalidConfig, "%s cannot be %q", name, value)
 	case config.without != "" && !strings.EqualFold(value, config.standard):
 		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)
-	case name == retentionMs && (number == noLimit || number > longestDuration):
-		t.Retention.Age = catalog.Forever
-	case name == retentionMs:
-		t.Retention.Age = time.Duration(number) * time.Millisecond
-	case name == retentionBytes && number < 0:
-		t.Retention.Bytes = 0
-	case name == retentionBytes:
-		t.Retention.Bytes = max(number, 1) // To the engine, zero is no limit.
+	case name == cleanupPolicy:
+		return setPolicy(t, value)
+	case (name == retentionMs || name == retentionBytes) && appliesRetention(t):
+		setRetention(t, name, number)
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ const (
 	contentTypeAttribute    = "content-type"
 	keyAttribute            = "waybill-key"
 	idempotencyKeyAttribute = "waybill-idempotency-key"
+	tombstoneAttribute      = "waybill-tombstone"
 )
 
 const traceHeader = "AWSTraceHeader"
@@ -89,6 +90,9 @@ func attributesOf(e *event.Event, queue string) named[attributeValue] {
 	}
 	if e.Origin != event.SQS {
 		attributes[idempotencyKeyAttribute] = textOrBinary([]byte(event.IdempotencyKey(e.ID, queue)))
+		if delete(attributes, tombstoneAttribute); e.Tombstone() {
+			attributes[tombstoneAttribute] = textOrBinary([]byte("true"))
+		}
 		if len(e.Key) > 0 && !sqs.IsToken(string(e.Key)) {
 			attributes[keyAttribute] = textOrBinary(e.Key)
 		}

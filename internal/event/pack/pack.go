@@ -64,6 +64,9 @@ func (r *Reader) Fail() { r.rest, r.failed = nil, true }
 // More reports whether input remains.
 func (r *Reader) More() bool { return len(r.rest) > 0 }
 
+// Len is how many bytes remain.
+func (r *Reader) Len() int { return len(r.rest) }
+
 // Err is ErrDamaged if a read failed or input is left over.
 func (r *Reader) Err() error {
 	if r.failed || r.More() {

@@ -3,6 +3,8 @@ package wire
 import (
 	"fmt"
 	"unicode/utf8"
+
+	"waybill/internal/event"
 )
 
 // Split returns s as text if JSON can hold it exactly, and otherwise as bytes for a base64 field.
@@ -26,6 +28,19 @@ func Join(field, text string, raw []byte) (string, error) {
 
 func bothForms(field string) error {
 	return fmt.Errorf("give %s or %s_base64, not both", field, field)
+}
+
+// Body returns a body as an event holds it: nil for a tombstone, and for nothing else.
+func Body(body []byte, tombstone bool) ([]byte, error) {
+	switch {
+	case tombstone && len(body) > 0:
+		return nil, fmt.Errorf("%w: a tombstone cannot have a body", event.ErrInvalid)
+	case tombstone:
+		return nil, nil
+	case body == nil:
+		return []byte{}, nil
+	}
+	return body, nil
 }
 
 // ExactKey is the JSON form of a key, which may be any bytes.

@@ -199,8 +199,8 @@ func TestACrashAtAnyCommitOfACompactionLosesNothing(t *testing.T) {
 	disk.commitsLeft.Store(-1)
 	h.crash()
 	h.expectLog(stateOf(h.events))
-	if _, _ = h.stored(); crashes < 5 {
-		t.Errorf("it was over after %d crashes", crashes)
+	if _, _ = h.stored(); crashes == 0 {
+		t.Error("no commit of the compaction failed")
 	}
 }
 

@@ -56,17 +56,13 @@ func (l *Log) NewCompactor(memory *CompactionMemory) *Compactor {
 
 // Run compacts in the background until ctx ends.
 func (c *Compactor) Run(ctx context.Context) {
-	for {
-		unfinished, err := c.round(ctx, true)
+	for pause := compactionInterval; sleep(ctx, pause); {
+		passed, err := c.round(ctx, true)
 		if err != nil {
 			c.log.commits.Complain(ctx, "compaction failed and will be tried again", err)
 		}
-		pause := compactionInterval
-		if unfinished && err == nil {
+		if pause = compactionInterval; passed && err == nil {
 			pause = 0
-		}
-		if !sleep(ctx, pause) {
-			return
 		}
 	}
 }

@@ -127,13 +127,13 @@ func EmptyKafkaBatch(offset int64, leaderEpoch int32) []byte {
 	return b
 }
 
-type kafkaCompressor interface {
+type kafkaWriter interface {
 	io.WriteCloser
 	Reset(io.Writer)
 }
 
 // The options are valid. Their small blocks and windows keep the memory low, here and in consumers.
-var kafkaCompressors = map[KafkaCodec]*sync.Pool{
+var kafkaWriters = map[KafkaCodec]*sync.Pool{
 	KafkaGzip: {New: func() any { return gzip.NewWriter(nil) }},
 	KafkaLZ4: {New: func() any {
 		w := lz4.NewWriter(nil)
@@ -154,8 +154,8 @@ func (c KafkaCodec) compress(in []byte) ([]byte, error) {
 	case KafkaSnappy:
 		return snappy.Encode(nil, in), nil
 	}
-	w := kafkaCompressors[c].Get().(kafkaCompressor)
-	defer kafkaCompressors[c].Put(w)
+	w := kafkaWriters[c].Get().(kafkaWriter)
+	defer kafkaWriters[c].Put(w)
 	var out bytes.Buffer
 	w.Reset(&out)
 	_, err := w.Write(in)

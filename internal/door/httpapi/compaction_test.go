@@ -29,7 +29,7 @@ func TestAPutKeepsCompactionUnlessItSaysOtherwise(t *testing.T) {
 	equal(t, "false", edit("PUT", `{"compact": false}`), "false 7d 1h, warns of tombstone_retention")
 	equal(t, "patched on", edit("PATCH", `{"compact": true, "tombstone_retention": null}`), "true 7d, warns of retention")
 	equal(t, "null", edit("PUT", `{"compact": null}`), "false 7d")
-	d.refused(400, "above max_compaction_lag", "PUT /v1/topics/prices", `{"min_compaction_lag": "2h", "max_compaction_lag": "1h"}`)
+	d.refused(422, "above max_compaction_lag", "PUT /v1/topics/prices", `{"min_compaction_lag": "2h", "max_compaction_lag": "1h"}`)
 }
 
 func TestATombstoneIsNotAnEmptyBody(t *testing.T) {
@@ -57,15 +57,15 @@ func TestATombstoneIsNotAnEmptyBody(t *testing.T) {
 	}
 	equal(t, "tombstones in the log", fmt.Sprint(marks), want)
 
-	d.refused(400, "cannot have a body", "POST /v1/topics/shipments/events", "x", "Waybill-Tombstone: true")
-	d.refused(400, "true or false", "POST /v1/topics/shipments/events", "", "Waybill-Tombstone: yes")
-	d.refused(400, "cannot have a body", "POST /v1/topics/shipments/batch", `{"events": [{"tombstone": true, "body": "x"}]}`)
+	d.refused(422, "cannot have a body", "POST /v1/topics/shipments/events", "x", "Waybill-Tombstone: true")
+	d.refused(422, "true or false", "POST /v1/topics/shipments/events", "", "Waybill-Tombstone: yes")
+	d.refused(422, "cannot have a body", "POST /v1/topics/shipments/batch", `{"events": [{"tombstone": true, "body": "x"}]}`)
 }
 
 func TestACompactedTopicCountsWhatIsLeft(t *testing.T) {
 	d := openDoor(t)
 	d.ok("PUT /v1/topics/prices", `{"compact": true}`)
-	d.refused(400, "no key", "POST /v1/topics/prices/events", "1")
+	d.refused(422, "no key", "POST /v1/topics/prices/events", "1")
 	d.ok("POST /v1/topics/prices/batch", `{"events": [{"key": "tea", "body": "1"}, {"key": "tea", "body": "2"}]}`)
 	d.clock.Advance(time.Minute)
 	equal(t, "the error", d.ns.Tick(t.Context()), nil)

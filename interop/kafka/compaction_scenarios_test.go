@@ -110,7 +110,7 @@ func compactionConfigs(s *scene) {
 		"cleanup.policy=", "cleanup.policy=shred", "cleanup.policy=COMPACT",
 		"delete.retention.ms=0", "delete.retention.ms=-1", "delete.retention.ms=9223372036854775807",
 		"min.compaction.lag.ms=-1", "max.compaction.lag.ms=0", "min.compaction.lag.ms=2000 max.compaction.lag.ms=1000",
-		"min.compaction.lag.ms=1000 max.compaction.lag.ms=1000", "min.cleanable.dirty.ratio=1.5", "min.cleanable.dirty.ratio=1", "min.cleanable.dirty.ratio=0.010",
+		"min.compaction.lag.ms=1000 max.compaction.lag.ms=1000", "min.cleanable.dirty.ratio=1.5", "min.cleanable.dirty.ratio=1.0", "min.cleanable.dirty.ratio=0.01",
 		// Kafka Streams sets these on a changelog.
 		"cleanup.policy=compact,delete message.timestamp.type=CreateTime retention.ms=86460000 segment.bytes=52428800 min.compaction.lag.ms=86400000",
 	} {

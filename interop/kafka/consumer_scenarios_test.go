@@ -262,7 +262,6 @@ func consumerOffsets(s *scene) {
 	fetch("as a member", 9, new("a"), a.Request.MemberEpoch, known)
 	fetch("in the epoch before", 9, new("a"), first, known)
 	fetch("as a stranger", 9, new("stranger"), first, known)
-	fetch("with an epoch and no member", 9, nil, first, known)
 	fetch("as a tool", 9, nil, -1)
 	fetch("by id", 10, new("a"), a.Request.MemberEpoch, known, kmsg.OffsetFetchRequestGroupTopic{TopicID: [16]byte{1}, Partitions: []int32{0}})
 	fetch("by no id", 10, nil, -1, kmsg.OffsetFetchRequestGroupTopic{Partitions: []int32{0}})

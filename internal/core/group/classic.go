@@ -126,30 +126,9 @@ func (g *Classic) Roster() Roster {
 	return roster
 }
 
-// find goes by the instance id if there is one.
-func (g *Classic) find(memberID, instanceID string) *member {
-	for _, m := range g.members {
-		if (instanceID == "" && m.ID == memberID) || (instanceID != "" && m.InstanceID == instanceID) {
-			return m
-		}
-	}
-	return nil
-}
-
-func (g *Classic) identify(memberID, instanceID string) (*member, error) {
-	switch m := g.find(memberID, instanceID); {
-	case m == nil:
-		return nil, ErrUnknownMember
-	case m.ID != memberID:
-		return nil, ErrFenced
-	default:
-		return m, nil
-	}
-}
-
 // hear checks that a request is from a member of this generation, and renews its session.
 func (g *Classic) hear(from Identity, now time.Time) (*member, error) {
-	m, err := g.identify(from.MemberID, from.InstanceID)
+	m, err := identify(g.members, from.MemberID, from.InstanceID)
 	if err != nil {
 		return nil, err
 	}
@@ -191,7 +170,7 @@ func (g *Classic) Join(from Waiter, req JoinRequest, now time.Time) {
 }
 
 func (g *Classic) admit(from Waiter, req *JoinRequest, now time.Time) (err error) {
-	m := g.find(req.ID, req.InstanceID)
+	m := find(g.members, req.ID, req.InstanceID)
 	if err := g.checkOffer(req, m); err != nil {
 		return err
 	}
@@ -200,7 +179,7 @@ func (g *Classic) admit(from Waiter, req *JoinRequest, now time.Time) (err error
 	case invited && m == nil:
 		delete(g.invited, req.ID)
 	case req.ID != "":
-		if m, err = g.identify(req.ID, req.InstanceID); err != nil {
+		if m, err = identify(g.members, req.ID, req.InstanceID); err != nil {
 			return err
 		}
 		if g.keepsPlace(m, req) {
@@ -320,10 +299,10 @@ func (g *Classic) Leave(memberID, instanceID string, now time.Time) error {
 		g.tryFinishJoining(now)
 		return nil
 	}
-	if m := g.find(memberID, instanceID); m != nil && memberID == "" {
+	if m := find(g.members, memberID, instanceID); m != nil && memberID == "" {
 		memberID = m.ID
 	}
-	m, err := g.identify(memberID, instanceID)
+	m, err := identify(g.members, memberID, instanceID)
 	if err == nil {
 		g.remove(func(other *member) bool { return other == m })
 		g.rebalance(now)

@@ -132,7 +132,7 @@ func TestWhateverMembersDoEachIsAnsweredAndSilenceEmptiesTheGroup(t *testing.T) 
 			"wait":      func(*rapid.T) { now = now.Add(3 * time.Second); g.expire(now) },
 			"": func(t *rapid.T) {
 				settled := g.state == Assigning || g.state == Stable
-				if (g.state == Empty) != (len(g.members) == 0) || settled && (g.find(g.leader, "") == nil || !allOffer(g.members, g.protocol)) {
+				if (g.state == Empty) != (len(g.members) == 0) || settled && (find(g.members, g.leader, "") == nil || !allOffer(g.members, g.protocol)) {
 					t.Fatalf("%+v", g.Roster())
 				}
 			},

@@ -16,7 +16,7 @@ const (
 )
 
 // waitingInterval is for a member that is due partitions which others still hold. Once given up, they
-// lie unread until it asks again.
+// lie unread until it asks again. In a large group it is longer, to keep to 1,000 heartbeats a second.
 const waitingInterval = 250 * time.Millisecond
 
 // Consumer is a group under the consumer protocol, in which the server divides the partitions.
@@ -43,6 +43,8 @@ type Consumer struct {
 	topicsLeftOut int
 	// membersChanged and topicsChanged say that the targets may be out of date.
 	membersChanged, topicsChanged bool
+	// restsUntil is when the targets may next be made. now is the time of the latest call.
+	restsUntil, now time.Time
 
 	revision int64
 	// changed and answers are what Take has yet to hand over.
@@ -88,7 +90,7 @@ type BeatAnswer struct {
 
 func restoreConsumer(roster Roster, catalog *Catalog, now time.Time) *Consumer {
 	g := &Consumer{
-		epoch: roster.Generation, assignor: roster.Protocol, topicsLeftOut: roster.TopicsLeftOut,
+		epoch: roster.Generation, now: now, assignor: roster.Protocol, topicsLeftOut: roster.TopicsLeftOut,
 		owners: map[Partition]*consumer{}, catalog: catalog, patterns: patterns{}, matches: map[string][]int{},
 		changed: len(roster.Members) > 0, // The broker must hear that they are being watched again.
 	}
@@ -123,7 +125,7 @@ func (g *Consumer) Roster() Roster {
 		TopicsLeftOut: g.topicsLeftOut, Members: make([]Member, len(g.members)),
 	}
 	for i, m := range g.members {
-		if roster.Members[i] = m.Member; !g.reconciled(m) {
+		if roster.Members[i] = m.Member; g.membersChanged || !g.reconciled(m) {
 			roster.State = Reconciling
 		} else if roster.State == Empty {
 			roster.State = Stable
@@ -137,29 +139,8 @@ func (g *Consumer) touch(m *consumer) {
 	m.Revision, g.changed = g.revision, true
 }
 
-// find goes by the instance id if there is one.
-func (g *Consumer) find(memberID, instanceID string) *consumer {
-	for _, m := range g.members {
-		if (instanceID == "" && m.ID == memberID) || (instanceID != "" && m.InstanceID == instanceID) {
-			return m
-		}
-	}
-	return nil
-}
-
-func (g *Consumer) identify(memberID, instanceID string) (*consumer, error) {
-	switch m := g.find(memberID, instanceID); {
-	case m == nil:
-		return nil, ErrUnknownMember
-	case m.ID != memberID:
-		return nil, ErrFenced
-	default:
-		return m, nil
-	}
-}
-
 func (g *Consumer) beat(req BeatRequest, now time.Time) (BeatAnswer, error) {
-	if req.Epoch < JoinEpoch {
+	if g.now = now; req.Epoch < JoinEpoch {
 		return g.depart(&req, now)
 	}
 	m, err := g.sender(&req)
@@ -199,8 +180,8 @@ func (g *Consumer) beat(req BeatRequest, now time.Time) (BeatAnswer, error) {
 	}
 
 	answer := BeatAnswer{Epoch: m.Epoch, Interval: m.HeartbeatInterval}
-	if len(m.Revoking) == 0 && len(m.Held) < len(m.Target) {
-		answer.Interval = min(answer.Interval, waitingInterval)
+	if len(m.Revoking) == 0 && (len(m.Held) < len(m.Target) || g.membersChanged) {
+		answer.Interval = min(answer.Interval, max(waitingInterval, time.Duration(len(g.members))*time.Millisecond))
 	}
 	// A client says everything again after an error, when it cannot know what it has missed.
 	saysAll := req.RebalanceTimeout >= 0 && (req.Topics != nil || req.Pattern != nil) && req.Owned != nil
@@ -213,16 +194,16 @@ func (g *Consumer) beat(req BeatRequest, now time.Time) (BeatAnswer, error) {
 // sender is nil for a member that is new.
 func (g *Consumer) sender(req *BeatRequest) (*consumer, error) {
 	if req.Epoch == JoinEpoch {
-		m := g.find(req.MemberID, req.InstanceID)
+		m := find(g.members, req.MemberID, req.InstanceID)
 		if m != nil && m.ID != req.MemberID && m.Epoch != AwayEpoch && !m.SpeaksClassic() {
 			return nil, ErrInstanceInUse
 		}
-		if namesake := g.find(req.MemberID, ""); namesake != nil && namesake != m {
+		if namesake := find(g.members, req.MemberID, ""); namesake != nil && namesake != m {
 			return nil, ErrFenced // The member id goes with another instance id, or with none.
 		}
 		return m, nil
 	}
-	m, err := g.identify(req.MemberID, req.InstanceID)
+	m, err := identify(g.members, req.MemberID, req.InstanceID)
 	switch {
 	case err != nil:
 		return nil, err
@@ -304,7 +285,7 @@ func subscriptionBytes(m *Member) (size int) {
 }
 
 func (g *Consumer) depart(req *BeatRequest, now time.Time) (BeatAnswer, error) {
-	m, err := g.identify(req.MemberID, req.InstanceID)
+	m, err := identify(g.members, req.MemberID, req.InstanceID)
 	if err != nil {
 		return BeatAnswer{}, err
 	}
@@ -318,11 +299,12 @@ func (g *Consumer) depart(req *BeatRequest, now time.Time) (BeatAnswer, error) {
 }
 
 // Leave takes a static member's instance id alone, which is how an operator removes one.
-func (g *Consumer) Leave(memberID, instanceID string, _ time.Time) error {
-	if m := g.find(memberID, instanceID); m != nil && memberID == "" {
+func (g *Consumer) Leave(memberID, instanceID string, now time.Time) error {
+	g.now = now
+	if m := find(g.members, memberID, instanceID); m != nil && memberID == "" {
 		memberID = m.ID
 	}
-	m, err := g.identify(memberID, instanceID)
+	m, err := identify(g.members, memberID, instanceID)
 	if err == nil {
 		g.remove(func(other *consumer) bool { return other == m })
 	}
@@ -337,7 +319,7 @@ func (g *Consumer) remove(gone func(*consumer) bool) {
 		for _, p := range m.Held {
 			delete(g.owners, p)
 		}
-		g.membersChanged = true
+		g.membersChanged, g.changed = true, true
 		return true
 	})
 }
@@ -348,7 +330,7 @@ func (g *Consumer) MayCommit(from Committer, partitions []NamedPartition, _ time
 	if from.needsNoMember(len(g.members)) {
 		return nil
 	}
-	m := g.find(from.MemberID, "")
+	m := find(g.members, from.MemberID, "")
 	switch {
 	case m == nil:
 		return ErrUnknownMember
@@ -370,11 +352,15 @@ func (g *Consumer) MayCommit(from Committer, partitions []NamedPartition, _ time
 
 // Expire removes the members that have been silent, or slow to do as they were told.
 func (g *Consumer) Expire(now time.Time) {
+	g.now = now
 	g.remove(func(m *consumer) bool { return !now.Before(m.expiresAt()) })
 }
 
 // NextDue is when Expire may next have work; zero for a group with nobody in it.
 func (g *Consumer) NextDue() (next time.Time) {
+	if g.membersChanged || g.topicsChanged {
+		next = g.restsUntil
+	}
 	for _, m := range g.members {
 		if at := m.expiresAt(); next.IsZero() || at.Before(next) {
 			next = at

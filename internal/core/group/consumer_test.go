@@ -127,11 +127,12 @@ func TestANewTopicThatDoesNotFitIsLeftOutUntilItDoes(t *testing.T) {
 	req.Pattern = new(".*")
 	epoch := mustBeat(t, g, req, testStart).Epoch
 	g.Observe(NewCatalog([]Topic{first, large}))
+	g.Expire(g.NextDue())
 	if _, changed := g.Take(); !changed || g.Roster().TopicsLeftOut != 1 || g.Roster().Generation != epoch {
 		t.Fatalf("changed %v, %d left out, epoch %d", changed, g.Roster().TopicsLeftOut, g.Roster().Generation)
 	}
 	g.Observe(NewCatalog([]Topic{first}))
-	if got := mustBeat(t, g, beating("a", epoch, new(Assignment)), testStart); len(*got.Assignment) != 1 || g.Roster().TopicsLeftOut != 0 {
+	if got := mustBeat(t, g, beating("a", epoch, new(Assignment)), g.NextDue()); len(*got.Assignment) != 1 || g.Roster().TopicsLeftOut != 0 {
 		t.Errorf("got %d partitions", len(*got.Assignment))
 	}
 }
@@ -148,5 +149,21 @@ func TestNeitherAHeartbeatNorAnotherGroupsTopicChangesAStableGroup(t *testing.T)
 	again, err := g.Beat(beating("a", a.Epoch, a.Assignment), testStart)
 	if _, changed := g.Take(); err != nil || changed || again.Assignment != nil {
 		t.Errorf("got %+v, %v, changed %v", again, err, changed)
+	}
+}
+
+func TestMembersThatJoinALargeGroupTogetherShareAnEpoch(t *testing.T) {
+	g := groupOver(testTopic(1, largeGroup))
+	first := mustBeat(t, g, joining("a", "topic-1"), testStart)
+	for _, id := range []string{"b", "c", "d"} {
+		if got := mustBeat(t, g, joining(id, "topic-1"), testStart); got.Epoch != first.Epoch || got.Interval != waitingInterval || g.Roster().State != Reconciling {
+			t.Fatalf("%s got %+v", id, got)
+		}
+	}
+	due := g.NextDue()
+	g.Expire(due)
+	_, changed := g.Take()
+	if roster := g.Roster(); !changed || due.Sub(testStart) > longestRest || roster.Generation != first.Epoch+1 || len(roster.Members[3].Target) != largeGroup/4 {
+		t.Errorf("at %v: changed %v, epoch %d", due.Sub(testStart), changed, roster.Generation)
 	}
 }

@@ -73,6 +73,7 @@ func (g *Consumer) downgraded() Roster {
 
 // Join is answered at once.
 func (g *Consumer) Join(from Waiter, req JoinRequest, now time.Time) {
+	g.now = now
 	m, err := g.admitClassic(&req)
 	if err != nil {
 		g.answers = append(g.answers, Answer{To: from, Err: err, MemberID: req.ID})
@@ -84,7 +85,7 @@ func (g *Consumer) Join(from Waiter, req JoinRequest, now time.Time) {
 }
 
 func (g *Consumer) admitClassic(req *JoinRequest) (m *consumer, err error) {
-	m = g.find(req.ID, req.InstanceID)
+	m = find(g.members, req.ID, req.InstanceID)
 	// They need one in common for the day when they are a classic group again.
 	shared := slices.ContainsFunc(req.Protocols, func(p Protocol) bool {
 		return !slices.ContainsFunc(g.members, func(other *consumer) bool {
@@ -101,7 +102,7 @@ func (g *Consumer) admitClassic(req *JoinRequest) (m *consumer, err error) {
 			return nil, ErrInvited // No round waits for it, so the id need not be remembered.
 		}
 	case req.InstanceID != "":
-		if m, err = g.identify(req.ID, req.InstanceID); err != nil {
+		if m, err = identify(g.members, req.ID, req.InstanceID); err != nil {
 			return nil, err
 		}
 	}
@@ -119,7 +120,7 @@ func (m *consumer) answer(to Waiter) Answer {
 
 // hear checks that a request is from a classic member in its own epoch, and renews its session.
 func (g *Consumer) hear(from Identity, now time.Time) (*consumer, error) {
-	m, err := g.identify(from.MemberID, from.InstanceID)
+	m, err := identify(g.members, from.MemberID, from.InstanceID)
 	switch {
 	case err != nil:
 		return nil, err
@@ -128,7 +129,7 @@ func (g *Consumer) hear(from Identity, now time.Time) (*consumer, error) {
 	case from.Generation != m.Epoch:
 		return nil, ErrOldGeneration
 	}
-	m.heardAt = now
+	m.heardAt, g.now = now, now
 	g.retarget()
 	return m, nil
 }

@@ -350,6 +350,10 @@ func TestNoPartitionEverHasTwoReadersAndInTheEndEachHasOne(t *testing.T) {
 				w.restart()
 			case 28:
 				w.pass(3 * time.Second)
+			case 29:
+				if consumer, ok := w.group.rules.(*Consumer); ok {
+					consumer.restsUntil = w.now.Add(longestRest) // as if the group were large
+				}
 			default:
 				w.step(w.clients[i], w.chance("lost"))
 			}

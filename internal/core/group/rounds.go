@@ -50,7 +50,7 @@ func (g *Classic) finishJoining(now time.Time) {
 		g.startRound(Joining, now) // Nobody is here to lead.
 		return
 	}
-	if leader := g.find(g.leader, ""); leader == nil || !leader.waiting() {
+	if leader := find(g.members, g.leader, ""); leader == nil || !leader.waiting() {
 		g.leader = g.members[first].ID
 	}
 	g.generation++

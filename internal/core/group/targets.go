@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Limits on what a consumer group divides. A topic that would take it past one is left out.
@@ -13,6 +14,14 @@ const (
 	MaxPartitions = 100_000
 	// MaxSubscriptions counts each topic once for each member that asks for it.
 	MaxSubscriptions = 1_000_000
+)
+
+// Making the targets takes time in proportion to a group's partitions and subscriptions. So a large group
+// rests afterwards, and members that come or go meanwhile share the next making.
+const (
+	largeGroup  = 2000
+	restPerUnit = 10 * time.Microsecond
+	longestRest = time.Second
 )
 
 // demand is a topic with the members that ask for it, as ascending places in the assignor's list of them.
@@ -42,7 +51,7 @@ func (g *Consumer) observe(catalog *Catalog) {
 // retarget brings the targets up to date. A change of topics that moves no partition starts no epoch.
 func (g *Consumer) retarget() {
 	membersChanged := g.membersChanged
-	if !membersChanged && !g.topicsChanged {
+	if resting := g.now.Before(g.restsUntil) && len(g.members) > 0; resting || (!membersChanged && !g.topicsChanged) {
 		return
 	}
 	g.membersChanged, g.topicsChanged = false, false
@@ -53,9 +62,12 @@ func (g *Consumer) retarget() {
 	})
 	demands, leftOut := g.gatherDemands(members)
 	g.changed, g.topicsLeftOut = g.changed || leftOut != g.topicsLeftOut, leftOut
-	topics := make([]Topic, len(demands))
+	topics, size := make([]Topic, len(demands)), 0
 	for i, d := range demands {
-		topics[i] = d.Topic
+		topics[i], size = d.Topic, size+int(d.Partitions)+len(d.subscribers)
+	}
+	if size >= largeGroup {
+		g.restsUntil = g.now.Add(min(time.Duration(size)*restPerUnit, longestRest))
 	}
 	if !membersChanged && g.topics != nil && slices.Equal(topics, g.topics) {
 		return

@@ -175,7 +175,7 @@ func (r *request) describeConsumerGroup(out *kmsg.ConsumerGroupDescribeResponseG
 		member := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: m.ID, InstanceID: nullIfEmpty(m.InstanceID), RackID: nullIfEmpty(m.Rack), MemberEpoch: m.Epoch,
 			ClientID: m.ClientID, ClientHost: "/" + m.Host, SubscribedTopics: m.Topics, SubscribedTopicRegex: new(m.Pattern),
-			Assignment: describe(m.Assigned()), TargetAssignment: describe(m.Target), MemberType: consumerMember,
+			Assignment: describe(m.Held), TargetAssignment: describe(m.Target), MemberType: consumerMember,
 		}
 		if m.SpeaksClassic() {
 			member.MemberType = classicMember

@@ -89,9 +89,8 @@ func (b KafkaBatch) Place(baseOffset int64, leaderEpoch int32) {
 // CorrectTimes does what Kafka does to a batch whose producer left its highest timestamp unset,
 // or marked its timestamps as a broker's.
 func (b KafkaBatch) CorrectTimes(maxUnixMilli int64) {
-	const brokerTimes = 1 << 3
-	if b.int64At(kafkaMaxTimestampAt) != maxUnixMilli || b.flags()&brokerTimes != 0 {
-		b[kafkaAttributesAt+1] &^= brokerTimes
+	if b.int64At(kafkaMaxTimestampAt) != maxUnixMilli || b.flags()&kafkaAppendTimeFlag != 0 {
+		b[kafkaAttributesAt+1] &^= kafkaAppendTimeFlag
 		binary.BigEndian.PutUint64(b[kafkaMaxTimestampAt:], uint64(maxUnixMilli))
 		b.setChecksum()
 	}
@@ -187,6 +186,7 @@ func DecodeKafkaWithin(spare []Event, batch []byte, room int) ([]Event, error) {
 	if len(d.fields.Src) > 0 {
 		return nil, fmt.Errorf("%w: bytes follow the last of its %d records", ErrKafkaInvalid, count)
 	}
+	b.applyAppendTime(events)
 	return events, nil
 }
 

@@ -82,6 +82,7 @@ func (b *Batch) unpackKafkaWithGaps() ([]*Event, error) {
 	if err = errors.Join(err, recordErr); err != nil {
 		return nil, err
 	}
+	KafkaBatch(b.Kafka).applyAppendTime(decoded)
 	return events, nil
 }
 
@@ -105,9 +106,7 @@ func (b *Batch) filterKafka(stays func(offset int64, size int) bool) ([]byte, er
 	rest := KafkaBatch(slices.Concat(b.Kafka[:kafkaRecordsAt], records))
 	binary.BigEndian.PutUint32(rest[kafkaLengthAt:], uint32(len(rest)-kafkaLeaderEpochAt))
 	binary.BigEndian.PutUint32(rest[kafkaCountAt:], uint32(count))
-	// Under this flag the highest timestamp is the broker's, and stands for every record's.
-	const brokerTimes = 1 << 3
-	if rest.flags()&brokerTimes == 0 {
+	if _, set := rest.AppendTime(); !set {
 		binary.BigEndian.PutUint64(rest[kafkaMaxTimestampAt:], uint64(latest))
 	}
 	rest.setChecksum()

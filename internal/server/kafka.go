@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/door/kafka"
 )
@@ -43,5 +44,6 @@ func (s *Server) kafkaDoor() door {
 		Advertise:    cmp.Or(settings.Advertise, s.Settings.Advertise),
 		NoAutoCreate: !settings.AutoCreateTopics, DefaultPartitions: settings.DefaultPartitions,
 		ConsumerSessionTimeout: settings.ConsumerSessionTimeout, ConsumerHeartbeatInterval: settings.ConsumerHeartbeatInterval,
+		TLS: s.Settings.TLS.Covers(broker.DoorKafka), Disk: s.measureDisk,
 	})
 }

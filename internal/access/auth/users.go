@@ -152,6 +152,16 @@ func (s *Users) Lookup(name string) (*User, error) {
 	return nil, ErrUnauthenticated
 }
 
+// List returns the users in the order in which they were added.
+func (s *Users) List() []*User {
+	accounts := s.current()
+	users := make([]*User, len(accounts))
+	for i := range accounts {
+		users[i] = &accounts[i].user
+	}
+	return users
+}
+
 func (s *Users) byName(name string) *User {
 	accounts := s.current()
 	if i := slices.IndexFunc(accounts, func(a account) bool { return a.user.Name == name }); i >= 0 {

@@ -52,6 +52,8 @@ type Topic struct {
 	Alternate string `json:"alternate,omitempty"`
 	// Internal topics take events only from other topics.
 	Internal bool `json:"internal,omitempty"`
+	// AppendTime replaces the producer's time of each new event with the server's.
+	AppendTime bool `json:"append_time,omitempty"`
 
 	// Transient topics are deleted at start-up, AutoDelete ones when their last binding goes.
 	Transient  bool `json:"transient,omitempty"`

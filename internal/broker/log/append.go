@@ -43,6 +43,9 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	if p.filling == nil || p.filling.Size() >= chunkBytes || kafka == nil && p.filling.End()-p.filling.First() >= chunkEvents {
 		p.openChunk()
 	}
+	if p.Topic.AppendTime {
+		replaceProducedTimes(events, kafka)
+	}
 	chunk := p.filling
 	before := chunk.Size()
 	if kafka != nil {

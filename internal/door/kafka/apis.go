@@ -40,11 +40,9 @@ func handled[Req kmsg.Request, Resp kmsg.Response](handle func(*request, Req, Re
 
 const latestAPIVersions = 4
 
-// apis holds Kafka 4.0's range for each request. Clients guess the broker's release from single
+// apis holds Kafka 4.3's range for each request. Clients guess the broker's release from single
 // ranges and switch features on by exact old versions, so they must all be of one release.
-//
-// Requests for transactions and share groups are left out, which is how a client learns that they
-// are missing.
+// Some also go by which requests are listed, so those that can only be refused are here too.
 var apis = map[kmsg.Key]api{
 	kmsg.ApiVersions:      {0, latestAPIVersions, nothing, handled((*request).apiVersions)},
 	kmsg.SASLHandshake:    {0, 1, nothing, handled((*request).saslHandshake)},
@@ -53,10 +51,10 @@ var apis = map[kmsg.Key]api{
 	kmsg.DescribeCluster:  {0, 2, reading, handled((*request).describeCluster)},
 	kmsg.FindCoordinator:  {0, 6, reading, handled((*request).findCoordinator)},
 
-	kmsg.Produce:              {0, 12, writing, startProduce},
+	kmsg.Produce:              {0, 13, writing, startProduce},
 	kmsg.InitProducerID:       {0, 5, writing, handled((*request).initProducerID)},
-	kmsg.Fetch:                {4, 17, reading, startFetch},
-	kmsg.ListOffsets:          {1, 10, reading, handled((*request).listOffsets)},
+	kmsg.Fetch:                {4, 18, reading, startFetch},
+	kmsg.ListOffsets:          {1, 11, reading, handled((*request).listOffsets)},
 	kmsg.OffsetForLeaderEpoch: {2, 4, reading, handled((*request).offsetForLeaderEpoch)},
 
 	kmsg.JoinGroup:      {0, 9, writing, handled((*request).joinGroup)},
@@ -81,6 +79,50 @@ var apis = map[kmsg.Key]api{
 	kmsg.AlterConfigs:               {0, 2, writing, handled((*request).alterConfigs)},
 	kmsg.IncrementalAlterConfigs:    {0, 1, writing, handled((*request).incrementalAlterConfigs)},
 	kmsg.ListPartitionReassignments: {0, 0, reading, handled((*request).listPartitionReassignments)},
+
+	kmsg.DescribeLogDirs:              {1, 5, reading, handled((*request).describeLogDirs)},
+	kmsg.DescribeTopicPartitions:      {0, 0, reading, handled((*request).describeTopicPartitions)},
+	kmsg.DescribeQuorum:               {0, 2, reading, handled((*request).describeQuorum)},
+	kmsg.ListConfigResources:          {0, 1, reading, handled((*request).listConfigResources)},
+	kmsg.DescribeACLs:                 {1, 3, reading, handled((*request).describeACLs)},
+	kmsg.DescribeUserSCRAMCredentials: {0, 0, reading, handled((*request).describeSCRAMUsers)},
+
+	// These are answered in unsupported.go.
+	kmsg.CreateACLs:                 {1, 3, reading, handled((*request).createACLs)},
+	kmsg.DeleteACLs:                 {1, 3, reading, handled((*request).deleteACLs)},
+	kmsg.AlterUserSCRAMCredentials:  {0, 0, reading, handled((*request).alterSCRAMUsers)},
+	kmsg.DescribeClientQuotas:       {0, 1, reading, handled((*request).describeClientQuotas)},
+	kmsg.AlterClientQuotas:          {0, 1, reading, refused(errNoQuotas)},
+	kmsg.CreateDelegationToken:      {1, 3, reading, handled((*request).refuseTokens)},
+	kmsg.RenewDelegationToken:       {1, 2, reading, handled((*request).refuseTokens)},
+	kmsg.ExpireDelegationToken:      {1, 2, reading, handled((*request).refuseTokens)},
+	kmsg.DescribeDelegationToken:    {1, 3, reading, handled((*request).refuseTokens)},
+	kmsg.ElectLeaders:               {0, 2, reading, handled((*request).electLeaders)},
+	kmsg.AlterPartitionAssignments:  {0, 1, reading, handled((*request).alterPartitionAssignments)},
+	kmsg.AlterReplicaLogDirs:        {1, 2, reading, handled((*request).alterReplicaLogDirs)},
+	kmsg.UpdateFeatures:             {0, 2, reading, refused(errFixedFeatures)},
+	kmsg.UnregisterBroker:           {0, 0, reading, refused(errNoRegistrations)},
+	kmsg.AddRaftVoter:               {0, 1, reading, refused(errNoVoters)},
+	kmsg.RemoveRaftVoter:            {0, 0, reading, refused(errNoVoters)},
+	kmsg.InitializeShareGroupState:  {0, 0, reading, refused(errBrokersOnly)},
+	kmsg.ReadShareGroupState:        {0, 0, reading, refused(errBrokersOnly)},
+	kmsg.WriteShareGroupState:       {0, 1, reading, refused(errBrokersOnly)},
+	kmsg.DeleteShareGroupState:      {0, 0, reading, refused(errBrokersOnly)},
+	kmsg.ReadShareGroupStateSummary: {0, 1, reading, refused(errBrokersOnly)},
+	kmsg.StreamsGroupHeartbeat:      {0, 0, reading, refused(errNoStreamsGroups)},
+	kmsg.StreamsGroupDescribe:       {0, 0, reading, handled((*request).describeStreamsGroups)},
+}
+
+// oldestAnswered goes below the advertised range for the admin requests whose first versions Kafka 4
+// dropped, because some clients send those without looking.
+func oldestAnswered(key kmsg.Key) int16 {
+	switch key {
+	case kmsg.CreateTopics, kmsg.DeleteTopics, kmsg.DescribeConfigs, kmsg.DescribeLogDirs, kmsg.AlterReplicaLogDirs,
+		kmsg.DescribeACLs, kmsg.CreateACLs, kmsg.DeleteACLs,
+		kmsg.CreateDelegationToken, kmsg.RenewDelegationToken, kmsg.ExpireDelegationToken, kmsg.DescribeDelegationToken:
+		return 0
+	}
+	return apis[key].min
 }
 
 // feature is one of Kafka's feature flags, by which clients choose among protocols. Its level is

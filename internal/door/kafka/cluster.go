@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/accept"
 )
@@ -80,15 +81,53 @@ func (r *request) clusterID() string {
 }
 
 func (r *request) describeCluster(req *kmsg.DescribeClusterRequest, resp *kmsg.DescribeClusterResponse) {
-	const brokerEndpoints = 1
+	const brokerEndpoints, controllerEndpoints = 1, 2
 	if req.EndpointType != brokerEndpoints {
-		resp.ErrorCode, resp.ErrorMessage = topicCodes.explain(refuse(kerr.MismatchedEndpointType, "Waybill has no controllers"))
+		code := kerr.UnsupportedEndpointType
+		if req.EndpointType == controllerEndpoints {
+			code = kerr.MismatchedEndpointType
+		}
+		resp.ErrorCode, resp.ErrorMessage = topicCodes.explain(refuse(code, "Waybill has only brokers, and no controllers"))
 		return
 	}
 	for _, n := range r.nodes() {
 		resp.Brokers = append(resp.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: n.NodeID, Host: n.Host, Port: n.Port})
 	}
 	resp.ClusterID, resp.ControllerID = r.clusterID(), resp.Brokers[0].NodeID
+	if req.IncludeClusterAuthorizedOperations {
+		resp.ClusterAuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster)
+	}
+}
+
+const metadataTopic = "__cluster_metadata"
+
+func (r *request) describeQuorum(req *kmsg.DescribeQuorumRequest, resp *kmsg.DescribeQuorumResponse) {
+	if len(req.Topics) != 1 || req.Topics[0].Topic != metadataTopic || len(req.Topics[0].Partitions) != 1 || req.Topics[0].Partitions[0].Partition != 0 {
+		resp.Topics = lists.Map(req.Topics, func(t kmsg.DescribeQuorumRequestTopic) kmsg.DescribeQuorumResponseTopic {
+			answer := kmsg.DescribeQuorumResponseTopic{Topic: t.Topic}
+			for _, p := range t.Partitions {
+				answer.Partitions = append(answer.Partitions, kmsg.DescribeQuorumResponseTopicPartition{Partition: p.Partition, ErrorCode: kerr.UnknownTopicOrPartition.Code})
+			}
+			return answer
+		})
+		return
+	}
+	// The namespace's owner is the one voter, and the namespace's events stand for the quorum's log.
+	// Other nodes share its database, so they are never behind.
+	end, err := r.ns.Logs.Mark()
+	nodes, now := r.nodes(), r.ns.Now().UnixMilli()
+	replicas := lists.Map(nodes, func(n node) kmsg.DescribeQuorumResponseTopicPartitionReplicaState {
+		return kmsg.DescribeQuorumResponseTopicPartitionReplicaState{ReplicaID: n.NodeID, LogEndOffset: int64(end), LastFetchTimestamp: now, LastCaughtUpTimestamp: now}
+	})
+	owner := nodes[0]
+	quorum := kmsg.DescribeQuorumResponseTopicPartition{
+		LeaderID: owner.NodeID, LeaderEpoch: r.ns.Logs.Epoch(), HighWatermark: int64(end), CurrentVoters: replicas[:1], Observers: replicas[1:],
+	}
+	quorum.ErrorCode, quorum.ErrorMessage = topicCodes.explain(err)
+	resp.Topics = []kmsg.DescribeQuorumResponseTopic{{Topic: metadataTopic, Partitions: []kmsg.DescribeQuorumResponseTopicPartition{quorum}}}
+	resp.Nodes = []kmsg.DescribeQuorumResponseNode{{
+		NodeID: owner.NodeID, Listeners: []kmsg.DescribeQuorumResponseNodeListener{{Name: r.listenerName(), Host: owner.Host, Port: uint16(owner.Port)}},
+	}}
 }
 
 // Partitions have no replicas to reassign, so the list is always empty.

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,12 +12,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 )
 
+type configResource struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
 func (r *request) describeConfigs(req *kmsg.DescribeConfigsRequest, resp *kmsg.DescribeConfigsResponse) {
-	resource := func(asked kmsg.DescribeConfigsRequestResource) [2]any {
-		return [2]any{asked.ResourceType, asked.ResourceName}
+	resource := func(asked kmsg.DescribeConfigsRequestResource) configResource {
+		return configResource{asked.ResourceType, asked.ResourceName}
 	}
 	for _, asked := range distinct(req.Resources, resource) {
 		out := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
@@ -25,6 +33,7 @@ func (r *request) describeConfigs(req *kmsg.DescribeConfigsRequest, resp *kmsg.D
 			if len(asked.ConfigNames) > 0 && !slices.Contains(asked.ConfigNames, c.Name) {
 				continue
 			}
+			c.IsDefault = c.Source == kmsg.ConfigSourceDefaultConfig // The first version has no source.
 			if req.IncludeSynonyms {
 				c.ConfigSynonyms = []kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{{Name: c.Name, Value: c.Value, Source: c.Source}}
 			}
@@ -39,33 +48,71 @@ func (r *request) configsOf(kind kmsg.ConfigResourceType, name string) ([]descri
 	case kind == kmsg.ConfigResourceTypeBroker && name == "":
 		return nil, nil // the cluster's defaults, of which none is ever changed
 	case kind == kmsg.ConfigResourceTypeBroker:
-		return r.brokerConfigs(), nil
+		return r.brokerConfigs(name)
 	case kind != kmsg.ConfigResourceTypeTopic:
 		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
 	}
-	topic, err := r.ns.Topics.Settings(name)
+	topic, err := r.namedTopic(name)
 	if err != nil {
 		return nil, err
 	}
 	return describeTopicConfigs(&topic), nil
 }
 
-// brokerConfigs gives the few that tools read to decide how to behave.
-func (r *request) brokerConfigs() (configs []describedConfig) {
-	add := func(name string, kind kmsg.ConfigType, value string) {
-		configs = append(configs, describedConfig{Name: name, Value: &value, ConfigType: kind, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig})
+// listConfigResources takes no kinds to mean all. Its first version asks only for client metrics, of which there are none.
+func (r *request) listConfigResources(req *kmsg.ListConfigResourcesRequest, resp *kmsg.ListConfigResourcesResponse) {
+	kinds := lists.Map(distinct(req.ResourceTypes, itself), func(kind int8) kmsg.ConfigResourceType { return kmsg.ConfigResourceType(kind) })
+	if len(kinds) == 0 && req.Version > 0 {
+		kinds = []kmsg.ConfigResourceType{kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeTopic}
 	}
-	add("auto.create.topics.enable", kmsg.ConfigTypeBoolean, strconv.FormatBool(!r.cfg.NoAutoCreate))
-	add("default.replication.factor", kmsg.ConfigTypeInt, "1")
-	add("delete.topic.enable", kmsg.ConfigTypeBoolean, "true")
-	add("log.retention.ms", kmsg.ConfigTypeLong, topicConfigs[retentionMs].standard)
-	add("message.max.bytes", kmsg.ConfigTypeInt, topicConfigs[maxMessageSize].standard)
-	add("num.partitions", kmsg.ConfigTypeInt, strconv.Itoa(r.cfg.DefaultPartitions))
-	return configs
+	for _, kind := range kinds {
+		names, err := r.configResources(kind)
+		if err != nil {
+			resp.ErrorCode, resp.ConfigResources = topicCodes.of(err), nil
+			return
+		}
+		for _, name := range names {
+			resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: int8(kind)})
+		}
+	}
+}
+
+func (r *request) configResources(kind kmsg.ConfigResourceType) ([]string, error) {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return r.topicNames()
+	case kmsg.ConfigResourceTypeBroker:
+		return lists.Map(r.nodes(), func(n node) string { return strconv.Itoa(int(n.NodeID)) }), nil
+	case kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		return nil, nil
+	}
+	return nil, kerr.UnsupportedVersion
+}
+
+// checkChanges refuses what is wrong with a request for any kind of resource.
+func checkChanges(changes []configChange, resourceRepeated bool) error {
+	if resourceRepeated {
+		return errNamedTwice
+	}
+	repeated := repeats(changes, func(c configChange) string { return c.Name })
+	for _, c := range changes {
+		switch {
+		case repeated[c.Name]:
+			return refuse(kerr.InvalidRequest, "%s is given more than once", c.Name)
+		case c.Op < kmsg.IncrementalAlterConfigOpSet || c.Op > kmsg.IncrementalAlterConfigOpSubtract:
+			return refuse(kerr.InvalidRequest, "%s has the unknown operation %d", c.Name, c.Op)
+		case c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete:
+			return refuse(kerr.InvalidRequest, "%s needs a value", c.Name)
+		}
+	}
+	return nil
 }
 
 // alterConfigs replaces a topic's configs: those left out go back to their standard values.
 func (r *request) alterConfigs(req *kmsg.AlterConfigsRequest, resp *kmsg.AlterConfigsResponse) {
+	repeated := repeats(req.Resources, func(asked kmsg.AlterConfigsRequestResource) configResource {
+		return configResource{asked.ResourceType, asked.ResourceName}
+	})
 	for _, asked := range req.Resources {
 		var changes []configChange
 		for name := range topicConfigs {
@@ -75,15 +122,27 @@ func (r *request) alterConfigs(req *kmsg.AlterConfigsRequest, resp *kmsg.AlterCo
 			changes = append(changes, configChange{Name: c.Name, Value: c.Value})
 		}
 		out := kmsg.AlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, changes, req.ValidateOnly)
+		given := changes[len(changes)-len(asked.Configs):]
+		if err := checkChanges(given, repeated[configResource{asked.ResourceType, asked.ResourceName}]); err != nil {
+			out.ErrorCode, out.ErrorMessage = topicCodes.explain(err)
+		} else {
+			out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, changes, req.ValidateOnly)
+		}
 		resp.Resources = append(resp.Resources, out)
 	}
 }
 
 func (r *request) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, resp *kmsg.IncrementalAlterConfigsResponse) {
+	repeated := repeats(req.Resources, func(asked kmsg.IncrementalAlterConfigsRequestResource) configResource {
+		return configResource{asked.ResourceType, asked.ResourceName}
+	})
 	for _, asked := range req.Resources {
 		out := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
-		out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, asked.Configs, req.ValidateOnly)
+		if err := checkChanges(asked.Configs, repeated[configResource{asked.ResourceType, asked.ResourceName}]); err != nil {
+			out.ErrorCode, out.ErrorMessage = topicCodes.explain(err)
+		} else {
+			out.ErrorCode, out.ErrorMessage = r.alter(asked.ResourceType, asked.ResourceName, asked.Configs, req.ValidateOnly)
+		}
 		resp.Resources = append(resp.Resources, out)
 	}
 }
@@ -95,6 +154,10 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 	case len(changes) > 2*len(topicConfigs):
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "a topic has only %d configs", len(topicConfigs)))
 	}
+	changes = slices.DeleteFunc(changes, func(c configChange) bool {
+		_, known := topicConfigs[c.Name]
+		return !known && c.Op == kmsg.IncrementalAlterConfigOpDelete
+	})
 	var shortening string
 	err := r.changeTopic(name, validateOnly, func(t *catalog.Topic) error {
 		was, wasCompact := t.Retention, t.Compact
@@ -102,6 +165,10 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 		shortening = strings.Trim(describeShortening(was, t.Retention)+", "+describeCompacting(wasCompact, t), ", ")
 		return err
 	})
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		// Kafka looks for the topic only after it has checked the name and the values.
+		err = cmp.Or(checkTopicName(name), applyConfigs(new(catalog.NewTopic(name)), changes), err)
+	}
 	if err == nil && !validateOnly && shortening != "" {
 		r.recordOnTopic(audit.Update, name, "AlterConfigs: "+shortening, 0)
 	}

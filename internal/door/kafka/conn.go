@@ -56,7 +56,7 @@ type conn struct {
 	// share is what the request that the reader is starting holds of the budget for buffers.
 	share buffers.Share
 	// latest is the namespace of the latest produce.
-	latest engine
+	latest *namespace
 	// out is the writer's.
 	out answers
 

@@ -169,7 +169,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 		if epoch := epochs.At(batches[0].First.Offset); batches[0].Kafka != nil {
 			more, err = f.passOn(batches[0], epoch, limit)
 		} else {
-			more, err = f.encodeEvents(batches[0], epoch, p.FetchOffset, limit)
+			more, err = f.encodeEvents(target, batches[0], epoch, p.FetchOffset, limit)
 			if more && len(batches) == 1 {
 				err = f.passGap(batches[0], epochs, limit)
 			}
@@ -247,7 +247,7 @@ func (f *fetching) passGap(batch *event.Batch, epochs topic.Epochs, limit int) e
 }
 
 // encodeEvents makes a batch of the events that came through other doors, from offset on, as far as they fit.
-func (f *fetching) encodeEvents(batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
+func (f *fetching) encodeEvents(target *topicLog, batch *event.Batch, epoch int32, offset int64, limit int) (more bool, err error) {
 	events, err := batch.EventsFrom(offset)
 	if err != nil {
 		return false, err
@@ -262,7 +262,7 @@ func (f *fetching) encodeEvents(batch *event.Batch, epoch int32, offset int64, l
 		count, size = count+1, next
 	}
 	if count > 0 {
-		f.add(event.AppendKafka(make([]byte, 0, size), events[:count], epoch))
+		f.add(appendBatches(make([]byte, 0, size), &target.Topic, events[:count], epoch))
 	}
 	return count == len(events), nil
 }

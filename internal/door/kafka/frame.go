@@ -22,6 +22,8 @@ const (
 	maxProducePartitions = 1 << 15
 )
 
+const firstProduceByID = 13
+
 // readSize takes the length off the front of the next request.
 func (c *conn) readSize() (int, error) {
 	const sizeAndKey = 6
@@ -67,7 +69,7 @@ func parseRequest(frame []byte) (header, kmsg.Request, error) {
 	switch {
 	case key == kmsg.ApiVersions && version > api.max:
 		return h, req, nil // It is answered, so that the client learns what to ask instead.
-	case version < api.min || version > api.max:
+	case version < oldestAnswered(key) || version > api.max:
 		return h, nil, fmt.Errorf("version %d of %s is not supported", version, key.Name())
 	case req.IsFlexible():
 		kmsg.SkipTags(&in)
@@ -100,7 +102,12 @@ func readProduce(req *kmsg.ProduceRequest, in *kbin.Reader) error {
 
 	entries := 0
 	for range length() {
-		topic := kmsg.ProduceRequestTopic{Topic: name()}
+		var topic kmsg.ProduceRequestTopic
+		if req.Version >= firstProduceByID {
+			topic.TopicID = in.Uuid()
+		} else {
+			topic.Topic = name()
+		}
 		count := int(max(length(), 0))
 		if len(topic.Topic) > math.MaxInt16 {
 			return event.TooLarge("bytes in a topic's name", len(topic.Topic), math.MaxInt16)
@@ -144,6 +151,19 @@ func distinct[T any, K comparable](items []T, key func(T) K) []T {
 		seen[k] = true
 		return repeat
 	})
+}
+
+// repeats holds the keys that more than one item has.
+func repeats[T any, K comparable](items []T, key func(T) K) map[K]bool {
+	seen, repeated := map[K]bool{}, map[K]bool{}
+	for _, item := range items {
+		k := key(item)
+		if seen[k] {
+			repeated[k] = true
+		}
+		seen[k] = true
+	}
+	return repeated
 }
 
 func itself[T any](v T) T { return v }

@@ -91,7 +91,11 @@ const (
 	atMaxTimestamp  = -3
 	atEarliestLocal = -4
 	atLatestTiered  = -5
+	atNextToTier    = -6
 )
+
+// firstVersionOf holds the version of ListOffsets that brought each of those.
+var firstVersionOf = map[int64]int16{atLatest: 1, atEarliest: 1, atMaxTimestamp: 7, atEarliestLocal: 8, atLatestTiered: 9, atNextToTier: 11}
 
 func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
 	asked := map[groups.TopicPartition]int{}
@@ -105,8 +109,16 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 		answer := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			out := kmsg.NewListOffsetsResponseTopicPartition()
-			err := error(kerr.InvalidRequest)
-			if asked[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] == 1 {
+			var err error
+			at := groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}
+			switch first, known := firstVersionOf[p.Timestamp]; {
+			case asked[at] == 0:
+				continue // It has been refused once.
+			case asked[at] > 1:
+				err, asked[at] = kerr.InvalidRequest, 0
+			case p.Timestamp < 0 && (!known || req.Version < first):
+				err = kerr.UnsupportedVersion
+			default:
 				err = r.findOffset(&target, p, &out)
 			}
 			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
@@ -132,8 +144,6 @@ func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPar
 		found, err = r.ns.Logs.LatestProduced(r.present, target.Name, p.Partition)
 	case p.Timestamp >= 0:
 		found, err = r.ns.Logs.FirstProducedAt(r.present, target.Name, p.Partition, p.Timestamp)
-	case p.Timestamp != atLatestTiered:
-		err = kerr.UnsupportedVersion
 	}
 	if found != nil {
 		offset, out.Timestamp = found.ID.Offset, found.KafkaTimestamp()

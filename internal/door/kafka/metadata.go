@@ -13,20 +13,36 @@ import (
 	"waybill/internal/observe/alert"
 )
 
-// A client asks again for the topics that one request did not get to make.
-const maxAutoCreations = 100
+const (
+	// A client asks again for the topics that one request did not get to make.
+	maxAutoCreations   = 100
+	firstNullTopicName = 12
+)
 
 func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataResponse) {
 	resp.Brokers = r.nodes()
 	leader, epoch := resp.Brokers[0].NodeID, r.ns.Logs.Epoch()
 	resp.ClusterID, resp.ControllerID = new(r.clusterID()), leader
+	if req.IncludeClusterAuthorizedOperations {
+		resp.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster)
+	}
+	add := func(t catalog.Topic, err error) {
+		out := describeTopic(t, leader, epoch, err)
+		if req.IncludeTopicAuthorizedOperations {
+			out.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeTopic)
+		}
+		if t.Name == "" && errors.Is(err, kerr.UnknownTopicID) && req.Version >= firstNullTopicName {
+			out.Topic = nil
+		}
+		resp.Topics = append(resp.Topics, out)
+	}
 
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
 		topics, err := r.ns.Topics.List()
 		// The answer has no room for this error, and an empty list would say that the topics are gone.
 		r.abandon = err
 		for _, t := range topics {
-			resp.Topics = append(resp.Topics, describeTopic(t, leader, epoch, nil))
+			add(t, nil)
 		}
 		return
 	}
@@ -48,7 +64,7 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 		if err != nil {
 			topic = catalog.Topic{Name: ref.name, UID: ref.id}
 		}
-		resp.Topics = append(resp.Topics, describeTopic(topic, leader, epoch, err))
+		add(topic, err)
 	}
 }
 

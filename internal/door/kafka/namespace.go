@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -25,6 +26,7 @@ type namespace struct {
 
 type engine interface {
 	Name() string
+	Now() time.Time
 	Stats() commit.Stats
 	PublishFootprint(topic string, events int) int
 	Begin(context.Context, broker.Step) ([]broker.Placement, *commit.Commit, error)
@@ -57,6 +59,15 @@ func (r *request) openNamespace(req kmsg.Request) error {
 	}
 	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as}
 	return nil
+}
+
+func (ns *namespace) footprintOf(t *kmsg.ProduceRequestTopic, events int) int {
+	name := t.Topic
+	if name == "" && events >= broker.ManyEvents {
+		topic, _ := ns.Topics.ByUID(t.TopicID) // If there is none, the produce will say so.
+		name = topic.Name
+	}
+	return ns.PublishFootprint(name, events)
 }
 
 func (r *request) recordOnTopic(verb audit.Verb, topic, detail string, events int64) {

@@ -57,7 +57,7 @@ func (c *conn) produceCost(req *kmsg.ProduceRequest, frameBytes int) int {
 			events, mostRoom, cost = events+records, max(mostRoom, room), cost+answerBytes
 		}
 		if c.latest != nil {
-			cost += c.latest.PublishFootprint(t.Topic, events)
+			cost += c.latest.footprintOf(&t, events)
 		} else {
 			cost += events * 2 * unpackedEventBytes
 		}
@@ -71,10 +71,10 @@ func startProduce(r *request, asked kmsg.Request) reply {
 	p := &production{request: r, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
 	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
-		target := r.openLog(topicRef{name: t.Topic}, auth.Publish)
-		target.err = cmp.Or(checkProduce(req), target.err)
+		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.Publish)
+		target.err = cmp.Or(target.err, checkProduce(req))
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
-		p.resp.Topics[i].Topic, p.resp.Topics[i].Partitions = t.Topic, partitions
+		p.resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
 		p.waiting = slices.Grow(p.waiting, len(partitions))
 		p.entries += int64(max(len(partitions), 1))
 		for j, batch := range t.Partitions {
@@ -87,7 +87,7 @@ func startProduce(r *request, asked kmsg.Request) reply {
 		}
 	}
 	if n := len(p.waiting); n > 0 {
-		r.latest = r.ns.engine
+		r.latest = &r.ns
 		r.share.ReleaseAfter(p.waiting[n-1].commit.Done())
 	}
 	finish := p.acknowledge
@@ -121,6 +121,9 @@ func (p *production) append(target *topicLog, batch event.KafkaBatch, out *kmsg.
 	}
 	if limit := maxBatchBytes(&target.Topic); len(batch) > limit {
 		return event.TooLarge("bytes in a batch (max.message.bytes)", len(batch), limit)
+	}
+	if err := checkFraming(batch); err != nil {
+		return err
 	}
 	// The log's cache keeps the batch. Were that a slice of the request, it would keep all of that too.
 	batch = slices.Clone(batch)
@@ -159,10 +162,14 @@ func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, o
 		pub.Producer = &topic.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
 	}
 
+	if err := p.checkRecords(&target.Topic, batch, events); err != nil {
+		return err
+	}
 	placements, stored, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
 	if err != nil {
 		return err
 	}
+	out.LogAppendTime = p.appendTimeOf(&target.Topic, batch, placements[0])
 	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, stored})
 	return nil
 }

@@ -48,7 +48,7 @@ func TestNonsenseEndsOnlyItsOwnConnectionAndCostsLittle(t *testing.T) {
 		"large metadata":      declaring(maxRequestBytes+1, kmsg.Metadata),
 		"too many partitions": wire.Frame(crowded, 1),
 		"cut short":           cutShort,
-		"unsupported request": wire.Frame(&kmsg.EndTxnRequest{}, 1),
+		"unsupported request": wire.Frame(&kmsg.VoteRequest{}, 1),
 		"unsupported version": wire.Frame(&kmsg.FetchRequest{Version: 3}, 1),
 	} {
 		c := r.dial()
@@ -94,7 +94,7 @@ func TestARequestFullOfBombsIsRefusedAfterAFew(t *testing.T) {
 func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 	r := newRig(t, Config{})
 	admin := kadm.NewClient(r.client())
-	for name, value := range map[string]string{"remote.storage.enable": "true", "message.timestamp.type": "LogAppendTime"} {
+	for name, value := range map[string]string{"remote.storage.enable": "true"} {
 		created, _ := admin.CreateTopic(t.Context(), 1, 1, map[string]*string{name: &value}, "special")
 		if created.Err == nil || !strings.Contains(created.ErrMessage, "does not support "+topicConfigs[name].without) {
 			t.Errorf("%s: got %+v", name, created)

@@ -19,6 +19,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
+	"waybill/internal/observe/alert"
 )
 
 const maxConnections = 10_000
@@ -39,6 +40,9 @@ type Config struct {
 	DefaultPartitions int
 	// These two are for members under the consumer protocol; zero means the default.
 	ConsumerSessionTimeout, ConsumerHeartbeatInterval time.Duration
+	// TLS says that the listener has it, and Disk measures the store's disk. They are only shown to tools.
+	TLS  bool
+	Disk func() (alert.Disk, error)
 }
 
 // Server speaks the Kafka protocol.

@@ -44,10 +44,12 @@ var topicConfigs = map[string]topicConfig{
 	maxCompactionLag:  {kind: kmsg.ConfigTypeLong, standard: longestInt},
 	dirtyRatio:        {kind: kmsg.ConfigTypeDouble, standard: strconv.FormatFloat(catalog.DefaultDirtyRatio, 'f', -1, 64)},
 
-	"message.timestamp.type":          {kmsg.ConfigTypeString, "CreateTime", "replacing a producer's timestamps"},
-	"message.timestamp.after.max.ms":  {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
-	"message.timestamp.before.max.ms": {kmsg.ConfigTypeLong, longestInt, "refusing records by their timestamps"},
-	"remote.storage.enable":           {kmsg.ConfigTypeBoolean, "false", "tiered storage"},
+	maxDecompressedSize:  {kind: kmsg.ConfigTypeInt, standard: "2147483639"},
+	timestampType:        {kind: kmsg.ConfigTypeString, standard: createTime},
+	timestampAfterMaxMs:  {kind: kmsg.ConfigTypeLong, standard: longestInt},
+	timestampBeforeMaxMs: {kind: kmsg.ConfigTypeLong, standard: longestInt},
+
+	"remote.storage.enable": {kmsg.ConfigTypeBoolean, "false", "tiered storage"},
 
 	"compression.type":                        {kind: kmsg.ConfigTypeString, standard: "producer"},
 	"compression.gzip.level":                  {kind: kmsg.ConfigTypeInt, standard: "-1"},
@@ -195,7 +197,7 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 		_, err = strconv.ParseBool(strings.ToLower(value))
 	}
 	switch {
-	case err != nil, len(value) > maxValueBytes, name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
+	case err != nil, len(value) > maxValueBytes, !inRange(name, config.kind, value), name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
 		return refuse(kerr.InvalidConfig, "%s cannot be %q", name, value)
 	case config.without != "" && !strings.EqualFold(value, config.standard):
 		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)
@@ -203,6 +205,8 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 		return setPolicy(t, value)
 	case (name == retentionMs || name == retentionBytes) && appliesRetention(t):
 		setRetention(t, name, number)
+	case name == timestampType:
+		t.AppendTime = value == logAppendTime
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"regexp"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 )
 
 var topicName = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
@@ -23,6 +25,23 @@ func checkTopicName(name string) error {
 	return nil
 }
 
+// namedTopic tells a name that no topic has from one that none made here could have.
+func (r *request) namedTopic(name string) (catalog.Topic, error) {
+	topic, err := r.ns.Topics.Settings(name)
+	if errors.Is(err, errs.ErrNotFound) {
+		err = cmp.Or(checkTopicName(name), err)
+	}
+	return topic, err
+}
+
+// topicNames is in order.
+func (r *request) topicNames() ([]string, error) {
+	topics, err := r.ns.Topics.List()
+	return lists.Map(topics, func(t catalog.Topic) string { return t.Name }), err
+}
+
+var errNamedTwice = refuse(kerr.InvalidRequest, "the request names this more than once")
+
 var errOnlyValidated = errors.New("only validated")
 
 // putTopic is the catalog's Put for an admin. With validateOnly it returns what edit made, unsaved.
@@ -32,11 +51,12 @@ func (r *request) putTopic(name string, validateOnly bool, edit func(t *catalog.
 	}
 	var edited catalog.Topic
 	saved, err := r.ns.Topics.PutSettings(r.working, name, func(t *catalog.Topic, exists bool) error {
+		was := *t
 		if err := edit(t, exists); err != nil || !validateOnly {
 			return err
 		}
 		edited = *t
-		return errOnlyValidated
+		return cmp.Or(t.Preflight(was, exists), errOnlyValidated)
 	})
 	if errors.Is(err, errOnlyValidated) {
 		return edited, nil
@@ -56,10 +76,14 @@ func (r *request) changeTopic(name string, validateOnly bool, edit func(*catalog
 
 func (r *request) createTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateTopicsResponse) {
 	const maxTopics = 10_000
-	for i, asked := range req.Topics {
+	name := func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic }
+	repeated := repeats(req.Topics, name)
+	for i, asked := range distinct(req.Topics, name) {
 		out := kmsg.NewCreateTopicsResponseTopic()
 		topic, err := catalog.Topic{}, error(kerr.PolicyViolation)
-		if i < maxTopics {
+		if repeated[asked.Topic] {
+			err = errNamedTwice
+		} else if i < maxTopics {
 			topic, err = r.createTopic(asked, req.ValidateOnly)
 		}
 		out.Topic = asked.Topic
@@ -74,30 +98,58 @@ func (r *request) createTopics(req *kmsg.CreateTopicsRequest, resp *kmsg.CreateT
 }
 
 func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly bool) (catalog.Topic, error) {
-	const unset = -1
 	if err := checkTopicName(asked.Topic); err != nil {
 		return catalog.Topic{}, err
 	}
-	return r.putTopic(asked.Topic, validateOnly, func(t *catalog.Topic, exists bool) error {
-		t.Partitions = int(asked.NumPartitions)
-		switch {
-		case exists:
+	if asked.Topic == metadataTopic {
+		return catalog.Topic{}, refuse(kerr.InvalidRequest, "the name %s is reserved", metadataTopic)
+	}
+	return r.putTopic(asked.Topic, validateOnly, func(t *catalog.Topic, exists bool) (err error) {
+		if exists {
 			return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", asked.Topic)
-		case asked.ReplicationFactor == 0 || asked.ReplicationFactor < unset:
-			return refuse(kerr.InvalidReplicationFactor, "a replication factor is positive, or -1 for the default")
-		case len(asked.ReplicaAssignment) > 0:
-			t.Partitions = len(asked.ReplicaAssignment)
-		case asked.NumPartitions == unset:
-			t.Partitions = r.cfg.DefaultPartitions
-		}
-		if err := checkPartitions(t.Partitions); err != nil {
-			return err
 		}
 		changes := lists.Map(asked.Configs, func(c kmsg.CreateTopicsRequestTopicConfig) configChange {
 			return configChange{Name: c.Name, Value: c.Value}
 		})
-		return applyConfigs(t, changes)
+		if err = applyConfigs(t, changes); err == nil {
+			t.Partitions, err = r.partitionsAskedFor(asked)
+		}
+		return err
 	})
+}
+
+func (r *request) partitionsAskedFor(asked kmsg.CreateTopicsRequestTopic) (int, error) {
+	const unset = -1
+	count := int(asked.NumPartitions)
+	switch assigned := len(asked.ReplicaAssignment); {
+	case assigned > 0 && (asked.ReplicationFactor != unset || count != unset):
+		return 0, refuse(kerr.InvalidRequest, "with an assignment, the partitions and the replication factor must be -1")
+	case assigned > 0:
+		replicas := make([][]int32, assigned)
+		for _, a := range asked.ReplicaAssignment {
+			if a.Partition < 0 || int(a.Partition) >= assigned || replicas[a.Partition] != nil {
+				return 0, refuse(kerr.InvalidReplicaAssignment, "an assignment names each partition once, counting from 0")
+			}
+			replicas[a.Partition] = a.Replicas
+		}
+		return assigned, cmp.Or(checkReplicas(replicas), checkPartitions(assigned))
+	case asked.ReplicationFactor == 0 || asked.ReplicationFactor < unset:
+		return 0, refuse(kerr.InvalidReplicationFactor, "a replication factor is positive, or -1 for the default")
+	case count == unset:
+		count = r.cfg.DefaultPartitions
+	}
+	return count, checkPartitions(count)
+}
+
+// checkReplicas looks only at an assignment's shape. Like a replication factor, the brokers that it
+// names have no effect.
+func checkReplicas(partitions [][]int32) error {
+	for _, replicas := range partitions {
+		if len(replicas) == 0 || len(replicas) != len(partitions[0]) || len(repeats(replicas, itself)) > 0 {
+			return refuse(kerr.InvalidReplicaAssignment, "an assignment gives each partition the same number of different brokers, and at least one")
+		}
+	}
+	return nil
 }
 
 func checkPartitions(count int) error {
@@ -108,32 +160,69 @@ func checkPartitions(count int) error {
 }
 
 func (r *request) createPartitions(req *kmsg.CreatePartitionsRequest, resp *kmsg.CreatePartitionsResponse) {
-	for _, asked := range req.Topics {
+	name := func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic }
+	repeated := repeats(req.Topics, name)
+	for _, asked := range distinct(req.Topics, name) {
+		err := errNamedTwice
+		if !repeated[asked.Topic] {
+			err = r.changeTopic(asked.Topic, req.ValidateOnly, func(t *catalog.Topic) error { return grow(t, asked) })
+		}
 		out := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
-		out.ErrorCode, out.ErrorMessage = topicCodes.explain(r.changeTopic(asked.Topic, req.ValidateOnly, func(t *catalog.Topic) error {
-			if int(asked.Count) <= t.Partitions {
-				return refuse(kerr.InvalidPartitions, "topic %q already has %d partitions, and can only gain more", t.Name, t.Partitions)
-			}
-			t.Partitions = int(asked.Count)
-			return checkPartitions(t.Partitions)
-		}))
+		out.ErrorCode, out.ErrorMessage = topicCodes.explain(err)
 		resp.Topics = append(resp.Topics, out)
 	}
 }
 
+func grow(t *catalog.Topic, asked kmsg.CreatePartitionsRequestTopic) error {
+	switch added := int(asked.Count) - t.Partitions; {
+	case added <= 0:
+		return refuse(kerr.InvalidPartitions, "topic %q already has %d partitions, and can only gain more", t.Name, t.Partitions)
+	case len(asked.Assignment) > 0 && len(asked.Assignment) != added:
+		return refuse(kerr.InvalidReplicaAssignment, "%d partitions would be added, and %d are assigned", added, len(asked.Assignment))
+	}
+	t.Partitions = int(asked.Count)
+	replicas := lists.Map(asked.Assignment, func(a kmsg.CreatePartitionsRequestTopicAssignment) []int32 { return a.Replicas })
+	return cmp.Or(checkReplicas(replicas), checkPartitions(t.Partitions))
+}
+
+// deleteTopics finds every topic before it deletes any, to refuse one that is named both ways.
 func (r *request) deleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteTopicsResponse) {
 	asked := slices.Clone(req.Topics)
 	for _, name := range req.TopicNames {
 		asked = append(asked, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
-	for _, t := range asked {
-		out := kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
-		target := r.openLog(topicRef{text(t.Topic), t.TopicID}, auth.Admin)
-		if target.err == nil {
-			out.Topic, out.TopicID = new(target.Name), target.UID
-			target.err = r.ns.admin.DeleteTopic(r.working, target.Name, false, nil)
+	ref := func(t kmsg.DeleteTopicsRequestTopic) topicRef { return topicRef{text(t.Topic), t.TopicID} }
+	repeated := repeats(asked, ref)
+	type deletion struct {
+		kmsg.DeleteTopicsResponseTopic
+		err error
+	}
+	var deletions []deletion
+	found := map[[16]byte]int{}
+	for _, t := range distinct(asked, ref) {
+		d := deletion{kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}, r.user.Require(auth.Admin)}
+		var topic catalog.Topic
+		if (t.Topic == nil) == (t.TopicID == [16]byte{}) {
+			d.err = refuse(kerr.InvalidRequest, "a topic is given either by its name or by its id")
+		} else if repeated[ref(t)] {
+			d.err = errNamedTwice
+		} else if d.err == nil {
+			topic, d.err = r.topic(ref(t))
 		}
-		out.ErrorCode, out.ErrorMessage = topicCodes.explain(target.err)
-		resp.Topics = append(resp.Topics, out)
+		if earlier, again := found[topic.UID]; again {
+			deletions[earlier].err = errNamedTwice
+			continue
+		}
+		if d.err == nil {
+			d.Topic, d.TopicID, found[topic.UID] = &topic.Name, topic.UID, len(deletions)
+		}
+		deletions = append(deletions, d)
+	}
+	for _, d := range deletions {
+		if d.err == nil {
+			d.err = r.ns.admin.DeleteTopic(r.working, *d.Topic, false, nil)
+		}
+		d.ErrorCode, d.ErrorMessage = topicCodes.explain(d.err)
+		resp.Topics = append(resp.Topics, d.DeleteTopicsResponseTopic)
 	}
 }

@@ -63,6 +63,7 @@ func (b *Batch) unpackKafka() ([]*Event, error) {
 	if len(decoded) != b.Count {
 		return nil, fmt.Errorf("%w: Kafka batch at offset %d has the wrong count", pack.ErrDamaged, b.First.Offset)
 	}
+	KafkaBatch(b.Kafka).applyAppendTime(decoded)
 	events := make([]*Event, len(decoded))
 	for i := range decoded {
 		e := &decoded[i]

@@ -186,7 +186,6 @@ func DecodeKafkaWithin(spare []Event, batch []byte, room int) ([]Event, error) {
 	if len(d.fields.Src) > 0 {
 		return nil, fmt.Errorf("%w: bytes follow the last of its %d records", ErrKafkaInvalid, count)
 	}
-	b.applyAppendTime(events)
 	return events, nil
 }
 

@@ -18,6 +18,7 @@ func (b KafkaBatch) SetAppendTime(unixMilli int64) {
 }
 
 // applyAppendTime gives the events that were decoded from the batch its append time, if it has one.
+// It is only for a stored batch, because a producer may not claim one.
 func (b KafkaBatch) applyAppendTime(events []Event) {
 	if at, set := b.AppendTime(); set {
 		for i := range events {

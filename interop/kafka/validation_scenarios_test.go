@@ -180,8 +180,8 @@ func configRanges(s *scene) {
 	s.check(err)
 	var names []string
 	for _, c := range described[0].Configs {
-		// Waybill refuses tiered storage, and still remembers a config that Kafka 4 dropped.
-		if c.Key != "remote.storage.enable" && c.Key != "message.downconversion.enable" {
+		// Waybill refuses tiered storage, and takes of the other two what Kafka 3 did.
+		if !slices.Contains([]string{"remote.storage.enable", "message.downconversion.enable", "segment.bytes"}, c.Key) {
 			names = append(names, c.Key)
 		}
 	}
@@ -190,7 +190,7 @@ func configRanges(s *scene) {
 	for _, name := range names {
 		var taken []string
 		for _, value := range []string{
-			"-3", "-2", "-1", "0", "1", "3", "4", "10", "18", "23", "1048575", " 1048576 ", "2147483648", "0.5", "1.5",
+			"-3", "-2", "-1", "0", "1", "3", "4", "10", "18", "23", " 1048576 ", "2147483648", "0.5", "1.5",
 			"TRUE", "t", "gzip", "GZIP", "LogAppendTime", "createtime", "*", "0:1, 1:1",
 		} {
 			req := &kmsg.IncrementalAlterConfigsRequest{Version: 1, ValidateOnly: true, Resources: []alteration{ofTopic(s.name, change{Name: name, Value: &value})}}

@@ -41,14 +41,15 @@ func (c *conn) authorizedOperations(kind kmsg.ACLResourceType) (bits int32) {
 	return bits
 }
 
-// visibleUsers lists, for an admin, those whose Kafka clients work in the same namespace.
+// visibleUsers lists, for an admin, those whose Kafka clients work in the same namespace. The admins
+// of all namespaces are shown only to each other.
 func (r *request) visibleUsers() ([]*auth.User, error) {
 	if err := r.user.Require(auth.Admin); err != nil {
 		return nil, refuse(kerr.ClusterAuthorizationFailed, "%v", err)
 	}
 	return lists.Filter(r.cfg.Users.List(), func(u *auth.User) bool {
 		namespace, err := u.Resolve("")
-		return err == nil && namespace == r.ns.Name()
+		return err == nil && namespace == r.ns.Name() && (u.Namespace != auth.AllNamespaces || r.user.Namespace == auth.AllNamespaces)
 	}), nil
 }
 

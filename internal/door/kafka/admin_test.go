@@ -154,8 +154,16 @@ func TestRolesAreShownAsACLsToTheNamespacesAdmins(t *testing.T) {
 	}
 }
 
+func usersWithRoot(t *testing.T) *auth.Users {
+	users := testUsers(t)
+	if err := users.Add(auth.User{Name: "root", Secret: "root-secret", Roles: auth.Admin, Namespace: auth.AllNamespaces}); err != nil {
+		t.Fatal(err)
+	}
+	return users
+}
+
 func TestSCRAMUsersAreShownToTheNamespacesAdmins(t *testing.T) {
-	r := newRig(t, Config{Users: testUsers(t)})
+	r := newRig(t, Config{Users: usersWithRoot(t)})
 	all, err := r.adminAs("ad=min").DescribeUserSCRAMs(t.Context())
 	r.check(errors.Join(err, all.Error()))
 	if _, leaked := all["tenant"]; leaked || len(all) != 4 || len(all["viewer"].CredInfos) != 2 {
@@ -170,10 +178,7 @@ func TestSCRAMUsersAreShownToTheNamespacesAdmins(t *testing.T) {
 }
 
 func TestLogDirsShowTheDiskOnlyToAnAdminOfAllAndEachPartitionOnce(t *testing.T) {
-	users := testUsers(t)
-	if err := users.Add(auth.User{Name: "root", Secret: "root-secret", Roles: auth.Admin, Namespace: auth.AllNamespaces}); err != nil {
-		t.Fatal(err)
-	}
+	users := usersWithRoot(t)
 	r := newRig(t, Config{Users: users, Disk: func() (alert.Disk, error) { return alert.Disk{FreeBytes: 10, TotalBytes: 30}, nil }})
 	batch := wire.Batch(nil, "a", "b")
 	r.dialAs("publisher").Produced(wire.Produce("orders", 2, batch))

@@ -31,7 +31,7 @@ var configRanges = map[string]func(string) bool{
 	"local.retention.bytes":                   atLeast(-2),
 	"local.retention.ms":                      atLeast(-2),
 	"min.insync.replicas":                     atLeast(1),
-	"segment.bytes":                           atLeast(1 << 20),
+	"segment.bytes":                           atLeast(14), // Kafka 3's, since test set-ups often ask for tiny segments
 	"segment.index.bytes":                     atLeast(4),
 	"segment.jitter.ms":                       atLeast(0),
 	"segment.ms":                              atLeast(1),

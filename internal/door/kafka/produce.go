@@ -190,7 +190,7 @@ func (p *production) decode(spare []event.Event, batch event.KafkaBatch, room in
 		p.unpacked += events[i].Size() + unpackedEventBytes
 		latest = max(latest, events[i].ProducedAt)
 	}
-	if latest > 0 {
+	if _, claimed := batch.AppendTime(); latest > 0 || claimed {
 		batch.CorrectTimes(latest)
 	}
 	return events, nil

@@ -30,7 +30,7 @@ func (r *request) appendTimeOf(t *catalog.Topic, batch event.KafkaBatch, first b
 	return noTimestamp
 }
 
-// appendBatches encodes events from other doors. A batch has room for only one append time, so a
+// appendBatches encodes events that are not passed on as a batch. A batch has room for only one append time, so a
 // topic that keeps those needs a batch for each.
 func appendBatches(dst []byte, t *catalog.Topic, events []*event.Event, epoch int32) []byte {
 	if !t.AppendTime {
@@ -43,7 +43,7 @@ func appendBatches(dst []byte, t *catalog.Topic, events []*event.Event, epoch in
 			count = len(events)
 		}
 		// An event from before the topic was changed may have a time of its own.
-		if dst = event.AppendKafka(dst, events[:count], epoch); first.ProducedAt == 0 {
+		if dst = event.AppendKafka(dst, events[:count], epoch); first.KafkaTimestamp() == first.Time {
 			event.KafkaBatch(dst[start:]).SetAppendTime(first.Time)
 		}
 		events = events[count:]

@@ -48,3 +48,19 @@ func TestAppendTimeHoldsForEveryDoorsEvents(t *testing.T) {
 		}
 	}
 }
+
+func TestAProducerCannotClaimAnAppendTime(t *testing.T) {
+	r := newRig(t, Config{})
+	_, err := kadm.NewClient(r.client()).AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: timestampBeforeMaxMs, Value: new("60000")}}, "orders")
+	r.check(err)
+	claiming := func(recordsAt int64) *kmsg.ProduceRequest {
+		return wire.Produce("orders", 0, wire.Batch(func(b *kmsg.RecordBatch) { b.Attributes, b.FirstTimestamp = 1<<3, recordsAt }, "a"))
+	}
+	c := r.dial()
+	r.wantCode("old records", c.Produced(claiming(1000)).ErrorCode, "INVALID_TIMESTAMP")
+	answer := c.Produced(claiming(noTimestamp))
+	stored := wire.Batches(c.Fetched(wire.Fetch("orders", 0, 0)).RecordBatches)
+	if answer.LogAppendTime != noTimestamp || len(stored) != 1 || stored[0].Attributes != 0 {
+		t.Errorf("records with no time were answered with %+v, and stored as %+v", answer, stored)
+	}
+}

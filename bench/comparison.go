@@ -18,6 +18,7 @@ var comparisons = append([]comparison{
 	compareAMQPConfirm(),
 	compareKafka(kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}),
 	compareKafka(kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}),
+	compareShare(),
 	compareSQS(),
 	comparePush(),
 	comparePostgres(),

@@ -42,6 +42,8 @@ type Subscription struct {
 	AutoDelete       bool      `json:"auto_delete,omitempty" doc:"Delete the subscription when its last AMQP consumer leaves."`
 	IdleExpiry       Duration  `json:"idle_expiry,omitempty" doc:"Delete the subscription after this long unused."`
 
+	ShareGroup bool `json:"share_group,omitempty" readOnly:"true" doc:"It is a Kafka share group, and takes every record of the topics that it is bound to."`
+
 	CreatedAt time.Time `json:"created_at,omitzero" readOnly:"true"`
 	UpdatedAt time.Time `json:"updated_at,omitzero" readOnly:"true"`
 	Stats     *Stats    `json:"stats,omitempty" readOnly:"true"`

@@ -68,7 +68,11 @@ func SubscriptionWarnings(ns *broker.Namespace, s catalog.Subscription) []string
 		_, err := ns.Subscriptions.Settings(to.Subscription)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.subscription: %s", Missing("subscription", to.Subscription))
 	}
-	w.bindings(s.Bindings, routingIn(ns))
+	if s.ShareGroup {
+		w.shareGroup(s)
+	} else {
+		w.bindings(s.Bindings, routingIn(ns))
+	}
 	return w
 }
 

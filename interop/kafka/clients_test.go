@@ -45,7 +45,7 @@ var clients = map[string]struct {
 	murmur bool
 }{
 	"java": {everyCodec, runJava, map[string]string{
-		"transactions": "Waybill does not support transactions", "share-groups": "share group protocol",
+		"transactions": "Waybill does not support transactions",
 	}, true},
 	"confluent-kafka": {everyCodec, runConfluent, map[string]string{
 		"transactions": "Waybill does not support transactions",

@@ -71,6 +71,16 @@ var scenarios = map[string]func(*scene){
 	"consumer-migration": consumerMigration,
 
 	"resume": resumeSeekAndReset,
+
+	"share-acks":       shareAcknowledgements,
+	"share-sessions":   shareSessions,
+	"share-locks":      shareLocks,
+	"share-members":    shareMembership,
+	"share-offsets":    shareOffsets,
+	"share-configs":    shareConfigs,
+	"share-java":       shareClient(shareWithJava),
+	"share-franz-go":   shareClient(shareWithFranz),
+	"share-librdkafka": shareClient(shareWithConfluent),
 }
 
 func TestSameAsApacheKafka(t *testing.T) {

@@ -56,6 +56,9 @@ transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
+share.coordinator.state.topic.num.partitions=1
+group.share.min.record.lock.duration.ms=1000
+group.share.min.heartbeat.interval.ms=100
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 `

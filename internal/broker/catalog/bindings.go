@@ -102,7 +102,11 @@ func (b *binding) attach() {
 	}
 	t.bound[b] = struct{}{}
 	t.targets[b.slot.Group]++
-	t.routes().Add(b.Binding, b.target, &b.slot)
+	if b.target.taps() {
+		t.routes().AddTap(b.target, &b.slot)
+	} else {
+		t.routes().Add(b.Binding, b.target, &b.slot)
+	}
 }
 
 // detach undoes attach, and deletes the binding's row. It does nothing the second time.
@@ -116,7 +120,11 @@ func (c *Catalog) detach(b *binding) {
 	if t.targets[b.slot.Group]--; t.targets[b.slot.Group] == 0 {
 		delete(t.targets, b.slot.Group)
 	}
-	t.routes().Remove(b.Binding, &b.slot)
+	if b.target.taps() {
+		t.routes().RemoveTap(&b.slot)
+	} else {
+		t.routes().Remove(b.Binding, &b.slot)
+	}
 	c.commits.Set(b.key(), nil)
 }
 
@@ -147,6 +155,8 @@ type BindingChange struct {
 	Unbind bool
 	// Allow, if set, can refuse a change that would do something. It runs under the namespace's lock.
 	Allow func(Target) error
+	// Then, if set, follows a change that was not refused, under the same hold of the lock.
+	Then func(changed bool)
 }
 
 // ChangeBinding takes the lock, and applies a change to the target that find returns under it.
@@ -157,6 +167,9 @@ func (c *Catalog) ChangeBinding(ctx context.Context, change BindingChange, find 
 		to, err := find()
 		if err == nil {
 			changed, err = c.changeBinding(to, &change)
+		}
+		if err == nil && change.Then != nil {
+			change.Then(changed)
 		}
 		return err
 	})

@@ -57,7 +57,7 @@ func (c *Catalog) Route(reached []Target, t *TopicEntry, ev *event.Event) []Targ
 	}
 	c.visit++
 	t.visit = c.visit
-	return c.routeFrom(reached, t, ev)
+	return c.tap(c.routeFrom(reached, t, ev), t)
 }
 
 func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event) []Target {
@@ -115,7 +115,9 @@ func (c *Catalog) Upstream(s *SubscriptionEntry) []*TopicEntry {
 			}
 		}
 	}
-	addSources(&s.bindings)
+	if addSources(&s.bindings); s.ShareGroup {
+		return topics
+	}
 	alternateOf := map[string][]*TopicEntry{}
 	for t := range c.withAlternate {
 		alternateOf[t.Alternate] = append(alternateOf[t.Alternate], t)

@@ -82,6 +82,9 @@ type Subscription struct {
 	// Start is read only at creation. Zero takes only new events; otherwise the subscription
 	// also gets the retained events published from then on. See Earliest.
 	Start time.Time `json:"start,omitzero"`
+	// ShareGroup is fixed at creation. Each binding then takes all that its topic's log does and nothing else,
+	// so that every record has an offset there, and plays no part in that topic's routing.
+	ShareGroup bool `json:"share_group,omitempty"`
 
 	// Ordered keeps each key in order. OrderBy is what counts as the key; the key if empty.
 	Ordered bool        `json:"ordered"`
@@ -207,7 +210,7 @@ func (s *Subscription) Policy() ledger.Policy {
 		MaxPriority: s.MaxPriority, Delay: s.Delay.Milliseconds(), TTL: s.TTL.Milliseconds(), HasTTL: s.HasTTL,
 		InitialBackoff: s.Retry.Initial.Milliseconds(), MaxBackoff: s.Retry.Max.Milliseconds(),
 		MaxAttempts: uint32(min(s.Retry.MaxAttempts, math.MaxInt32)), MaxAge: s.Retry.MaxAge.Milliseconds(),
-		MaxWaiting: -1, MaxWaitingBytes: -1,
+		MaxWaiting: -1, MaxWaitingBytes: -1, ByPartition: s.ShareGroup,
 		Forward: s.Forward != nil, ForwardExpired: s.Forward != nil && !s.Forward.SkipExpired,
 		BriefDeadLetters: s.BriefDeadLetters, RecordRetention: s.RecordRetention.Milliseconds(),
 	}

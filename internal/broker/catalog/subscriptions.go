@@ -83,6 +83,7 @@ func (c *Catalog) PutSubscription(settings Subscription, bindings *Rebinding, ha
 	if settings.Bindings = nil; s != nil {
 		has = &s.bindings
 		settings.ID, settings.CreatedAt, settings.UpdatedAt, settings.Start = s.ID, s.CreatedAt, s.UpdatedAt, s.Start
+		settings.ShareGroup = s.ShareGroup
 	}
 	row, err := encodeSettings(storedSubscription{Subscription: settings})
 	if err == nil {

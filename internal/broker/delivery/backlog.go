@@ -41,6 +41,8 @@ type Backlog struct {
 	BlockedKeys []BlockedKey
 	// Groups holds the 10 with the most pending records, if the subscription has FairBy.
 	Groups []Group
+	// Positions is set for a share group. Callers share it.
+	Positions Positions
 }
 
 // BlockedKey is a key whose first record has failed.
@@ -97,11 +99,15 @@ func (d *Dispatcher) survey(ctx context.Context, s *subscription) (*survey, erro
 	err := d.commits.Locked(func() error {
 		v.TakenAt, v.rules = commit.TimeOf(d.commits.Now), s.ledger.Rules(d.commits.Now)
 		size, endSeq, breakerOpen = s.surveySize(), d.commits.NextSeq, s.breakerOpenedAt != 0
+		v.Positions = d.startPositions(s)
 		if v.fairBy = s.FairBy; v.fairBy != "" {
 			v.groups = map[uint16]groupCount{}
 		}
 		return nil
 	})
+	if err == nil && v.Positions != nil {
+		err = d.commits.Barrier(ctx) // The records behind the cursor must be there to read.
+	}
 	if err != nil || size == 0 {
 		return &v, err
 	}
@@ -131,6 +137,7 @@ func (v *survey) count(r *ledger.Record) {
 	v.ByAge[bucket(BacklogAgeBounds[:], millis(v.TakenAt.UnixMilli()-r.Since))]++
 	v.ByAttempts[bucket(BacklogAttemptBounds[:], r.Attempt)]++
 	v.ByWait[v.rules.WaitOf(r, false)]++
+	v.Positions.count(r.Event)
 	if v.groups != nil {
 		g := v.groups[r.Group]
 		g.id, g.pending, g.newest = r.Group, g.pending+1, r.Event

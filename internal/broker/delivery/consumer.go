@@ -72,6 +72,7 @@ type Consumer struct {
 	terms        ledger.Terms
 	// A waiting receive is a consumer that leaves after its first deliveries. These are for it.
 	maxLeases        int
+	maxBytes         int
 	maxInFlight      int64
 	keyRuns, forPush bool
 	// decided is set once nothing that was due at enlistedAt can still be found, and overdue once the wait is over.

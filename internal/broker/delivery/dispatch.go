@@ -111,8 +111,10 @@ func (d *Dispatcher) serveReceivers(s *subscription) {
 	}
 	left := true
 	s.receivers = slices.DeleteFunc(s.receivers, func(c *Consumer) bool {
-		for left && c.wantsMore() {
-			left = d.leaseNext(c)
+		for more := left; more && c.wantsMore(); {
+			more = d.leaseNext(c)
+			// What lies outside one receive's scope may be inside the next one's.
+			left = more || c.terms.Scope != nil
 		}
 		if len(c.syncing) > 0 {
 			s.usedAt = d.commits.Now
@@ -126,7 +128,7 @@ func (c *Consumer) atInFlightLimit() bool {
 }
 
 func (c *Consumer) wantsMore() bool {
-	return len(c.syncing) < c.maxLeases && c.syncingBytes < MaxReceiveBytes && !c.atInFlightLimit()
+	return len(c.syncing) < c.maxLeases && c.syncingBytes < MaxReceiveBytes && (c.maxBytes <= 0 || c.syncingBytes < c.maxBytes) && !c.atInFlightLimit()
 }
 
 // leaseNext leases the next record to c, with what follows it in its key if c takes runs.
@@ -164,7 +166,7 @@ func (d *Dispatcher) hand(c *Consumer, r *ledger.Record) {
 		partition: p, offset: r.Event.Offset, bodyBytes: r.BodyBytes,
 		Delivery: Delivery{
 			Topic: p.Topic.Name, Generation: r.Generation, FirstAttemptAt: r.FirstAttemptAt, LeaseEndsAt: r.Due,
-			Receipt: c.subscription.receipt(r),
+			Receipt: c.subscription.receipt(r), Failures: r.Failures(),
 		},
 	})
 	c.syncingBytes += int(r.BodyBytes)

@@ -31,7 +31,9 @@ type Delivery struct {
 	Receipt Receipt
 	// Generation is 0 until the first replay.
 	Generation uint32
-	// FirstAttemptAt and LeaseEndsAt are Unix milliseconds; LeaseEndsAt is zero for a volatile lease.
+	// Failures is how much of the retry budget earlier attempts have spent.
+	Failures uint32
+	// FirstAttemptAt and LeaseEndsAt are Unix milliseconds; LeaseEndsAt is zero for a lease with no deadline.
 	FirstAttemptAt, LeaseEndsAt int64
 }
 
@@ -40,12 +42,16 @@ type ReceiveOptions struct {
 	// Max of zero is one.
 	Max  int
 	Wait time.Duration
+	// MaxBytes, if positive, lowers MaxReceiveBytes.
+	MaxBytes int
+	// Scope, if set, limits the receive to some partitions. It serves one receive only.
+	Scope *ledger.Scope
 	// Lease counts only if HasLease is set; otherwise the subscription's applies. Zero ends at once.
 	Lease    time.Duration
 	HasLease bool
 	// Volatile leases have no deadline and end with the process, at no cost to the retry budget.
-	// The caller must settle each of them.
-	Volatile bool
+	// The caller must settle each of them. With Timed they have the deadline too.
+	Volatile, Timed bool
 	// AutoAck settles each delivery before it is returned.
 	AutoAck bool
 	// KeyRuns lets one receive take several consecutive deliveries of a key.
@@ -109,6 +115,7 @@ func (d *Dispatcher) enlist(c *Consumer, opts *ReceiveOptions) (firstLook *commi
 			lease = opts.Lease
 		}
 		c.terms = ledger.Terms{LeaseMillis: lease.Milliseconds(), Volatile: opts.Volatile, PreferUntried: opts.PreferUntried}
+		c.terms.Timed, c.terms.Scope, c.maxBytes = opts.Timed, opts.Scope, opts.MaxBytes
 		c.enlistedAt, s.receivers = d.commits.Now, append(s.receivers, c)
 		d.touch(s)
 		return d.commits.Open(), nil

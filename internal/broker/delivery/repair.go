@@ -19,6 +19,8 @@ type Filter struct {
 	Key []byte
 	// Event selects one event's record.
 	Event *event.ID
+	// Where selects records by their events' places. It runs under the namespace's lock.
+	Where func(event.ID) bool
 	// OlderThan and NewerThan are measured from when the record first became due.
 	OlderThan, NewerThan time.Duration
 	NotInFlight          bool
@@ -39,6 +41,7 @@ func (f Filter) matcher(now int64) func(*ledger.Record) bool {
 			(f.Class == ledger.NoClass || r.Class == f.Class) &&
 			(hash == 0 || r.KeyHash == hash) &&
 			(f.Event == nil || r.Event == *f.Event) &&
+			(f.Where == nil || f.Where(r.Event)) &&
 			(f.OlderThan == 0 || age >= f.OlderThan) &&
 			(f.NewerThan == 0 || age < f.NewerThan) &&
 			(f.Before == 0 || r.Event.Seq < f.Before) &&

@@ -3,10 +3,12 @@ package ledger
 // Terms are how a worker wants its leases.
 type Terms struct {
 	LeaseMillis int64
-	// Volatile leases have no deadline, and end with the process.
-	Volatile      bool
-	PreferUntried bool
-	Holder        Holder
+	// Volatile leases end with the process, and have no deadline unless Timed is set.
+	Volatile, Timed bool
+	PreferUntried   bool
+	Holder          Holder
+	// Scope, if set, takes the place of PreferUntried.
+	Scope *Scope
 }
 
 // horizon is the sequence number from which nothing is handed out, because an earlier record of
@@ -15,7 +17,7 @@ func (l *Ledger) horizon() uint64 { return min(l.Window.firstUnloaded(), l.catch
 
 // HasReady reports whether Lease would find something, and all that had expired is out of its way.
 // Like Lease, it has whatever stands in the way read.
-func (l *Ledger) HasReady() bool { return !l.expiryOverdue() && l.nextReady(false) != nil }
+func (l *Ledger) HasReady() bool { return !l.expiryOverdue() && l.nextReady(&Terms{}) != nil }
 
 func (l *Ledger) expiryOverdue() bool { return l.expiry.dueBy(min(l.now, l.addedAt-1)) != nil }
 
@@ -36,11 +38,12 @@ func (l *Ledger) sorting() bool {
 // flight or served longest ago, and then age or, for a retry, due time.
 func (l *Ledger) Lease(now int64, terms *Terms) *Record {
 	l.now = now
-	r := l.nextReady(terms.PreferUntried)
-	if r != nil {
-		l.turns.served(r)
-		l.lease(r, terms)
+	r := l.nextReady(terms)
+	if r == nil || !terms.Scope.allows(r) {
+		return nil
 	}
+	l.turns.served(r)
+	l.lease(r, terms)
 	return r
 }
 
@@ -59,12 +62,12 @@ func (l *Ledger) inSight(r *Record) bool {
 	return r.Event.Seq < l.horizon() && !l.reindexing && l.clearBefore(r, r.Event.Seq)
 }
 
-func (l *Ledger) nextReady(preferUntried bool) *Record {
+func (l *Ledger) nextReady(terms *Terms) *Record {
 	if l.searchUnfinished = false; l.paused(NoClass) || l.sorting() || l.Window.Congested() || l.outOfOrder && len(l.Window.unloaded) > 0 {
 		return nil
 	}
 	for range sliceRecords {
-		q := l.whoseTurn(preferUntried)
+		q := l.whoseTurn(terms)
 		if q == nil {
 			l.keys.foundInVain = 0
 			return nil
@@ -119,8 +122,9 @@ func (l *Ledger) lease(r *Record, terms *Terms) {
 	r.flags = r.flags&^voided | inFlight | budgeted
 	r.Due, r.holder = l.now+terms.LeaseMillis, terms.Holder
 	if terms.Volatile {
-		r.flags |= volatile
-		r.Due = 0
+		if r.flags |= volatile; !terms.Timed {
+			r.Due = 0
+		}
 	}
 	l.counters.Attempts++
 	if r.Class != NoClass {

@@ -12,6 +12,8 @@ type Policy struct {
 	OrderBy event.Field
 	// FairBy, if set, is the field by whose values new records take turns.
 	FairBy event.Field
+	// ByPartition has their partitions take turns, unless there is a FairBy.
+	ByPartition bool
 	// HoldKeys makes a dead letter block its key; with HoldOnlyFailures, not one that expired or overflowed.
 	HoldKeys, HoldOnlyFailures bool
 
@@ -61,7 +63,9 @@ func (p *Policy) expiry(dueAt int64, ev *event.Event) int64 {
 
 // groupOf returns the group of a new record.
 func (p *Policy) groupOf(ev *event.Event) uint16 {
-	if p.FairBy == "" {
+	if p.FairBy == "" && p.ByPartition {
+		return PartitionOf(ev.ID).group()
+	} else if p.FairBy == "" {
 		return 0
 	}
 	if hash := event.HashKey(p.FairBy.Of(ev)); hash != 0 {

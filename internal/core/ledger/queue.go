@@ -173,7 +173,7 @@ func (l *Ledger) queueFor(r *Record, c *chain) (queueID, uint64) {
 	switch {
 	case r.is(forwardDue):
 		return forwardQueue, r.Event.Seq
-	case r.State != Pending, r.is(volatile):
+	case r.State != Pending, r.is(volatile) && r.Due == 0:
 		return noQueue, 0
 	case r.InFlight():
 		return leaseQueue, uint64(r.Due)

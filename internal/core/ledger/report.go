@@ -95,7 +95,7 @@ func (l *Ledger) extend(r *Record, o *Outcome) {
 	switch lease := o.Lease.Milliseconds(); {
 	case lease <= 0:
 		l.fail(r, &leaseRanOut)
-	case !r.is(volatile):
+	case !r.is(volatile) || r.Due != 0:
 		r.Due = l.now + lease
 	}
 }

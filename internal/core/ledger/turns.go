@@ -19,6 +19,8 @@ type group struct {
 	rank rank
 	slot int
 
+	sighted sighting
+
 	isChanged, isIdle bool
 }
 
@@ -158,9 +160,12 @@ func (l *Ledger) nextQueue(g *group) (*queue, uint64) {
 }
 
 // whoseTurn returns the queue that the next delivery comes from, or nil.
-func (l *Ledger) whoseTurn(preferUntried bool) *queue {
+func (l *Ledger) whoseTurn(terms *Terms) *queue {
+	if terms.Scope != nil {
+		return l.whoseTurnIn(terms.Scope)
+	}
 	l.rerank()
-	for i := 0; preferUntried && i < len(l.turns.ranked); i++ {
+	for i := 0; terms.PreferUntried && i < len(l.turns.ranked); i++ {
 		for _, q := range l.turns.ranked[i].queues {
 			if _, _, ok := q.first(l.turns.horizon); ok && q.head.Lane.queue() == readyQueue {
 				return q

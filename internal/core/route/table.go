@@ -35,6 +35,7 @@ type Table[T any] struct {
 	words   trie[T]
 	headers bag[headerBinding[T]]
 	shares  *share[T]
+	taps    bag[T]
 }
 
 type headerBinding[T any] struct {
@@ -82,6 +83,16 @@ func (t *Table[T]) Remove(b Binding, slot *Slot) {
 		t.byType[b.Pattern].remove(slot)
 	}
 }
+
+// AddTap adds a target that takes every event and has no part in routing: it gets no share of a Hash
+// topic's keys, and Match leaves it out, so an event that only taps take has still matched nothing.
+func (t *Table[T]) AddTap(target T, slot *Slot) { t.taps.add(target, slot) }
+
+// RemoveTap undoes the AddTap of that slot.
+func (t *Table[T]) RemoveTap(slot *Slot) { t.taps.remove(slot) }
+
+// Taps returns them, in a slice that is good until the table next changes.
+func (t *Table[T]) Taps() []T { return t.taps.items }
 
 func (t *Table[T]) takesAll(b Binding) bool {
 	return t.kind == Fanout || b.Pattern == "" && !b.Exact || t.kind == Topic && b.Pattern == "#"

@@ -77,6 +77,7 @@ func showSubscription(c *Caller, s catalog.Subscription) (client.Subscription, e
 	if shape.Push != nil && !c.User.Can(auth.Admin) {
 		shape.Push.URL = urlForViewers(shape.Push.URL)
 	}
+	shape.ShareGroup = s.ShareGroup
 	stats, err := c.Namespace.Subscriptions.Stats(s.Name)
 	shape.Name, shape.CreatedAt, shape.UpdatedAt, shape.Stats = s.Name, s.CreatedAt.UTC(), s.UpdatedAt.UTC(), new(admin.StatsShape(stats))
 	return shape, err

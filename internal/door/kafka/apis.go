@@ -80,6 +80,14 @@ var apis = map[kmsg.Key]api{
 	kmsg.IncrementalAlterConfigs:    {0, 1, writing, handled((*request).incrementalAlterConfigs)},
 	kmsg.ListPartitionReassignments: {0, 0, reading, handled((*request).listPartitionReassignments)},
 
+	kmsg.ShareGroupHeartbeat:       {1, 1, writing, handled((*request).shareGroupHeartbeat)},
+	kmsg.ShareGroupDescribe:        {1, 1, reading, handled((*request).shareGroupDescribe)},
+	kmsg.ShareFetch:                {1, 2, reading, startShareFetch},
+	kmsg.ShareAcknowledge:          {1, 2, reading, handled((*request).shareAcknowledge)},
+	kmsg.DescribeShareGroupOffsets: {0, 1, reading, handled((*request).describeShareGroupOffsets)},
+	kmsg.AlterShareGroupOffsets:    {0, 0, writing, handled((*request).alterShareGroupOffsets)},
+	kmsg.DeleteShareGroupOffsets:   {0, 0, writing, handled((*request).deleteShareGroupOffsets)},
+
 	kmsg.DescribeLogDirs:              {1, 5, reading, handled((*request).describeLogDirs)},
 	kmsg.DescribeTopicPartitions:      {0, 0, reading, handled((*request).describeTopicPartitions)},
 	kmsg.DescribeQuorum:               {0, 2, reading, handled((*request).describeQuorum)},
@@ -138,7 +146,7 @@ var features = []feature{
 	// Tools show this as the cluster's release. The levels are 3.3-IV3 and 4.3-IV0.
 	{"metadata.version", 7, 30},
 	// Level 1 is share groups.
-	{"share.version", 0, 0},
+	{"share.version", 0, 1},
 	// At level 2 a produce adds its partition to the transaction, and each transaction has a new epoch.
 	{"transaction.version", 0, 0},
 }

@@ -49,8 +49,10 @@ func (r *request) configsOf(kind kmsg.ConfigResourceType, name string) ([]descri
 		return nil, nil // the cluster's defaults, of which none is ever changed
 	case kind == kmsg.ConfigResourceTypeBroker:
 		return r.brokerConfigs(name)
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return r.describeGroupConfigs(name)
 	case kind != kmsg.ConfigResourceTypeTopic:
-		return nil, refuse(kerr.InvalidRequest, "only topics and brokers have configs")
+		return nil, refuse(kerr.InvalidRequest, "only topics, groups and brokers have configs")
 	}
 	topic, err := r.namedTopic(name)
 	if err != nil {
@@ -83,7 +85,9 @@ func (r *request) configResources(kind kmsg.ConfigResourceType) ([]string, error
 		return r.topicNames()
 	case kmsg.ConfigResourceTypeBroker:
 		return lists.Map(r.nodes(), func(n node) string { return strconv.Itoa(int(n.NodeID)) }), nil
-	case kmsg.ConfigResourceTypeGroupConfig, kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return r.configuredGroups()
+	case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
 		return nil, nil
 	}
 	return nil, kerr.UnsupportedVersion
@@ -118,6 +122,9 @@ func (r *request) alterConfigs(req *kmsg.AlterConfigsRequest, resp *kmsg.AlterCo
 		for name := range topicConfigs {
 			changes = append(changes, configChange{Name: name, Op: kmsg.IncrementalAlterConfigOpDelete})
 		}
+		if asked.ResourceType == kmsg.ConfigResourceTypeGroupConfig {
+			changes = clearGroupConfigs()
+		}
 		for _, c := range asked.Configs {
 			changes = append(changes, configChange{Name: c.Name, Value: c.Value})
 		}
@@ -149,8 +156,10 @@ func (r *request) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsReque
 
 func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []configChange, validateOnly bool) (int16, *string) {
 	switch {
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return topicCodes.explain(r.alterGroupConfigs(name, changes, validateOnly))
 	case kind != kmsg.ConfigResourceTypeTopic:
-		return topicCodes.explain(refuse(kerr.InvalidRequest, "only a topic's configs can be changed"))
+		return topicCodes.explain(refuse(kerr.InvalidRequest, "only a topic's or a group's configs can be changed"))
 	case len(changes) > 2*len(topicConfigs):
 		return topicCodes.explain(refuse(kerr.InvalidRequest, "a topic has only %d configs", len(topicConfigs)))
 	}

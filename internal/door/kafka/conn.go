@@ -59,6 +59,8 @@ type conn struct {
 	latest *namespace
 	// out is the writer's.
 	out answers
+	// shareSessions are those that it opened, and are the writer's too.
+	shareSessions []*shareSession
 
 	user       *auth.User // nil until it has logged in
 	login      login
@@ -120,6 +122,7 @@ func (c *conn) serve() {
 		_ = unanswered(&c.out) // The reader may be waiting for it.
 		c.out.flush()
 	}
+	c.endShareSessions()
 	<-interrupted // Any later, its deadline would cut the lingering short.
 	c.linger()
 }

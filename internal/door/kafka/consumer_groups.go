@@ -56,7 +56,9 @@ func (r *request) consumerGroupHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest
 
 func (r *request) beat(req *kmsg.ConsumerGroupHeartbeatRequest, beat group.BeatRequest) (answer group.BeatAnswer, err error) {
 	if err = cmp.Or(r.user.Require(auth.Consume), checkBeat(req)); err == nil && beat.Epoch == group.JoinEpoch {
-		err = r.mayEnter(req.Group, kerr.GroupIDNotFound)
+		if err = r.mayEnter(req.Group, kerr.GroupIDNotFound); err == nil {
+			err = r.applyConsumerTimes(req.Group, &beat)
+		}
 	}
 	if err != nil {
 		return answer, err

@@ -37,6 +37,9 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 		return
 	}
 	listed, err := r.ns.Groups.List(r.working)
+	if err == nil {
+		resp.Groups, err = r.listShareGroups()
+	}
 	resp.ErrorCode = groupCodes.of(err)
 	for _, g := range listed {
 		resp.Groups = append(resp.Groups, kmsg.ListGroupsResponseGroup{
@@ -87,7 +90,7 @@ func (r *request) deleteGroups(req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteG
 	for _, name := range distinct(req.Groups, itself) {
 		err := r.user.Require(auth.Admin)
 		if err == nil {
-			err = r.ns.admin.DeleteGroup(r.working, name)
+			err = r.deleteGroupOfAnyType(name)
 		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: name, ErrorCode: groupCodes.of(err)})
 	}

@@ -36,7 +36,14 @@ func (r *request) host() string {
 // mayEnter comes before a request that may make a group. It gives taken if the name is that of
 // a group of a type which the coordinator does not run.
 func (r *request) mayEnter(name string, taken error) error {
-	return r.mayUseGroup(name)
+	if err := r.mayUseGroup(name); err != nil || !r.isShareGroup(name) {
+		return err
+	}
+	// Two groups that were made at the same moment can share a name, and then both must go on working.
+	if _, err := r.ns.Groups.Get(r.working, name); err == nil {
+		return nil
+	}
+	return taken
 }
 
 func (r *request) mayUseGroup(name string) error {

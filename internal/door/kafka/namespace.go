@@ -11,17 +11,24 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
 )
 
-// namespace is all that a handler can reach of one. Kafka knows no subscriptions.
+// namespace is all that a handler can reach of one.
 type namespace struct {
 	engine
 	Topics catalog.Topics
 	Logs   log.Logs
 	Groups *groups.Groups
 	admin  operator
+
+	// These are for share groups.
+	Subscriptions delivery.Subscriptions
+	Workers       delivery.Workers
+	Documents     documents.Documents
 }
 
 type engine interface {
@@ -37,6 +44,10 @@ type operator interface {
 	DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error
 	DeleteGroup(ctx context.Context, name string) error
 	Record(context.Context, audit.Action)
+
+	DeleteSubscription(ctx context.Context, name string, guard delivery.DeleteGuard, expect *int64) (delivery.Stats, error)
+	ResetShareGroup(ctx context.Context, name string, topic catalog.Topic, offsets map[int32]int64) error
+	DetachShareGroup(ctx context.Context, name string, topic catalog.Topic) error
 }
 
 func (r *request) openNamespace(req kmsg.Request) error {
@@ -57,7 +68,7 @@ func (r *request) openNamespace(req kmsg.Request) error {
 	if !r.cfg.Users.Open() {
 		as.User = r.user.Name
 	}
-	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as}
+	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as, ns.Subscriptions, ns.Workers, ns.Documents}
 	return nil
 }
 

@@ -49,6 +49,7 @@ type Config struct {
 type Server struct {
 	cfg         Config
 	coordinator *coordinator
+	shares      shareGroups
 	// saltKey gives each name a steady SCRAM salt, whether or not there is such a user.
 	saltKey []byte
 	// versions is apis as ApiVersions gives it. A handler cannot read the table that holds it.
@@ -71,6 +72,7 @@ func New(cfg Config) *Server {
 	cfg.ConsumerSessionTimeout = cmp.Or(cfg.ConsumerSessionTimeout, DefaultConsumerSessionTimeout)
 	cfg.ConsumerHeartbeatInterval = cmp.Or(cfg.ConsumerHeartbeatInterval, DefaultConsumerHeartbeatInterval)
 	s := &Server{cfg: cfg, saltKey: []byte(rand.Text())}
+	s.shares.live, s.shares.sessions = map[groupKey]*liveShareGroup{}, map[shareSessionKey]*shareSession{}
 	s.working, s.stopWorking = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.working)
 	s.coordinator = &coordinator{ctx: s.working, live: map[groupKey]*liveGroup{}}

@@ -3,7 +3,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
-import org.apache.kafka.clients.consumer.KafkaShareConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
@@ -66,14 +65,6 @@ public class JavaClient {
         reportRefusal("transactions", () -> {
             try (var producer = new KafkaProducer<String, String>(with(Map.of("transactional.id", "t")))) {
                 producer.initTransactions();
-            }
-        });
-        reportRefusal("share-groups", () -> {
-            try (var consumer = new KafkaShareConsumer<String, String>(with(Map.of("group.id", "shared")))) {
-                consumer.subscribe(List.of(topic));
-                while (true) {
-                    consumer.poll(POLL);
-                }
             }
         });
     }

@@ -211,3 +211,14 @@ func TestTheAdvertisedListenerSaysHowToConnect(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatHasNoEffectIsNotHeldToKafkasRules(t *testing.T) {
+	r := newRig(t, Config{})
+	created := wire.Do[*kmsg.CreateTopicsResponse](r.dial(), &kmsg.CreateTopicsRequest{Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{
+		Topic: "lax", NumPartitions: 1, ReplicationFactor: 1, ReplicaAssignment: make([]kmsg.CreateTopicsRequestTopicReplicaAssignment, 2),
+		Configs: []kmsg.CreateTopicsRequestTopicConfig{{Name: "segment.bytes", Value: new("10")}, {Name: timestampType, Value: new("createtime")}},
+	}}}).Topics[0]
+	if created.ErrorCode != 0 || created.NumPartitions != 2 {
+		t.Errorf("got %s and %d partitions", wire.Code(created.ErrorCode), created.NumPartitions)
+	}
+}

@@ -3,6 +3,7 @@ package kafka
 import (
 	"math"
 	"strconv"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,6 +18,19 @@ const (
 	timestampAfterMaxMs  = "message.timestamp.after.max.ms"
 	maxDecompressedSize  = "max.decompressed.message.bytes"
 )
+
+// validForRecords checks the value of a config that bears on a producer's records.
+func validForRecords(name, value string, number int64) bool {
+	switch name {
+	case timestampType:
+		return value == logAppendTime || strings.EqualFold(value, createTime)
+	case timestampBeforeMaxMs, timestampAfterMaxMs:
+		return number >= 0
+	case maxDecompressedSize:
+		return number > 0
+	}
+	return true
+}
 
 // checkFraming keeps a batch that is cut short from counting as corrupt, which its producer would retry.
 func checkFraming(batch []byte) error {

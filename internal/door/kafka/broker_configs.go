@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -28,17 +27,11 @@ var topicDefaults = map[string]string{
 	"min.insync.replicas":                 "min.insync.replicas",
 }
 
-// nodeNamed finds the node that a config resource names. It need not be this one, which answers
-// for the others when they forward a client.
-func (c *conn) nodeNamed(name string) (node, error) {
-	if id, err := strconv.ParseInt(name, 10, 32); err == nil {
-		for _, n := range c.nodes() {
-			if n.NodeID == int32(id) {
-				return n, nil
-			}
-		}
-	}
-	return node{}, refuse(kerr.InvalidRequest, "there is no broker %q; this one is %d", name, c.self().NodeID)
+// nodeNamed finds the node that a config resource names, or else gives this one. It need not be this
+// one, which answers for the others when they forward a client.
+func (c *conn) nodeNamed(name string) node {
+	nodes := c.nodes()
+	return nodes[max(slices.IndexFunc(nodes, func(n node) bool { return strconv.Itoa(int(n.NodeID)) == name }), 0)]
 }
 
 // listenerName is also the listener's security protocol.
@@ -54,11 +47,8 @@ func (c *conn) listenerName() string {
 }
 
 // brokerConfigs gives those that tools read to decide how to behave.
-func (r *request) brokerConfigs(id string) (configs []describedConfig, _ error) {
-	n, err := r.nodeNamed(id)
-	if err != nil {
-		return nil, err
-	}
+func (r *request) brokerConfigs(id string) (configs []describedConfig) {
+	n := r.nodeNamed(id)
 	add := func(name string, kind kmsg.ConfigType, value any) {
 		configs = append(configs, describedConfig{
 			Name: name, Value: new(fmt.Sprint(value)), ConfigType: kind, ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig,
@@ -85,5 +75,5 @@ func (r *request) brokerConfigs(id string) (configs []describedConfig, _ error) 
 	add("offsets.topic.replication.factor", kmsg.ConfigTypeShort, 1)
 	add("socket.request.max.bytes", kmsg.ConfigTypeInt, maxProduceBytes)
 	slices.SortFunc(configs, func(a, b describedConfig) int { return strings.Compare(a.Name, b.Name) })
-	return configs, nil
+	return configs
 }

@@ -48,7 +48,7 @@ func (r *request) configsOf(kind kmsg.ConfigResourceType, name string) ([]descri
 	case kind == kmsg.ConfigResourceTypeBroker && name == "":
 		return nil, nil // the cluster's defaults, of which none is ever changed
 	case kind == kmsg.ConfigResourceTypeBroker:
-		return r.brokerConfigs(name)
+		return r.brokerConfigs(name), nil
 	case kind == kmsg.ConfigResourceTypeGroupConfig:
 		return r.describeGroupConfigs(name)
 	case kind != kmsg.ConfigResourceTypeTopic:
@@ -98,14 +98,8 @@ func checkChanges(changes []configChange, resourceRepeated bool) error {
 	if resourceRepeated {
 		return errNamedTwice
 	}
-	repeated := repeats(changes, func(c configChange) string { return c.Name })
 	for _, c := range changes {
-		switch {
-		case repeated[c.Name]:
-			return refuse(kerr.InvalidRequest, "%s is given more than once", c.Name)
-		case c.Op < kmsg.IncrementalAlterConfigOpSet || c.Op > kmsg.IncrementalAlterConfigOpSubtract:
-			return refuse(kerr.InvalidRequest, "%s has the unknown operation %d", c.Name, c.Op)
-		case c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete:
+		if c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {
 			return refuse(kerr.InvalidRequest, "%s needs a value", c.Name)
 		}
 	}

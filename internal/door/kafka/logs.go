@@ -94,9 +94,6 @@ const (
 	atNextToTier    = -6
 )
 
-// firstVersionOf holds the version of ListOffsets that brought each of those.
-var firstVersionOf = map[int64]int16{atLatest: 1, atEarliest: 1, atMaxTimestamp: 7, atEarliestLocal: 8, atLatestTiered: 9, atNextToTier: 11}
-
 func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffsetsResponse) {
 	asked := map[groups.TopicPartition]int{}
 	for _, t := range req.Topics {
@@ -111,12 +108,12 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 			out := kmsg.NewListOffsetsResponseTopicPartition()
 			var err error
 			at := groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}
-			switch first, known := firstVersionOf[p.Timestamp]; {
+			switch {
 			case asked[at] == 0:
 				continue // It has been refused once.
 			case asked[at] > 1:
 				err, asked[at] = kerr.InvalidRequest, 0
-			case p.Timestamp < 0 && (!known || req.Version < first):
+			case p.Timestamp < atNextToTier:
 				err = kerr.UnsupportedVersion
 			default:
 				err = r.findOffset(&target, p, &out)

@@ -197,7 +197,7 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 		_, err = strconv.ParseBool(strings.ToLower(value))
 	}
 	switch {
-	case err != nil, len(value) > maxValueBytes, !inRange(name, config.kind, value), name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
+	case err != nil, len(value) > maxValueBytes, !validForRecords(name, value, number), name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
 		return refuse(kerr.InvalidConfig, "%s cannot be %q", name, value)
 	case config.without != "" && !strings.EqualFold(value, config.standard):
 		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)

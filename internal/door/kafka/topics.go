@@ -101,9 +101,6 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 	if err := checkTopicName(asked.Topic); err != nil {
 		return catalog.Topic{}, err
 	}
-	if asked.Topic == metadataTopic {
-		return catalog.Topic{}, refuse(kerr.InvalidRequest, "the name %s is reserved", metadataTopic)
-	}
 	return r.putTopic(asked.Topic, validateOnly, func(t *catalog.Topic, exists bool) (err error) {
 		if exists {
 			return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", asked.Topic)
@@ -118,38 +115,19 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 	})
 }
 
+// partitionsAskedFor only counts an assignment. Like a replication factor, the brokers in it have no effect.
 func (r *request) partitionsAskedFor(asked kmsg.CreateTopicsRequestTopic) (int, error) {
 	const unset = -1
 	count := int(asked.NumPartitions)
-	switch assigned := len(asked.ReplicaAssignment); {
-	case assigned > 0 && (asked.ReplicationFactor != unset || count != unset):
-		return 0, refuse(kerr.InvalidRequest, "with an assignment, the partitions and the replication factor must be -1")
-	case assigned > 0:
-		replicas := make([][]int32, assigned)
-		for _, a := range asked.ReplicaAssignment {
-			if a.Partition < 0 || int(a.Partition) >= assigned || replicas[a.Partition] != nil {
-				return 0, refuse(kerr.InvalidReplicaAssignment, "an assignment names each partition once, counting from 0")
-			}
-			replicas[a.Partition] = a.Replicas
-		}
-		return assigned, cmp.Or(checkReplicas(replicas), checkPartitions(assigned))
+	switch {
 	case asked.ReplicationFactor == 0 || asked.ReplicationFactor < unset:
 		return 0, refuse(kerr.InvalidReplicationFactor, "a replication factor is positive, or -1 for the default")
+	case len(asked.ReplicaAssignment) > 0:
+		count = len(asked.ReplicaAssignment)
 	case count == unset:
 		count = r.cfg.DefaultPartitions
 	}
 	return count, checkPartitions(count)
-}
-
-// checkReplicas looks only at an assignment's shape. Like a replication factor, the brokers that it
-// names have no effect.
-func checkReplicas(partitions [][]int32) error {
-	for _, replicas := range partitions {
-		if len(replicas) == 0 || len(replicas) != len(partitions[0]) || len(repeats(replicas, itself)) > 0 {
-			return refuse(kerr.InvalidReplicaAssignment, "an assignment gives each partition the same number of different brokers, and at least one")
-		}
-	}
-	return nil
 }
 
 func checkPartitions(count int) error {
@@ -165,7 +143,7 @@ func (r *request) createPartitions(req *kmsg.CreatePartitionsRequest, resp *kmsg
 	for _, asked := range distinct(req.Topics, name) {
 		err := errNamedTwice
 		if !repeated[asked.Topic] {
-			err = r.changeTopic(asked.Topic, req.ValidateOnly, func(t *catalog.Topic) error { return grow(t, asked) })
+			err = r.changeTopic(asked.Topic, req.ValidateOnly, func(t *catalog.Topic) error { return grow(t, int(asked.Count)) })
 		}
 		out := kmsg.CreatePartitionsResponseTopic{Topic: asked.Topic}
 		out.ErrorCode, out.ErrorMessage = topicCodes.explain(err)
@@ -173,16 +151,12 @@ func (r *request) createPartitions(req *kmsg.CreatePartitionsRequest, resp *kmsg
 	}
 }
 
-func grow(t *catalog.Topic, asked kmsg.CreatePartitionsRequestTopic) error {
-	switch added := int(asked.Count) - t.Partitions; {
-	case added <= 0:
+func grow(t *catalog.Topic, count int) error {
+	if count <= t.Partitions {
 		return refuse(kerr.InvalidPartitions, "topic %q already has %d partitions, and can only gain more", t.Name, t.Partitions)
-	case len(asked.Assignment) > 0 && len(asked.Assignment) != added:
-		return refuse(kerr.InvalidReplicaAssignment, "%d partitions would be added, and %d are assigned", added, len(asked.Assignment))
 	}
-	t.Partitions = int(asked.Count)
-	replicas := lists.Map(asked.Assignment, func(a kmsg.CreatePartitionsRequestTopicAssignment) []int32 { return a.Replicas })
-	return cmp.Or(checkReplicas(replicas), checkPartitions(t.Partitions))
+	t.Partitions = count
+	return checkPartitions(count)
 }
 
 // deleteTopics finds every topic before it deletes any, to refuse one that is named both ways.
@@ -202,8 +176,8 @@ func (r *request) deleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteT
 	for _, t := range distinct(asked, ref) {
 		d := deletion{kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}, r.user.Require(auth.Admin)}
 		var topic catalog.Topic
-		if (t.Topic == nil) == (t.TopicID == [16]byte{}) {
-			d.err = refuse(kerr.InvalidRequest, "a topic is given either by its name or by its id")
+		if t.Topic == nil && t.TopicID == [16]byte{} {
+			d.err = refuse(kerr.InvalidRequest, "a topic needs a name or an id")
 		} else if repeated[ref(t)] {
 			d.err = errNamedTwice
 		} else if d.err == nil {

@@ -110,6 +110,9 @@ func (c compactionRun) run(ctx context.Context, records int) (figures, error) {
 	if err == nil { // Both servers look for work at least once a second.
 		err = rest(ctx, time.Second)
 	}
+	if err == nil { // Kafka compacts only the segments that a later write has closed.
+		_, err = produceKeyed(ctx, producer, topic, 1, func(int) int { return keys })
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -187,7 +190,9 @@ func (c compactionRun) isCompact(ctx context.Context, topic string, latest []int
 			if int64(latest[binary.BigEndian.Uint64(record.Key)]) != record.Offset {
 				return false, nil
 			}
-			left--
+			if left--; left == 0 {
+				break
+			}
 		}
 	}
 	return true, nil

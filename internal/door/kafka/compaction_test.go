@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
@@ -135,4 +136,16 @@ func TestRetentionWaitsWhileThePolicyLacksDelete(t *testing.T) {
 	expect("compact,delete", "3600000", true, time.Hour)
 	alter(kadm.DeleteConfig, cleanupPolicy, "")
 	expect("delete", "3600000", false, time.Hour)
+}
+
+func TestTurningCompactionOnIsAmongTheActions(t *testing.T) {
+	r := newRig(t, Config{})
+	for range 2 {
+		_, err := kadm.NewClient(r.client()).AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: cleanupPolicy, Value: new("compact")}}, "orders")
+		r.check(err)
+	}
+	actions, _, err := audit.List(t.Context(), r.ns, audit.Query{})
+	if r.check(err); len(actions) != 1 || actions[0].Detail != "AlterConfigs: cleanup.policy to compact" {
+		t.Errorf("the actions are %+v", actions)
+	}
 }

@@ -32,7 +32,7 @@ func DeliveryHeaders(subscription string, d *delivery.Delivery) []event.Header {
 // OfAnotherDelivery reports whether an event's header describes the hop that brought it here.
 // Passed on, it would be taken for this delivery's.
 func OfAnotherDelivery(name string) bool {
-	return name == HeaderIdempotencyKey || name == HeaderGeneration
+	return name == HeaderIdempotencyKey || name == HeaderGeneration || name == HeaderTombstone
 }
 
 // WithTombstone marks a tombstone, for a broker that cannot tell it from an empty body.

@@ -142,10 +142,26 @@ func tuneCompaction(t *catalog.Topic, name, value string, reset bool) error {
 	return nil
 }
 
-// describeCompacting is empty unless a change has turned compaction on.
-func describeCompacting(wasCompact bool, t *catalog.Topic) string {
-	if wasCompact || !t.Compact {
+// describeCompacting is empty unless a change lets compaction remove events that it would have kept.
+func describeCompacting(was, now *catalog.Topic) string {
+	if !now.Compact {
 		return ""
+	} else if !was.Compact {
+		return cleanupPolicy + " to " + strings.Join(policyOf(now), ",")
 	}
-	return cleanupPolicy + " to " + strings.Join(policyOf(t), ",")
+	var changes []string
+	note := func(config string) {
+		from, _ := compactionValue(was, config)
+		to, _ := compactionValue(now, config)
+		changes = append(changes, config+" from "+from+" to "+to)
+	}
+	before, after := was.Compaction.Rules(), now.Compaction.Rules()
+	if after.TombstoneRetention < before.TombstoneRetention {
+		note(deleteRetentionMs)
+	}
+	if after.Lag < before.Lag {
+		note(minCompactionLag)
+		note(maxCompactionLag)
+	}
+	return strings.Join(changes, ", ")
 }

@@ -138,14 +138,15 @@ func TestRetentionWaitsWhileThePolicyLacksDelete(t *testing.T) {
 	expect("delete", "3600000", false, time.Hour)
 }
 
-func TestTurningCompactionOnIsAmongTheActions(t *testing.T) {
+func TestWhatMakesCompactionRemoveMoreIsAmongTheActions(t *testing.T) {
 	r := newRig(t, Config{})
-	for range 2 {
-		_, err := kadm.NewClient(r.client()).AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: cleanupPolicy, Value: new("compact")}}, "orders")
+	for _, change := range [][2]string{{cleanupPolicy, "compact"}, {cleanupPolicy, "compact"}, {deleteRetentionMs, "5"}, {deleteRetentionMs, "6"}} {
+		_, err := kadm.NewClient(r.client()).AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: change[0], Value: &change[1]}}, "orders")
 		r.check(err)
 	}
 	actions, _, err := audit.List(t.Context(), r.ns, audit.Query{})
-	if r.check(err); len(actions) != 1 || actions[0].Detail != "AlterConfigs: cleanup.policy to compact" {
+	if r.check(err); len(actions) != 2 || actions[1].Detail != "AlterConfigs: cleanup.policy to compact" ||
+		actions[0].Detail != "AlterConfigs: delete.retention.ms from 86400000 to 5" {
 		t.Errorf("the actions are %+v", actions)
 	}
 }

@@ -163,9 +163,9 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 	})
 	var shortening string
 	err := r.changeTopic(name, validateOnly, func(t *catalog.Topic) error {
-		was, wasCompact := t.Retention, t.Compact
+		was := *t
 		err := applyConfigs(t, changes)
-		shortening = strings.Trim(describeShortening(was, t.Retention)+", "+describeCompacting(wasCompact, t), ", ")
+		shortening = strings.Trim(describeShortening(was.Retention, t.Retention)+", "+describeCompacting(&was, t), ", ")
 		return err
 	})
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {

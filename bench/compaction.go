@@ -198,11 +198,11 @@ func (c compactionRun) isCompact(ctx context.Context, topic string, latest []int
 	return true, nil
 }
 
-// awaitDisk gives a server a minute to come down to a fifth of what it had.
+// awaitDisk gives a server up to a minute to come down to a fifth of what it had. A small store never does.
 func (c compactionRun) awaitDisk(ctx context.Context, beforeMiB float64) (float64, error) {
 	for waited := 0; ; waited++ {
 		now, err := diskMiB(c.dir)
-		if err != nil || now <= beforeMiB/5 || waited == 60 {
+		if err != nil || now <= beforeMiB/5 || waited >= min(60, int(beforeMiB/10)) {
 			return now / beforeMiB, err
 		}
 		if err := rest(ctx, time.Second); err != nil {

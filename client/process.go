@@ -101,7 +101,7 @@ func (c *consumer) commit(ctx context.Context, leases []*lease) error {
 			publishes = appendPublishes(publishes, p)
 		}
 	}
-	done, err := c.client.transact(ctx, map[string]any{"acks": []Acks{acks}, "publishes": publishes})
+	done, err := c.client.transact(ctx, map[string]any{"acks": []Acks{acks}, "publishes": publishes}, "")
 	status := StatusOf(err)
 	switch half := len(leases) / 2; {
 	case err == nil:

@@ -56,6 +56,10 @@ func TestTransactIsRetriedWithoutDoubling(t *testing.T) {
 		stored := r.labels()[i]
 		equal(t, "the event", stored.ID+stored.Key+string(stored.Body), done.Publishes[0].Events[0].ID+"\xff\x00\xfe")
 	}
+	for range 2 {
+		must(r.Transact(t.Context(), client.Transaction{Publishes: label, IdempotencyKey: "own"}))
+	}
+	equal(t, "events after two calls under one key", len(r.labels()), 3)
 	_, err := r.Transact(t.Context(), client.Transaction{Acks: acks})
 	equal(t, "the status of another call", client.StatusOf(err), http.StatusConflict)
 	equal(t, "publishes of an empty call", len(must(r.Transact(t.Context(), client.Transaction{})).Publishes), 0)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -12,6 +13,8 @@ import (
 type Transaction struct {
 	Acks      []Acks      `json:"acks,omitzero" maxItems:"10000"`
 	Publishes []Publishes `json:"publishes,omitzero" maxItems:"10000"`
+	// IdempotencyKey makes it safe to call Transact again for a transaction that has no receipt.
+	IdempotencyKey string `json:"-"`
 }
 
 // Acks is the deliveries of one subscription that a transaction settles.
@@ -43,7 +46,7 @@ type Published struct {
 //
 // If a receipt is stale, or anything but this same call has settled its delivery, nothing happens and
 // the error's status is 409. After an error that IsRetryable, call it again with the same transaction.
-// Process does all of this for a handler.
+// That is safe only if it has a receipt or an IdempotencyKey. Process does all of this for a handler.
 func (c *Client) Transact(ctx context.Context, t Transaction) (Transacted, error) {
 	// In JSON a nil list is null, which the server takes for one that was forgotten.
 	whole := Transaction{Acks: append([]Acks{}, t.Acks...), Publishes: append([]Publishes{}, t.Publishes...)}
@@ -57,17 +60,16 @@ func (c *Client) Transact(ctx context.Context, t Transaction) (Transacted, error
 			whole.Publishes[i].Events = []Event{}
 		}
 	}
-	return c.transact(ctx, whole)
+	return c.transact(ctx, whole, cmp.Or(t.IdempotencyKey, rand.Text()))
 }
 
 // transact takes anything that encodes as a Transaction does.
-func (c *Client) transact(ctx context.Context, t any) (done Transacted, _ error) {
+func (c *Client) transact(ctx context.Context, t any, idempotencyKey string) (done Transacted, _ error) {
 	body, err := json.Marshal(t)
 	if err != nil {
 		return done, fmt.Errorf("encode the transaction: %w", err)
 	}
-	// The key is for a transaction that has no receipt by which a retry would be known.
-	req := request{method: http.MethodPost, path: "/v1/transact", contentType: "application/json", idempotencyKey: rand.Text(), body: body}
+	req := request{method: http.MethodPost, path: "/v1/transact", contentType: "application/json", idempotencyKey: idempotencyKey, body: body}
 	var answer []byte
 	err = c.retry(ctx, func(ctx context.Context) (err error) {
 		answer, err = c.send(ctx, req)

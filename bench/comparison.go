@@ -19,6 +19,8 @@ var comparisons = append([]comparison{
 	compareKafka(kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}),
 	compareKafka(kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}),
 	compareShare(),
+	compareTransactions("kafka-transactions-1", 1),
+	compareTransactions("kafka-transactions-8", 8),
 	compareSQS(),
 	comparePush(),
 	comparePostgres(),

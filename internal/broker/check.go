@@ -33,7 +33,7 @@ func Check(ctx context.Context, s store.Store) (report CheckReport, _ error) {
 	events := e.log.NewCheck()
 	records, err := e.delivery.Check(ctx, events)
 	if err == nil {
-		err = cmp.Or(events.Run(ctx), e.cleanup.Check(ctx))
+		err = cmp.Or(events.Run(ctx), e.cleanup.Check(ctx), e.transactions.Check(ctx))
 	}
 	if err == nil {
 		err = groups.Check(ctx, documents.Stored{Rows: e.commits.Store})

@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/broker/transactions"
 	"waybill/internal/store"
 )
 
@@ -24,7 +25,8 @@ type engine struct {
 	log      *log.Log
 	delivery *delivery.Dispatcher
 
-	compactor *log.Compactor
+	compactor    *log.Compactor
+	transactions *transactions.Coordinator
 
 	// plan is the scratch space of a step, under the lock.
 	plan plan
@@ -44,10 +46,14 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
 		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
+	e.transactions = transactions.New(e.commits, e.catalog, e.log, e.delivery)
 
 	subscriptions, err := e.catalog.Load(ctx)
 	if err == nil {
 		err = e.log.Load(ctx)
+	}
+	if err == nil {
+		err = e.transactions.Load(ctx)
 	}
 	if err == nil {
 		err = e.delivery.Load(ctx, subscriptions)
@@ -118,7 +124,7 @@ func (e *engine) keepHouse(ctx context.Context) {
 	}
 }
 
-// tidyUp deletes the events, records, dedup keys and bindings whose time has come. It goes on until
+// tidyUp ends the transactions, events, records, dedup keys and bindings whose time has come. It goes on until
 // clean-up has caught up, and gives the others their turn at the usual interval meanwhile.
 func (e *engine) tidyUp(ctx context.Context) (err error) {
 	e.housekeeping.Lock()
@@ -127,7 +133,7 @@ func (e *engine) tidyUp(ctx context.Context) (err error) {
 	for more := true; more && err == nil; {
 		e.commits.Wake()
 		// Retention goes first, because a record lives as long as its event.
-		retentionErr := cmp.Or(e.catalog.RemoveDeadBindings(), e.log.ApplyRetention(ctx))
+		retentionErr := cmp.Or(e.transactions.Expire(ctx), e.catalog.RemoveDeadBindings(), e.log.ApplyRetention(ctx))
 		more, err = e.cleanup.WorkOff(ctx, reviewers, housekeepingInterval)
 		err = cmp.Or(retentionErr, err)
 	}

@@ -17,6 +17,7 @@ import (
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
+	"waybill/internal/broker/transactions"
 	"waybill/internal/core/ledger"
 	"waybill/internal/store"
 )
@@ -76,6 +77,7 @@ type Namespace struct {
 	Workers       delivery.Workers
 	Records       delivery.Records
 	Groups        *groups.Groups
+	Transactions  transactions.Transactions
 	Documents     documents.Documents
 
 	name   string
@@ -100,6 +102,8 @@ func Open(ctx context.Context, name string, open store.Opener, opts Options) (*N
 	n.Subscriptions.Current, n.Workers.Current, n.Records.Current = dispatcher, dispatcher, dispatcher
 	n.Documents.Current = func() *commit.Pipeline { return n.engine.Load().commits }
 	n.Groups = groups.New(n.Documents, n.Topics, n.Logs, n.Now)
+	n.Transactions.Current = func() *transactions.Coordinator { return n.engine.Load().transactions }
+	n.Transactions.Groups = n.Groups
 
 	if err := n.load(ctx, open); err != nil {
 		return nil, fmt.Errorf("open namespace %q: %w", name, err)

@@ -9,6 +9,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/transactions"
 	"waybill/internal/core/topic"
 	"waybill/internal/event"
 )
@@ -39,6 +40,8 @@ type Publication struct {
 	// a repeat of one of the last five batches is answered with its first offsets and Duplicate.
 	// It needs HasPartition.
 	Producer *topic.Producer
+	// Transaction is set if Kafka is a transactional batch. Its events stay hidden until that commits.
+	Transaction *transactions.Caller
 	// Urgent lets past a short disk the server's own small events, such as the alert about it, and a moved one.
 	Urgent bool
 	// forwarded marks a dead letter, which an internal topic takes too.
@@ -86,6 +89,9 @@ func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err er
 		}
 		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
 			return size, false, errs.Invalid("a producer's batch needs a partition and an event")
+		}
+		if err := checkTransactional(pub); err != nil {
+			return size, false, err
 		}
 		keyed = keyed || pub.DedupKey != ""
 		for j := range pub.Events {

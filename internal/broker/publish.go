@@ -109,6 +109,9 @@ func (e *engine) checkRepeat(t *log.Topic, pub *Publication, seen *log.DedupSess
 	if pub.HasPartition && p == nil {
 		return false, errs.NoPartition(t.Name, pub.Partition)
 	}
+	if err := e.checkWriter(p, pub); err != nil {
+		return false, err
+	}
 	if pub.DedupKey != "" {
 		if ids := seen.Find(t, log.WholePublication, pub.DedupKey); ids != nil {
 			if len(ids) != len(placements) {
@@ -151,7 +154,9 @@ func (e *engine) place(t *log.Topic, pub *Publication, routes *routes, seen *log
 	if pub.Producer != nil {
 		named.RecordSequence(*pub.Producer, len(pub.Events))
 	}
-	if pub.Kafka != nil {
+	if pub.Transaction != nil {
+		e.placeUncommitted(named, pub, routes, placements)
+	} else if pub.Kafka != nil {
 		e.placeBatch(named, pub, routes, placements)
 	} else {
 		if !pub.forwarded {

@@ -35,24 +35,18 @@ type secured struct {
 }
 
 // Each client writes one record with each of its codecs, keyed by the codec's name, then reads its
-// topic as a group of the same name and commits. It prints "record KEY VALUE" for what it reads,
-// and "refused FEATURE MESSAGE" for the errors it gets when it asks for what Waybill lacks.
+// topic as a group of the same name and commits. It prints "record KEY VALUE" for what it reads.
 var clients = map[string]struct {
-	codecs   []string
-	run      func(s secured, count int) string
-	refusals map[string]string
+	codecs []string
+	run    func(s secured, count int) string
 	// murmur says that it partitions as the Java client does.
 	murmur bool
 }{
-	"java": {everyCodec, runJava, map[string]string{
-		"transactions": "Waybill does not support transactions",
-	}, true},
-	"confluent-kafka": {everyCodec, runConfluent, map[string]string{
-		"transactions": "Waybill does not support transactions",
-	}, false},
-	"kcat":    {everyCodec, runKcat, nil, false},
-	"sarama":  {everyCodec, runSarama, nil, false},
-	"kafkajs": {everyCodec[:2], runKafkaJS, nil, true},
+	"java":            {everyCodec, runJava, true},
+	"confluent-kafka": {everyCodec, runConfluent, false},
+	"kcat":            {everyCodec, runKcat, false},
+	"sarama":          {everyCodec, runSarama, false},
+	"kafkajs":         {everyCodec[:2], runKafkaJS, true},
 }
 
 // everyCodec is in the order of Kafka's numbers for them.
@@ -80,11 +74,6 @@ func TestRealClientsOverTLSAndSASL(t *testing.T) {
 			got := slices.DeleteFunc(slices.Clone(printed), func(line string) bool { return !strings.HasPrefix(line, "record ") })
 			if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 				t.Errorf("it printed:\n%s", strings.Join(printed, "\n"))
-			}
-			for feature, message := range c.refusals {
-				if !slices.ContainsFunc(printed, func(l string) bool { return strings.HasPrefix(l, "refused "+feature) && strings.Contains(l, message) }) {
-					t.Errorf("%s was not refused with %q: %q", feature, message, printed[len(got):])
-				}
 			}
 			s.wantCommitted(len(want))
 

@@ -60,6 +60,16 @@ var scenarios = map[string]func(*scene){
 	"tombstones":      expiringTombstones,
 	"compact-configs": compactionConfigs,
 
+	"txn-older":      olderTransactions,
+	"txn-newer":      newerTransactions,
+	"txn-fencing":    fencedProducers,
+	"txn-timeouts":   timedOutTransactions,
+	"txn-reads":      stableReads,
+	"txn-offsets":    offsetsInTransactions,
+	"txn-admin":      transactionAdmin,
+	"txn-java":       javaTransactions,
+	"txn-librdkafka": librdkafkaTransactions,
+
 	"join-errors":        joinErrorOrder,
 	"bad-group-requests": badGroupRequests,
 	"bad-beats":          badConsumerHeartbeats,

@@ -36,6 +36,8 @@ const (
 	Replay  Verb = "replay"
 	// Reset moves a group's offsets.
 	Reset Verb = "reset"
+	// Abort ends a Kafka transaction.
+	Abort Verb = "abort"
 )
 
 // The ways in that are made for operators.

@@ -59,6 +59,9 @@ func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *lo
 			if checked.Records++; !r.Settled() && !pins.Need(r.Event) {
 				return errs.Damaged("event %s has an unsettled record and no pin", r.Event)
 			}
+			if err := s.checkUncommitted(page, r); err != nil {
+				return err
+			}
 		}
 		return nil
 	}))

@@ -29,6 +29,9 @@ func (d *Dispatcher) choresOf(s *subscription) (chores []chore) {
 	if s.hasForwards() {
 		chores = append(chores, d.forwardSlice)
 	}
+	if len(s.ended) > 0 && !s.ledger.Window.Congested() {
+		chores = append(chores, d.resolveSlice)
+	}
 	if s.cursor != nil {
 		chores = append(chores, d.cursorSlice)
 	}

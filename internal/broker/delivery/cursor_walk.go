@@ -26,6 +26,9 @@ type walkedEvent struct {
 	source     *cursorSource
 	chunk      topic.Span
 	chunkBytes int64
+	// producerID is set if the outcome is Undecided.
+	outcome    log.Outcome
+	producerID int64
 }
 
 // cursorSlice writes the records of the next events, in order of sequence across partitions.
@@ -128,6 +131,10 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 		if chunk == nil {
 			return false, cmp.Or(err, source.partition.Missing(offset))
 		}
+		outcomes, err := source.partition.Outcomes(ctx, chunk.Batches)
+		if err != nil {
+			return false, err
+		}
 		for {
 			ev, err := chunk.Next(offset)
 			if err != nil {
@@ -136,7 +143,9 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 			if ev == nil || ev.ID.Offset >= source.end {
 				break
 			}
-			source.read = append(source.read, walkedEvent{ev, source, topic.Span{First: chunk.First(), End: chunk.End()}, int64(chunk.Size())})
+			walked := walkedEvent{Event: ev, source: source, chunk: topic.Span{First: chunk.First(), End: chunk.End()}, chunkBytes: int64(chunk.Size())}
+			walked.judge(chunk, &outcomes)
+			source.read = append(source.read, walked)
 			bytes += ev.Size()
 			offset = ev.ID.Offset + 1
 			source.readTo = offset
@@ -169,9 +178,13 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived
 	c := s.cursor
 	var reached []catalog.Target
 	for _, ev := range events {
+		if ev.outdated() {
+			ev.source.read, ev.source.readTo = nil, ev.ID.Offset // The next slice reads it again.
+			break
+		}
 		p := ev.source.partition
 		reached = d.catalog.Route(reached[:0], p.Topic.TopicEntry, ev.Event)
-		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && s.ledger.Replay(d.commits.Now, c.requestedAt, ev.Event, c.generation) {
+		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && d.replay(s, &ev) {
 			p.Pin(ev.chunk, ev.chunkBytes)
 			revived = append(revived, s.ledger.Window.Find(ev.ID.Seq))
 		}

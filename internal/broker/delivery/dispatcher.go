@@ -47,6 +47,9 @@ type Dispatcher struct {
 		consumers     []*Consumer
 		failures      []failedAttempt
 	}
+	// inTransaction holds the records of each open transaction, by its number.
+	inTransaction map[uint64][]*uncommitted
+
 	alarms     alarms
 	failureLog failureLog
 
@@ -66,7 +69,8 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 	return &Dispatcher{
 		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
 		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1), surveysWake: make(chan struct{}, 1),
-		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
+		inTransaction: map[uint64][]*uncommitted{},
+		failureLog:    failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 }
 
@@ -91,6 +95,7 @@ func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEn
 			head, err := decodeHead(k, value)
 			return cmp.Or(err, s.ledger.Window.RestoreHead(head))
 		}),
+		load(rows.Uncommitted, d.restoreUncommitted),
 		d.loadMarkers(ctx, load),
 	)
 }

@@ -128,7 +128,7 @@ const pagingGrace = 10 * time.Second
 // noteDecided tells the receives that have got nothing whether that is the answer.
 func (s *subscription) noteDecided() {
 	for _, c := range s.receivers {
-		if !c.decided && !s.ledger.Undecided(c.enlistedAt) {
+		if !c.decided && !s.ledger.Undecided(c.enlistedAt) && !s.resolving(c.enlistedAt) {
 			if c.decided = true; c.overdue {
 				commit.Signal(c.wake)
 			}

@@ -111,7 +111,7 @@ func (rs Records) Trace(ctx context.Context, id event.ID) ([]Record, error) {
 			return nil, err
 		}
 		for _, page := range pages {
-			if r := page.Find(id.Seq); r != nil && r.Event == id {
+			if r := page.Find(id.Seq); r != nil && r.Event == id && !r.Hidden() {
 				found = append(found, foundRecord{s, r})
 			}
 		}

@@ -38,6 +38,7 @@ func (f Filter) matcher(now int64) func(*ledger.Record) bool {
 	return func(r *ledger.Record) bool {
 		age := millis(now - r.Since)
 		return (len(f.States) == 0 || slices.Contains(f.States, r.State) && !r.Forwarded()) &&
+			!r.Hidden() &&
 			(f.Class == ledger.NoClass || r.Class == f.Class) &&
 			(hash == 0 || r.KeyHash == hash) &&
 			(f.Event == nil || r.Event == *f.Event) &&

@@ -22,6 +22,10 @@ type subscription struct {
 	ledger *ledger.Ledger
 	// cursor is the replay or late start under way, if any.
 	cursor *cursor
+	// uncommitted holds the records that wait on a transaction, by its number. ended lists, in order,
+	// those whose transaction has ended.
+	uncommitted map[uint64]*uncommitted
+	ended       []*uncommitted
 
 	// consumers are the attached ones, by falling priority; receivers are waiting receives, oldest first.
 	consumers, receivers []*Consumer
@@ -49,7 +53,11 @@ type subscription struct {
 	alarmSlot        int
 }
 
-func (s *subscription) unsettled() int64 {
+// unsettled counts the records that need their events.
+func (s *subscription) unsettled() int64 { return s.outstanding() + s.ledger.Counters().Uncommitted }
+
+// outstanding counts those of them that are shown.
+func (s *subscription) outstanding() int64 {
 	c := s.ledger.Counters()
 	return ledger.Sum(&c.Pending) + ledger.Sum(&c.Dead)
 }
@@ -213,8 +221,8 @@ func (ss Subscriptions) Delete(ctx context.Context, name string, guard DeleteGua
 			return errs.ErrInUse
 		case guard.IfEmpty && s.ledger.Counters().Waiting() > 0:
 			return errs.ErrNotEmpty
-		case guard.AtMost != nil && s.unsettled() > *guard.AtMost:
-			return errs.MoreThanExpected(s.unsettled(), *guard.AtMost)
+		case guard.AtMost != nil && s.outstanding() > *guard.AtMost:
+			return errs.MoreThanExpected(s.outstanding(), *guard.AtMost)
 		}
 		last = d.stats(s)
 		d.delete(s)
@@ -226,6 +234,7 @@ func (ss Subscriptions) Delete(ctx context.Context, name string, guard DeleteGua
 func (d *Dispatcher) delete(s *subscription) {
 	d.catalog.DeleteSubscription(s.SubscriptionEntry)
 	d.endCursor(s)
+	d.forgetTransactions(s)
 	d.applySettings(s)
 	// Most deleted subscriptions are small, and this leaves the chores nothing to do for them.
 	if s.ledger.Status().InMemory <= settleSlice {

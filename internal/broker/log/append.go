@@ -25,7 +25,8 @@ type openChunk struct {
 
 type partitionEnd struct {
 	*Partition
-	end topic.Position
+	end      topic.Position
+	unstable int64
 }
 
 // Identify gives an event its id and time. ahead is how many identified events are not yet appended.
@@ -88,7 +89,7 @@ func (l *Log) Seal() {
 		p.books.FlushPins(func(first int64, value []byte) { l.commits.Set(p.key(rows.Pin, first), value) })
 		if p.moved {
 			l.commits.Set(p.rowsOf(rows.Partition), p.books.Encode(nil))
-			l.ends = append(l.ends, partitionEnd{p, p.books.End})
+			l.ends = append(l.ends, partitionEnd{p, p.books.End, p.unstableOffsets()})
 		}
 		p.filling, p.touched, p.moved = nil, false, false
 	}
@@ -111,7 +112,7 @@ func (l *Log) Encode(batch *store.Batch, arena []byte) []byte {
 func (l *Log) Reveal() {
 	for _, p := range l.ends {
 		if p.end != p.durableEnd {
-			p.durableEnd = p.end
+			p.durableEnd, p.transactions.unstable = p.end, p.unstable
 			p.keepNothingIfAsked()
 			p.Topic.wakeWatchers()
 		}

@@ -67,7 +67,7 @@ func PageLimit(limit int) int {
 // HasPassed goes by the machine's clock, not the engine's: a deadline is someone's patience.
 func HasPassed(deadline time.Time) bool { return !deadline.IsZero() && time.Now().After(deadline) }
 
-// Events reads a topic's log.
+// Events reads a topic's log, as far as it is stable, and passes over what was aborted.
 func (ls Logs) Events(ctx context.Context, topicName string, q Query) (Page, error) {
 	if q.DedupKey != "" {
 		return ls.eventByDedupKey(ctx, topicName, q.DedupKey)
@@ -125,7 +125,7 @@ func (ls Logs) readEvents(ctx context.Context, topicName string, q Query) (page 
 	for looked, lookedBytes := 0, 0; ; looked++ {
 		var earliest *logHead
 		for _, h := range heads {
-			if err := h.load(ctx); err != nil {
+			if err := h.loadCommitted(ctx); err != nil {
 				return page, err
 			}
 			if h.event != nil && (earliest == nil || h.event.ID.Seq < earliest.event.ID.Seq) {
@@ -184,6 +184,21 @@ func (h *logHead) load(ctx context.Context) error {
 	return nil
 }
 
+// loadCommitted is load that passes over markers and aborted events.
+func (h *logHead) loadCommitted(ctx context.Context) error {
+	for h.event == nil {
+		if err := h.load(ctx); h.event == nil {
+			return err
+		}
+		if hidden, end, err := h.reader.hidden(ctx, h.event); err != nil {
+			return err
+		} else if hidden {
+			h.event, h.offset = nil, end
+		}
+	}
+	return nil
+}
+
 func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*logHead, error) {
 	// All ends are taken at one moment, or a later event could be shown before an earlier one.
 	var partitions []*Partition
@@ -201,7 +216,7 @@ func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*lo
 		if q.HasPartition && int32(i) != q.Partition {
 			continue
 		}
-		h := &logHead{partition: partitions[i], offset: q.Offset, end: all[i].End, eventBytes: all[i].EventBytes()}
+		h := &logHead{partition: partitions[i], offset: q.Offset, end: all[i].Stable, eventBytes: all[i].EventBytes()}
 		switch {
 		case q.Cursor != "":
 			// A partition that is newer than the cursor is read from its start.

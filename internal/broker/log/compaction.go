@@ -83,8 +83,15 @@ func (s *pass) mapKeys(ctx context.Context, dirty topic.Position, goal int64) (_
 		if err != nil {
 			return nil, dirty, err
 		}
+		outcomes, err := s.outcomesOf(ctx, chunks)
+		if err != nil {
+			return nil, dirty, err
+		}
 		for i := 0; i < len(chunks) && !full; i++ {
 			for _, batch := range chunks[i].Batches {
+				if outcomes.Of(batch) != Committed { // It supersedes nothing.
+					continue
+				}
 				if err := batch.Skim(take); err != nil {
 					return nil, dirty, errs.Damaged("%v", err)
 				}
@@ -101,6 +108,15 @@ func (s *pass) mapKeys(ctx context.Context, dirty topic.Position, goal int64) (_
 	return latest, reached, nil
 }
 
+// outcomesOf takes chunks below the last stable offset, so none is Undecided.
+func (s *pass) outcomesOf(ctx context.Context, chunks []storedChunk) (Outcomes, error) {
+	var batches []*event.Batch
+	for _, c := range chunks {
+		batches = append(batches, c.Batches...)
+	}
+	return s.partition.Outcomes(ctx, batches)
+}
+
 // clean has each chunk that begins below end judged and rewritten.
 func (s *pass) clean(ctx context.Context, cleaner *topic.Cleaner, end, goal int64, wanted func() bool) error {
 	p, commits := s.partition, s.partition.log.commits
@@ -108,6 +124,7 @@ func (s *pass) clean(ctx context.Context, cleaner *topic.Cleaner, end, goal int6
 	commits.Lock()
 	w.start = p.books.Start.Offset
 	cleaner.Judged, cleaner.TombstoneRetention = topic.Span{First: w.start, End: end}, s.rules.TombstoneRetention
+	cleaner.Unseen = p.keptFrom() < w.start
 	if age := p.Topic.Retention.Age; age != catalog.Forever {
 		w.joinWithin = age.Milliseconds() / 10
 	}
@@ -132,9 +149,14 @@ func (s *pass) clean(ctx context.Context, cleaner *topic.Cleaner, end, goal int6
 
 func (s *pass) cleanSlice(ctx context.Context, cleaner *topic.Cleaner, w *rewrite, chunks []storedChunk) error {
 	p, commits := s.partition, s.partition.log.commits
+	outcomes, err := s.outcomesOf(ctx, chunks)
+	if err != nil {
+		return err
+	}
+	cleaner.Aborted = func(b *event.Batch) bool { return outcomes.Of(b) == Aborted }
 	pinned := make([]bool, len(chunks))
 	var now int64
-	err := commits.Locked(func() error {
+	err = commits.Locked(func() error {
 		for i := range chunks {
 			pinned[i] = p.books.Pinned(chunks[i].entry.Span())
 		}
@@ -150,7 +172,7 @@ func (s *pass) cleanSlice(ctx context.Context, cleaner *topic.Cleaner, w *rewrit
 		if marksChanged := !slices.Equal(verdict.Marks, c.entry.Marks); pinned[i] {
 			w.keep(c, verdict.Marks, marksChanged)
 		} else {
-			err = w.drop(c, verdict.Remove, verdict.Marks, marksChanged)
+			err = w.drop(c, verdict, marksChanged)
 		}
 		err = cmp.Or(err, w.commitIfFull(ctx))
 	}

@@ -122,7 +122,7 @@ func (c *Compactor) round(ctx context.Context, paced bool) (passed bool, _ error
 }
 
 // compactableEnd is the offset that compaction may not pass.
-func (p *Partition) compactableEnd() int64 { return p.heldFrom() }
+func (p *Partition) compactableEnd() int64 { return min(p.heldFrom(), p.stableOffset()) }
 
 // mayBeDue is false if the partition is sure to need no pass. It reads nothing.
 func (p *Partition) mayBeDue(rules topic.CompactionRules) bool {

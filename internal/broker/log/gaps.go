@@ -29,32 +29,9 @@ func (l *Log) Gone(ctx context.Context, reader *Reader, id event.ID) (bool, erro
 // HasGaps is false if compaction has removed nothing, so that Keeps tells all. It needs no lock.
 func (l *Log) HasGaps() bool { return l.hasGaps.Load() }
 
-// offsetOfLast is where the last count events within bounds begin.
-func (p *Partition) offsetOfLast(ctx context.Context, bounds Bounds, count int) (int64, error) {
-	if bounds.Gaps == 0 {
-		return bounds.End - int64(count), nil
-	}
-	offset := bounds.End
-	for offset > bounds.Start {
-		chunk, err := p.ChunkAt(ctx, offset-1, 1)
-		if chunk == nil {
-			return offset, err
-		}
-		events, err := offsetsIn(chunk, offset)
-		if err != nil {
-			return 0, err
-		}
-		if len(events) >= count {
-			return events[len(events)-count], nil
-		}
-		offset, count = chunk.First(), count-len(events)
-	}
-	return offset, nil
-}
-
-// offsetsIn lists the offsets of a chunk's events before end.
-func offsetsIn(chunk *event.Chunk, end int64) (offsets []int64, _ error) {
-	for _, batch := range chunk.Batches {
+// offsetsIn lists the offsets of some batches' events before end.
+func offsetsIn(batches []*event.Batch, end int64) (offsets []int64, _ error) {
+	for _, batch := range batches {
 		err := batch.Skim(func(e event.Brief) {
 			if e.Offset < end {
 				offsets = append(offsets, e.Offset)
@@ -92,7 +69,7 @@ func (p *Partition) gapsFrom(ctx context.Context, offset int64) (topic.Gaps, err
 			if chunk == nil {
 				return gaps, cmp.Or(err, p.Missing(offset))
 			}
-			before, err := offsetsIn(chunk, offset)
+			before, err := offsetsIn(chunk.Batches, offset)
 			gaps.BeforeStart = offset - chunk.First() - int64(len(before))
 			return gaps, err
 		}
@@ -114,7 +91,7 @@ func (p *Partition) checkGaps(ctx context.Context) error {
 				return errs.Damaged("the chunk at offset %d has lost %d events, and its entry says %d", c.First(), lost.Events, c.entry.Removed.Events)
 			}
 			if c.First() < start {
-				before, err := offsetsIn(c.Chunk, start)
+				before, err := offsetsIn(c.Batches, start)
 				if err != nil {
 					return err
 				}

@@ -21,6 +21,8 @@ type Partition struct {
 	// touched is set while the open commit knows of the partition, and moved if its row must be written.
 	touched, moved bool
 
+	transactions transactions
+
 	holds []*Hold
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
 	oldestAt int64
@@ -55,6 +57,8 @@ type Bounds struct {
 	Bytes      int64
 	// Gaps counts the offsets whose events have been compacted away.
 	Gaps int64
+	// Stable is the last stable offset, from Start to End. No event before it is in an open transaction.
+	Stable int64
 }
 
 // EventBytes is the average size of an event.
@@ -72,7 +76,7 @@ func (p *Partition) Bounds() Bounds {
 	gaps := p.books.Gaps
 	return Bounds{
 		Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes - gaps.Bytes,
-		Gaps: gaps.Events - gaps.BeforeStart,
+		Gaps: gaps.Events - gaps.BeforeStart, Stable: p.stableOffset(),
 	}
 }
 

@@ -15,12 +15,15 @@ const producerMemory = 7 * 24 * time.Hour
 
 // NewProducerID returns an id that this namespace has never given out.
 func (ls Logs) NewProducerID(ctx context.Context) (int64, error) {
-	commits := ls.Current().commits
-	return commit.Update(ctx, commits, func() (int64, error) {
-		commits.ProducerID = topic.NextProducerID(commits.ProducerID, commits.Now)
-		commits.SaveCounters()
-		return commits.ProducerID, nil
-	})
+	l := ls.Current()
+	return commit.Update(ctx, l.commits, func() (int64, error) { return l.NextProducerID(), nil })
+}
+
+// NextProducerID is NewProducerID under the lock.
+func (l *Log) NextProducerID() int64 {
+	l.commits.ProducerID = topic.NextProducerID(l.commits.ProducerID, l.commits.Now)
+	l.commits.SaveCounters()
+	return l.commits.ProducerID
 }
 
 // CheckSequence gives ErrSequenceGap or ErrProducerFenced for a batch of count events that is out

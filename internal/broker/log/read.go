@@ -69,13 +69,18 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 	if err != nil {
 		return nil, bounds, err
 	}
+	return p.read(ctx, bounds, offset, bounds.End, maxBytes)
+}
+
+// read is Read for the batches that start before end.
+func (p *Partition) read(ctx context.Context, bounds Bounds, offset, end int64, maxBytes int) ([]*event.Batch, Bounds, error) {
 	if offset < bounds.Start || offset > bounds.End {
 		return nil, bounds, errs.ErrOffsetOutOfRange
 	}
 	var batches []*event.Batch
 	bytes, decodedBytes := 0, 0
 	full := func() bool { return bytes > 0 && (bytes >= maxBytes || decodedBytes/maxDecodedRatio >= maxBytes) }
-	for offset < bounds.End && !full() {
+	for offset < end && !full() {
 		chunk, err := p.retainedChunk(ctx, offset)
 		switch {
 		case chunk == nil && len(batches) > 0:
@@ -88,7 +93,7 @@ func (ls Logs) Read(ctx context.Context, topic string, partition int32, offset i
 			if batch.Kafka == nil {
 				decodedBytes += batch.Held() * event.StructBytes
 			}
-			if bytes += batch.Size(); full() {
+			if bytes += batch.Size(); full() || offset >= end {
 				break
 			}
 		}

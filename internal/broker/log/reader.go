@@ -29,6 +29,9 @@ type Reader struct {
 	eventBytes, structBytes, chunkBytes int
 	// copying is set while events are copied out of their chunk.
 	copying bool
+	// outcomes is for the batches of judged.
+	outcomes Outcomes
+	judged   *event.Chunk
 }
 
 // Full is for callers that chose their events by the size of the bodies, which leaves out headers.
@@ -83,7 +86,8 @@ func (r *Reader) take(ev *event.Event, err error) (*event.Event, error) {
 	return ev, nil
 }
 
-// Kept returns an event and its topic's name. The event is nil if it is neither retained nor pinned.
+// Kept returns an event and its topic's name. The event is nil if it is neither retained nor pinned,
+// or is in a transaction that has not committed.
 func (l *Log) Kept(ctx context.Context, reader *Reader, id event.ID) (_ *event.Event, topic string, _ error) {
 	l.commits.Lock()
 	p := l.PartitionOf(id)
@@ -97,6 +101,9 @@ func (l *Log) Kept(ctx context.Context, reader *Reader, id event.ID) (_ *event.E
 	}
 	ev, err := reader.Read(ctx, p, id.Offset, 0)
 	if ev == nil || ev.ID != id {
+		return nil, topic, err
+	}
+	if hidden, _, err := reader.hidden(ctx, ev); hidden {
 		return nil, topic, err
 	}
 	return ev, topic, nil

@@ -205,6 +205,7 @@ func (l *Log) sweep(t *Topic) {
 		if passed.First < passed.End {
 			l.commits.DeleteRange(p.key(rows.ChunkEntry, passed.First), p.key(rows.ChunkEntry, passed.End))
 		}
+		p.sweepAborts()
 		for _, span := range free {
 			l.commits.DeleteRange(p.key(rows.Chunk, span.First), p.key(rows.Chunk, span.End))
 		}
@@ -231,6 +232,9 @@ func (t *Topic) Touched() bool {
 // Drop removes the rows of a topic that nothing needs.
 func (l *Log) Drop(t *Topic) {
 	l.commits.DeleteOwned(t.ID, rows.Partition, rows.Epochs, rows.Chunk, rows.ChunkEntry, rows.Pin, rows.Producer, rows.Dedup)
+	if slices.ContainsFunc(t.partitions, (*Partition).hasTransactions) {
+		l.commits.DeleteOwned(t.ID, rows.OpenTransaction, rows.Abort)
+	}
 	for _, p := range t.partitions {
 		l.cache.forget(p)
 	}

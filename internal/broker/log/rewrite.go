@@ -88,6 +88,8 @@ type replacement struct {
 	// ends holds where each of the old chunks ends, and before what they had lost already.
 	ends   []int64
 	before topic.Removed
+	// aborts holds the offsets of the abort markers that it loses.
+	aborts []int64
 	// held counts the chunk's events, and firstAt is the time of the first.
 	held    int
 	firstAt int64
@@ -95,17 +97,19 @@ type replacement struct {
 	row     []byte
 }
 
-// drop has a chunk that no record needs lose the events at those offsets, if any.
-func (w *rewrite) drop(old storedChunk, offsets []int64, marks []topic.Mark, marksChanged bool) (err error) {
+// drop has a chunk that no record needs lose the events that the verdict removes, if any.
+func (w *rewrite) drop(old storedChunk, verdict topic.Verdict, marksChanged bool) (err error) {
+	offsets := verdict.Remove
 	next := &replacement{
 		chunk: old.Chunk, entry: old.entry, ends: []int64{old.End()}, before: old.entry.Removed, changed: marksChanged || len(offsets) > 0,
+		aborts: verdict.Aborts,
 	}
 	if len(offsets) > 0 {
 		if next.chunk, err = old.Without(offsets); err != nil {
 			return errs.Damaged("%v", err)
 		}
 	}
-	next.held, next.entry.Marks = next.chunk.Held(), marks
+	next.held, next.entry.Marks = next.chunk.Held(), verdict.Marks
 	next.entry.Removed = next.before.Plus(topic.Removed{Events: int64(old.Held() - next.held), Bytes: int64(old.Size() - next.chunk.Size())})
 	for _, batch := range next.chunk.Batches {
 		if batch.Held() > 0 {
@@ -124,6 +128,7 @@ func (w *rewrite) drop(old storedChunk, offsets []int64, marks []topic.Mark, mar
 	}
 	run.chunk.Join(next.chunk)
 	run.entry.Join(next.entry)
+	run.aborts = append(run.aborts, next.aborts...)
 	run.ends, run.before, run.held, run.changed = append(run.ends, old.End()), run.before.Plus(next.before), run.held+next.held, true
 	return nil
 }
@@ -225,6 +230,10 @@ func (p *Partition) swap(r *replacement, entryRow []byte) {
 		return
 	}
 	commits.Set(p.key(rows.Chunk, last), r.row)
+	// A consumer that was told of an abort and never met its marker would drop the producer's later batches too.
+	for _, marker := range r.aborts {
+		commits.Set(p.key(rows.Abort, marker), nil)
+	}
 	gaps := &p.books.Gaps
 	gaps.Removed = gaps.Plus(r.entry.Removed).Minus(r.before)
 	gaps.BeforeStart = max(gaps.BeforeStart, p.books.Start.Offset-r.entry.Start.Offset)

@@ -26,6 +26,9 @@ const (
 	Pin        Kind = 'n' // topic, partition, first offset
 	Producer   Kind = 'r' // topic, partition, producer
 	Dedup      Kind = 'k' // topic, digest
+
+	OpenTransaction Kind = 'O' // topic, partition, producer
+	Abort           Kind = 'A' // topic, partition, offset of the marker
 	// delivery
 	Header     Kind = 'h' // subscription
 	Cursor     Kind = 'u' // subscription
@@ -37,6 +40,10 @@ const (
 	KeyIndex   Kind = 'z' // subscription
 	Postings   Kind = 'j' // subscription, generation and bucket, last sequence, segment
 	Attempt    Kind = 'a' // subscription, sequence, attempt
+
+	Uncommitted Kind = 'U' // subscription, transaction
+	// transactions
+	Transactor Kind = 'T' // transactional id
 	// cleanup
 	Cleanup Kind = 'x' // time, kind of the rows to review, their owner, a number
 	// documents
@@ -51,6 +58,7 @@ var kinds = map[Kind]struct {
 	Meta: {"counters", 1}, Topic: {"topic", 5}, Subscription: {"subscription", 5}, Binding: {"binding", 13},
 	Partition: {"partition", 9}, Epochs: {"epochs", 9}, Chunk: {"chunk", 17}, ChunkEntry: {"chunk entry", 17},
 	Pin: {"pin", 17}, Producer: {"producer", 17}, Dedup: {"dedup key", 21},
+	OpenTransaction: {"open transaction", 17}, Abort: {"aborted transaction", 17}, Uncommitted: {"uncommitted records", 13}, Transactor: {"transactional id", 0},
 	Header: {"counters of a subscription", 5}, Cursor: {"replay cursor", 5}, Page: {"page", 13},
 	OpenMarker: {"page marker", 13}, DeadMarker: {"page marker", 13}, Attempt: {"attempt", 17},
 	LaneEntry: {"entry of a parked page", 25}, LaneHead: {"head of a lane", 9}, KeyIndex: {"key index", 5}, Postings: {"postings", 21},

@@ -45,7 +45,7 @@ func (a *Audit) Add(p Page) error {
 func (a *Audit) Finish() (Counters, error) {
 	stored, counted := &a.counters, &a.counted
 	if stored.Pending != counted.Pending || stored.Dead != counted.Dead || stored.InFlight != counted.InFlight ||
-		stored.WaitingBytes != counted.WaitingBytes || a.parked != a.countedParked {
+		stored.WaitingBytes != counted.WaitingBytes || stored.Uncommitted != counted.Uncommitted || a.parked != a.countedParked {
 		return a.counted, fmt.Errorf("its counters say %d pending and %d dead, parked %+v, and its records %d and %d, parked %+v",
 			Sum(&stored.Pending), Sum(&stored.Dead), a.parked, Sum(&counted.Pending), Sum(&counted.Dead), a.countedParked)
 	}

@@ -10,6 +10,8 @@ type Counters struct {
 	InFlight      int64
 	// WaitingBytes is the body bytes of the pending records that are not in flight.
 	WaitingBytes int64
+	// Uncommitted counts the records of open transactions, which are in no other count.
+	Uncommitted int64
 
 	// These are totals. Retries counts the attempts that followed a failure.
 	Delivered, Discarded, Forwarded, Duplicates, Attempts, Retries, Died int64
@@ -38,6 +40,8 @@ func (c *Counters) Count(r *Record, n int64) {
 	case r.State == Pending:
 		c.Pending[r.Class] += n
 		c.WaitingBytes += n * int64(r.BodyBytes)
+	case r.State == Uncommitted:
+		c.Uncommitted += n
 	case !r.Settled():
 		c.Dead[r.Class] += n
 	}
@@ -97,9 +101,12 @@ func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
 	b = pack.Int(b, h.counters.Unkeyed)
-	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 || h.outOfOrder {
+	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 || h.outOfOrder || h.counters.Uncommitted != 0 {
 		b = pack.Uint(pack.Int(pack.Int(pack.Int(b, p.Delayed), p.InBackoff), p.Behind), h.revisitFrom)
 		b = pack.Uint(b, bitIf(h.outOfOrder, 1))
+	}
+	if h.counters.Uncommitted != 0 {
+		b = pack.Int(b, h.counters.Uncommitted)
 	}
 	return pack.AppendChecksum(b, start)
 }
@@ -113,6 +120,9 @@ func (h *header) RestoreHeader(stored []byte) error {
 	}
 	if r.More() {
 		h.parked, h.revisitFrom, h.outOfOrder = ParkedCounts{r.Int(), r.Int(), r.Int()}, r.Uint(), r.Uint() == 1
+	}
+	if r.More() {
+		h.counters.Uncommitted = r.Int()
 	}
 	return r.Err()
 }

@@ -62,7 +62,7 @@ func (u *Rules) WaitOf(r *Record, keyTaken bool) Wait {
 
 // takesKey allows for a dead letter that was parked under a stricter policy.
 func (u *Rules) takesKey(r *Record) bool {
-	return u.policy.Ordered && r.KeyHash != 0 && r.TakesKey() && (r.State == Pending || u.policy.holds(r))
+	return u.policy.Ordered && r.KeyHash != 0 && r.TakesKey() && (r.State != DeadLettered || u.policy.holds(r))
 }
 
 // GroupName is the event's value of the FairBy field, or nil if that is not what put it in the group.

@@ -82,6 +82,7 @@ func (l *Ledger) Add(ev *event.Event) bool {
 	l.now = ev.Time
 	rejected := l.WouldReject(1, int64(len(ev.Body)))
 	r := l.newRecord(ev, l.policy.dueAt(ev))
+	l.countIfUnkeyed(r)
 	l.Window.append(r)
 	l.endChange(r)
 	if rejected {
@@ -109,11 +110,14 @@ func (l *Ledger) newRecord(ev *event.Event, dueAt int64) *Record {
 		}
 		r.version = l.lastVersion
 	}
-	if p.Ordered && r.KeyHash == 0 {
-		l.counters.Unkeyed++
-	}
 	l.addedAt = min(l.addedAt, l.now)
 	return r
+}
+
+func (l *Ledger) countIfUnkeyed(r *Record) {
+	if l.policy.Ordered && r.KeyHash == 0 {
+		l.counters.Unkeyed++
+	}
 }
 
 // beginChange takes a record out of the books, so that it can be changed.

@@ -76,19 +76,22 @@ func Summarize(records []*Record) (s Summary) {
 			*low = t
 		}
 	}
+	uncommitted := false
 	for _, r := range records {
 		s.Active = s.Active || r.active()
 		s.Leased = s.Leased || r.InFlight()
 		switch {
 		case r.State == Pending:
 			lower(&s.OldestSince, r.Since)
+		case r.State == Uncommitted:
+			uncommitted = true
 		case !r.Settled():
 			lower(&s.OldestDeath, r.EndedAt)
 		default:
 			s.SettledAt = max(s.SettledAt, r.EndedAt)
 		}
 	}
-	if s.OldestSince != 0 || s.OldestDeath != 0 {
+	if s.OldestSince != 0 || s.OldestDeath != 0 || uncommitted {
 		s.SettledAt = 0
 	}
 	return s
@@ -115,8 +118,10 @@ const (
 	hasExpiry
 	newVersion
 	hasGroup
-	// The marks take the bits from here on.
+	// The marks take three bits from here on.
 	marksShift = 10
+	// isHidden says that the state counts from Uncommitted.
+	isHidden uint16 = 1 << 13
 )
 
 func bitIf(set bool, bit uint16) uint16 {
@@ -141,7 +146,8 @@ func (p Page) encode(b []byte) []byte {
 }
 
 func (r *Record) encode(b []byte, previous *Record, parked bool) []byte {
-	parts := uint16(r.State) |
+	parts := uint16(r.State)&stateMask |
+		bitIf(r.Hidden(), isHidden) |
 		bitIf(r.Event.Topic != previous.Event.Topic || r.Event.Nonce != previous.Event.Nonce, newSource) |
 		bitIf(r.KeyHash != 0, hasKey) |
 		bitIf(r.Progress != untouched, hasProgress) |
@@ -260,7 +266,10 @@ func decodeRecord(in *pack.Reader, previous *Record) *Record {
 	if parts&hasGroup != 0 {
 		r.Group = uint16(in.Uint())
 	}
-	if r.marks = marks(parts >> marksShift); r.Class >= NumClasses {
+	if parts&isHidden != 0 {
+		r.State += Uncommitted
+	}
+	if r.marks = marks(parts &^ isHidden >> marksShift); r.Class >= NumClasses || r.State > Aborted {
 		in.Fail()
 	}
 	return r

@@ -11,7 +11,8 @@ type Record struct {
 	KeyHash uint64
 	// Since is when the record first became due.
 	Since int64
-	// Due is when its lease ends if it is in flight, and otherwise when it may next be tried.
+	// Due is when its lease ends if it is in flight, and otherwise when it may next be tried. An
+	// Uncommitted record has no use for it, and keeps its Transaction here.
 	Due       int64
 	ExpiresAt int64
 	// Progress is never nil. Until something happens to the record it is the shared, read-only
@@ -105,7 +106,9 @@ const (
 func (r *Record) marked(m marks) bool { return r.marks&m != 0 }
 
 // TakesKey reports whether, under key order, later records of the key wait for this one.
-func (r *Record) TakesKey() bool { return r.State == Pending || r.is(holdsKey) }
+func (r *Record) TakesKey() bool {
+	return r.State == Pending || r.State == Uncommitted || r.is(holdsKey)
+}
 
 // PageFirst is where the page of a record in memory starts.
 func (r *Record) PageFirst() uint64 { return r.page.first }
@@ -121,11 +124,11 @@ func (r *Record) ForwardDue() bool { return r.is(forwardDue) }
 
 // Settled reports whether the record no longer needs its event.
 func (r *Record) Settled() bool {
-	return r.State == Delivered || r.State == Discarded || r.is(forwarded)
+	return r.State == Delivered || r.State == Discarded || r.State == Aborted || r.is(forwarded)
 }
 
 // active reports whether the record bears on what is handed out, and so must be in memory or parked.
-func (r *Record) active() bool { return r.State == Pending || r.is(holdsKey|forwardDue|releasing) }
+func (r *Record) active() bool { return r.TakesKey() || r.is(forwardDue|releasing) }
 
 // unwanted reports whether the subscription's own limits gave the record up, with no attempt to blame.
 func (r *Record) unwanted() bool { return r.Class == Expired || r.Class == Overflow }

@@ -19,12 +19,13 @@ func (l *Ledger) Replay(now, requestedAt int64, ev *event.Event, generation uint
 		if generation > 0 {
 			r.Progress = &Progress{Generation: generation}
 		}
+		l.countIfUnkeyed(r)
 		l.Window.insert(r)
 		l.endChange(r)
 		return true
 	}
 	// What was pending at the request is not doubled, even if it ended before the cursor came.
-	if r.State == Pending || r.EndedAt > requestedAt {
+	if r.State == Pending || r.Hidden() || r.EndedAt > requestedAt {
 		return false
 	}
 	pins = r.Settled()

@@ -134,6 +134,16 @@ func (d *driver) run(command string, names []string) (outcomes []string) {
 				outcomes = append(outcomes, string(ev.Body)+" refused")
 			}
 		}
+	case "write": // publishes in a transaction
+		for _, ev := range d.appendEvents(names) {
+			d.ledger.AddUncommitted(ev, 1)
+		}
+	case "commit":
+		for _, name := range names {
+			d.ledger.Commit(d.now, d.record(name))
+		}
+	case "abort":
+		d.ledger.Abort(d.now, d.record(names[0]))
 	case "receive":
 		return d.receive()
 	case "ack":

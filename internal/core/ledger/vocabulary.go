@@ -17,14 +17,19 @@ const (
 	Delivered
 	DeadLettered
 	Discarded
+	// A record is in these two while its transaction is open, and if that aborts. See Hidden.
+	Uncommitted
+	Aborted
 )
 
-var stateNames = []string{"pending", "delivered", "dead_lettered", "discarded"}
+var stateNames = []string{"pending", "delivered", "dead_lettered", "discarded", "uncommitted", "aborted"}
 
 func (s State) String() string { return stateNames[s] }
 
-// ParseState is the inverse of String.
-func ParseState(name string) (State, error) { return parseName[State]("state", stateNames, name) }
+// ParseState is the inverse of String, for the states that are shown.
+func ParseState(name string) (State, error) {
+	return parseName[State]("state", stateNames[:Uncommitted], name)
+}
 
 // Class is the kind of a failure.
 type Class uint8

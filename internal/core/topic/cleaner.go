@@ -6,6 +6,9 @@ import "waybill/internal/event"
 // taken to be among them.
 const maxLingering = 1 << 15
 
+// leastMarkerRetention, in milliseconds, lets a reader that took aborted events just before they went still learn of their abort.
+const leastMarkerRetention = 60_000
+
 // Cleaner decides what one pass of compaction removes. It is shown each chunk of the log, in order.
 type Cleaner struct {
 	// Latest has the keys from the partition's first dirty event up to Judged.End.
@@ -13,7 +16,13 @@ type Cleaner struct {
 	// Judged starts where the log does.
 	Judged             Span
 	TombstoneRetention int64
+	// Aborted is asked about each batch of a transaction.
+	Aborted func(*event.Batch) bool
+	// Unseen is set if pins keep events from before the log's start, which any marker may be about.
+	Unseen bool
 
+	// unmarked holds the producers that have an event left whose transaction's marker is yet to come.
+	unmarked map[int64]struct{}
 	// lingering holds the hashes of the keys that have a superseded event in a pinned chunk. If their
 	// tombstones went, a reader would take that event for the key's state. A collision only delays one.
 	lingering map[uint64]struct{}
@@ -21,11 +30,13 @@ type Cleaner struct {
 	blocked   bool
 }
 
-// Verdict is what becomes of one chunk's events. Both lists are in order.
+// Verdict is what becomes of one chunk's events. Its lists are in order.
 type Verdict struct {
 	Remove []int64
 	// Marks replaces the chunk's.
 	Marks []Mark
+	// Aborts holds those of Remove that are the retained markers of aborted transactions.
+	Aborts []int64
 }
 
 // judgement is a Verdict in the making.
@@ -42,11 +53,59 @@ type judgement struct {
 func (c *Cleaner) Judge(now int64, chunk *event.Chunk, marks []Mark, pinned bool) (Verdict, error) {
 	j := judgement{Cleaner: c, now: now, pinned: pinned, earlier: marks}
 	for _, batch := range chunk.Batches {
-		if err := batch.Skim(j.judgeEvent); err != nil {
+		if err := j.judgeBatch(batch); err != nil {
 			return Verdict{}, err
 		}
 	}
 	return j.Verdict, nil
+}
+
+func (j *judgement) judgeBatch(b *event.Batch) error {
+	switch {
+	case !b.Transactional():
+		return b.Skim(j.judgeEvent)
+	case b.Marker():
+		return j.judgeMarker(b)
+	}
+	judge, removed := j.judgeEvent, len(j.Remove)
+	if j.Aborted(b) {
+		judge = func(e event.Brief) { j.removeOrMark(Mark{Offset: e.Offset}) }
+	}
+	err := b.Skim(judge)
+	if len(j.Remove)-removed < b.Held() {
+		if j.unmarked == nil {
+			j.unmarked = map[int64]struct{}{}
+		}
+		j.unmarked[b.ProducerID()] = struct{}{}
+	}
+	return err
+}
+
+// judgeMarker has a marker outlive its transaction's events as a tombstone outlives those of its key.
+func (j *judgement) judgeMarker(b *event.Batch) error {
+	offset, removed := b.First.Offset, len(j.Remove)
+	_, needed := j.unmarked[b.ProducerID()]
+	delete(j.unmarked, b.ProducerID())
+	switch mark, marked := j.markOf(offset); {
+	case offset < j.Judged.First:
+		j.removeOrMark(Mark{Offset: offset})
+		return nil
+	case needed:
+	case j.Unseen:
+		j.blocked = true
+	case marked:
+		j.expire(mark)
+	default:
+		j.keepMarked(Mark{offset, j.now + max(leastMarkerRetention-j.TombstoneRetention, 0)})
+	}
+	if len(j.Remove) == removed {
+		return nil
+	}
+	aborts, err := b.MarksAbort()
+	if aborts {
+		j.Aborts = append(j.Aborts, offset)
+	}
+	return err
 }
 
 func (j *judgement) judgeEvent(e event.Brief) {

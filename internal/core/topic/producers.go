@@ -2,6 +2,7 @@ package topic
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 
@@ -94,7 +95,22 @@ func (p *Partition) RecordSequence(now int64, s Producer, count int) []byte {
 	known.seenAt = now
 	known.batches = slices.Delete(known.batches, 0, max(0, len(known.batches)+1-rememberedBatches))
 	known.batches = append(known.batches, producedBatch{s.FirstSequence, int32(count), p.End.Offset})
+	return known.encode()
+}
 
+// RaiseProducerEpoch notes the epoch of a transaction's marker, which fences the batches of earlier
+// ones. It returns the producer's row if that has changed. An unknown producer stays so, since it may
+// have been forgotten in the middle of its sequence.
+func (p *Partition) RaiseProducerEpoch(now, id int64, epoch int16) []byte {
+	if known := p.producers[id]; known == nil || known.epoch >= epoch {
+		return nil
+	}
+	raised := &producerState{epoch: epoch, seenAt: now}
+	p.setProducer(id, raised)
+	return raised.encode()
+}
+
+func (known *producerState) encode() []byte {
 	const usualRowBytes = 64
 	row := pack.Int(pack.Int(make([]byte, 0, usualRowBytes), int32(known.epoch)), known.seenAt)
 	for _, b := range known.batches {
@@ -156,3 +172,27 @@ func (p *Partition) ForgetProducers(cutoff int64) (ids []int64) {
 
 // HasProducers reports whether ForgetProducers could ever have something to forget.
 func (p *Partition) HasProducers() bool { return len(p.producers) > 0 }
+
+// ProducerSummary describes a remembered producer.
+type ProducerSummary struct {
+	ID    int64
+	Epoch int16
+	// LastSequence is -1 until it has written in this epoch.
+	LastSequence int32
+	SeenAt       int64
+}
+
+// Producers visits them in no order.
+func (p *Partition) Producers() iter.Seq[ProducerSummary] {
+	return func(yield func(ProducerSummary) bool) {
+		for id, known := range p.producers {
+			summary := ProducerSummary{ID: id, Epoch: known.epoch, LastSequence: -1, SeenAt: known.seenAt}
+			if n := len(known.batches); n > 0 {
+				summary.LastSequence = (known.batches[n-1].firstSequence + known.batches[n-1].count - 1) & math.MaxInt32
+			}
+			if !yield(summary) {
+				return
+			}
+		}
+	}
+}

@@ -44,7 +44,10 @@ func (t topology) streamBounds(name string) (log.Bounds, error) {
 	if err != nil {
 		return log.Bounds{}, err
 	}
-	return partitions[0], nil
+	// Consumers read only what is committed.
+	bounds := partitions[0]
+	bounds.End = bounds.Stable
+	return bounds, nil
 }
 
 func (t topology) deleteStream(ctx context.Context, q *queue, guard delivery.DeleteGuard) (int64, error) {
@@ -105,7 +108,7 @@ func (t topology) streamStart(ctx context.Context, given wire.Table, r resource)
 	case "next":
 		return bounds.End, nil
 	case "last":
-		return max(bounds.End-1, bounds.Start), nil
+		return t.ns.Logs.OffsetOfLast(ctx, streamTopic(r.name), 0, 1)
 	}
 	age, err := interval(v)
 	if err != nil {
@@ -164,8 +167,12 @@ func (k *consumer) sendFromStream(ctx context.Context, bounds log.Bounds, offset
 	if err := k.reserveRoom(ctx, credit, expected); err != nil {
 		return offset, err
 	}
-	batches, _, err := k.channel.conn.ns.Logs.Read(ctx, streamTopic(k.queue), 0, offset, maxBytes)
+	batches, outcomes, _, err := k.channel.conn.ns.Logs.ReadStable(ctx, streamTopic(k.queue), 0, offset, maxBytes)
 	for i := 0; i < len(batches) && len(deliveries) < credit && err == nil; i++ {
+		if outcomes.Of(batches[i]) != log.Committed {
+			offset = batches[i].End()
+			continue
+		}
 		var events []*event.Event
 		if events, err = batches[i].EventsFrom(offset); len(events) > credit-len(deliveries) {
 			events, offset = events[:credit-len(deliveries)], events[credit-len(deliveries)].ID.Offset

@@ -57,6 +57,15 @@ var apis = map[kmsg.Key]api{
 	kmsg.ListOffsets:          {1, 11, reading, handled((*request).listOffsets)},
 	kmsg.OffsetForLeaderEpoch: {2, 4, reading, handled((*request).offsetForLeaderEpoch)},
 
+	kmsg.AddPartitionsToTxn:   {0, 5, writing, handled((*request).addPartitionsToTxn)},
+	kmsg.AddOffsetsToTxn:      {0, 4, writing, handled((*request).addOffsetsToTxn)},
+	kmsg.TxnOffsetCommit:      {0, 5, writing, handled((*request).txnOffsetCommit)},
+	kmsg.EndTxn:               {0, 5, writing, handled((*request).endTxn)},
+	kmsg.WriteTxnMarkers:      {1, 2, writing, handled((*request).writeTxnMarkers)},
+	kmsg.ListTransactions:     {0, 2, reading, handled((*request).listTransactions)},
+	kmsg.DescribeTransactions: {0, 0, reading, handled((*request).describeTransactions)},
+	kmsg.DescribeProducers:    {0, 0, reading, handled((*request).describeProducers)},
+
 	kmsg.JoinGroup:      {0, 9, writing, handled((*request).joinGroup)},
 	kmsg.SyncGroup:      {0, 5, writing, handled((*request).syncGroup)},
 	kmsg.Heartbeat:      {0, 4, writing, handled((*request).heartbeat)},
@@ -148,7 +157,7 @@ var features = []feature{
 	// Level 1 is share groups.
 	{"share.version", 0, 1},
 	// At level 2 a produce adds its partition to the transaction, and each transaction has a new epoch.
-	{"transaction.version", 0, 0},
+	{"transaction.version", 0, 2},
 }
 
 // onlyReads says whether a request stores nothing, and so must not bring its namespace into being.
@@ -172,7 +181,7 @@ func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersio
 	if req.Version > latestAPIVersions {
 		resp.Version, resp.ErrorCode = 0, kerr.UnsupportedVersion.Code
 	}
-	r.software, resp.ApiKeys = req.ClientSoftwareName, r.versions
+	resp.ApiKeys = r.versions
 	resp.FinalizedFeaturesEpoch = 0
 	for _, f := range features {
 		if f.level == 0 {

@@ -65,7 +65,6 @@ type conn struct {
 	user       *auth.User // nil until it has logged in
 	login      login
 	loginTimer *time.Timer
-	software   string
 }
 
 // reply finishes a request and fills in its answer, if it has one. An error ends the connection,

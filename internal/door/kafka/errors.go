@@ -29,8 +29,6 @@ func refuse(code *kerr.Error, format string, args ...any) error {
 func (r *refusal) Error() string { return r.message }
 func (r *refusal) Unwrap() error { return r.code }
 
-var errNoTransactions = refuse(kerr.TransactionalIDAuthorizationFailed, "Waybill does not support transactions: remove transactional.id")
-
 // codes maps errors to Kafka's; the first match counts. Which code fits depends on what was asked
 // about, because it tells the client what to refresh before it tries again.
 type codes []struct {

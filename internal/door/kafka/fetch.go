@@ -52,6 +52,8 @@ type fetched struct {
 	bounds  log.Bounds
 	records [][]byte
 	size    int
+	// aborts tells a reader of what is committed which of the records to drop.
+	aborts []topic.Abort
 }
 
 func startFetch(r *request, req kmsg.Request) reply {
@@ -126,7 +128,7 @@ func (f *fetching) readTopics() {
 			f.current = fetched{}
 			var err error
 			if f.current.bounds, err = f.readPartition(&target, &t.Partitions[i]); err != nil {
-				f.current, f.urgent = fetched{code: partitionCodes.of(err), bounds: log.Bounds{Start: -1, End: -1}}, true
+				f.current, f.urgent = fetched{code: partitionCodes.of(err), bounds: log.Bounds{Start: -1, End: -1, Stable: -1}}, true
 			}
 			f.partitions = append(f.partitions, f.current)
 		}
@@ -142,10 +144,12 @@ func (f *fetching) add(records []byte) {
 func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPartition) (log.Bounds, error) {
 	bounds, err := target.partition(p.Partition, p.CurrentLeaderEpoch)
 	switch {
-	case err != nil || p.FetchOffset == bounds.End:
+	case err != nil:
 		return bounds, err
 	case p.FetchOffset < bounds.Start || p.FetchOffset > bounds.End:
 		return bounds, kerr.OffsetOutOfRange
+	case p.FetchOffset >= visibleEnd(bounds, f.req.IsolationLevel):
+		return bounds, nil
 	}
 	room := min(int(f.req.MaxBytes), maxFetchBytes)
 	limit := min(f.size+int(p.PartitionMaxBytes), room)
@@ -164,7 +168,7 @@ func (f *fetching) readPartition(target *topicLog, p *kmsg.FetchRequestTopicPart
 	}
 	f.current.records = make([][]byte, 0, 2*len(batches))
 	f.read += sizeOf(batches)
-	f.urgent = f.urgent || len(batches) == 0 || batches[len(batches)-1].End() < bounds.End
+	f.urgent = f.urgent || len(batches) == 0 || batches[len(batches)-1].End() < visibleEnd(bounds, f.req.IsolationLevel)
 	for more := true; more && err == nil && len(batches) > 0; batches = batches[1:] {
 		if epoch := epochs.At(batches[0].First.Offset); batches[0].Kafka != nil {
 			more, err = f.passOn(batches[0], epoch, limit)
@@ -192,7 +196,7 @@ func (f *fetching) readBatches(topic string, p *kmsg.FetchRequestTopicPartition,
 		} else if !f.share.TryAdd(copies * expected) {
 			return nil, bounds, nil
 		}
-		batches, bounds, err := f.ns.Logs.Read(f.working, topic, p.Partition, p.FetchOffset, maxBytes)
+		batches, bounds, err := f.readLog(topic, p, maxBytes)
 		// Batches are read whole, so a read that is somewhat over the estimate is usual.
 		size := sizeOf(batches)
 		if size <= expected+max(expected, 2*buffers.Allowance) || f.share.TryAdd(copies*(size-expected)) {
@@ -202,6 +206,23 @@ func (f *fetching) readBatches(topic string, p *kmsg.FetchRequestTopicPartition,
 			return nil, bounds, err
 		}
 	}
+}
+
+func (f *fetching) readLog(name string, p *kmsg.FetchRequestTopicPartition, maxBytes int) ([]*event.Batch, log.Bounds, error) {
+	if f.req.IsolationLevel != readCommitted {
+		return f.ns.Logs.Read(f.working, name, p.Partition, p.FetchOffset, maxBytes)
+	}
+	batches, outcomes, bounds, err := f.ns.Logs.ReadStable(f.working, name, p.Partition, p.FetchOffset, maxBytes)
+	f.current.aborts = outcomes.Aborts()
+	return batches, bounds, err
+}
+
+// visibleEnd is as far as a client may read.
+func visibleEnd(bounds log.Bounds, isolationLevel int8) int64 {
+	if isolationLevel == readCommitted {
+		return bounds.Stable
+	}
+	return bounds.End
 }
 
 func sizeOf(batches []*event.Batch) (bytes int) {

@@ -27,11 +27,14 @@ func (f *fetching) respond(out *answers) {
 		b = length(b, len(t.Partitions))
 		for i, p := range rest[:len(t.Partitions)] {
 			b = kbin.AppendInt16(kbin.AppendInt32(b, t.Partitions[i].Partition), p.code)
-			b = kbin.AppendInt64(kbin.AppendInt64(b, p.bounds.End), p.bounds.End) // high watermark and last stable offset
+			b = kbin.AppendInt64(kbin.AppendInt64(b, p.bounds.End), p.bounds.Stable) // high watermark and last stable offset
 			if version >= 5 {
 				b = kbin.AppendInt64(b, p.bounds.Start)
 			}
-			b = length(b, 0) // aborted transactions
+			b = length(b, len(p.aborts))
+			for _, a := range p.aborts {
+				b = append(kbin.AppendInt64(kbin.AppendInt64(b, a.ProducerID), a.First), tags...)
+			}
 			if version >= 11 {
 				b = kbin.AppendInt32(b, -1) // preferred read replica
 			}

@@ -116,7 +116,7 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 			case p.Timestamp < atNextToTier:
 				err = kerr.UnsupportedVersion
 			default:
-				err = r.findOffset(&target, p, &out)
+				err = r.findOffset(&target, p, req.IsolationLevel, &out)
 			}
 			out.Partition, out.ErrorCode = p.Partition, partitionCodes.of(err)
 			answer.Partitions = append(answer.Partitions, out)
@@ -125,7 +125,7 @@ func (r *request) listOffsets(req *kmsg.ListOffsetsRequest, resp *kmsg.ListOffse
 	}
 }
 
-func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPartition, out *kmsg.ListOffsetsResponseTopicPartition) error {
+func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPartition, isolationLevel int8, out *kmsg.ListOffsetsResponseTopicPartition) error {
 	bounds, err := target.partition(p.Partition, p.CurrentLeaderEpoch)
 	if err != nil {
 		return err
@@ -134,7 +134,7 @@ func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPar
 	offset := int64(-1)
 	switch {
 	case p.Timestamp == atLatest:
-		offset = bounds.End
+		offset = visibleEnd(bounds, isolationLevel)
 	case p.Timestamp == atEarliest, p.Timestamp == atEarliestLocal:
 		offset = bounds.Start
 	case p.Timestamp == atMaxTimestamp:
@@ -142,7 +142,7 @@ func (r *request) findOffset(target *topicLog, p kmsg.ListOffsetsRequestTopicPar
 	case p.Timestamp >= 0:
 		found, err = r.ns.Logs.FirstProducedAt(r.present, target.Name, p.Partition, p.Timestamp)
 	}
-	if found != nil {
+	if found != nil && (isolationLevel != readCommitted || found.ID.Offset < bounds.Stable) {
 		offset, out.Timestamp = found.ID.Offset, found.KafkaTimestamp()
 	}
 	if err != nil || offset < 0 {

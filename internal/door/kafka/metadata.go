@@ -108,14 +108,8 @@ func (r *request) findCoordinator(req *kmsg.FindCoordinatorRequest, resp *kmsg.F
 
 func (r *request) checkCoordinatorType(kind int8) error {
 	const group, transaction = 0, 1
-	switch {
-	case kind == group:
-		return nil
-	case kind != transaction:
-		return refuse(kerr.InvalidRequest, "Waybill does not support share groups")
-	case r.software == "apache-kafka-java":
-		// Other clients give up at once only on an authorization error, whose message Java would hide.
-		return refuse(kerr.UnsupportedVersion, "%v", errNoTransactions)
+	if kind != group && kind != transaction {
+		return refuse(kerr.InvalidRequest, "only groups and transactions have coordinators here")
 	}
-	return errNoTransactions
+	return nil
 }

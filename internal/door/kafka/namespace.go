@@ -15,6 +15,8 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/transactions"
+	"waybill/internal/core/txn"
 )
 
 // namespace is all that a handler can reach of one.
@@ -24,6 +26,8 @@ type namespace struct {
 	Logs   log.Logs
 	Groups *groups.Groups
 	admin  operator
+
+	Transactions transactions.Transactions
 
 	// These are for share groups.
 	Subscriptions delivery.Subscriptions
@@ -43,6 +47,7 @@ type engine interface {
 type operator interface {
 	DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error
 	DeleteGroup(ctx context.Context, name string) error
+	AbortTransaction(context.Context, txn.Producer, groups.TopicPartition) error
 	Record(context.Context, audit.Action)
 
 	DeleteSubscription(ctx context.Context, name string, guard delivery.DeleteGuard, expect *int64) (delivery.Stats, error)
@@ -68,7 +73,7 @@ func (r *request) openNamespace(req kmsg.Request) error {
 	if !r.cfg.Users.Open() {
 		as.User = r.user.Name
 	}
-	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as, ns.Subscriptions, ns.Workers, ns.Documents}
+	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as, ns.Transactions, ns.Subscriptions, ns.Workers, ns.Documents}
 	return nil
 }
 

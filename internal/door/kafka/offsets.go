@@ -112,9 +112,12 @@ func (r *request) asCommitter(groupName string, from group.Committer, positions 
 }
 
 func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFetchResponse) {
+	committed := func(asked kmsg.OffsetFetchRequestGroup) kmsg.OffsetFetchResponseGroup {
+		return r.stableOffsets(asked.Group, req.RequireStable, func() kmsg.OffsetFetchResponseGroup { return r.committed(asked, req.Version) })
+	}
 	if req.Version >= 8 {
 		for _, asked := range distinct(req.Groups, func(g kmsg.OffsetFetchRequestGroup) string { return g.Group }) {
-			resp.Groups = append(resp.Groups, r.committed(asked, req.Version))
+			resp.Groups = append(resp.Groups, committed(asked))
 		}
 		return
 	}
@@ -127,7 +130,7 @@ func (r *request) offsetFetch(req *kmsg.OffsetFetchRequest, resp *kmsg.OffsetFet
 	for _, t := range req.Topics {
 		asked.Topics = append(asked.Topics, kmsg.OffsetFetchRequestGroupTopic{Topic: t.Topic, Partitions: t.Partitions})
 	}
-	found := r.committed(asked, req.Version)
+	found := committed(asked)
 	resp.ErrorCode = found.ErrorCode
 	for _, t := range found.Topics {
 		topic := kmsg.OffsetFetchResponseTopic{Topic: t.Topic}

@@ -30,6 +30,9 @@ const (
 // production is a produce request whose batches are on their way to disk.
 type production struct {
 	*request
+	// transactionalID is nil outside a transaction.
+	transactionalID *string
+
 	resp     *kmsg.ProduceResponse
 	waiting  []appended
 	unpacked int
@@ -68,7 +71,7 @@ func (c *conn) produceCost(req *kmsg.ProduceRequest, frameBytes int) int {
 // startProduce hands each batch to the engine, and leaves the wait for the disk to the reply.
 func startProduce(r *request, asked kmsg.Request) reply {
 	req := asked.(*kmsg.ProduceRequest)
-	p := &production{request: r, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
+	p := &production{request: r, transactionalID: req.TransactionID, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
 	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
 	for i, t := range req.Topics {
 		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.Publish)
@@ -108,8 +111,6 @@ func checkProduce(req *kmsg.ProduceRequest) error {
 		return kerr.UnsupportedVersion
 	case req.Acks < -1 || req.Acks > 1:
 		return kerr.InvalidRequiredAcks
-	case req.TransactionID != nil:
-		return errNoTransactions
 	}
 	return nil
 }
@@ -152,8 +153,8 @@ func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, o
 	switch {
 	case batch.Control():
 		return refuse(kerr.InvalidRecord, "a client cannot write a control batch")
-	case batch.Transactional():
-		return errNoTransactions
+	case batch.Transactional() && p.transactionalID == nil:
+		return refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
 	case batch.Codec() == event.KafkaZstd && p.resp.Version < firstZstdProduce:
 		return kerr.UnsupportedCompressionType
 	case id >= 0 && sequence < 0:
@@ -161,13 +162,16 @@ func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, o
 	case id >= 0:
 		pub.Producer = &topic.Producer{ID: id, Epoch: epoch, FirstSequence: sequence}
 	}
+	if batch.Transactional() {
+		pub.Transaction = new(caller(*p.transactionalID, id, epoch, p.resp.Version >= firstImplicitProduce))
+	}
 
 	if err := p.checkRecords(&target.Topic, batch, events); err != nil {
 		return err
 	}
 	placements, stored, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
 	if err != nil {
-		return err
+		return writeRefusal(err, p.resp.Version >= firstAbortableProduce)
 	}
 	out.LogAppendTime = p.appendTimeOf(&target.Topic, batch, placements[0])
 	p.waiting = append(p.waiting, appended{out, placements[0].ID.Offset, stored})
@@ -231,10 +235,11 @@ func (p *production) stayQuiet(*answers) error {
 // initProducerID gives a new id even to a producer that names its old one, as Kafka does outside
 // transactions.
 func (r *request) initProducerID(req *kmsg.InitProducerIDRequest, resp *kmsg.InitProducerIDResponse) {
-	err := r.user.Require(auth.Publish)
 	if req.TransactionalID != nil {
-		err = errNoTransactions
+		r.initTransactions(req, resp)
+		return
 	}
+	err := r.user.Require(auth.Publish)
 	if err == nil {
 		resp.ProducerID, err = r.ns.Logs.NewProducerID(r.working)
 	}

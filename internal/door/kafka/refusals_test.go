@@ -12,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/broker"
@@ -99,9 +98,6 @@ func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 		if created.Err == nil || !strings.Contains(created.ErrMessage, "does not support "+topicConfigs[name].without) {
 			t.Errorf("%s: got %+v", name, created)
 		}
-	}
-	if _, _, err := r.client(kgo.TransactionalID("t")).ProducerID(t.Context()); err == nil || !strings.Contains(err.Error(), "TRANSACTIONAL_ID") {
-		t.Errorf("a transactional producer got %v", err)
 	}
 }
 

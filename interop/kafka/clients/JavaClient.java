@@ -27,7 +27,6 @@ public class JavaClient {
 
         produce(topic);
         consume(topic, Integer.parseInt(args[2]));
-        askForMissingFeatures(topic);
     }
 
     private static Properties with(Map<String, String> settings) {
@@ -58,22 +57,6 @@ public class JavaClient {
                 }
             }
             consumer.commitSync();
-        }
-    }
-
-    private static void askForMissingFeatures(String topic) {
-        reportRefusal("transactions", () -> {
-            try (var producer = new KafkaProducer<String, String>(with(Map.of("transactional.id", "t")))) {
-                producer.initTransactions();
-            }
-        });
-    }
-
-    private static void reportRefusal(String feature, Runnable attempt) {
-        try {
-            attempt.run();
-        } catch (RuntimeException e) {
-            System.out.println("refused " + feature + " " + e.getMessage());
         }
     }
 }

@@ -39,20 +39,12 @@ def consume(shared: Settings, topic: str, count: int) -> None:
     consumer.close()
 
 
-def ask_for_missing_features(shared: Settings, topic: str) -> None:
-    try:
-        Producer(shared | {"transactional.id": "t"}).init_transactions()
-    except KafkaException as error:
-        print("refused transactions", error)
-
-
 def main() -> None:
     address, topic, count, *pairs = sys.argv[1:]
     shared = dict(pair.split("=", 1) for pair in pairs)
     shared["bootstrap.servers"] = address
     produce(shared, topic)
     consume(shared, topic, int(count))
-    ask_for_missing_features(shared, topic)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,22 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker/groups"
+	"waybill/internal/core/txn"
+)
+
+// AbortTransaction aborts the whole Kafka transaction that a producer has open in a partition. If it
+// has none there, nothing is done or recorded.
+func (o Operator) AbortTransaction(ctx context.Context, producer txn.Producer, in groups.TopicPartition) error {
+	name, err := o.Namespace.Transactions.Abort(context.WithoutCancel(ctx), producer, in)
+	if err == nil && name != "" {
+		action := audit.On(audit.Abort, "transaction", name)
+		action.Detail = fmt.Sprintf("producer %d, epoch %d, found in %s partition %d", producer.ID, producer.Epoch, in.Topic, in.Partition)
+		o.Record(ctx, action)
+	}
+	return err
+}

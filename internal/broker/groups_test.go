@@ -231,3 +231,19 @@ func TestAGroupSurvivesPowerLossAndItsSilentMembersLapse(t *testing.T) {
 		t.Fatalf("after their session: %+v", g)
 	}
 }
+
+func TestEachGroupKeepsItsOwnOffsetInAPartitionAcrossAPowerLoss(t *testing.T) {
+	f := start(t, broker.Options{})
+	names := []string{"first", "second", "deleted"}
+	for i, name := range names {
+		f.ok(f.ns.Groups.CommitOffsets(f.Context(), name, groups.Position{TopicPartition: groups.TopicPartition{Topic: "t"}, Offset: int64(i)}))
+	}
+	f.ok(f.ns.Groups.Delete(f.Context(), "deleted"))
+	f.crash()
+	for i, name := range names[:2] {
+		g, err := f.ns.Groups.Get(f.Context(), name)
+		f.ok(err)
+		equal(f, "the number of offsets of "+name, len(g.Offsets), 1)
+		equal(f, "its offset", g.Offsets[0].Offset, int64(i))
+	}
+}

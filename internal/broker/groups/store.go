@@ -281,7 +281,7 @@ func offsetName(group string, at TopicPartition) string {
 
 func (tx *turn) putOffset(g *storedGroup, o storedOffset) {
 	g.offsets[o.TopicPartition] = o
-	tx.writes = append(tx.writes, groupDocument(groupOffsetKind, offsetName(g.Name, o.TopicPartition), o))
+	tx.writes = append(tx.writes, groupDocument(groupOffsetKind, offsetName(o.Group, o.TopicPartition), o))
 }
 
 func (tx *turn) deleteOffset(g *storedGroup, at TopicPartition) {

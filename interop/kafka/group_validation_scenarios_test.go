@@ -113,7 +113,7 @@ func badGroupRequests(s *scene) {
 		heartbeat := &kmsg.HeartbeatRequest{Version: 4, Group: f.group, MemberID: f.memberID, InstanceID: f.instanceID, Generation: f.generation}
 		codes := []string{
 			"heartbeat", wire.Code(wire.Do[*kmsg.HeartbeatResponse](s.conn, heartbeat).ErrorCode),
-			"sync", sync(new("consumer"), new("range")), sync(new("connect"), new("range")), sync(new("consumer"), new("other")), sync(nil, nil),
+			"sync", sync(new("consumer"), new("range")), sync(new("connect"), new("range")), sync(new("consumer"), new("other")),
 		}
 		if f.group == "" {
 			return codes // Kafka stores offsets under the empty name, and Waybill does not.

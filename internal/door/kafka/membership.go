@@ -125,10 +125,6 @@ func (r *request) readJoin(req *kmsg.JoinGroupRequest) (group.JoinRequest, error
 }
 
 func (r *request) syncGroup(req *kmsg.SyncGroupRequest, resp *kmsg.SyncGroupResponse) {
-	if req.Version >= 5 && (req.ProtocolType == nil || req.Protocol == nil) {
-		resp.ErrorCode = kerr.InconsistentGroupProtocol.Code
-		return
-	}
 	sync := group.SyncRequest{
 		Identity:     identity(req.MemberID, req.InstanceID, req.Generation),
 		ProtocolType: text(req.ProtocolType), Protocol: text(req.Protocol),

@@ -29,7 +29,7 @@ func TestAnOperatorRunsAShareGroupAsASubscription(t *testing.T) {
 	s.prepareShareGroup()
 	s.write("good", "bad")
 	s.wantMatch(s.java("", "clients/ShareWorker.java", s.address, s.name, "2"), `^good 1\nbad 1\n$`)
-	s.wantMatch(waybill("status"), `jobs +0 +0 +1 +1 +invalid_payload`)
+	s.wantMatch(waybill("status"), `jobs +- +- +0 +0 +1 +1 +invalid_payload`)
 	s.wantMatch(waybill("dead list jobs"), `invalid_payload`)
 
 	waybill("sub update jobs --order key --retry-initial 200ms")
@@ -60,7 +60,7 @@ func TestAnOperatorRunsAShareGroupAsASubscription(t *testing.T) {
 	}
 	again[0].Ack(kgo.AckAccept)
 	s.check(client.FlushAcks(s.ctx))
-	s.wantMatch(waybill("status"), `jobs +0 +0 +0 +4 `)
+	s.wantMatch(waybill("status"), `jobs +- +- +0 +0 +0 +4 `)
 }
 
 func TestKafkasShareGroupTools(t *testing.T) {

@@ -48,7 +48,7 @@ func (s *scene) take(m *wire.ShareMember, records int32, acks ...wire.Ack) (got 
 }
 
 func shareAcknowledgements(s *scene) {
-	s.prepareShareGroup("share.delivery.count.limit=3")
+	s.prepareShareGroup("share.delivery.count.limit=3", "share.record.lock.duration.ms=60000")
 	s.write("a", "b", "c", "d", "e", "f")
 	one, two := s.joinShare("one"), s.joinShare("two")
 	s.see("a record limit inside a batch", s.take(one, 4))
@@ -180,18 +180,15 @@ func shareOffsets(s *scene) {
 	s.prepareShareGroup()
 	s.write("a", "b", "c", "d")
 	s.see("before it exists", s.conn.ShareOffsets(s.name), s.conn.DeleteShareOffsets(s.name, s.name))
+	// The reset comes before any fetch, after which Kafka may go on from what it has in memory.
+	s.see("a reset", s.conn.ResetShareGroup(s.name, s.name, 0, 1))
+	s.see("an unknown partition or topic", s.conn.ResetShareGroup(s.name, s.name, 3, 0), s.conn.ResetShareGroup(s.name, "nowhere", 0, 0))
 	m := s.joinShare("one")
 	s.see("a fetch", s.take(m, 3))
-	s.see("the acknowledgements", m.Ack(wire.AckOf(0, 2, wire.Accept, wire.Release, wire.Accept)))
+	s.see("the acknowledgements", m.Ack(wire.AckOf(1, 3, wire.Release, wire.Accept, wire.Release)))
 	s.see("its offsets", s.conn.ShareOffsets(s.name))
 	s.see("with a member", s.conn.ResetShareGroup(s.name, s.name, 0, 0), s.conn.DeleteShareOffsets(s.name, s.name))
 	m.EndSession()
-	m.Leave()
-	s.see("an unknown partition or topic", s.conn.ResetShareGroup(s.name, s.name, 3, 0), s.conn.ResetShareGroup(s.name, "nowhere", 0, 0))
-	s.see("a reset", s.conn.ResetShareGroup(s.name, s.name, 0, 2))
-	m = s.joinShare("two")
-	s.see("after it", s.take(m, 10))
-	m.EndSession(wire.AckOf(2, 3, wire.Accept))
 	m.Leave()
 	s.see("deleting an unknown topic's", s.conn.DeleteShareOffsets(s.name, "nowhere"))
 	s.see("deleting them", s.conn.DeleteShareOffsets(s.name, s.name), s.conn.ShareOffsets(s.name))

@@ -89,11 +89,12 @@ func Open(dir string, opts Options) (*DB, error) {
 	}
 	db := &DB{dir: dir, fs: opts.FS, marks: marks, lock: lock, health: newHealth(opts.Logger, opts.OnFatal)}
 	marks.file = &failStopFile{marks.file, db.health}
+	compactions := newScheduler()
 	err = db.health.guard(func() (err error) {
 		if db.bulk, err = openBulkFiles(failStop{opts.FS, db.health}, dir, opts.MemTableBytes); err != nil {
 			return err
 		}
-		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes)); err != nil {
+		if db.engine, err = pebble.Open(dir, db.engineOptions(opts.MemTableBytes, compactions)); err != nil {
 			return nameOpenFailure(err)
 		}
 		if err := errors.Join(db.requireBlobs(), db.skipUsedFileNumbers()); err != nil {
@@ -107,12 +108,13 @@ func Open(dir string, opts Options) (*DB, error) {
 		}
 		return nil, fmt.Errorf("open %s: %w", dir, nameCorruption(err))
 	}
+	compactions.start()
 	db.spaceWanted = make(chan struct{}, 1)
 	db.stopReclaim = db.startReclaiming(int64(opts.MemTableBytes))
 	return db, nil
 }
 
-func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
+func (db *DB) engineOptions(memTableBytes int, compactions *scheduler) *pebble.Options {
 	blobs := newBlobGuard(db.marks, db.dir, db.health)
 	o := &pebble.Options{
 		FS:            failStop{readAhead{blobs}, db.health},
@@ -130,6 +132,7 @@ func (db *DB) engineOptions(memTableBytes int) *pebble.Options {
 		LBaseMaxBytes:         512 << 20,
 	}
 	blobs.listenTo(o.EventListener)
+	o.Experimental.CompactionScheduler = compactions
 	o.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // deeper levels inherit it
 	o.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	// Chunks and pages go to blob files, so that compactions move keys and not bodies.

@@ -75,7 +75,7 @@ func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, err
 	full := append(make([]byte, 0, len(s.prefix)+64), s.prefix...)
 	for i := 0; i < len(keys) && err == nil; i++ {
 		full = append(full[:len(s.prefix)], keys[i]...)
-		if iter.SeekPrefixGE(full) {
+		if seek(iter, full, i > 0 && values[i-1] != nil && bytes.Compare(keys[i-1], keys[i]) < 0) {
 			values[i], err = s.valueAt(iter)
 		} else {
 			err = iter.Error()
@@ -85,6 +85,16 @@ func (s *namespaceStore) Get(ctx context.Context, keys ...[]byte) ([][]byte, err
 		return nil, err
 	}
 	return values, nil
+}
+
+// seek finds a key. One that follows a key that was found is likely to be in the blocks that the iterator
+// holds already, while a search by prefix would fetch the filter of each table again, and those are large.
+func seek(iter *pebble.Iterator, key []byte, followsFound bool) bool {
+	if followsFound {
+		// The limit keeps it from stepping over all the deleted keys that follow a missing one.
+		return iter.SeekGEWithLimit(key, append(key, 0)) == pebble.IterValid && bytes.Equal(iter.Key(), key)
+	}
+	return iter.SeekPrefixGE(key)
 }
 
 func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {

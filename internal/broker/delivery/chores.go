@@ -35,30 +35,64 @@ func (d *Dispatcher) choresOf(s *subscription) (chores []chore) {
 	if s.cursor != nil {
 		chores = append(chores, d.cursorSlice)
 	}
-	if next := d.keyIndexChore(s); next != nil {
-		chores = append(chores, next)
-	}
 	return chores
 }
 
-func (d *Dispatcher) hasChores(s *subscription) bool { return len(d.choresOf(s)) > 0 }
+// upkeepOf returns what a subscription's key index needs now.
+func (d *Dispatcher) upkeepOf(s *subscription) []chore {
+	if d.subscriptions[s.id] != nil && !s.Deleted {
+		if next := d.keyIndexChore(s); next != nil {
+			return []chore{next}
+		}
+	}
+	return nil
+}
+
+// The lines in which subscriptions wait for a slice. They share the time equally, so that the
+// reads that workers wait for do not queue behind the upkeep of every other subscription's index.
+const (
+	workLine = iota
+	upkeepLine
+	choreLines
+)
+
+// maxUpkeepLead bounds what either line can save up while the other is empty.
+const maxUpkeepLead = 50 * time.Millisecond
+
+func (d *Dispatcher) choresIn(line int, s *subscription) []chore {
+	if line == upkeepLine {
+		return d.upkeepOf(s)
+	}
+	return d.choresOf(s)
+}
 
 func (d *Dispatcher) queueChores(s *subscription) {
-	if !s.onChore && d.hasChores(s) {
-		s.onChore = true
-		d.chores = append(d.chores, s)
-		commit.Signal(d.choresWake)
+	for line := range choreLines {
+		if !s.inLine[line] && len(d.choresIn(line, s)) > 0 {
+			s.inLine[line] = true
+			d.chores[line] = append(d.chores[line], s)
+			commit.Signal(d.choresWake)
+		}
 	}
+}
+
+// nextInLine returns nil if no subscription waits.
+func (d *Dispatcher) nextInLine(upkeepLead time.Duration) (line int, s *subscription) {
+	if len(d.chores[workLine]) == 0 || len(d.chores[upkeepLine]) > 0 && upkeepLead < 0 {
+		line = upkeepLine
+	}
+	if waiting := d.chores[line]; len(waiting) > 0 {
+		s, waiting[0], d.chores[line] = waiting[0], nil, waiting[1:]
+	}
+	return line, s
 }
 
 // doChores gives each subscription a slice in turn, so that one long replay starves no other.
 func (d *Dispatcher) doChores(ctx context.Context) {
+	upkeepLead := maxUpkeepLead
 	for {
-		var s *subscription
 		d.commits.Lock()
-		if len(d.chores) > 0 {
-			s, d.chores[0], d.chores = d.chores[0], nil, d.chores[1:]
-		}
+		line, s := d.nextInLine(upkeepLead)
 		d.commits.Unlock()
 		if s == nil {
 			select {
@@ -70,9 +104,16 @@ func (d *Dispatcher) doChores(ctx context.Context) {
 		}
 		requeue := func() {
 			// The only error is that the engine has stopped, and its chores with it.
-			_ = d.commits.Locked(func() error { s.onChore = false; d.queueChores(s); return nil })
+			_ = d.commits.Locked(func() error { s.inLine[line] = false; d.queueChores(s); return nil })
 		}
-		if err := d.choreSlice(ctx, s); err != nil {
+		began := time.Now()
+		err := d.choreSlice(ctx, line, s)
+		if line == upkeepLine {
+			upkeepLead = min(upkeepLead+time.Since(began), maxUpkeepLead)
+		} else {
+			upkeepLead = max(upkeepLead-time.Since(began), -maxUpkeepLead)
+		}
+		if err != nil {
 			d.commits.Complain(ctx, "background work on a subscription failed and will be tried again", err)
 			_ = d.commits.Locked(func() error { s.failUndecided(err); return nil })
 			time.AfterFunc(time.Second, requeue)
@@ -82,10 +123,10 @@ func (d *Dispatcher) doChores(ctx context.Context) {
 	}
 }
 
-func (d *Dispatcher) choreSlice(ctx context.Context, s *subscription) error {
+func (d *Dispatcher) choreSlice(ctx context.Context, line int, s *subscription) error {
 	s.working.Lock()
 	defer s.working.Unlock()
-	chores, err := commit.View(d.commits, func() ([]chore, error) { return d.choresOf(s), nil })
+	chores, err := commit.View(d.commits, func() ([]chore, error) { return d.choresIn(line, s), nil })
 	for _, do := range chores {
 		err = cmp.Or(err, do(ctx, s))
 	}
@@ -139,15 +180,17 @@ func (d *Dispatcher) FinishChores(ctx context.Context) error {
 		err := cmp.Or(d.commits.Barrier(ctx), d.commits.Locked(func() error {
 			due = len(d.touched) > 0 || len(d.alarms) > 0 && d.alarms[0].alarmAt <= d.commits.Now
 			for _, s := range d.subscriptions {
-				if d.hasChores(s) {
+				if len(d.choresOf(s))+len(d.upkeepOf(s)) > 0 {
 					busy = append(busy, s)
 				}
 			}
 			return nil
 		}))
 		for _, s := range busy {
-			if choreErr := d.choreSlice(ctx, s); !errors.Is(choreErr, errs.ErrNotFound) {
-				err = cmp.Or(err, choreErr)
+			for line := range choreLines {
+				if choreErr := d.choreSlice(ctx, line, s); !errors.Is(choreErr, errs.ErrNotFound) {
+					err = cmp.Or(err, choreErr)
+				}
 			}
 		}
 		if err != nil || (!due && len(busy) == 0) {

@@ -53,7 +53,7 @@ type Dispatcher struct {
 	alarms     alarms
 	failureLog failureLog
 
-	chores     []*subscription
+	chores     [choreLines][]*subscription
 	choresWake chan struct{}
 	// toSurvey holds the subscriptions whose large backlogs are to be counted.
 	toSurvey    []*subscription

@@ -42,12 +42,12 @@ func (d *Dispatcher) beginFilter(ctx context.Context, s *subscription) error {
 }
 
 // fillFilter gives a slice of the postings to the filter. Nothing is parked meanwhile, so nothing else
-// writes to it. A slice is short, because look-ups wait for it, unless they are taking long themselves.
+// writes to it. A slice is short, because look-ups wait for it.
 func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
 	x := &s.keys
 	var found []store.Row
 	_, err := d.withPagesAtOnce(ctx, s, func() (_ []ledger.Page, err error) {
-		sliceBytes := 256<<10 + min(x.lastQueries, 4096)<<10
+		const sliceBytes = 64 << 10
 		found, err = d.commits.Store.Scan(ctx, store.Range{From: x.fillFrom, To: s.bucketKey(x.inUse(), keyindex.Buckets), MaxRows: math.MaxInt32, MaxBytes: sliceBytes})
 		for _, row := range found {
 			if x.filling.AddRow(bucketOf(row.Key), row.Value) != nil {

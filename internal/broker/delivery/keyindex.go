@@ -34,8 +34,6 @@ type keyIndex struct {
 	// unposted counts the pages parked since the index last caught up, and misses those that look-ups have read in vain.
 	unposted, misses int64
 	parkedAt         int64
-	// lastQueries is how many keys the latest search asked about.
-	lastQueries int
 	// builtRows is how many rows it had when it was last built or loaded.
 	builtRows int64
 	// filling is a filter that has yet to be given the buckets from fillFrom on.

@@ -195,7 +195,7 @@ func (k *keySearch) firstOfKey(ctx context.Context, sp *span, hash uint64) (*led
 
 // finish keeps, under the lock, what the search has made that later ones can use.
 func (k *keySearch) finish() {
-	k.s.keys.misses, k.s.keys.lastQueries = k.s.keys.misses+k.misses, len(k.answers)
+	k.s.keys.misses += k.misses
 	if k.recent != nil {
 		k.d.keepSegment(k.s, *k.recent)
 	}

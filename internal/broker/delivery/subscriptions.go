@@ -48,9 +48,10 @@ type subscription struct {
 	// clearedTo is how far the records of a deleted subscription are discarded. working guards it.
 	clearedTo uint64
 
-	touched, onChore bool
-	alarmAt          int64
-	alarmSlot        int
+	touched   bool
+	inLine    [choreLines]bool
+	alarmAt   int64
+	alarmSlot int
 }
 
 // unsettled counts the records that need their events.

@@ -29,7 +29,12 @@ func main() {
 	scale := flag.Float64("scale", 1, "multiplies the messages in a run")
 	jsonPath := flag.String("json", "", "also write every run's figures to this file")
 	chartPath := flag.String("chart", "", "draw the comparisons with peers in this SVG file")
+	smallPublisher := flag.String(smallPublisherFlag, "", "be the memory benchmarks' small publisher to this URL, until the input ends")
 	flag.Parse()
+	if *smallPublisher != "" {
+		exitOn(publishSmall(*smallPublisher))
+		return
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	results, err := measureAll(ctx, flag.Args(), *released, *rounds, *scale)
 	stop()
@@ -40,6 +45,10 @@ func main() {
 	if *chartPath != "" {
 		err = errors.Join(err, os.WriteFile(*chartPath, drawChart(results), 0o644))
 	}
+	exitOn(err)
+}
+
+func exitOn(err error) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)

@@ -86,15 +86,11 @@ func (c crowd) measure(ctx context.Context, s *server, clients int) (figures, er
 				return err
 			}
 		}
-		var done atomic.Bool
-		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { millis, err = s.publishSmall(ctx, &done); return err })
-		group.Go(func() error {
-			defer done.Store(true)
+		millis, err = s.besideSmallPublisher(ctx, func() error {
 			defer func(began time.Time) { took = time.Since(began) }(time.Now())
 			return c.run(s, ctx, clients)
 		})
-		return group.Wait()
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -102,30 +98,6 @@ func (c crowd) measure(ctx context.Context, s *server, clients int) (figures, er
 	slices.Sort(millis)
 	measured := figures{"seconds": took.Seconds(), p50Millis: millis[len(millis)/2], p99Millis: millis[len(millis)*99/100]}
 	return measured, s.recordPeaks(ctx, measured)
-}
-
-// publishSmall publishes 100 events a second, none waiting for another, and times each from when it was due.
-func (s *server) publishSmall(ctx context.Context, done *atomic.Bool) ([]float64, error) {
-	const gap, mostAtOnce = 10 * time.Millisecond, 256
-	var group errgroup.Group
-	group.SetLimit(mostAtOnce)
-	var results []*float64
-	for due := time.Now(); len(results) == 0 || !done.Load(); due = due.Add(gap) {
-		time.Sleep(time.Until(due))
-		millis := new(float64)
-		results = append(results, millis)
-		group.Go(func() error {
-			_, err := s.client.Publish(ctx, "live", client.Event{Body: []byte("small")})
-			*millis = 1000 * time.Since(due).Seconds()
-			return err
-		})
-	}
-	err := group.Wait()
-	millis := make([]float64, len(results))
-	for i, result := range results {
-		millis[i] = *result
-	}
-	return millis, err
 }
 
 // together runs do for each of so many clients at once.

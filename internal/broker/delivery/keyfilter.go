@@ -47,7 +47,7 @@ func (d *Dispatcher) fillFilter(ctx context.Context, s *subscription) error {
 	x := &s.keys
 	var found []store.Row
 	_, err := d.withPagesAtOnce(ctx, s, func() (_ []ledger.Page, err error) {
-		const sliceBytes = 64 << 10
+		const sliceBytes = 256 << 10
 		found, err = d.commits.Store.Scan(ctx, store.Range{From: x.fillFrom, To: s.bucketKey(x.inUse(), keyindex.Buckets), MaxRows: math.MaxInt32, MaxBytes: sliceBytes})
 		for _, row := range found {
 			if x.filling.AddRow(bucketOf(row.Key), row.Value) != nil {

@@ -106,16 +106,16 @@ func (d *Dispatcher) readSegment(ctx context.Context, s *subscription, from uint
 	firsts, next, err := d.firstsAmong(ctx, s, unsettledMarkers, from, segmentPages)
 	next = min(next, parked[len(parked)-1]+1)
 	read := segment{upTo: next, last: len(parked) < segmentPages && next > parked[len(parked)-1]}
-	var postings keyindex.Segment
 	for read.pages < len(firsts) && firsts[read.pages] < next {
 		read.pages++
 	}
+	postings := keyindex.NewSegment(read.pages * ledger.PageRecords)
 	for i := 0; i < read.pages && err == nil; i += ledger.SlicePages {
-		var pages []ledger.Page
-		pages, err = d.lookUpPages(ctx, s, firsts[i:min(i+ledger.SlicePages, read.pages)])
-		for _, page := range pages {
-			for _, r := range page.Records {
-				post(&postings, r)
+		var values [][]byte
+		values, err = d.pageRows(ctx, s, firsts[i:min(i+ledger.SlicePages, read.pages)])
+		for j, value := range values {
+			if value != nil && ledger.VisitPage(firsts[i+j], value, func(r *ledger.Record) { post(postings, r) }) != nil {
+				return segment{}, damagedPage(s, firsts[i+j])
 			}
 		}
 	}

@@ -125,18 +125,27 @@ func decodeOpenMarker(row []byte) (oldestSince int64, leased bool, err error) {
 func decodePage(s *subscription, first uint64, row []byte) (ledger.Page, error) {
 	page, err := ledger.DecodePage(first, row)
 	if err != nil {
-		return page, errs.Damaged("page %d of subscription %d fails its checksum", first, s.id)
+		return page, damagedPage(s, first)
 	}
 	return page, nil
 }
 
-// lookUpPages returns those of the pages that are stored.
-func (d *Dispatcher) lookUpPages(ctx context.Context, sub *subscription, firsts []uint64) ([]ledger.Page, error) {
+func damagedPage(s *subscription, first uint64) error {
+	return errs.Damaged("page %d of subscription %d fails its checksum", first, s.id)
+}
+
+// pageRows returns nil for a page that is not stored.
+func (d *Dispatcher) pageRows(ctx context.Context, sub *subscription, firsts []uint64) ([][]byte, error) {
 	keys := make([][]byte, len(firsts))
 	for i, first := range firsts {
 		keys[i] = sub.key(rows.Page, first)
 	}
-	values, err := d.commits.Store.Get(ctx, keys...)
+	return d.commits.Store.Get(ctx, keys...)
+}
+
+// lookUpPages returns those of the pages that are stored.
+func (d *Dispatcher) lookUpPages(ctx context.Context, sub *subscription, firsts []uint64) ([]ledger.Page, error) {
+	values, err := d.pageRows(ctx, sub, firsts)
 	pages := make([]ledger.Page, 0, len(values))
 	for i, value := range values {
 		if value == nil {

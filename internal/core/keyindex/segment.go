@@ -44,6 +44,11 @@ type Segment struct {
 	seqs     []uint64
 }
 
+// NewSegment has room for that many sequence numbers. The zero Segment is good too.
+func NewSegment(room int) *Segment {
+	return &Segment{postings: make([]uint64, 0, room), seqs: make([]uint64, 0, room)}
+}
+
 // Add takes sequence numbers in rising order. A hash of zero only takes up a place.
 func (s *Segment) Add(hash, seq uint64) {
 	if hash != 0 {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// SlicePages is about how many pages one read brings in.
-const SlicePages = sliceRecords / pageRecords
+// SlicePages is about how many pages one read brings in, and PageRecords how many records a page has.
+const SlicePages, PageRecords = sliceRecords / pageRecords, pageRecords
 
 // Want is what a ledger needs from the store.
 type Want struct {

@@ -222,20 +222,36 @@ func DecodePage(first uint64, stored []byte) (Page, error) {
 	p := Page{First: first, Records: make([]*Record, in.Count())}
 	previous := &Record{Event: event.ID{Seq: first}}
 	for i := range p.Records {
-		previous = decodeRecord(in, previous)
-		p.Records[i] = previous
+		p.Records[i] = new(Record)
+		p.Records[i].decode(in, previous)
+		previous = p.Records[i]
 	}
-	p.Parked = in.More() && in.Uint() == 1
+	p.Parked = decodeParked(in)
 	return p, in.Err()
 }
 
-func decodeRecord(in *pack.Reader, previous *Record) *Record {
+func decodeParked(in *pack.Reader) bool { return in.More() && in.Uint() == 1 }
+
+// VisitPage is DecodePage for a reader that keeps nothing: each record is good only during its visit.
+func VisitPage(first uint64, stored []byte, visit func(*Record)) error {
+	in := pack.NewCheckedReader(stored)
+	r := &Record{Event: event.ID{Seq: first}}
+	for range in.Count() {
+		r.decode(in, r)
+		visit(r)
+	}
+	decodeParked(in)
+	return in.Err()
+}
+
+// decode may be given r itself as the previous record.
+func (r *Record) decode(in *pack.Reader, previous *Record) {
 	parts := uint16(in.Uint())
-	r := &Record{Event: previous.Event, State: State(parts & stateMask), version: previous.version, Progress: untouched}
+	*r = Record{Since: previous.Since, Event: previous.Event, State: State(parts & stateMask), version: previous.version, Progress: untouched}
 	r.Event.Seq += in.Uint()
 	r.Event.Partition = int32(in.Uint())
 	r.Event.Offset += in.Int()
-	r.Since = previous.Since + in.Int()
+	r.Since += in.Int()
 	r.BodyBytes = uint32(in.Uint())
 	if parts&newSource != 0 {
 		r.Event.Topic, r.Event.Nonce = uint32(in.Uint()), in.Uint()
@@ -272,5 +288,4 @@ func decodeRecord(in *pack.Reader, previous *Record) *Record {
 	if r.marks = marks(parts &^ isHidden >> marksShift); r.Class >= NumClasses || r.State > Aborted {
 		in.Fail()
 	}
-	return r
 }

@@ -159,7 +159,10 @@ func (p *page) count(r *Record, n int) {
 
 func (w *Window) append(r *Record) {
 	if w.tail == nil || len(w.tail.records) >= pageRecords {
-		w.tail = &page{first: r.Event.Seq}
+		filled := w.tail != nil
+		if w.tail = (&page{first: r.Event.Seq}); filled {
+			w.tail.records = make([]*Record, 0, pageRecords)
+		}
 		w.pages = append(w.pages, w.tail)
 	}
 	r.page = w.tail

@@ -60,7 +60,8 @@ func (d *Dispatcher) withPagesIn(
 	if readErr == nil {
 		heads, readErr = d.headsAfter(ctx, s, pages)
 	}
-	return begin(func() error {
+	var indexed bool
+	stored, err := begin(func() error {
 		defer s.ledger.Window.EndRead()
 		if d.subscriptions[s.id] == nil {
 			return errs.NotFound("subscription", s.Name)
@@ -70,8 +71,15 @@ func (d *Dispatcher) withPagesIn(
 			return readErr
 		}
 		s.ledger.Window.Admit(d.commits.Now, pages, heads)
+		segments := s.keys.segments
+		defer func() { indexed = s.keys.segments > segments }()
 		return use()
 	})
+	// A segment is large. While the store is slow, those of all subscriptions would pile up in one commit.
+	if err == nil && indexed {
+		err = stored.Wait(ctx)
+	}
+	return stored, err
 }
 
 func (d *Dispatcher) beginRead(ctx context.Context, s *subscription) error {

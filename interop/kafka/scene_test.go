@@ -44,6 +44,7 @@ var scenarios = map[string]func(*scene){
 	"bad-metadata":   badMetadata,
 	"append-time":    appendTime,
 	"record-limits":  recordLimits,
+	"api-table":      apiTable,
 	"log-dirs":       logDirs,
 	"topic-pages":    topicPages,
 	"cluster":        clusterScreen,

@@ -5,11 +5,31 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 
 	wire "waybill/internal/door/kafka/kafkatest"
 )
 
 // These scenarios are what admin tools ask for their first screen.
+
+func apiTable(s *scene) {
+	resp := wire.Do[*kmsg.ApiVersionsResponse](s.conn, &kmsg.ApiVersionsRequest{Version: 4, ClientSoftwareName: "test", ClientSoftwareVersion: "1"})
+	ranges := map[int16]string{}
+	for _, api := range resp.ApiKeys {
+		ranges[api.ApiKey] = fmt.Sprint(api.MinVersion, " to ", api.MaxVersion)
+	}
+	for key := range int16(kmsg.MaxKey + 1) {
+		s.see(kmsg.NameForKey(key), ranges[key])
+	}
+	s.see("franz-go takes it for", kversion.FromApiVersionsResponse(resp).VersionGuess())
+	levels := map[string]int16{}
+	for _, f := range resp.FinalizedFeatures {
+		levels[f.Name] = f.MaxVersionLevel
+	}
+	for _, name := range []string{"metadata.version", "group.version", "share.version", "transaction.version"} {
+		s.see(name, levels[name])
+	}
+}
 
 func logDirs(s *scene) {
 	s.createTopic(3)
@@ -103,7 +123,7 @@ func clusterScreen(s *scene) {
 	s.see("advertised.listeners", values["advertised.listeners"] == "PLAINTEXT://"+s.address)
 	for _, name := range []string{
 		"auto.create.topics.enable", "broker.id", "default.replication.factor", "delete.topic.enable", "log.cleanup.policy",
-		"log.message.timestamp.type", "log.retention.bytes", "min.insync.replicas", "node.id", "num.partitions",
+		"log.message.timestamp.type", "log.retention.bytes", "min.insync.replicas", "node.id", "num.partitions", "transaction.max.timeout.ms",
 	} {
 		s.see(name, values[name])
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"waybill/internal/core/txn"
 )
 
 // topicDefaults names the broker's configs that hold the standard values of a topic's.
@@ -74,6 +76,9 @@ func (r *request) brokerConfigs(id string) (configs []describedConfig) {
 	add("num.partitions", kmsg.ConfigTypeInt, r.cfg.DefaultPartitions)
 	add("offsets.topic.replication.factor", kmsg.ConfigTypeShort, 1)
 	add("socket.request.max.bytes", kmsg.ConfigTypeInt, maxProduceBytes)
+	add("transaction.max.timeout.ms", kmsg.ConfigTypeInt, txn.MaxTimeoutMillis)
+	add("transaction.state.log.min.isr", kmsg.ConfigTypeInt, 1)
+	add("transaction.state.log.replication.factor", kmsg.ConfigTypeShort, 1)
 	slices.SortFunc(configs, func(a, b describedConfig) int { return strings.Compare(a.Name, b.Name) })
 	return configs
 }

@@ -145,7 +145,7 @@ func (r *round) serve() {
 	if r.random.IntN(8) == 0 {
 		r.replay(r.consuming)
 	}
-	r.awaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", transactDoor))
+	r.awaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", transactDoor, kafkaTransactionDoor))
 	if r.random.IntN(4) == 0 {
 		r.troubleNetwork(pick(r.random, cut, stalled, answersLost, halfOpen))
 	}

@@ -23,6 +23,8 @@ type plant struct {
 	intercept func(r *http.Request, next http.RoundTripper) (*http.Response, error)
 	// keyOf stands between the server and the push receiver.
 	keyOf func(http.Header) string
+	// readsUncommitted is for the Kafka consumer of the transactional load.
+	readsUncommitted bool
 	// run is the clients' life, if it is not the usual one.
 	run func(*load, *machine)
 }

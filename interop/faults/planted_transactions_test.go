@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"waybill/client"
 	"waybill/interop/history"
 )
 
 var transactionPlants = []plant{
 	{name: "nothing is planted in transactions", run: runTransactions},
+	{name: "the reader of Kafka transactions is read_uncommitted", finds: []history.Kind{history.AbortedRead}, run: runTransactions, readsUncommitted: true},
 	{
 		name:  "a committed transaction is answered with a conflict",
 		finds: []history.Kind{history.AbortedRead},
@@ -49,6 +52,13 @@ const transactPath = "/v1/transact"
 
 // refusals paces the one plant that turns answers round.
 var refusals atomic.Int64
+
+func (p *plant) isolation() kgo.IsolationLevel {
+	if p != nil && p.readsUncommitted {
+		return kgo.ReadUncommitted()
+	}
+	return kgo.ReadCommitted()
+}
 
 func runTransactions(l *load, _ *machine) {
 	l.startTransactions(1)

@@ -13,7 +13,7 @@ import (
 )
 
 // Each transaction writes a debit and a credit, to a topic each. Workers make them from payments, through
-// /v1/transact.
+// /v1/transact, and a Kafka producer makes more by itself.
 const (
 	paymentsTopic = "payments"
 	debitsTopic   = "debits"
@@ -52,6 +52,7 @@ func (l *load) startTransactions(seed uint64) {
 			"record_retention": longerThanAnyJump, "inbox": object{"dedup_window": longerThanAnyJump},
 		}, nil))
 	}
+	l.startKafkaTransactions(seed)
 	l.produce(seed, "payer", paymentsTopic, l.sendHTTP)
 	cleared := &atomic.Int64{}
 	l.confirmed[transactDoor] = cleared
@@ -59,7 +60,7 @@ func (l *load) startTransactions(seed uint64) {
 		l.consumers.Go(func() { l.clearPayments(cleared) })
 	}
 	l.consumers.Go(func() { l.workHTTP(accountsQueue) })
-	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(l.plant.isolation()),
 		kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
 	l.consumers.Go(func() { l.readKafka(reader, committedReader, &l.transfers.read) })
 }
@@ -120,13 +121,19 @@ func (l *load) transact(call client.Transaction) history.Outcome {
 	}
 }
 
-// transfersAreRead is part of being drained.
+// transfersAreRead is part of being drained. A transaction that was left open hides the rest of its
+// partitions from readers of the log until it times out, though not from a subscription.
 func (l *load) transfersAreRead() error {
 	if l.transfers == nil {
 		return nil
 	}
-	if read, stored := l.transfers.read.Load(), len(l.readLogs(transferTopics...)); read < int64(stored) {
-		return fmt.Errorf("%s has read %d events of %d", committedReader, read, stored)
+	accounts, err := l.admin.Subscription(l.consuming, accountsQueue)
+	if err != nil {
+		return err
+	}
+	logged, read := int64(len(l.readLogs(transferTopics...))), l.transfers.read.Load()
+	if logged < accounts.Stats.Delivered || read < logged {
+		return fmt.Errorf("%s got %d events, the log shows %d, and %s has read %d", accountsQueue, accounts.Stats.Delivered, logged, committedReader, read)
 	}
 	return nil
 }

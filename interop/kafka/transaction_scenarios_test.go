@@ -182,6 +182,10 @@ func fencedProducers(s *scene) {
 
 func timedOutTransactions(s *scene) {
 	s.createTopic(1)
+	// Kafka's first transaction can take so long that a short timeout would pass before its write.
+	first := s.transactor("first", false, longTimeoutMillis)
+	s.seeWrite(first, 0, 0, "first")
+	s.seeEnd("commit", first, true)
 	for _, kip890 := range []bool{false, true} {
 		p := s.transactor(fmt.Sprint(kip890), kip890, 3000)
 		s.seeWrite(p, 0, 0, "a")

@@ -225,3 +225,13 @@ func TestKadmSeesTransactionsAndProducers(t *testing.T) {
 		t.Errorf("got %+v", producers)
 	}
 }
+
+func TestAShareGroupGetsOnlyWhatCommits(t *testing.T) {
+	r := newShareRig(t, Config{})
+	m := r.member("a", "orders")
+	p := r.openTransaction(r.dial(), "p", aMinute)
+	r.write("orders", 0, "plain")
+	r.sees("beside an open transaction", m.Take(10), "plain@0/1#1")
+	r.sees("an abort, a write and a commit", p.End(false)+" "+p.Write("orders", 0, 0, "kept")+" "+p.End(true), "NONE NONE NONE")
+	r.sees("afterwards", m.Take(10), "kept@0/3#1")
+}

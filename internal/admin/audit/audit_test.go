@@ -126,6 +126,19 @@ func TestAFloodPushesOutOnlyItsOwnKind(t *testing.T) {
 	}
 }
 
+func TestEndlessDiscardsDoNotPushOutADeletion(t *testing.T) {
+	ns := brokertest.Open(t, broker.Options{})
+	record(t, ns, audit.Action{Via: "kafka", Verb: audit.Delete, Subject: "topic orders", Count: 5000})
+	flood(t, ns, audit.Kept+1, audit.Action{Via: "kafka", Verb: audit.Discard, Subject: "topic shop-repartition", Count: 5000})
+	if err := audit.Trim(t.Context(), ns); err != nil {
+		t.Fatal(err)
+	}
+	kept := listAll(t, ns, audit.Query{})
+	if oldest := kept[len(kept)-1]; len(kept) != audit.Kept+1 || oldest.Verb != audit.Delete {
+		t.Errorf("%d actions are kept, back to %+v", len(kept), oldest)
+	}
+}
+
 func TestALongKeyIsCutAndAHungUpCallerIsStillRecorded(t *testing.T) {
 	ns := brokertest.Open(t, broker.Options{})
 	ctx, cancel := context.WithCancel(t.Context())

@@ -26,6 +26,8 @@ const (
 type share struct {
 	via        string
 	some, many bool
+	// discard is apart because Kafka Streams discards what it has read twice a minute, for as long as it runs.
+	discard bool
 }
 
 func (s share) limit() int {
@@ -40,7 +42,7 @@ func trim(ctx context.Context, ns *broker.Namespace) error {
 	seen := map[share]int{}
 	var surplus []documents.Document
 	err := walk(ctx, ns, "", func(name string, a Action) bool {
-		s := share{a.Via, a.Count > 0, a.Count >= manyRecords}
+		s := share{a.Via, a.Count > 0, a.Count >= manyRecords, a.Verb == Discard}
 		if seen[s]++; seen[s] > s.limit() {
 			surplus = append(surplus, documents.Document{Kind: documentKind, Name: name})
 		}

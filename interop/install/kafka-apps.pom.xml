@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Kafka Streams, Kafka Connect and two connectors, for kafka-apps.sh to copy. It supplies kafka.version. -->
+<!-- Kafka Streams, Kafka Connect and Debezium, for kafka-apps.sh to copy. It supplies kafka.version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>waybill</groupId>
@@ -15,11 +15,6 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-runtime</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs Kafka Streams and Kafka Connect, at the version of Apache Kafka in kafka.pom.xml, with the
-# file connector and Debezium's for PostgreSQL. It needs a JDK, 17 or later, and Maven.
+# Installs Kafka Streams and Kafka Connect, at the version of Apache Kafka in kafka.pom.xml, with
+# Debezium's connector for PostgreSQL. It needs a JDK, 17 or later, and Maven.
 set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)

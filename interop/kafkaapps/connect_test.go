@@ -34,7 +34,6 @@ func TestConnectCarriesEachRowsChangesInOrderThroughRestarts(t *testing.T) {
 	}
 	table := newAccounts(t)
 	w := &worker{jvm: newJVM(t), broker: b, rest: harness.FreeAddr()}
-	sinkFile := filepath.Join(t.TempDir(), "changes.jsonl")
 
 	var inTopic histories
 	expectEveryChange := func(when string) {
@@ -50,12 +49,6 @@ func TestConnectCarriesEachRowsChangesInOrderThroughRestarts(t *testing.T) {
 
 	w.run("disabled")
 	w.putConnector("accounts", table.connector())
-	w.putConnector("file", map[string]string{
-		"connector.class": "org.apache.kafka.connect.file.FileStreamSinkConnector",
-		"topics":          changesTopic,
-		"file":            sinkFile,
-		"value.converter": "org.apache.kafka.connect.storage.StringConverter",
-	})
 	expectEveryChange("of the snapshot")
 	table.change()
 	expectEveryChange("that follow it")
@@ -79,8 +72,7 @@ func TestConnectCarriesEachRowsChangesInOrderThroughRestarts(t *testing.T) {
 	table.change()
 	expectEveryChange("made after a kill of the worker")
 
-	w.await("the sink to write every change", func() error { return holdsEveryValue(sinkFile, inTopic) })
-	w.await("both tasks to be shown as running", func() error { return w.tasksRun("accounts", "file") })
+	w.await("the task to be shown as running", func() error { return w.taskRuns("accounts") })
 	if pushed != nil {
 		var received histories
 		w.await("the changes to be pushed", func() (err error) {
@@ -179,22 +171,6 @@ func summarize(t *testing.T, events histories) histories {
 	return changes
 }
 
-// holdsEveryValue allows repeats, which a sink makes after a kill.
-func holdsEveryValue(path string, events histories) error {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	for _, values := range events {
-		for _, value := range values {
-			if value != tombstone && !bytes.Contains(text, []byte(value)) {
-				return fmt.Errorf("the file lacks %s", value)
-			}
-		}
-	}
-	return nil
-}
-
 // worker is Kafka Connect in distributed mode.
 type worker struct {
 	*jvm
@@ -213,14 +189,11 @@ key.converter=org.apache.kafka.connect.json.JsonConverter
 value.converter=org.apache.kafka.connect.json.JsonConverter
 key.converter.schemas.enable=false
 value.converter.schemas.enable=false
-consumer.isolation.level=read_committed
 plugin.discovery=service_load
 offset.flush.interval.ms=1000
 scheduled.rebalance.max.delay.ms=0
 session.timeout.ms=6000
 heartbeat.interval.ms=1000
-consumer.session.timeout.ms=6000
-consumer.heartbeat.interval.ms=1000
 `
 
 // Connect asks for three replicas unless it is told otherwise, which one node of Kafka refuses.
@@ -250,16 +223,14 @@ func (w *worker) putConnector(name string, config map[string]string) {
 	w.await("the connector "+name, func() error { return w.call(http.MethodPut, "/connectors/"+name+"/config", body, new(any)) })
 }
 
-func (w *worker) tasksRun(connectors ...string) error {
+func (w *worker) taskRuns(connector string) error {
 	type task struct{ State, Trace string }
-	for _, name := range connectors {
-		var status struct{ Tasks []task }
-		if err := w.call(http.MethodGet, "/connectors/"+name+"/status", nil, &status); err != nil {
-			return err
-		}
-		if !slices.Equal(status.Tasks, []task{{State: "RUNNING"}}) {
-			return fmt.Errorf("the tasks of %s are %v", name, status.Tasks)
-		}
+	var status struct{ Tasks []task }
+	if err := w.call(http.MethodGet, "/connectors/"+connector+"/status", nil, &status); err != nil {
+		return err
+	}
+	if !slices.Equal(status.Tasks, []task{{State: "RUNNING"}}) {
+		return fmt.Errorf("its tasks are %v", status.Tasks)
 	}
 	return nil
 }

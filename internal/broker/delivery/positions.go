@@ -26,7 +26,7 @@ func (d *Dispatcher) startPositions(s *subscription) Positions {
 	positions := Positions{}
 	for _, t := range d.catalog.Upstream(s.SubscriptionEntry) {
 		for _, p := range d.log.Topic(t).All() {
-			positions[ledger.Partition{Topic: t.ID, Index: p.Index}] = Position{Start: p.Bounds().End}
+			positions[ledger.Partition{Topic: t.ID, Index: p.Index}] = Position{Start: p.Bounds().Stable}
 		}
 	}
 	if s.cursor != nil {

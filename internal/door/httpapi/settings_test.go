@@ -36,7 +36,7 @@ var (
 		Retry: catalog.Retry{MaxAge: catalog.Forever}, HasTTL: true, Forward: &catalog.Forward{}, BriefDeadLetters: true,
 		Limit:        &catalog.LengthLimit{Count: -1, Bytes: 10, Overflow: catalog.DropOldest},
 		SingleActive: true, Transient: true, AutoDelete: true, IdleExpiry: time.Hour, Notes: map[string]string{"sqs.tags": "a"},
-		Delay: time.Minute, Owner: "a connection",
+		Delay: time.Minute, Owner: "a connection", ShareGroup: true,
 	}}
 )
 
@@ -87,7 +87,7 @@ func TestAGetCopiesEverySetting(t *testing.T) {
 		}
 		original := must(d.ns.Subscriptions.Put(t.Context(), fmt.Sprint("original", i), func(s *catalog.Subscription, _ bool) error {
 			settings.Name, settings.ID, settings.Push, settings.Notes = s.Name, s.ID, nil, nil
-			settings.Delay, settings.Owner = 0, "" // These belong to the SQS and AMQP doors.
+			settings.Delay, settings.Owner, settings.ShareGroup = 0, "", false // These belong to the SQS, AMQP and Kafka doors.
 			*s = settings
 			return nil
 		}))

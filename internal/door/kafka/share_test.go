@@ -337,6 +337,19 @@ func TestAShareFetchKeepsATopicsAppendTimes(t *testing.T) {
 	r.sees("the batch", fmt.Sprint(batch.Attributes, batch.MaxTimestamp), fmt.Sprint(appendTime, r.clock.Now().UnixMilli()))
 }
 
+func TestAShareGroupReadsOnlyWhatIsCommitted(t *testing.T) {
+	r := newShareRig(t, Config{})
+	m := r.member("a", "orders")
+	aborted, committed := r.openTransaction(r.dial(), "aborted", 60_000), r.openTransaction(r.dial(), "committed", 60_000)
+	r.write("orders", 0, "plain")
+	r.sees("while both are open", m.Take(10), "plain@0/2#1")
+	r.sees("an accept", m.Ack(wire.AckOf(2, 2, wire.Accept)), "NONE")
+	r.sees("the start", strings.Fields(m.ShareOffsets(workers))[0], "orders/0@0+0")
+	r.sees("ending them", aborted.End(false)+committed.End(true), "NONENONE")
+	_, place, _ := strings.Cut(m.Take(10), "@")
+	r.sees("afterwards", place, "0/1#1")
+}
+
 func TestASilentMemberIsDroppedAndAClosedConnectionGivesBackItsRecords(t *testing.T) {
 	r := newShareRig(t, Config{})
 	r.sees("the configs", r.dial().ConfigureGroup(workers, shareSessionTimeout+"=1000", shareHeartbeatInterval+"=100"), "NONE")

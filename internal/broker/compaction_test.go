@@ -215,7 +215,7 @@ func TestRetentionAndTruncationApplyToACompactedLog(t *testing.T) {
 	f.expectLog("11:b2 12:c2")
 	equal(f, "events stored", f.storedEvents(), 2)
 	f.advance(10 * time.Hour)
-	equal(f, "the bounds", f.bounds(), log.Bounds{Start: 13, End: 13})
+	equal(f, "the bounds", f.bounds(), log.Bounds{Start: 13, End: 13, Stable: 13})
 }
 
 func TestRetentionByBytesCountsWhatIsLeft(t *testing.T) {

@@ -175,7 +175,7 @@ type shop struct {
 
 // openShop writes the customers, and then a steady flow of orders.
 func openShop(b *broker) *shop {
-	const interval, maxRounds = 100 * time.Millisecond, 10_000
+	const interval, maxRounds = 250 * time.Millisecond, 10_000
 	s := &shop{t: b.t, producer: b.client(), opened: time.Now().Add(-10 * time.Minute).Truncate(time.Minute), want: histories{}}
 	b.t.Cleanup(s.producer.Close)
 	for customer := range customers {

@@ -62,6 +62,12 @@ in the commit that acks the delivery. The command may run twice, but only one ru
 		if err := s.reach(ctx); err != nil {
 			return err
 		}
+		if *topic != "" {
+			// Every delivery would fail. Any other answer may only mean that the user cannot view topics.
+			if _, err := s.client.Topic(ctx, *topic); client.IsNotFound(err) {
+				return err
+			}
+		}
 		options := []client.ConsumeOption{
 			client.Concurrency(*concurrency), client.MaxDeliveries(*count),
 			client.OnError(func(err error) { cmd.PrintErrln("waybill:", printable(err.Error())) }),

@@ -28,8 +28,9 @@ func (p *shellProcessor) process(ctx context.Context, d *client.Delivery, out *c
 	if len(printed) > event.MaxBodyBytes {
 		return fmt.Errorf("the command printed more than the limit on a body, %d bytes", event.MaxBodyBytes)
 	}
-	if len(printed) > 0 {
-		out.Publish(p.topic, client.Event{Key: d.Key, Type: cmp.Or(p.eventType, d.Type), Body: printed})
+	// A deletion that was not passed on would leave its key's last result standing.
+	if len(printed) > 0 || d.Tombstone {
+		out.Publish(p.topic, client.Event{Key: d.Key, Type: cmp.Or(p.eventType, d.Type), Body: printed, Tombstone: len(printed) == 0})
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"waybill/client"
 	"waybill/internal/base/lists"
@@ -52,7 +53,7 @@ var classAdvice = [ledger.NumClasses]string{
 
 // HealthOf names the leading cause of a subscription's trouble, if it has any.
 func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
-	h := leadingCause(s, settings.Push != nil)
+	h := leadingCause(settings, s)
 	if Late(s) && h.Level < Critical {
 		h.Level, h.Label = Critical, "Late"
 	}
@@ -60,7 +61,7 @@ func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
 }
 
 // leadingCause tries the causes from the one that stops the most deliveries to the one that stops the fewest.
-func leadingCause(s *delivery.Stats, push bool) Health {
+func leadingCause(settings *catalog.Subscription, s *delivery.Stats) Health {
 	failure, failing := s.Retrying()
 	death, dead := delivery.Commonest(s.DeadByClass)
 	signs := signsOf(new(StatsShape(*s)))
@@ -80,6 +81,9 @@ func leadingCause(s *delivery.Stats, push bool) Health {
 			"Other deliveries flow. Resume the class when its cause is fixed.", s.PausedClasses[0]}
 	case shows(deadLetters) && s.DeadLettered >= failing:
 		return Health{client.Failing, Warning, "Dead letters", fmt.Sprintf("%s dead-lettered by %s", units.Number(dead), death), classAdvice[death], death}
+	case settings.Ordered && s.Pending > 0 && min(s.OpenTransactionAge, s.OldestPendingAge) >= longTransaction:
+		return Health{client.Blocked, Warning, "Open transaction", "a Kafka transaction has held its keys for " + units.Roughly(s.OpenTransactionAge, " "),
+			"Later events of those keys wait until it ends or times out. If it hangs, the alert transaction_hanging names it: start its producer again, or abort it.", ledger.NoClass}
 	case shows(retrying):
 		h := Health{client.Failing, Info, "Retrying", fmt.Sprintf("%s retrying after %s", units.Number(failing), failure), classAdvice[failure], failure}
 		if shows(deadLetters) {
@@ -88,7 +92,7 @@ func leadingCause(s *delivery.Stats, push bool) Health {
 		return h
 	case shows(catchingUp):
 		return Health{client.Recovering, Info, "Catching up", "reading earlier events from the log", "A replay or a late start is under way.", ledger.NoClass}
-	case !push && s.Pending > s.Delayed+s.InBackoff && idle(s):
+	case settings.Push == nil && s.Pending > s.Delayed+s.InBackoff && idle(s):
 		return Health{client.Behind, Info, "No workers", "nothing is asking for deliveries", startAWorker, ledger.NoClass}
 	case shows(late):
 		return Health{client.Behind, Info, "Late", "no failures: the subscriber is too slow",
@@ -96,6 +100,9 @@ func leadingCause(s *delivery.Stats, push bool) Health {
 	}
 	return Health{State: client.Healthy, Label: "Healthy"}
 }
+
+// longTransaction is how long a transaction and a record must both have waited for one to be blamed for the other.
+const longTransaction = 30 * time.Second
 
 const startAWorker = "No worker is connected or waiting at this moment. Check that the subscriber is running."
 

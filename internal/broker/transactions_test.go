@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
@@ -508,4 +509,22 @@ func TestAMarkerOutlivesItsEventsEvenWithNoRetention(t *testing.T) {
 	equal(f, "at first", f.storedLog(), "abort")
 	f.advance(time.Minute)
 	equal(f, "a minute later", f.storedLog(), "")
+}
+
+func TestALongTransactionIsBlamedForTheRecordsBehindIt(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	label := func() string {
+		d, err := admin.Diagnose(f.Context(), f.ns, "s")
+		f.ok(err)
+		return d.Label
+	}
+	p := f.transactor("slow")
+	p.write("a1")
+	f.publish("a2")
+	equal(f, "at first", label(), "No workers")
+	f.advance(40 * time.Second)
+	equal(f, "later", label(), "Open transaction")
+	p.end(true)
+	equal(f, "after the commit", label(), "No workers")
 }

@@ -26,6 +26,8 @@ type Stats struct {
 
 	OldestPendingAge time.Duration
 	Objective        time.Duration
+	// OpenTransactionAge is how long, since start-up, the oldest open transaction has had records here.
+	OpenTransactionAge time.Duration
 	// PausedAt is zero unless the whole subscription is paused. Gone says that its endpoint's 410 did it.
 	PausedAt      time.Time
 	Gone          bool
@@ -92,7 +94,7 @@ func (d *Dispatcher) stats(s *subscription) Stats {
 		Delayed: status.Delayed, InBackoff: status.InBackoff, PendingByClass: c.Pending, DeadByClass: c.Dead,
 		Delivered: c.Delivered, Discarded: c.Discarded, Forwarded: c.Forwarded, Duplicates: c.Duplicates,
 		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures, Unkeyed: c.Unkeyed,
-		DiedUnforwarded:  status.Unforwarded,
+		DiedUnforwarded: status.Unforwarded, OpenTransactionAge: d.openTransactionAge(s),
 		OldestPendingAge: millis(max(0, d.commits.Now-status.OldestSince)), Objective: s.Objective,
 		PausedAt: commit.TimeOf(status.PausedAt[ledger.NoClass]), Gone: status.Gone, BreakerOpenedAt: commit.TimeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), PagesToLoad: status.Unloaded, Latency: s.latency,

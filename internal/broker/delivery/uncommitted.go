@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
@@ -23,6 +24,8 @@ type uncommitted struct {
 	// state is the transaction's, and endedAt when that stopped being open.
 	state   txn.State
 	endedAt int64
+	// seenAt is when this load of the namespace first knew of it.
+	seenAt int64
 	// The records are in pages that start at or after from, and before to.
 	from, to uint64
 	// left counts them. A restart loses the count, and makes it one that never runs out.
@@ -50,6 +53,7 @@ func (d *Dispatcher) restoreUncommitted(s *subscription, k rows.Key, row []byte)
 
 func (d *Dispatcher) track(u *uncommitted) {
 	s := u.subscription
+	u.seenAt = d.commits.Now
 	if s.uncommitted == nil {
 		s.uncommitted = map[uint64]*uncommitted{}
 	}
@@ -58,6 +62,17 @@ func (d *Dispatcher) track(u *uncommitted) {
 	} else {
 		s.ended = append(s.ended, u)
 	}
+}
+
+// openTransactionAge is that of the oldest open transaction with a record in the subscription, or zero.
+func (d *Dispatcher) openTransactionAge(s *subscription) time.Duration {
+	oldest := d.commits.Now
+	for _, u := range s.uncommitted {
+		if u.state == txn.Open {
+			oldest = min(oldest, u.seenAt)
+		}
+	}
+	return millis(d.commits.Now - oldest)
 }
 
 func (d *Dispatcher) forgetUncommitted(u *uncommitted) {

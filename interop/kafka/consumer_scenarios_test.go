@@ -191,7 +191,7 @@ func consumerTopics(s *scene) {
 	s.until("the topic is known", func() bool { return s.lookUp(matched, false).ErrorCode == 0 })
 
 	m := wire.Dial(s, s.address).Consumer(s.name, "a", s.name, later)
-	m.Request.SubscribedTopicRegex = new(s.name + "-mat.*|topics")
+	m.Request.SubscribedTopicRegex = new(s.name + "-mat.*|topics-later")
 	s.settleOn(m, 3)
 	s.seeConsumerGroup("by name and by pattern")
 	_, err = s.admin.CreateTopic(s.ctx, 2, 1, nil, later)

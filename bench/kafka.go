@@ -26,13 +26,14 @@ type kafkaWork struct {
 
 func compareKafka(work kafkaWork) comparison {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
+	run := kafkaRun(work.run)
 	return comparison{
 		name: work.name, messages: work.messages,
 		work: "franz-go produces with acks=all to 4 partitions while a group consumes; batches of up to " + work.batches,
 		contenders: []contender{
-			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return work.warmRunner(s.Kafka, s.PID()), nil }),
-			{name: lazy, durability: "does not sync", start: work.startApacheKafka()},
-			{name: synced, durability: "syncs every batch", start: work.startApacheKafka("log.flush.interval.messages=1")},
+			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return run.warmed(s.Kafka, s.PID()), nil }),
+			{name: lazy, durability: "does not sync", start: run.onApacheKafka()},
+			{name: synced, durability: "syncs every batch", start: run.onApacheKafka("log.flush.interval.messages=1")},
 		},
 		targets: []target{
 			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
@@ -41,25 +42,28 @@ func compareKafka(work kafkaWork) comparison {
 	}
 }
 
-func (work kafkaWork) startApacheKafka(properties ...string) func(context.Context) (runner, func(), error) {
+// kafkaRun is one run against the Kafka broker at an address, whose process has that id.
+type kafkaRun func(ctx context.Context, address string, pid, messages int) (figures, error)
+
+func (run kafkaRun) onApacheKafka(properties ...string) starter {
 	return func(ctx context.Context) (runner, func(), error) {
 		// Deleted topics leave the disk and the page cache at once, and not during a rival's run.
 		k, err := peers.StartKafka(ctx, peers.KafkaOptions{FullSpeed: true, Properties: append(properties, "log.segment.delete.delay.ms=0")})
 		if err != nil {
 			return nil, nil, err
 		}
-		return work.warmRunner(k.Addr, k.PID()), func() { k.Close() }, nil
+		return run.warmed(k.Addr, k.PID()), func() { k.Close() }, nil
 	}
 }
 
-// warmRunner lengthens the warm-up by a whole run, because a JVM is slow until it has compiled its hot paths.
-func (work kafkaWork) warmRunner(address string, pid int) runner {
+// warmed lengthens the warm-up, because a JVM is slow until it has compiled its hot paths.
+func (run kafkaRun) warmed(address string, pid int) runner {
 	warm := false
 	return func(ctx context.Context, messages int) (figures, error) {
 		if !warm {
 			warm, messages = true, 3*messages
 		}
-		return work.run(ctx, address, pid, messages)
+		return run(ctx, address, pid, messages)
 	}
 }
 

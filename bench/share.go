@@ -14,8 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
-
-	"waybill/interop/peers"
 )
 
 const (
@@ -26,40 +24,20 @@ const (
 
 func compareShare() comparison {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
+	const statePartitions = "share.coordinator.state.topic.num.partitions=50" // Kafka's default, which tests lower
+	run := kafkaRun(runShare)
 	return comparison{
 		name: "kafka-share", messages: 300_000,
 		work: "8 franz-go share consumers drain a backlog from 4 partitions, 500 records to a fetch, and accept each",
 		contenders: []contender{
-			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return shareRunner(s.Kafka, s.PID()), nil }),
-			{name: lazy, durability: "does not sync", start: startKafkaToShare()},
-			{name: synced, durability: "syncs every batch and acknowledgement", start: startKafkaToShare("log.flush.interval.messages=1")},
+			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return run.warmed(s.Kafka, s.PID()), nil }),
+			{name: lazy, durability: "does not sync", start: run.onApacheKafka(statePartitions)},
+			{name: synced, durability: "syncs every batch and acknowledgement", start: run.onApacheKafka(statePartitions, "log.flush.interval.messages=1")},
 		},
 		targets: []target{
 			{unit: perSecond, of: waybill, over: synced, atLeast: 2},
 			{unit: perSecond, of: waybill, over: lazy, atLeast: 2},
 		},
-	}
-}
-
-func startKafkaToShare(properties ...string) starter {
-	return func(ctx context.Context) (runner, func(), error) {
-		k, err := peers.StartKafka(ctx, peers.KafkaOptions{FullSpeed: true, Properties: append(properties,
-			"log.segment.delete.delay.ms=0", "share.coordinator.state.topic.num.partitions=50")}) // Kafka's default, which tests lower
-		if err != nil {
-			return nil, nil, err
-		}
-		return shareRunner(k.Addr, k.PID()), func() { k.Close() }, nil
-	}
-}
-
-// shareRunner lengthens the warm-up, as warmRunner does.
-func shareRunner(address string, pid int) runner {
-	warm := false
-	return func(ctx context.Context, messages int) (figures, error) {
-		if !warm {
-			warm, messages = true, 3*messages
-		}
-		return runShare(ctx, address, pid, messages)
 	}
 }
 

@@ -11,8 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
-
-	"waybill/interop/peers"
 )
 
 const transactionRecords = 100
@@ -21,32 +19,17 @@ const transactionRecords = 100
 // time of a transaction, and several how well a broker shares its work among them.
 func compareTransactions(name string, producers int) comparison {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
-	warmRunner := func(address string, pid int) runner {
-		warm := false
-		return func(ctx context.Context, messages int) (figures, error) {
-			if !warm { // A JVM is slow until it has compiled its hot paths.
-				warm, messages = true, 3*messages
-			}
-			return runTransactions(ctx, address, pid, producers, max(messages/transactionRecords/producers, 1))
-		}
-	}
-	apacheKafka := func(properties ...string) starter {
-		return func(ctx context.Context) (runner, func(), error) {
-			k, err := peers.StartKafka(ctx, peers.KafkaOptions{FullSpeed: true, Properties: append(properties, "log.segment.delete.delay.ms=0")})
-			if err != nil {
-				return nil, nil, err
-			}
-			return warmRunner(k.Addr, k.PID()), func() { k.Close() }, nil
-		}
-	}
+	run := kafkaRun(func(ctx context.Context, address string, pid, messages int) (figures, error) {
+		return runTransactions(ctx, address, pid, producers, max(messages/transactionRecords/producers, 1))
+	})
 	return comparison{
 		name: name, family: "kafka-transactions", messages: 50_000 * min(producers, 4),
 		work: fmt.Sprintf("franz-go commits transactions of %d records over %d partitions, %d at a time, while a read_committed consumer reads",
 			transactionRecords, kafkaPartitions, producers),
 		contenders: []contender{
-			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return warmRunner(s.Kafka, s.PID()), nil }),
-			{name: lazy, durability: "does not sync", start: apacheKafka()},
-			{name: synced, durability: "syncs every batch", start: apacheKafka("log.flush.interval.messages=1")},
+			onServer(waybill, "", func(_ context.Context, s *server) (runner, error) { return run.warmed(s.Kafka, s.PID()), nil }),
+			{name: lazy, durability: "does not sync", start: run.onApacheKafka()},
+			{name: synced, durability: "syncs every batch", start: run.onApacheKafka("log.flush.interval.messages=1")},
 		},
 		targets: []target{
 			{unit: perSecond, of: waybill, over: synced, atLeast: 1},

@@ -23,7 +23,7 @@ func compareTransactions(name string, producers int) comparison {
 		return runTransactions(ctx, address, pid, producers, max(messages/transactionRecords/producers, 1))
 	})
 	return comparison{
-		name: name, family: "kafka-transactions", messages: 50_000 * min(producers, 4),
+		name: name, family: "kafka-transactions", messages: 20_000 * min(producers, 3),
 		work: fmt.Sprintf("franz-go commits transactions of %d records over %d partitions, %d at a time, while a read_committed consumer reads",
 			transactionRecords, kafkaPartitions, producers),
 		contenders: []contender{

@@ -80,11 +80,11 @@ func loadLab(v *Visit) (any, error) {
 
 	page.Undo = moves[:max(0, len(moves)-1)].String()
 	for _, half := range []lab.Move{lab.Step, lab.HandOut} {
-		if page.Busy() && page.Allows(half) {
+		if page.Busy() && !page.Stuck && page.Allows(half) {
 			page.Next = half
 		}
 	}
-	page.Controls = labControlsFor(&page.Setup)
+	page.Controls = labControlsFor(page.Snapshot)
 	page.Lanes = lists.Map(page.Snapshot.Lanes, func(view lab.LaneView) labLane { return labLane{view, laneSummaries[view.Kind], labLogs(view)} })
 	return page, nil
 }
@@ -111,7 +111,7 @@ func (p *labPage) guide(name, beatText string) (lab.Moves, error) {
 	return scenario.Through(beat), nil
 }
 
-func labControlsFor(s *lab.Setup) []labControls {
+func labControlsFor(s *lab.Snapshot) []labControls {
 	button := func(move lab.Move, label string) labButton {
 		return labButton{Move: move, Label: label, Enabled: s.Allows(move)}
 	}
@@ -139,7 +139,13 @@ func labControlsFor(s *lab.Setup) []labControls {
 	for _, label := range s.Published {
 		failures.Buttons = append(failures.Buttons, toggle(lab.Fail(string(label)), string(label), slices.Contains(s.Poisoned, label)))
 	}
-	return append(rows, failures)
+	rows = append(rows, failures)
+	if dead := s.DeadLetters(); len(dead) > 0 {
+		rows = append(rows, labControls{"Redrive", lists.Map(dead, func(label lab.Label) labButton {
+			return button(lab.Redrive(string(label)), string(label))
+		})})
+	}
+	return rows
 }
 
 func labLogs(view lab.LaneView) [][]labCell {

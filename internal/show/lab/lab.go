@@ -39,6 +39,8 @@ type lab struct {
 	unixMilli atomic.Int64
 	lanes     []*lane
 	caption   string
+	// idleRounds counts the latest rounds in which nothing moved but attempts that can never succeed.
+	idleRounds int
 }
 
 // Run plays the moves from the start, when billing has two workers and nothing is published.
@@ -96,6 +98,9 @@ func (l *lab) play(ctx context.Context, move Move) error {
 	if err != nil {
 		return err
 	}
+	if move != Step && move != HandOut {
+		l.idleRounds = 0
+	}
 	switch o.verb {
 	case string(Publish):
 		err = l.publish(ctx, l.Next(move))
@@ -115,6 +120,9 @@ func (l *lab) play(ctx context.Context, move Move) error {
 		l.crash(o)
 	case verbFail:
 		err = l.togglePoison(ctx, o.label)
+	case verbRedrive:
+		l.caption = fmt.Sprintf("Any dead letter of %s is redriven, with a new retry budget and the same idempotency key.", o.label)
+		err = l.redrive(ctx, o.label)
 	case verbReplay:
 		err = l.replay(ctx, o.service)
 	}
@@ -186,6 +194,10 @@ func (l *lab) togglePoison(ctx context.Context, label Label) error {
 	}
 	l.Poisoned = slices.Delete(l.Poisoned, i, i+1)
 	l.caption = fmt.Sprintf("The bug that %s hit is fixed, and any dead letter of it is redriven.", label)
+	return l.redrive(ctx, label)
+}
+
+func (l *lab) redrive(ctx context.Context, label Label) error {
 	return l.eachLane(func(ln *lane) error { return ln.transport.redrive(ctx, label) })
 }
 

@@ -38,11 +38,12 @@ const (
 )
 
 const (
-	verbWorker = "worker"
-	verbReplay = "replay"
-	verbSlow   = "slow"
-	verbCrash  = "crash"
-	verbFail   = "fail"
+	verbWorker  = "worker"
+	verbReplay  = "replay"
+	verbSlow    = "slow"
+	verbCrash   = "crash"
+	verbFail    = "fail"
+	verbRedrive = "redrive"
 )
 
 // AddWorker gives a service one more worker in each lane.
@@ -59,6 +60,9 @@ func Crash(service string, worker int) Move { return join(verbCrash, service, st
 
 // Fail makes every attempt at an event fail, or mends it again.
 func Fail(label string) Move { return join(verbFail, label) }
+
+// Redrive makes an event's dead letters pending again, whatever they died of.
+func Redrive(label string) Move { return join(verbRedrive, label) }
 
 func join(words ...string) Move { return Move(strings.Join(words, "-")) }
 
@@ -177,7 +181,7 @@ func (s *Setup) read(move Move) (order, error) {
 		allowed = true
 	case move == AddService:
 		allowed = s.NextService() != ""
-	case verb == verbFail:
+	case verb == verbFail, verb == verbRedrive:
 		allowed = slices.Contains(s.Published, o.label)
 	case o.service < 0:
 	case move == Replay(name):

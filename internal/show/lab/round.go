@@ -98,7 +98,9 @@ func (l *lab) step(ctx context.Context) error {
 			return err
 		}
 	}
-	l.HandedOut = false
+	if l.HandedOut, l.idleRounds = false, l.idleRounds+1; l.advancing() {
+		l.idleRounds = 0
+	}
 	var parts []string
 	err := l.eachLane(func(ln *lane) error {
 		var news []string
@@ -123,6 +125,31 @@ func (l *lab) step(ctx context.Context) error {
 	l.caption = fmt.Sprintf("Round %d ends. %s", l.Round, strings.Join(parts, " "))
 	l.unixMilli.Add(roundLength.Milliseconds())
 	return err
+}
+
+// advancing reports whether the round under way can change anything. An attempt at a poisoned event
+// does only in Waybill's lane, where it brings the dead letter nearer.
+func (l *lab) advancing() bool {
+	for _, ln := range l.lanes {
+		for _, c := range ln.pools {
+			for _, w := range c.workers {
+				if w.down || w.holds != nil && (ln.kind == Waybill || !slices.Contains(l.Poisoned, w.holds.label)) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// stuck reports whether more rounds would change nothing. A worker that reads two partitions takes them
+// in turn, so every worker must first have had time to fail once and take its next event.
+func (l *lab) stuck() bool {
+	attemptRounds := 1
+	if slices.ContainsFunc(l.Services, func(s Service) bool { return slices.Contains(s.Slow, true) }) {
+		attemptRounds = slowRounds
+	}
+	return l.idleRounds > attemptRounds
 }
 
 // work is one worker's round. It returns what to say of it, if it finished something.

@@ -48,6 +48,8 @@ type Snapshot struct {
 	// Caption says in one line what that move did.
 	Caption string
 	Lanes   []LaneView
+	// Stuck says that what is left will stay so until an event is mended or redriven.
+	Stuck bool
 }
 
 // LaneView is one lane. All but its workers and what they handled is read from the engine.
@@ -80,6 +82,14 @@ type ServiceView struct {
 	Backlog, Missed int
 	Workers         []WorkerView
 	Handled         []Handling
+	// Keys is for Waybill's lane. It lists the events that are being tried, or were sent more than once.
+	Keys []SentKey
+}
+
+// SentKey is the idempotency key that all the attempts at an event have carried.
+type SentKey struct {
+	Message
+	IdempotencyKey string
 }
 
 // Offset is a group's committed position in one partition.
@@ -131,9 +141,20 @@ func (s *Snapshot) Busy() bool {
 	})
 }
 
+// DeadLetters lists the events that some service has as a dead letter.
+func (s *Snapshot) DeadLetters() []Label {
+	return lists.Filter(s.Published, func(label Label) bool {
+		return slices.ContainsFunc(s.Lanes, func(v LaneView) bool {
+			return slices.ContainsFunc(v.Services, func(service ServiceView) bool {
+				return slices.ContainsFunc(service.Messages, func(m Message) bool { return m.Label == label && m.State == Dead })
+			})
+		})
+	})
+}
+
 func (l *lab) snapshot(ctx context.Context) (*Snapshot, error) {
 	s := &Snapshot{Setup: l.Setup, Caption: l.caption}
-	return s, l.eachLane(func(ln *lane) error {
+	err := l.eachLane(func(ln *lane) error {
 		view := LaneView{Kind: ln.kind}
 		for i, c := range ln.pools {
 			view.Services = append(view.Services, ServiceView{Name: c.service, Handled: c.handled, Workers: ln.workerViews(c, l.Services[i])})
@@ -142,6 +163,8 @@ func (l *lab) snapshot(ctx context.Context) (*Snapshot, error) {
 		s.Lanes = append(s.Lanes, view)
 		return err
 	})
+	s.Stuck = s.Busy() && l.stuck()
+	return s, err
 }
 
 func (ln *lane) workerViews(c *pool, service Service) []WorkerView {

@@ -196,9 +196,29 @@ func (w *waybillTransport) expire(ctx context.Context, count int) ([]Label, erro
 	return w.log.expire(ctx, count)
 }
 
+// idempotencyKey leaves out the random part of the event's id. Each look at a run draws that anew,
+// and the key would seem to change from one move to the next.
+func (w *waybillTransport) idempotencyKey(label Label, service string) string {
+	for id, named := range w.labels {
+		if named == label {
+			id.Nonce = 0
+			return event.IdempotencyKey(id, w.prefix+service)
+		}
+	}
+	return ""
+}
+
 func (w *waybillTransport) describe(ctx context.Context, view *LaneView, published int) error {
 	if err := errors.Join(w.log.describe(view), w.describeRecords(ctx, view, published)); err != nil {
 		return err
+	}
+	for i := range view.Services {
+		service := &view.Services[i]
+		for _, m := range service.Messages {
+			if m.Attempts > 1 || m.Attempts == 1 && m.State != Delivered {
+				service.Keys = append(service.Keys, SentKey{m, w.idempotencyKey(m.Label, service.Name)})
+			}
+		}
 	}
 	// What retention has passed is still stored while a record needs it.
 	for i := range view.Partitions[0].Cells {

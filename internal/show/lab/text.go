@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 
 	"waybill/internal/base/lists"
+	"waybill/internal/text/units"
 )
 
 // WriteText plays a scenario, and writes each beat with the state of the lanes after it.
@@ -51,6 +52,9 @@ func writeLane(w io.Writer, lane LaneView) {
 			fmt.Fprint(w, " ", h.Label)
 		}
 		fmt.Fprintln(w)
+		for _, sent := range s.Keys {
+			fmt.Fprintf(w, "\t\t%s: %s with the idempotency key %s\n", sent.Label, units.Plural(sent.Attempts, "attempt"), sent.IdempotencyKey)
+		}
 	}
 }
 

@@ -60,6 +60,8 @@ type Record struct {
 	LeaseEndsAt    time.Time `json:"lease_ends_at,omitzero"`
 	EndedAt        time.Time `json:"ended_at,omitzero"`
 	Attempts       []Attempt `json:"attempts" doc:"The first and the latest 19."`
+
+	Corrections []Correction `json:"corrections,omitempty" doc:"The latest 20 times that it was redriven with another body, oldest first."`
 }
 
 // Attempt is one line of a record's history.
@@ -90,6 +92,10 @@ type Filter struct {
 	EventID   string   `json:"event_id,omitempty"`
 	OlderThan Duration `json:"older_than,omitempty" doc:"Measured from when the record first became due."`
 	NewerThan Duration `json:"newer_than,omitempty"`
+	From      string   `json:"from,omitempty" doc:"Published at or after this: earliest or an RFC 3339 time."`
+	To        string   `json:"to,omitempty" doc:"Published before this RFC 3339 time."`
+	Type      string   `json:"type,omitempty" doc:"The event's type, exactly."`
+	Version   string   `json:"version,omitempty" doc:"The event's version, exactly."`
 }
 
 // Selection is what to redrive or discard: a Filter or All, never neither.
@@ -116,6 +122,7 @@ func (c *Client) Records(ctx context.Context, subscription string, f Filter, cur
 		"state", string(f.State), "class", string(f.Class), "event_id", f.EventID,
 		"key", f.Key, "key_base64", base64.StdEncoding.EncodeToString(f.KeyBase64),
 		"older_than", unlessZero(f.OlderThan), "newer_than", unlessZero(f.NewerThan),
+		"from", f.From, "to", f.To, "type", f.Type, "version", f.Version,
 		"cursor", cursor, "limit", unlessZero(limit)), nil)
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,34 +14,44 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/protocol/wire"
 )
 
 func newDeadCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "dead", Short: "List, show, redrive, discard and export dead letters"},
 		newRecordListCommand(client.DeadLettered, "List dead letters, oldest first"),
-		remote(&cobra.Command{Use: "show SUBSCRIPTION EVENT", Short: "Show a dead letter: its attempts and its whole body"}, showDeadLetter),
+		newRecordShowCommand(client.DeadLettered, "dead letter"),
 		newRedriveCommand(),
 		newDiscardCommand(client.DeadLettered, "dead letter"),
 		newExportCommand(),
 	)
 }
 
-// deadLetter is a line of an export: the event as "tail --json" prints it, with one more field, "record".
-type deadLetter struct {
+// recordWithEvent is a line of an export: the event as "tail --json" prints it, with the field "record"
+// and, if the body was corrected, "corrected".
+type recordWithEvent struct {
 	// event is nil once the body is gone, as that of a forwarded dead letter may be.
-	event  *client.StoredEvent
-	record client.Record
+	event     *client.StoredEvent
+	record    client.Record
+	corrected []byte
 }
 
-func (d deadLetter) MarshalJSON() ([]byte, error) {
-	if d.event == nil {
-		return json.Marshal(map[string]any{"record": d.record})
+func withEvent(ctx context.Context, c *client.Client, record client.Record) (recordWithEvent, error) {
+	event, eventErr := storedEvent(ctx, c, record.EventID)
+	corrected, err := correctedBodyOf(ctx, c, &record)
+	return recordWithEvent{event, record, corrected}, cmp.Or(eventErr, err)
+}
+
+func (r recordWithEvent) MarshalJSON() (_ []byte, err error) {
+	fields := map[string]any{}
+	if r.event != nil {
+		if fields, err = fieldsOf(r.event); err != nil {
+			return nil, err
+		}
 	}
-	fields, err := fieldsOf(d.event)
-	if err != nil {
-		return nil, err
+	if fields["record"] = r.record; r.corrected != nil {
+		fields["corrected"] = wire.ExactBodyOf(r.corrected)
 	}
-	fields["record"] = d.record
 	return json.Marshal(fields)
 }
 
@@ -53,33 +64,66 @@ func storedEvent(ctx context.Context, c *client.Client, id string) (*client.Stor
 	return &event, err
 }
 
-func showDeadLetter(ctx context.Context, s *session, args []string) error {
-	subscription, id := args[0], args[1]
-	records, err := s.client.Trace(ctx, id)
-	if err != nil {
-		return err
-	}
-	i := slices.IndexFunc(records, func(r client.Record) bool { return r.Subscription == subscription })
-	if i < 0 {
-		return fmt.Errorf("%q has no record of event %s", subscription, id)
-	}
-	letter := deadLetter{record: records[i]}
-	if letter.record.State != client.DeadLettered {
-		return fmt.Errorf("event %s is no dead letter of %q: it is %s", id, subscription, letter.record.State)
-	}
-	if letter.event, err = storedEvent(ctx, s.client, id); err != nil {
-		return err
-	}
-	return s.show(letter, func() {
-		printEvent(s.output, id, letter.event)
-		printHistory(s.output, &letter.record)
-		if letter.event != nil {
-			s.linef("")
-			for line := range strings.Lines(string(letter.event.Body)) {
-				s.linef("| %s", strings.TrimSuffix(line, "\n"))
-			}
+func newRecordShowCommand(state client.State, noun string) *cobra.Command {
+	cmd := &cobra.Command{Use: "show SUBSCRIPTION EVENT", Short: "Show a " + noun + ": its attempts and its whole body"}
+	raw := cmd.Flags().Bool("raw", false, "print only the exact bytes of the body that this subscription gets")
+	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		subscription, id := args[0], args[1]
+		records, err := s.client.Trace(ctx, id)
+		if err != nil {
+			return err
 		}
+		i := slices.IndexFunc(records, func(r client.Record) bool { return r.Subscription == subscription })
+		if i < 0 {
+			return fmt.Errorf("%q has no record of event %s", subscription, id)
+		}
+		if records[i].State != state {
+			return fmt.Errorf("event %s is no %s of %q: it is %s", id, noun, subscription, records[i].State)
+		}
+		found, err := withEvent(ctx, s.client, records[i])
+		if err != nil {
+			return err
+		}
+		if *raw {
+			return found.writeBody(s.output)
+		}
+		return s.show(found, func() { found.print(s.output) })
 	})
+}
+
+func (r recordWithEvent) writeBody(out *output) error {
+	body := r.corrected
+	if body == nil && r.event == nil {
+		return fmt.Errorf("event %s is no longer stored", r.record.EventID)
+	} else if body == nil {
+		body = r.event.Body
+	}
+	if isTerminal(out.w) {
+		printBody(out, body)
+	} else {
+		out.write(body)
+	}
+	return out.err
+}
+
+func (r recordWithEvent) print(out *output) {
+	printEvent(out, r.record.EventID, r.event)
+	printHistory(out, &r.record)
+	if r.event != nil {
+		out.linef("")
+		printBody(out, r.event.Body)
+	}
+	if r.corrected != nil {
+		out.linef("")
+		out.linef("As corrected for %s:", r.record.Subscription)
+		printBody(out, r.corrected)
+	}
+}
+
+func printBody(out *output, body []byte) {
+	for line := range strings.Lines(string(body)) {
+		out.linef("| %s", strings.TrimSuffix(line, "\n"))
+	}
 }
 
 func newExportCommand() *cobra.Command {
@@ -116,9 +160,9 @@ letters. 'waybill publish TOPIC --file FILE --envelopes' reads the file back.`,
 
 func export(ctx context.Context, c *client.Client, subscription string, f client.Filter, out *output) (count int, _ error) {
 	for record, err := range matchingRecords(ctx, c, subscription, f) {
-		letter := deadLetter{record: record}
+		var letter recordWithEvent
 		if err == nil {
-			letter.event, err = storedEvent(ctx, c, record.EventID)
+			letter, err = withEvent(ctx, c, record)
 		}
 		if err == nil {
 			err = out.json(letter)

@@ -162,7 +162,7 @@ func parseEnvelope(line []byte) (e client.Event, err error) {
 	if fields["body"] == nil && fields["body_base64"] == nil && string(fields["tombstone"]) != "true" {
 		return e, errors.New("the envelope has neither body nor body_base64")
 	}
-	for _, added := range []string{"id", "topic", "partition", "offset", "time", "from_server", "record"} {
+	for _, added := range []string{"id", "topic", "partition", "offset", "time", "from_server", "record", "corrected"} {
 		delete(fields, added)
 	}
 	if line, err = json.Marshal(fields); err != nil {

@@ -70,7 +70,7 @@ func newRootCommand() *cobra.Command {
 	under("Run", newServeCommand(), newDemoCommand(), newLabCommand(), newBenchCommand(), newVersionCommand())
 	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newApplyCommand(), newImportCommand(), newOutboxCommand())
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
-	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeadCommand(), newActionsCommand(),
+	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(),
 		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
 	return root

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -26,6 +27,13 @@ func newPendingCommand() *cobra.Command {
 	)
 }
 
+func newDeliveredCommand() *cobra.Command {
+	return parentCommand(&cobra.Command{Use: "delivered", Short: "List and show what a subscription has been delivered"},
+		newRecordListCommand(client.Delivered, "List delivered records, oldest first"),
+		newRecordShowCommand(client.Delivered, "delivered record"),
+	)
+}
+
 // addFilterFlags returns the filter that the flags fill in.
 func addFilterFlags(cmd *cobra.Command, state client.State) *client.Filter {
 	f := &client.Filter{State: state}
@@ -36,7 +44,25 @@ func addFilterFlags(cmd *cobra.Command, state client.State) *client.Filter {
 	})
 	cmd.Flags().Var(&f.OlderThan, "older-than", "only those first due longer ago than this")
 	cmd.Flags().Var(&f.NewerThan, "newer-than", "only those first due more recently than this")
+	addRangeFlags(cmd, &f.From, &f.To)
+	cmd.Flags().Func("type", "only those whose event has this `type`", notEmpty(&f.Type))
+	cmd.Flags().Func("version", "only those whose event has this `version`", notEmpty(&f.Version))
 	return f
+}
+
+func addRangeFlags(cmd *cobra.Command, from, to *string) {
+	cmd.Flags().Var((*point)(from), "from", "only events published at or after this: "+pointUsage)
+	cmd.Flags().Var((*point)(to), "to", "only events published before this: an RFC 3339 time, or a duration ago")
+}
+
+// notEmpty keeps an unset shell variable from dropping a filter.
+func notEmpty(value *string) func(string) error {
+	return func(text string) error {
+		if *value = text; text == "" {
+			return errors.New("it cannot be empty")
+		}
+		return nil
+	}
 }
 
 // matchingRecords yields every match, a page at a time. An error is the last thing yielded.
@@ -87,6 +113,17 @@ func newRecordListCommand(state client.State, short string) *cobra.Command {
 func printRecords(out *output, records []client.Record, state client.State) {
 	if len(records) == 0 {
 		out.linef("None.")
+		return
+	}
+	if state == client.Delivered {
+		rows := out.table("EVENT", "KEY", "TYPE", "VERSION", "ATTEMPTS", "DELIVERED", "BODY")
+		for _, r := range records {
+			body := "original"
+			if len(r.Corrections) > 0 {
+				body = "corrected"
+			}
+			rows.row(r.EventID, recordKey(&r), shorten(r.Type, keyColumnWidth), shorten(r.Version, keyColumnWidth), r.Attempt, timestamp(r.EndedAt), body)
+		}
 		return
 	}
 	heading, cell := "DIED", func(r *client.Record) string { return timestamp(r.EndedAt) }

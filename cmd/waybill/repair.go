@@ -20,6 +20,8 @@ type repair struct {
 	send       func(*client.Client, context.Context, string, client.Selection) (int64, error)
 	count      func(*client.Client, context.Context, string, client.Selection) (client.Affected, error)
 	confirm    *confirmation
+	// correction is nil for a discard.
+	correction *correction
 
 	filter      *client.Filter
 	all, dryRun bool
@@ -32,11 +34,13 @@ func newRedriveCommand() *cobra.Command {
 		Use:   "redrive SUBSCRIPTION [EVENT...]",
 		Short: "Make dead letters pending again, with a new retry budget",
 		Example: `  waybill dead redrive warehouse --class timeout --dry-run
-  waybill dead redrive warehouse --all`,
+  waybill dead redrive warehouse --all
+  waybill dead redrive warehouse $EVENT --body-file corrected.json`,
 	}
 	r := &repair{verb: "redrive", done: "Redrove", noun: "dead letter", send: (*client.Client).Redrive, count: (*client.Client).CountRedrive}
 	// A redrive loses nothing, so it does not ask.
 	r.confirm = &confirmation{cmd: cmd, yes: true}
+	r.correction = addCorrectionFlags(cmd)
 	return r.command(cmd, client.DeadLettered)
 }
 
@@ -57,10 +61,17 @@ func (r *repair) command(cmd *cobra.Command, state client.State) *cobra.Command 
 
 func (r *repair) run(ctx context.Context, s *session, args []string) error {
 	subscription, events := args[0], args[1:]
+	if r.correction.given() {
+		if len(events) != 1 || events[0] == "" || r.all {
+			return misuse("a corrected body is for one dead letter, so give one event id")
+		}
+		r.filter.EventID = events[0]
+		return r.correction.redrive(ctx, s, subscription, client.Selection{Filter: *r.filter, DryRun: r.dryRun, Expect: r.confirm.expect})
+	}
 	// An empty argument or flag, as from an unset shell variable, selects nothing and not everything.
 	narrowed := len(events) > 0 || !reflect.DeepEqual(*r.filter, client.Filter{State: r.filter.State})
 	if narrowed == r.all || slices.Contains(events, "") {
-		return misuse("say which to %s: either --all, or event ids, --class, --key, --older-than or --newer-than", r.verb)
+		return misuse("say which to %s: either --all, or event ids or filters such as --class, --key, --type and --from", r.verb)
 	}
 	count, err := r.sendEach(ctx, s.client, subscription, events, r.dryRun || !r.confirm.yes, r.confirm.expect)
 	if err == nil && !r.dryRun && !r.confirm.yes && count > 0 {

@@ -7,31 +7,35 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/protocol/wire"
 )
 
 func newReplayCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "replay SUBSCRIPTION",
-		Short: "Deliver retained events again, from a point on",
-		Long: `Deliver again every retained event, from a point on, that matches the subscription's bindings.
-Each keeps its idempotency key and gets a higher generation. The count is of the events looked at.`,
-		Example: "  waybill replay billing --from 2h --dry-run",
+		Short: "Deliver retained events again: a range of time, or one key",
+		Long: `Deliver again the retained events that match the subscription's bindings: all from a point on,
+those of a range of time, or those of one key. Each keeps its idempotency key and gets a higher
+generation. The count is of the events looked at.`,
+		Example: `  waybill replay billing --from 2h --dry-run
+  waybill replay billing --from 2026-01-31T09:00:00Z --to 2026-01-31T09:30:00Z
+  waybill replay billing --key order-17`,
 	}
-	var from point
-	cmd.Flags().Var(&from, "from", pointUsage)
+	var replay client.Replay
+	var key string
+	addRangeFlags(cmd, &replay.From, &replay.To)
+	cmd.Flags().Func("key", "only events with this `key`; --from is then earliest unless it is given", notEmpty(&key))
 	dryRun := cmd.Flags().Bool("dry-run", false, "only count")
 	confirm := addConfirmation(cmd).withExpect("events")
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		if from == "" || from == client.Latest {
+		if replay.From == "" && key == "" || replay.From == client.Latest {
 			return misuse("give --from: %s", pointUsage)
 		}
+		replay.Key, replay.KeyBase64 = wire.Split(key)
 		var count int64
 		send := func(dryRun bool, expect *int64) (err error) {
-			if expect == nil {
-				count, err = s.client.Replay(ctx, args[0], string(from), dryRun)
-			} else {
-				count, err = s.client.ReplayAtMost(ctx, args[0], string(from), *expect, dryRun)
-			}
+			replay.DryRun, replay.Expect = dryRun, expect
+			count, err = s.client.ReplayPart(ctx, args[0], replay)
 			return err
 		}
 		err := send(true, confirm.expect)

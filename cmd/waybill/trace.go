@@ -90,4 +90,5 @@ func printHistory(out *output, r *client.Record) {
 		}
 		rows.row(fmt.Sprintf("  attempt %d%s", a.Number, replay), timestamp(a.Time), took, describeAttempt(a))
 	}
+	printCorrections(out, r)
 }

@@ -33,7 +33,7 @@ func TestWhatArrivesAfterTheCheckIsLeftAlone(t *testing.T) {
 			defer send(2)
 			return ns.Records.Discard(ctx, name, f, dryRun)
 		}
-		done, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Discard, discardAsMoreArrive, "jobs", delivery.Filter{}, Terms{Expect: &expect})
+		done, err := Operator{Namespace: ns}.changeRecords(t.Context(), audit.Action{Verb: audit.Discard, Subscription: "jobs"}, discardAsMoreArrive, delivery.Filter{}, Terms{Expect: &expect})
 		if stats, _ := ns.Subscriptions.Stats("jobs"); err != nil || done.Count != expect || stats.Discarded != expect {
 			t.Errorf("expecting %d: %d were reported and %d discarded, %v", expect, done.Count, stats.Discarded, err)
 		}

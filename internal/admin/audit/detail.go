@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/text/units"
 )
 
 // FilterDetail is the Detail of a redrive or discard.
@@ -27,11 +28,28 @@ func FilterDetail(f delivery.Filter) string {
 	if f.NewerThan > 0 {
 		parts = append(parts, "newer than "+f.NewerThan.String())
 	}
-	// The key comes last because it alone can be long enough to be cut.
+	if !f.From.IsZero() {
+		parts = append(parts, "published from "+timeDetail(f.From))
+	}
+	if !f.To.IsZero() {
+		parts = append(parts, "published before "+timeDetail(f.To))
+	}
+	// These come last because they alone can be long enough to be cut.
+	if f.Version != "" {
+		parts = append(parts, fmt.Sprintf("version %q", f.Version))
+	}
+	if f.Type != "" {
+		parts = append(parts, fmt.Sprintf("type %q", f.Type))
+	}
 	if len(f.Key) > 0 {
 		parts = append(parts, fmt.Sprintf("key %q", f.Key))
 	}
 	return cmp.Or(strings.Join(parts, ", "), "all")
+}
+
+// CorrectionDetail is the Detail of a redrive with another body. The body itself stays out of the action log.
+func CorrectionDetail(f delivery.Filter, bodyBytes int) string {
+	return fmt.Sprintf("%s, with a corrected body of %s", FilterDetail(delivery.Filter{Event: f.Event}), units.Plural(bodyBytes, "byte"))
 }
 
 // ClassDetail is the Detail of a pause or resume; it is empty for the whole subscription.
@@ -43,9 +61,20 @@ func ClassDetail(class ledger.Class) string {
 }
 
 // ReplayDetail is the Detail of a replay.
-func ReplayDetail(from time.Time) string {
-	if !from.After(catalog.Earliest) {
-		return "from the earliest event"
+func ReplayDetail(r delivery.Replay) string {
+	detail := "from " + timeDetail(r.From)
+	if !r.To.IsZero() {
+		detail += " to " + timeDetail(r.To)
 	}
-	return "from " + from.UTC().Format(time.RFC3339)
+	if len(r.Key) > 0 {
+		detail += fmt.Sprintf(", key %q", r.Key)
+	}
+	return detail
+}
+
+func timeDetail(at time.Time) string {
+	if !at.After(catalog.Earliest) {
+		return "the earliest event"
+	}
+	return at.UTC().Format(time.RFC3339)
 }

@@ -22,10 +22,14 @@ type Checked struct{ Records, Pending, DeadLetters int64 }
 // Check verifies, where nothing is writing, that every row decodes and that counters and markers
 // agree with the records. It tells pins of each unsettled one.
 func (d *Dispatcher) Check(ctx context.Context, pins *log.Check) (checked Checked, _ error) {
+	corrected := correctedRecords{}
 	for _, id := range slices.Sorted(maps.Keys(d.subscriptions)) {
-		if err := d.checkRecords(ctx, d.subscriptions[id], pins, &checked); err != nil {
+		if err := d.checkRecords(ctx, d.subscriptions[id], pins, corrected, &checked); err != nil {
 			return checked, fmt.Errorf("subscription %q: %w", d.subscriptions[id].Name, err)
 		}
+	}
+	if err := d.checkCorrections(ctx, corrected); err != nil {
+		return checked, err
 	}
 	return checked, d.commits.Store.Decode(ctx, rows.Attempt, func(_ rows.Key, value []byte) error {
 		_, err := ledger.DecodeAttempt(value)
@@ -38,7 +42,7 @@ type expectedRows map[string][]byte
 
 var derivedKinds = []rows.Kind{rows.OpenMarker, rows.DeadMarker, rows.LaneEntry, rows.LaneHead}
 
-func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *log.Check, checked *Checked) error {
+func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *log.Check, corrected correctedRecords, checked *Checked) error {
 	// The header is read again, because loading has already ended the volatile leases in memory.
 	audit := ledger.NewAudit(s.policy())
 	err := d.commits.Store.Each(ctx, rows.Header.Of(s.id), func(_ rows.Key, value []byte) error { return audit.RestoreHeader(value) })
@@ -58,6 +62,9 @@ func (d *Dispatcher) checkRecords(ctx context.Context, s *subscription, pins *lo
 		for _, r := range page.Records {
 			if checked.Records++; !r.Settled() && !pins.Need(r.Event) {
 				return errs.Damaged("event %s has an unsettled record and no pin", r.Event)
+			}
+			if r.Corrected() {
+				corrected[recordID{s.id, r.Event.Seq}] = r
 			}
 			if err := s.checkUncommitted(page, r); err != nil {
 				return err

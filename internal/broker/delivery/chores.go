@@ -161,6 +161,7 @@ func (d *Dispatcher) dropIfCleared(s *subscription) {
 		return
 	}
 	d.commits.DeleteOwned(s.id, rows.Page, rows.OpenMarker, rows.DeadMarker, rows.Attempt)
+	d.forgetCorrections(s, 0, d.commits.NextSeq)
 	if s.keys.changedIn > 0 || len(s.keys.generations) > 0 {
 		d.commits.DeleteOwned(s.id, rows.Postings, rows.KeyIndex)
 	}

@@ -3,12 +3,12 @@ package delivery
 import (
 	"context"
 	"math"
-	"time"
+	"slices"
 
-	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/ledger"
+	"waybill/internal/event"
 	"waybill/internal/event/pack"
 )
 
@@ -16,8 +16,10 @@ import (
 // there at the request. Later events are routed as ever, and their records wait behind it, so
 // there is no hand-over at the head to get wrong.
 type cursor struct {
-	// from is the earliest time of publishing that it takes.
-	from, requestedAt int64
+	// It takes what was published in [from, to), and that choice takes. to is Never if there is no end.
+	from, to    int64
+	choice      keyChoice
+	requestedAt int64
 	// generation is for the records that it has to create: 0 for a late joiner, 1 for a replay.
 	generation uint32
 	// placed is set once each source's next has been looked up by time.
@@ -26,6 +28,8 @@ type cursor struct {
 	nextSeq uint64
 	sources []*cursorSource
 }
+
+func (c *cursor) narrowed() bool { return c.to != ledger.Never || len(c.choice.key) > 0 }
 
 // cursorSource is a cursor's place in one partition.
 type cursorSource struct {
@@ -39,57 +43,9 @@ type cursorSource struct {
 	readTo int64
 }
 
-// Replay delivers again the retained events published from then on. A short one is over when it
-// returns; a long one goes on in the background, also after a restart.
-func (ss Subscriptions) Replay(ctx context.Context, name string, from time.Time) error {
-	d := ss.Current()
-	s, err := d.find(name)
-	if err != nil {
-		return err
-	}
-	err = d.commits.Apply(ctx, func() error {
-		if s.Deleted {
-			return errs.NotFound("subscription", name)
-		}
-		d.startCursor(s, from, 1)
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return d.hurryCursor(ctx, s)
-}
-
-// CountReplay is how many retained events a replay would look at, matching or not. From the middle
-// of a compacted log it may count too many.
-func (ss Subscriptions) CountReplay(ctx context.Context, name string, from time.Time) (count int64, _ error) {
-	d := ss.Current()
-	s, err := d.find(name)
-	if err != nil {
-		return 0, err
-	}
-	bounds := map[*log.Partition]log.Bounds{}
-	err = d.commits.Locked(func() error {
-		for _, t := range d.catalog.Upstream(s.SubscriptionEntry) {
-			for _, p := range d.log.Topic(t).All() {
-				bounds[p] = p.Bounds()
-			}
-		}
-		return nil
-	})
-	for p, within := range bounds {
-		offset, err := p.OffsetAt(ctx, within, from.UnixMilli())
-		if err != nil {
-			return 0, err
-		}
-		count += min(within.End-offset, within.Events())
-	}
-	return count, err
-}
-
-// startCursor replaces any cursor under way with one that also covers what that had left.
-func (d *Dispatcher) startCursor(s *subscription, from time.Time, generation uint32) {
-	c := &cursor{from: from.UnixMilli(), requestedAt: d.commits.Now, generation: generation}
+// startCursor replaces any cursor under way with one that also covers what that had left. Neither may then be narrowed.
+func (d *Dispatcher) startCursor(s *subscription, r Replay, generation uint32) {
+	c := &cursor{from: r.From.UnixMilli(), to: endMillis(r.To), choice: keyChoice{s.OrderBy, r.Key}, requestedAt: d.commits.Now, generation: generation}
 	left := map[*log.Partition]int64{}
 	if old := s.cursor; old != nil {
 		if !old.placed {
@@ -156,13 +112,24 @@ func (d *Dispatcher) hurryCursor(ctx context.Context, s *subscription) error {
 	return nil
 }
 
+// The bits of a stored cursor. One that is narrowed has its end and its key before its sources.
+const (
+	cursorPlaced = 1 << iota
+	cursorNarrowed
+)
+
 func (d *Dispatcher) saveCursor(s *subscription) {
 	c := s.cursor
 	row := pack.Uint(pack.Uint(pack.Int(pack.Int(nil, c.from), c.requestedAt), c.generation), c.nextSeq)
+	var bits byte
 	if c.placed {
-		row = append(row, 1)
+		bits = cursorPlaced
+	}
+	if c.narrowed() {
+		row = pack.Int(append(row, bits|cursorNarrowed), c.to)
+		row = pack.Bytes(pack.String(row, string(c.choice.field)), c.choice.key)
 	} else {
-		row = append(row, 0)
+		row = append(row, bits)
 	}
 	for _, source := range c.sources {
 		row = pack.Int(pack.Uint(row, source.partition.Topic.ID), source.partition.Index)
@@ -174,7 +141,11 @@ func (d *Dispatcher) saveCursor(s *subscription) {
 
 func (d *Dispatcher) restoreCursor(s *subscription, row []byte) error {
 	r := pack.NewReader(row)
-	c := &cursor{from: r.Int(), requestedAt: r.Int(), generation: uint32(r.Uint()), nextSeq: r.Uint(), placed: r.Uint() == 1}
+	c := &cursor{from: r.Int(), requestedAt: r.Int(), generation: uint32(r.Uint()), nextSeq: r.Uint(), to: ledger.Never}
+	bits := r.Uint()
+	if c.placed = bits&cursorPlaced != 0; bits&cursorNarrowed != 0 {
+		c.to, c.choice = r.Int(), keyChoice{event.Field(r.Text()), slices.Clone(r.Bytes())}
+	}
 	for r.More() {
 		p := d.log.Partition(uint32(r.Uint()), int32(r.Int()))
 		if p == nil {

@@ -54,7 +54,7 @@ func (d *Dispatcher) cursorSlice(ctx context.Context, s *subscription) error {
 		})
 	}
 	stored, err := d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
-		pages, events, err = d.pagesAround(ctx, s, events)
+		pages, events, err = d.pagesAround(ctx, s, events, c.choice)
 		return pages, err
 	}, func() error {
 		if s.cursor == c {
@@ -73,11 +73,11 @@ func (d *Dispatcher) placeCursor(ctx context.Context, c *cursor) error {
 	if err := d.commits.Barrier(ctx); err != nil {
 		return err
 	}
-	offsets := make([]int64, len(c.sources))
+	stretches := make([]topic.Span, len(c.sources))
 	for i, source := range c.sources {
 		bounds, err := commit.View(d.commits, func() (log.Bounds, error) { return source.partition.Bounds(), nil })
 		if err == nil {
-			offsets[i], err = source.partition.OffsetAt(ctx, bounds, c.from)
+			stretches[i].First, stretches[i].End, err = offsetsBetween(ctx, source.partition, bounds, c.from, c.to)
 		}
 		if err != nil {
 			return err
@@ -85,7 +85,7 @@ func (d *Dispatcher) placeCursor(ctx context.Context, c *cursor) error {
 	}
 	return d.commits.Locked(func() error {
 		for i, source := range c.sources {
-			source.next = min(source.next, offsets[i])
+			source.next, source.end = min(source.next, stretches[i].First), min(source.end, stretches[i].End)
 			source.hold.From = source.next
 		}
 		c.placed = true
@@ -154,14 +154,19 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 	}
 }
 
-// pagesAround reads the pages that could hold the events' records. If they are too many, it
+// pagesAround reads the pages that could hold the chosen events' records. If they are too many, it
 // returns fewer events.
-func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []walkedEvent) ([]ledger.Page, []walkedEvent, error) {
-	if len(events) == 0 {
-		return nil, nil, nil
+func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []walkedEvent, choice keyChoice) ([]ledger.Page, []walkedEvent, error) {
+	var first, last uint64
+	for _, ev := range events {
+		if choice.takes(ev.Event) {
+			first, last = cmp.Or(first, ev.ID.Seq), ev.ID.Seq
+		}
+	}
+	if first == 0 {
+		return nil, events, nil
 	}
 	const limit = 8 * ledger.SlicePages
-	first, last := events[0].ID.Seq, events[len(events)-1].ID.Seq
 	before, err := d.pageAt(ctx, s, first)
 	if err != nil {
 		return nil, nil, err
@@ -183,7 +188,9 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived
 			break
 		}
 		p := ev.source.partition
-		reached = d.catalog.Route(reached[:0], p.Topic.TopicEntry, ev.Event)
+		if reached = reached[:0]; c.choice.takes(ev.Event) {
+			reached = d.catalog.Route(reached, p.Topic.TopicEntry, ev.Event)
+		}
 		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && d.replay(s, &ev) {
 			p.Pin(ev.chunk, ev.chunkBytes)
 			revived = append(revived, s.ledger.Window.Find(ev.ID.Seq))

@@ -13,6 +13,7 @@ type lease struct {
 	partition *log.Partition
 	offset    int64
 	bodyBytes uint32
+	corrected bool
 }
 
 // advance is a subscription's turn in the commit being sealed. Handing out comes here, after the
@@ -163,7 +164,7 @@ func (d *Dispatcher) hand(c *Consumer, r *ledger.Record) {
 		p = d.log.PartitionOf(r.Event)
 	}
 	c.syncing = append(c.syncing, lease{
-		partition: p, offset: r.Event.Offset, bodyBytes: r.BodyBytes,
+		partition: p, offset: r.Event.Offset, bodyBytes: r.BodyBytes, corrected: r.Corrected(),
 		Delivery: Delivery{
 			Topic: p.Topic.Name, Generation: r.Generation, FirstAttemptAt: r.FirstAttemptAt, LeaseEndsAt: r.Due,
 			Receipt: c.subscription.receipt(r), Failures: r.Failures(),

@@ -95,6 +95,7 @@ func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEn
 			head, err := decodeHead(k, value)
 			return cmp.Or(err, s.ledger.Window.RestoreHead(head))
 		}),
+		load(rows.Correction, func(s *subscription, _ rows.Key, _ []byte) error { s.corrections++; return nil }),
 		load(rows.Uncommitted, d.restoreUncommitted),
 		d.loadMarkers(ctx, load),
 	)

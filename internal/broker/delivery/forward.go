@@ -20,11 +20,13 @@ func (s *subscription) hasForwards() bool { return len(s.ledger.Forwards(1)) > 0
 // forwardSlice reads the events of some dead letters that wait to be forwarded, and forwards them.
 func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 	var letters []lease
+	var corrections uint64
 	// The commit is awaited because a record can die in the one that publishes it, before its event can be read.
 	err := d.commits.Apply(ctx, func() error {
 		bytes := 0
+		corrections = s.corrections
 		for _, r := range s.ledger.Forwards(forwardRecords) {
-			letters = append(letters, lease{partition: d.log.PartitionOf(r.Event), offset: r.Event.Offset})
+			letters = append(letters, lease{partition: d.log.PartitionOf(r.Event), offset: r.Event.Offset, corrected: r.Corrected()})
 			if bytes += int(r.BodyBytes); bytes >= forwardBytes {
 				break
 			}
@@ -36,11 +38,18 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 		if letters[i].Event, err = reader.Read(ctx, letters[i].partition, letters[i].offset, len(letters)-i); reader.Full() {
 			letters = letters[:i+1]
 		}
+		if letter := &letters[i]; letter.Event != nil && letter.corrected {
+			letter.Event, err = d.withCorrectedBody(ctx, s, letter.Event)
+		}
 	}
 	if err != nil {
 		return err
 	}
 	_, err = d.commits.Begin(func() error {
+		// A body that was read may have been corrected since. The next slice reads them again.
+		if s.corrections != corrections {
+			return nil
+		}
 		for _, letter := range letters {
 			if letter.Event != nil {
 				d.forward(s, letter.Event, letter.partition.Topic.Name)

@@ -71,6 +71,7 @@ func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 	}
 	for _, seqs := range fx.Forgotten {
 		d.commits.DeleteRange(s.key(rows.Attempt, seqs[0]), s.key(rows.Attempt, seqs[1]))
+		d.forgetCorrections(s, seqs[0], seqs[1])
 	}
 	d.log.Unpin(fx.Settled)
 	d.setAlarm(s, min(s.ledger.NextDeadline(), s.idleDeadline()))

@@ -211,6 +211,9 @@ func (d *Dispatcher) deliveries(ctx context.Context, s *subscription, leases []l
 				return nil
 			})
 		}
+		if ev != nil && l.corrected {
+			ev, err = d.withCorrectedBody(ctx, s, ev)
+		}
 		if err != nil {
 			if errors.Is(err, errs.ErrDamaged) {
 				d.commits.Logger.Error("a delivery cannot be read", "subscription", s.id, "error", err)

@@ -36,6 +36,8 @@ type Record struct {
 	DueAt, FirstAttemptAt, LastAttemptAt, NextAttemptAt, LeaseEndsAt, EndedAt time.Time
 	// Attempts holds the first and the latest 19.
 	Attempts []ledger.Attempt
+	// Corrections holds the latest 20, oldest first.
+	Corrections []Correction
 }
 
 // searchSlices bounds what one page of a list looks at to about a million records.
@@ -49,7 +51,8 @@ type Records struct{ Current func() *Dispatcher }
 func (rs Records) List(ctx context.Context, name string, f Filter, cursor uint64, limit int) (records []Record, next uint64, _ error) {
 	d := rs.Current()
 	s, err := d.find(name)
-	if err != nil {
+	sieve, rangeErr := d.newSieve(f)
+	if err = cmp.Or(err, rangeErr); err != nil {
 		return nil, 0, err
 	}
 	var matches func(*ledger.Record) bool
@@ -67,11 +70,20 @@ func (rs Records) List(ctx context.Context, name string, f Filter, cursor uint64
 		from = math.MaxUint64
 	}
 	var found []foundRecord
+search:
 	for slice := 0; err == nil; slice++ {
 		for _, page := range pages {
 			for _, r := range page.Records {
 				if r.Event.Seq >= cursor && matches(r) && len(found) <= limit {
-					found = append(found, foundRecord{s, r})
+					if sieve.readBytes >= sieveBytes {
+						next = r.Event.Seq
+						break search
+					}
+					if passes, err := sieve.passes(ctx, r); err != nil {
+						return nil, 0, err
+					} else if passes {
+						found = append(found, foundRecord{s, r})
+					}
 				}
 				cursor = max(cursor, r.Event.Seq+1)
 			}
@@ -80,7 +92,7 @@ func (rs Records) List(ctx context.Context, name string, f Filter, cursor uint64
 			found, next = found[:limit], found[limit].Event.Seq
 			break
 		}
-		if from == math.MaxUint64 {
+		if from == math.MaxUint64 || sieve.ended {
 			break
 		}
 		if slice == searchSlices || slice > 0 && log.HasPassed(f.Deadline) {
@@ -160,6 +172,9 @@ func (d *Dispatcher) describe(ctx context.Context, found []foundRecord) ([]Recor
 		}
 		if err == nil {
 			records[i].Attempts, err = d.history(ctx, found[i])
+		}
+		if err == nil && found[i].Corrected() {
+			records[i].Corrections, err = d.corrections(ctx, found[i])
 		}
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -17,6 +18,10 @@ type Filter struct {
 	Class  ledger.Class
 	// Key is what the subscription orders by.
 	Key []byte
+	// Type and Version are the event's. A record whose event is gone has no type.
+	Type, Version string
+	// From and To bound when the event was published: at or after From, and before To.
+	From, To time.Time
 	// Event selects one event's record.
 	Event *event.ID
 	// Where selects records by their events' places. It runs under the namespace's lock.
@@ -33,6 +38,7 @@ type Filter struct {
 	Deadline time.Time
 }
 
+// matcher asks only what a record knows. A sieve asks the rest.
 func (f Filter) matcher(now int64) func(*ledger.Record) bool {
 	hash := event.HashKey(f.Key)
 	return func(r *ledger.Record) bool {
@@ -41,6 +47,7 @@ func (f Filter) matcher(now int64) func(*ledger.Record) bool {
 			!r.Hidden() &&
 			(f.Class == ledger.NoClass || r.Class == f.Class) &&
 			(hash == 0 || r.KeyHash == hash) &&
+			(f.Version == "" || r.Version() == f.Version) &&
 			(f.Event == nil || r.Event == *f.Event) &&
 			(f.Where == nil || f.Where(r.Event)) &&
 			(f.OlderThan == 0 || age >= f.OlderThan) &&
@@ -78,23 +85,24 @@ func (f Filter) markers() []rows.Kind {
 // Redrive makes matching dead letters pending again and counts them. With dryRun it only counts.
 func (rs Records) Redrive(ctx context.Context, name string, f Filter, dryRun bool) (int64, error) {
 	f, possible := f.narrowed(ledger.DeadLettered)
-	return rs.changeAll(ctx, name, f, possible, dryRun, (*ledger.Ledger).Redrive)
+	return rs.changeAll(ctx, name, f, possible, dryRun, func(d *Dispatcher, s *subscription, r *ledger.Record) { s.ledger.Redrive(d.commits.Now, r) })
 }
 
 // Discard settles matching pending and dead-lettered records as discarded. A purge is a Discard.
 func (rs Records) Discard(ctx context.Context, name string, f Filter, dryRun bool) (int64, error) {
 	f, possible := f.narrowed(ledger.Pending, ledger.DeadLettered)
-	return rs.changeAll(ctx, name, f, possible, dryRun, (*ledger.Ledger).Discard)
+	return rs.changeAll(ctx, name, f, possible, dryRun, func(d *Dispatcher, s *subscription, r *ledger.Record) { s.ledger.Discard(d.commits.Now, r) })
 }
 
 // changeAll works in slices, each committed before the next is read, so deliveries go on between
 // them. If it is cut short, what was done stays done and a second call does the rest.
 func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible, dryRun bool,
-	change func(*ledger.Ledger, int64, *ledger.Record),
+	change func(*Dispatcher, *subscription, *ledger.Record),
 ) (count int64, err error) {
 	d := rs.Current()
 	s, err := d.find(name)
-	if err != nil || !possible {
+	sieve, rangeErr := d.newSieve(f)
+	if err = cmp.Or(err, rangeErr); err != nil || !possible {
 		return 0, err
 	}
 	var matches func(*ledger.Record) bool
@@ -103,16 +111,24 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 	if err := d.commits.Apply(ctx, func() error { matches, before = f.matcher(d.commits.Now), d.commits.NextSeq; return nil }); err != nil {
 		return 0, err
 	}
+	// passed holds the records of the present slice that have been through the sieve.
+	var passed map[uint64]bool
 	enough := func() bool { return f.HasAtMost && count >= f.AtMost }
 	visit := func(r *ledger.Record) {
-		if r.Event.Seq < before && matches(r) && !enough() {
+		if r.Event.Seq < before && matches(r) && (!f.needsEvents() || passed[r.Event.Seq]) && !enough() {
 			if count++; !dryRun {
-				change(s.ledger, d.commits.Now, r)
+				change(d, s, r)
 			}
 		}
 	}
+	sifted := func(pages []ledger.Page, err error) ([]ledger.Page, error) {
+		if err == nil && f.needsEvents() {
+			passed, err = sieve.sift(ctx, pages, matches)
+		}
+		return pages, err
+	}
 	if f.Event != nil {
-		stored, err := d.withPages(ctx, s, func() ([]ledger.Page, error) { return d.pageAt(ctx, s, f.Event.Seq) }, func() error {
+		stored, err := d.withPages(ctx, s, func() ([]ledger.Page, error) { return sifted(d.pageAt(ctx, s, f.Event.Seq)) }, func() error {
 			if r := s.ledger.Window.Find(f.Event.Seq); r != nil {
 				visit(r)
 			}
@@ -123,18 +139,24 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 		}
 		return count, stored.Wait(ctx)
 	}
-	for from := uint64(0); from < before && err == nil && !enough(); {
-		if dryRun {
-			var pages []ledger.Page
-			pages, from, err = d.markedPages(ctx, s, f.markers(), from, ledger.SlicePages)
+	for from := uint64(0); from < before && err == nil && !enough() && !sieve.ended; {
+		if !dryRun && !f.needsEvents() {
+			from, err = d.changeSlice(ctx, s, f.markers(), from, visit)
+			continue
+		}
+		// The events are read first, since no page can be fetched for a worker while a slice is being changed.
+		pages, next, readErr := d.markedPages(ctx, s, f.markers(), from, ledger.SlicePages)
+		if pages, err = sifted(pages, readErr); dryRun {
 			for _, page := range pages {
 				for _, r := range page.Records {
 					visit(r)
 				}
 			}
-		} else {
+		}
+		for !dryRun && len(passed) > 0 && from < next && err == nil && !enough() {
 			from, err = d.changeSlice(ctx, s, f.markers(), from, visit)
 		}
+		from = next
 	}
 	return count, err
 }

@@ -6,6 +6,7 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
 	"waybill/internal/core/route"
 )
 
@@ -30,6 +31,9 @@ func (ss Subscriptions) Seek(ctx context.Context, name, topic string, offsets ma
 			// Its time would apply to these partitions too.
 			return none, errs.Unavailable("a replay is starting")
 		}
+		if s.cursor != nil && s.cursor.narrowed() {
+			return none, errs.Unavailable("a replay of a range or a key is under way")
+		}
 		t, err = d.catalog.Topic(topic)
 		return s.target(), err
 	})
@@ -45,7 +49,7 @@ func (ss Subscriptions) Seek(ctx context.Context, name, topic string, offsets ma
 
 // seek replaces any cursor under way with one that also covers what that had left in other partitions.
 func (d *Dispatcher) seek(s *subscription, t *catalog.TopicEntry, offsets map[int32]int64, joining bool) {
-	c, old := &cursor{from: byOffsets, requestedAt: d.commits.Now}, s.cursor
+	c, old := &cursor{from: byOffsets, to: ledger.Never, requestedAt: d.commits.Now}, s.cursor
 	s.surveys.finished = nil // Its positions are of no use now.
 	if !joining {
 		c.generation = 1

@@ -26,6 +26,8 @@ type subscription struct {
 	// those whose transaction has ended.
 	uncommitted map[uint64]*uncommitted
 	ended       []*uncommitted
+	// corrections counts those that were stored at start-up or have been made since.
+	corrections uint64
 
 	// consumers are the attached ones, by falling priority; receivers are waiting receives, oldest first.
 	consumers, receivers []*Consumer
@@ -157,7 +159,7 @@ func (d *Dispatcher) put(ctx context.Context, name string, edit func(*catalog.Su
 				d.applySettings(s)
 			}
 			if was == nil && !s.Start.IsZero() {
-				d.startCursor(s, s.Start, 0)
+				d.startCursor(s, Replay{From: s.Start}, 0)
 				joining = s
 			}
 			settings = s.Subscription

@@ -41,6 +41,9 @@ const (
 	Postings   Kind = 'j' // subscription, generation and bucket, last sequence, segment
 	Attempt    Kind = 'a' // subscription, sequence, attempt
 
+	Correction    Kind = 'C' // subscription, sequence, attempt, time
+	CorrectedBody Kind = 'B' // subscription, sequence
+
 	Uncommitted Kind = 'U' // subscription, transaction
 	// transactions
 	Transactor Kind = 'T' // transactional id
@@ -62,6 +65,7 @@ var kinds = map[Kind]struct {
 	Header: {"counters of a subscription", 5}, Cursor: {"replay cursor", 5}, Page: {"page", 13},
 	OpenMarker: {"page marker", 13}, DeadMarker: {"page marker", 13}, Attempt: {"attempt", 17},
 	LaneEntry: {"entry of a parked page", 25}, LaneHead: {"head of a lane", 9}, KeyIndex: {"key index", 5}, Postings: {"postings", 21},
+	Correction: {"correction", 25}, CorrectedBody: {"corrected body", 13},
 	Cleanup: {"clean-up task", 22}, Document: {"document", 0},
 }
 

@@ -49,6 +49,17 @@ func (l *Ledger) Redrive(now int64, r *Record) {
 	l.endChange(r)
 }
 
+// Correct is Redrive with another body. It voids the last receipt, whose late answer would be about
+// the body before. The correction is part of the record's history, and is forgotten with it.
+func (l *Ledger) Correct(now int64, r *Record, bodyBytes int) {
+	l.now = now
+	l.beginChange(r)
+	l.revive(r, l.policy.expiry(now, nil))
+	r.flags |= corrected | voided | hasHistory
+	r.BodyBytes = uint32(bodyBytes)
+	l.endChange(r)
+}
+
 func (l *Ledger) revive(r *Record, expiresAt int64) {
 	r.flags &^= deadLetterFlags | budgeted | duplicate
 	r.State, r.Due, r.ExpiresAt = Pending, 0, expiresAt

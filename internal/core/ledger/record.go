@@ -84,6 +84,8 @@ const (
 	backedOff
 	// releasing marks a record that has let its key go, and keeps it until the key's next record is found.
 	releasing
+	// corrected marks a record that is delivered with a body of its own, which its owner stores.
+	corrected
 
 	deadLetterFlags = holdsKey | forwardDue | forwarded | exhausted
 )
@@ -118,6 +120,9 @@ func (r *Record) InFlight() bool { return r.is(inFlight) }
 
 // Forwarded reports whether the record is a dead letter that was published elsewhere.
 func (r *Record) Forwarded() bool { return r.is(forwarded) }
+
+// Corrected reports whether the record has a body of its own, in place of its event's.
+func (r *Record) Corrected() bool { return r.is(corrected) }
 
 // ForwardDue reports whether the record is a dead letter that has yet to be forwarded.
 func (r *Record) ForwardDue() bool { return r.is(forwardDue) }

@@ -35,6 +35,7 @@ type namespace struct {
 	}
 	Records interface {
 		List(ctx context.Context, subscription string, f delivery.Filter, cursor uint64, limit int) ([]delivery.Record, uint64, error)
+		CorrectedBody(ctx context.Context, subscription string, id event.ID) ([]byte, error)
 		Trace(context.Context, event.ID) ([]delivery.Record, error)
 	}
 	Groups interface {

@@ -21,6 +21,8 @@ func pagesOf(config Config) []Page {
 		{Path: "redrive", Template: "redrive.html", Section: subscriptions, Load: redrive.count, Submit: confirmed(redrive.act, redrive.count)},
 		{Path: "discard", Template: "discard.html", Section: subscriptions, Load: discard.count, Submit: confirmed(discard.act, discard.count)},
 		{Path: "replay", Template: "replay.html", Section: subscriptions, Load: countReplay, Submit: confirmed(replay, countReplay)},
+		{Path: "correct", Template: "correct.html", Section: subscriptions, Load: loadCorrection, Submit: correct},
+		{Path: "corrected-body", Load: downloadCorrectedBody},
 
 		{Path: "topics", Template: "topics.html", Section: "Topics", Opens: true, Live: true, Load: loadTopics},
 		{Path: "topic", Template: "topic.html", Section: "Topics", Live: true, Load: loadTopic},

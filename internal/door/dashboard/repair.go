@@ -109,7 +109,7 @@ func countReplay(v *Visit) (any, error) {
 	}
 	from, err := admin.ParseTypedPoint(page.Typed, v.Now)
 	if err == nil {
-		page.Count, err = v.operator().Replay(v.Ctx, page.Subscription, from, admin.Terms{DryRun: true})
+		page.Count, err = v.operator().Replay(v.Ctx, page.Subscription, delivery.Replay{From: from}, admin.Terms{DryRun: true})
 	}
 	if err != nil {
 		page.Problem, err = v.formProblem(err)
@@ -128,7 +128,7 @@ func replay(v *Visit, terms admin.Terms) (Redirect, error) {
 	if v.Param("and_later") != "" {
 		terms.Expect = nil
 	}
-	count, err := v.operator().Replay(v.Ctx, v.Param("name"), from, terms)
+	count, err := v.operator().Replay(v.Ctx, v.Param("name"), delivery.Replay{From: from}, terms)
 	return v.done(audit.Replay, count), err
 }
 

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxJSONBytes is for every request but a publish.
+	// maxJSONBytes is for every request that carries no event's body.
 	maxJSONBytes = 2 << 20
 	// maxBatchBytes leaves room for the largest event with each of its bytes escaped in JSON.
 	maxBatchBytes = 100 << 20
@@ -66,8 +66,8 @@ func (c *Caller) readBody(w http.ResponseWriter, r *http.Request, limit int, cos
 	return body, nil
 }
 
-func (c *Caller) readJSON(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	body, err := c.readBody(w, r, maxJSONBytes, jsonCost)
+func (c *Caller) readJSON(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error) {
+	body, err := c.readBody(w, r, limit, jsonCost)
 	if err != nil {
 		return nil, err
 	}

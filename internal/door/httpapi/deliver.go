@@ -115,7 +115,7 @@ func receiveBinary(w http.ResponseWriter, r *http.Request, c *Caller) error {
 	if sendsBinary(r) {
 		return errHalfBinary
 	}
-	body, err := c.readJSON(w, r)
+	body, err := c.readJSON(w, r, maxJSONBytes)
 	if err != nil {
 		return err
 	}

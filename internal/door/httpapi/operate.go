@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"reflect"
@@ -10,18 +11,12 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/broker/delivery"
 )
 
-type (
-	pause struct {
-		Class client.Class `json:"class,omitempty" doc:"Only the records whose last failure had this class."`
-	}
-	replay struct {
-		From   string `json:"from" required:"true" doc:"earliest or an RFC 3339 time."`
-		DryRun bool   `json:"dry_run,omitempty" doc:"Only count the events that it would look at."`
-		Expect *int64 `json:"expect,omitempty" minimum:"0" doc:"If it would look at more events than this, the answer is 409 and nothing changes."`
-	}
-)
+type pause struct {
+	Class client.Class `json:"class,omitempty" doc:"Only the records whose last failure had this class."`
+}
 
 // ExpectQuery is embedded in the input of a deletion.
 type ExpectQuery struct {
@@ -52,7 +47,7 @@ func operatorRoutes(s *Server) {
 	}
 	handle(s, action(audit.Pause, "Stop handing out, and keep collecting"), s.pausing(admin.Operator.Pause))
 	handle(s, action(audit.Resume, "End a class's pause, or every pause"), s.pausing(admin.Operator.Resume))
-	handle(s, action(audit.Redrive, "Make dead letters pending again"), s.repairing(audit.Redrive))
+	correctionRoutes(s)
 	handle(s, action(audit.Discard, "Give up pending records and dead letters"), s.repairing(audit.Discard))
 	handle(s, action(audit.Replay, "Deliver retained events again"), s.replay)
 }
@@ -75,17 +70,26 @@ func (s *Server) repairing(verb audit.Verb) func(context.Context, *Caller, *inpu
 			return client.Affected{}, err
 		}
 		if reflect.ValueOf(filter).IsZero() && !in.Body.All {
-			return client.Affected{}, invalid(`say what to %s: a filter (state, class, key, event_id, older_than, newer_than) or "all": true`, verb)
+			return client.Affected{}, invalid(`say what to %s: a filter (state, class, key, event_id, older_than, newer_than, from, to, type, version) or "all": true`, verb)
 		}
-		return s.operator(c).Repair(ctx, verb, c.name, filter, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect, Mark: in.Body.Mark})
+		return s.operator(c).Repair(ctx, verb, c.name, filter, termsOf(in.Body))
 	}
 }
 
-func (s *Server) replay(ctx context.Context, c *Caller, in *input[replay]) (client.Affected, error) {
-	from, err := parsePoint("from", in.Body.From)
-	if err != nil {
+func termsOf(s client.Selection) admin.Terms {
+	return admin.Terms{DryRun: s.DryRun, Expect: s.Expect, Mark: s.Mark}
+}
+
+func (s *Server) replay(ctx context.Context, c *Caller, in *input[client.Replay]) (client.Affected, error) {
+	from, to, rangeErr := parseRange(in.Body.From, in.Body.To)
+	key, keyErr := keyOf(in.Body.Key, in.Body.KeyBase64)
+	if key == nil && in.Body.KeyBase64 != nil {
+		keyErr = invalid("key_base64 is empty")
+	}
+	if err := cmp.Or(rangeErr, keyErr); err != nil {
 		return client.Affected{}, err
 	}
-	count, err := s.operator(c).Replay(ctx, c.name, from, admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect})
+	terms := admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect}
+	count, err := s.operator(c).Replay(ctx, c.name, delivery.Replay{From: from, To: to, Key: key}, terms)
 	return client.Affected{Count: count, DryRun: in.Body.DryRun}, err
 }

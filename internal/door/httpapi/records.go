@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"strconv"
+	"time"
 
 	"waybill/client"
 	"waybill/internal/access/auth"
@@ -24,6 +25,10 @@ type recordQuery struct {
 	EventID   string `query:"event_id"`
 	OlderThan string `query:"older_than" doc:"A duration, measured from when the record first became due."`
 	NewerThan string `query:"newer_than"`
+	From      string `query:"from" doc:"Published at or after this: earliest or an RFC 3339 time."`
+	To        string `query:"to" doc:"Published before this RFC 3339 time."`
+	Type      string `query:"type" doc:"The event's type, exactly."`
+	Version   string `query:"version" doc:"The event's version, exactly."`
 }
 
 func recordRoutes(s *Server) {
@@ -80,6 +85,7 @@ func (q *recordQuery) filter() (delivery.Filter, error) {
 	}
 	return filterOf(client.Filter{
 		State: client.State(q.State), Class: client.Class(q.Class), KeyBase64: key, EventID: q.EventID, OlderThan: older, NewerThan: newer,
+		From: q.From, To: q.To, Type: q.Type, Version: q.Version,
 	})
 }
 
@@ -98,12 +104,24 @@ func filterOf(shape client.Filter) (f delivery.Filter, err error) {
 		}
 		f.Event = &id
 	}
-	var classErr, keyErr, olderErr, newerErr error
+	var classErr, keyErr, olderErr, newerErr, rangeErr error
 	f.Class, classErr = ledger.ParseClass(string(shape.Class))
 	f.Key, keyErr = keyOf(shape.Key, shape.KeyBase64)
 	f.OlderThan, olderErr = finite("older_than", shape.OlderThan)
 	f.NewerThan, newerErr = finite("newer_than", shape.NewerThan)
-	return f, cmp.Or(classErr, keyErr, olderErr, newerErr)
+	f.Type, f.Version = shape.Type, shape.Version
+	f.From, f.To, rangeErr = parseRange(shape.From, shape.To)
+	return f, cmp.Or(classErr, keyErr, olderErr, newerErr, rangeErr)
+}
+
+// parseRange gives the zero time for an open end. It refuses to start at latest, which would then take everything.
+func parseRange(fromText, toText string) (from, to time.Time, _ error) {
+	from, fromErr := parsePoint("from", fromText)
+	to, toErr := parsePoint("to", toText)
+	if fromErr == nil && fromText != "" && from.IsZero() {
+		fromErr = invalid("from must be earliest or a time such as 2026-01-31T09:00:00Z")
+	}
+	return from, to, cmp.Or(fromErr, toErr)
 }
 
 // showRecord shows less to a caller who is no admin.
@@ -124,6 +142,7 @@ func (c *Caller) showRecord(r delivery.Record) client.Record {
 			}
 		}),
 	}
+	shape.Corrections = lists.Map(r.Corrections, correctionShape)
 	shape.Key, shape.KeyBase64 = wire.Split(string(r.Key))
 	return shape
 }

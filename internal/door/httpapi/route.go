@@ -30,6 +30,8 @@ type Route struct {
 	// Role is a set, of which a caller needs one.
 	Role  auth.Role
 	Scope Scope
+	// carriesBody makes room in the request for an event's body.
+	carriesBody bool
 }
 
 // Scope is what a route concerns.
@@ -140,7 +142,7 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 		r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
 		if op.RequestBody != nil {
 			var err error
-			if x.body, err = c.readJSON(w, r); err != nil {
+			if x.body, err = c.readJSON(w, r, op.Metadata["route"].(Route).jsonLimit()); err != nil {
 				return err
 			}
 			// "curl -d" calls JSON a form. Cross-site forms are the guard's to stop.
@@ -150,6 +152,13 @@ func (a adapter) Handle(op *huma.Operation, serve func(huma.Context)) {
 		serve(humago.NewContext(op, r, w))
 		return nil
 	})
+}
+
+func (r Route) jsonLimit() int {
+	if r.carriesBody {
+		return maxBatchBytes
+	}
+	return maxJSONBytes
 }
 
 // wildcard is empty for a path that has none.

@@ -32,7 +32,7 @@ func describeFaults(faults []*huma.ErrorDetail) string {
 	for i, fault := range faults {
 		fault.Value = nil
 		lines[i] = strings.Replace(fault.Message, "unexpected property", "unknown field", 1)
-		if where := strings.TrimPrefix(fault.Location, "body."); where != "body" && where != "" {
+		if where := strings.TrimPrefix(fault.Location, "body."); fault.Location != "body" && where != "" {
 			lines[i] = where + ": " + lines[i]
 		}
 	}

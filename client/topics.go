@@ -46,6 +46,9 @@ type Partition struct {
 	Start     int64 `json:"start"`
 	End       int64 `json:"end"`
 	Bytes     int64 `json:"bytes"`
+
+	Compaction       string `json:"compaction,omitempty" doc:"In a compacted topic: done, due, failing, or waiting_for_ changes, deliveries, replay or transaction."`
+	UncompactedBytes int64  `json:"uncompacted_bytes,omitempty" doc:"Size of the events that compaction has yet to look at."`
 }
 
 // Binding asks for the events of a topic that match it.

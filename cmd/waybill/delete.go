@@ -69,6 +69,6 @@ func weighSource(ctx context.Context, c *client.Client, name string) (string, in
 }
 
 func weighGroup(ctx context.Context, c *client.Client, name string) (string, int64, error) {
-	g, err := c.Group(ctx, name)
+	g, err := getGroup(c, ctx, name)
 	return fmt.Sprintf("%s and its %s", name, counted(len(g.Offsets), "offset")), 0, err
 }

@@ -18,10 +18,21 @@ import (
 func newGroupsCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "group", Aliases: []string{"groups"}, Short: "Look at Kafka consumer groups and move their offsets"},
 		listCommand("groups", "List the groups, with their lag", (*client.Client).Groups, printGroups),
-		showCommand("GROUP", "Show a group's offsets and members", (*client.Client).Group, printGroup),
+		showCommand("GROUP", "Show a group's offsets and members", getGroup, printGroup),
 		newGroupResetCommand(),
 		deleteCommand("groups", "GROUP", "Delete a group whose consumers are stopped", "", weighGroup),
 	)
+}
+
+// getGroup says where to look instead if the name is a share group's.
+func getGroup(c *client.Client, ctx context.Context, name string) (client.Group, error) {
+	g, err := c.Group(ctx, name)
+	if client.IsNotFound(err) {
+		if sub, subErr := c.Subscription(ctx, name); subErr == nil {
+			return g, fmt.Errorf("%w: it is a subscription, as share groups are, so see 'waybill status %s'", err, printable(sub.Name))
+		}
+	}
+	return g, err
 }
 
 func lagAge(l client.GroupLag) string {

@@ -71,7 +71,7 @@ func newRootCommand() *cobra.Command {
 	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newApplyCommand(), newImportCommand(), newOutboxCommand())
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
 	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
-		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(),
+		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
 		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }

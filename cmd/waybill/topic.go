@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -85,6 +86,13 @@ func printTopics(out *output, topics []client.Topic) {
 func printTopic(out *output, topic client.Topic) {
 	out.printSettings(topic, "stats")
 	out.linef("")
+	if topic.Compact != nil && *topic.Compact {
+		rows := out.table("PARTITION", "START", "END", "SIZE", "UNCOMPACTED", "COMPACTION")
+		for _, p := range topic.Stats.Partitions {
+			rows.row(p.Partition, p.Start, p.End, units.Size(p.Bytes), units.Size(p.UncompactedBytes), strings.ReplaceAll(p.Compaction, "_", " "))
+		}
+		return
+	}
 	rows := out.table("PARTITION", "START", "END", "SIZE")
 	for _, p := range topic.Stats.Partitions {
 		rows.row(p.Partition, p.Start, p.End, units.Size(p.Bytes))

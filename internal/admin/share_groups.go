@@ -1,13 +1,17 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -15,6 +19,8 @@ import (
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
+
+const transactionPatience = 2 * time.Second
 
 // ResetShareGroup moves a share group's start in some partitions of a topic. It delivers again what lies
 // from each offset on, and discards the pending records before it. Dead letters before it stay.
@@ -51,14 +57,36 @@ func (o Operator) skipPending(ctx context.Context, action audit.Action, topic ca
 	if err != nil {
 		return err
 	}
+	// A record of an open transaction cannot be discarded, and would come once that commits. The first wait
+	// keeps a transaction that hangs from leaving the change half made.
+	if err := o.awaitTransactions(ctx, action.Subscription); err != nil {
+		return err
+	}
 	if err := first(ctx); err != nil {
 		return err
 	}
+	undecided := o.awaitTransactions(ctx, action.Subscription)
 	action.Count, err = o.Namespace.Records.Discard(ctx, action.Subscription, delivery.Filter{
 		States: []ledger.State{ledger.Pending},
 		Where:  func(id event.ID) bool { return id.Topic == identity.ID && skipped(id) },
 	}, false)
 	o.Record(ctx, action)
+	return cmp.Or(err, undecided)
+}
+
+// awaitTransactions gives the transactions that are open in a subscription now a moment to end.
+func (o Operator) awaitTransactions(ctx context.Context, subscription string) error {
+	ctx, cancel := context.WithTimeout(ctx, transactionPatience)
+	defer cancel()
+	open, err := o.Namespace.Records.Undecided(subscription)
+	for err == nil && len(open) > 0 {
+		if wait.Sleep(ctx, 10*time.Millisecond); ctx.Err() != nil {
+			return fmt.Errorf("%w: a Kafka transaction with records for %q is open: try again once it has ended", errs.ErrInvalid, subscription)
+		}
+		var still []uint64
+		still, err = o.Namespace.Records.Undecided(subscription)
+		open = lists.Filter(open, func(number uint64) bool { return slices.Contains(still, number) })
+	}
 	return err
 }
 

@@ -306,3 +306,24 @@ func TestMoreKeysThanFitInMemoryAreCompactedAllTheSame(t *testing.T) {
 		t.Error("an event is not its key's latest")
 	}
 }
+
+func TestCompactionSaysWhatItWaitsFor(t *testing.T) {
+	f := startCompacted(t, broker.Options{})
+	expect := func(want log.CompactionState, dirty bool) {
+		f.Helper()
+		all, err := f.ns.Logs.Compactions()
+		f.ok(err)
+		equal(f, "the state", all[0].State, want)
+		equal(f, "has dirty bytes", all[0].DirtyBytes > 0, dirty)
+	}
+	expect(log.CompactionDone, false)
+	f.subscribe("slow", func(*catalog.Subscription) {})
+	f.change("a1", "a2")
+	expect(log.CompactionAwaitsChanges, true)
+	f.advance(time.Minute)
+	expect(log.CompactionAwaitsDelivery, false)
+	f.drain("slow")
+	f.advance(time.Minute)
+	f.advance(time.Minute)
+	expect(log.CompactionDone, false)
+}

@@ -109,7 +109,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
-	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts)
+	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard), sqsAPI.RunMoves)
 	if err := s.storage.Start(ctx); err != nil {
 		return err

@@ -78,6 +78,7 @@ func carriesEverything(t *testing.T, over transport) {
 		{Key: "k", Type: "order.placed", Version: "2", ContentType: "application/json", Body: []byte(`{"é":1}`), Headers: map[string]string{"shop": "north"}},
 		{Key: "k", Body: []byte{0, 0xff, 1}, Headers: map[string]string{"raw": "\xff\x00"}},
 		{Key: "k", Headers: map[string]string{"waybill-idempotency-key": "of an earlier hop"}},
+		{Key: "k", Tombstone: true},
 		{Key: "no group id: \xff", Body: []byte("last")},
 	}
 	for i, e := range sent {
@@ -98,7 +99,8 @@ func carriesEverything(t *testing.T, over transport) {
 		for _, name := range []string{"shop", "raw"} {
 			same = same && got.Headers[name] == want.Headers[name]
 		}
-		if !same {
+		// Only Kafka has tombstones. The others carry a header.
+		if deletes := got.Tombstone || got.Headers["waybill-tombstone"] == "true"; !same || deletes != want.Tombstone {
 			t.Errorf("%+v came back as %+v", want, got)
 		}
 	}

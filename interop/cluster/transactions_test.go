@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/door/kafka/kafkatest"
+	"waybill/interop/harness"
 )
 
 func TestAnOpenKafkaTransactionSurvivesAFailover(t *testing.T) {
@@ -21,13 +23,7 @@ func TestAnOpenKafkaTransactionSurvivesAFailover(t *testing.T) {
 	heir := nodes.without(owner)[0]
 	mustRun(t, heir, "topic", "create", "payments")
 	mustRun(t, heir, "sub", "create", "ledger", "--topic", "payments")
-	producer, err := kgo.NewClient(
-		kgo.SeedBrokers(heir.Kafka), kgo.SASL(plain.Auth{User: appUser, Pass: appSecret}.AsMechanism()), kgo.DisableClientMetrics(),
-		kgo.DefaultProduceTopic("payments"), kgo.TransactionalID("teller"), kgo.TransactionTimeout(10*time.Minute),
-		kgo.MetadataMinAge(100*time.Millisecond), kgo.RetryTimeout(kafkatest.Patience), kgo.RequestRetries(1000),
-	)
-	must(t, err)
-	defer producer.Close()
+	producer := kafkaClient(t, heir, kgo.DefaultProduceTopic("payments"), kgo.TransactionalID("teller"), kgo.TransactionTimeout(10*time.Minute))
 	write := func(body string) { must(t, producer.ProduceSync(ctx, kgo.StringRecord(body)).FirstErr()) }
 	pending := func() int64 {
 		s, err := clientOf(t, heir, client.Options{}).Subscription(ctx, "ledger")
@@ -44,4 +40,89 @@ func TestAnOpenKafkaTransactionSurvivesAFailover(t *testing.T) {
 	}
 	must(t, producer.EndTransaction(ctx, kgo.TryCommit))
 	eventually(t, "both halves are pending", func() bool { return pending() == 2 })
+}
+
+func TestAnOperatorAbortsAKafkaTransactionThroughAnyNode(t *testing.T) {
+	t.Parallel()
+	nodes := startFleet(t, 2, newStoreURL(t), "")
+	other := nodes.without(nodes.awaitAgreement(t)["default"])[0]
+	mustRun(t, other, "topic", "create", "payments")
+	producer := kafkaClient(t, other, kgo.DefaultProduceTopic("payments"), kgo.TransactionalID("teller"), kgo.TransactionTimeout(10*time.Minute))
+	must(t, producer.BeginTransaction())
+	must(t, producer.ProduceSync(t.Context(), kgo.StringRecord("debit")).FirstErr())
+
+	api := clientOf(t, other, client.Options{})
+	if err := api.AbortKafkaTransaction(t.Context(), "teller", client.KafkaAbort{StartedAt: time.Now().Add(-time.Hour)}); client.StatusOf(err) != http.StatusConflict {
+		t.Fatalf("aborting an earlier transaction gave %v", err)
+	}
+	mustRun(t, other, "transaction", "abort", "teller", "--yes")
+	if open, err := api.KafkaTransactions(t.Context()); err != nil || len(open) != 0 {
+		t.Errorf("still open: %+v, %v", open, err)
+	}
+	if producer.EndTransaction(t.Context(), kgo.TryCommit) == nil {
+		t.Error("the producer committed")
+	}
+}
+
+func TestTransactAndAShareGroupGoOnAfterAFailover(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*kafkatest.Patience)
+	defer cancel()
+	nodes := startFleet(t, 2, newStoreURL(t), "")
+	owner := nodes.awaitAgreement(t)["default"]
+	heir := nodes.without(owner)[0]
+	mustRun(t, heir, "topic", "create", "orders")
+	mustRun(t, heir, "topic", "create", "priced")
+	mustRun(t, heir, "sub", "create", "pricing", "--topic", "orders")
+	member := kafkaClient(t, heir, kgo.ShareGroup("packers"), kgo.ConsumeTopics("priced"), kgo.FetchMaxWait(100*time.Millisecond))
+	api := clientOf(t, heir, client.Options{})
+	packers := func(want func(*client.Stats) bool) func() bool {
+		return func() bool {
+			s, err := api.Subscription(ctx, "packers")
+			return err == nil && len(s.Bindings) == 1 && want(s.Stats)
+		}
+	}
+	eventually(t, "the share group is bound", packers(func(*client.Stats) bool { return true }))
+	mustRun(t, heir, "publish", "orders", "tea")
+	received, err := api.Receive(ctx, "pricing", client.ReceiveOptions{Wait: client.Duration(10 * time.Second)})
+	must(t, err)
+	step := client.Transaction{
+		Acks:      []client.Acks{{Subscription: "pricing", Receipts: []string{received[0].Receipt}}},
+		Publishes: []client.Publishes{{Topic: "priced", Events: []client.Event{{Body: []byte("2.10")}}}},
+	}
+	_, err = api.Transact(ctx, step)
+	must(t, err)
+	take := func() *kgo.Record {
+		for {
+			if records := member.PollFetches(ctx).Records(); len(records) > 0 {
+				return records[0]
+			}
+			must(t, ctx.Err())
+		}
+	}
+	take()
+
+	owner.Kill()
+	eventually(t, "the repeat is a duplicate", func() bool {
+		again, err := api.Transact(ctx, step)
+		return err == nil && again.Duplicate
+	})
+	// The record was never accepted, so it comes again.
+	if record := take(); string(record.Value) != "2.10" || record.Offset != 0 {
+		t.Fatalf("got %+v", record)
+	}
+	member.MarkAcks(kgo.AckAccept)
+	must(t, member.FlushAcks(ctx))
+	eventually(t, "it is delivered once", packers(func(s *client.Stats) bool { return s.Delivered == 1 && s.Pending == 0 }))
+}
+
+// kafkaClient keeps trying through a failover.
+func kafkaClient(t *testing.T, seed *harness.Waybill, opts ...kgo.Opt) *kgo.Client {
+	c, err := kgo.NewClient(append(opts,
+		kgo.SeedBrokers(seed.Kafka), kgo.SASL(plain.Auth{User: appUser, Pass: appSecret}.AsMechanism()), kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.RetryTimeout(kafkatest.Patience), kgo.RequestRetries(1000),
+	)...)
+	must(t, err)
+	t.Cleanup(c.Close)
+	return c
 }

@@ -2,11 +2,13 @@ package delivery
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
 
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
@@ -238,4 +240,16 @@ func (d *Dispatcher) OpenTransactions() (numbers []uint64) {
 		numbers = append(numbers, number)
 	}
 	return numbers
+}
+
+// Undecided lists the transactions of whose outcome some record of a subscription has yet to learn.
+func (rs Records) Undecided(name string) ([]uint64, error) {
+	d := rs.Current()
+	return commit.View(d.commits, func() ([]uint64, error) {
+		s, err := d.named(name)
+		if err != nil {
+			return nil, err
+		}
+		return slices.Collect(maps.Keys(s.uncommitted)), nil
+	})
 }

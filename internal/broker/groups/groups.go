@@ -121,7 +121,7 @@ func (tx *turn) view(g *storedGroup) Group {
 	for at, o := range g.offsets {
 		log := tx.log(at.Topic).partitions[at.Partition]
 		view.Offsets = append(view.Offsets, Offset{
-			Position: o.Position, TopicUID: o.TopicUID, CommittedAt: o.CommittedAt, Log: log, Lag: max(log.End-max(o.Offset, log.Start), 0),
+			Position: o.Position, TopicUID: o.TopicUID, CommittedAt: o.CommittedAt, Log: log, Lag: log.Behind(o.Offset),
 			Missed: o.Missed + o.gap(log), Overtaken: o.gap(log) > 0, MovedOnAt: o.MovedOnAt,
 		})
 	}

@@ -74,7 +74,7 @@ type storedOffset struct {
 	MovedOnAt time.Time `json:"moved_on_at,omitzero"`
 }
 
-func (o *storedOffset) gap(log log.Bounds) int64 { return max(log.Start-o.Reached, 0) }
+func (o *storedOffset) gap(log log.Bounds) int64 { return log.Overtaken(o.Reached) }
 
 // turn is one turn at the groups. Its changes are made in memory at once and written together.
 type turn struct {

@@ -25,8 +25,8 @@ type openChunk struct {
 
 type partitionEnd struct {
 	*Partition
-	end      topic.Position
-	unstable int64
+	end               topic.Position
+	unstable, markers int64
 }
 
 // Identify gives an event its id and time. ahead is how many identified events are not yet appended.
@@ -66,6 +66,7 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	}
 	books.LatestProducedAt = max(books.LatestProducedAt, chunk.entry.ProducedAt)
 	chunk.entry.End, chunk.entry.Time, chunk.entry.ProducedSoFar = books.End, commits.Now, books.LatestProducedAt
+	books.Markers.BeforeEnd, chunk.entry.MarkersBeforeEnd = 0, 0
 }
 
 func (p *Partition) openChunk() {
@@ -89,7 +90,7 @@ func (l *Log) Seal() {
 		p.books.FlushPins(func(first int64, value []byte) { l.commits.Set(p.key(rows.Pin, first), value) })
 		if p.moved {
 			l.commits.Set(p.rowsOf(rows.Partition), p.books.Encode(nil))
-			l.ends = append(l.ends, partitionEnd{p, p.books.End, p.unstableOffsets()})
+			l.ends = append(l.ends, partitionEnd{p, p.books.End, p.unstableOffsets(), p.books.Markers.BeforeEnd})
 		}
 		p.filling, p.touched, p.moved = nil, false, false
 	}
@@ -112,7 +113,7 @@ func (l *Log) Encode(batch *store.Batch, arena []byte) []byte {
 func (l *Log) Reveal() {
 	for _, p := range l.ends {
 		if p.end != p.durableEnd {
-			p.durableEnd, p.transactions.unstable = p.end, p.unstable
+			p.durableEnd, p.transactions.unstable, p.transactions.lastMarkers = p.end, p.unstable, p.markers
 			p.keepNothingIfAsked()
 			p.Topic.wakeWatchers()
 		}

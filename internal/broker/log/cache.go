@@ -2,16 +2,12 @@ package log
 
 import (
 	"container/list"
-	"context"
 	"slices"
 	"sort"
 	"sync"
 
-	"waybill/internal/broker/errs"
-	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
 	"waybill/internal/event"
-	"waybill/internal/store"
 )
 
 // Cache holds the chunks most recently written or read, for any number of namespaces. A worker
@@ -133,42 +129,4 @@ func (c *Cache) remove(chunk *cachedChunk) {
 	} else {
 		p.cached = slices.Delete(p.cached, i, i+1)
 	}
-}
-
-// ChunkAt returns the chunk that holds a durable offset, or nil if it is no longer stored. If it
-// must read, it reads on into small chunks, for up to readAhead events.
-func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
-	l := p.log
-	cached, rewrites := l.cache.get(p, offset)
-	if cached != nil {
-		return cached, nil
-	}
-	found, err := l.commits.Store.Scan(ctx, store.Range{
-		From: p.key(rows.Chunk, offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: max(1, min(readAhead, 256)), MaxBytes: chunkBytes / 2,
-	})
-	var holder *event.Chunk
-	for i, row := range found {
-		chunk, err := decodeChunk(row.Key, row.Value)
-		if err != nil && i > 0 {
-			break // not what was asked for
-		}
-		if err != nil || (i == 0 && chunk.First() > offset) {
-			return nil, err
-		}
-		if l.cache.addRead(p, chunk, rewrites); i == 0 {
-			holder = chunk
-		}
-		if chunk.End()-offset >= int64(readAhead) {
-			break
-		}
-	}
-	return holder, err
-}
-
-func decodeChunk(k rows.Key, row []byte) (*event.Chunk, error) {
-	chunk, err := event.DecodeChunk(row)
-	if err != nil || uint64(chunk.End()-1) != k.Last64() {
-		return nil, errs.Damaged("the chunk ending at offset %d of topic %d, partition %d fails its checksum", k.Last64(), k.Owner(), k.Partition())
-	}
-	return chunk, nil
 }

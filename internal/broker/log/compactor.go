@@ -103,7 +103,9 @@ func (c *Compactor) round(ctx context.Context, paced bool) (passed bool, _ error
 	err := c.log.eachOf(c.log.compacted, func(t *Topic) {
 		rules := t.Compaction.Rules()
 		for _, p := range t.partitions {
-			if (!paced || !began.Before(p.schedule.restUntil)) && p.mayBeDue(rules) {
+			if !p.mayBeDue(rules) {
+				p.noteDue(p.awaitsReplay())
+			} else if !paced || !began.Before(p.schedule.restUntil) {
 				candidates = append(candidates, p)
 			}
 		}
@@ -114,6 +116,7 @@ func (c *Compactor) round(ctx context.Context, paced bool) (passed bool, _ error
 			p.schedule.restUntil = time.Now().Add(longestRest)
 		}
 		if passErr != nil && !errors.Is(passErr, errInterrupted) {
+			p.noteProgress(true, passErr)
 			err = cmp.Or(err, fmt.Errorf("topic %d, partition %d: %w", p.Topic.ID, p.Index, passErr))
 		}
 		passed = passed || done
@@ -149,6 +152,9 @@ func (c *Compactor) compactIfDue(ctx context.Context, p *Partition, paced bool) 
 	defer func() { c.memory.cache.lend(0); <-c.memory.turn }()
 	pass := pass{partition: p, memory: c.memory, paced: paced}
 	reachedGoal, err := pass.run(ctx, goal)
+	if err == nil {
+		p.noteProgress(!reachedGoal, nil)
+	}
 	if reachedGoal || err != nil {
 		least := time.Duration(min(pass.rules.Lag, usualRest.Milliseconds())) * time.Millisecond
 		p.schedule.restUntil = time.Now().Add(min(max(partitionRestFactor*pass.worked, least, compactionInterval/2), longestRest))
@@ -190,6 +196,7 @@ func (p *Partition) findGoal(ctx context.Context) (goal int64, due bool, err err
 			goal = 0
 		}
 		due = p.books.CompactionOwed(rules, commits.Now) || p.books.WorthCompacting(rules, commits.Now, p.schedule.dirtySince, reach)
+		p.noteDue(due || p.awaitsReplay())
 		return nil
 	})
 	return goal, due, err

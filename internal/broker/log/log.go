@@ -102,7 +102,7 @@ func (l *Log) Load(ctx context.Context) error {
 	return cmp.Or(
 		load(rows.Partition, func(p *Partition, _ rows.Key, value []byte) error {
 			err := p.books.Decode(value)
-			p.durableEnd = p.books.End
+			p.durableEnd, p.transactions.lastMarkers = p.books.End, p.books.Markers.BeforeEnd
 			l.hasGaps.Store(l.hasGaps.Load() || p.books.Gaps.Events > 0)
 			return err
 		}),

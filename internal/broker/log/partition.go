@@ -27,9 +27,11 @@ type Partition struct {
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
 	oldestAt int64
 	schedule schedule
+	progress progress
 	// cached is in order of offset. rewrites counts the commits that have replaced chunks. The cache's lock guards both.
 	cached   []*cachedChunk
 	rewrites uint64
+	readers  readTurns
 }
 
 func (p *Partition) rowsOf(kind rows.Kind) rows.Key {
@@ -59,6 +61,18 @@ type Bounds struct {
 	Gaps int64
 	// Stable is the last stable offset, from Start to End. No event before it is in an open transaction.
 	Stable int64
+	// Markers leaves out those that are not next to Start or End.
+	Markers topic.Markers
+}
+
+// Behind counts the retained offsets from a position up to the last event.
+func (b Bounds) Behind(position int64) int64 {
+	return max(b.End-b.Markers.BeforeEnd-max(position, b.Start), 0)
+}
+
+// Overtaken counts the offsets from a position up to the last event that has left the log.
+func (b Bounds) Overtaken(position int64) int64 {
+	return max(b.Start-b.Markers.BeforeStart-position, 0)
 }
 
 // EventBytes is the average size of an event.
@@ -77,6 +91,7 @@ func (p *Partition) Bounds() Bounds {
 	return Bounds{
 		Start: p.books.Start.Offset, End: p.durableEnd.Offset, Bytes: p.durableEnd.Bytes - p.books.Start.Bytes - gaps.Bytes,
 		Gaps: gaps.Events - gaps.BeforeStart, Stable: p.stableOffset(),
+		Markers: topic.Markers{BeforeStart: p.books.Markers.BeforeStart, BeforeEnd: p.transactions.lastMarkers},
 	}
 }
 

@@ -46,7 +46,7 @@ func (p *Partition) heldFrom() int64 {
 // keepNothingIfAsked applies a retention of zero, which needs no look at the store.
 func (p *Partition) keepNothingIfAsked() {
 	if p.Topic.Retention.Age == 0 && len(p.holds) == 0 {
-		p.books.Start, p.books.Gaps, p.oldestAt = p.durableEnd, topic.Gaps{}, 0
+		p.books.Start, p.books.Gaps, p.books.Markers.BeforeStart, p.oldestAt = p.durableEnd, topic.Gaps{}, p.transactions.lastMarkers, 0
 	}
 }
 
@@ -128,7 +128,7 @@ func (l *Log) applyRetention(ctx context.Context, p *Partition) error {
 					p.oldestAt, more = entry.Time, false
 					break
 				}
-				p.moveStart(entry.End, topic.Gaps{Removed: p.books.Gaps.Minus(entry.Removed)})
+				p.moveStart(entry.End, topic.Gaps{Removed: p.books.Gaps.Minus(entry.Removed)}, entry.MarkersBeforeEnd)
 			}
 			return nil
 		})
@@ -139,10 +139,10 @@ func (l *Log) applyRetention(ctx context.Context, p *Partition) error {
 	return nil
 }
 
-// moveStart takes the gaps that are left from there on.
-func (p *Partition) moveStart(to topic.Position, gaps topic.Gaps) {
+// moveStart takes the gaps that are left from there on, and the markers just before there.
+func (p *Partition) moveStart(to topic.Position, gaps topic.Gaps, markers int64) {
 	if to.Offset > p.books.Start.Offset {
-		p.books.Start, p.books.Gaps, p.oldestAt, p.moved = to, gaps, 0, true
+		p.books.Start, p.books.Gaps, p.books.Markers.BeforeStart, p.oldestAt, p.moved = to, gaps, markers, 0, true
 		p.touch()
 	}
 }
@@ -177,7 +177,7 @@ func (ls Logs) Truncate(ctx context.Context, topicName string, partition int32, 
 			to.Bytes = entries[0].Start.Bytes
 		}
 		if offset <= p.heldFrom() {
-			p.moveStart(to, gaps)
+			p.moveStart(to, gaps, max(offset-p.durableEnd.Offset+p.transactions.lastMarkers, 0))
 		}
 		start = p.books.Start.Offset
 		return nil

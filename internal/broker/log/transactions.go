@@ -18,6 +18,8 @@ type transactions struct {
 	topic.Transactions
 	// unstable is how far the durable last stable offset lies before the durable end.
 	unstable int64
+	// lastMarkers counts the markers just before the durable end.
+	lastMarkers int64
 	// markedIn is the commit of the latest marker, or nil.
 	markedIn *commit.Commit
 	// aborts covers the markers of all stored aborts. Most logs have none, and so are never searched.
@@ -62,10 +64,11 @@ func (p *Partition) AppendMarker(ending *txn.Ending) {
 	if row := p.books.RaiseProducerEpoch(commits.Now, by.ID, by.Epoch); row != nil {
 		commits.Set(p.key(rows.Producer, by.ID), row)
 	}
-	marker, fanOut := []event.Event{event.MarkerRecord(ending.Commit)}, p.Topic.fanOut
+	marker, fanOut, running := []event.Event{event.MarkerRecord(ending.Commit)}, p.Topic.fanOut, p.books.Markers.BeforeEnd+1
 	p.Identify(&marker[0], 0)
 	p.Append(marker, event.MarkerBatch(&marker[0], by.ID, by.Epoch), 0)
 	p.Topic.fanOut, t.markedIn = fanOut, commits.Open()
+	p.books.Markers.BeforeEnd, p.filling.entry.MarkersBeforeEnd = running, running
 
 	if at := marker[0].ID.Offset; !ending.Commit && open.First != topic.NoOffset {
 		commits.Set(p.key(rows.Abort, at), topic.Abort{ProducerID: by.ID, First: open.First, Stable: t.Stable(p.NextOffset())}.Encode())

@@ -3,6 +3,7 @@ package transactions
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"waybill/internal/broker/catalog"
@@ -238,4 +239,22 @@ func (ts Transactions) Abort(ctx context.Context, producer txn.Producer, in grou
 		return nil
 	})
 	return name, err
+}
+
+// AbortNamed is Abort for the transaction that an id has open. If startedAt is not zero, the transaction
+// must have begun then, so that an operator who confirmed one does not abort the next.
+func (ts Transactions) AbortNamed(ctx context.Context, name string, startedAt time.Time) (aborted Summary, _ error) {
+	c := ts.Current()
+	err := c.commits.Apply(ctx, func() error {
+		t := c.byName[name]
+		if t == nil {
+			return errs.NotFound("transactional id", name)
+		}
+		if aborted = t.summary(); t.State != txn.Open || !startedAt.IsZero() && !startedAt.Equal(aborted.StartedAt) {
+			return fmt.Errorf("%w: that transaction of %q has ended", errs.ErrConflict, name)
+		}
+		c.settle(t, t.Abandon(c.commits.Now, c.log.NextProducerID))
+		return nil
+	})
+	return aborted, err
 }

@@ -103,18 +103,13 @@ func (e *Entry) Span() Span { return Span{e.Start.Offset, e.End.Offset} }
 
 // Join extends an entry by that of the next chunk.
 func (e *Entry) Join(next Entry) {
-	e.End, e.Time, e.ProducedSoFar = next.End, next.Time, next.ProducedSoFar
+	e.End, e.Time, e.ProducedSoFar, e.MarkersBeforeEnd = next.End, next.Time, next.ProducedSoFar, next.MarkersBeforeEnd
 	e.ProducedAt = max(e.ProducedAt, next.ProducedAt)
 	e.Removed, e.Marks = e.Removed.Plus(next.Removed), append(e.Marks, next.Marks...)
 }
 
-// A partition or a chunk that has never been compacted stores none of what follows.
-
 func (p *Partition) encodeCompaction(b []byte) []byte {
 	c := p.Compaction
-	if c == (Compaction{}) && p.Gaps == (Gaps{}) {
-		return b
-	}
 	var blocked int64
 	if c.Blocked {
 		blocked = 1
@@ -133,9 +128,6 @@ func (p *Partition) decodeCompaction(r *pack.Reader) {
 }
 
 func (e *Entry) encodeCompaction(b []byte) []byte {
-	if e.Removed == (Removed{}) && len(e.Marks) == 0 {
-		return b
-	}
 	b = pack.Uint(pack.Int(pack.Int(b, e.Removed.Events), e.Removed.Bytes), len(e.Marks))
 	previous := Mark{Offset: e.Start.Offset}
 	for _, m := range e.Marks {

@@ -18,6 +18,7 @@ type Partition struct {
 	LatestProducedAt int64
 	Gaps             Gaps
 	Compaction       Compaction
+	Markers          Markers
 	// pinsSeen is set while no pin below the compaction's goal has gone since the last pass began.
 	pinsSeen bool
 	// Below swept, only chunks under a pin are still stored.
@@ -39,7 +40,13 @@ func (p *Partition) Encode(b []byte) []byte {
 	for _, v := range []int64{p.Start.Offset, p.Start.Bytes, p.End.Offset, p.End.Bytes, p.LatestProducedAt, p.swept} {
 		b = pack.Int(b, v)
 	}
-	return p.encodeCompaction(b)
+	// Each part is stored only if it, or a later one, is in use.
+	if p.Markers != (Markers{}) {
+		return pack.Int(pack.Int(p.encodeCompaction(b), p.Markers.BeforeStart), p.Markers.BeforeEnd)
+	} else if p.Compaction != (Compaction{}) || p.Gaps != (Gaps{}) {
+		return p.encodeCompaction(b)
+	}
+	return b
 }
 
 // Decode is the inverse of Encode.
@@ -48,7 +55,9 @@ func (p *Partition) Decode(stored []byte) error {
 	p.Start = Position{r.Int(), r.Int()}
 	p.End = Position{r.Int(), r.Int()}
 	p.LatestProducedAt, p.swept = r.Int(), r.Int()
-	p.decodeCompaction(r)
+	if p.decodeCompaction(r); r.More() {
+		p.Markers = Markers{r.Int(), r.Int()}
+	}
 	return r.Err()
 }
 
@@ -63,6 +72,8 @@ type Entry struct {
 	// Removed is what the chunk has lost. The times above still count those events.
 	Removed Removed
 	Marks   []Mark
+	// MarkersBeforeEnd is as in Markers.
+	MarkersBeforeEnd int64
 }
 
 // Encode appends the entry's stored form.
@@ -70,7 +81,12 @@ func (e *Entry) Encode(b []byte) []byte {
 	for _, v := range []int64{e.Start.Offset, e.Start.Bytes, e.End.Offset, e.End.Bytes, e.Time, e.ProducedAt, e.ProducedSoFar} {
 		b = pack.Int(b, v)
 	}
-	return e.encodeCompaction(b)
+	if e.MarkersBeforeEnd != 0 {
+		return pack.Int(e.encodeCompaction(b), e.MarkersBeforeEnd)
+	} else if e.Removed != (Removed{}) || len(e.Marks) > 0 {
+		return e.encodeCompaction(b)
+	}
+	return b
 }
 
 // DecodeEntry is the inverse of Encode.
@@ -80,7 +96,9 @@ func DecodeEntry(stored []byte) (Entry, error) {
 		Start: Position{r.Int(), r.Int()}, End: Position{r.Int(), r.Int()},
 		Time: r.Int(), ProducedAt: r.Int(), ProducedSoFar: r.Int(),
 	}
-	e.decodeCompaction(r)
+	if e.decodeCompaction(r); r.More() {
+		e.MarkersBeforeEnd = r.Int()
+	}
 	return e, r.Err()
 }
 

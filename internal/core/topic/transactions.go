@@ -10,6 +10,10 @@ import (
 // NoOffset is the First of a transaction that has yet to write to the partition.
 const NoOffset = -1
 
+// Markers counts the transactions' markers that lie, with no event between them, just before each end of
+// a log. A group that has read up to them is not behind, and misses nothing when they expire.
+type Markers struct{ BeforeStart, BeforeEnd int64 }
+
 // OpenTransaction is one partition's part in a transaction that has not ended.
 type OpenTransaction struct {
 	// Number names the transaction in its namespace.

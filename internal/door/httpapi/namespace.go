@@ -9,6 +9,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/transactions"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -34,6 +35,7 @@ type namespace struct {
 	}
 	Logs interface {
 		Partitions(topic string) ([]log.Bounds, error)
+		Compaction(topic string) ([]log.CompactionProgress, error)
 		EventBytesNear(id event.ID) int
 		Events(ctx context.Context, topic string, q log.Query) (log.Page, error)
 		Event(context.Context, event.ID) (_ *event.Event, topic string, _ error)
@@ -52,6 +54,9 @@ type namespace struct {
 		Receive(ctx context.Context, subscription string, opts delivery.ReceiveOptions) ([]delivery.Delivery, error)
 		Settle(ctx context.Context, subscription string, outcome ledger.Outcome, receipts ...delivery.Receipt) ([]ledger.Verdict, error)
 	}
+	Transactions interface {
+		Open() ([]transactions.Summary, error)
+	}
 	// whole is only handed on: to admin, the guard, the alerts and the sources.
 	whole *broker.Namespace
 }
@@ -66,7 +71,7 @@ type engine interface {
 }
 
 func partsOf(ns *broker.Namespace) *namespace {
-	return &namespace{ns, ns.Topics, ns.Subscriptions, ns.Logs, ns.Records, ns.Groups, ns.Workers, ns}
+	return &namespace{ns, ns.Topics, ns.Subscriptions, ns.Logs, ns.Records, ns.Groups, ns.Workers, ns.Transactions, ns}
 }
 
 // change is Guard.Change. It leaves the caller in the namespace in which act last ran.

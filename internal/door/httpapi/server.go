@@ -57,7 +57,7 @@ func New(config Config) *Server {
 	s.api = huma.NewAPI(apiConfig(), adapter{s})
 	for _, add := range []func(*Server){
 		topicRoutes, subscriptionRoutes, sourceRoutes, importRoute,
-		publishRoutes, deliveryRoutes, transactRoute, logRoutes, groupRoutes,
+		publishRoutes, deliveryRoutes, transactRoute, logRoutes, groupRoutes, kafkaTransactionRoutes,
 		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
 		backupRoute, clusterRoutes,
 	} {

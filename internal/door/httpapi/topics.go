@@ -14,6 +14,7 @@ import (
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/log"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
@@ -76,6 +77,13 @@ func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
 		shape.Stats.Events += p.Events()
 		shape.Stats.Bytes += p.Bytes
 		shape.Stats.Partitions = append(shape.Stats.Partitions, client.Partition{Partition: int32(i), Start: p.Start, End: p.End, Bytes: p.Bytes})
+	}
+	if t.Compact && err == nil {
+		var progress []log.CompactionProgress
+		progress, err = c.Namespace.Logs.Compaction(t.Name)
+		for i, p := range progress[:min(len(progress), len(partitions))] {
+			shape.Stats.Partitions[i].Compaction, shape.Stats.Partitions[i].UncompactedBytes = string(p.State), p.DirtyBytes
+		}
 	}
 	return shape, err
 }

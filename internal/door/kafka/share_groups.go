@@ -169,6 +169,10 @@ func (r *request) shareGroupHeartbeat(req *kmsg.ShareGroupHeartbeatRequest, resp
 	if err == nil {
 		err = r.inShareGroup(req.GroupID, auth.Consume, func(g *group.Share) error { return r.takeShareHeartbeat(g, req, resp) })
 	}
+	if errors.Is(err, kerr.GroupIDNotFound) && req.MemberEpoch == shareOpens {
+		// Clients try again without a word, so this is the only place where anyone is told.
+		r.cfg.Logger.Warn("a share consumer cannot join", "namespace", r.ns.engine.Name(), "group", req.GroupID, "reason", err)
+	}
 	if errors.Is(err, group.ErrShareEpoch) {
 		err = refuse(kerr.FencedMemberEpoch, "%v", err)
 	}

@@ -211,6 +211,7 @@ func TestAShareGroupNeverAdoptsASubscription(t *testing.T) {
 	r.check(err)
 	m := &wire.ShareMember{Conn: r.dial(), Group: workers, ID: "a", Topic: topic.UID, Partitions: []int32{0}}
 	r.wantCode("joining", m.Beat("orders").ErrorCode, "GROUP_ID_NOT_FOUND")
+	r.awaitLog("choose another group.id")
 	r.sees("a fetch", m.Take(1), "SHARE_SESSION_NOT_FOUND")
 	r.sees("a reset", m.ResetShareGroup(workers, "orders", 0, 1), "GROUP_ID_NOT_FOUND")
 	r.sees("deleting offsets", m.DeleteShareOffsets(workers, "orders"), "GROUP_ID_NOT_FOUND")

@@ -191,7 +191,7 @@ func TransactionAlerts(_ context.Context, ns *broker.Namespace) ([]alert.Conditi
 	for _, s := range hanging[:min(len(hanging), maxHangingAlerts)] {
 		conditions = append(conditions, alert.Condition{Relearn: hangsWhenSilentFor, Alert: alert.Alert{
 			Kind: TransactionHanging, Subject: s.Name, Severity: alert.Warning, Since: s.StartedAt,
-			Detail: fmt.Sprintf("The Kafka transaction of %s (producer %d) is still open. Readers of its partitions and later events of its keys wait for it. It will be aborted %s after it began.",
+			Detail: fmt.Sprintf("The Kafka transaction of %s (producer %d) is still open. Readers of its partitions and later events of its keys wait for it. It will be aborted %s after it began, or by `waybill transaction abort`.",
 				s.Name, s.ID, units.Roughly(s.Timeout, " ")),
 		}})
 	}

@@ -19,6 +19,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/groups"
 	wire "waybill/internal/door/kafka/kafkatest"
 )
 
@@ -234,4 +235,42 @@ func TestAShareGroupGetsOnlyWhatCommits(t *testing.T) {
 	r.sees("beside an open transaction", m.Take(10), "plain@0/1#1")
 	r.sees("an abort, a write and a commit", p.End(false)+" "+p.Write("orders", 0, 0, "kept")+" "+p.End(true), "NONE NONE NONE")
 	r.sees("afterwards", m.Take(10), "kept@0/3#1")
+}
+
+func TestAGroupThatHasReadEveryRecordIsNotBehindTheMarkers(t *testing.T) {
+	r := newShareRig(t, Config{})
+	standing := func() string {
+		g, err := r.ns.Groups.Get(t.Context(), "readers")
+		r.check(err)
+		alerts, err := GroupAlerts(t.Context(), r.ns)
+		r.check(err)
+		return fmt.Sprintf("lag %d, missed %d, alerts %d", g.Total().Lag, g.Total().Missed, len(alerts))
+	}
+	readTo := func(offset int64) {
+		r.check(r.ns.Groups.CommitOffsets(t.Context(), "readers", groups.Position{TopicPartition: groups.TopicPartition{Topic: "orders"}, Offset: offset}))
+	}
+	first, second := r.openTransaction(r.dial(), "first", aMinute), r.openTransaction(r.dial(), "second", aMinute)
+	r.sees("two commits", first.End(true)+" "+second.End(true), "NONE NONE")
+	readTo(1)
+	r.sees("one record short", standing(), "lag 1, missed 0, alerts 0")
+	readTo(2)
+	r.sees("after the last record", standing(), "lag 0, missed 0, alerts 0")
+	r.pass(6 * 24 * time.Hour)
+	r.write("orders", 0, "later")
+	r.pass(2 * 24 * time.Hour)
+	r.sees("once the markers have expired", standing(), "lag 1, missed 0, alerts 0")
+	r.pass(6 * 24 * time.Hour)
+	r.sees("once a record has", standing(), "lag 0, missed 3, alerts 1")
+}
+
+func TestAShareGroupIsNotMovedPastAnOpenTransaction(t *testing.T) {
+	r := newShareRig(t, Config{})
+	r.member("a", "orders").Leave()
+	p, c := r.openTransaction(r.dial(), "p", aMinute), r.dial()
+	if got := c.ResetShareGroup(workers, "orders", 0, 1); got == "NONE" {
+		t.Fatal("the reset was taken")
+	}
+	r.sees("the commit", p.End(true), "NONE")
+	r.sees("the reset", c.ResetShareGroup(workers, "orders", 0, 1), "NONE")
+	r.sees("what is left", r.counts(), "0 pending, 0 in flight, 0 dead, 0 delivered")
 }

@@ -1,0 +1,93 @@
+package log
+
+import (
+	"context"
+	"sync"
+
+	"waybill/internal/broker/errs"
+	"waybill/internal/broker/rows"
+	"waybill/internal/event"
+	"waybill/internal/store"
+)
+
+// Workers that drain one backlog miss the cache at the same moment, in the same chunk. So reads within
+// a stretch of this many offsets take turns, and all but the first find their chunk cached.
+const turnOffsets = 4096
+
+// readTurns has an entry for each stretch of a partition that is being read from the store.
+type readTurns struct {
+	mu sync.Mutex
+	// last is closed when the latest reader to ask for that stretch is done.
+	last map[int64]chan struct{}
+}
+
+func (t *readTurns) awaitTurn(ctx context.Context, offset int64) (done func(), _ error) {
+	stretch, mine := offset/turnOffsets, make(chan struct{})
+	t.mu.Lock()
+	if t.last == nil {
+		t.last = map[int64]chan struct{}{}
+	}
+	before := t.last[stretch]
+	t.last[stretch] = mine
+	t.mu.Unlock()
+
+	done = func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if close(mine); t.last[stretch] == mine {
+			delete(t.last, stretch)
+		}
+	}
+	if before != nil {
+		select {
+		case <-before:
+		case <-ctx.Done():
+			done() // The next reader may then go early, which only costs a read.
+			return nil, ctx.Err()
+		}
+	}
+	return done, nil
+}
+
+// ChunkAt returns the chunk that holds a durable offset, or nil if it is no longer stored. If it
+// must read, it reads on into small chunks, up to readAhead of them.
+func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
+	l := p.log
+	if cached, _ := l.cache.get(p, offset); cached != nil {
+		return cached, nil
+	}
+	done, err := p.readers.awaitTurn(ctx, offset)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	cached, rewrites := l.cache.get(p, offset)
+	if cached != nil {
+		return cached, nil
+	}
+	found, err := l.commits.Store.Scan(ctx, store.Range{
+		From: p.key(rows.Chunk, offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: max(1, min(readAhead, 256)), MaxBytes: chunkBytes / 2,
+	})
+	var holder *event.Chunk
+	for i, row := range found {
+		chunk, err := decodeChunk(row.Key, row.Value)
+		if err != nil && i > 0 {
+			break // not what was asked for
+		}
+		if err != nil || (i == 0 && chunk.First() > offset) {
+			return nil, err
+		}
+		if l.cache.addRead(p, chunk, rewrites); i == 0 {
+			holder = chunk
+		}
+	}
+	return holder, err
+}
+
+func decodeChunk(k rows.Key, row []byte) (*event.Chunk, error) {
+	chunk, err := event.DecodeChunk(row)
+	if err != nil || uint64(chunk.End()-1) != k.Last64() {
+		return nil, errs.Damaged("the chunk ending at offset %d of topic %d, partition %d fails its checksum", k.Last64(), k.Owner(), k.Partition())
+	}
+	return chunk, nil
+}

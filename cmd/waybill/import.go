@@ -13,7 +13,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
-	"waybill/internal/door/amqp"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/wire"
 )
 
@@ -44,7 +44,7 @@ The exit status is 1 if an exchange, a queue or a binding was refused.`,
 			return err
 		}
 		defer input.Close()
-		export, err := interruptibly(ctx, func() (*amqp.Export, error) { return amqp.ReadExport(input) })
+		export, err := interruptibly(ctx, func() (*rabbit.Export, error) { return rabbit.ReadExport(input) })
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
@@ -74,7 +74,7 @@ The exit status is 1 if an exchange, a queue or a binding was refused.`,
 }
 
 // importTargets maps each virtual host to import to its namespace; empty is the session's.
-func importTargets(export *amqp.Export, only string, namespaceChosen bool) (map[string]string, error) {
+func importTargets(export *rabbit.Export, only string, namespaceChosen bool) (map[string]string, error) {
 	vhosts := slices.Sorted(maps.Keys(export.Vhosts))
 	if only != "" {
 		if !slices.Contains(vhosts, only) {
@@ -84,14 +84,14 @@ func importTargets(export *amqp.Export, only string, namespaceChosen bool) (map[
 	}
 	targets := map[string]string{}
 	for _, vhost := range vhosts {
-		if targets[vhost] = amqp.NamespaceOf(vhost); namespaceChosen && targets[vhost] != "" {
+		if targets[vhost] = rabbit.NamespaceOf(vhost); namespaceChosen && targets[vhost] != "" {
 			return nil, misuse("with --namespace, choose one of the virtual hosts %q with --vhost", vhosts)
 		}
 	}
 	return targets, nil
 }
 
-func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *amqp.Definitions) (report admin.ImportReport, err error) {
+func sendDefinitions(ctx context.Context, c *client.Client, namespace string, defs *rabbit.Definitions) (report admin.ImportReport, err error) {
 	body, err := json.Marshal(defs)
 	if err != nil {
 		return report, err

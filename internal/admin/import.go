@@ -4,21 +4,21 @@ import (
 	"context"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/broker"
 )
 
 // MaxImportBytes bounds a file of another broker's definitions.
 const MaxImportBytes = 64 << 20
 
 // Import declares definitions that have been read. The door of that broker's protocol makes one.
-type Import func(context.Context, *broker.Namespace, *auth.User) (ImportReport, error)
+type Import func(context.Context, Operator, *auth.User) (ImportReport, error)
 
 // ImportReport counts what is now in place, whether it was made or was there already.
 type ImportReport struct {
 	Exchanges int `json:"exchanges"`
 	Queues    int `json:"queues"`
 	Bindings  int `json:"bindings"`
-	// Refused are the exchanges, queues and bindings that are not in place.
+	Policies  int `json:"policies"`
+	// Refused are the exchanges, queues, bindings and policies that are not in place.
 	Refused []Omission `json:"refused"`
 	// Omitted is what those in place had, and do not have here.
 	Omitted  []Omission `json:"omitted"`

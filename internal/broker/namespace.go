@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -88,6 +89,8 @@ type Namespace struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 	standIn bool
+	// shared holds the values of Shared, by type.
+	shared sync.Map
 }
 
 // Open loads a namespace. After a failed commit it calls open again and reloads by itself;

@@ -7,8 +7,8 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
-	"waybill/internal/door/amqp"
 	"waybill/internal/door/common/httpguard"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/dashboard"
 	"waybill/internal/door/httpapi"
 	"waybill/internal/observe/metrics"
@@ -22,7 +22,7 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter) htt
 	}
 	api := httpapi.New(httpapi.Config{
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
-		Metrics: exporter, Sources: sources, ReadImport: amqp.ReadImport,
+		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
 	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources})

@@ -3,13 +3,8 @@ package amqp
 import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
-)
-
-var (
-	acked    = ledger.Outcome{Action: ledger.Ack}
-	requeued = ledger.Outcome{Action: ledger.Nack, Class: ledger.Rejected}
-	refused  = ledger.Outcome{Action: ledger.Nack, Class: ledger.InvalidPayload}
 )
 
 // abandoned is the outcome of what a channel holds when it ends. A worker is not to blame when it
@@ -36,11 +31,11 @@ func (ch *channel) acknowledge(method wire.Method, d *wire.Decoder) error {
 		c.batch.acks, err = ch.takeLeases(c.batch.acks, tag, multiple)
 		return err
 	}
-	outcome := refused
+	outcome := rabbit.Refused
 	if method == wire.BasicAck {
-		outcome = acked
+		outcome = rabbit.Acked
 	} else if requeue {
-		outcome = requeued
+		outcome = rabbit.Requeued
 	}
 	if err := c.flush(); err != nil {
 		return err
@@ -79,8 +74,8 @@ func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
 			from.window.Release(int64(len(receipts)))
 			continue
 		}
-		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.queue, outcome, receipts...)
-		if err := unlessNotFound(err); err != nil {
+		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.Queue, outcome, receipts...)
+		if err := rabbit.UnlessNotFound(err); err != nil {
 			return err
 		}
 		if commit != nil {
@@ -106,7 +101,7 @@ func (ch *channel) recover(d *wire.Decoder) error {
 	if !requeue {
 		return notImplemented.because("requeue=false")
 	}
-	return ch.requeueAll(requeued)
+	return ch.requeueAll(rabbit.Requeued)
 }
 
 func (ch *channel) recoverAndAnswer(d *wire.Decoder) error {

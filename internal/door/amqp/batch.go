@@ -3,15 +3,14 @@ package amqp
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
 	"waybill/internal/broker"
-	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
@@ -34,7 +33,7 @@ type batch struct {
 	messages  []message
 	bytes     int
 	acks      []lease
-	exchanges []checkedExchange
+	exchanges []rabbit.Entrance
 	// checkedQueue is the latest that the default exchange was found able to reach.
 	checkedQueue string
 
@@ -46,13 +45,6 @@ type batch struct {
 func (b *batch) hasGrown() bool {
 	const few = 8
 	return max(cap(b.messages), cap(b.acks), cap(b.receipts), cap(b.plan.senders)) > few
-}
-
-type checkedExchange struct {
-	name    string
-	delayed bool
-	// compacted is set if each message needs a key.
-	compacted *catalog.Topic
 }
 
 // fate is what became of a message.
@@ -95,7 +87,7 @@ func (c *connection) flush() error {
 		_ = c.settle(acks, c.abandoned())
 		return e
 	}
-	return c.settle(acks, acked)
+	return c.settle(acks, rabbit.Acked)
 }
 
 func (c *connection) storeAndConfirm(messages []message) error {
@@ -192,13 +184,13 @@ func (c *connection) makePlan(p *plan, messages []message, lookUp bool) error {
 			add(broker.Publication{Topic: m.exchange}, i)
 			continue
 		}
-		for _, name := range queueNames(one[:0], &m.Event) {
+		for _, name := range rabbit.QueueNames(one[:0], &m.Event) {
 			if name == "" || isReplyAddress(name) {
 				continue
 			}
 			if last := len(p.publications) - 1; !lookUp || last >= 0 && p.publications[last].Subscription == name {
 				add(broker.Publication{Subscription: name}, i)
-			} else if target, found, err := c.queueTarget(name); found {
+			} else if target, found, err := c.topology.QueueTarget(name); found {
 				add(target, i)
 			} else if err != nil {
 				return err
@@ -206,13 +198,6 @@ func (c *connection) makePlan(p *plan, messages []message, lookUp bool) error {
 		}
 	}
 	return nil
-}
-
-// queueNames lists, once each, the queues that a message names to the default exchange.
-func queueNames(scratch []string, e *event.Event) []string {
-	names := append(append(scratch, e.Type), e.AlsoTypes...)
-	slices.Sort(names)
-	return slices.Compact(names)
 }
 
 func (c *connection) finishPlan(p *plan, messages []message, placements []broker.Placement, commit *commit.Commit) {
@@ -236,7 +221,7 @@ func (c *connection) finishPlan(p *plan, messages []message, placements []broker
 }
 
 func (c *connection) giveBack(m *message) {
-	_, properties := storedProperties(&m.Event)
+	_, properties := rabbit.StoredProperties(&m.Event)
 	c.out.answer(func(w *wire.Writer) {
 		w.Method(m.channel.id, wire.BasicReturn).Short(uint16(noRoute)).ShortString(replyNames[noRoute]).
 			ShortString(m.exchange).ShortString(m.Type).End()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/delivery"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -54,11 +55,11 @@ var commands = map[wire.Method]func(*channel, *wire.Decoder) error{
 	wire.AccessRequest:     (*channel).requestAccess,
 	wire.ExchangeDeclare:   (*channel).declareExchange,
 	wire.ExchangeDelete:    (*channel).deleteExchange,
-	wire.ExchangeBind:      bindCommand(bindingSpec{}, wire.ExchangeBindOK),
-	wire.ExchangeUnbind:    bindCommand(bindingSpec{unbind: true}, wire.ExchangeUnbindOK),
+	wire.ExchangeBind:      bindCommand(rabbit.BindingSpec{}, wire.ExchangeBindOK),
+	wire.ExchangeUnbind:    bindCommand(rabbit.BindingSpec{Unbind: true}, wire.ExchangeUnbindOK),
 	wire.QueueDeclare:      (*channel).declareQueue,
-	wire.QueueBind:         bindCommand(bindingSpec{toQueue: true}, wire.QueueBindOK),
-	wire.QueueUnbind:       bindCommand(bindingSpec{toQueue: true, unbind: true}, wire.QueueUnbindOK),
+	wire.QueueBind:         bindCommand(rabbit.BindingSpec{ToQueue: true}, wire.QueueBindOK),
+	wire.QueueUnbind:       bindCommand(rabbit.BindingSpec{ToQueue: true, Unbind: true}, wire.QueueUnbindOK),
 	wire.QueuePurge:        (*channel).purgeQueue,
 	wire.QueueDelete:       (*channel).deleteQueue,
 	wire.BasicQos:          (*channel).setPrefetch,

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/event"
 )
 
@@ -22,10 +23,10 @@ func TestAStreamPassesOverGapsAndShowsTombstones(t *testing.T) {
 	d := startDoor(t, Config{}, broker.Options{Now: clock.Now})
 	ch := d.channel()
 	d.check(ch.declare("state", amqp091.Table{"x-queue-type": "stream"}))
-	d.compact(streamTopic("state"))
+	d.compact(rabbit.StreamTopic("state"))
 	set := func(key string) event.Event { return event.Event{Key: []byte(key), Body: []byte{}} }
 	events := []event.Event{set("a"), set("b"), set("c"), set("a"), {Key: []byte("c")}}
-	must(d.ns.Publish(t.Context(), broker.Publication{Topic: streamTopic("state"), Events: events}))
+	must(d.ns.Publish(t.Context(), broker.Publication{Topic: rabbit.StreamTopic("state"), Events: events}))
 	clock.Advance(time.Minute)
 	d.check(d.ns.Tick(t.Context()))
 

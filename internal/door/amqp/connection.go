@@ -13,11 +13,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -34,8 +36,8 @@ const (
 // connection is an open AMQP connection. Its changing fields belong to the goroutine that reads.
 type connection struct {
 	terms
-	topology topology
-	ns       *namespace
+	topology rabbit.Vhost
+	ns       *broker.Namespace
 	server   *Server
 	socket   net.Conn
 	frames   *wire.Reader
@@ -73,18 +75,18 @@ type connection struct {
 	lastCommit *commit.Commit
 }
 
-func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, found *broker.Namespace) *connection {
-	ns := partsOf(found, "", s.config.Logger)
+func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
+	operator := admin.Operator{Namespace: ns, Via: broker.DoorAMQP, Logger: s.config.Logger}
 	c := &connection{
 		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
-		topology:        topology{ns: ns, vhost: t.vhost, user: t.user, owner: rand.Text()},
+		topology:        rabbit.Vhost{Name: t.vhost, User: t.user, Owner: rand.Text(), Operator: operator},
 		openedAt:        time.Now(),
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
 		exclusiveQueues: map[string]struct{}{},
 	}
 	if !s.config.Users.Open() {
-		ns.operator.User = t.user.Name
+		c.topology.Operator.User = t.user.Name
 	}
 	c.confirmer.conn, c.confirmer.answered.L = c, &c.confirmer.mu
 	c.ctx, c.abort = context.WithCancelCause(s.running)
@@ -350,7 +352,7 @@ func (c *connection) release() error {
 		err = errors.Join(err, ch.release())
 	}
 	for name := range c.exclusiveQueues {
-		err = errors.Join(err, c.topology.deleteIfOwned(c.lasting, name))
+		err = errors.Join(err, c.topology.DeleteIfOwned(c.lasting, name))
 	}
 	return errors.Join(err, c.awaitLastCommit())
 }

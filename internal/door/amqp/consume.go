@@ -6,10 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
-	"math"
 	"slices"
 
-	"waybill/internal/access/auth"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
@@ -101,51 +99,31 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	if name == replyQueue {
 		return k.prepareReplies()
 	}
-	q, err := c.queueToRead(name)
+	q, err := c.topology.QueueToRead(name)
 	if err != nil {
 		return nil, err
 	}
-	r := c.topology.queueNamed(name)
+	r := c.topology.QueueNamed(name)
 	k.source = c.sourceOf(&q)
-	k.timeout = cmp.Or(c.topology.givenTimeout(given, r), k.timeout)
-	opts := consumerSettings{ConsumerOptions: delivery.ConsumerOptions{Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.owner}}
-	if err := consumerArguments.apply(&opts, given, r); err != nil {
+	settings, err := c.topology.ConsumerSettings(&q, given)
+	if err != nil {
 		return nil, err
 	}
-	k.alwaysKeyed = opts.alwaysKeyed
-	if q.isStream {
+	k.Rendering, k.timeout = settings.Rendering, cmp.Or(settings.Timeout, k.timeout)
+	if q.IsStream {
 		return k.prepareStream(given, r)
+	}
+	opts := delivery.ConsumerOptions{
+		Shared: ch.credit, Exclusive: exclusive, AutoAck: k.noAck, Owner: c.topology.Owner, Priority: settings.Priority, BeforeRead: k.reserveRoom,
 	}
 	if !c.prefetchIsShared {
 		opts.Prefetch = ch.prefetch
 	}
-	if q.SingleActive && queueType(&q.Subscription) == classic {
-		// Only a quorum queue's active consumer gives way to a higher priority.
-		opts.Priority = 0
-	}
-	opts.BeforeRead = k.reserveRoom
-	attached, err := c.ns.Workers.Attach(name, opts.ConsumerOptions)
+	attached, err := c.ns.Workers.Attach(name, opts)
 	if errors.Is(err, errs.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
 	}
 	return func() { k.startQueue(attached) }, err
-}
-
-type consumerSettings struct {
-	delivery.ConsumerOptions
-	alwaysKeyed bool
-}
-
-var consumerArguments = arguments[consumerSettings]{
-	{name: "x-priority", apply: typed(integerIn(math.MinInt32, math.MaxInt32), func(s *consumerSettings, n int64) { s.Priority = int(n) })},
-	{name: argIdempotencyKey, apply: typed(boolean, func(s *consumerSettings, on bool) { s.alwaysKeyed = on })},
-}
-
-func (c *connection) queueToRead(name string) (queue, error) {
-	if err := c.topology.require(auth.Consume, c.topology.queueNamed(name)); err != nil {
-		return queue{}, err
-	}
-	return c.topology.queue(name)
 }
 
 // spawn runs a consumer's loop. The stop that it returns interrupts the loop and waits for it.

@@ -7,10 +7,11 @@ import (
 	"strings"
 
 	"waybill/internal/broker/delivery"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
-// This file decodes the methods that shape exchanges, queues and bindings. Their rules are topology's.
+// This file decodes the methods that shape exchanges, queues and bindings. Their rules are in the package rabbit.
 
 var lineBreaks = strings.NewReplacer("\r", "", "\n", "")
 
@@ -37,18 +38,18 @@ func (ch *channel) finishQueueMethod(d *wire.Decoder, name *string) error {
 func count32(n int64) uint32 { return uint32(min(n, math.MaxUint32)) }
 
 func (ch *channel) declareExchange(d *wire.Decoder) error {
-	spec := exchangeSpec{name: readFirstName(d), kind: d.ShortString()}
+	spec := rabbit.ExchangeSpec{Name: readFirstName(d), Type: d.ShortString()}
 	var passive, noWait bool
-	d.Flags(&passive, &spec.durable, &spec.autoDelete, &spec.internal, &noWait)
-	spec.arguments = d.Table()
+	d.Flags(&passive, &spec.Durable, &spec.AutoDelete, &spec.Internal, &noWait)
+	spec.Arguments = d.Table()
 	err := d.End()
 	if err != nil {
 		return err
 	}
 	if passive {
-		err = ch.conn.topology.inspectExchange(ch.conn.lasting, spec.name)
+		err = ch.conn.topology.InspectExchange(ch.conn.lasting, spec.Name)
 	} else {
-		err = ch.conn.topology.declareExchange(ch.conn.lasting, spec)
+		_, err = ch.conn.topology.DeclareExchange(ch.conn.lasting, spec)
 	}
 	return ch.replyUnless(err, wire.ExchangeDeclareOK, noWait)
 }
@@ -67,29 +68,29 @@ func (ch *channel) deleteExchange(d *wire.Decoder) error {
 	if err := d.End(); err != nil {
 		return err
 	}
-	return ch.replyUnless(ch.conn.topology.deleteExchange(ch.conn.lasting, name, ifUnused), wire.ExchangeDeleteOK, noWait)
+	return ch.replyUnless(rabbit.UnlessNotFound(ch.conn.topology.DeleteExchange(ch.conn.lasting, name, ifUnused)), wire.ExchangeDeleteOK, noWait)
 }
 
 // bindCommand is one of the four methods that bind or unbind, which kind tells apart.
-func bindCommand(kind bindingSpec, answer wire.Method) func(*channel, *wire.Decoder) error {
+func bindCommand(kind rabbit.BindingSpec, answer wire.Method) func(*channel, *wire.Decoder) error {
 	return func(ch *channel, d *wire.Decoder) error {
 		spec := kind
-		spec.destination, spec.source, spec.key = readFirstName(d), readName(d), d.ShortString()
+		spec.Destination, spec.Source, spec.Key = readFirstName(d), readName(d), d.ShortString()
 		var noWait bool
 		if answer != wire.QueueUnbindOK {
 			d.Flags(&noWait)
 		}
-		spec.arguments = d.Table()
+		spec.Arguments = d.Table()
 		err := d.End()
-		if spec.toQueue && spec.destination == "" {
+		if spec.ToQueue && spec.Destination == "" {
 			// An empty key beside an empty name is the latest queue's name too.
-			spec.key, err = cmp.Or(spec.key, ch.lastQueue), ch.finishQueueMethod(d, &spec.destination)
+			spec.Key, err = cmp.Or(spec.Key, ch.lastQueue), ch.finishQueueMethod(d, &spec.Destination)
 		}
 		if err != nil {
 			return err
 		}
-		if err = ch.conn.topology.bind(ch.conn.lasting, spec); spec.unbind {
-			err = unlessNotFound(err)
+		if _, err = ch.conn.topology.Bind(ch.conn.lasting, spec); spec.Unbind {
+			err = rabbit.UnlessNotFound(err)
 		}
 		return ch.replyUnless(err, answer, noWait)
 	}
@@ -97,36 +98,41 @@ func bindCommand(kind bindingSpec, answer wire.Method) func(*channel, *wire.Deco
 
 func (ch *channel) declareQueue(d *wire.Decoder) error {
 	c := ch.conn
-	spec := queueSpec{name: readFirstName(d)}
+	spec := rabbit.QueueSpec{Name: readFirstName(d)}
 	var passive, noWait bool
-	d.Flags(&passive, &spec.durable, &spec.exclusive, &spec.autoDelete, &noWait)
-	spec.arguments = d.Table()
+	d.Flags(&passive, &spec.Durable, &spec.Exclusive, &spec.AutoDelete, &noWait)
+	spec.Arguments = d.Table()
 	err := d.End()
 	if err != nil {
 		return err
 	}
-	var depth queueDepth
+	var depth rabbit.Depth
 	switch {
-	case isReplyAddress(spec.name):
-		depth, err = c.replyDepth(spec.name)
+	case isReplyAddress(spec.Name):
+		depth, err = c.replyDepth(spec.Name)
 	case passive:
-		if err = ch.finishQueueMethod(d, &spec.name); err == nil {
-			depth, err = c.topology.inspectQueue(c.lasting, spec.name)
+		if err = ch.finishQueueMethod(d, &spec.Name); err == nil {
+			depth, err = c.topology.InspectQueue(c.lasting, spec.Name)
 		}
 	default:
-		if spec.name == "" {
-			spec.name, spec.serverNamed = "amq.gen-"+rand.Text(), true
+		if spec.Name == "" {
+			spec.Name, spec.ServerNamed = "amq.gen-"+rand.Text(), true
 		}
-		if depth, err = c.topology.declareQueue(c.lasting, spec); err == nil && spec.exclusive {
-			c.own(spec.name)
+		var q rabbit.Queue
+		if q, _, err = c.topology.DeclareQueue(c.lasting, spec); err != nil {
+			return err
 		}
+		if spec.Exclusive {
+			c.own(spec.Name)
+		}
+		depth, err = c.topology.Depth(&q)
 	}
 	if err != nil {
 		return err
 	}
-	ch.lastQueue = spec.name
+	ch.lastQueue = spec.Name
 	ch.replyWith(wire.QueueDeclareOK, noWait, func(w *wire.Writer) {
-		w.ShortString(spec.name).Long(count32(depth.ready)).Long(uint32(depth.consumers))
+		w.ShortString(spec.Name).Long(count32(depth.Ready)).Long(uint32(depth.Consumers))
 	})
 	return nil
 }
@@ -137,7 +143,7 @@ func (ch *channel) purgeQueue(d *wire.Decoder) error {
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}
-	purged, err := ch.conn.topology.purgeQueue(ch.conn.lasting, name)
+	purged, err := ch.conn.topology.PurgeQueue(ch.conn.lasting, name)
 	if err == nil {
 		ch.replyWith(wire.QueuePurgeOK, noWait, func(w *wire.Writer) { w.Long(count32(purged)) })
 	}
@@ -152,8 +158,8 @@ func (ch *channel) deleteQueue(d *wire.Decoder) error {
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}
-	dropped, err := ch.conn.topology.deleteQueue(ch.conn.lasting, name, guard)
-	if err = unlessNotFound(err); err == nil {
+	dropped, err := ch.conn.topology.DeleteQueue(ch.conn.lasting, name, guard)
+	if err = rabbit.UnlessNotFound(err); err == nil {
 		delete(ch.conn.exclusiveQueues, name)
 		ch.replyWith(wire.QueueDeleteOK, noWait, func(w *wire.Writer) { w.Long(count32(dropped)) })
 	}

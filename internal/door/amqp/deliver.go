@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -8,24 +9,21 @@ import (
 
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/log"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
 // source is a queue as its deliveries need it.
 type source struct {
-	queue string
-	// countsDeliveries adds x-delivery-count, as quorum queues do.
-	countsDeliveries bool
-	// alwaysKeyed adds the idempotency key to AMQP messages too, at the price of an exact round trip.
-	alwaysKeyed bool
+	rabbit.Rendering
 	// window is set for a stream, whose acks only make room for more. It counts towards the prefetch.
 	window *semaphore.Weighted
 	// timeout is how long a delivery may go unacknowledged; zero is for ever.
 	timeout time.Duration
 }
 
-func (c *connection) sourceOf(q *queue) source {
-	return source{queue: q.Name, countsDeliveries: queueType(&q.Subscription) == quorum, timeout: c.consumerTimeout(q)}
+func (c *connection) sourceOf(q *rabbit.Queue) source {
+	return source{Rendering: q.Rendering(), timeout: cmp.Or(q.ConsumerTimeout(), c.server.config.ConsumerTimeout)}
 }
 
 // deliveryCost is about the memory that deliveries take, as they are read and again as frames.
@@ -77,7 +75,7 @@ func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *delivery.Deliv
 
 func (ch *channel) writeContent(w *wire.Writer, from *source, d *delivery.Delivery) {
 	frameBytes := ch.conn.frameBytes
-	w.Content(ch.id, from.render(d, frameBytes), d.Event.Body, frameBytes)
+	w.Content(ch.id, from.Properties(d, frameBytes), d.Event.Body, frameBytes)
 }
 
 func (ch *channel) get(d *wire.Decoder) error {
@@ -87,19 +85,19 @@ func (ch *channel) get(d *wire.Decoder) error {
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}
-	q, err := c.queueToRead(name)
+	q, err := c.topology.QueueToRead(name)
 	if err != nil {
 		return err
 	}
-	if q.isStream {
-		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.queueNamed(name))
+	if q.IsStream {
+		return notImplemented.because("basic.get not supported by stream queues %v", c.topology.QueueNamed(name))
 	}
 	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
 		return lostPeer{err}
 	}
 	defer c.share.Release()
 	got, err := c.ns.Workers.Receive(c.lasting, name, delivery.ReceiveOptions{
-		Max: 1, Volatile: true, AutoAck: noAck, Owner: c.topology.owner,
+		Max: 1, Volatile: true, AutoAck: noAck, Owner: c.topology.Owner,
 		BeforeRead: func(ctx context.Context, count, bodyBytes int) error {
 			return c.share.Reserve(ctx, deliveryCost(count, bodyBytes))
 		},
@@ -112,13 +110,13 @@ func (ch *channel) get(d *wire.Decoder) error {
 		return nil
 	}
 	// The count is only advice, and the delivery must go out even if its queue has just gone.
-	depth, _ := c.topology.depth(&q)
+	depth, _ := c.topology.Depth(&q)
 	from := c.sourceOf(&q)
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	c.out.answer(func(w *wire.Writer) {
 		ch.writeEnvelope(w.Method(ch.id, wire.BasicGetOK), &from, &got[0], noAck)
-		w.Long(count32(depth.ready)).End()
+		w.Long(count32(depth.Ready)).End()
 		ch.writeContent(w, &from, &got[0])
 	})
 	return nil

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -75,18 +75,12 @@ func isLostPeer(err error) bool { return errors.As(err, new(lostPeer)) }
 // asException gives any error its reply code, and blames it on method unless it has its own.
 func asException(err error, method wire.Method) exception {
 	e := exception{code: internalError, text: err.Error()}
-	switch {
+	switch refusal, refused := rabbit.RefusalOf(err); {
 	case errors.As(err, &e):
 	case errors.Is(err, wire.ErrMalformed):
 		e.code = frameError
-	case errors.Is(err, auth.ErrUnauthenticated), errors.Is(err, auth.ErrForbidden), errors.Is(err, errs.ErrReserved):
-		e.code = accessRefused
-	case errors.Is(err, errs.ErrExclusive):
-		e.code = resourceLocked
-	case errors.Is(err, errs.ErrNotFound):
-		e.code = notFound
-	case errors.Is(err, errs.ErrInvalid), errors.Is(err, errs.ErrConflict), errors.Is(err, errs.ErrTooLarge):
-		e.code = preconditionFailed
+	case refused:
+		e.code, e.text = replyCode(refusal.Code), refusal.Text
 	case errors.Is(err, errs.ErrUnavailable), errors.Is(err, errs.ErrOutcomeUnknown), errors.Is(err, context.DeadlineExceeded):
 		// Clients take this code as a reason to reconnect.
 		e.code = connectionForced
@@ -95,11 +89,4 @@ func asException(err error, method wire.Method) exception {
 		e.method = method
 	}
 	return e
-}
-
-func unlessNotFound(err error) error {
-	if err != nil && asException(err, 0).code == notFound {
-		return nil
-	}
-	return err
 }

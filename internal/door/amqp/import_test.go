@@ -14,6 +14,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/door/common/rabbit"
 )
 
 const definitions = `{
@@ -50,7 +51,7 @@ func kindsAndNames(omissions []admin.Omission) (all string) {
 
 func TestImport(t *testing.T) {
 	d := startPlainDoor(t)
-	export := must(ReadExport(strings.NewReader("\uFEFF" + strings.ReplaceAll(definitions, "\n", "\r\n"))))
+	export := must(rabbit.ReadExport(strings.NewReader("\uFEFF" + strings.ReplaceAll(definitions, "\n", "\r\n"))))
 	if got := kindsAndNames(export.Omissions); got != "default queue type other; user app; shovel s; " || len(export.Vhosts["other"].Queues) != 1 {
 		t.Errorf("the file gave %s and %+v", got, export.Vhosts)
 	}
@@ -80,7 +81,7 @@ func TestFilesThatAreNoExportAreRefused(t *testing.T) {
 		"{\"queues\": [{\"name\": \"caf\xe9\"}]}":  "UTF-8",
 		`{"topics": []}`:                           `no "exchanges"`,
 	} {
-		if _, err := ReadExport(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), words) {
+		if _, err := rabbit.ReadExport(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%s gave %v", text, err)
 		}
 	}
@@ -96,7 +97,7 @@ func TestADefinitionsFileIsBounded(t *testing.T) {
 	brokertest.NeedsFullSize(t)
 	t.Parallel()
 	padded := func(size int64) error {
-		return errorOf(ReadExport(io.LimitReader(io.MultiReader(strings.NewReader(definitions), endlessSpace{}), size)))
+		return errorOf(rabbit.ReadExport(io.LimitReader(io.MultiReader(strings.NewReader(definitions), endlessSpace{}), size)))
 	}
 	if err := padded(admin.MaxImportBytes); err != nil {
 		t.Errorf("at the limit: %v", err)

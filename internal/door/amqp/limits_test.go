@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
@@ -122,7 +123,7 @@ var limitsAfterLogin = map[string]limit{
 	"headers": {event.MaxHeaders, 60_000, func(c *rawClient, n int) {
 		c.publish("q", false, emptyHeaders(n), nil)
 	}, preconditionFailed, "headers, and the limit is 4096"},
-	"CC": {maxExtraRoutingKeys, 20_000, func(c *rawClient, n int) {
+	"CC": {rabbit.MaxExtraRoutingKeys, 20_000, func(c *rawClient, n int) {
 		c.publishHeaders(wire.Table{}.With("CC", wire.Value{Tag: wire.TagArray, Data: []byte(strings.Repeat("S\x00\x00\x00\x01q", n))}))
 	}, preconditionFailed, "more than 1024 keys"},
 	"MiB in a transaction": {maxHeldBytes>>20 - 1, 100, func(c *rawClient, n int) {

@@ -1,14 +1,13 @@
 package amqp
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
-	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
@@ -141,7 +140,7 @@ func (ch *channel) readHeader(d *wire.Decoder) error {
 	}
 	in.stage, in.bodyStart, in.missingBytes = awaitingBody, 1+len(in.exchange)+len(properties), int(bodyBytes)
 	// The size is only the client's word, so room beyond the first frame is made as the bytes come.
-	in.content = appendStored(make([]byte, 0, in.bodyStart+min(in.missingBytes, ch.conn.frameBytes)), in.exchange, properties)
+	in.content = rabbit.AppendStored(make([]byte, 0, in.bodyStart+min(in.missingBytes, ch.conn.frameBytes)), in.exchange, properties)
 	return ch.holdIncoming(cap(in.content))
 }
 
@@ -201,7 +200,7 @@ func (ch *channel) publish(content []byte) error {
 	c, in := ch.conn, &ch.incoming
 	stored, body := content[:in.bodyStart:in.bodyStart], content[in.bodyStart:]
 	m := message{
-		Event:   event.Event{Origin: event.AMQP, Type: in.key, Body: body, Properties: stored},
+		Event:   rabbit.NewEvent(in.key, stored, body),
 		channel: ch, exchange: in.exchange, mandatory: in.mandatory,
 	}
 	var p wire.Properties
@@ -212,30 +211,17 @@ func (ch *channel) publish(content []byte) error {
 	if err != nil {
 		return err
 	}
-	if user := p[wire.UserID]; user != nil && string(user) != c.login {
-		return preconditionFailed.because("user_id property set to '%s' but authenticated user was '%s'", user, c.login)
+	if err := rabbit.CheckUserID(&p, c.login); err != nil {
+		return err
 	}
 	wantsReply := string(p[wire.ReplyTo]) == replyQueue
 	if wantsReply {
 		if ch.replyConsumer == nil {
 			return preconditionFailed.because("fast reply consumer does not exist")
 		}
-		p[wire.ReplyTo] = []byte(ch.replyConsumer.queue)
+		p[wire.ReplyTo] = []byte(ch.replyConsumer.Queue)
 	}
-	hasBCC, err := describe(&m.Event, &p, exchange.delayed)
-	if err == nil && exchange.compacted != nil {
-		err = exchange.compacted.CheckKey(&m.Event)
-	}
-	if err != nil {
-		return err
-	}
-	if hasBCC {
-		p[wire.Headers] = wire.Table(p[wire.Headers]).Without(func(name string) bool { return name == "BCC" })
-	}
-	if hasBCC || wantsReply {
-		m.Properties = p.Append(appendStored(nil, in.exchange, nil))
-	}
-	if err := m.CheckLimits(); err != nil {
+	if err := exchange.Describe(&m.Event, &p, wantsReply); err != nil {
 		return err
 	}
 	if in.exchange == "" {
@@ -254,59 +240,26 @@ func (ch *channel) publish(content []byte) error {
 }
 
 // checkExchange is asked once for each exchange in a batch.
-func (c *connection) checkExchange(name string) (checkedExchange, error) {
-	checked, exchange := c.batch.exchanges, checkedExchange{name: name}
-	if i := slices.IndexFunc(checked, func(e checkedExchange) bool { return e.name == name }); i >= 0 {
+func (c *connection) checkExchange(name string) (rabbit.Entrance, error) {
+	checked := c.batch.exchanges
+	if i := slices.IndexFunc(checked, func(e rabbit.Entrance) bool { return e.Exchange == name }); i >= 0 {
 		return checked[i], nil
 	}
-	r := c.topology.exchangeNamed(name)
-	if err := c.topology.require(auth.Publish, r); err != nil {
-		return exchange, err
+	entrance, err := c.topology.Entrance(c.lasting, name)
+	if err == nil {
+		c.batch.exchanges = append(checked, entrance)
 	}
-	if name != "" {
-		topic, err := c.topology.exchange(c.lasting, name)
-		if err != nil {
-			return exchange, err
-		}
-		if topic.Internal {
-			return exchange, accessRefused.because("cannot publish to internal %v", r)
-		}
-		if c.ns.Reserves(name) {
-			return exchange, fmt.Errorf("cannot publish to %v: %w", r, errs.ErrReserved)
-		}
-		if exchange.delayed = isDelayed(&topic); topic.Compact {
-			exchange.compacted = new(topic)
-		}
-	}
-	c.batch.exchanges = append(checked, exchange)
-	return exchange, nil
+	return entrance, err
 }
 
-// checkQueues is for a message to the default exchange, which makes a copy for each queue that it names.
+// checkQueues is for a message to the default exchange. It is asked once for each run of messages to one queue.
 func (c *connection) checkQueues(e *event.Event) error {
-	if copies := 1 + len(e.AlsoTypes); copies > 1 && copies*e.Size() > broker.MaxPublishBytes {
-		return event.TooLarge("bytes in copies for CC and BCC", copies*e.Size(), broker.MaxPublishBytes)
-	}
 	var one [1]string
-	for _, name := range queueNames(one[:0], e) {
+	for _, name := range rabbit.QueueNames(one[:0], e) {
 		if name != c.batch.checkedQueue && c.ns.ReservesQueue(name) {
-			return fmt.Errorf("cannot publish to %v: %w", c.topology.queueNamed(name), errs.ErrReserved)
+			return fmt.Errorf("cannot publish to %v: %w", c.topology.QueueNamed(name), errs.ErrReserved)
 		}
 		c.batch.checkedQueue = name
 	}
 	return nil
-}
-
-// queueTarget gives the publication through which the default exchange reaches a queue.
-func (c *connection) queueTarget(name string) (target broker.Publication, found bool, err error) {
-	q, err := c.topology.anyQueue(name)
-	switch {
-	case errors.Is(err, errs.ErrInvalid):
-		return target, false, nil
-	case err != nil:
-		return target, false, unlessNotFound(err)
-	case q.isStream:
-		return broker.Publication{Topic: streamTopic(name)}, true, nil
-	}
-	return broker.Publication{Subscription: name}, true, nil
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"waybill/internal/broker/delivery"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -30,30 +31,30 @@ func (k *consumer) prepareReplies() (start func(), err error) {
 		return nil, preconditionFailed.because("reply consumer already set")
 	}
 	routes := &ch.conn.server.replyRoutes
-	k.queue = replyPrefix + rand.Text()
+	k.Queue = replyPrefix + rand.Text()
 	k.stop = func() {
-		routes.Delete(k.queue)
+		routes.Delete(k.Queue)
 		ch.replyConsumer = nil
 	}
 	return func() {
-		routes.Store(k.queue, k)
+		routes.Store(k.Queue, k)
 		ch.replyConsumer = k
 	}, nil
 }
 
 func (c *connection) requester(address string) *consumer {
-	if k, live := c.server.replyRoutes.Load(address); live && k.(*consumer).channel.conn.ns.engine == c.ns.engine {
+	if k, live := c.server.replyRoutes.Load(address); live && k.(*consumer).channel.conn.ns == c.ns {
 		return k.(*consumer)
 	}
 	return nil
 }
 
 // replyDepth answers a declaration, by which a responder asks whether its requester is still there.
-func (c *connection) replyDepth(address string) (queueDepth, error) {
+func (c *connection) replyDepth(address string) (rabbit.Depth, error) {
 	if address != replyQueue && c.requester(address) == nil {
-		return queueDepth{}, c.topology.queueNamed(address).missing()
+		return rabbit.Depth{}, c.topology.QueueNamed(address).Missing()
 	}
-	return queueDepth{consumers: 1}, nil
+	return rabbit.Depth{Consumers: 1}, nil
 }
 
 func (c *connection) sendReply(m *message) {

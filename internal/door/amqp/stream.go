@@ -7,61 +7,20 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"waybill/internal/access/auth"
-	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
 )
 
-// A stream is a topic of one partition that logs whatever its bindings draw. Its name has a prefix
-// that no exchange may have, since an exchange and a queue may share a name.
 const (
-	streamPrefix     = reservedPrefix + "stream."
-	argStreamOffset  = "x-stream-offset"
 	streamReadBytes  = 1 << 20
 	streamReadEvents = 1024
 )
 
-func streamTopic(queue string) string { return streamPrefix + queue }
-
-func (t topology) putStream(ctx context.Context, wanted *queueSettings, r resource) error {
-	_, err := t.ns.Topics.PutSettings(ctx, streamTopic(wanted.Name), func(log *catalog.Topic, exists bool) error {
-		if exists {
-			t.adoptTimeout(&log.Notes, wanted)
-			return t.requireSameQueue(&wanted.Subscription, &catalog.Subscription{Notes: log.Notes}, r)
-		}
-		log.Collect, log.Retention, log.Notes = true, wanted.retention, wanted.Notes
-		return t.require(auth.Admin, r)
-	})
-	return err
-}
-
-func (t topology) streamBounds(name string) (log.Bounds, error) {
-	partitions, err := t.ns.Logs.Partitions(streamTopic(name))
-	if err != nil {
-		return log.Bounds{}, err
-	}
-	// Consumers read only what is committed.
-	bounds := partitions[0]
-	bounds.End = bounds.Stable
-	return bounds, nil
-}
-
-func (t topology) deleteStream(ctx context.Context, q *queue, guard delivery.DeleteGuard) (int64, error) {
-	if guard != (delivery.DeleteGuard{}) {
-		return 0, notImplemented.because("cannot delete %v: if-unused and if-empty are not supported by stream queues", t.queueNamed(q.Name))
-	}
-	depth, err := t.depth(q)
-	if err != nil {
-		return 0, err
-	}
-	return depth.ready, t.ns.operator.DeleteTopic(ctx, streamTopic(q.Name), false, nil)
-}
-
-func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), err error) {
+func (k *consumer) prepareStream(given wire.Table, r rabbit.Resource) (start func(), err error) {
 	ch, c := k.channel, k.channel.conn
 	if k.noAck {
 		return nil, notImplemented.because("automatic acknowledgement not supported by stream queues %v", r)
@@ -73,14 +32,14 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	if err := c.awaitLastCommit(); err != nil {
 		return nil, err
 	}
-	log, err := c.ns.Topics.Settings(streamTopic(k.queue))
+	log, err := c.ns.Topics.Settings(rabbit.StreamTopic(k.Queue))
 	if err != nil {
 		return nil, err
 	}
 	if log.Partitions > 1 {
 		return nil, preconditionFailed.because("%v has been given %d partitions, and a stream can have only one", r, log.Partitions)
 	}
-	offset, err := c.topology.streamStart(c.lasting, given, r)
+	offset, err := c.topology.StreamStart(c.lasting, k.Queue, given)
 	if err != nil {
 		return nil, err
 	}
@@ -90,35 +49,8 @@ func (k *consumer) prepareStream(given wire.Table, r resource) (start func(), er
 	}, nil
 }
 
-func (t topology) streamStart(ctx context.Context, given wire.Table, r resource) (int64, error) {
-	bounds, err := t.streamBounds(r.name)
-	v, set := given.Get(argStreamOffset)
-	if err != nil || !set {
-		return bounds.End, err
-	}
-	if n, isOffset := v.Int(); isOffset {
-		return max(n, bounds.Start), nil
-	}
-	if v.Tag == wire.TagTimestamp {
-		return t.ns.Logs.OffsetAt(ctx, streamTopic(r.name), 0, v.Time())
-	}
-	switch string(v.Data) {
-	case "first":
-		return bounds.Start, nil
-	case "next":
-		return bounds.End, nil
-	case "last":
-		return t.ns.Logs.OffsetOfLast(ctx, streamTopic(r.name), 0, 1)
-	}
-	age, err := interval(v)
-	if err != nil {
-		return 0, preconditionFailed.because("invalid arg '%s' for %v: use first, last, next, an offset, a timestamp or an interval", argStreamOffset, r)
-	}
-	return t.ns.Logs.OffsetAt(ctx, streamTopic(r.name), 0, t.ns.Now().Add(-age))
-}
-
 func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64) error {
-	ns, name := k.channel.conn.ns, streamTopic(k.queue)
+	ns, name := k.channel.conn.ns, rabbit.StreamTopic(k.Queue)
 	grown := make(chan struct{}, 1)
 	stopWatching, err := ns.Logs.Watch(name, grown)
 	if err != nil {
@@ -130,7 +62,7 @@ func (k *consumer) followStream(ctx context.Context, uid [16]byte, offset int64)
 		if log, err := ns.Topics.Settings(name); err != nil || log.UID != uid {
 			return cmp.Or(err, errs.ErrNotFound)
 		}
-		bounds, err := k.channel.conn.topology.streamBounds(k.queue)
+		bounds, err := k.channel.conn.topology.StreamBounds(k.Queue)
 		if err != nil {
 			return err
 		}
@@ -167,7 +99,7 @@ func (k *consumer) sendFromStream(ctx context.Context, bounds log.Bounds, offset
 	if err := k.reserveRoom(ctx, credit, expected); err != nil {
 		return offset, err
 	}
-	batches, outcomes, _, err := k.channel.conn.ns.Logs.ReadStable(ctx, streamTopic(k.queue), 0, offset, maxBytes)
+	batches, outcomes, _, err := k.channel.conn.ns.Logs.ReadStable(ctx, rabbit.StreamTopic(k.Queue), 0, offset, maxBytes)
 	for i := 0; i < len(batches) && len(deliveries) < credit && err == nil; i++ {
 		if outcomes.Of(batches[i]) != log.Committed {
 			offset = batches[i].End()
@@ -180,7 +112,7 @@ func (k *consumer) sendFromStream(ctx context.Context, bounds log.Bounds, offset
 			offset = batches[i].End()
 		}
 		for _, e := range events {
-			exchange, _ := storedProperties(e)
+			exchange, _ := rabbit.StoredProperties(e)
 			deliveries = append(deliveries, delivery.Delivery{Event: e, Topic: string(exchange)})
 		}
 	}

@@ -1,12 +1,9 @@
 package amqp
 
 import (
-	"cmp"
-	"maps"
 	"time"
 
 	"waybill/internal/core/ledger"
-	"waybill/internal/protocol/amqp/wire"
 )
 
 // A delivery that is not acknowledged in time closes its channel. The lease cannot simply run out,
@@ -14,46 +11,11 @@ import (
 //
 // Each channel has one timer, and an ack does not touch it. When it finds a delivery overdue it
 // interrupts the goroutine that reads, which alone may close a channel.
-const (
-	argConsumerTimeout  = "x-consumer-timeout"
-	noteConsumerTimeout = notePrefix + argConsumerTimeout
 
-	// minTimeoutCheck spaces the looks through a channel's unacknowledged deliveries.
-	minTimeoutCheck = 100 * time.Millisecond
-)
+// minTimeoutCheck spaces the looks through a channel's unacknowledged deliveries.
+const minTimeoutCheck = 100 * time.Millisecond
 
 var timedOut = ledger.Outcome{Action: ledger.Nack, Class: ledger.Timeout}
-
-// givenTimeout is zero unless the arguments hold a timeout. Like RabbitMQ, it refuses no value.
-func (t topology) givenTimeout(given wire.Table, r resource) time.Duration {
-	v, set := lookUp(given, argConsumerTimeout)
-	if !set {
-		return 0
-	}
-	timeout, err := millisecondsFrom(1)(v)
-	if err != nil {
-		t.ns.operator.Logger.Warn(argConsumerTimeout+" is ignored", "namespace", t.ns.Name(), "queue", r.name, "error", err)
-	}
-	return timeout
-}
-
-// adoptTimeout gives a queue that exists the timeout of a repeated declaration. A user who may not
-// change the queue is not refused for it, since any user may declare what exists.
-func (t topology) adoptTimeout(notes *map[string]string, wanted *queueSettings) {
-	timeout := wanted.Notes[noteConsumerTimeout]
-	if timeout == "" || t.user.Require(roleToChange(&wanted.Subscription)) != nil {
-		return
-	}
-	adopted := map[string]string{}
-	maps.Copy(adopted, *notes)
-	adopted[noteConsumerTimeout], *notes = timeout, adopted
-}
-
-// consumerTimeout is the queue's, or else the server's. Zero is none.
-func (c *connection) consumerTimeout(q *queue) time.Duration {
-	own, _ := time.ParseDuration(cmp.Or(q.Notes[noteConsumerTimeout], "0"))
-	return cmp.Or(own, c.server.config.ConsumerTimeout)
-}
 
 // age is the clock of a connection's leases.
 func (c *connection) age() time.Duration { return time.Since(c.openedAt) }
@@ -114,7 +76,7 @@ func (c *connection) closeOverdueChannels() error {
 
 func (ch *channel) timeOut(overdue []lease) error {
 	c, from := ch.conn, overdue[0].from
-	c.log().Warn("a delivery was not acknowledged in time", "queue", from.queue, "timeout", from.timeout)
+	c.log().Warn("a delivery was not acknowledged in time", "queue", from.Queue, "timeout", from.timeout)
 	ch.stopConsumers()
 	ch.mu.Lock()
 	for _, l := range overdue {

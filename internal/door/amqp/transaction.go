@@ -30,7 +30,7 @@ func (tx *transaction) settle(leases []lease, outcome ledger.Outcome) {
 	tx.leases = append(tx.leases, leases...)
 	for _, l := range leases {
 		if l.from.window == nil {
-			tx.settlements = append(tx.settlements, delivery.Settlement{Subscription: l.from.queue, Outcome: outcome, Receipts: []delivery.Receipt{l.receipt}})
+			tx.settlements = append(tx.settlements, delivery.Settlement{Subscription: l.from.Queue, Outcome: outcome, Receipts: []delivery.Receipt{l.receipt}})
 		}
 	}
 }

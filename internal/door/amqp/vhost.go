@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -15,12 +15,9 @@ import (
 // store something. Until then the connection is unattached: it looks for the namespace again at
 // each command, and runs the command against a stand-in.
 
-// NamespaceOf names the namespace of a virtual host. It is empty for "/", which is the user's own.
-func NamespaceOf(vhost string) string { return strings.TrimPrefix(vhost, "/") }
-
 // findNamespace returns a stand-in, which lasts as long as ctx, if the namespace neither exists nor is created.
 func (s *Server) findNamespace(ctx context.Context, t *terms, create bool) (ns *broker.Namespace, exists bool, err error) {
-	name, err := t.user.Resolve(NamespaceOf(t.vhost))
+	name, err := t.user.Resolve(rabbit.NamespaceOf(t.vhost))
 	if err != nil {
 		return nil, false, notAllowed.because("access to vhost '%s' refused for user '%s'", t.vhost, t.user.Name)
 	}
@@ -33,7 +30,10 @@ func (s *Server) findNamespace(ctx context.Context, t *terms, create bool) (ns *
 	if errors.Is(err, errs.ErrInvalid) || errors.Is(err, errs.ErrTooLarge) || errors.Is(err, errs.ErrNotFound) {
 		err = notAllowed.because("vhost '%s' cannot be used: %v", t.vhost, err)
 	}
-	return ns, err == nil && (create || slices.Contains(directory.Namespaces(), ns)), err
+	if exists = err == nil && (create || slices.Contains(directory.Namespaces(), ns)); exists {
+		err = rabbit.FinishPolicies(ctx, ns)
+	}
+	return ns, exists, err
 }
 
 // attach ties the connection to its namespace for good.
@@ -58,7 +58,7 @@ func (ch *channel) commandUnattached(method wire.Method, d *wire.Decoder) error 
 	} else if err != nil {
 		return err
 	}
-	*c.ns = *partsOf(ns, c.ns.operator.User, c.ns.operator.Logger)
+	c.ns, c.topology.Operator.Namespace = ns, ns
 	if exists {
 		c.attach(ns)
 	}

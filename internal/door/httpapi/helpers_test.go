@@ -12,7 +12,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
-	"waybill/internal/door/amqp"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/httpapi"
 )
 
@@ -31,7 +31,7 @@ func openDoor(t *testing.T, users ...auth.User) *door {
 	t.Helper()
 	clock := brokertest.NewClock()
 	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now, ReservedTopics: []string{"reserved"}})
-	api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers(users...)), ReadImport: amqp.ReadImport})
+	api := httpapi.New(httpapi.Config{Directory: registry, Users: must(auth.NewUsers(users...)), ReadImport: rabbit.ReadImport})
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	return &door{

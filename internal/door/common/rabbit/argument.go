@@ -1,4 +1,4 @@
-package amqp
+package rabbit
 
 import (
 	"errors"
@@ -23,17 +23,19 @@ type argument[T any] struct {
 	// it can be added to a queue that holds messages. Any other argument must be repeated as it was.
 	addition bool
 	apply    func(*T, wire.Value) error
+	// current gives an addition's value from the settings, or nil if they are as without it.
+	current func(*T) any
 }
 
 // arguments is a set of known arguments. Unknown ones are ignored, as RabbitMQ ignores them.
 type arguments[T any] []argument[T]
 
 // apply sets target from the given values.
-func (known arguments[T]) apply(target *T, given wire.Table, r resource) error {
+func (known arguments[T]) apply(target *T, given wire.Table, r Resource) error {
 	for _, a := range known {
 		if v, ok := lookUp(given, a.name); ok {
 			if err := a.apply(target, v); err != nil {
-				return preconditionFailed.because("invalid arg '%s' for %v: %v", a.name, r, err)
+				return PreconditionFailed.Because("invalid arg '%s' for %v: %v", a.name, r, err)
 			}
 		}
 	}
@@ -46,41 +48,16 @@ func lookUp(given wire.Table, name string) (wire.Value, bool) {
 	return v, ok && v.Tag != wire.TagVoid
 }
 
-// notes records the given values that a repeated declaration must agree with.
-func (known arguments[T]) notes(given wire.Table) map[string]string {
-	notes := map[string]string{}
-	for _, a := range known {
-		if v, ok := lookUp(given, a.name); ok && !a.addition {
-			notes[notePrefix+a.name] = string(v.Text())
-		}
-	}
-	return notes
-}
-
 // forQueueType keeps the arguments that a type of queue takes, and refuses any other that is given.
-func (known arguments[T]) forQueueType(queueType string, given wire.Table, r resource) (taken arguments[T], err error) {
+func (known arguments[T]) forQueueType(queueType string, given wire.Table, r Resource) (taken arguments[T], err error) {
 	for _, a := range known {
 		if a.only == nil || slices.Contains(a.only, queueType) {
 			taken = append(taken, a)
 		} else if _, ok := lookUp(given, a.name); ok {
-			return nil, preconditionFailed.because("invalid arg '%s' for %v of queue type %s", a.name, r, queueType)
+			return nil, PreconditionFailed.Because("invalid arg '%s' for %v of queue type %s", a.name, r, queueType)
 		}
 	}
 	return taken, nil
-}
-
-// underPolicy adds a policy's values to a declaration's. Where both have one, the declaration's
-// counts, or the lower of two limits. Of several values with one name, the first is the one read.
-func underPolicy(given, policy wire.Table) wire.Table {
-	var lower wire.Table
-	for name, v := range policy.All() {
-		own, _ := given.Get(string(name))
-		limit, isLimit := v.Int()
-		if ownLimit, set := own.Int(); set && isLimit && limit >= 0 && (limit < ownLimit || ownLimit < 0) {
-			lower = lower.With(string(name), v)
-		}
-	}
-	return slices.Concat(lower, given, policy)
 }
 
 func (known arguments[T]) additions() arguments[T] {

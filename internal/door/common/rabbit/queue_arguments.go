@@ -1,6 +1,7 @@
-package amqp
+package rabbit
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -22,7 +23,6 @@ const (
 	argQueueType          = "x-queue-type"
 	argDeadLetterExchange = "x-dead-letter-exchange"
 	argDeadLetterKey      = "x-dead-letter-routing-key"
-	argIdempotencyKey     = "x-idempotency-key"
 
 	defaultDeliveryLimit = 20
 	quorumMaxPriority    = 31
@@ -88,19 +88,25 @@ var queueArguments = arguments[queueSettings]{
 
 	{name: "x-order-by", only: notStream, addition: true, apply: typed(eventField, func(q *queueSettings, by event.Field) {
 		q.Ordered, q.OrderBy = true, by
-	})},
-	{name: "x-fair-by", only: notStream, addition: true, apply: typed(eventField, func(q *queueSettings, by event.Field) { q.FairBy = by })},
+	}), current: func(q *queueSettings) any {
+		if !q.Ordered {
+			return nil
+		}
+		return shownField(cmp.Or(q.OrderBy, event.FieldKey))
+	}},
+	{name: "x-fair-by", only: notStream, addition: true, apply: typed(eventField, func(q *queueSettings, by event.Field) { q.FairBy = by }),
+		current: func(q *queueSettings) any { return shownField(q.FairBy) }},
 	{name: "x-retry-initial", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
 		if q.Retry.Initial = wait; q.Retry.Max < wait {
 			q.Retry.Max = max(wait, defaultRetryMax)
 		}
-	})},
+	}), current: func(q *queueSettings) any { return shownDuration(q.Retry.Initial) }},
 	{name: "x-retry-max", only: notStream, addition: true, apply: typed(duration, func(q *queueSettings, wait time.Duration) {
 		q.Retry.Max = wait
-	})},
+	}), current: func(q *queueSettings) any { return shownDuration(q.Retry.Max) }},
 	{name: "x-retention", only: notStream, addition: true, apply: typed(retention, func(q *queueSettings, age time.Duration) {
 		q.Inbox.Age = age
-	})},
+	}), current: func(q *queueSettings) any { return shownDuration(q.Inbox.Age) }},
 }
 
 func setDeadLetterKey(q *queueSettings, v wire.Value) error {
@@ -131,51 +137,72 @@ func eventField(v wire.Value) (event.Field, error) {
 	return "", fmt.Errorf("'%s' is not routing-key, key or header:NAME", text)
 }
 
-// settings gives what the declaration asks for.
-func (spec queueSpec) settings(r resource) (q queueSettings, err error) {
+// shownField is the reverse of eventField.
+func shownField(f event.Field) any {
+	if f == event.FieldType {
+		return "routing-key"
+	}
+	return unlessZero(string(f))
+}
+
+// settings gives what the declaration asks for, before any policy.
+func (spec QueueSpec) settings(r Resource, defaultType string) (q queueSettings, err error) {
 	queueType := classic
-	if v, given := lookUp(spec.arguments, argQueueType); given {
+	if spec.temporaryFlag() == "" {
+		queueType = cmp.Or(defaultType, classic)
+	}
+	if v, given := lookUp(spec.Arguments, argQueueType); given {
 		if queueType, err = readQueueType(v); err != nil {
-			return q, preconditionFailed.because("invalid arg '%s' for %v: %v", argQueueType, r, err)
+			return q, PreconditionFailed.Because("invalid arg '%s' for %v: %v", argQueueType, r, err)
 		}
 	}
 	if flag := spec.temporaryFlag(); flag != "" && queueType != classic {
-		return q, preconditionFailed.because("invalid property '%s' for %v", flag, r)
+		return q, PreconditionFailed.Because("invalid property '%s' for %v", flag, r)
 	}
-	q = queueSettings{
-		Subscription: catalog.NewQueue(spec.name),
-		limit:        catalog.LengthLimit{Count: -1, Bytes: -1, Overflow: catalog.DropOldest},
-		retention:    catalog.NewTopic("").Retention,
-	}
-	q.Transient, q.AutoDelete, q.retention.Age = !spec.durable || spec.exclusive, spec.autoDelete, catalog.Forever
-	if queueType == quorum {
-		q.Retry.MaxAttempts, q.MaxPriority = defaultDeliveryLimit+1, quorumMaxPriority
-	}
-	known, err := queueArguments.forQueueType(queueType, spec.arguments, r)
+	q = newQueueSettings(spec.Name, queueType)
+	q.Transient, q.AutoDelete = !spec.Durable || spec.Exclusive, spec.AutoDelete
+	known, err := queueArguments.forQueueType(queueType, spec.Arguments, r)
 	if err != nil {
 		return q, err
 	}
-	if err := known.apply(&q, underPolicy(spec.arguments, spec.policy), r); err != nil {
+	if err := known.apply(&q, spec.Arguments, r); err != nil {
 		return q, err
 	}
-	q.Notes = known.notes(spec.arguments)
+	q.Notes = known.notes(spec.Arguments.Without(func(name string) bool { return name == argQueueType }))
 	q.Notes[notePrefix+argQueueType] = queueType
-	if limit := q.limit; limit.Count >= 0 || limit.Bytes >= 0 {
-		q.Limit = &limit
-	}
+	q.storeLimit()
 	return q, nil
 }
 
+// newQueueSettings is a queue with no arguments.
+func newQueueSettings(name, queueType string) queueSettings {
+	q := queueSettings{
+		Subscription: catalog.NewQueue(name),
+		limit:        catalog.LengthLimit{Count: -1, Bytes: -1, Overflow: catalog.DropOldest},
+		retention:    catalog.NewTopic("").Retention,
+	}
+	if q.retention.Age = catalog.Forever; queueType == quorum {
+		q.Retry.MaxAttempts, q.MaxPriority = defaultDeliveryLimit+1, quorumMaxPriority
+	}
+	return q
+}
+
+func (q *queueSettings) storeLimit() {
+	if q.Limit = nil; q.limit.Count >= 0 || q.limit.Bytes >= 0 {
+		q.Limit = new(q.limit)
+	}
+}
+
 // temporaryFlag names a flag that only classic queues may have.
-func (spec queueSpec) temporaryFlag() string {
+func (spec QueueSpec) temporaryFlag() string {
 	switch {
-	case spec.autoDelete:
+	case spec.AutoDelete:
 		return "auto-delete"
-	case spec.exclusive:
+	case spec.Exclusive:
 		return "exclusive-owner"
-	case !spec.durable:
+	case !spec.Durable:
 		return "non-durable"
-	case spec.serverNamed:
+	case spec.ServerNamed:
 		return "server-named"
 	}
 	return ""

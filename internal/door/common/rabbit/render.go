@@ -1,4 +1,4 @@
-package amqp
+package rabbit
 
 import (
 	"slices"
@@ -16,12 +16,26 @@ const (
 	reservedHeaderBytes = 2048
 )
 
-// render gives the properties with which to deliver an event. A message that needs no change
+// Rendering is how a queue's deliveries become messages.
+type Rendering struct {
+	Queue string
+	// countsDeliveries adds x-delivery-count, as quorum queues do, and streamed adds x-stream-offset.
+	countsDeliveries, streamed bool
+	// alwaysKeyed adds the idempotency key to AMQP messages too, at the price of an exact round trip.
+	alwaysKeyed bool
+}
+
+// Rendering is that of a get.
+func (q *Queue) Rendering() Rendering {
+	return Rendering{Queue: q.Name, countsDeliveries: q.Type() == quorum, streamed: q.IsStream}
+}
+
+// Properties gives the properties with which to deliver an event. A message that needs no change
 // costs nothing: it leaves with the bytes it came with.
-func (s *source) render(d *delivery.Delivery, frameBytes int) []byte {
+func (s *Rendering) Properties(d *delivery.Delivery, frameBytes int) []byte {
 	e := d.Event
-	keyed, counted, streamed := s.alwaysKeyed || e.Origin != event.AMQP, s.countsDeliveries && d.Receipt.Attempt > 1, s.window != nil
-	_, stored := storedProperties(e)
+	keyed, counted, streamed := s.alwaysKeyed || e.Origin != event.AMQP, s.countsDeliveries && d.Receipt.Attempt > 1, s.streamed
+	_, stored := StoredProperties(e)
 	if stored != nil && len(e.Deaths) == 0 && !keyed && !counted && !streamed {
 		return stored
 	}
@@ -35,7 +49,7 @@ func (s *source) render(d *delivery.Delivery, frameBytes int) []byte {
 		p[wire.Expiration] = nil
 	}
 	if keyed {
-		added = added.With(headerIdempotencyKey, wire.String(event.IdempotencyKey(e.ID, s.queue)))
+		added = added.With(headerIdempotencyKey, wire.String(event.IdempotencyKey(e.ID, s.Queue)))
 	}
 	if counted {
 		added = added.With("x-delivery-count", wire.Int(int64(d.Receipt.Attempt)-1))

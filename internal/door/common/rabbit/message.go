@@ -1,4 +1,4 @@
-package amqp
+package rabbit
 
 import (
 	"strconv"
@@ -36,12 +36,18 @@ var shownProperties = [...]struct {
 // Event.Properties of a message is its exchange as a short string, which a stream would otherwise
 // forget, and then its properties as the publisher sent them.
 
-func appendStored(b []byte, exchange string, properties []byte) []byte {
+// AppendStored writes that form.
+func AppendStored(b []byte, exchange string, properties []byte) []byte {
 	return append(append(append(b, byte(len(exchange))), exchange...), properties...)
 }
 
-// storedProperties gives the properties of an event that came through this door, or nil.
-func storedProperties(e *event.Event) (exchange, properties []byte) {
+// NewEvent starts the event of a message, which Entrance.Describe completes. stored is from AppendStored.
+func NewEvent(routingKey string, stored, body []byte) event.Event {
+	return event.Event{Origin: event.AMQP, Type: routingKey, Body: body, Properties: stored}
+}
+
+// StoredProperties gives the properties of an event that was published as a message, or nil.
+func StoredProperties(e *event.Event) (exchange, properties []byte) {
 	if e.Origin != event.AMQP {
 		return nil, nil
 	}
@@ -59,7 +65,7 @@ func describe(e *event.Event, p *wire.Properties, delayedExchange bool) (hasBCC 
 	if expiration := p[wire.Expiration]; expiration != nil {
 		ms, err := strconv.ParseInt(string(expiration), 10, 64)
 		if err != nil || ms < 0 || ms > maxMilliseconds {
-			return false, preconditionFailed.because("invalid expiration '%s': expected milliseconds, up to ten years", expiration)
+			return false, PreconditionFailed.Because("invalid expiration '%s': expected milliseconds, up to ten years", expiration)
 		}
 		e.TTL, e.HasTTL = time.Duration(ms)*time.Millisecond, true
 	}
@@ -84,7 +90,7 @@ func describe(e *event.Event, p *wire.Properties, delayedExchange bool) (hasBCC 
 			}
 		case headerDelay:
 			if e.Delay, err = duration(v); err != nil {
-				return false, preconditionFailed.because("invalid header '%s': %v", headerDelay, err)
+				return false, PreconditionFailed.Because("invalid header '%s': %v", headerDelay, err)
 			}
 			e.HasDelay = true
 		case "x-delay":
@@ -101,11 +107,11 @@ func describe(e *event.Event, p *wire.Properties, delayedExchange bool) (hasBCC 
 
 func alsoRoute(e *event.Event, header []byte, keys wire.Value) error {
 	if keys.Tag != wire.TagArray {
-		return preconditionFailed.because("invalid message: header '%s' must be an array, not %s", header, keys.Kind())
+		return PreconditionFailed.Because("invalid message: header '%s' must be an array, not %s", header, keys.Kind())
 	}
 	for key := range keys.Items() {
-		if len(e.AlsoTypes) == maxExtraRoutingKeys {
-			return preconditionFailed.because("invalid message: more than %d keys in CC and BCC", maxExtraRoutingKeys)
+		if len(e.AlsoTypes) == MaxExtraRoutingKeys {
+			return PreconditionFailed.Because("invalid message: more than %d keys in CC and BCC", MaxExtraRoutingKeys)
 		}
 		if key.Tag == wire.TagString {
 			e.AlsoTypes = append(e.AlsoTypes, string(key.Data))
@@ -114,7 +120,8 @@ func alsoRoute(e *event.Event, header []byte, keys wire.Value) error {
 	return nil
 }
 
-const maxExtraRoutingKeys = 1024
+// MaxExtraRoutingKeys bounds a message's CC and BCC together.
+const MaxExtraRoutingKeys = 1024
 
 func showProperties(e *event.Event, p *wire.Properties) {
 	for _, shown := range shownProperties {

@@ -1,4 +1,4 @@
-package amqp
+package rabbit
 
 import (
 	"bytes"
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -17,15 +16,22 @@ import (
 	"golang.org/x/text/transform"
 
 	"waybill/internal/admin"
-	"waybill/internal/protocol/amqp/wire"
+	"waybill/internal/core/route"
 )
 
 // Definitions is the topology of one virtual host, in the words of RabbitMQ's export.
 type Definitions struct {
-	Exchanges []ExchangeDefinition `json:"exchanges,omitempty"`
-	Queues    []QueueDefinition    `json:"queues,omitempty"`
-	Bindings  []BindingDefinition  `json:"bindings,omitempty"`
-	Policies  []PolicyDefinition   `json:"policies,omitempty"`
+	Vhosts    []VhostDefinition    `json:"vhosts,omitzero"`
+	Exchanges []ExchangeDefinition `json:"exchanges,omitzero"`
+	Queues    []QueueDefinition    `json:"queues,omitzero"`
+	Bindings  []BindingDefinition  `json:"bindings,omitzero"`
+	Policies  []PolicyDefinition   `json:"policies,omitzero"`
+}
+
+// VhostDefinition is an exported virtual host.
+type VhostDefinition struct {
+	Name     string   `json:"name"`
+	Metadata Metadata `json:"metadata"`
 }
 
 // QueueDefinition is an exported queue.
@@ -35,7 +41,7 @@ type QueueDefinition struct {
 	Type       string         `json:"type,omitempty"`
 	Durable    *bool          `json:"durable,omitempty"`
 	AutoDelete bool           `json:"auto_delete"`
-	Arguments  map[string]any `json:"arguments,omitempty"`
+	Arguments  map[string]any `json:"arguments,omitzero"`
 }
 
 // durable is the default of a file written by hand, since the other would lose messages at a restart.
@@ -54,8 +60,13 @@ type BindingDefinition struct {
 	Destination     string         `json:"destination"`
 	DestinationType string         `json:"destination_type"`
 	RoutingKey      string         `json:"routing_key"`
-	Arguments       map[string]any `json:"arguments,omitempty"`
+	Arguments       map[string]any `json:"arguments,omitzero"`
+	// stored is set if it was listed.
+	stored route.Binding
 }
+
+// The values of DestinationType.
+const toQueue, toExchange = "queue", "exchange"
 
 // PolicyDefinition is an exported policy.
 type PolicyDefinition struct {
@@ -64,25 +75,23 @@ type PolicyDefinition struct {
 	Pattern    string         `json:"pattern"`
 	ApplyTo    string         `json:"apply-to,omitempty"`
 	Priority   int            `json:"priority"`
-	Definition map[string]any `json:"definition,omitempty"`
+	Definition map[string]any `json:"definition,omitzero"`
 }
 
 // Export is a definitions file, split by virtual host. One that was exported from a single
 // virtual host does not name it, and is under "/".
 type Export struct {
 	Vhosts map[string]*Definitions
+	// Empty has the virtual hosts that the file names and puts nothing in.
+	Empty map[string]*Definitions
 	// Omissions are the parts of the file that are not topology.
 	Omissions []admin.Omission
 }
 
 type exportFile struct {
 	Definitions
-	Vhosts []struct {
-		Name     string
-		Metadata struct {
-			DefaultQueueType string `json:"default_queue_type"`
-		}
-	}
+	// Metadata is at the top in the export of a single virtual host.
+	Metadata *Metadata
 	// Of these only the names are read, which keeps password hashes and shovels' URLs out of reports.
 	Users            []struct{ Name string }
 	Permissions      []struct{ User, Vhost string }
@@ -103,13 +112,39 @@ func ReadExport(r io.Reader) (*Export, error) {
 		return nil, errors.New("not RabbitMQ's definitions in JSON: save the file as UTF-8")
 	}
 	var file exportFile
-	if err := json.Unmarshal(text, &file); err != nil {
+	if err := decodeJSON(text, &file); err != nil {
 		return nil, fmt.Errorf("not RabbitMQ's definitions in JSON: %w", withLine(text, err))
 	}
-	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil && file.Policies == nil {
+	if file.Exchanges == nil && file.Queues == nil && file.Bindings == nil && file.Policies == nil && file.Vhosts == nil {
 		return nil, errors.New(`not RabbitMQ's definitions: it has no "exchanges", "queues" or "bindings"`)
 	}
-	return &Export{Vhosts: file.byVhost(), Omissions: file.omissions()}, nil
+	export := &Export{Vhosts: file.byVhost(), Empty: map[string]*Definitions{}, Omissions: file.omissions()}
+	if file.Metadata != nil {
+		file.Vhosts = append(file.Vhosts, VhostDefinition{"/", *file.Metadata})
+	}
+	for _, vhost := range file.Vhosts {
+		name := cmp.Or(vhost.Name, "/")
+		if defs := export.Vhosts[name]; defs != nil {
+			defs.Vhosts = []VhostDefinition{vhost}
+		} else {
+			export.Empty[name] = &Definitions{Vhosts: []VhostDefinition{vhost}}
+		}
+	}
+	return export, nil
+}
+
+// SetsDefaultQueueType reports whether the definitions change what a declaration with no type means.
+func (d *Definitions) SetsDefaultQueueType() bool {
+	return len(d.Vhosts) > 0 && (d.Vhosts[0].Metadata.DefaultQueueType == quorum || d.Vhosts[0].Metadata.DefaultQueueType == stream)
+}
+
+// OmitEmpty is for an import that passes over the empty virtual hosts. It notes those that matter.
+func (e *Export) OmitEmpty() {
+	for _, name := range slices.Sorted(maps.Keys(e.Empty)) {
+		if e.Empty[name].SetsDefaultQueueType() {
+			e.Omissions = append(e.Omissions, admin.Omission{Kind: "default queue type", Name: name, Reason: "that virtual host is empty, and was not imported"})
+		}
+	}
 }
 
 func withLine(text []byte, err error) error {
@@ -148,11 +183,6 @@ func (f *exportFile) byVhost() map[string]*Definitions {
 }
 
 func (f *exportFile) omissions() (omitted []admin.Omission) {
-	for _, v := range f.Vhosts {
-		if kind := v.Metadata.DefaultQueueType; kind == quorum || kind == stream {
-			omitted = append(omitted, admin.Omission{Kind: "default queue type", Name: v.Name, Reason: "a declaration with no x-queue-type means classic, not " + kind})
-		}
-	}
 	for _, u := range f.Users {
 		omitted = append(omitted, admin.Omission{Kind: "user", Name: u.Name, Reason: `add it under "users" in the settings file`})
 	}
@@ -166,45 +196,4 @@ func (f *exportFile) omissions() (omitted []admin.Omission) {
 		omitted = append(omitted, admin.Omission{Kind: p.Component, Name: p.Name, Reason: "runtime parameters are not supported"})
 	}
 	return omitted
-}
-
-func tableOf(fields map[string]any) (table wire.Table, err error) {
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		v, err := valueOf(fields[name])
-		if err != nil {
-			return nil, err
-		}
-		if len(name) > wire.MaxShortBytes {
-			return nil, preconditionFailed.because("an argument's name is longer than %d bytes", wire.MaxShortBytes)
-		}
-		table = table.With(name, v)
-	}
-	return wire.ParseTable(table)
-}
-
-func valueOf(decoded any) (wire.Value, error) {
-	switch v := decoded.(type) {
-	case string:
-		return wire.String(v), nil
-	case bool:
-		return wire.Bool(v), nil
-	case float64:
-		if v == math.Trunc(v) && math.Abs(v) < math.MaxInt64 {
-			return wire.Int(int64(v)), nil
-		}
-		return wire.Float(v), nil
-	case map[string]any:
-		table, err := tableOf(v)
-		return wire.Nested(table), err
-	case []any:
-		items := make([]wire.Value, len(v))
-		for i := range v {
-			var err error
-			if items[i], err = valueOf(v[i]); err != nil {
-				return wire.Value{}, err
-			}
-		}
-		return wire.Array(items...), nil
-	}
-	return wire.Value{Tag: wire.TagVoid}, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/server"
 	"waybill/internal/store"
 	"waybill/internal/store/backup"
@@ -79,7 +80,7 @@ func checkNamespace(ctx context.Context, db store.Database, name string) (broker
 	if err := backup.RequireWhole(ctx, snapshot); err != nil {
 		return broker.CheckReport{}, err
 	}
-	return broker.Check(ctx, snapshot)
+	return broker.Check(ctx, snapshot, rabbit.CheckDocuments)
 }
 
 func showVerdicts(out *output, verdicts []verdict) error {

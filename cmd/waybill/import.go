@@ -30,11 +30,11 @@ type importedVhost struct {
 func newImportRabbitMQCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rabbitmq FILE",
-		Short: "Declare the exchanges, queues and bindings of a RabbitMQ definitions file",
-		Long: `Declare the exchanges, queues and bindings of a file from "rabbitmqctl export_definitions", and
-list what could not be carried over. The virtual host "/" goes into your own namespace, and any
+		Short: "Declare the exchanges, queues, bindings and policies of a RabbitMQ definitions file",
+		Long: `Declare the exchanges, queues, bindings and policies of a file from "rabbitmqctl export_definitions",
+and list what could not be carried over. The virtual host "/" goes into your own namespace, and any
 other into the namespace of its name. Nothing is deleted, and a second run changes nothing.
-The exit status is 1 if an exchange, a queue or a binding was refused.`,
+The exit status is 1 if anything was refused.`,
 		Example: "  waybill import rabbitmq definitions.json",
 	}
 	only := cmd.Flags().String("vhost", "", "import only this virtual `host`, into your own namespace or --namespace")
@@ -75,6 +75,14 @@ The exit status is 1 if an exchange, a queue or a binding was refused.`,
 
 // importTargets maps each virtual host to import to its namespace; empty is the session's.
 func importTargets(export *rabbit.Export, only string, namespaceChosen bool) (map[string]string, error) {
+	for vhost, defs := range export.Empty {
+		// An empty virtual host is worth making only for its default queue type.
+		if defs.SetsDefaultQueueType() && (vhost == only || only == "" && !namespaceChosen) {
+			export.Vhosts[vhost] = defs
+			delete(export.Empty, vhost)
+		}
+	}
+	export.OmitEmpty()
 	vhosts := slices.Sorted(maps.Keys(export.Vhosts))
 	if only != "" {
 		if !slices.Contains(vhosts, only) {
@@ -118,6 +126,9 @@ func printImport(out *output, imported []importedVhost, omitted []admin.Omission
 	for _, v := range imported {
 		out.linef("virtual host %s: %s, %s and %s in place", v.Vhost,
 			counted(v.Exchanges, "exchange"), counted(v.Queues, "queue"), counted(v.Bindings, "binding"))
+		if v.Policies > 0 {
+			out.linef("  policies in effect: %d", v.Policies)
+		}
 		list("refused", v.Refused)
 		list("note", v.Omitted)
 		printWarnings("virtual host "+v.Vhost+": ", v.Warnings)

@@ -24,7 +24,8 @@ type CheckReport struct {
 // Check reads every row of a namespace that nothing is writing to, and verifies that each decodes
 // and that they agree: counters with records, markers with pages, pins with unsettled records,
 // and the log with its offsets. The first fault is returned as an ErrDamaged. It writes nothing.
-func Check(ctx context.Context, s store.Store) (report CheckReport, _ error) {
+// above are the checks of the layers that keep documents.
+func Check(ctx context.Context, s store.Store, above ...func(context.Context, documents.Stored) error) (report CheckReport, _ error) {
 	e, err := load(ctx, commit.NewLock(time.Now), s, Options{}.withDefaults())
 	if err != nil {
 		return report, err
@@ -37,6 +38,9 @@ func Check(ctx context.Context, s store.Store) (report CheckReport, _ error) {
 	}
 	if err == nil {
 		err = groups.Check(ctx, documents.Stored{Rows: e.commits.Store})
+	}
+	for i := 0; i < len(above) && err == nil; i++ {
+		err = above[i](ctx, documents.Stored{Rows: e.commits.Store})
 	}
 	report.Events, report.Records, report.Pending, report.DeadLetters = events.Events, records.Records, records.Pending, records.DeadLetters
 	return report, err

@@ -15,6 +15,7 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
+	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/kafka"
 	"waybill/internal/door/sqs"
 	"waybill/internal/observe/alert"
@@ -111,6 +112,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard), sqsAPI.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}

@@ -60,7 +60,7 @@ func TestAdditionsCanJoinAQueueThatExists(t *testing.T) {
 	d.check(ch.declare("q", amqp091.Table{"x-order-by": "routing-key", "x-retry-initial": 250, "x-retention": "7d"}))
 	d.check(ch.declare("q", nil))
 	s := must(d.ns.Subscriptions.Get("q"))
-	if !s.Ordered || s.Retry.Initial != 250*time.Millisecond || s.Retry.Max != time.Hour || s.Inbox.Age != 7*day {
+	if !s.Ordered || s.Retry.Initial != 250*time.Millisecond || s.Retry.Max != time.Hour || s.Inbox.Age != 7*24*time.Hour {
 		t.Errorf("got %+v", s)
 	}
 	d.wantRefusal(ch.declare("q", amqp091.Table{"x-order-by": "colour"}), preconditionFailed, "header:NAME")

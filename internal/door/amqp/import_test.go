@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"strings"
 	"testing"
@@ -49,16 +50,20 @@ func kindsAndNames(omissions []admin.Omission) (all string) {
 	return all
 }
 
+func (d *door) vhost() rabbit.Vhost {
+	return rabbit.Vhost{Name: "/", User: &auth.User{Roles: auth.Admin}, Operator: admin.Operator{Namespace: d.ns, Logger: slog.New(slog.DiscardHandler)}}
+}
+
 func TestImport(t *testing.T) {
 	d := startPlainDoor(t)
 	export := must(rabbit.ReadExport(strings.NewReader("\uFEFF" + strings.ReplaceAll(definitions, "\n", "\r\n"))))
-	if got := kindsAndNames(export.Omissions); got != "default queue type other; user app; shovel s; " || len(export.Vhosts["other"].Queues) != 1 {
+	if got := kindsAndNames(export.Omissions); got != "user app; shovel s; " || len(export.Vhosts["other"].Queues) != 1 || !export.Vhosts["other"].SetsDefaultQueueType() {
 		t.Errorf("the file gave %s and %+v", got, export.Vhosts)
 	}
 	for range 2 {
-		report := must(Import(t.Context(), d.ns, &auth.User{Roles: auth.Admin}, export.Vhosts["/"]))
-		got := fmt.Sprint(report.Exchanges, report.Queues, report.Bindings, " ", kindsAndNames(report.Refused), kindsAndNames(report.Omitted))
-		if want := `1 1 2 exchange odd; binding odd to billing by ""; policy low; policy high; policy high; queue billing; `; got != want {
+		report := must(d.vhost().Import(t.Context(), export.Vhosts["/"]))
+		got := fmt.Sprint(report.Exchanges, report.Queues, report.Bindings, report.Policies, " ", kindsAndNames(report.Refused), kindsAndNames(report.Omitted))
+		if want := `1 1 2 2 exchange odd; binding odd to billing by ""; policy high; queue billing; `; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
@@ -70,6 +75,11 @@ func TestImport(t *testing.T) {
 	ch.send("amq.fanout", "", "unmatched", amqp091.Table{"n": 2})
 	ch.send("amq.fanout", "", "matched", amqp091.Table{"n": 1})
 	ch.want("billing", "matched")
+
+	d.check(ch.declare("later", nil))
+	ch.send("", "later", "pushed out", nil)
+	ch.send("", "later", "kept", nil)
+	ch.want("later", "kept")
 }
 
 func TestFilesThatAreNoExportAreRefused(t *testing.T) {

@@ -15,7 +15,7 @@ func importRoute(s *Server) {
 	}
 	op := handleRaw(s, Route{
 		Method: http.MethodPost, Path: "/v1/import/rabbitmq", ID: "import-rabbitmq", Role: auth.Admin,
-		Summary: "Declare one virtual host's exchanges, queues and bindings, as RabbitMQ exports them",
+		Summary: "Declare one virtual host's exchanges, queues, bindings and policies, as RabbitMQ exports them",
 	}, s.importRabbitMQ)
 	op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/json": {Schema: &huma.Schema{Type: huma.TypeObject}}}}
 	op.Responses["200"].Content = map[string]*huma.MediaType{"application/json": {Schema: schemaOf[admin.ImportReport](s)}}
@@ -36,7 +36,7 @@ func (s *Server) importRabbitMQ(w http.ResponseWriter, r *http.Request, c *Calle
 	// Declaring it all may take minutes.
 	c.share.Release()
 	return s.change(r.Context(), c, func() error {
-		report, err := declare(r.Context(), c.Namespace.whole, c.User)
+		report, err := declare(r.Context(), s.operator(c), c.User)
 		if err != nil {
 			return err
 		}

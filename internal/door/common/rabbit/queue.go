@@ -88,7 +88,7 @@ func (v Vhost) Depth(q *Queue) (Depth, error) {
 		return Depth{Ready: bounds.Events()}, err
 	}
 	stats, err := v.ns().Subscriptions.Stats(q.Name)
-	return Depth{ReadyCount(&stats), stats.Consumers}, err
+	return Depth{readyCount(&stats), stats.Consumers}, err
 }
 
 // InspectQueue is a passive declaration, which counts as use of a queue that expires.

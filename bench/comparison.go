@@ -45,6 +45,9 @@ var comparisons = append([]comparison{
 	compareEndurance(),
 	compareLevelling(),
 	compareCompaction(),
+	compareKeySearch(),
+	compareKeyIndexSpeed(),
+	compareKeyIndexDisk(),
 }, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.

@@ -17,8 +17,14 @@ import (
 const previewLength = 200
 
 func newTraceCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "trace EVENT", Short: "Show what became of an event in every subscription, attempt by attempt"}
+	cmd := &cobra.Command{Use: "trace [EVENT]", Short: "Show what became of an event, or of a key's events, in every subscription"}
+	byKey := addKeyTraceFlags(cmd)
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		if err := byKey.check(args); err != nil {
+			return err
+		} else if len(args) == 0 {
+			return byKey.run(ctx, s)
+		}
 		records, err := s.client.Trace(ctx, args[0])
 		if err != nil {
 			return err
@@ -27,17 +33,19 @@ func newTraceCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return s.show(map[string]any{"event": event, "deliveries": records}, func() {
-			printEvent(s.output, args[0], event)
-			for _, record := range records {
-				printHistory(s.output, &record)
-			}
-			if len(records) == 0 {
-				s.linef("")
-				s.linef("No subscription has a record of it.")
-			}
-		})
+		return s.show(map[string]any{"event": event, "deliveries": records}, func() { printTrace(s.output, args[0], event, records) })
 	})
+}
+
+func printTrace(out *output, id string, e *client.StoredEvent, records []client.Record) {
+	printEvent(out, id, e)
+	for _, record := range records {
+		printHistory(out, &record)
+	}
+	if len(records) == 0 {
+		out.linef("")
+		out.linef("No subscription has a record of it.")
+	}
 }
 
 func printEvent(out *output, id string, e *client.StoredEvent) {

@@ -19,6 +19,7 @@ type CheckReport struct {
 	Records       int64 `json:"records"`
 	Pending       int64 `json:"pending"`
 	DeadLetters   int64 `json:"dead_letters"`
+	KeyIndexBytes int64 `json:"key_index_bytes"`
 }
 
 // Check reads every row of a namespace that nothing is writing to, and verifies that each decodes
@@ -42,6 +43,7 @@ func Check(ctx context.Context, s store.Store, above ...func(context.Context, do
 	for i := 0; i < len(above) && err == nil; i++ {
 		err = above[i](ctx, documents.Stored{Rows: e.commits.Store})
 	}
+	report.KeyIndexBytes = events.KeyIndexBytes
 	report.Events, report.Records, report.Pending, report.DeadLetters = events.Events, records.Records, records.Pending, records.DeadLetters
 	return report, err
 }

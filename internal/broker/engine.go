@@ -26,6 +26,7 @@ type engine struct {
 	delivery *delivery.Dispatcher
 
 	compactor    *log.Compactor
+	indexer      *log.Indexer
 	transactions *transactions.Coordinator
 
 	// plan is the scratch space of a step, under the lock.
@@ -44,6 +45,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.cleanup = cleanup.NewQueue(e.commits)
 	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.Cache)
 	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
+	e.indexer = e.log.NewIndexer(opts.StretchEvents)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
 		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
 	e.transactions = transactions.New(e.commits, e.catalog, e.log, e.delivery)
@@ -84,6 +86,7 @@ func (e *engine) run(ctx context.Context) error {
 	workers.Go(func() { e.delivery.Run(background) })
 	workers.Go(func() { e.keepHouse(background) })
 	workers.Go(func() { e.compactor.Run(background) })
+	workers.Go(func() { e.indexer.Run(background) })
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-background.Done():

@@ -43,6 +43,8 @@ type Options struct {
 	CacheBytes int
 	// CompactionMemory is shared likewise. Without it, each namespace has DefaultCompactionBytes.
 	CompactionMemory *log.CompactionMemory
+	// StretchEvents is how many events the key index takes at a time, if not the default.
+	StretchEvents int
 	// Now is the wall clock. A test that moves it calls Tick afterwards.
 	Now func() time.Time
 	// DiskShort, while true, refuses publishes with ErrDiskShort. It must be cheap.
@@ -189,8 +191,8 @@ func (n *Namespace) DiskShort() bool { return n.opts.DiskShort != nil && n.opts.
 func (n *Namespace) Changed() <-chan struct{} { return n.lock.Changed() }
 
 // Tick does, durably, everything that is due by the clock: timers, paging, catching up,
-// forwarding, compaction and retention. The namespace does these by itself; Tick is for a clock that jumps.
+// forwarding, compaction, retention and indexing. The namespace does these by itself; Tick is for a clock that jumps.
 func (n *Namespace) Tick(ctx context.Context) error {
 	e := n.engine.Load()
-	return cmp.Or(e.delivery.FinishChores(ctx), e.compactor.Finish(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx))
+	return cmp.Or(e.delivery.FinishChores(ctx), e.compactor.Finish(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx), e.indexer.Finish(ctx))
 }

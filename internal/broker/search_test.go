@@ -5,8 +5,10 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/log"
+	"waybill/internal/event"
 )
 
 var longAgo = time.Unix(1, 0)
@@ -23,14 +25,17 @@ func TestSearchOfTheLogStopsAtItsDeadlineAndGoesOn(t *testing.T) {
 		f.ok(err)
 		found, more, query.Cursor = found+len(page.Events), page.More, page.Next
 	}
-	equal(f, "pages", pages, len(events))
+	equal(f, "pages, of one event each", pages, 3)
 	equal(f, "events of the key", found, 3)
 }
 
 func TestSearchOfRecordsStopsAtItsDeadlineAndGoesOn(t *testing.T) {
 	f := start(t, broker.Options{})
-	f.subscribe("s", nil)
+	f.subscribe("s", func(s *catalog.Subscription) { s.OrderBy = event.FieldType }) // That has no index.
 	events := numbered(0, 10_000, 1000)
+	for i := range events {
+		events[i].Type = string(events[i].Key)
+	}
 	f.send(events...)
 	filter := delivery.Filter{Key: events[999].Key, Deadline: longAgo}
 	found, cursor, err := f.ns.Records.List(f.Context(), "s", filter, 0, 0)

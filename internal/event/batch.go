@@ -38,6 +38,15 @@ func (b *Batch) Size() int {
 	return b.contentBytes + b.Held()*framingBytes
 }
 
+// EventBytesAt is the size of an event that the batch holds. In a Kafka batch, which it does not unpack, it is the average.
+func (b *Batch) EventBytesAt(offset int64) int {
+	if b.Kafka != nil {
+		return b.contentBytes / max(b.Held(), 1)
+	}
+	events, _ := b.EventsFrom(offset) // Only unpacking can fail.
+	return events[0].Size()
+}
+
 // framingBytes stands for an event's lengths and position, so that empty events are not free.
 const framingBytes = 8
 

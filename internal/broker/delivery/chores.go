@@ -165,6 +165,9 @@ func (d *Dispatcher) dropIfCleared(s *subscription) {
 	if s.keys.changedIn > 0 || len(s.keys.generations) > 0 {
 		d.commits.DeleteOwned(s.id, rows.Postings, rows.KeyIndex)
 	}
+	if s.sources.stored {
+		d.commits.Set(rows.KeySources.Of(s.id), nil)
+	}
 	d.commits.Set(rows.Header.Of(s.id), nil)
 	s.ledger.Window.Close()
 	d.catalog.ForgetSubscription(s.SubscriptionEntry)

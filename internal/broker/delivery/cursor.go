@@ -8,6 +8,7 @@ import (
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 	"waybill/internal/event/pack"
 )
@@ -41,6 +42,9 @@ type cursorSource struct {
 	// read holds the events from next up to readTo. The subscription's working lock guards both.
 	read   []walkedEvent
 	readTo int64
+	// places, if indexed is set, is where the cursor's one key may be. The working lock guards them too.
+	places  topic.Spans
+	indexed bool
 }
 
 // startCursor replaces any cursor under way with one that also covers what that had left. Neither may then be narrowed.

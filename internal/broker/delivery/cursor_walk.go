@@ -97,6 +97,9 @@ func (d *Dispatcher) placeCursor(ctx context.Context, c *cursor) error {
 func (d *Dispatcher) readAhead(ctx context.Context, c *cursor) (events []walkedEvent, _ error) {
 	certain := uint64(math.MaxUint64)
 	for _, source := range c.sources {
+		if err := source.locate(ctx, c.choice); err != nil {
+			return nil, err
+		}
 		unread, err := d.topUp(ctx, source, max(walkEvents/len(c.sources), 16), walkBytes/len(c.sources))
 		if err != nil {
 			return nil, err
@@ -116,6 +119,15 @@ func (d *Dispatcher) readAhead(ctx context.Context, c *cursor) (events []walkedE
 	return events[:min(len(events), walkEvents)], nil
 }
 
+// locate asks the key index once, if the cursor takes only the events with one key of their own.
+func (source *cursorSource) locate(ctx context.Context, choice keyChoice) (err error) {
+	if !source.indexed && len(choice.key) > 0 && cmp.Or(choice.field, event.FieldKey) == event.FieldKey {
+		source.places, err = source.partition.PlacesOf(ctx, choice.key, topic.Span{First: source.next, End: source.end})
+		source.indexed = err == nil
+	}
+	return err
+}
+
 // topUp reads chunks until the source has enough in hand, and reports whether it has more.
 func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents, wantBytes int) (unread bool, _ error) {
 	bytes := 0
@@ -124,6 +136,10 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 	}
 	for {
 		offset := max(source.next, source.readTo)
+		if source.indexed && offset < source.end {
+			offset = source.places.Next(offset, source.end)
+			source.readTo = offset
+		}
 		if offset >= source.end || (len(source.read) > 0 && (len(source.read) >= wantEvents || bytes >= wantBytes)) {
 			return offset < source.end, nil
 		}

@@ -77,7 +77,9 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 // Load reads which pages are open, and the heads of the lanes. The pages follow in the background, but for the leased ones.
 func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEntry) error {
 	for _, entry := range entries {
-		d.touch(d.add(entry))
+		s := d.add(entry)
+		s.sources.since = d.commits.NextSeq
+		d.touch(s)
 	}
 	load := func(kind rows.Kind, restore func(s *subscription, k rows.Key, value []byte) error) error {
 		return d.commits.Store.Decode(ctx, kind, func(k rows.Key, value []byte) error {
@@ -91,6 +93,7 @@ func (d *Dispatcher) Load(ctx context.Context, entries []*catalog.SubscriptionEn
 		load(rows.Header, func(s *subscription, _ rows.Key, value []byte) error { return s.ledger.RestoreHeader(value) }),
 		load(rows.Cursor, func(s *subscription, _ rows.Key, value []byte) error { return d.restoreCursor(s, value) }),
 		load(rows.KeyIndex, func(s *subscription, _ rows.Key, value []byte) error { return s.keys.restore(value) }),
+		load(rows.KeySources, func(s *subscription, _ rows.Key, value []byte) error { return s.sources.restore(value) }),
 		load(rows.LaneHead, func(s *subscription, k rows.Key, value []byte) error {
 			head, err := decodeHead(k, value)
 			return cmp.Or(err, s.ledger.Window.RestoreHead(head))
@@ -151,6 +154,7 @@ func (d *Dispatcher) Run(ctx context.Context) {
 func (d *Dispatcher) Add(to *catalog.SubscriptionEntry, ev *event.Event) bool {
 	s := d.subscriptions[to.ID]
 	d.touch(s)
+	d.noteSource(s, ev)
 	return s.ledger.Add(ev)
 }
 

@@ -64,6 +64,10 @@ func (rs Records) List(ctx context.Context, name string, f Filter, cursor uint64
 		cursor = max(cursor, f.Event.Seq)
 	}
 	cursor = min(cursor, math.MaxUint64-1)
+	known, err := d.lookUpKey(ctx, s, f, limit)
+	if err != nil {
+		return nil, 0, err
+	}
 	pages, err := d.pageAt(ctx, s, cursor)
 	from := cursor + 1
 	if f.Event != nil {
@@ -99,7 +103,7 @@ search:
 			next = max(cursor, from)
 			break
 		}
-		pages, from, err = d.markedPages(ctx, s, f.markers(), from, ledger.SlicePages)
+		pages, from, err = d.matchingPages(ctx, s, f, known, from)
 	}
 	if err != nil {
 		return nil, 0, err

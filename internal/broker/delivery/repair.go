@@ -3,6 +3,7 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -111,6 +112,10 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 	if err := d.commits.Apply(ctx, func() error { matches, before = f.matcher(d.commits.Now), d.commits.NextSeq; return nil }); err != nil {
 		return 0, err
 	}
+	known, err := d.lookUpKey(ctx, s, f, math.MaxInt)
+	if err != nil {
+		return 0, err
+	}
 	// passed holds the records of the present slice that have been through the sieve.
 	var passed map[uint64]bool
 	enough := func() bool { return f.HasAtMost && count >= f.AtMost }
@@ -127,18 +132,9 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 		}
 		return pages, err
 	}
-	if f.Event != nil {
-		stored, err := d.withPages(ctx, s, func() ([]ledger.Page, error) { return sifted(d.pageAt(ctx, s, f.Event.Seq)) }, func() error {
-			if r := s.ledger.Window.Find(f.Event.Seq); r != nil {
-				visit(r)
-			}
-			return nil
-		})
-		if err != nil {
-			return 0, err
-		}
-		return count, stored.Wait(ctx)
-	}
+	// The pages are walked only up to where the places of the matches are known.
+	requested := before
+	before = min(before, known.from)
 	for from := uint64(0); from < before && err == nil && !enough() && !sieve.ended; {
 		if !dryRun && !f.needsEvents() {
 			from, err = d.changeSlice(ctx, s, f.markers(), from, visit)
@@ -158,7 +154,32 @@ func (rs Records) changeAll(ctx context.Context, name string, f Filter, possible
 		}
 		from = next
 	}
+	before = requested
+	sieve, _ = d.newSieve(f) // The walk's last slice may have taken the first one further.
+	for seqs := range slices.Chunk(known.seqs, ledger.SlicePages) {
+		if err == nil && !enough() {
+			err = d.changeAt(ctx, s, seqs, sifted, visit)
+		}
+	}
 	return count, err
+}
+
+// changeAt visits, under the lock, the records at some sequence numbers. sifted sees their pages first.
+func (d *Dispatcher) changeAt(ctx context.Context, s *subscription, seqs []uint64,
+	sifted func([]ledger.Page, error) ([]ledger.Page, error), visit func(*ledger.Record),
+) error {
+	stored, err := d.withPages(ctx, s, func() ([]ledger.Page, error) { return sifted(d.pagesHolding(ctx, s, seqs)) }, func() error {
+		for _, seq := range seqs {
+			if r := s.ledger.Window.Find(seq); r != nil {
+				visit(r)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return stored.Wait(ctx)
 }
 
 // changeSlice visits, under the lock, the records of the next marked pages from a sequence number

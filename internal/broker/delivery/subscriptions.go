@@ -40,7 +40,8 @@ type subscription struct {
 	latency         commit.Histogram
 	surveys         surveys
 
-	keys keyIndex
+	keys    keyIndex
+	sources keySources
 	// flushedIn is the last commit that took its changes.
 	flushedIn *commit.Commit
 	// reading admits one reader of stored pages at a time; see withPages.

@@ -94,6 +94,7 @@ func (d *Dispatcher) forgetTransactions(s *subscription) {
 func (d *Dispatcher) AddUncommitted(to *catalog.SubscriptionEntry, ev *event.Event, transaction uint64) {
 	s := d.subscriptions[to.ID]
 	d.touch(s)
+	d.noteSource(s, ev)
 	d.noteUncommitted(s, s.ledger.AddUncommitted(ev, transaction))
 }
 
@@ -112,6 +113,7 @@ func (d *Dispatcher) noteUncommitted(s *subscription, r *ledger.Record) {
 // replay makes the subscription's record of a walked event, or makes it pending again, and reports whether
 // that takes a new pin. An event of an open transaction gets a record that waits with the others.
 func (d *Dispatcher) replay(s *subscription, ev *walkedEvent) (pins bool) {
+	d.noteSource(s, ev.Event)
 	switch c := s.cursor; ev.outcome {
 	case log.Committed:
 		return s.ledger.Replay(d.commits.Now, c.requestedAt, ev.Event, c.generation)

@@ -55,6 +55,7 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 		chunk.Append(&events[0])
 	}
 	bytes := chunk.Size() - before
+	p.noteKeys(events)
 	books.Append(chunk.entry.Start.Offset, len(events), int64(bytes), int64(records))
 	open := commits.Open()
 	open.Bytes += bytes
@@ -92,6 +93,7 @@ func (l *Log) Seal() {
 			l.commits.Set(p.rowsOf(rows.Partition), p.books.Encode(nil))
 			l.ends = append(l.ends, partitionEnd{p, p.books.End, p.unstableOffsets(), p.books.Markers.BeforeEnd})
 		}
+		p.sealTail()
 		p.filling, p.touched, p.moved = nil, false, false
 	}
 	l.touched, l.filling, l.sealed = nil, nil, l.filling

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 	"waybill/internal/event/pack"
 )
@@ -106,6 +107,9 @@ type logHead struct {
 	// eventBytes is the average in the partition.
 	eventBytes int
 	reader     Reader
+	// places, if byKey is set, is the offsets that may have the key.
+	places topic.Spans
+	byKey  bool
 	// event is the one at offset, once read.
 	event *event.Event
 }
@@ -165,7 +169,14 @@ func estimatePage(heads []*logHead, limit int) (count, bytes int) {
 
 func (h *logHead) load(ctx context.Context) error {
 	for h.event == nil && h.offset < h.end {
-		ev, next, err := h.reader.next(ctx, h.partition, h.offset, 255)
+		ahead := 255
+		if h.byKey {
+			if h.offset = h.places.Next(h.offset, h.end); h.offset == h.end {
+				break
+			}
+			ahead = min(ahead, int(h.places.RunFrom(h.offset))-1)
+		}
+		ev, next, err := h.reader.next(ctx, h.partition, h.offset, ahead)
 		switch {
 		case err != nil:
 			return err
@@ -235,6 +246,12 @@ func (ls Logs) placeHeads(ctx context.Context, topicName string, q Query) ([]*lo
 			}
 		}
 		h.offset = max(h.offset, all[i].Start)
+		if h.byKey = len(q.Key) > 0; h.byKey {
+			wanted := topic.Span{First: h.offset, End: h.end}
+			if h.places, err = h.partition.placesOf(ctx, event.HashKey(q.Key), wanted, maxPlaces/len(partitions)); err != nil {
+				return nil, err
+			}
+		}
 		heads = append(heads, h)
 	}
 	if err != nil || cursor.Err() != nil {

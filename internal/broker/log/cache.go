@@ -17,19 +17,23 @@ type Cache struct {
 	bytes, limit int
 	// lent is the part of limit that compaction is using.
 	lent int
+	// tails is the part that holds the keys of events not yet indexed.
+	tails int
+	// indexTurn admits one step of indexing at a time, which bounds the memory of them all.
+	indexTurn chan struct{}
 	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
 	// quick succession, so first in, first out does as well as anything cleverer.
 	queue list.List
 }
 
 // NewCache returns a cache of that many bytes.
-func NewCache(bytes int) *Cache { return &Cache{limit: bytes} }
+func NewCache(bytes int) *Cache { return &Cache{limit: bytes, indexTurn: make(chan struct{}, 1)} }
 
 // Bytes is how much the cache holds or has lent.
 func (c *Cache) Bytes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.bytes + c.lent
+	return c.bytes + c.lent + c.tails
 }
 
 // lend makes room for that many bytes, in place of what was lent before.
@@ -40,8 +44,18 @@ func (c *Cache) lend(bytes int) {
 	c.evict()
 }
 
+// chargeTails changes what the tails of key indexes hold, and returns how full their part is: 1 at its limit.
+func (c *Cache) chargeTails(bytes int) (fullness float64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tails += bytes
+	c.evict()
+	const share = 4
+	return float64(share*c.tails) / float64(max(c.limit, 1))
+}
+
 func (c *Cache) evict() {
-	for c.bytes > max(c.limit-c.lent, 0) {
+	for c.bytes > max(c.limit-c.lent-c.tails, 0) {
 		c.remove(c.queue.Front().Value.(*cachedChunk))
 	}
 }
@@ -103,7 +117,7 @@ func (c *Cache) insert(p *Partition, chunk *event.Chunk) {
 	i, _ := p.findCached(chunk.First())
 	overlaps := i < len(p.cached) && p.cached[i].First() < chunk.End()
 	// One that cannot stay must not push all the others out first.
-	if overlaps || added.bytes > c.limit-c.lent {
+	if overlaps || added.bytes > c.limit-c.lent-c.tails {
 		return
 	}
 	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)

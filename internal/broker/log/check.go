@@ -17,7 +17,9 @@ import (
 type Check struct {
 	// Events counts what Run has read.
 	Events int64
-	log    *Log
+	// KeyIndexBytes adds up the keys and values of the key index's blocks.
+	KeyIndexBytes int64
+	log           *Log
 	// needed counts the unsettled records under each pin.
 	needed map[*topic.Pin]int64
 }
@@ -100,5 +102,5 @@ func (c *Check) checkPartition(ctx context.Context, p *Partition) error {
 			return cmp.Or(err, errs.Damaged("the index has no entry for offset %d", offset))
 		}
 	}
-	return p.checkGaps(ctx)
+	return cmp.Or(p.checkGaps(ctx), c.checkKeyIndex(ctx, p))
 }

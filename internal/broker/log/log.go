@@ -1,5 +1,5 @@
 // Package log holds the events of a namespace: it appends them to partitions in chunks, reads them
-// back through a cache, remembers their dedup keys, and lets them go by retention and compaction.
+// back through a cache, remembers their dedup keys, finds them by key, and lets them go by retention and compaction.
 package log
 
 import (
@@ -42,6 +42,11 @@ type Log struct {
 	// compacted holds the topics that ask for it. hasGaps is set once any partition has lost events to it.
 	compacted map[*Topic]struct{}
 	hasGaps   atomic.Bool
+	// toIndex holds the partitions whose key index may need work, and indexWake hurries that.
+	toIndex   []*Partition
+	indexWake chan struct{}
+	// stretchEvents is the length at which a tail is closed.
+	stretchEvents int64
 }
 
 // Topic is the partitions of one entry of the catalog.
@@ -61,7 +66,7 @@ type Topic struct {
 func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Queue, cache *Cache) *Log {
 	l := &Log{
 		commits: commits, catalog: settings, cleanup: tasks, nonce: commits.Random.Uint64N(1 << 49), // seven bytes as a varint
-		topics: map[uint32]*Topic{}, cache: cache,
+		topics: map[uint32]*Topic{}, cache: cache, indexWake: make(chan struct{}, 1),
 		dedupLocks: map[dedupID]chan struct{}{}, tended: map[*Topic]struct{}{}, compacted: map[*Topic]struct{}{},
 	}
 	settings.OnTopic = l.applySettings
@@ -103,9 +108,11 @@ func (l *Log) Load(ctx context.Context) error {
 		load(rows.Partition, func(p *Partition, _ rows.Key, value []byte) error {
 			err := p.books.Decode(value)
 			p.durableEnd, p.transactions.lastMarkers = p.books.End, p.books.Markers.BeforeEnd
+			p.openIndex()
 			l.hasGaps.Store(l.hasGaps.Load() || p.books.Gaps.Events > 0)
 			return err
 		}),
+		load(rows.Stretches, func(p *Partition, _ rows.Key, value []byte) error { p.restoreIndex(value); return nil }),
 		load(rows.Epochs, func(p *Partition, _ rows.Key, value []byte) error { return p.books.RestoreEpochs(value) }),
 		load(rows.Pin, func(p *Partition, k rows.Key, value []byte) error {
 			return p.books.RestorePin(int64(k.Last64()), value)
@@ -133,6 +140,7 @@ func (l *Log) Stop() {
 	for _, t := range l.topics {
 		for _, p := range t.partitions {
 			l.cache.forget(p)
+			p.forgetTail(p.NextOffset())
 		}
 		t.wakeWatchers()
 	}

@@ -22,6 +22,7 @@ type Partition struct {
 	touched, moved bool
 
 	transactions transactions
+	keys         keyIndex
 
 	holds []*Hold
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.

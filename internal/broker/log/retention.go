@@ -3,6 +3,7 @@ package log
 import (
 	"cmp"
 	"context"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -72,9 +73,14 @@ func (l *Log) eachTended(visit func(*Topic)) error { return l.eachOf(l.tended, v
 
 // eachOf visits a set of topics under the lock, which it lets go of between slices of them.
 func (l *Log) eachOf(set map[*Topic]struct{}, visit func(*Topic)) error {
+	return l.eachIn(maps.Keys(set), visit)
+}
+
+// eachIn is eachOf for a sequence, which it reads under the lock.
+func (l *Log) eachIn(all iter.Seq[*Topic], visit func(*Topic)) error {
 	const slicePartitions = 1024
 	topics, err := commit.View(l.commits, func() ([]*Topic, error) {
-		return slices.AppendSeq(make([]*Topic, 0, len(set)), maps.Keys(set)), nil
+		return slices.Collect(all), nil
 	})
 	for err == nil && len(topics) > 0 {
 		err = l.commits.Locked(func() error {
@@ -235,8 +241,12 @@ func (l *Log) Drop(t *Topic) {
 	if slices.ContainsFunc(t.partitions, (*Partition).hasTransactions) {
 		l.commits.DeleteOwned(t.ID, rows.OpenTransaction, rows.Abort)
 	}
+	if slices.ContainsFunc(t.partitions, func(p *Partition) bool { return !p.keys.Empty() }) {
+		l.commits.DeleteOwned(t.ID, rows.Stretches, rows.IndexBlock)
+	}
 	for _, p := range t.partitions {
 		l.cache.forget(p)
+		p.forgetTail(p.NextOffset())
 	}
 	delete(l.topics, t.ID)
 	delete(l.tended, t)

@@ -3,6 +3,7 @@ package log
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -90,6 +91,8 @@ type replacement struct {
 	before topic.Removed
 	// aborts holds the offsets of the abort markers that it loses.
 	aborts []int64
+	// removed holds, in order, the offsets of the events that it loses.
+	removed []int64
 	// held counts the chunk's events, and firstAt is the time of the first.
 	held    int
 	firstAt int64
@@ -102,7 +105,7 @@ func (w *rewrite) drop(old storedChunk, verdict topic.Verdict, marksChanged bool
 	offsets := verdict.Remove
 	next := &replacement{
 		chunk: old.Chunk, entry: old.entry, ends: []int64{old.End()}, before: old.entry.Removed, changed: marksChanged || len(offsets) > 0,
-		aborts: verdict.Aborts,
+		aborts: verdict.Aborts, removed: slices.Clone(offsets),
 	}
 	if len(offsets) > 0 {
 		if next.chunk, err = old.Without(offsets); err != nil {
@@ -128,7 +131,7 @@ func (w *rewrite) drop(old storedChunk, verdict topic.Verdict, marksChanged bool
 	}
 	run.chunk.Join(next.chunk)
 	run.entry.Join(next.entry)
-	run.aborts = append(run.aborts, next.aborts...)
+	run.aborts, run.removed = append(run.aborts, next.aborts...), append(run.removed, next.removed...)
 	run.ends, run.before, run.held, run.changed = append(run.ends, old.End()), run.before.Plus(next.before), run.held+next.held, true
 	return nil
 }
@@ -234,6 +237,7 @@ func (p *Partition) swap(r *replacement, entryRow []byte) {
 	for _, marker := range r.aborts {
 		commits.Set(p.key(rows.Abort, marker), nil)
 	}
+	p.noteRemoved(r.removed)
 	gaps := &p.books.Gaps
 	gaps.Removed = gaps.Plus(r.entry.Removed).Minus(r.before)
 	gaps.BeforeStart = max(gaps.BeforeStart, p.books.Start.Offset-r.entry.Start.Offset)

@@ -29,6 +29,9 @@ const (
 
 	OpenTransaction Kind = 'O' // topic, partition, producer
 	Abort           Kind = 'A' // topic, partition, offset of the marker
+
+	Stretches  Kind = 'I' // topic, partition
+	IndexBlock Kind = 'J' // topic, partition, stretch, block
 	// delivery
 	Header     Kind = 'h' // subscription
 	Cursor     Kind = 'u' // subscription
@@ -45,6 +48,7 @@ const (
 	CorrectedBody Kind = 'B' // subscription, sequence
 
 	Uncommitted Kind = 'U' // subscription, transaction
+	KeySources  Kind = 'K' // subscription
 	// transactions
 	Transactor Kind = 'T' // transactional id
 	// cleanup
@@ -62,6 +66,7 @@ var kinds = map[Kind]struct {
 	Partition: {"partition", 9}, Epochs: {"epochs", 9}, Chunk: {"chunk", 17}, ChunkEntry: {"chunk entry", 17},
 	Pin: {"pin", 17}, Producer: {"producer", 17}, Dedup: {"dedup key", 21},
 	OpenTransaction: {"open transaction", 17}, Abort: {"aborted transaction", 17}, Uncommitted: {"uncommitted records", 13}, Transactor: {"transactional id", 0},
+	Stretches: {"list of indexed stretches", 9}, IndexBlock: {"block of the key index", 21}, KeySources: {"sources of keyed records", 5},
 	Header: {"counters of a subscription", 5}, Cursor: {"replay cursor", 5}, Page: {"page", 13},
 	OpenMarker: {"page marker", 13}, DeadMarker: {"page marker", 13}, Attempt: {"attempt", 17},
 	LaneEntry: {"entry of a parked page", 25}, LaneHead: {"head of a lane", 9}, KeyIndex: {"key index", 5}, Postings: {"postings", 21},

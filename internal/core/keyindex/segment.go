@@ -39,6 +39,8 @@ const runGap = 128
 
 // Segment gathers the postings of a stretch of sequence numbers.
 type Segment struct {
+	// MaxGap, if positive, is also the most by which neighbours in a run may differ.
+	MaxGap uint64
 	// postings holds a prefix above its place in seqs, so that one sort of numbers orders both.
 	postings []uint64
 	seqs     []uint64
@@ -73,24 +75,44 @@ func (s *Segment) Encode() Rows {
 	slices.Sort(s.postings)
 	rows := Rows{ByBucket: map[uint16][]byte{}, Last: s.seqs[len(s.seqs)-1]}
 	place := func(i int) uint64 { return s.postings[i] & (1<<placeBits - 1) }
-	base := s.seqs[0]
-	var tags, runs []byte
+	w := rowWriter{base: s.seqs[0]}
 	for i := 0; i < len(s.postings); {
 		bucket := PrefixOf(s.postings[i]).Bucket()
-		for tags, runs = tags[:0], runs[:0]; i < len(s.postings) && PrefixOf(s.postings[i]).Bucket() == bucket; i++ {
+		for ; i < len(s.postings) && PrefixOf(s.postings[i]).Bucket() == bucket; i++ {
 			prefix, from := PrefixOf(s.postings[i]), s.seqs[place(i)]
-			for i+1 < len(s.postings) && PrefixOf(s.postings[i+1]) == prefix && place(i+1)-place(i) <= runGap {
+			for i+1 < len(s.postings) && PrefixOf(s.postings[i+1]) == prefix && s.shareRun(place(i), place(i+1)) {
 				i++
 			}
-			tags = append(tags, byte(prefix>>16), byte(prefix>>8), byte(prefix))
-			runs = pack.Uint(pack.Uint(runs, from-base), s.seqs[place(i)]-from)
+			w.add(prefix, Run{from, s.seqs[place(i)]})
 			rows.Runs++
 		}
-		// The tags come first and have one size, so that a row can be ruled out without decoding it.
-		row := pack.Bytes(make([]byte, 0, len(tags)+len(runs)+20), tags)
-		rows.ByBucket[bucket] = pack.AppendChecksum(append(pack.Uint(row, base), runs...), 0)
+		rows.ByBucket[bucket] = w.finish()
 	}
 	return rows
+}
+
+func (s *Segment) shareRun(place, next uint64) bool {
+	return next-place <= runGap && (s.MaxGap == 0 || s.seqs[next]-s.seqs[place] <= s.MaxGap)
+}
+
+// rowWriter takes one bucket's runs in order of prefix. None starts below base.
+type rowWriter struct {
+	base       uint64
+	tags, runs []byte
+}
+
+func (w *rowWriter) add(p Prefix, r Run) {
+	w.tags = append(w.tags, byte(p>>16), byte(p>>8), byte(p))
+	w.runs = pack.Uint(pack.Uint(w.runs, r.From-w.base), r.To-r.From)
+}
+
+// finish returns the row, and is ready for the next.
+func (w *rowWriter) finish() []byte {
+	// The tags come first and have one size, so that a row can be ruled out without decoding it.
+	row := pack.Bytes(make([]byte, 0, len(w.tags)+len(w.runs)+20), w.tags)
+	row = pack.AppendChecksum(append(pack.Uint(row, w.base), w.runs...), 0)
+	w.tags, w.runs = w.tags[:0], w.runs[:0]
+	return row
 }
 
 const tagBytes = tagBits / 8

@@ -28,6 +28,7 @@ func pagesOf(config Config) []Page {
 		{Path: "topic", Template: "topic.html", Section: "Topics", Live: true, Load: loadTopic},
 		{Path: "new-topic", Template: "new-topic.html", Section: "Topics", Load: topicForm, Submit: createTopic},
 		{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
+		{Path: "events", Template: "key.html", Section: "Topics", Live: true, Load: loadKey},
 		{Path: "body", Load: downloadBody},
 	}
 	if config.Sources != nil {

@@ -38,6 +38,7 @@ func apiConfig() huma.Config {
 	schemas.RegisterTypeAlias(reflect.TypeFor[client.Event](), reflect.TypeFor[eventShape]())
 	schemas.RegisterTypeAlias(reflect.TypeFor[client.StoredEvent](), reflect.TypeFor[storedEventShape]())
 	schemas.RegisterTypeAlias(reflect.TypeFor[client.Delivery](), reflect.TypeFor[deliveryShape]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[client.FoundEvent](), reflect.TypeFor[foundEventShape]())
 	config := huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			Info: &huma.Info{

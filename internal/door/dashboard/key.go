@@ -1,0 +1,107 @@
+package dashboard
+
+import (
+	"cmp"
+	"encoding/base64"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"waybill/client"
+	"waybill/internal/admin"
+	"waybill/internal/base/lists"
+	"waybill/internal/broker/errs"
+)
+
+const (
+	keyPageEvents = 25
+	// maxOutcomes bounds the subscribers that are listed under one event.
+	maxOutcomes = 10
+	// keyPatience is how long the page searches where the key index is not built yet.
+	keyPatience = time.Second
+)
+
+// keyPage is everything about one key, or one dedup key.
+type keyPage struct {
+	// Sought is the key, or if Dedup is set the dedup key.
+	Sought []byte
+	Dedup  bool
+	// Encoded stands in for a key that a text field would change.
+	Encoded         string
+	Topic, From, To string
+
+	Admin   bool
+	Events  []keyEvent
+	Problem string
+	// Older and Newest lead to other pages, if there are any.
+	Older, Newest string
+}
+
+type keyEvent struct {
+	eventRow
+	Topic    string
+	Outcomes []recordRow
+	// More counts the subscribers that are left out; they are the best off.
+	More int
+}
+
+func loadKey(v *Visit) (_ any, err error) {
+	page := &keyPage{Admin: v.Admin(), Topic: v.field("topic"), From: v.field("from"), To: v.field("to")}
+	page.Problem, err = v.formProblem(page.find(v))
+	return page, err
+}
+
+// readKey takes key, key_base64 or dedup_key from a link, and key with kind from the page's own form.
+func (p *keyPage) readKey(v *Visit) error {
+	encoded, err := base64.StdEncoding.DecodeString(v.Param("key_base64"))
+	if err != nil {
+		return errs.Invalid("key_base64 is not base64")
+	}
+	key, dedupKey := cmp.Or(v.Param("key"), string(encoded)), v.Param("dedup_key")
+	if key != "" && dedupKey != "" {
+		return errs.Invalid("give either a key or a dedup key")
+	}
+	p.Sought, p.Dedup = []byte(key+dedupKey), dedupKey != "" || v.Param("kind") == "dedup_key"
+	if !utf8.Valid(p.Sought) || strings.ContainsFunc(string(p.Sought), func(r rune) bool { return !unicode.IsPrint(r) }) {
+		p.Encoded = base64.StdEncoding.EncodeToString(p.Sought)
+	}
+	return nil
+}
+
+func (p *keyPage) find(v *Visit) (err error) {
+	if err := p.readKey(v); err != nil || len(p.Sought) == 0 {
+		return err
+	}
+	search := admin.Search{Key: p.Sought, Topic: p.Topic, Cursor: v.Param("cursor"), Limit: keyPageEvents, Patience: keyPatience}
+	if p.Dedup {
+		search.Key, search.DedupKey = nil, string(p.Sought)
+	}
+	if search.From, err = admin.ParseTypedPoint(cmp.Or(p.From, client.Earliest), v.Now); err != nil {
+		return err
+	}
+	if search.To, err = admin.ParseTypedPoint(cmp.Or(p.To, client.Latest), v.Now); err != nil {
+		return err
+	}
+	search.From = cmp.Or(search.From, v.Now)
+	found, next, err := admin.FindEvents(v.Ctx, v.NS.whole, search)
+	p.Events = lists.Map(found, v.keyEvent)
+	address := func(cursor string) string {
+		return link("events", "key", string(search.Key), "dedup_key", search.DedupKey, "topic", p.Topic, "from", p.From, "to", p.To, "cursor", cursor)
+	}
+	if next != "" {
+		p.Older = address(next)
+	}
+	if search.Cursor != "" {
+		p.Newest = address("")
+	}
+	return err
+}
+
+func (v *Visit) keyEvent(e admin.FoundEvent) keyEvent {
+	outcomes := lists.Map(e.Records, v.recordRow)
+	slices.SortStableFunc(outcomes, func(a, b recordRow) int { return cmp.Compare(b.Level(), a.Level()) })
+	shown := min(len(outcomes), maxOutcomes)
+	return keyEvent{v.eventRow(e.Event), e.Topic, outcomes[:shown], len(outcomes) - shown}
+}

@@ -39,7 +39,7 @@ func asSecretInFile(path string) (any, error) { return server.ReadSecret("", pat
 
 func newSubCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "sub", Aliases: []string{"subs", "subscription"}, Short: "Create, change and look at subscriptions"},
-		newSubCreateCommand(), newSubUpdateCommand(), newRotateSecretCommand(),
+		newSubCreateCommand(), newSubUpdateCommand(), newRotateSecretCommand(), newTestPushCommand(),
 		deleteCommand("subscriptions", "SUBSCRIPTION", "Delete a subscription and its delivery records", "pending records and dead letters", weighSubscription),
 		listCommand("subscriptions", "List the subscriptions", (*client.Client).Subscriptions, printSubscriptions),
 		showCommand("SUBSCRIPTION", "Show a subscription's settings", (*client.Client).Subscription, printSubscription),

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"waybill/internal/admin"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
@@ -15,7 +16,7 @@ import (
 )
 
 // routes is everything behind the HTTP door: the API, the metrics, the dashboard and the probes.
-func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter) http.Handler {
+func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, testPush admin.Pusher) http.Handler {
 	guard := httpguard.Guard{Directory: s.Directory, Users: s.Users}
 	if s.Settings.Advertise != "" {
 		guard.Hosts = []string{s.Settings.Advertise}
@@ -23,9 +24,10 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter) htt
 	api := httpapi.New(httpapi.Config{
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
+		Push: testPush,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
-	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources})
+	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush})
 	s.background(pages.Run)
 
 	mux := http.NewServeMux()

@@ -118,7 +118,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 
 	s.serve(broker.DoorAMQP, s.amqpDoor)
-	s.serve(broker.DoorHTTP, func() door { return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter)) })
+	s.serve(broker.DoorHTTP, func() door {
+		return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter, openDestination(guard).SendOnce))
+	})
 	s.serve(broker.DoorKafka, s.kafkaDoor)
 	s.serve(broker.DoorSQS, func() door {
 		front := cluster.Frontage{Door: broker.DoorSQS, NamespaceOf: sqsAPI.NamespaceOf, WriteError: sqsAPI.WriteError}

@@ -38,6 +38,9 @@ const (
 	Reset Verb = "reset"
 	// Abort ends a Kafka transaction.
 	Abort Verb = "abort"
+	// TestPush and Publish send an event that an operator wrote: to an endpoint, and to a topic.
+	TestPush Verb = "test-push"
+	Publish  Verb = "publish"
 )
 
 // The ways in that are made for operators.

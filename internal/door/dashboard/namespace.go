@@ -13,19 +13,17 @@ import (
 	"waybill/internal/event"
 )
 
-// namespace is what this door may do to one by itself. All that repairs or deletes is missing, so
+// namespace is what this door may do to one by itself. All that edits, repairs or deletes is missing, so
 // that it can only go through admin.
 type namespace struct {
 	engine
 	Topics interface {
 		Get(name string) (catalog.Topic, error)
 		List() ([]catalog.Topic, error)
-		Put(ctx context.Context, name string, edit func(*catalog.Topic, bool) error) (catalog.Topic, error)
 	}
 	Subscriptions interface {
 		Get(name string) (catalog.Subscription, error)
 		List() ([]catalog.Subscription, error)
-		Put(ctx context.Context, name string, edit func(*catalog.Subscription, bool) error) (catalog.Subscription, error)
 		AllStats() ([]delivery.Stats, error)
 	}
 	Logs interface {

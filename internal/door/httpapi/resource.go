@@ -5,38 +5,24 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
-	"reflect"
-	"slices"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/client"
 	"waybill/internal/access/auth"
-	"waybill/internal/admin/audit"
+	"waybill/internal/admin/settings"
 	"waybill/internal/base/lists"
-	"waybill/internal/broker"
 )
 
-// resource says how the settings that the broker stores, a Stored, relate to their Shape in JSON.
-// From that follow its routes, which are the same for topics, subscriptions and sources.
-type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] struct {
-	// noun is "topic", and getSummary says what a get gives.
-	noun, getSummary string
-	// get and put are the broker's, for the name that the caller gave.
-	get func(context.Context, *Caller) (Stored, error)
-	put func(context.Context, *Caller, func(*Stored, bool) error) (Stored, error)
-	// shape gives every setting, secrets included, and nothing that is read-only.
-	shape func(Stored) Shape
-	// apply replaces the settings.
-	apply func(stored *Stored, shape Shape, exists bool, req editRequest) error
-	// warn gives the warnings about an edit, and withWarnings puts them into its answer.
-	warn         func(ns *broker.Namespace, before, after Stored, existed bool, req editRequest) []string
+// resource is the routes of one kind of settings, which are the same for topics, subscriptions and sources.
+type resource[Stored settings.Checked[Stored], Shape any] struct {
+	settings.Kind[Stored, Shape]
+	// getSummary says what a get gives.
+	getSummary string
+	// show gives what a caller may see, and withWarnings adds those about an edit.
+	show         func(*Caller, Stored) (Shape, error)
 	withWarnings func(*Shape, []string)
-	// show gives what a caller may see.
-	show func(*Caller, Stored) (Shape, error)
 
 	server *Server
 	schema *huma.Schema
@@ -45,14 +31,14 @@ type resource[Stored interface{ Preflight(Stored, bool) error }, Shape any] stru
 // addRoutes adds get, put, patch and plan.
 func (r *resource[Stored, Shape]) addRoutes(s *Server, path string) {
 	r.server, r.schema = s, schemaOf[Shape](s)
-	handle(s, Route{Method: http.MethodGet, Path: path, ID: "get-" + r.noun, Summary: r.getSummary, Role: auth.View}, r.read)
-	handle(s, Route{Method: http.MethodPut, Path: path, ID: "put-" + r.noun, Summary: "Create a " + r.noun + " or replace its settings", Role: auth.Admin}, r.replace)
-	handle(s, Route{Method: http.MethodPatch, Path: path, ID: "patch-" + r.noun, Summary: "Change a " + r.noun + " by a JSON merge patch", Role: auth.Admin}, r.patch)
-	handle(s, Route{Method: http.MethodPost, Path: path + "/plan", ID: "plan-" + r.noun, Summary: "Say what a put would change", Role: auth.Admin}, r.plan)
+	handle(s, Route{Method: http.MethodGet, Path: path, ID: "get-" + r.Noun, Summary: r.getSummary, Role: auth.View}, r.read)
+	handle(s, Route{Method: http.MethodPut, Path: path, ID: "put-" + r.Noun, Summary: "Create a " + r.Noun + " or replace its settings", Role: auth.Admin}, r.replace)
+	handle(s, Route{Method: http.MethodPatch, Path: path, ID: "patch-" + r.Noun, Summary: "Change a " + r.Noun + " by a JSON merge patch", Role: auth.Admin}, r.patch)
+	handle(s, Route{Method: http.MethodPost, Path: path + "/plan", ID: "plan-" + r.Noun, Summary: "Say what a put would change", Role: auth.Admin}, r.plan)
 }
 
 func (r *resource[Stored, Shape]) read(ctx context.Context, c *Caller, _ *struct{}) (shape Shape, err error) {
-	stored, err := r.get(ctx, c)
+	stored, err := r.Get(ctx, c.Namespace.whole, c.name)
 	if err != nil {
 		return shape, err
 	}
@@ -60,93 +46,40 @@ func (r *resource[Stored, Shape]) read(ctx context.Context, c *Caller, _ *struct
 }
 
 func (r *resource[Stored, Shape]) replace(ctx context.Context, c *Caller, in *input[Shape]) (Shape, error) {
-	req, err := readEditRequest(ctx)
-	if err != nil {
+	var fields map[string]any
+	if err := decodeStrictly(requestBody(ctx), &fields); err != nil {
 		return in.Body, err
 	}
-	return r.edit(ctx, c, req, func(stored *Stored, exists bool) error { return r.apply(stored, in.Body, exists, req) })
+	return r.edit(ctx, c, r.Replace(in.Body, fields))
 }
 
-// patch merges under the namespace's lock, so two patches of different fields both take effect.
 func (r *resource[Stored, Shape]) patch(ctx context.Context, c *Caller, _ *input[map[string]any]) (shape Shape, err error) {
-	req := editRequest{isPatch: true}
+	var fields map[string]any
 	// The first decoding finds a misspelt field even where its value is null.
-	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &req.fields)); err != nil {
+	if err := cmp.Or(decodeStrictly(requestBody(ctx), new(Shape)), decodeStrictly(requestBody(ctx), &fields)); err != nil {
 		return shape, err
 	}
-	return r.edit(ctx, c, req, func(stored *Stored, exists bool) error {
-		if !exists {
-			return refuse(http.StatusNotFound, "%q not found: a patch changes what exists, and a put creates", c.name)
-		}
-		merged, err := r.validated(mergePatch(r.tree(*stored), req.fields))
-		if err != nil {
-			return err
-		}
-		return r.apply(stored, merged, true, req)
-	})
+	return r.edit(ctx, c, r.Patch(c.name, fields, r.validated))
 }
 
-// edit records the action only if it changed something, so that applying a topology again and
-// again does not push everything else out of the log of actions.
-func (r *resource[Stored, Shape]) edit(ctx context.Context, c *Caller, req editRequest, change func(*Stored, bool) error) (shape Shape, err error) {
-	var before Stored
-	var existed bool
-	after, err := r.put(ctx, c, func(stored *Stored, exists bool) error {
-		before, existed = *stored, exists
-		return change(stored, exists)
-	})
+func (r *resource[Stored, Shape]) edit(ctx context.Context, c *Caller, change settings.Change[Stored]) (shape Shape, err error) {
+	result, err := r.Edit(ctx, r.server.operator(c), c.name, change)
 	if err != nil {
 		return shape, err
 	}
-	if plan := r.compare(before, after, existed); plan.Action != "none" {
-		action := audit.On(audit.Verb(plan.Action), r.noun, c.name)
-		action.Detail = strings.Join(plan.Fields, ", ")
-		r.server.operator(c).Record(ctx, action)
-	}
-	shape, err = r.show(c, after)
-	if warnings := r.warn(c.Namespace.whole, before, after, existed, req); len(warnings) > 0 {
-		r.withWarnings(&shape, warnings)
+	if shape, err = r.show(c, result.After); len(result.Warnings) > 0 {
+		r.withWarnings(&shape, result.Warnings)
 	}
 	return shape, err
 }
 
-var errOnlyPlanning = errors.New("only planning")
-
-func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input[Shape]) (plan client.Plan, err error) {
-	req, err := readEditRequest(ctx)
-	if err != nil {
-		return plan, err
+func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input[Shape]) (client.Plan, error) {
+	var fields map[string]any
+	if err := decodeStrictly(requestBody(ctx), &fields); err != nil {
+		return client.Plan{}, err
 	}
-	var stored Stored
-	var existed bool
-	// An edit that fails changes nothing, and sees exactly what a put would start from.
-	_, err = r.put(ctx, c, func(current *Stored, exists bool) error {
-		stored, existed = *current, exists
-		return errOnlyPlanning
-	})
-	if !errors.Is(err, errOnlyPlanning) {
-		return plan, err
-	}
-	planned := stored
-	if err := r.apply(&planned, in.Body, existed, req); err != nil {
-		return plan, err
-	}
-	if err := planned.Preflight(stored, existed); err != nil {
-		return plan, err
-	}
-	plan = r.compare(stored, planned, existed)
-	plan.Warnings = r.warn(c.Namespace.whole, stored, planned, existed, req)
-	return plan, nil
-}
-
-func (r *resource[Stored, Shape]) compare(before, after Stored, existed bool) client.Plan {
-	if !existed {
-		return client.Plan{Action: "create", Fields: []string{}}
-	}
-	if fields := differences("", r.tree(before), r.tree(after)); len(fields) > 0 {
-		return client.Plan{Action: "update", Fields: fields}
-	}
-	return client.Plan{Action: "none", Fields: []string{}}
+	result, err := r.Plan(ctx, c.Namespace.whole, c.name, r.Replace(in.Body, fields))
+	return result.Plan, err
 }
 
 // validated holds a merged patch to the schema that huma holds a put to.
@@ -168,51 +101,4 @@ func (r *resource[Stored, Shape]) validated(merged any) (shape Shape, err error)
 		})))
 	}
 	return shape, decodeStrictly(text, &shape)
-}
-
-// tree is the settings as generic JSON.
-func (r *resource[Stored, Shape]) tree(stored Stored) map[string]any {
-	return reshape[map[string]any](r.shape(stored))
-}
-
-// mergePatch is RFC 7396, except that names match in any letter case, as they do in a put.
-func mergePatch(target, patch any) any {
-	changes, ok := patch.(map[string]any)
-	if !ok {
-		return patch
-	}
-	object, _ := target.(map[string]any)
-	merged := maps.Clone(object)
-	if merged == nil {
-		merged = map[string]any{}
-	}
-	for name, change := range changes {
-		var old any
-		for existing, value := range object {
-			if strings.EqualFold(existing, name) {
-				old = value
-				delete(merged, existing)
-			}
-		}
-		if change != nil {
-			merged[name] = mergePatch(old, change)
-		}
-	}
-	return merged
-}
-
-// differences names the fields in which two objects differ.
-func differences(prefix string, before, after map[string]any) (fields []string) {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		old, wasObject := before[name].(map[string]any)
-		now, isObject := after[name].(map[string]any)
-		if wasObject && isObject {
-			fields = append(fields, differences(prefix+name+".", old, now)...)
-		} else if !reflect.DeepEqual(before[name], after[name]) {
-			fields = append(fields, prefix+name)
-		}
-	}
-	return fields
 }

@@ -31,6 +31,8 @@ type Config struct {
 	// Metrics and Sources may be nil, in a server that has none running.
 	Metrics *metrics.Exporter
 	Sources *bridge.Sources
+	// Push sends a test push. Without it one is refused.
+	Push admin.Pusher
 	// ReadImport reads RabbitMQ's definitions. Without it there is no route that imports them.
 	ReadImport func(file []byte) (admin.Import, error)
 }
@@ -59,6 +61,7 @@ func New(config Config) *Server {
 		topicRoutes, subscriptionRoutes, sourceRoutes, importRoute,
 		publishRoutes, deliveryRoutes, transactRoute, logRoutes, groupRoutes, kafkaTransactionRoutes,
 		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
+		testPushRoute,
 		backupRoute, clusterRoutes,
 	} {
 		add(s)

@@ -7,7 +7,7 @@ import (
 	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
-	"waybill/internal/broker"
+	"waybill/internal/admin/settings"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 )
@@ -20,14 +20,7 @@ type rotation struct {
 
 func subscriptionRoutes(s *Server) {
 	subscriptions := resource[catalog.Subscription, client.Subscription]{
-		noun: "subscription", getSummary: "Get a subscription and its stats",
-		get: func(_ context.Context, c *Caller) (catalog.Subscription, error) {
-			return c.Namespace.Subscriptions.Get(c.name)
-		},
-		put: func(ctx context.Context, c *Caller, edit func(*catalog.Subscription, bool) error) (catalog.Subscription, error) {
-			return c.Namespace.Subscriptions.Put(ctx, c.name, edit)
-		},
-		shape: subscriptionShape, apply: applySubscription, show: showSubscription, warn: warnOfSubscription,
+		Kind: settings.Subscriptions, getSummary: "Get a subscription and its stats", show: showSubscription,
 		withWarnings: func(s *client.Subscription, warnings []string) { s.Warnings = warnings },
 	}
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/subscriptions", ID: "list-subscriptions", Summary: "List subscriptions", Role: auth.View},
@@ -35,9 +28,9 @@ func subscriptionRoutes(s *Server) {
 	subscriptions.addRoutes(s, subscriptionPath)
 	handle(s, Route{Method: http.MethodPost, Path: subscriptionPath + "/rotate-secret", ID: "rotate-secret", Summary: "Start signing pushes with a new secret", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *input[rotation]) (client.Subscription, error) {
-			return subscriptions.edit(ctx, c, editRequest{}, func(sub *catalog.Subscription, exists bool) error {
-				return rotateSecret(sub, exists, in.Body.Secret)
-			})
+			return subscriptions.edit(ctx, c, settings.Change[catalog.Subscription]{Apply: func(sub *catalog.Subscription, exists bool) error {
+				return settings.RotateSecret(sub, exists, in.Body.Secret)
+			}})
 		})
 	handle(s, Route{Method: http.MethodDelete, Path: subscriptionPath, ID: "delete-subscription", Summary: "Delete a subscription and its records", Role: auth.Admin},
 		func(ctx context.Context, c *Caller, in *struct {
@@ -47,18 +40,6 @@ func subscriptionRoutes(s *Server) {
 			_, err := s.operator(c).DeleteSubscription(ctx, c.name, delivery.DeleteGuard{IfEmpty: in.IfEmpty}, in.limit())
 			return noContent{}, err
 		})
-}
-
-func warnOfSubscription(ns *broker.Namespace, before, after catalog.Subscription, existed bool, req editRequest) []string {
-	if !existed {
-		return admin.SubscriptionWarnings(ns, after)
-	}
-	asked := after
-	start, _ := req.at("start")
-	if text, _ := start.(string); text != "" {
-		asked.Start, _ = parsePoint("start", text) // applySubscription has checked it.
-	}
-	return append(admin.SubscriptionChangeWarnings(before, asked, req.gives), admin.SubscriptionWarnings(ns, after)...)
 }
 
 func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.SubscriptionPage, error) {
@@ -72,10 +53,10 @@ func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.Subs
 
 // showSubscription shows less to a caller who is no admin.
 func showSubscription(c *Caller, s catalog.Subscription) (client.Subscription, error) {
-	shape := subscriptionShape(s)
-	hideSecrets(shape.Push, s.Push)
+	shape := settings.Subscriptions.Shape(s)
+	settings.HideSecrets(shape.Push, s.Push)
 	if shape.Push != nil && !c.User.Can(auth.Admin) {
-		shape.Push.URL = urlForViewers(shape.Push.URL)
+		shape.Push.URL = settings.URLForViewers(shape.Push.URL)
 	}
 	shape.ShareGroup = s.ShareGroup
 	stats, err := c.Namespace.Subscriptions.Stats(s.Name)

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"encoding/base64"
 	"errors"
 	"slices"
@@ -9,7 +8,7 @@ import (
 	"time"
 
 	"waybill/client"
-	"waybill/internal/admin"
+	"waybill/internal/admin/settings"
 	"waybill/internal/broker/errs"
 )
 
@@ -68,14 +67,7 @@ func checkWait(wait client.Duration) error {
 	return nil
 }
 
-// parsePoint reads a point in a log. None is latest, for which the zero time stands.
-func parsePoint(field, text string) (time.Time, error) {
-	at, err := admin.ParsePoint(cmp.Or(text, client.Latest))
-	if err != nil {
-		return at, invalid("%s must be earliest, latest or a time such as 2026-01-31T09:00:00Z, not %q", field, text)
-	}
-	return at, nil
-}
+var parsePoint = settings.ParsePoint
 
 // timeOf keeps an unset time zero.
 func timeOf(unixMilli int64) time.Time {
@@ -86,13 +78,6 @@ func timeOf(unixMilli int64) time.Time {
 }
 
 func showDuration(d time.Duration) *client.Duration { return new(client.Duration(d)) }
-
-// override replaces a default with what was given, if anything was.
-func override(setting *time.Duration, given *client.Duration) {
-	if given != nil {
-		*setting = time.Duration(*given)
-	}
-}
 
 func bytesOrNil(s string) []byte {
 	if s == "" {

@@ -71,11 +71,16 @@ func (g Guard) Identify(r *http.Request, anyOf auth.Role, requested string) (*au
 	if err != nil {
 		return nil, "", err
 	}
-	if err := user.Require(anyOf); err != nil {
-		return nil, "", err
-	}
-	name, err := user.Resolve(cmp.Or(requested, r.Header.Get(wire.NamespaceHeader)))
+	name, err := g.Authorize(r, user, anyOf, requested)
 	return user, name, err
+}
+
+// Authorize is Identify for a user who is already known.
+func (g Guard) Authorize(r *http.Request, user *auth.User, anyOf auth.Role, requested string) (string, error) {
+	if err := user.Require(anyOf); err != nil {
+		return "", err
+	}
+	return user.Resolve(cmp.Or(requested, r.Header.Get(wire.NamespaceHeader)))
 }
 
 // Change runs act in a namespace that came from the directory's Peek. If that only stands in for one

@@ -1,9 +1,8 @@
-package httpapi
+package settings
 
 import (
 	"cmp"
 	"maps"
-	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -11,11 +10,12 @@ import (
 
 	"waybill/client"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/remote"
 )
 
-// pushShape includes the secrets, so it must go through hideSecrets before it leaves the server.
+// pushShape includes the secrets, so it must go through HideSecrets before it leaves the server.
 func pushShape(p *catalog.Push) *client.Push {
 	if p == nil {
 		return nil
@@ -25,7 +25,7 @@ func pushShape(p *catalog.Push) *client.Push {
 		Concurrency: p.Slots(), RatePerSecond: p.RatePerSecond, Timeout: client.Duration(p.Deadline()),
 		StatusClasses: map[string]client.Class{}, BreakerFailures: p.BreakerThreshold(),
 	}
-	showBridge(shape, p, fingerprint)
+	showBridge(shape, p, Fingerprint)
 	if len(p.Headers) > 0 {
 		shape.Headers = maps.Clone(p.Headers)
 	}
@@ -36,21 +36,22 @@ func pushShape(p *catalog.Push) *client.Push {
 }
 
 // showBridge sets the destination, if it is another broker, with its secrets masked.
-func showBridge(shape *client.Push, p *catalog.Push, mask secretMask) {
+func showBridge(shape *client.Push, p *catalog.Push, mask Mask) {
 	if p.Bridge() != nil {
-		masked := reshape[catalog.Push](p)
-		mask.apply(masked.Bridge())
-		shape.Kafka = reshape[*client.KafkaDestination](masked.Kafka)
-		shape.RabbitMQ = reshape[*client.RabbitMQDestination](masked.RabbitMQ)
-		shape.SQS = reshape[*client.SQSDestination](masked.SQS)
+		masked := Reshape[catalog.Push](p)
+		mask.Apply(masked.Bridge())
+		shape.Kafka = Reshape[*client.KafkaDestination](masked.Kafka)
+		shape.RabbitMQ = Reshape[*client.RabbitMQDestination](masked.RabbitMQ)
+		shape.SQS = Reshape[*client.SQSDestination](masked.SQS)
 	}
 }
 
-func hideSecrets(p *client.Push, stored *catalog.Push) {
+// HideSecrets makes the shape of a stored push fit to leave the server.
+func HideSecrets(p *client.Push, stored *catalog.Push) {
 	if p == nil {
 		return
 	}
-	showBridge(p, stored, hidden)
+	showBridge(p, stored, Hidden)
 	p.HasSecret, p.HasPreviousSecret = p.Secret != "", p.PreviousSecret != ""
 	p.URL, p.Secret, p.PreviousSecret = hideCredentials(p.URL), "", ""
 	for name := range p.Headers {
@@ -78,16 +79,16 @@ func hiddenUser(user *url.Userinfo) *url.Userinfo {
 	return url.User(client.Hidden)
 }
 
-func pushOf(shape *client.Push, current *catalog.Push, req editRequest) (_ *catalog.Push, err error) {
+func pushOf(shape *client.Push, current *catalog.Push, req Request) (_ *catalog.Push, err error) {
 	if shape == nil {
 		return nil, nil
 	}
 	old := cmp.Or(current, &catalog.Push{})
 	p := *old
-	p.Kafka, p.SQS = reshape[*remote.Kafka](shape.Kafka), reshape[*remote.SQS](shape.SQS)
-	p.RabbitMQ = reshape[*remote.RabbitMQExchange](shape.RabbitMQ)
+	p.Kafka, p.SQS = Reshape[*remote.Kafka](shape.Kafka), Reshape[*remote.SQS](shape.SQS)
+	p.RabbitMQ = Reshape[*remote.RabbitMQExchange](shape.RabbitMQ)
 	if bridge := p.Bridge(); bridge != nil {
-		if err := restoreSecrets("push.", bridge, old.Bridge(), req); err != nil {
+		if err := RestoreSecrets("push.", bridge, old.Bridge(), req); err != nil {
 			return nil, err
 		}
 		// An endpoint's secrets are not kept for a broker, which has no use for them.
@@ -184,12 +185,13 @@ func statusClassesOf(shape map[string]client.Class) (map[int]ledger.Class, error
 	return classes, nil
 }
 
-func rotateSecret(s *catalog.Subscription, exists bool, secret string) error {
+// RotateSecret makes secret the one that signs pushes, and the present one the previous.
+func RotateSecret(s *catalog.Subscription, exists bool, secret string) error {
 	if !exists {
-		return refuse(http.StatusNotFound, "subscription %q not found", s.Name)
+		return errs.NotFound("subscription", s.Name)
 	}
 	if s.Push == nil {
-		return refuse(http.StatusConflict, "subscription %q is not pushed, so it has no secret", s.Name)
+		return refuse(errs.ErrConflict, "subscription %q is not pushed, so it has no secret", s.Name)
 	}
 	// A retried request must not drop the secret that receivers still use.
 	if push := *s.Push; push.Secret != secret {

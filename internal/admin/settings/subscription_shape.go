@@ -1,4 +1,4 @@
-package httpapi
+package settings
 
 import (
 	"cmp"
@@ -49,8 +49,8 @@ func subscriptionShape(s catalog.Subscription) client.Subscription {
 }
 
 // applySubscription leaves alone what has no shape, such as the doors' notes, the delay and the owner.
-func applySubscription(s *catalog.Subscription, shape client.Subscription, exists bool, req editRequest) (err error) {
-	start, err := parsePoint("start", shape.Start)
+func applySubscription(s *catalog.Subscription, shape client.Subscription, exists bool, req Request) (err error) {
+	start, err := ParsePoint("start", shape.Start)
 	if err != nil {
 		return err
 	}

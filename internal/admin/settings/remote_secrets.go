@@ -1,4 +1,4 @@
-package httpapi
+package settings
 
 import (
 	"bytes"
@@ -10,8 +10,8 @@ import (
 	"waybill/internal/protocol/remote"
 )
 
-// reshape copies settings into a type with the same JSON.
-func reshape[To any](from any) (to To) {
+// Reshape copies settings into a type with the same JSON.
+func Reshape[To any](from any) (to To) {
 	text, err := json.Marshal(from)
 	if err == nil {
 		decoder := json.NewDecoder(bytes.NewReader(text))
@@ -24,30 +24,31 @@ func reshape[To any](from any) (to To) {
 	return to
 }
 
-// secretMask is what stands in for a bridge's secrets in a shape.
-type secretMask int
+// Mask is what stands in for a bridge's secrets in a shape.
+type Mask int
 
 const (
-	// hidden is for what leaves the server.
-	hidden secretMask = iota
-	// fingerprint is for plans and patches. A plan still sees that a secret changed, and a patch
+	// Hidden is for what leaves the server.
+	Hidden Mask = iota
+	// Fingerprint is for plans and patches. A plan still sees that a secret changed, and a patch
 	// of the host alone cannot carry the secret there.
-	fingerprint
+	Fingerprint
 )
 
 func fingerprintOf(secret string) string {
 	return fmt.Sprintf("%s:%x", client.Hidden, sha256.Sum256([]byte(secret)))
 }
 
-func (m secretMask) apply(r remote.Remote) {
+// Apply replaces the secrets in place.
+func (m Mask) Apply(r remote.Remote) {
 	credentials := r.Credentials()
-	if credentials.URL != nil && m == hidden {
+	if credentials.URL != nil && m == Hidden {
 		*credentials.URL = hideCredentials(*credentials.URL)
 	}
 	for _, secret := range credentials.Secrets {
 		switch {
 		case *secret.Value == "":
-		case m == hidden:
+		case m == Hidden:
 			*secret.Value = client.Hidden
 		default:
 			*secret.Value = fingerprintOf(*secret.Value)
@@ -55,9 +56,9 @@ func (m secretMask) apply(r remote.Remote) {
 	}
 }
 
-// restoreSecrets undoes either mask, and fills in what a put omits, but never gives a stored
+// RestoreSecrets undoes either mask, and fills in what a put omits, but never gives a stored
 // secret to another host or user. stored may be nil.
-func restoreSecrets(prefix string, given, stored remote.Remote, req editRequest) (err error) {
+func RestoreSecrets(prefix string, given, stored remote.Remote, req Request) (err error) {
 	prefix += given.Kind() + "."
 	now, was := given.Credentials(), remote.Credentials{URL: new("")}
 	if stored != nil && stored.Kind() == given.Kind() {

@@ -1,4 +1,4 @@
-package httpapi
+package settings
 
 import (
 	"net/url"
@@ -8,9 +8,9 @@ import (
 
 const hiddenPath = "/" + client.Hidden
 
-// urlForViewers hides a push URL's whole user, path and query, in which endpoints often take a token.
+// URLForViewers hides a push URL's whole user, path and query, in which endpoints often take a token.
 // An admin, who could point the subscription elsewhere anyway, loses only the password.
-func urlForViewers(text string) string {
+func URLForViewers(text string) string {
 	u, err := url.Parse(text)
 	if err != nil {
 		return ""
@@ -32,7 +32,7 @@ func hasPath(u *url.URL) bool { return u.Path != "" && u.Path != "/" }
 
 // restorePushURL undoes what an admin or a viewer was shown, as long as the host stays.
 func restorePushURL(given, stored string) (string, error) {
-	if given == urlForViewers(stored) {
+	if given == URLForViewers(stored) {
 		return stored, nil
 	}
 	u, _ := url.Parse(given) // The broker refuses what is no URL.

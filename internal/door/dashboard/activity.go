@@ -1,9 +1,12 @@
 package dashboard
 
 import (
+	"regexp"
+
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/base/lists"
+	"waybill/internal/event"
 )
 
 type actionRow struct {
@@ -16,17 +19,29 @@ func (a actionRow) Counted() bool {
 	return a.Count > 0 || a.Verb == audit.Redrive || a.Verb == audit.Discard || a.Verb == audit.Replay
 }
 
+var eventInDetail = regexp.MustCompile(`^[^"]*\bevent ([\w-]+)`)
+
+// Event is the id of the one event that the action concerned, if there was one.
+func (a actionRow) Event() string {
+	if match := eventInDetail.FindStringSubmatch(a.Detail); match != nil {
+		if id, err := event.ParseID(match[1]); err == nil {
+			return id.String()
+		}
+	}
+	return ""
+}
+
 type activityPage struct {
 	Subscription string
 	Actions      []actionRow
-	Next         string
+	Pager        pager
 	Kept         int
 }
 
 func loadActivity(v *Visit) (any, error) {
 	page := activityPage{Subscription: v.Param("name"), Kept: audit.Kept}
-	var err error
-	page.Actions, page.Next, err = v.actions(audit.Query{Subscription: page.Subscription, Cursor: v.Param("cursor"), Limit: pageRows})
+	actions, next, err := v.actions(audit.Query{Subscription: page.Subscription, Cursor: v.Param("cursor"), Limit: pageRows})
+	page.Actions, page.Pager = actions, v.pager(link("activity", "name", page.Subscription), next, true)
 	return page, err
 }
 

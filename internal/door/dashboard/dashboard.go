@@ -13,10 +13,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
@@ -44,6 +44,8 @@ type Config struct {
 	Hosts []string
 	// Sources, if set, adds their pages.
 	Sources *bridge.Sources
+	// Push sends a test push. Without it one is refused.
+	Push admin.Pusher
 }
 
 // Dashboard is the http.Handler of the pages. Its charts stay empty unless Run is running.
@@ -74,7 +76,7 @@ func New(config Config) *Dashboard {
 		submitted: submissions{byForm: map[formID]*submission{}},
 	}
 	for _, p := range pagesOf(config) {
-		d.pages[p.Path] = &servedPage{p, sync.OnceValue(func() *template.Template { return parseTemplate(p.Template) })}
+		d.pages[p.Path] = &servedPage{p, lazyTemplate(p.Template)}
 		if p.Opens {
 			d.nav = append(d.nav, navEntry{Label: p.Section, Href: "./" + p.Path, wholeServer: p.WholeServer})
 		}
@@ -92,11 +94,25 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.WriteError(w, r, err)
 		return
 	}
-	if strings.HasPrefix(r.URL.Path, staticPrefix) {
-		serveStatic(w, r)
-		return
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(formTimeout))
 	}
+	switch path := r.URL.EscapedPath(); {
+	case strings.HasPrefix(path, staticPrefix):
+		serveStatic(w, r)
+	case path == signInPath:
+		d.signIn(w, r)
+	case path == signOutPath && r.Method == http.MethodPost:
+		signOut(w, r)
+	case strings.HasPrefix(path, namespacePrefix) && strings.Count(path, "/") == 2 && path != namespacePrefix:
+		// Relative links stay in the namespace only after a last slash.
+		redirect(w, strings.TrimSuffix(path+"/?"+r.URL.RawQuery, "?"))
+	default:
+		d.servePage(w, r)
+	}
+}
 
+func (d *Dashboard) servePage(w http.ResponseWriter, r *http.Request) {
 	page, namespace, err := d.locate(r)
 	if err != nil {
 		d.WriteError(w, r, err)
@@ -106,9 +122,6 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if serve == nil {
 		page.refuseMethod(w)
 		return
-	}
-	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(formTimeout))
 	}
 	v, err := d.admit(r, page, role, namespace)
 	if err != nil {
@@ -129,16 +142,32 @@ func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // locate finds the page of /PAGE or /ns/NAMESPACE/PAGE.
 func (d *Dashboard) locate(r *http.Request) (page *servedPage, namespace string, err error) {
-	path := strings.TrimPrefix(r.URL.EscapedPath(), "/")
-	if rest, ok := strings.CutPrefix("/"+path, namespacePrefix); ok && strings.Contains(rest, "/") {
-		namespace, path, _ = strings.Cut(rest, "/")
-		namespace, _ = url.PathUnescape(namespace) // It came from EscapedPath.
-	}
+	path, namespace := splitPath(r.URL)
 	if page = d.pages[path]; page == nil {
 		return nil, "", fmt.Errorf("page %w", errs.ErrNotFound)
 	}
 	return page, namespace, nil
 }
+
+func splitPath(u *url.URL) (path, namespace string) {
+	path = strings.TrimPrefix(u.EscapedPath(), "/")
+	if rest, ok := strings.CutPrefix("/"+path, namespacePrefix); ok && strings.Contains(rest, "/") {
+		namespace, path, _ = strings.Cut(rest, "/")
+		namespace, _ = url.PathUnescape(namespace) // It came from EscapedPath.
+	}
+	return path, namespace
+}
+
+// home is the overview of the namespace in the request's address, or else of the visitor's own.
+func (d *Dashboard) home(r *http.Request) string {
+	_, requested := splitPath(r.URL)
+	if user, name, err := d.identify(r, auth.View, requested); requested != "" && err == nil && d.mayOpen(user, name) {
+		return overviewOf(name)
+	}
+	return "/"
+}
+
+func overviewOf(namespace string) string { return namespacePrefix + url.PathEscape(namespace) + "/" }
 
 // handler returns nil if the page does not take the method.
 func (p *Page) handler(method string) (func(*Visit) (any, error), auth.Role) {
@@ -161,11 +190,11 @@ func (p *Page) refuseMethod(w http.ResponseWriter) {
 }
 
 func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, requested string) (*Visit, error) {
-	user, name, err := d.guard.Identify(r, role, requested)
+	user, name, err := d.identify(r, role, requested)
 	if err != nil {
 		return nil, err
 	}
-	v := &Visit{Ctx: r.Context(), User: user, Now: time.Now(), request: r, dashboard: d, namespace: name, status: http.StatusOK}
+	v := &Visit{Ctx: r.Context(), User: user, Now: time.Now(), request: r, page: &page.Page, dashboard: d, namespace: name, status: http.StatusOK}
 	if r.Method == http.MethodPost {
 		// An action that has begun is finished and recorded, even if the tab is closed.
 		v.Ctx = context.WithoutCancel(v.Ctx)
@@ -197,7 +226,7 @@ func (d *Dashboard) NamespaceOf(r *http.Request) (string, bool) {
 	if serve == nil {
 		return "", false
 	}
-	user, name, err := d.guard.Identify(r, role, requested)
+	user, name, err := d.identify(r, role, requested)
 	return name, err == nil && d.mayOpen(user, name)
 }
 

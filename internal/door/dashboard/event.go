@@ -5,10 +5,12 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"strings"
 	"time"
-	"unicode/utf8"
 
+	"waybill/internal/admin"
+	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/event"
 )
@@ -31,6 +33,11 @@ type eventPage struct {
 	Published Moment
 	Body      shownBody
 	Timeline  timeline
+	// Unmatched are bound to the event's topic and have no record of it, and Unbound are not bound to it.
+	Unmatched, Unbound []admin.Absence
+	MoreAbsent         int
+	// Deleted are the deletions of subscriptions since it was published.
+	Deleted []actionRow
 }
 
 type shownBody struct {
@@ -59,18 +66,34 @@ func loadEvent(v *Visit) (any, error) {
 		return nil, err
 	}
 	page.Timeline = v.timeline(page.Published.At, records)
-	return page, nil
+	if page.Event != nil {
+		err = page.explainAbsences(v, records)
+	}
+	return page, unlessGone(err)
+}
+
+func (p *eventPage) explainAbsences(v *Visit, records []delivery.Record) error {
+	deleted, err := admin.DeletedSince(v.Ctx, v.NS.whole, p.Published.At)
+	p.Deleted = lists.Map(deleted[:min(len(deleted), previewRows)], func(a audit.Action) actionRow { return actionRow{a, v.Moment(a.At)} })
+	if err != nil || p.Topic == "" {
+		return err
+	}
+	absences, err := admin.Absences(v.NS.whole, p.Event, p.Topic, records)
+	p.Unmatched = listed(lists.Filter(absences, func(a admin.Absence) bool { return a.Bound }))
+	p.Unbound = listed(lists.Filter(absences, func(a admin.Absence) bool { return !a.Bound }))
+	p.MoreAbsent = len(absences) - len(p.Unmatched) - len(p.Unbound)
+	return err
 }
 
 func showBody(body []byte) shownBody {
 	shown := shownBody{Size: int64(len(body))}
 	var indented bytes.Buffer
 	switch {
-	case !utf8.Valid(body):
+	case !isText(wholeRunes(body, maxShownText)):
 		start := body[:min(len(body), maxShownBinary)]
 		shown.Text, shown.Note = hex.Dump(start), "not text; the first "+size(int64(len(start)))+" in hex"
 	case len(body) > maxShownText:
-		shown.Text, shown.Note = strings.ToValidUTF8(string(body[:maxShownText]), ""), "the first "+size(maxShownText)
+		shown.Text, shown.Note = string(wholeRunes(body, maxShownText)), "the first "+size(maxShownText)
 	case worthIndenting(body) && json.Indent(&indented, body, "", "  ") == nil:
 		shown.Text, shown.Note = indented.String(), "JSON, indented"
 	default:

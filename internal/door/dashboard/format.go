@@ -5,10 +5,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/ledger"
@@ -19,6 +16,7 @@ import (
 var templateFuncs = template.FuncMap{
 	"number": units.Number, "plural": units.Plural, "span": span, "size": size, "rate": units.Rate, "text": shortText,
 	"retention": retention, "waitName": waitName, "nonce": rand.Text,
+	"keyLink": keyLink, "listOf": listOf,
 }
 
 func span(d time.Duration) string { return units.Roughly(d, " ") }
@@ -46,20 +44,6 @@ func retention(r catalog.Retention) string {
 		text += ", at most " + size(r.Bytes) + " a partition"
 	}
 	return text
-}
-
-const maxLabelBytes = 200
-
-// shortText shows the start of a key or a header value, quoted with escapes if it is not UTF-8.
-func shortText(b []byte) string {
-	start, more := b[:min(len(b), maxLabelBytes)], ""
-	if len(start) < len(b) {
-		more = "…"
-	}
-	if !utf8.Valid(b) {
-		return strconv.Quote(string(start)) + more
-	}
-	return strings.ToValidUTF8(string(start), "") + more
 }
 
 var waitNames = [ledger.NumWaits]string{

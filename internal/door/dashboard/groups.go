@@ -34,7 +34,6 @@ func loadGroups(v *Visit) (any, error) {
 type groupPage struct {
 	groups.Group
 	*Visit
-	JustReset bool
 }
 
 func loadGroup(v *Visit) (any, error) {
@@ -42,7 +41,7 @@ func loadGroup(v *Visit) (any, error) {
 	if err == nil {
 		err = v.NS.Groups.MeasureAges(v.Ctx, &g)
 	}
-	return groupPage{Group: g, Visit: v, JustReset: v.Param("done") == string(audit.Reset)}, err
+	return groupPage{Group: g, Visit: v}, err
 }
 
 type groupResetPage struct {

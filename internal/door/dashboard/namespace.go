@@ -19,10 +19,13 @@ type namespace struct {
 	engine
 	Topics interface {
 		Get(name string) (catalog.Topic, error)
+		Settings(name string) (catalog.Topic, error)
 		List() ([]catalog.Topic, error)
 	}
 	Subscriptions interface {
 		Get(name string) (catalog.Subscription, error)
+		Settings(name string) (catalog.Subscription, error)
+		Stats(name string) (delivery.Stats, error)
 		List() ([]catalog.Subscription, error)
 		AllStats() ([]delivery.Stats, error)
 	}

@@ -1,10 +1,6 @@
 package dashboard
 
-import (
-	"net/url"
-
-	"waybill/internal/broker"
-)
+import "waybill/internal/broker"
 
 type nodeRow struct {
 	broker.Node
@@ -40,7 +36,7 @@ func loadNodes(v *Visit) (any, error) {
 		page.Nodes = append(page.Nodes, nodeRow{node, node.ID == self, v.Moment(node.StartedAt), counts[node.ID]})
 	}
 	for _, o := range ownerships {
-		page.Namespaces = append(page.Namespaces, ownershipRow{o, namespacePrefix + url.PathEscape(o.Namespace) + "/", names[o.Owner]})
+		page.Namespaces = append(page.Namespaces, ownershipRow{o, overviewOf(o.Namespace), names[o.Owner]})
 	}
 	return page, nil
 }

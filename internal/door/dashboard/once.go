@@ -34,7 +34,7 @@ func (s *submissions) serve(v *Visit, serve func(*Visit) (any, error)) (any, err
 	if r.Method != http.MethodPost || v.Param("once") == "" {
 		return serve(v)
 	}
-	first := s.find(sha256.Sum256(fmt.Appendf(nil, "%q %q %s", v.namespace, r.URL.Path, r.Form.Encode())))
+	first := s.find(sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", v.namespace, v.User.Name, r.URL.Path, r.Form.Encode())))
 	first.mu.Lock()
 	defer first.mu.Unlock()
 	if first.result != "" {

@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/httpguard"
 )
 
 // Page is one address of the dashboard.
@@ -55,6 +56,7 @@ type Visit struct {
 	Now time.Time
 
 	request   *http.Request
+	page      *Page
 	dashboard *Dashboard
 	namespace string
 	// status is that of the answer, if the page has no error.
@@ -72,19 +74,18 @@ func (v *Visit) change(act func() error) error {
 // Param is a value of the query or of the posted form.
 func (v *Visit) Param(name string) string { return v.request.Form.Get(name) }
 
-// Admin reports whether to offer the buttons that change something.
-func (v *Visit) Admin() bool { return v.User.Can(auth.Admin) }
-
-// signedIn is the visitor's name, or empty on a server with no users, where nobody has checked it.
-func (v *Visit) signedIn() string {
-	if v.dashboard.config.Users.Open() {
-		return ""
-	}
-	return v.User.Name
-}
-
 // Moment prepares a time for the template "moment".
 func (v *Visit) Moment(t time.Time) Moment { return Moment{At: t, now: v.Now} }
 
 // field is a value that a person typed, without the space around it.
 func (v *Visit) field(name string) string { return strings.TrimSpace(v.Param(name)) }
+
+// formProblem turns an error that the visitor can correct into words for beside their form.
+// Any other comes back as it is.
+func (v *Visit) formProblem(err error) (string, error) {
+	if status := httpguard.StatusOf(err); err != nil && status < 500 {
+		v.status = status
+		return sentence(err), nil
+	}
+	return "", err
+}

@@ -14,7 +14,11 @@ func pagesOf(config Config) []Page {
 		{Template: "overview.html", Section: subscriptions, Opens: true, Live: true, Load: loadOverview},
 		{Path: "subscription", Template: "subscription.html", Section: subscriptions, Live: true, Load: loadSubscription},
 		{Path: "records", Template: "records.html", Section: subscriptions, Live: true, Load: loadRecords},
-		{Path: "new-subscription", Template: "new-subscription.html", Section: subscriptions, Load: subscriptionForm, Submit: createSubscription},
+		subscriptionEditor().creating(true).page("new-subscription", subscriptions),
+		subscriptionEditor().page("edit-subscription", subscriptions),
+		subscriptionEditor().rotating().page("rotate-subscription", subscriptions),
+		subscriptionDeletion.page(subscriptions),
+		{Path: "test-push", Template: "trial.html", Section: subscriptions, Load: testPushForm, Submit: sendTestPush},
 		{Path: "pause", Submit: switchDelivery(audit.Pause, admin.Operator.Pause)},
 		{Path: "resume", Submit: switchDelivery(audit.Resume, admin.Operator.Resume)},
 		// Each of these three is a page that only counts, and a form on it that acts.
@@ -26,7 +30,10 @@ func pagesOf(config Config) []Page {
 
 		{Path: "topics", Template: "topics.html", Section: "Topics", Opens: true, Live: true, Load: loadTopics},
 		{Path: "topic", Template: "topic.html", Section: "Topics", Live: true, Load: loadTopic},
-		{Path: "new-topic", Template: "new-topic.html", Section: "Topics", Load: topicForm, Submit: createTopic},
+		topicEditor().creating(false).page("new-topic", "Topics"),
+		topicEditor().page("edit-topic", "Topics"),
+		topicDeletion.page("Topics"),
+		{Path: "publish", Template: "trial.html", Section: "Topics", Load: publishForm, Submit: publish},
 		{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
 		{Path: "events", Template: "key.html", Section: "Topics", Live: true, Load: loadKey},
 		{Path: "body", Load: downloadBody},
@@ -34,6 +41,9 @@ func pagesOf(config Config) []Page {
 	if config.Sources != nil {
 		pages = append(pages,
 			Page{Path: "sources", Template: "sources.html", Section: "Sources", Opens: true, Live: true, Load: loadSources},
+			sourceEditor(config.Sources).page("edit-source", "Sources"),
+			sourceEditor(config.Sources).rotating().page("rotate-source", "Sources"),
+			sourceDeletion.page("Sources"),
 			Page{Path: "pause-source", Submit: switchSource(audit.Pause)},
 			Page{Path: "resume-source", Submit: switchSource(audit.Resume)})
 	}

@@ -31,13 +31,23 @@ type recordRow struct {
 	Due, NextAttempt, Ended Moment
 	// Failure is the latest failed attempt, if there is one.
 	Failure *ledger.Attempt
+	// KeyLink leads to the other events of its key.
+	KeyLink string
 }
 
 func (v *Visit) recordRow(r delivery.Record) recordRow {
 	if !v.Admin() {
 		r = admin.HidePushPath(v.NS.whole, r)
 	}
-	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r)}
+	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r), v.recordKeyLink(r)}
+}
+
+// recordKeyLink leads to the subscription's own records where it orders by something other than the event's key.
+func (v *Visit) recordKeyLink(r delivery.Record) string {
+	if s, err := v.NS.Subscriptions.Settings(r.Subscription); err == nil && cmp.Or(s.OrderBy, event.FieldKey) != event.FieldKey {
+		return selection{Subscription: r.Subscription, Key: typedKey(r.Key)}.Link("records")
+	}
+	return keyLink(r.Key)
 }
 
 func (r recordRow) Dead() bool      { return r.State == ledger.DeadLettered && !r.Forwarded }
@@ -92,7 +102,7 @@ func (v *Visit) records(subscription string, f delivery.Filter, cursor uint64, l
 type selection struct{ Subscription, State, Class, Key, Event string }
 
 func (v *Visit) selection() selection {
-	return selection{v.Param("name"), v.Param("state"), v.Param("class"), v.Param("key"), v.Param("event")}
+	return selection{v.Param("name"), v.Param("state"), v.Param("class"), typedKey(parseKey(v.Param("key"))), v.Param("event")}
 }
 
 // Link is the address of a page about this selection.
@@ -101,9 +111,7 @@ func (s selection) Link(page string, namesAndValues ...string) string {
 }
 
 func (s selection) filter() (f delivery.Filter, err error) {
-	if s.Key != "" {
-		f.Key = []byte(s.Key)
-	}
+	f.Key = parseKey(s.Key)
 	if s.State != "" {
 		state, err := ledger.ParseState(s.State)
 		if err != nil {
@@ -135,26 +143,16 @@ type option struct{ Value, Label string }
 type recordsPage struct {
 	selection
 	List    recordList
-	Next    string
+	Pager   pager
+	Problem string
 	States  []option
 	Classes []string
 }
 
 func loadRecords(v *Visit) (any, error) {
 	page := recordsPage{selection: v.selection()}
-	filter, err := page.filter()
-	if err != nil {
+	if _, err := v.NS.Subscriptions.Settings(page.Subscription); err != nil {
 		return nil, err
-	}
-	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
-	if err != nil {
-		return nil, errs.Invalid("the cursor is not one that this page gave")
-	}
-	if page.List, cursor, err = v.records(page.Subscription, filter, cursor, pageRows, searchDeadline()); err != nil {
-		return nil, err
-	}
-	if cursor != 0 {
-		page.Next = page.Link("records", "cursor", strconv.FormatUint(cursor, 10))
 	}
 	for state, label := range stateLabels {
 		page.States = append(page.States, option{ledger.State(state).String(), label})
@@ -162,5 +160,27 @@ func loadRecords(v *Visit) (any, error) {
 	for c := ledger.NoClass + 1; c < ledger.NumClasses; c++ {
 		page.Classes = append(page.Classes, c.String())
 	}
-	return page, nil
+	var err error
+	page.Problem, err = v.formProblem(page.read(v))
+	return page, err
+}
+
+func (p *recordsPage) read(v *Visit) error {
+	filter, err := p.filter()
+	if err != nil {
+		return err
+	}
+	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
+	if err != nil {
+		return errBadCursor
+	}
+	if p.List, cursor, err = v.records(p.Subscription, filter, cursor, pageRows, searchDeadline()); err != nil {
+		return err
+	}
+	next := ""
+	if cursor != 0 {
+		next = strconv.FormatUint(cursor, 10)
+	}
+	p.Pager = v.pager(p.Link("records"), next, false)
+	return nil
 }

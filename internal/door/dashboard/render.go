@@ -7,8 +7,10 @@ import (
 	"html/template"
 	"mime"
 	"net/http"
-	"net/url"
 	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/base/lists"
@@ -25,6 +27,10 @@ func parseTemplate(name string) *template.Template {
 		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name))
 }
 
+func lazyTemplate(name string) func() *template.Template {
+	return sync.OnceValue(func() *template.Template { return parseTemplate(name) })
+}
+
 // frame is what the layout shows around a page.
 type frame struct {
 	Data    any
@@ -33,7 +39,11 @@ type frame struct {
 	Section string
 	Notice  string
 	// User is empty on a server with no users.
-	User      string
+	User string
+	// InSession says that the user can sign out, and ViewOnly that they may change nothing.
+	InSession, ViewOnly bool
+	// Home is the overview of the namespace.
+	Home      string
 	Namespace string
 	// Namespaces are those the user may switch to, if there is a choice.
 	Namespaces []navEntry
@@ -47,18 +57,22 @@ type navEntry struct {
 func (d *Dashboard) answer(w http.ResponseWriter, v *Visit, p *servedPage, result any) {
 	switch result := result.(type) {
 	case Redirect:
-		// http.Redirect would resolve the address against a path that has lost its prefix.
-		w.Header().Set("Location", string(result))
-		w.WriteHeader(http.StatusSeeOther)
+		redirect(w, string(result))
 	case Download:
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": result.Name}))
 		_, _ = w.Write(result.Content)
 	default:
-		f := d.frame(v)
-		f.Data, f.Live, f.Section, f.Notice = result, p.Live, p.Section, notice(v)
+		f := d.frame(v.request, v)
+		f.Data, f.Live, f.Section, f.Notice = result, p.Live && v.status == http.StatusOK, p.Section, notice(v)
 		d.render(w, v.status, p.template(), f)
 	}
+}
+
+// redirect leaves the address as it is, where http.Redirect would resolve it against a path that has lost its prefix.
+func redirect(w http.ResponseWriter, address string) {
+	w.Header().Set("Location", address)
+	w.WriteHeader(http.StatusSeeOther)
 }
 
 // WriteError answers with a page that explains err.
@@ -71,8 +85,8 @@ func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err
 	status, detail := httpguard.StatusOf(err), sentence(err)
 	switch status {
 	case http.StatusUnauthorized:
-		w.Header().Set("WWW-Authenticate", `Basic realm="Waybill", charset="UTF-8"`)
-		detail = "Sign in with the name and secret of a user who has the role view or admin."
+		d.challenge(w, r)
+		return
 	case http.StatusInternalServerError:
 		d.config.Logger.Error("a dashboard page failed", "path", r.URL.Path, "error", err)
 		// An unforeseen error may say anything, such as how to reach the store.
@@ -80,33 +94,44 @@ func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err
 			detail = "The server failed; its log says why."
 		}
 	}
-	f := d.frame(v)
-	f.Data = struct{ Title, Detail string }{http.StatusText(status), detail}
+	f := d.frame(r, v)
+	f.Data = errorPage{http.StatusText(status), detail, f.Home, status == http.StatusForbidden && !d.config.Users.Open()}
 	d.render(w, status, d.errorPage, f)
 }
 
-// sentence drops the word with which an error names its kind, which the page says in its own way.
+type errorPage struct {
+	Title, Detail, Home string
+	OfferSignIn         bool
+}
+
 func sentence(err error) string {
+	text := withoutKind(err)
+	first, size := utf8.DecodeRuneInString(text)
+	return string(unicode.ToUpper(first)) + text[size:] + "."
+}
+
+// withoutKind drops the word with which an error names its kind, which the page says in its own way.
+func withoutKind(err error) string {
 	text := err.Error()
 	for _, kind := range []error{errs.ErrInvalid, errs.ErrConflict, auth.ErrForbidden} {
 		text = strings.TrimPrefix(text, kind.Error()+": ")
 	}
-	return strings.ToUpper(text[:1]) + text[1:] + "."
+	return text
 }
 
 // frame takes a nil visit for a caller whom the guard refused, and then tells nothing about the server.
-func (d *Dashboard) frame(v *Visit) frame {
+func (d *Dashboard) frame(r *http.Request, v *Visit) frame {
 	if v == nil {
-		return frame{}
+		return frame{Home: d.home(r)}
 	}
-	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn()}
+	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn(), InSession: d.sessionUser(r) != nil, ViewOnly: !v.Admin(), Home: d.home(r)}
 	if v.User.Namespace != auth.AllNamespaces {
 		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer })
 		return f
 	}
 	if names := d.namespaceNames(); len(names) > 1 {
 		for _, name := range names {
-			f.Namespaces = append(f.Namespaces, navEntry{Label: name, Href: namespacePrefix + url.PathEscape(name) + "/"})
+			f.Namespaces = append(f.Namespaces, navEntry{Label: name, Href: overviewOf(name)})
 		}
 	}
 	return f
@@ -122,5 +147,5 @@ func (d *Dashboard) render(w http.ResponseWriter, status int, t *template.Templa
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = page.WriteTo(w)
+	_, _ = w.Write(spellOutControls(page.Bytes()))
 }

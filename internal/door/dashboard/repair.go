@@ -12,7 +12,6 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
-	"waybill/internal/text/units"
 )
 
 func switchDelivery(verb audit.Verb, act func(admin.Operator, context.Context, string, string) error) func(*Visit) (any, error) {
@@ -135,25 +134,4 @@ func replay(v *Visit, terms admin.Terms) (Redirect, error) {
 // done returns to the subscription, where notice reports the action.
 func (v *Visit) done(verb audit.Verb, count int64) Redirect {
 	return Redirect(link("subscription", "name", v.Param("name"), "done", string(verb), "count", strconv.FormatInt(count, 10)))
-}
-
-// notice words what the previous request did. The address holds only a verb and a number, so a
-// link cannot put words of its own on the page.
-func notice(v *Visit) string {
-	count, _ := strconv.ParseUint(v.Param("count"), 10, 64)
-	switch audit.Verb(v.Param("done")) {
-	case audit.Create:
-		return "Created."
-	case audit.Pause:
-		return "Paused. Events are still collected."
-	case audit.Resume:
-		return "Resumed."
-	case audit.Redrive:
-		return "Redrove " + units.Plural(count, "dead letter") + "."
-	case audit.Discard:
-		return "Discarded " + units.Plural(count, "record") + "."
-	case audit.Replay:
-		return "Replaying from a log of " + units.Plural(count, "event") + "."
-	}
-	return ""
 }

@@ -2,12 +2,15 @@ package dashboard
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/settings"
 	"waybill/internal/base/lists"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 )
@@ -32,6 +35,10 @@ type subscriptionPage struct {
 	BlockedKeys  []blockedKey
 	Dead, Oldest recordList
 	Actions      []actionRow
+
+	Takes []bindingText
+	// HeaderNames are those of a push, whose values are secret.
+	HeaderNames []string
 }
 
 // breakdown is a bar chart of the pending records.
@@ -75,6 +82,12 @@ func loadSubscription(v *Visit) (any, error) {
 		Age: ageChart(s, t), Pending: pendingChart(t), Flow: flowChart(t),
 		DeliveredPerSecond: t.delivered.recent(), FailedPerSecond: t.failed.recent(),
 		Classes: classRows(stats),
+	}
+	// Only the bindings that are shown are described, since there may be thousands.
+	shown := catalog.Subscription{Bindings: listed(s.Settings.Bindings)}
+	page.Takes = v.describeBindings(settings.Subscriptions.Tree(shown)["bindings"])
+	if push := s.Settings.Push; push != nil {
+		page.HeaderNames = slices.Sorted(maps.Keys(push.Headers))
 	}
 	if !backlog.TakenAt.IsZero() {
 		page.Breakdowns = breakdowns(backlog)

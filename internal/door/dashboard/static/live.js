@@ -5,6 +5,13 @@ import { complain, here, show } from "./morph.js";
 const MIN_WAIT_MS = 2000;
 const MAX_WAIT_MS = 15000;
 const TIMEOUT_MS = 10000;
+const NOTICE_MS = 10000;
+// This makes the server answer a session that has ended with its form, and not with a dialog.
+const headers = { Accept: "text/html, application/xhtml+xml" };
+
+// While the notice of an action is shown, updates ask for it again, and the server leaves it out once it is untrue.
+const withNotice = here();
+const address = () => (document.getElementById("notice") ? withNotice : here());
 
 function keepUpToDate(toggle) {
   let shownAt = new Date();
@@ -14,7 +21,7 @@ function keepUpToDate(toggle) {
     const began = performance.now();
     if (wanted()) {
       try {
-        const response = await fetch(here(), { signal: AbortSignal.timeout(TIMEOUT_MS) });
+        const response = await fetch(address(), { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
         if (wanted()) {
           await show(response);
           shownAt = new Date();
@@ -56,12 +63,18 @@ document.addEventListener("keydown", (event) => {
   shortcuts.get(event.key)();
 });
 
+// The second half of a double click must not send a form again, nor press a button on the page that follows.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest('form[method="post"] button')) event.preventDefault();
+});
+
 // The notice of an action is for this visit, not for a reload or a link sent to a colleague.
-if (document.getElementById("notice")) {
-  const address = new URL(here());
-  address.searchParams.delete("done");
-  address.searchParams.delete("count");
-  history.replaceState(null, "", address.pathname + address.search);
+if (new URL(withNotice).searchParams.has("done")) {
+  const plain = new URL(withNotice);
+  plain.searchParams.delete("done");
+  plain.searchParams.delete("count");
+  history.replaceState(null, "", plain.pathname + plain.search);
+  setTimeout(() => document.getElementById("notice")?.remove(), NOTICE_MS);
 }
 
 const toggle = document.getElementById("live");

@@ -51,9 +51,11 @@ function morphNode(old, next) {
 // show makes this page's title and main element those of a response, or throws with the reason.
 export async function show(response) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (response.status === 401) throw new Error("You are no longer signed in. Reload the page to sign in.");
   if (!response.ok) throw new Error(page.getElementById("error")?.textContent ?? `The server answered ${response.status}.`);
   const focused = document.activeElement;
   document.title = page.title;
+  if (!page.getElementById("notice")) document.getElementById("notice")?.remove();
   morphNode(document.getElementById("main"), page.getElementById("main"));
   // Moving a row takes the focus from it.
   if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });

@@ -152,7 +152,7 @@ func TestAPushShowsItsHostAndNoSecret(t *testing.T) {
 	})
 	s.get("").says(http.StatusOK, "pushed to hooks.example").omits("hush")
 	s.get("subscription?name=hook").says(http.StatusOK, "pushed to hooks.example").omits("hush")
-	s.post("new-subscription", url.Values{"name": {"hook"}, "topic": {"shipments"}, "secret": {"hush"}}).says(http.StatusConflict).omits("hush")
+	s.post("new-subscription", url.Values{"name": {"hook"}, "topic": {"shipments"}, "push.url": {"https://hooks.example/hush"}, "push.secret": {"hush"}}).says(http.StatusConflict).omits("hush")
 }
 
 func TestStaticFilesNeedNoUserAndAreRevalidated(t *testing.T) {

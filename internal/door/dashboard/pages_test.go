@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/observe/alert"
 )
@@ -70,8 +71,8 @@ func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 func TestSettingsThatDoSomethingElseAreShown(t *testing.T) {
 	s := newSite(t)
 	s.post("new-topic", url.Values{"name": {"all"}, "routing": {"fanout"}}).says(http.StatusOK, "Created.").omits("Warning")
-	s.post("new-subscription", url.Values{"name": {"some"}, "topic": {"all"}, "pattern": {"a.*"}}).
-		says(http.StatusOK, "Created.", `Warning: bindings: "all" is a fanout topic`)
+	s.subscribe("some", func(sub *catalog.Subscription) { sub.Bindings = []route.Binding{{Topic: "all", Pattern: "a.*"}} })
+	s.get("subscription?name=some").says(http.StatusOK, `Warning: bindings: "all" is a fanout topic`)
 	sure(s.ns.Topics.Put(t.Context(), "all", func(t *catalog.Topic, _ bool) error {
 		t.Alternate = "missing"
 		return nil

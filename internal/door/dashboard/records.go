@@ -98,38 +98,6 @@ func (v *Visit) records(subscription string, f delivery.Filter, cursor uint64, l
 	return list, next, nil
 }
 
-// selection is a filter on one subscription's records, as links and forms carry it.
-type selection struct{ Subscription, State, Class, Key, Event string }
-
-func (v *Visit) selection() selection {
-	return selection{v.Param("name"), v.Param("state"), v.Param("class"), typedKey(parseKey(v.Param("key"))), v.Param("event")}
-}
-
-// Link is the address of a page about this selection.
-func (s selection) Link(page string, namesAndValues ...string) string {
-	return link(page, append(namesAndValues, "name", s.Subscription, "state", s.State, "class", s.Class, "key", s.Key, "event", s.Event)...)
-}
-
-func (s selection) filter() (f delivery.Filter, err error) {
-	f.Key = parseKey(s.Key)
-	if s.State != "" {
-		state, err := ledger.ParseState(s.State)
-		if err != nil {
-			return f, err
-		}
-		f.States = []ledger.State{state}
-	}
-	if s.Event != "" {
-		id, err := parseEventID(s.Event)
-		if err != nil {
-			return f, err
-		}
-		f.Event = &id
-	}
-	f.Class, err = ledger.ParseClass(s.Class)
-	return f, err
-}
-
 func parseEventID(text string) (event.ID, error) {
 	id, err := event.ParseID(text)
 	if err != nil {
@@ -166,7 +134,7 @@ func loadRecords(v *Visit) (any, error) {
 }
 
 func (p *recordsPage) read(v *Visit) error {
-	filter, err := p.filter()
+	filter, err := p.filter(v.Now)
 	if err != nil {
 		return err
 	}
@@ -181,6 +149,6 @@ func (p *recordsPage) read(v *Visit) error {
 	if cursor != 0 {
 		next = strconv.FormatUint(cursor, 10)
 	}
-	p.Pager = v.pager(p.Link("records"), next, false)
+	p.Pager = v.pager(p.fixed(v.Now).Link("records"), next, false)
 	return nil
 }

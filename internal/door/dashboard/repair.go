@@ -8,7 +8,6 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
-	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
@@ -62,16 +61,16 @@ type repairPage struct {
 }
 
 // filter insists on a state for a discard, so that a link that has lost its query cannot mean everything.
-func (r repair) filter(chosen selection) (delivery.Filter, error) {
+func (r repair) filter(v *Visit, chosen selection) (delivery.Filter, error) {
 	if r.verb == audit.Discard && chosen.State != ledger.Pending.String() && chosen.State != ledger.DeadLettered.String() {
 		return delivery.Filter{}, errs.Invalid("say what to discard: the state pending or dead_lettered")
 	}
-	return chosen.filter()
+	return chosen.filter(v.Now)
 }
 
 func (r repair) count(v *Visit) (any, error) {
-	page := repairPage{question: v.question(), selection: v.selection()}
-	filter, err := r.filter(page.selection)
+	page := repairPage{question: v.question(), selection: v.selection().fixed(v.Now)}
+	filter, err := r.filter(v, page.selection)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +80,7 @@ func (r repair) count(v *Visit) (any, error) {
 }
 
 func (r repair) act(v *Visit, terms admin.Terms) (Redirect, error) {
-	filter, err := r.filter(v.selection())
+	filter, err := r.filter(v, v.selection())
 	if err != nil {
 		return "", err
 	}
@@ -90,45 +89,6 @@ func (r repair) act(v *Visit, terms admin.Terms) (Redirect, error) {
 	}
 	changed, err := v.operator().Repair(v.Ctx, r.verb, v.Param("name"), filter, terms)
 	return v.done(r.verb, changed.Count), err
-}
-
-type replayPage struct {
-	question
-	Subscription string
-	// Typed is the starting point as the operator gave it; the rest is set once there is one.
-	Typed, Problem string
-	From           Moment
-	Earliest       bool
-}
-
-func countReplay(v *Visit) (any, error) {
-	page := replayPage{question: v.question(), Subscription: v.Param("name"), Typed: v.field("from")}
-	if _, err := v.NS.Subscriptions.Get(page.Subscription); err != nil || page.Typed == "" {
-		return page, err
-	}
-	from, err := admin.ParseTypedPoint(page.Typed, v.Now)
-	if err == nil {
-		page.Count, err = v.operator().Replay(v.Ctx, page.Subscription, delivery.Replay{From: from}, admin.Terms{DryRun: true})
-	}
-	if err != nil {
-		page.Problem, err = v.formProblem(err)
-		return page, err
-	}
-	page.From, page.Earliest = v.Moment(from), from.Equal(catalog.Earliest)
-	return page, nil
-}
-
-func replay(v *Visit, terms admin.Terms) (Redirect, error) {
-	from, err := admin.ParseTypedPoint(v.field("from"), v.Now)
-	if err != nil {
-		return "", err
-	}
-	// The count of a busy topic never holds still, so the page that asks again offers this.
-	if v.Param("and_later") != "" {
-		terms.Expect = nil
-	}
-	count, err := v.operator().Replay(v.Ctx, v.Param("name"), delivery.Replay{From: from}, terms)
-	return v.done(audit.Replay, count), err
 }
 
 // done returns to the subscription, where notice reports the action.

@@ -105,7 +105,7 @@ func TestCreatingNeverReplaces(t *testing.T) {
 	}
 
 	s.publish("before")
-	form := url.Values{"name": {".."}, "topic": {"shipments"}, "start": {"earliest"}, "order": {"none"}, "objective": {"5m"}, "max_attempts": {"4"}}
+	form := url.Values{"name": {".."}, "topic": {"shipments"}, "start": {"earliest"}, "order": {"none"}, "objective": {"5m"}, "retry.max_attempts": {"4"}}
 	s.post("new-subscription", form).says(http.StatusOK, "Created.", "objective of 5m", "before Pending", "Order none", "at most 4 attempts")
 	s.post("new-subscription", form).says(http.StatusConflict, "already a subscription")
 	s.post("new-subscription", url.Values{"name": {"lost"}, "topic": {"missing"}}).says(http.StatusNotFound, `"missing" not found`, "Pattern")

@@ -21,7 +21,7 @@ func notice(v *Visit) string {
 	case audit.Publish:
 		return "Published."
 	case audit.Reset:
-		return "The offsets were reset."
+		return "The offsets are reset."
 	case audit.Pause, audit.Resume:
 		return v.pauseNotice(verb)
 	case audit.Redrive:

@@ -41,7 +41,11 @@ const (
 	SQS
 	// Server marks what the server itself publishes. No door sets it, so no publisher can.
 	Server
+	SNS
 )
+
+// IsAWS reports whether headers have AWS's data types, and properties the form that SQS and SNS share.
+func (p Protocol) IsAWS() bool { return p == SQS || p == SNS }
 
 // Header is one name and value. Names may repeat, and their order is kept.
 type Header struct {

@@ -21,7 +21,7 @@ const (
 	maxShownBinary = 2 << 10
 )
 
-var protocolNames = []string{event.HTTP: "HTTP", event.AMQP: "AMQP", event.Kafka: "Kafka", event.SQS: "SQS"}
+var protocolNames = []string{event.HTTP: "HTTP", event.AMQP: "AMQP", event.Kafka: "Kafka", event.SQS: "SQS", event.SNS: "SNS"}
 
 type eventPage struct {
 	ID    event.ID

@@ -4,6 +4,7 @@ import (
 	"encoding/xml"
 	"slices"
 
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -67,7 +68,7 @@ func resultOf[R any](answers []answer[R]) *batchResult[R] {
 			b.Successful = append(b.Successful, a.result)
 		} else {
 			e := asAPIError(a.refusal)
-			b.Failed = append(b.Failed, failedEntry{a.entryID, e.senderFault(), e.code, e.message})
+			b.Failed = append(b.Failed, failedEntry{a.entryID, e.SenderFault(), e.Code, e.Message})
 		}
 	}
 	return b
@@ -76,7 +77,7 @@ func resultOf[R any](answers []answer[R]) *batchResult[R] {
 // MarshalXML names each successful entry after the action, as in SendMessageBatchResultEntry.
 func (b *batchResult[R]) MarshalXML(e *xml.Encoder, start xml.StartElement) error {
 	return e.EncodeElement(struct {
-		Successful namedElement
+		Successful awsapi.NamedElement
 		Failed     []failedEntry `xml:"BatchResultErrorEntry"`
-	}{namedElement{start.Name.Local + "Entry", b.Successful}, b.Failed}, start)
+	}{awsapi.NamedElement{Name: start.Name.Local + "Entry", Content: b.Successful}, b.Failed}, start)
 }

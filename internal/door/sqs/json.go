@@ -8,28 +8,27 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/jsoncheck"
 )
-
-const targetHeader = "X-Amz-Target"
 
 // jsonProtocol is what the SDKs have spoken since late 2023.
 type jsonProtocol struct{}
 
 func (jsonProtocol) parse(r *http.Request, body []byte) (string, func(any) error, error) {
-	action := strings.TrimPrefix(r.Header.Get(targetHeader), "AmazonSQS.")
+	action := strings.TrimPrefix(r.Header.Get(awsapi.TargetHeader), "AmazonSQS.")
 	return action, func(input any) error {
 		if len(body) == 0 {
 			return nil
 		}
-		if _, tooMany := jsoncheck.TooManyValues(body, maxParameters); tooMany {
-			return errTooManyParameters
+		if _, tooMany := jsoncheck.TooManyValues(body, awsapi.MaxParameters); tooMany {
+			return awsapi.ErrTooManyParameters
 		}
 		err := json.Unmarshal(markBrokenText(body), input)
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return malformedInput.errorf("The request has the wrong type of value at %s.", quoted(wrong.Field))
+			return awsapi.MalformedInput.Errorf("The request has the wrong type of value at %s.", quoted(wrong.Field))
 		} else if err != nil {
-			return malformedInput.errorf("The request is not valid JSON: %v.", err)
+			return awsapi.MalformedInput.Errorf("The request is not valid JSON: %v.", err)
 		}
 		return nil
 	}, nil
@@ -47,21 +46,21 @@ func markBrokenText(body []byte) []byte {
 	return body
 }
 
-func (jsonProtocol) writeResult(out *response, _ string, result any) error {
+func (jsonProtocol) WriteResult(out *awsapi.Response, _ string, result any) error {
 	if result == nil {
 		result = struct{}{}
 	}
 	return writeJSON(out, result)
 }
 
-func (jsonProtocol) writeError(out *response, e *apiError) {
-	out.header.Set("X-Amzn-Query-Error", e.code+";"+e.fault())
-	_ = writeJSON(out, map[string]string{"__type": "com.amazonaws.sqs#" + e.shape, "message": e.message})
+func (jsonProtocol) WriteError(out *awsapi.Response, e *awsapi.Error) {
+	out.Header.Set("X-Amzn-Query-Error", e.Code+";"+e.Fault())
+	_ = writeJSON(out, map[string]string{"__type": "com.amazonaws.sqs#" + e.Shape, "message": e.Message})
 }
 
-func writeJSON(out *response, v any) error {
-	out.header.Set("Content-Type", "application/x-amz-json-1.0")
-	encoder := json.NewEncoder(&out.body)
+func writeJSON(out *awsapi.Response, v any) error {
+	out.Header.Set("Content-Type", "application/x-amz-json-1.0")
+	encoder := json.NewEncoder(&out.Body)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(v)
 }

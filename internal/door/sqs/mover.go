@@ -16,6 +16,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/event"
 )
 
@@ -57,7 +58,7 @@ func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
 	for {
 		next := time.After(time.Second / stepsPerSecond)
 		if err := m.stepAll(ctx); err != nil {
-			if !worthRetrying(err) {
+			if !awsapi.WorthRetrying(err) {
 				s.Logger.Error("SQS move tasks are held up", "namespace", ns.Name(), "error", err)
 			}
 			next = time.After(moveRetryDelay)
@@ -140,9 +141,9 @@ func (t *moveTask) advance(moved int64, failure error) {
 	switch {
 	case t.Status == taskCancelling:
 		t.Status = taskCancelled
-	case worthRetrying(failure):
+	case awsapi.WorthRetrying(failure):
 	case errors.Is(failure, errs.ErrNotFound):
-		t.Status, t.FailureReason = taskFailed, queueDoesNotExist.code
+		t.Status, t.FailureReason = taskFailed, queueDoesNotExist.Code
 	case failure != nil:
 		t.Status, t.FailureReason = taskFailed, failure.Error()
 	case moved == 0 || t.Moved >= t.ToMove:

@@ -8,12 +8,11 @@ import (
 	"time"
 
 	"waybill/internal/broker/catalog"
+	"waybill/internal/door/common/awsapi"
 )
 
 const (
-	// accountID stands where AWS puts an account. The namespace comes from the caller, never from a URL.
-	accountID  = "000000000000"
-	fifoSuffix = ".fifo"
+	fifoSuffix = awsapi.FIFOSuffix
 	notePrefix = "sqs."
 
 	defaultRetention = 4 * 24 * time.Hour
@@ -57,18 +56,9 @@ func (q *queue) setNote(name, value string) {
 	}
 }
 
-func queueARN(region, name string) string {
-	return "arn:aws:sqs:" + region + ":" + accountID + ":" + name
-}
+func queueARN(region, name string) string { return awsapi.ARN("sqs", region, name) }
 
-// nameInARN ignores the region and account, so that ARNs written for AWS keep working.
-func nameInARN(arn string) (name string, ok bool) {
-	parts := strings.SplitN(arn, ":", 6)
-	if len(parts) < 6 || parts[0] != "arn" || parts[2] != "sqs" || parts[5] == "" {
-		return "", false
-	}
-	return parts[5], true
-}
+func nameInARN(arn string) (name string, ok bool) { return awsapi.ResourceIn(arn, "sqs") }
 
 // queueRef is the parameter that names the queue in most actions.
 type queueRef struct {
@@ -76,11 +66,7 @@ type queueRef struct {
 }
 
 func (c *call) queueURL(name string) string {
-	scheme := "http"
-	if c.request.TLS != nil || c.request.Header.Get("X-Forwarded-Proto") == "https" {
-		scheme = "https"
-	}
-	return scheme + "://" + c.request.Host + "/" + accountID + "/" + url.PathEscape(name)
+	return awsapi.BaseURL(c.request) + "/" + awsapi.AccountID + "/" + url.PathEscape(name)
 }
 
 // find reads the last part of the URL's path. Old clients send the request to the URL instead of naming it.

@@ -10,6 +10,7 @@ import (
 
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/door/common/awsapi"
 )
 
 // AWS's limits on a queue's settings.
@@ -156,7 +157,7 @@ func (q *queue) setAttributes(given named[string]) error {
 			return unknownAttribute(name)
 		}
 		if err := attribute.set(q, given[name]); err != nil {
-			if _, coded := errors.AsType[*apiError](err); coded {
+			if _, coded := errors.AsType[*awsapi.Error](err); coded {
 				return err
 			}
 			return invalidAttributeValue.errorf("Invalid value for the parameter %s. Reason: %v.", name, err)

@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -72,7 +73,7 @@ func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Deliv
 	opts.MaxInFlight = c.MaxInFlight
 	opts.BeforeRead = func(ctx context.Context, count, bodyBytes int) error {
 		const attributeBytes = 1024
-		return c.share.Reserve(ctx, bodyCopies*(bodyBytes+count*attributeBytes))
+		return c.share.Reserve(ctx, awsapi.BodyCopies*(bodyBytes+count*attributeBytes))
 	}
 	c.share.Release()
 	deliveries, err := c.ns.Workers.Receive(c.ctx, q.Name, opts)

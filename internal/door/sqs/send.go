@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"waybill/internal/broker"
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/event"
 	"waybill/internal/protocol/sqs"
 )
@@ -21,13 +22,7 @@ type outgoing struct {
 }
 
 // size counts what AWS counts, which leaves out system attributes.
-func (m *outgoing) size() int {
-	n := len(m.MessageBody)
-	for name, value := range m.MessageAttributes {
-		n += len(name) + len(value.DataType) + len(value.bytes())
-	}
-	return n
-}
+func (m *outgoing) size() int { return len(m.MessageBody) + awsapi.AttributesSize(m.MessageAttributes) }
 
 type sent struct {
 	MessageID                    string `json:"MessageId" xml:"MessageId"`
@@ -102,7 +97,7 @@ func (c *call) send(entries []sendEntry) ([]answer[sentEntry], error) {
 		}
 		a.result.MessageID = placed.ID.String()
 		if q.fifo() {
-			a.result.SequenceNumber = sequenceNumber(placed.ID)
+			a.result.SequenceNumber = awsapi.SequenceNumber(placed.ID)
 		}
 	}
 	return answers, err
@@ -115,23 +110,23 @@ func (q *queue) event(m *outgoing, sender string) (event.Event, error) {
 	if err := cmp.Or(q.checkContent(m), q.checkOrdering(m), badDelay, badTrace); err != nil {
 		return event.Event{}, err
 	}
-	own := properties{sender: sender, deduplicationID: m.DeduplicationID, trace: trace}
+	own := awsapi.Properties{Sender: sender, DeduplicationID: m.DeduplicationID, Trace: trace}
 	e := event.Event{Origin: event.SQS, Body: []byte(m.MessageBody), Delay: seconds(delay), HasDelay: m.DelaySeconds != nil && !q.fifo()}
 	if m.GroupID != "" {
 		e.Key = []byte(m.GroupID)
 	}
 	if q.fifo() {
-		if own.deduplicationID == "" {
-			own.deduplicationID = sha256Hex(e.Body)
+		if own.DeduplicationID == "" {
+			own.DeduplicationID = awsapi.SHA256Hex(e.Body)
 		}
-		e.DedupKey = own.deduplicationID
+		e.DedupKey = own.DeduplicationID
 		if q.note(deduplicationScope) == scopeGroup {
 			// Neither id can hold a space, so no two pairs give the same key.
-			e.DedupKey = m.GroupID + " " + own.deduplicationID
+			e.DedupKey = m.GroupID + " " + own.DeduplicationID
 		}
 	}
-	e.Properties = own.pack()
-	setHeaders(&e, m.MessageAttributes)
+	e.Properties = own.Pack()
+	awsapi.SetHeaders(&e, m.MessageAttributes)
 	return e, nil
 }
 
@@ -142,9 +137,9 @@ func (q *queue) checkContent(m *outgoing) error {
 	case m.size() > limit:
 		return invalidParameterValue.errorf("One or more parameters are invalid. Reason: Message must be shorter than %d bytes.", limit)
 	case !sqs.IsText(m.MessageBody):
-		return notText("The message body")
+		return awsapi.NotText("The message body")
 	}
-	return checkAttributes(m.MessageAttributes)
+	return awsapi.CheckAttributes(m.MessageAttributes, sqs.MaxAttributes)
 }
 
 func (q *queue) checkOrdering(m *outgoing) error {
@@ -173,10 +168,10 @@ func (q *queue) delayOf(m *outgoing) (int, error) {
 func (m *outgoing) trace() (string, error) {
 	var trace string
 	for name, value := range m.MessageSystemAttributes {
-		if name != traceHeader || value.DataType != typeString || len(value.bytes()) > maxTraceHeaderBytes {
+		if name != traceHeader || value.DataType != awsapi.TypeString || len(value.Bytes()) > maxTraceHeaderBytes {
 			return "", invalidParameterValue.errorf("The only message system attribute is %s, a String of at most %d bytes.", traceHeader, maxTraceHeaderBytes)
 		}
-		if err := value.check(name); err != nil {
+		if err := value.Check(name); err != nil {
 			return "", err
 		}
 		trace = *value.StringValue

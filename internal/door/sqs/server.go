@@ -2,37 +2,24 @@
 package sqs
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/rand"
-	"errors"
-	"io"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
+	"waybill/internal/door/common/awsapi"
 )
 
 const (
 	// maxRequestBytes leaves room for the largest batch with every character escaped.
-	maxRequestBytes = 8 << 20
-	// maxParameters bounds what a request is decoded into. The largest batch has about 400.
-	maxParameters = 2000
-	// trustedLengthBytes is how much is allocated on the word of Content-Length alone.
-	trustedLengthBytes = 64 << 10
-	// bodyCopies is how many times over a message is in memory while it is decoded or encoded.
-	bodyCopies = 5
-	// transferTimeout bounds the reading of a request and the writing of its answer, each.
-	transferTimeout = time.Minute
+	maxRequestBytes           = 8 << 20
+	defaultMaxUnverifiedBytes = 256 << 20
 
 	defaultMaxInFlight = 120_000
 	// cooldown is how long AWS refuses a second purge, or a deleted queue's name.
@@ -55,12 +42,11 @@ type Config struct {
 // Server is the door's http.Handler.
 type Server struct {
 	Config
+	service         *awsapi.Service
 	purged, deleted *recent[queueName, struct{}]
 	attempts        receiveAttempts
 	// moveSignals maps a namespace's name to its *moveSignals.
 	moveSignals sync.Map
-	// unverifiedBytes is what MaxUnverifiedBytes bounds.
-	unverifiedBytes atomic.Int64
 }
 
 // queueName tells apart the queues of all namespaces.
@@ -73,7 +59,11 @@ func New(cfg Config) *Server {
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)
 	cfg.MaxUnverifiedBytes = cmp.Or(cfg.MaxUnverifiedBytes, defaultMaxUnverifiedBytes)
 	return &Server{
-		Config:   cfg,
+		Config: cfg,
+		service: &awsapi.Service{
+			Name: "sqs", Users: cfg.Users, Logger: cfg.Logger, Buffers: cfg.Buffers, AsError: asAPIError,
+			MaxRequestBytes: maxRequestBytes, MaxMessageBytes: maxMessageBytes, MaxUnverifiedBytes: cfg.MaxUnverifiedBytes,
+		},
 		purged:   newRecent[queueName, struct{}](cooldown),
 		deleted:  newRecent[queueName, struct{}](cooldown),
 		attempts: receiveAttempts{newRecent[attemptID, *receiveAttempt](dedupWindow), newRecent[delivery.Receipt, attemptID](dedupWindow)},
@@ -81,90 +71,50 @@ func New(cfg Config) *Server {
 }
 
 // NamespaceOf says whose request this seems to be, without reading its body or checking its signature.
-func (s *Server) NamespaceOf(r *http.Request) (name string, ok bool) {
-	caller, err := s.identify(r)
-	if err == nil {
-		name, err = caller.user.Resolve("")
-	}
-	return name, err == nil
-}
+func (s *Server) NamespaceOf(r *http.Request) (name string, ok bool) { return s.service.NamespaceOf(r) }
 
 // protocol is one way of spelling the same actions, parameters and answers.
 type protocol interface {
 	// parse returns the action's name, and a function that fills in its input.
 	parse(r *http.Request, body []byte) (action string, decode func(input any) error, err error)
-	writeResult(out *response, action string, result any) error
-	writeError(out *response, e *apiError)
+	WriteResult(out *awsapi.Response, action string, result any) error
+	WriteError(out *awsapi.Response, e *awsapi.Error)
 }
 
-// response is an answer while it is being put together.
-type response struct {
-	header    http.Header
-	body      bytes.Buffer
-	requestID string
-	// share is what the request holds of the budget for buffers, until its answer is built.
-	share buffers.Share
+func protocolOf(r *http.Request) protocol {
+	if r.Header.Get(awsapi.TargetHeader) != "" {
+		return jsonProtocol{}
+	}
+	return query
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s.respond(w, r, func(wire protocol, out *response) error { return s.serve(w, r, wire, out) })
+	wire := protocolOf(r)
+	s.service.Respond(w, func(out *awsapi.Response) error { return s.serve(w, r, wire, out) }, wire.WriteError)
 }
 
 // WriteError refuses a request in the protocol that it came in.
 func (s *Server) WriteError(w http.ResponseWriter, r *http.Request, err error) {
-	s.respond(w, r, func(protocol, *response) error { return err })
+	s.service.Respond(w, func(*awsapi.Response) error { return err }, protocolOf(r).WriteError)
 }
 
-func (s *Server) respond(w http.ResponseWriter, r *http.Request, answer func(protocol, *response) error) {
-	var wire protocol = queryProtocol{}
-	if r.Header.Get(targetHeader) != "" {
-		wire = jsonProtocol{}
-	}
-	out := &response{header: w.Header(), requestID: rand.Text(), share: s.Buffers.Share()}
-	defer out.share.Release()
-	status := http.StatusOK
-	if err := answer(wire, out); err != nil {
-		refusal := asAPIError(err)
-		if refusal.errorKind == internalFailure {
-			s.Logger.Error("SQS request failed", "request_id", out.requestID, "error", err)
-		}
-		status = refusal.status
-		out.body.Reset()
-		wire.writeError(out, refusal)
-	}
-	out.header.Set("X-Amzn-Requestid", out.requestID)
-	out.header.Set("X-Content-Type-Options", "nosniff")
-	out.header.Set("Content-Length", strconv.Itoa(out.body.Len()))
-	body := s.Buffers.Outgoing(nil, out.body.Bytes())
-	defer body.Close()
-	out.body = bytes.Buffer{}
-	out.share.Release()
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
-	w.WriteHeader(status)
-	_, _ = body.WriteTo(w)
-}
-
-func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, out *response) error {
-	caller, err := s.identify(r)
+func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, out *awsapi.Response) error {
+	caller, err := s.service.Admit(w, r, &out.Share)
 	if err != nil {
 		return err
 	}
-	body, err := s.verifiedBody(w, r, &caller, &out.share)
-	if err != nil {
-		return err
-	}
-	name, decode, err := wire.parse(r, body)
+	name, decode, err := wire.parse(r, caller.Body)
 	if err != nil {
 		return err
 	}
 	act, known := actions[name]
 	if !known {
-		return invalidAction.errorf("The action %s is not valid for this endpoint.", quoted(name))
+		return awsapi.UnknownAction(name)
 	}
-	if err := caller.user.Require(act.roles); err != nil {
+	if err := caller.User.Require(act.roles); err != nil {
 		return err
 	}
-	namespaceName, err := caller.user.Resolve("")
+	namespaceName, err := caller.User.Resolve("")
 	if err != nil {
 		return err
 	}
@@ -177,7 +127,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.user, region: caller.region, share: &out.share}
+	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.User, region: caller.Region, share: &out.Share}
 	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
 	if !s.Users.Open() {
 		c.operator.User = c.user.Name
@@ -186,46 +136,5 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if err != nil {
 		return err
 	}
-	return wire.writeResult(out, name, result)
-}
-
-func (s *Server) verifiedBody(w http.ResponseWriter, r *http.Request, c *authorization, share *buffers.Share) ([]byte, error) {
-	arriving := &unverifiedBody{ReadCloser: r.Body, held: &s.unverifiedBytes, limit: s.MaxUnverifiedBytes}
-	defer arriving.release()
-	body, err := readBody(w, r, arriving, share)
-	if err == nil && !s.Users.Open() {
-		err = c.verify(r, body)
-	}
-	return body, err
-}
-
-func readBody(w http.ResponseWriter, r *http.Request, from io.ReadCloser, share *buffers.Share) ([]byte, error) {
-	tooLarge := func() error {
-		return requestTooLarge.errorf("A request must be at most %d bytes, and a message or batch at most %d.", maxRequestBytes, maxMessageBytes)
-	}
-	if r.ContentLength > maxRequestBytes {
-		return nil, tooLarge()
-	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
-	size := int(r.ContentLength)
-	if size > trustedLengthBytes {
-		size = -1
-	}
-	body, err := share.Read(r.Context(), http.MaxBytesReader(w, from, maxRequestBytes), size, func(body []byte) int { return bodyCopies * len(body) })
-	if err != nil {
-		if errors.Is(err, buffers.ErrNoRoom) || errors.Is(err, errs.ErrUnavailable) {
-			return nil, serviceUnavailable.errorf("The request could not be taken: %v.", err)
-		}
-		if _, over := errors.AsType[*http.MaxBytesError](err); over {
-			return nil, tooLarge()
-		}
-		if _, coded := errors.AsType[*apiError](err); coded {
-			return nil, err
-		}
-		return nil, malformedInput.errorf("The request's body could not be read: %v.", err)
-	}
-	// Left in place, the deadline would cancel a long poll.
-	_ = control.SetReadDeadline(time.Time{})
-	return body, nil
+	return wire.WriteResult(out, name, result)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -19,7 +20,7 @@ const (
 type tags map[string]string
 
 func (t tags) MarshalXML(e *xml.Encoder, start xml.StartElement) error {
-	return encodePairs(e, start, "Key", t)
+	return awsapi.EncodePairs(e, start, "Key", t)
 }
 
 func (q *queue) tags() tags {

@@ -20,6 +20,13 @@ const (
 // BodyEncodingAttribute marks a body that stands for something else, since one must be text and not empty.
 const BodyEncodingAttribute = "waybill-body-encoding"
 
+// The message attributes that stand for an event's own fields.
+const (
+	TypeAttribute        = "waybill-type"
+	VersionAttribute     = "waybill-version"
+	ContentTypeAttribute = "content-type"
+)
+
 // IsName reports whether s may be a batch entry's id, or a queue's name less any ".fifo".
 func IsName(s string) bool {
 	return s != "" && len(s) <= MaxNameBytes && !strings.ContainsFunc(s, outsideName)

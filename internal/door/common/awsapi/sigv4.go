@@ -1,4 +1,4 @@
-package sqs
+package awsapi
 
 import (
 	"cmp"
@@ -38,18 +38,18 @@ type authorization struct {
 }
 
 // identify makes the checks that need no body, so that a stranger's is never read.
-func (s *Server) identify(r *http.Request) (authorization, error) {
+func (s *Service) identify(r *http.Request) (authorization, error) {
 	c, err := parseAuthorization(r.Header.Get("Authorization"))
 	if s.Users.Open() {
 		err = refuseWebPages(r)
 	} else if err == nil {
-		err = c.checkScope(r, time.Now())
+		err = c.checkScope(r, s.Name, time.Now())
 	}
 	if err != nil {
 		return c, err
 	}
 	if c.user, err = s.Users.Lookup(c.accessKey); err != nil {
-		return c, invalidClientToken.errorf("The security token included in the request is invalid. The access key id is a Waybill user's name.")
+		return c, invalidClientToken.Errorf("The security token included in the request is invalid. The access key id is a Waybill user's name.")
 	}
 	if !sqs.IsName(c.region) {
 		c.region = defaultRegion
@@ -64,14 +64,22 @@ func refuseWebPages(r *http.Request) error {
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
 	local := net.ParseIP(host) != nil || strings.HasSuffix("."+host, ".localhost")
 	if r.Method != http.MethodPost && !local || r.Header.Get("Origin") != "" || cmp.Or(r.Header.Get("Sec-Fetch-Site"), "none") != "none" {
-		return accessDenied.errorf("A server with no users takes no requests from web pages.")
+		return AccessDenied.Errorf("A server with no users takes no requests from web pages.")
 	}
 	return nil
 }
 
+// SignedFor gives the service that a request says it was signed for, if any.
+func SignedFor(r *http.Request) string {
+	if c, err := parseAuthorization(r.Header.Get("Authorization")); err == nil {
+		return c.scope[2]
+	}
+	return ""
+}
+
 func parseAuthorization(header string) (c authorization, err error) {
 	if header == "" {
-		return c, missingAuthentication.errorf("Request is missing Authentication Token. Sign it with Signature Version 4 in the Authorization header.")
+		return c, missingAuthentication.Errorf("Request is missing Authentication Token. Sign it with Signature Version 4 in the Authorization header.")
 	}
 	fields, isV4 := strings.CutPrefix(header, signingAlgorithm+" ")
 	for field := range strings.SplitSeq(fields, ",") {
@@ -87,12 +95,12 @@ func parseAuthorization(header string) (c authorization, err error) {
 		}
 	}
 	if !isV4 || c.scope == nil || c.signedHeaders == "" || c.signature == "" {
-		return c, incompleteSignature.errorf("The Authorization header must be %s with Credential, SignedHeaders and Signature.", signingAlgorithm)
+		return c, incompleteSignature.Errorf("The Authorization header must be %s with Credential, SignedHeaders and Signature.", signingAlgorithm)
 	}
 	return c, nil
 }
 
-func (c *authorization) checkScope(r *http.Request, now time.Time) (err error) {
+func (c *authorization) checkScope(r *http.Request, service string, now time.Time) (err error) {
 	if date := r.Header.Get("X-Amz-Date"); date != "" {
 		c.signedAt, err = time.Parse(signingTime, date)
 	} else {
@@ -102,19 +110,19 @@ func (c *authorization) checkScope(r *http.Request, now time.Time) (err error) {
 	slices.Sort(signed)
 	switch {
 	case err != nil:
-		return incompleteSignature.errorf("The request needs an X-Amz-Date header, such as %s.", signingTime)
+		return incompleteSignature.Errorf("The request needs an X-Amz-Date header, such as %s.", signingTime)
 	case !slices.Contains(signed, "host"):
-		return incompleteSignature.errorf("'Host' must be a 'SignedHeader' in the AWS Authorization.")
-	case r.Header.Get(targetHeader) != "" && !slices.Contains(signed, "x-amz-target"):
+		return incompleteSignature.Errorf("'Host' must be a 'SignedHeader' in the AWS Authorization.")
+	case r.Header.Get(TargetHeader) != "" && !slices.Contains(signed, "x-amz-target"):
 		// Otherwise a captured request could be sent again as another action.
-		return incompleteSignature.errorf("'X-Amz-Target' must be a 'SignedHeader' in the AWS Authorization.")
+		return incompleteSignature.Errorf("'X-Amz-Target' must be a 'SignedHeader' in the AWS Authorization.")
 	case c.signedHeaders != strings.ToLower(c.signedHeaders) || len(slices.Compact(signed)) != len(signed):
 		// Otherwise one large header could be copied into the canonical request many times.
-		return incompleteSignature.errorf("SignedHeaders must name each header once, in lower case.")
-	case c.scope[0] != c.signedAt.Format("20060102") || c.scope[2] != "sqs" || c.scope[3] != "aws4_request":
-		return signatureMismatch.errorf("Credential should be scoped to the request's date and to the service 'sqs'.")
+		return incompleteSignature.Errorf("SignedHeaders must name each header once, in lower case.")
+	case c.scope[0] != c.signedAt.Format("20060102") || c.scope[2] != service || c.scope[3] != "aws4_request":
+		return signatureMismatch.Errorf("Credential should be scoped to the request's date and to the service '%s'.", service)
 	case now.Sub(c.signedAt).Abs() > maxClockSkew:
-		return signatureMismatch.errorf("Signature expired: %s is more than 15 minutes from the server's time, %s.",
+		return signatureMismatch.Errorf("Signature expired: %s is more than 15 minutes from the server's time, %s.",
 			c.signedAt.Format(signingTime), now.UTC().Format(signingTime))
 	}
 	return nil
@@ -126,10 +134,10 @@ func (c *authorization) verify(r *http.Request, body []byte) error {
 		key = sign(key, part)
 	}
 	want := sign(key, strings.Join([]string{
-		signingAlgorithm, c.signedAt.Format(signingTime), strings.Join(c.scope, "/"), sha256Hex(c.canonicalRequest(r, body)),
+		signingAlgorithm, c.signedAt.Format(signingTime), strings.Join(c.scope, "/"), SHA256Hex(c.canonicalRequest(r, body)),
 	}, "\n"))
 	if !hmac.Equal(hex.AppendEncode(nil, want), []byte(c.signature)) {
-		return signatureMismatch.errorf("The request signature we calculated does not match the signature you provided. Check your secret access key and signing method.")
+		return signatureMismatch.Errorf("The request signature we calculated does not match the signature you provided. Check your secret access key and signing method.")
 	}
 	return nil
 }
@@ -145,7 +153,7 @@ func (c *authorization) canonicalRequest(r *http.Request, body []byte) []byte {
 		}
 		lines = append(lines, name+":"+strings.Join(strings.Fields(value), " "))
 	}
-	return []byte(strings.Join(append(lines, "", c.signedHeaders, sha256Hex(body)), "\n"))
+	return []byte(strings.Join(append(lines, "", c.signedHeaders, SHA256Hex(body)), "\n"))
 }
 
 // canonicalQuery is in order of the names, and then of the values, once both are escaped.
@@ -161,7 +169,8 @@ func sign(key []byte, text string) []byte {
 	return mac.Sum(nil)
 }
 
-func sha256Hex(b []byte) string {
+// SHA256Hex is the digest that signatures and content-based deduplication use.
+func SHA256Hex(b []byte) string {
 	sum := sha256.Sum256(b)
 	return hex.EncodeToString(sum[:])
 }

@@ -1,11 +1,9 @@
-package sqs
+package awsapi
 
 import (
 	"io"
 	"sync/atomic"
 )
-
-const defaultMaxUnverifiedBytes = 256 << 20
 
 // unverifiedBody counts a request's bytes against a budget that all connections share. A signature
 // covers the body, so anyone who knows a user's name can make the door hold one. The start of each
@@ -24,7 +22,7 @@ func (b *unverifiedBody) Read(p []byte) (int, error) {
 	before := b.charged()
 	b.read += int64(n)
 	if more := b.charged() - before; more > 0 && b.held.Add(more) > b.limit {
-		return n, serviceUnavailable.errorf("%d bytes of large requests are already arriving. Try again.", b.limit)
+		return n, ServiceUnavailable.Errorf("%d bytes of large requests are already arriving. Try again.", b.limit)
 	}
 	return n, err
 }

@@ -26,6 +26,8 @@ type Stats struct {
 	DeadLetteredTotal int64 `json:"dead_lettered_total"`
 	Unkeyed           int64 `json:"unkeyed,omitempty" doc:"Events that an ordered subscription took without its order_by field."`
 
+	FilterFailures map[string]int64 `json:"filter_failures,omitempty" doc:"Events on which a binding's filter failed, by reason, since the server started."`
+
 	LeadingClass   Class           `json:"leading_class,omitempty" doc:"The commonest last failure among pending records, or else among dead letters."`
 	PendingByClass map[Class]int64 `json:"pending_by_class,omitempty"`
 	DeadByClass    map[Class]int64 `json:"dead_by_class,omitempty"`

@@ -59,6 +59,15 @@ type Binding struct {
 	Headers  []HeaderMatch `json:"headers,omitempty" doc:"Conditions, for a headers topic."`
 	MatchAny bool          `json:"match_any,omitempty" doc:"One condition is enough."`
 	Tag      string        `json:"tag,omitempty" doc:"Tells apart bindings that match alike."`
+	SNS      *SNSBinding   `json:"sns,omitempty" readOnly:"true" doc:"Set if the binding is an SNS subscription. A put that keeps the binding's topic and tag keeps it."`
+}
+
+// SNSBinding is what an SNS subscription adds to its binding. Only SNS's own actions change it.
+type SNSBinding struct {
+	FilterPolicy string `json:"filter_policy,omitempty"`
+	FilterBody   bool   `json:"filter_body,omitempty" doc:"The policy is on the body, and not on the attributes."`
+	Raw          bool   `json:"raw,omitempty" doc:"Messages are delivered without SNS's envelope."`
+	Pending      bool   `json:"pending,omitempty" doc:"The endpoint has not confirmed, so the binding matches nothing."`
 }
 
 // HeaderMatch is a condition on one header.

@@ -53,7 +53,7 @@ func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosi
 		return nil, err
 	}
 	d.Health = HealthOf(&d.Settings, &d.Stats)
-	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
+	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), FilterWarnings(&d.Stats), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
 	if err := d.findExample(ctx, ns); err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ func StatsShape(s delivery.Stats) client.Stats {
 		DeadByClass: byClass(s.DeadByClass), Failures: byClass(s.Failures),
 		Paused: !s.PausedAt.IsZero(), PausedAt: s.PausedAt.UTC(), PausedClasses: classes,
 		Gone: s.Gone, BreakerOpenedAt: s.BreakerOpenedAt.UTC(), CatchingUp: s.CatchingUp,
-		Consumers: s.Consumers, Receivers: s.Receivers,
+		Consumers: s.Consumers, Receivers: s.Receivers, FilterFailures: s.FilterFailures,
 	}
 }
 

@@ -17,6 +17,8 @@ type plan struct {
 	// topics holds the topic of each publication, or nil for a repeat.
 	topics []*log.Topic
 	routes routes
+	// screening is the step's, while that is being taken.
+	screening *catalog.Screening
 }
 
 // routes holds what some events reach, and where in that each event's share ends.
@@ -60,7 +62,12 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 			ev, start := &pub.Events[j], len(r.reached)
 			r.reached = e.route(r.reached, entry, ev)
 			r.ends = append(r.ends, len(r.reached))
+			e.screenCopies(r.reached[start:], ev)
 			switch {
+			case p.screening.Questions() > MaxPublishRecords && !pub.forwarded:
+				return event.TooLarge("filters to run for one publish", p.screening.Questions(), MaxPublishRecords)
+			case p.screening.Undecided():
+				r.reached = r.reached[:start]
 			case len(r.reached) > MaxPublishRecords:
 				return event.TooLarge("delivery records in one publish", len(r.reached), MaxPublishRecords)
 			case len(r.reached) > maxRecords:
@@ -74,13 +81,25 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 			}
 		}
 	}
+	if p.screening.Undecided() {
+		return catalog.ErrUnscreened
+	}
 	return nil
+}
+
+// screenCopies asks for the verdicts that collect will need, by which time it is too late to let go of the lock.
+func (e *engine) screenCopies(reached []catalog.Target, ev *event.Event) {
+	for i := 0; e.catalog.HasFilters() && i < len(reached); i++ {
+		if t := reached[i].Topic; t != nil {
+			e.route(nil, t, ev)
+		}
+	}
 }
 
 // route leaves out the subscriptions through which a dead letter would circle.
 func (e *engine) route(reached []catalog.Target, t *catalog.TopicEntry, ev *event.Event) []catalog.Target {
 	start := len(reached)
-	if reached = e.catalog.Route(reached, t, ev); len(ev.Deaths) == 0 {
+	if reached = e.catalog.Route(reached, t, ev, e.plan.screening); len(ev.Deaths) == 0 {
 		return reached
 	}
 	kept := slices.DeleteFunc(reached[start:], func(to catalog.Target) bool {

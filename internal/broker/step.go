@@ -31,6 +31,8 @@ type Step struct {
 	Strict bool
 
 	once *once
+	// screening is nil until the step meets a namespace that has filters.
+	screening *catalog.Screening
 }
 
 // Commit takes a step, and returns one placement for each event, in order, once it is durable.
@@ -47,7 +49,7 @@ func (n *Namespace) Commit(ctx context.Context, step Step) ([]Placement, error) 
 
 // Begin is Commit without the wait, for a door that pipelines: steps are ordered as they are begun.
 // The placements must not leave the server before the commit is durable. It blocks only while the
-// open commit has no room for it, or for a dedup look-up.
+// open commit has no room for it, for a dedup look-up, or while it runs filters.
 func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placement, stored *commit.Commit, _ error) {
 	size, keyed, err := checkPublications(step.Publications)
 	for _, s := range step.Settlements {
@@ -73,14 +75,20 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 		step.Documents = append(slices.Clip(step.Documents), offsets...)
 		docs := documents.SizeOf(step.Documents)
 		size.Records, size.Bytes = size.Records+docs.Records, size.Bytes+docs.Bytes
-		return e.commits.BeginSized(size, func(maxRecords int) error {
-			e.delivery.NotePublish()
-			err := e.take(&step, seen, placements, maxRecords)
-			if keyed && !errors.Is(err, commit.ErrNoRoom) {
-				seen.Close()
+		for {
+			stored, err := e.commits.BeginSized(size, func(maxRecords int) error {
+				e.delivery.NotePublish()
+				err := e.take(&step, seen, placements, maxRecords)
+				if keyed && !errors.Is(err, commit.ErrNoRoom) && !errors.Is(err, catalog.ErrUnscreened) {
+					seen.Close()
+				}
+				return err
+			})
+			if !errors.Is(err, catalog.ErrUnscreened) {
+				return stored, err
 			}
-			return err
-		})
+			step.screening.Run()
+		}
 	}
 	if len(step.Offsets) > 0 {
 		stored, err = n.Groups.BeginCommitWith(ctx, step.Group, step.Offsets, begin)
@@ -103,6 +111,11 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 			return err
 		}
 	}
+	if step.screening == nil && e.catalog.HasFilters() {
+		step.screening = &catalog.Screening{}
+	}
+	e.plan.screening = step.screening
+	defer func() { e.plan.screening = nil }()
 	if err := e.planPublications(step, seen, placements, maxRecords); err != nil {
 		return err
 	}
@@ -116,13 +129,14 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 }
 
 // forward takes the step that publishes a dead letter and settles its record, so a crash can neither lose nor double it.
-func (e *engine) forward(letter event.Event, to *catalog.Forward, settlement delivery.Settlement) bool {
+func (e *engine) forward(letter []event.Event, to *catalog.Forward, settlement delivery.Settlement, screening *catalog.Screening) error {
 	if to.Type != nil {
-		letter.Type, letter.AlsoTypes = *to.Type, nil
+		letter[0].Type, letter[0].AlsoTypes = *to.Type, nil
 	}
-	pub := Publication{Topic: to.Topic, Subscription: to.Subscription, Events: []event.Event{letter}, forwarded: true}
+	pub := Publication{Topic: to.Topic, Subscription: to.Subscription, Events: letter, forwarded: true}
 	if to.Topic == "" {
-		pub.Subscription = cmp.Or(to.Subscription, letter.Type)
+		pub.Subscription = cmp.Or(to.Subscription, letter[0].Type)
 	}
-	return e.take(&Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}}, nil, make([]Placement, 1), MaxPublishRecords) == nil
+	step := &Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}, screening: screening}
+	return e.take(step, nil, make([]Placement, 1), MaxPublishRecords)
 }

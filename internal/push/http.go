@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -73,7 +74,12 @@ type endpoint struct {
 func (e *endpoint) Close() { e.transport.CloseIdleConnections() }
 
 func (e *endpoint) Send(ctx context.Context, d *delivery.Delivery) ledger.Outcome {
+	return e.post(ctx, d, nil)
+}
+
+func (e *endpoint) post(ctx context.Context, d *delivery.Delivery, more http.Header) ledger.Outcome {
 	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: e.headers.make(d, time.Now())}
+	maps.Copy(request.Header, more)
 	setBody(request, d.Event.Body)
 
 	response, err := e.transport.RoundTrip(request.WithContext(ctx))

@@ -44,6 +44,9 @@ func secretsOf(p *catalog.Push) secrets {
 			parts = append(parts, value, decoded)
 		}
 	}
+	if p.SNS != nil {
+		always = append(always, p.SNS.Token)
+	}
 	if bridge := p.Bridge(); bridge != nil {
 		parts = append(parts, bridge.Credentials().Texts()...)
 	}

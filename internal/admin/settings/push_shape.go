@@ -93,6 +93,7 @@ func pushOf(shape *client.Push, current *catalog.Push, req Request) (_ *catalog.
 		}
 		// An endpoint's secrets are not kept for a broker, which has no use for them.
 		old, p.Headers = &catalog.Push{Concurrency: old.Concurrency, Timeout: old.Timeout, BreakerFailures: old.BreakerFailures}, nil
+		p.SNS = nil
 	}
 	p.Secret, p.PreviousSecret, p.RatePerSecond = shape.Secret, shape.PreviousSecret, shape.RatePerSecond
 	p.Concurrency = unlessImplied(shape.Concurrency, old.Concurrency, catalog.DefaultPushConcurrency)

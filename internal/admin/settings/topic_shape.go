@@ -62,7 +62,7 @@ func applyCompaction(t *catalog.Topic, shape client.Topic, req Request) {
 
 func bindingShape(b route.Binding) client.Binding {
 	return client.Binding{
-		Topic: b.Topic, Pattern: b.Pattern, Exact: b.Exact, MatchAny: b.MatchAny, Tag: b.Tag,
+		Topic: b.Topic, Pattern: b.Pattern, Exact: b.Exact, MatchAny: b.MatchAny, Tag: b.Tag, SNS: snsShape(b.SNS),
 		Headers: lists.Map(b.Headers, func(h route.HeaderMatch) client.HeaderMatch {
 			match := client.HeaderMatch{Name: h.Name, Type: h.Type, Present: h.Present}
 			match.Value, match.ValueBase64 = wire.Split(string(h.Value))
@@ -86,6 +86,7 @@ func bindingsOf(shapes []client.Binding, current []route.Binding) ([]route.Bindi
 		}
 		bindings = append(bindings, b)
 	}
+	keepSNS(bindings, current)
 	if slices.EqualFunc(bindings, current, func(a, b route.Binding) bool { return reflect.DeepEqual(bindingShape(a), bindingShape(b)) }) {
 		return current, nil
 	}

@@ -50,7 +50,8 @@ func (c *Catalog) loadBindings(ctx context.Context, targets map[uint32]Target) e
 		if err := json.Unmarshal(encoded, &b.Binding); err != nil {
 			return err
 		}
-		b.attach()
+		b.filter = storedFilter(&b.Binding)
+		c.attach(b)
 		to.bindings().add(b)
 		return nil
 	})
@@ -72,7 +73,7 @@ func (c *Catalog) loadFormat1Bindings(to Target) {
 		if source := c.topics[stored.Topic]; source != nil {
 			encoded, _ := json.Marshal(stored) // it was decoded from JSON
 			b := &binding{Binding: stored, source: source, target: to, slot: route.Slot{Group: to.id(), Order: set.nextOrder()}, bytes: len(encoded)}
-			b.attach()
+			c.attach(b)
 			set.add(b)
 		}
 	}

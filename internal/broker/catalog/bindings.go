@@ -7,6 +7,7 @@ import (
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/filter"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
@@ -17,6 +18,8 @@ type binding struct {
 	route.Binding
 	source *TopicEntry
 	target Target
+	// filter is nil for most.
+	filter filter.Filter
 	// slot has the target's id, and the binding's place among the target's bindings.
 	slot  route.Slot
 	bytes int
@@ -95,17 +98,21 @@ func (s Snapshot) Bindings() (shown []route.Binding) {
 }
 
 // attach has a binding's source route by it. Storing it, and adding it to its target's set, is the caller's job.
-func (b *binding) attach() {
-	t := b.source
+func (c *Catalog) attach(b *binding) {
+	t, leads := b.source, edge{Target: b.target}
+	if b.filter != nil {
+		leads.filtered = b
+		c.filters++
+	}
 	if t.bound == nil {
 		t.bound, t.targets = map[*binding]struct{}{}, map[uint32]int{}
 	}
 	t.bound[b] = struct{}{}
 	t.targets[b.slot.Group]++
 	if b.target.taps() {
-		t.routes().AddTap(b.target, &b.slot)
+		t.routes().AddTap(leads, &b.slot)
 	} else {
-		t.routes().Add(b.Binding, b.target, &b.slot)
+		t.routes().Add(b.Binding, leads, &b.slot)
 	}
 }
 
@@ -114,7 +121,9 @@ func (c *Catalog) detach(b *binding) {
 	if !b.removedIn.CompareAndSwap(0, c.revision+1) {
 		return
 	}
-	c.revision++
+	if c.revision++; b.filter != nil {
+		c.filters--
+	}
 	t := b.source
 	delete(t.bound, b)
 	if t.targets[b.slot.Group]--; t.targets[b.slot.Group] == 0 {
@@ -162,11 +171,15 @@ type BindingChange struct {
 // ChangeBinding takes the lock, and applies a change to the target that find returns under it.
 // It reports, once that is durable, whether anything changed.
 func (c *Catalog) ChangeBinding(ctx context.Context, change BindingChange, find func() (Target, error)) (changed bool, _ error) {
+	compiled, err := compileFilter(&change.Binding)
+	if err != nil {
+		return false, err
+	}
 	c.editing.Lock()
 	stored, err := c.commits.Begin(func() error {
 		to, err := find()
 		if err == nil {
-			changed, err = c.changeBinding(to, &change)
+			changed, err = c.changeBinding(to, &change, compiled)
 		}
 		if err == nil && change.Then != nil {
 			change.Then(changed)
@@ -180,7 +193,7 @@ func (c *Catalog) ChangeBinding(ctx context.Context, change BindingChange, find 
 	return changed, stored.Wait(ctx)
 }
 
-func (c *Catalog) changeBinding(to Target, change *BindingChange) (changed bool, _ error) {
+func (c *Catalog) changeBinding(to Target, change *BindingChange, compiled filter.Filter) (changed bool, _ error) {
 	set := to.bindings()
 	same := slices.DeleteFunc(slices.Clone(set.named[nameOf(&change.Binding)]), func(b *binding) bool {
 		return b.source.Deleted || b.Pattern == "" && b.Exact != change.Exact
@@ -194,7 +207,7 @@ func (c *Catalog) changeBinding(to Target, change *BindingChange) (changed bool,
 		}
 	}
 	if !change.Unbind {
-		if err := c.bind(to, change.Binding); err != nil {
+		if err := c.bind(to, change.Binding, compiled); err != nil {
 			return false, err
 		}
 	}
@@ -211,7 +224,7 @@ func (c *Catalog) changeBinding(to Target, change *BindingChange) (changed bool,
 	return true, nil
 }
 
-func (c *Catalog) bind(to Target, wanted route.Binding) error {
+func (c *Catalog) bind(to Target, wanted route.Binding, compiled filter.Filter) error {
 	set := to.bindings()
 	encoded, err := encodeBinding(&wanted)
 	if err != nil {
@@ -225,8 +238,8 @@ func (c *Catalog) bind(to Target, wanted route.Binding) error {
 	if err := checkSize(set.count+1, len(settings)+set.bytes+len(encoded)); err != nil {
 		return err
 	}
-	b := &binding{Binding: wanted, source: source, target: to, slot: route.Slot{Group: to.id(), Order: set.nextOrder()}, bytes: len(encoded)}
-	b.attach()
+	b := &binding{Binding: wanted, filter: compiled, source: source, target: to, slot: route.Slot{Group: to.id(), Order: set.nextOrder()}, bytes: len(encoded)}
+	c.attach(b)
 	set.add(b)
 	c.commits.Set(b.key(), b.row(encoded))
 	return nil

@@ -42,7 +42,9 @@ type Catalog struct {
 	// visit numbers the events routed. A topic or subscription marked with it has been reached
 	// already, which both ends loops and makes several matching bindings one delivery.
 	visit   uint64
-	matches []Target
+	matches []edge
+	// filters counts the attached bindings that have one.
+	filters int
 }
 
 // New returns an empty catalog. The reserved topics take only the server's own events.

@@ -123,7 +123,11 @@ func planRebinding(was Snapshot, wanted []route.Binding) (*Rebinding, error) {
 	for i, order := range assignOrders(staying) {
 		b := staying[i]
 		if b == nil || b.slot.Order != order {
-			b = &binding{Binding: plan.result[i], slot: route.Slot{Order: order}, bytes: len(encodings[i])}
+			compiled, err := compileFilter(&plan.result[i])
+			if err != nil {
+				return nil, err
+			}
+			b = &binding{Binding: plan.result[i], filter: compiled, slot: route.Slot{Order: order}, bytes: len(encodings[i])}
 			plan.added, plan.encoded = append(plan.added, b), append(plan.encoded, encodings[i])
 		}
 		stays[b] = true
@@ -188,7 +192,7 @@ func (c *Catalog) rebind(to Target, r *Rebinding) {
 	}
 	for i, b := range r.added {
 		b.target, b.slot.Group = to, to.id()
-		b.attach()
+		c.attach(b)
 		c.commits.Set(b.key(), b.row(r.encoded[i]))
 	}
 	*to.bindings() = *r.set

@@ -58,6 +58,24 @@ type Push struct {
 	// BreakerFailures is how many different deliveries must fail in a row to open the breaker.
 	// A negative number turns the breaker off.
 	BreakerFailures int `json:"breaker_failures,omitempty"`
+
+	// SNS is set if the endpoint is an SNS subscriber, and so is sent SNS's messages.
+	SNS *PushSNS `json:"sns,omitempty"`
+}
+
+// PushSNS is what an SNS subscriber's messages are made from. It is replaced, never changed in place.
+type PushSNS struct {
+	SubscriptionARN string `json:"subscription_arn"`
+	// BaseURL is where the subscriber reaches the door.
+	BaseURL string `json:"base_url"`
+	// Token is the secret with which the endpoint confirms, and unsubscribes unless SignedUnsubscribe is set.
+	Token             string `json:"token"`
+	SignedUnsubscribe bool   `json:"signed_unsubscribe,omitempty"`
+	// SignedConfirmation says that a user confirmed, and not the endpoint by its link.
+	SignedConfirmation bool   `json:"signed_confirmation,omitempty"`
+	Pending            bool   `json:"pending,omitempty"`
+	Raw                bool   `json:"raw,omitempty"`
+	ContentType        string `json:"content_type,omitempty"`
 }
 
 // Slots is how many attempts may be in flight.

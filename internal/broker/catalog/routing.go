@@ -43,24 +43,32 @@ func (t Target) row() (key rows.Key, value []byte) {
 	return rows.Topic.Of(t.Topic.ID), value
 }
 
-func (t *TopicEntry) routes() *route.Table[Target] {
+// edge is a binding as a route table holds it.
+type edge struct {
+	Target
+	// filtered is the binding, if that has a filter.
+	filtered *binding
+}
+
+func (t *TopicEntry) routes() *route.Table[edge] {
 	if t.table == nil {
-		t.table = route.NewTable[Target](t.Routing)
+		t.table = route.NewTable[edge](t.Routing)
 	}
 	return t.table
 }
 
 // Route appends the subscriptions, and the collecting topics, that an event published to t reaches.
-func (c *Catalog) Route(reached []Target, t *TopicEntry, ev *event.Event) []Target {
+// The answer is no good if it leaves the screening undecided.
+func (c *Catalog) Route(reached []Target, t *TopicEntry, ev *event.Event, screening *Screening) []Target {
 	if t.InboxOf != nil {
 		return append(reached, Target{Subscription: t.InboxOf})
 	}
 	c.visit++
 	t.visit = c.visit
-	return c.tap(c.routeFrom(reached, t, ev), t)
+	return c.tap(c.routeFrom(reached, t, ev, screening), t)
 }
 
-func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event) []Target {
+func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event, screening *Screening) []Target {
 	var hash uint64
 	if t.Routing == route.Hash {
 		if hash = event.HashKey(t.HashBy.Of(ev)); hash == 0 && t.HashBy == "" {
@@ -71,23 +79,44 @@ func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event) []
 	if !t.Deleted { // A replay may still be reading it.
 		c.matches = t.routes().Match(c.matches, ev, hash)
 	}
-	if len(c.matches) == start && t.Alternate != "" && c.topics[t.Alternate] != nil {
-		c.matches = append(c.matches, Target{Topic: c.topics[t.Alternate]})
+	matched := len(c.matches) > start
+	if c.HasFilters() {
+		matched = c.screenMatches(start, ev, screening)
+	}
+	if !matched && t.Alternate != "" && c.topics[t.Alternate] != nil {
+		c.matches = append(c.matches, edge{Target: Target{Topic: c.topics[t.Alternate]}})
 	}
 	for _, match := range c.matches[start:] {
 		switch s, next := match.Subscription, match.Topic; {
 		case s != nil && s.visit != c.visit:
-			s.visit, reached = c.visit, append(reached, match)
+			s.visit, reached = c.visit, append(reached, match.Target)
 		case next == nil || next.visit == c.visit || c.Refuses(next, ev):
 		case next.Collect:
-			next.visit, reached = c.visit, append(reached, match)
+			next.visit, reached = c.visit, append(reached, match.Target)
 		default:
 			next.visit = c.visit
-			reached = c.routeFrom(reached, next, ev)
+			reached = c.routeFrom(reached, next, ev, screening)
 		}
 	}
 	c.matches = c.matches[:start]
 	return reached
+}
+
+// screenMatches drops the matches from start on that their filters refuse, and reports whether one is sure to
+// stay. It keeps a topic that is in doubt, so that one pass finds every filter that the event could meet.
+func (c *Catalog) screenMatches(start int, ev *event.Event, screening *Screening) (matched bool) {
+	kept := c.matches[:start]
+	for _, match := range c.matches[start:] {
+		passes, known := true, true
+		if match.filtered != nil {
+			passes, known = screening.judge(match.filtered, ev)
+		}
+		if matched = matched || passes; passes || !known && match.Topic != nil {
+			kept = append(kept, match)
+		}
+	}
+	c.matches = kept
+	return matched
 }
 
 // Refuses reports whether the event is a client's and the topic is reserved. The inbox of a

@@ -23,7 +23,7 @@ func (c *Catalog) tap(reached []Target, t *TopicEntry) []Target {
 	}
 	for _, to := range t.table.Taps() {
 		if s := to.Subscription; s.visit != c.visit {
-			s.visit, reached = c.visit, append(reached, to)
+			s.visit, reached = c.visit, append(reached, to.Target)
 		}
 	}
 	return reached

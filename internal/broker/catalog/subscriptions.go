@@ -34,6 +34,8 @@ type SubscriptionEntry struct {
 	InboxTopic *TopicEntry
 	bindings   bindingSet
 	visit      uint64
+
+	filterFailures map[string]int64
 }
 
 // Subscription finds a subscription, or gives ErrNotFound.

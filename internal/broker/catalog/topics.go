@@ -34,7 +34,7 @@ type TopicEntry struct {
 	// bound holds the bindings to this topic, targets counts them by their target's id, and table routes by them.
 	bound   map[*binding]struct{}
 	targets map[uint32]int
-	table   *route.Table[Target]
+	table   *route.Table[edge]
 	// deletedIn is the catalog's revision at which the topic was deleted, or zero.
 	deletedIn atomic.Uint64
 	visit     uint64

@@ -53,12 +53,16 @@ func (d *Dispatcher) cursorSlice(ctx context.Context, s *subscription) error {
 			return err
 		})
 	}
+	screening, err := d.screenWalked(s, c, events)
+	if err != nil {
+		return err
+	}
 	stored, err := d.withPages(ctx, s, func() (pages []ledger.Page, err error) {
 		pages, events, err = d.pagesAround(ctx, s, events, c.choice)
 		return pages, err
 	}, func() error {
 		if s.cursor == c {
-			d.postRevived(s, d.writeWalked(s, events))
+			d.postRevived(s, d.writeWalked(s, events, screening))
 		}
 		return nil
 	})
@@ -195,7 +199,7 @@ func (d *Dispatcher) pagesAround(ctx context.Context, s *subscription, events []
 }
 
 // writeWalked returns the records that were settled or missing, and are now pending.
-func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived []*ledger.Record) {
+func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent, screening *catalog.Screening) (revived []*ledger.Record) {
 	c := s.cursor
 	var reached []catalog.Target
 	for _, ev := range events {
@@ -205,7 +209,10 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent) (revived
 		}
 		p := ev.source.partition
 		if reached = reached[:0]; c.choice.takes(ev.Event) {
-			reached = d.catalog.Route(reached, p.Topic.TopicEntry, ev.Event)
+			reached = d.catalog.Route(reached, p.Topic.TopicEntry, ev.Event, screening)
+		}
+		if screening.Undecided() {
+			break // A filter has been set since. The next slice runs it.
 		}
 		if slices.Contains(reached, catalog.Target{Subscription: s.SubscriptionEntry}) && d.replay(s, &ev) {
 			p.Pin(ev.chunk, ev.chunkBytes)

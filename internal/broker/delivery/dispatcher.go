@@ -24,9 +24,9 @@ type Options struct {
 	Pool   *ledger.Pool
 	// FailureLogRate is the most lines in a second for one subscription; negative is no limit.
 	FailureLogRate int
-	// Forward publishes a dead letter and settles its record, under the lock. It reports false, and
-	// does neither, if nothing would keep the event.
-	Forward func(letter event.Event, to *catalog.Forward, settlement Settlement) bool
+	// Forward publishes a dead letter and settles its record, under the lock. It gives an error, and
+	// does neither, if nothing would keep the event or the screening is undecided. letter has one event.
+	Forward func(letter []event.Event, to *catalog.Forward, settlement Settlement, screening *catalog.Screening) error
 }
 
 // Dispatcher is the subscriptions of one load of a namespace. Methods that take a context take the

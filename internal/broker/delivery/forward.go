@@ -2,7 +2,9 @@ package delivery
 
 import (
 	"context"
+	"errors"
 
+	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
@@ -45,31 +47,43 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 	if err != nil {
 		return err
 	}
-	_, err = d.commits.Begin(func() error {
-		// A body that was read may have been corrected since. The next slice reads them again.
-		if s.corrections != corrections {
-			return nil
-		}
-		for _, letter := range letters {
-			if letter.Event != nil {
-				d.forward(s, letter.Event, letter.partition.Topic.Name)
-			} else if letter.partition.Keeps(letter.offset) {
-				return letter.partition.Missing(letter.offset)
+	// Once one letter waits for a filter, all after it do, so they keep their order.
+	screening, outgoing := &catalog.Screening{}, make([][]event.Event, len(letters))
+	for {
+		_, err = d.commits.Begin(func() error {
+			// A body that was read may have been corrected since. The next slice reads them again.
+			if s.corrections != corrections {
+				return nil
 			}
+			for i, letter := range letters {
+				if letter.Event != nil {
+					d.forward(s, &letter, &outgoing[i], screening)
+				} else if letter.partition.Keeps(letter.offset) {
+					return letter.partition.Missing(letter.offset)
+				}
+			}
+			return nil
+		})
+		if err != nil || !screening.Undecided() {
+			return err
 		}
-		return nil
-	})
-	return err
+		screening.Run()
+	}
 }
 
-func (d *Dispatcher) forward(s *subscription, dead *event.Event, topic string) {
-	r := s.ledger.Window.Find(dead.ID.Seq)
+// forward keeps the new event in outgoing, because a screening knows it by its address.
+func (d *Dispatcher) forward(s *subscription, dead *lease, outgoing *[]event.Event, screening *catalog.Screening) {
+	r := s.ledger.Window.Find(dead.Event.ID.Seq)
 	if r == nil || !r.ForwardDue() {
 		return
 	}
-	settlement := Settlement{s.Name, ledger.Outcome{Action: ledger.Forward}, []Receipt{s.receipt(r)}}
-	if s.Forward == nil || !d.opts.Forward(r.Letter(d.commits.Now, dead, s.Name, topic), s.Forward, settlement) {
-		s.ledger.CancelForward(d.commits.Now, r)
-		d.touch(s)
+	if s.Forward != nil {
+		*outgoing = append((*outgoing)[:0], r.Letter(d.commits.Now, dead.Event, s.Name, dead.partition.Topic.Name))
+		settlement := Settlement{s.Name, ledger.Outcome{Action: ledger.Forward}, []Receipt{s.receipt(r)}}
+		if err := d.opts.Forward(*outgoing, s.Forward, settlement, screening); err == nil || errors.Is(err, catalog.ErrUnscreened) {
+			return
+		}
 	}
+	s.ledger.CancelForward(d.commits.Now, r)
+	d.touch(s)
 }

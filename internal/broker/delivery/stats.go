@@ -21,6 +21,8 @@ type Stats struct {
 	Failures                                                                          [ledger.NumClasses]int64
 	// Unkeyed is the total of the events that lacked the field by which the subscription orders.
 	Unkeyed int64
+	// FilterFailures counts, by reason and since start-up, the events on which a binding's filter failed.
+	FilterFailures map[string]int64
 	// DiedUnforwarded counts the deaths since start-up that did not lead to a forward.
 	DiedUnforwarded int64
 
@@ -99,6 +101,7 @@ func (d *Dispatcher) stats(s *subscription) Stats {
 		PausedAt: commit.TimeOf(status.PausedAt[ledger.NoClass]), Gone: status.Gone, BreakerOpenedAt: commit.TimeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), PagesToLoad: status.Unloaded, Latency: s.latency,
 	}
+	stats.FilterFailures = s.FilterFailures()
 	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		if status.PausedAt[class] != 0 {
 			stats.PausedClasses = append(stats.PausedClasses, class)

@@ -29,6 +29,24 @@ type Binding struct {
 	MatchAny bool          `json:"match_any,omitempty"`
 	// Tag tells apart bindings that match alike. Routing ignores it.
 	Tag string `json:"tag,omitempty"`
+	// SNS is set if the binding is an SNS subscription. A Table ignores it: the catalog runs filters.
+	SNS *SNS `json:"sns,omitempty"`
+}
+
+// SNS is what an SNS subscription adds to a binding. It is replaced, never changed in place.
+type SNS struct {
+	// FilterPolicy is on the body if FilterBody is set, and otherwise on the attributes.
+	FilterPolicy string `json:"filter_policy,omitempty"`
+	FilterBody   bool   `json:"filter_body,omitempty"`
+	// Pending matches nothing, until the subscriber confirms.
+	Pending bool `json:"pending,omitempty"`
+
+	// Routing reads none of the rest. TopicARN and QueueARN are as the subscriber gave them.
+	TopicARN       string `json:"topic_arn"`
+	QueueARN       string `json:"queue_arn,omitempty"`
+	Raw            bool   `json:"raw,omitempty"`
+	RedrivePolicy  string `json:"redrive_policy,omitempty"`
+	DeliveryPolicy string `json:"delivery_policy,omitempty"`
 }
 
 // HeaderMatch is a condition on one header.

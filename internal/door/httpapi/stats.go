@@ -43,7 +43,7 @@ func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, 
 		Subscriptions: lists.Map(all, func(s delivery.Stats) client.SubscriptionStatus {
 			line := client.SubscriptionStatus{Name: s.Subscription, Stats: admin.StatsShape(s)}
 			if settings, err := c.Namespace.Subscriptions.Settings(s.Subscription); err == nil {
-				line.Warnings = admin.UnkeyedWarnings(&settings, &s)
+				line.Warnings = append(admin.UnkeyedWarnings(&settings, &s), admin.FilterWarnings(&s)...)
 			}
 			return line
 		}),

@@ -31,6 +31,7 @@ var (
 	failures      = NewCounter("failures_total", "Failures by error class.", subscription, "class")
 	duplicates    = NewCounter("duplicates_total", "Repeats that the receiver suppressed.", subscription)
 	unkeyed       = NewCounter("unkeyed_events_total", "Events that an ordered subscription took without its order_by field.", subscription)
+	filterFailed  = NewCounter("filter_failures_total", "Events on which a binding's filter failed, and so did not match.", subscription, "reason")
 	paused        = NewGauge("paused", "1 while the whole subscription is paused.", subscription)
 	gone          = NewGauge("endpoint_gone", "1 while it is paused because its endpoint is gone.", subscription)
 	breakerOpen   = NewGauge("breaker_open", "1 while its push breaker is open.", subscription)
@@ -103,6 +104,9 @@ func addSubscription(out Samples, s *delivery.Stats) {
 	add(retries, s.Retries)
 	add(duplicates, s.Duplicates)
 	add(unkeyed, s.Unkeyed)
+	for reason, count := range s.FilterFailures {
+		add(filterFailed, count, reason)
+	}
 	add(consumers, int64(s.Consumers+s.Receivers))
 	out.Add(paused, oneIf(!s.PausedAt.IsZero()), s.Subscription)
 	out.Add(gone, oneIf(s.Gone), s.Subscription)

@@ -1,0 +1,151 @@
+package catalog
+
+import (
+	"errors"
+	"maps"
+
+	"waybill/internal/broker/errs"
+	"waybill/internal/core/filter"
+	"waybill/internal/core/route"
+	"waybill/internal/core/snspolicy"
+	"waybill/internal/event"
+)
+
+// compileFilter is the one place that knows the languages of filters. It gives nil for a binding that has
+// none, and runs without the lock.
+func compileFilter(b *route.Binding) (filter.Filter, error) {
+	switch sns := b.SNS; {
+	case sns == nil:
+	case sns.Pending:
+		return filter.Constant{}, nil
+	case sns.FilterPolicy != "":
+		policy, err := snspolicy.Compile(sns.FilterPolicy, sns.FilterBody)
+		if err != nil {
+			return nil, errs.Invalid("the filter policy of the binding to %q: %v", b.Topic, err)
+		}
+		return policy, nil
+	}
+	return nil, nil
+}
+
+// storedFilter lets a namespace open although one of its filters no longer compiles. That one fails on every event.
+func storedFilter(b *route.Binding) filter.Filter {
+	compiled, err := compileFilter(b)
+	if err != nil {
+		return filter.Constant{Failure: errors.New("the stored filter does not compile")}
+	}
+	return compiled
+}
+
+// HasFilters reports whether any binding has one.
+func (c *Catalog) HasFilters() bool { return c.filters > 0 }
+
+// ErrUnscreened is what a change returns, having done nothing, when its Screening is undecided.
+var ErrUnscreened = errors.New("filters have yet to be run")
+
+// Screening is how filters stay outside the namespace's lock. Route never runs one: it looks the
+// verdict up here and, if there is none, notes the question. A caller that finds the screening
+// Undecided lets go of the lock, calls Run, and routes again. A route that meets no filter never
+// touches it, and a change of bindings in between only brings new questions.
+//
+// Events are known by their addresses. The zero value is ready for use, by one goroutine. Nil will do
+// for a catalog that has no filters.
+type Screening struct {
+	// For, if set, is the only subscription whose deliveries the caller wants.
+	For *SubscriptionEntry
+
+	events map[*event.Event]*verdicts
+	// open counts the questions that Run has yet to answer.
+	open int
+}
+
+// verdicts is those of one event, in the order in which routing asked. The first decided have answers.
+type verdicts struct {
+	list []verdict
+	// next is where to look first, since routing asks in the same order again.
+	decided, next int
+}
+
+type verdict struct {
+	binding *binding
+	passes  bool
+	// failure is cleared once it has been counted.
+	failure error
+}
+
+// Undecided reports whether a route has met a filter with no verdict, and so is not to be used.
+func (s *Screening) Undecided() bool { return s.Questions() > 0 }
+
+// Questions is how many filters Run would run.
+func (s *Screening) Questions() int {
+	if s == nil {
+		return 0
+	}
+	return s.open
+}
+
+// Run answers the open questions. The lock must not be held. It keeps one parsed body at a time.
+func (s *Screening) Run() {
+	for ev, of := range s.events {
+		in := filter.Input{Event: ev}
+		for ; of.decided < len(of.list); of.decided++ {
+			v := &of.list[of.decided]
+			v.passes, v.failure = v.binding.filter.Match(&in)
+		}
+	}
+	s.open = 0
+}
+
+// judge says whether an event passes a binding's filter, if that is known.
+func (s *Screening) judge(b *binding, ev *event.Event) (passes, known bool) {
+	to := b.target.Subscription
+	wanted := s.For == nil || s.For == to
+	if !wanted && to != nil && b.source.Alternate == "" {
+		return false, true
+	}
+	of := s.of(ev)
+	for range of.decided {
+		v := &of.list[of.next%of.decided]
+		if of.next++; v.binding != b {
+			continue
+		}
+		if v.failure != nil {
+			if wanted && to != nil {
+				to.countFilterFailure(v.failure.Error())
+			}
+			v.passes, v.failure = false, nil
+		}
+		return v.passes, true
+	}
+	of.list = append(of.list, verdict{binding: b})
+	s.open++
+	return false, false
+}
+
+func (s *Screening) of(ev *event.Event) *verdicts {
+	of := s.events[ev]
+	if of == nil {
+		if s.events == nil {
+			s.events = map[*event.Event]*verdicts{}
+		}
+		of = &verdicts{}
+		s.events[ev] = of
+	}
+	return of
+}
+
+// maxFailureReasons bounds what one subscription counts apart.
+const maxFailureReasons = 8
+
+func (s *SubscriptionEntry) countFilterFailure(reason string) {
+	if s.filterFailures == nil {
+		s.filterFailures = map[string]int64{}
+	}
+	if _, known := s.filterFailures[reason]; !known && len(s.filterFailures) >= maxFailureReasons {
+		reason = "other reasons"
+	}
+	s.filterFailures[reason]++
+}
+
+// FilterFailures counts, by reason and since the namespace was loaded, the events on which its bindings' filters failed.
+func (s *SubscriptionEntry) FilterFailures() map[string]int64 { return maps.Clone(s.filterFailures) }

@@ -22,6 +22,7 @@ var comparisons = append([]comparison{
 	compareTransactions("kafka-transactions-1", 1),
 	compareTransactions("kafka-transactions-8", 8),
 	compareSQS(),
+	compareSNS(),
 	comparePush(),
 	comparePostgres(),
 	compareSource("source-kafka", "drain a backlog from 4 partitions of Apache Kafka through a group", 500_000, startKafkaUpstream),

@@ -53,6 +53,7 @@ require (
 replace waybill => ../
 
 require (
+	github.com/aws/aws-sdk-go-v2/service/sns v1.48.0
 	github.com/nats-io/nats.go v1.55.0
 	github.com/prometheus/common v0.72.0
 	github.com/riverqueue/river v0.51.2

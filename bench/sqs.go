@@ -118,12 +118,19 @@ type sqsLoad struct {
 
 func (l *sqsLoad) run(ctx context.Context) error {
 	clients, ctx := errgroup.WithContext(ctx)
-	polling, finish := context.WithCancel(ctx)
-	defer finish()
 	for range sqsSenders {
 		clients.Go(func() error { return l.send(ctx) })
 	}
-	for range sqsWorkers {
+	clients.Go(func() error { return l.drain(ctx, sqsWorkers) })
+	return clients.Wait()
+}
+
+// drain returns once total messages have been deleted.
+func (l *sqsLoad) drain(ctx context.Context, workers int) error {
+	var clients errgroup.Group
+	polling, finish := context.WithCancel(ctx)
+	defer finish()
+	for range workers {
 		clients.Go(func() error {
 			defer finish()
 			for l.deleted.Load() < l.total {

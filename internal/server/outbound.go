@@ -48,9 +48,11 @@ func (s *Server) dialGuard() (push.Guard, error) {
 
 const maxPushGrace = 3 * time.Second
 
-func (s *Server) pusher(guard push.Guard) namespaceWorker {
+func (s *Server) pusher(guard push.Guard, composer func(*broker.Namespace, catalog.Subscription) push.Composer) namespaceWorker {
 	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
 	return func(ctx context.Context, ns *broker.Namespace) {
+		config := config
+		config.Open = push.Composing(config.Open, func(sub catalog.Subscription) push.Composer { return composer(ns, sub) })
 		push.Run(ctx, push.Engine{Namespace: ns, Subscriptions: ns.Subscriptions, Workers: ns.Workers}, config)
 	}
 }

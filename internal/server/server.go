@@ -14,10 +14,8 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
-	"waybill/internal/cluster"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/kafka"
-	"waybill/internal/door/sqs"
 	"waybill/internal/observe/alert"
 	"waybill/internal/observe/loglimit"
 	"waybill/internal/observe/metrics"
@@ -103,7 +101,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
-	sqsAPI := sqs.New(sqs.Config{Directory: s.Directory, Users: s.Users, Buffers: s.memory.buffers, Logger: s.Logger.With("door", broker.DoorSQS)})
+	aws := s.newAWSAPIs()
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics},
@@ -111,7 +109,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
-	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard), sqsAPI.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard, aws.sns.Composer), aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
@@ -122,10 +120,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter, openDestination(guard).SendOnce))
 	})
 	s.serve(broker.DoorKafka, s.kafkaDoor)
-	s.serve(broker.DoorSQS, func() door {
-		front := cluster.Frontage{Door: broker.DoorSQS, NamespaceOf: sqsAPI.NamespaceOf, WriteError: sqsAPI.WriteError}
-		return s.httpDoor(broker.DoorSQS, s.forwarding(front, sqsAPI))
-	})
+	s.serve(broker.DoorSQS, func() door { return s.awsDoor(aws) })
 	return nil
 }
 

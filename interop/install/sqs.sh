@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the SQS clients that the tests drive, and moto, which they compare with.
+# Installs the SQS and SNS clients that the tests drive, AWS's verifier of SNS signatures, and moto, which they compare with.
 set -euo pipefail
 
 clients="$(cd "$(dirname "$0")/../sqs/clients" && pwd)"

@@ -17,6 +17,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/door/common/awsapi"
+	"waybill/internal/door/common/notification"
 	"waybill/internal/event"
 )
 
@@ -32,8 +33,9 @@ const (
 type mover struct {
 	ns namespace
 	*moveSignals
-	// paces is by source queue. Only the mover of RunMoves has it.
-	paces map[uint32]*rate.Limiter
+	// paces is by source queue. Only the mover of RunMoves has it, and wrapperFor.
+	paces      map[uint32]*rate.Limiter
+	wrapperFor func(queue string) *notification.Wrapper
 }
 
 // moveSignals is what requests share with RunMoves. It is kept for good, so it must not refer to
@@ -55,6 +57,9 @@ func (s *Server) moverOf(ns namespace) *mover {
 func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
 	m := s.moverOf(partsOf(ns))
 	m.paces = map[uint32]*rate.Limiter{}
+	m.wrapperFor = func(queue string) *notification.Wrapper {
+		return &notification.Wrapper{Namespace: ns, Signers: s.Signers, Queue: queue}
+	}
 	for {
 		next := time.After(time.Second / stepsPerSecond)
 		if err := m.stepAll(ctx); err != nil {
@@ -181,10 +186,15 @@ func (m *mover) moveOne(ctx context.Context, source, destination string, d deliv
 		}
 		destination = d.Event.Deaths[0].Subscription
 	}
-	_, err := m.ns.Commit(ctx, broker.Step{
+	// The moved event has no history to make an envelope from, so it takes its envelope along.
+	moved, err := m.wrapperFor(source).Wrap(ctx, &d)
+	if err != nil {
+		return err
+	}
+	_, err = m.ns.Commit(ctx, broker.Step{
 		Strict:       true,
 		Settlements:  []delivery.Settlement{{Subscription: source, Outcome: ledger.Outcome{Action: ledger.Ack}, Receipts: []delivery.Receipt{d.Receipt}}},
-		Publications: []broker.Publication{{Subscription: destination, Events: []event.Event{ledger.Afresh(d.Event)}, Urgent: true}},
+		Publications: []broker.Publication{{Subscription: destination, Events: []event.Event{ledger.Afresh(moved)}, Urgent: true}},
 	})
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -85,6 +86,9 @@ func (c *call) getQueueURL(in *struct{ QueueName string }) (*queueURLResult, err
 
 func (c *call) deleteQueue(*queueRef) error {
 	q := c.queue
+	if err := notification.HandOver(c.ctx, c.operator.Namespace, q.Name); err != nil {
+		return err
+	}
 	if _, err := c.operator.DeleteSubscription(c.ctx, q.Name, delivery.DeleteGuard{}, nil); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/door/common/awsapi"
+	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -52,8 +53,12 @@ func (c *call) receiveMessage(in *receiveInput) (*receiveResult, error) {
 		return nil, err
 	}
 	messages := make([]message, len(got))
-	for i := range got {
-		messages[i] = q.message(&got[i], asked)
+	wrapper := notification.Wrapper{Namespace: c.operator.Namespace, Signers: c.Signers, Queue: q.Name, BaseURL: awsapi.BaseURL(c.request)}
+	for i, d := range got {
+		if d.Event, err = wrapper.Wrap(c.ctx, &d); err != nil {
+			return nil, err
+		}
+		messages[i] = q.message(&d, asked)
 	}
 	return &receiveResult{messages}, nil
 }

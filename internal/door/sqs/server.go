@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/awsapi"
+	"waybill/internal/door/common/notification"
 )
 
 const (
@@ -33,6 +34,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Buffers is the budget that the door shares with others. Without one it has its own.
 	Buffers *buffers.Budget
+	// Signers is shared with the SNS door, for the messages that come from its topics.
+	Signers *notification.Signers
 	// MaxInFlight bounds the messages of one queue that are received and not deleted. Zero is AWS's limit.
 	MaxInFlight int64
 	// MaxUnverifiedBytes bounds the large requests that are arriving, together. Zero is 256 MiB.
@@ -56,6 +59,7 @@ type queueName struct{ namespace, name string }
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
+	cfg.Signers = cmp.Or(cfg.Signers, &notification.Signers{})
 	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, defaultMaxInFlight)
 	cfg.MaxUnverifiedBytes = cmp.Or(cfg.MaxUnverifiedBytes, defaultMaxUnverifiedBytes)
 	return &Server{

@@ -160,12 +160,22 @@ func (e *engine) placePublications(pubs []Publication, seen *log.DedupSession, p
 	for i := range pubs {
 		if t := e.plan.topics[i]; t != nil {
 			e.place(t, &pubs[i], &routes, seen, placements[:len(pubs[i].Events)])
+			e.log.CountUnrouted(t, countUnrouted(placements[:len(pubs[i].Events)]))
 		}
 		placements = placements[len(pubs[i].Events):]
 	}
 	if cap(routes.reached) > MaxPublishEvents {
 		e.plan.routes.reached = nil
 	}
+}
+
+func countUnrouted(placements []Placement) (n int) {
+	for i := range placements {
+		if !placements[i].Routed {
+			n++
+		}
+	}
+	return n
 }
 
 func (e *engine) place(t *log.Topic, pub *Publication, routes *routes, seen *log.DedupSession, placements []Placement) {

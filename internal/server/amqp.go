@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"waybill/internal/broker"
 	"waybill/internal/door/amqp"
 )
 
@@ -34,6 +35,7 @@ func (s *Server) amqpDoor() door {
 	settings := s.Settings.AMQP
 	return amqp.New(amqp.Config{
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Buffers: s.memory.buffers,
+		Connections: &s.connections, TLS: s.Settings.TLS.Covers(broker.DoorAMQP),
 		MaxConnections: settings.MaxConnections, Heartbeat: settings.Heartbeat, ConsumerTimeout: settings.ConsumerTimeout,
 	})
 }

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/access/connections"
+	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 )
 
@@ -31,6 +33,7 @@ var errStopping = fmt.Errorf("%w: the server is stopping", errs.ErrUnavailable)
 type httpServer struct {
 	server      *http.Server
 	endRequests context.CancelCauseFunc
+	clients     *connections.HTTPDoor
 
 	maxConnections int64
 	connections    atomic.Int64
@@ -42,13 +45,16 @@ type httpServer struct {
 // overLimit marks the context of a connection that is accepted only to be told so.
 type overLimit struct{}
 
+// fromNode marks the context of a connection from another node, which carries many clients' requests.
+type fromNode struct{}
+
 // httpDoor serves handler with the timeouts, the connection limit and the prompt shutdown that
 // all HTTP doors share.
 func (s *Server) httpDoor(name string, handler http.Handler) door {
 	requests, endRequests := context.WithCancelCause(context.Background())
-	d := &httpServer{endRequests: endRequests, maxConnections: int64(s.Settings.MaxHTTPConnections)}
+	d := &httpServer{endRequests: endRequests, clients: s.connections.HTTPDoor(name), maxConnections: int64(s.Settings.MaxHTTPConnections)}
 	d.server = &http.Server{
-		Handler:           d.refuseOverLimit(handler),
+		Handler:           d.refuseOverLimit(d.followRelayed(handler)),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,
@@ -68,7 +74,21 @@ func (d *httpServer) admit(ctx context.Context, conn net.Conn) context.Context {
 	if open > d.maxConnections {
 		return context.WithValue(ctx, overLimit{}, true)
 	}
-	return ctx
+	if _, forwarded := conn.(broker.ForwardedConn); forwarded {
+		return context.WithValue(ctx, fromNode{}, true)
+	}
+	return d.clients.Opened(ctx, conn)
+}
+
+func (d *httpServer) followRelayed(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Context().Value(fromNode{}) != nil {
+			ctx, answered := d.clients.Relayed(r.Context(), errs.ErrUnavailable)
+			defer answered()
+			r = r.WithContext(ctx)
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (d *httpServer) track(conn net.Conn, state http.ConnState) {
@@ -80,6 +100,7 @@ func (d *httpServer) track(conn net.Conn, state http.ConnState) {
 	case http.StateClosed, http.StateHijacked:
 		d.silent.Delete(conn)
 		d.connections.Add(-1)
+		d.clients.Closed(conn)
 	}
 }
 

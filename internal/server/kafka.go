@@ -44,6 +44,6 @@ func (s *Server) kafkaDoor() door {
 		Advertise:    cmp.Or(settings.Advertise, s.Settings.Advertise),
 		NoAutoCreate: !settings.AutoCreateTopics, DefaultPartitions: settings.DefaultPartitions,
 		ConsumerSessionTimeout: settings.ConsumerSessionTimeout, ConsumerHeartbeatInterval: settings.ConsumerHeartbeatInterval,
-		TLS: s.Settings.TLS.Covers(broker.DoorKafka), Disk: s.measureDisk,
+		TLS: s.Settings.TLS.Covers(broker.DoorKafka), Disk: s.measureDisk, Connections: &s.connections,
 	})
 }

@@ -24,10 +24,10 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 	api := httpapi.New(httpapi.Config{
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
-		Push: testPush,
+		Push: testPush, Connections: &s.connections,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
-	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush})
+	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections})
 	s.background(pages.Run)
 
 	mux := http.NewServeMux()

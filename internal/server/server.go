@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/rabbit"
@@ -43,6 +44,7 @@ type Server struct {
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
 	serving     []door
+	connections connections.Registry
 
 	namespaceWorkers []namespaceWorker
 	// working is held shared by each background job, and for good once the server has stopped them.

@@ -57,6 +57,7 @@ func (p *Partition) Append(events []event.Event, kafka []byte, records int) {
 	bytes := chunk.Size() - before
 	p.noteKeys(events)
 	books.Append(chunk.entry.Start.Offset, len(events), int64(bytes), int64(records))
+	p.countAppended(len(events), kafka, bytes)
 	open := commits.Open()
 	open.Bytes += bytes
 	open.Records += max(records, len(events))

@@ -24,6 +24,8 @@ type Log struct {
 	cleanup *cleanup.Queue
 	// nonce is the random part of the ids that this load gives.
 	nonce uint64
+	// loadedAt is when the topics' meters began.
+	loadedAt int64
 	// topics also holds those that are hidden, or deleted but still needed.
 	topics map[uint32]*Topic
 	cache  *Cache
@@ -57,6 +59,7 @@ type Topic struct {
 	nextUnkeyed int
 	// fanOut is how many records each of the latest events made.
 	fanOut int
+	meter  *topic.Meter
 	// dedupDisturbedAt is explained in dedup_expiry.go. Only the latest of all topics' is stored.
 	dedupDisturbedAt int64
 	watchers         map[*chan<- struct{}]struct{}
@@ -66,7 +69,7 @@ type Topic struct {
 func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Queue, cache *Cache) *Log {
 	l := &Log{
 		commits: commits, catalog: settings, cleanup: tasks, nonce: commits.Random.Uint64N(1 << 49), // seven bytes as a varint
-		topics: map[uint32]*Topic{}, cache: cache, indexWake: make(chan struct{}, 1),
+		topics: map[uint32]*Topic{}, cache: cache, indexWake: make(chan struct{}, 1), loadedAt: commits.Now,
 		dedupLocks: map[dedupID]chan struct{}{}, tended: map[*Topic]struct{}{}, compacted: map[*Topic]struct{}{},
 	}
 	settings.OnTopic = l.applySettings

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
@@ -50,6 +51,7 @@ type connection struct {
 	handshake []byte
 
 	openedAt time.Time
+	listed   *connections.Connection
 	// hasOverdue tells the reader that it was interrupted for a consumer timeout.
 	hasOverdue atomic.Bool
 
@@ -100,6 +102,7 @@ func (c *connection) log() *slog.Logger {
 }
 
 func (c *connection) serve() {
+	c.list()
 	if c.heartbeat > 0 {
 		c.out.beat(c.heartbeat/2, max(2*c.heartbeat, c.server.config.SendTimeout))
 	}
@@ -117,6 +120,7 @@ func (c *connection) serve() {
 	if err := c.release(); err != nil && errors.Is(reason, errClientClosed) {
 		reason = err
 	}
+	c.listed.Remove()
 
 	if move, moved := errors.AsType[*relocation](reason); moved {
 		if reason = c.relocate(move); reason == nil {

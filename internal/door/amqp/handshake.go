@@ -49,6 +49,7 @@ type terms struct {
 	user *auth.User
 	// login is the name as the client gave it.
 	login      string
+	clientName string
 	vhost      string
 	channels   uint16
 	frameBytes int
@@ -177,6 +178,7 @@ func (g *greeting) authenticate() error {
 	blocked, _ := capabilities.Table().Get("connection.blocked")
 	product, _ := properties.Get("product")
 	g.wantsCancels, g.wantsBlocked, g.prefetchIsShared = cancels.IsTrue(), blocked.IsTrue(), string(product.Data) == "py-amqp"
+	g.clientName = clientNameIn(properties)
 
 	var secret string
 	if g.login, secret, err = credentials(mechanism, response); err != nil {

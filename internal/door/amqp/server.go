@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/base/wait"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
@@ -29,6 +30,9 @@ type Config struct {
 	Logger    *slog.Logger
 	// Buffers is the budget that the door shares with others. Without one it has its own.
 	Buffers *buffers.Budget
+	// Connections is where clients are listed. TLS says that they have it, also if another node passes them on.
+	Connections *connections.Registry
+	TLS         bool
 	// MaxConnections also counts those that have not logged in yet.
 	MaxConnections int
 	// Heartbeat is the period proposed to clients, whose answer decides.
@@ -69,6 +73,7 @@ type Server struct {
 func New(config Config) *Server {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("door", broker.DoorAMQP)
 	config.Buffers = cmp.Or(config.Buffers, buffers.New(buffers.Config{}))
+	config.Connections = cmp.Or(config.Connections, new(connections.Registry))
 	config.MaxConnections = cmp.Or(config.MaxConnections, DefaultMaxConnections)
 	config.Heartbeat = cmp.Or(config.Heartbeat, DefaultHeartbeat)
 	config.HandshakeTimeout = cmp.Or(config.HandshakeTimeout, defaultHandshakeTimeout)

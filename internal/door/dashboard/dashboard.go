@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
@@ -42,6 +43,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
+	// Connections is who is connected, by every door.
+	Connections *connections.Registry
 	// Sources, if set, adds their pages.
 	Sources *bridge.Sources
 	// Push sends a test push. Without it one is refused.
@@ -68,6 +71,7 @@ type servedPage struct {
 // New returns a dashboard with every page of this package that applies.
 func New(config Config) *Dashboard {
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	config.Connections = cmp.Or(config.Connections, new(connections.Registry))
 	d := &Dashboard{
 		config:    config,
 		guard:     httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
@@ -211,6 +215,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	if err != nil {
 		return nil, err
 	}
+	connections.Admitted(r, user.Name, name)
 	v.NS, v.Now = partsOf(ns), ns.Now()
 	return v, nil
 }

@@ -103,6 +103,7 @@ func receive(ctx context.Context, c *Caller, opts client.ReceiveOptions, copies 
 		return nil, 0, err
 	}
 	c.share.Release()
+	c.listed.StartConsuming(c.name)
 	leased, err := c.Namespace.Workers.Receive(ctx, c.name, delivery.ReceiveOptions{
 		Max: max(opts.Max, 1), Wait: time.Duration(opts.Wait), Lease: lease, HasLease: true, BeforeRead: c.reserveReply(copies),
 	})

@@ -16,6 +16,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/httpguard"
 	"waybill/internal/protocol/wire"
@@ -59,6 +60,8 @@ type Caller struct {
 	// share is what the request holds of the budget for buffers, until its reply is built.
 	share buffers.Share
 	reply reply
+	// listed is the client among those who are connected.
+	listed *connections.Connection
 }
 
 // input is that of a route that has a body and no query.
@@ -204,7 +207,7 @@ func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &Caller{User: user, Namespace: partsOf(ns)}, nil
+		return &Caller{User: user, Namespace: partsOf(ns), listed: connections.Admitted(r, user.Name, name)}, nil
 	}
 	if route.Scope == WholeServer && user.Namespace != auth.AllNamespaces {
 		return nil, fmt.Errorf("%w: this concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)

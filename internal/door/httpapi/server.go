@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
@@ -26,6 +27,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Buffers is the budget that the door shares with others. Without one it has its own.
 	Buffers *buffers.Budget
+	// Connections is who is connected, by every door.
+	Connections *connections.Registry
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Metrics and Sources may be nil, in a server that has none running.
@@ -50,6 +53,7 @@ type Server struct {
 // New returns a server with every route of this package.
 func New(config Config) *Server {
 	config.Buffers = cmp.Or(config.Buffers, buffers.New(buffers.Config{}))
+	config.Connections = cmp.Or(config.Connections, new(connections.Registry))
 	s := &Server{
 		config: config,
 		guard:  httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
@@ -65,6 +66,7 @@ type conn struct {
 	user       *auth.User // nil until it has logged in
 	login      login
 	loginTimer *time.Timer
+	listed     *connections.Connection
 }
 
 // reply finishes a request and fills in its answer, if it has one. An error ends the connection,
@@ -122,6 +124,7 @@ func (c *conn) serve() {
 		c.out.flush()
 	}
 	c.endShareSessions()
+	c.listed.Remove()
 	<-interrupted // Any later, its deadline would cut the lingering short.
 	c.linger()
 }
@@ -239,12 +242,14 @@ func (c *conn) start(frame []byte) (reply, error) {
 		err = r.openNamespace(req)
 		if elsewhere, ok := errors.AsType[*broker.NotOwnerError](err); ok {
 			c.share.Release()
+			c.listed.Remove()
 			err = c.forward(elsewhere, frame)
 		}
 		if err != nil {
 			r.endRead()
 			return nil, err
 		}
+		r.list()
 	}
 	return api.start(r, req), nil
 }

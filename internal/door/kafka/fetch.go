@@ -124,6 +124,9 @@ func milliseconds(n int32) time.Duration { return time.Duration(n) * time.Millis
 func (f *fetching) readTopics() {
 	for _, t := range f.req.Topics {
 		target := f.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
+		if target.err == nil {
+			f.listed.StartConsuming(target.Name)
+		}
 		for i := range t.Partitions {
 			f.current = fetched{}
 			var err error

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/accept"
@@ -31,6 +32,8 @@ type Config struct {
 	Logger    *slog.Logger
 	// Buffers is the budget that the door shares with others. Without one it has its own.
 	Buffers *buffers.Budget
+	// Connections is where clients are listed.
+	Connections *connections.Registry
 	// Advertise is the HOST or HOST:PORT that clients are told to connect to. What it leaves out is
 	// taken from the address on which each client arrived.
 	Advertise string
@@ -68,6 +71,7 @@ type Server struct {
 func New(cfg Config) *Server {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
+	cfg.Connections = cmp.Or(cfg.Connections, new(connections.Registry))
 	cfg.DefaultPartitions = cmp.Or(cfg.DefaultPartitions, 1)
 	cfg.ConsumerSessionTimeout = cmp.Or(cfg.ConsumerSessionTimeout, DefaultConsumerSessionTimeout)
 	cfg.ConsumerHeartbeatInterval = cmp.Or(cfg.ConsumerHeartbeatInterval, DefaultConsumerHeartbeatInterval)

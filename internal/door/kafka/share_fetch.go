@@ -84,6 +84,7 @@ func (r *request) shareFetch(req *kmsg.ShareFetchRequest, resp *kmsg.ShareFetchR
 	}
 	f := &shareFetching{shareCall: call, req: req, share: share, answers: map[sharePartition]*sharedPartition{}}
 	f.renews = req.IsRenewAck
+	r.listed.StartConsuming(f.group.Name)
 	if refused := f.readPartitions(); refused {
 		patience = 0
 	}

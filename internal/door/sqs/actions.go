@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
@@ -45,6 +46,7 @@ type call struct {
 	user     *auth.User
 	region   string
 	share    *buffers.Share
+	listed   *connections.Connection
 	// queue is set for an action whose input has a queueRef.
 	queue *queue
 }

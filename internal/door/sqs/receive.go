@@ -75,6 +75,7 @@ func (q *queue) receiveOptions(in *receiveInput) (delivery.ReceiveOptions, error
 }
 
 func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
+	c.listed.StartConsuming(q.Name)
 	opts.MaxInFlight = c.MaxInFlight
 	opts.BeforeRead = func(ctx context.Context, count, bodyBytes int) error {
 		const attributeBytes = 1024

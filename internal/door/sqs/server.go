@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
@@ -132,6 +133,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 		return err
 	}
 	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.User, region: caller.Region, share: &out.Share}
+	c.listed = connections.Admitted(r, caller.User.Name, namespaceName)
 	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
 	if !s.Users.Open() {
 		c.operator.User = c.user.Name

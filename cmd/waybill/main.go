@@ -72,6 +72,7 @@ func newRootCommand() *cobra.Command {
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
 	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
+		newTrafficCommand(), newConnectionsCommand(),
 		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }

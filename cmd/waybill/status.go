@@ -37,17 +37,23 @@ func newStatusCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		traffic, err := trafficForStatus(ctx, s.client)
+		if err != nil {
+			return err
+		}
 		return s.show(struct {
 			client.Status
 			Alerts  []client.Alert  `json:"alerts"`
 			Sources []client.Source `json:"sources"`
-		}{status, alerts, sources}, func() {
+			Traffic *client.Traffic `json:"traffic,omitempty"`
+		}{status, alerts, sources, traffic}, func() {
 			printAlerts(s.output, alerts)
 			printOverview(s.output, status)
 			if len(sources) > 0 {
 				s.linef("")
 				printSources(s.output, sources)
 			}
+			printTrafficInStatus(s.output, traffic)
 		})
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"waybill/internal/access/connections"
 	"waybill/internal/admin/audit"
+	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 )
 
@@ -18,6 +19,10 @@ func (o Operator) CloseConnection(ctx context.Context, among *connections.Regist
 	c := among.Find(o.Namespace.Name(), id)
 	if c == nil {
 		return errs.NotFound("connection", id)
+	}
+	if o.Namespace.IsStandIn() {
+		// A client may be connected to a namespace that has yet to be made, and so has no action log.
+		return broker.ErrStandIn
 	}
 	reason = cmp.Or(reason, "closed by an operator")
 	c.Close(reason)

@@ -47,7 +47,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
 	e.indexer = e.log.NewIndexer(opts.StretchEvents)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
-		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward})
+		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward, Tracer: opts.tracer})
 	e.transactions = transactions.New(e.commits, e.catalog, e.log, e.delivery)
 
 	subscriptions, err := e.catalog.Load(ctx)

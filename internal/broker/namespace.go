@@ -56,6 +56,9 @@ type Options struct {
 	FailureLogRate int
 	// ReservedTopics take only events whose origin is the server.
 	ReservedTopics []string
+	// TracerOf, if set, gives a namespace its tracer, which may be nil.
+	TracerOf func(namespace string) Tracer
+	tracer   Tracer
 }
 
 func (o Options) withDefaults() Options {
@@ -100,6 +103,9 @@ type Namespace struct {
 func Open(ctx context.Context, name string, open store.Opener, opts Options) (*Namespace, error) {
 	opts = opts.withDefaults()
 	opts.Logger = opts.Logger.With("namespace", name)
+	if opts.TracerOf != nil {
+		opts.tracer = opts.TracerOf(name)
+	}
 	n := &Namespace{name: name, opts: opts, lock: commit.NewLock(opts.Now), stopped: make(chan struct{})}
 	dispatcher := func() *delivery.Dispatcher { return n.engine.Load().delivery }
 	n.Topics.Current = func() *catalog.Catalog { return n.engine.Load().catalog }

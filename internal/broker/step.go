@@ -50,7 +50,12 @@ func (n *Namespace) Commit(ctx context.Context, step Step) ([]Placement, error) 
 // Begin is Commit without the wait, for a door that pipelines: steps are ordered as they are begun.
 // The placements must not leave the server before the commit is durable. It blocks only while the
 // open commit has no room for it, for a dedup look-up, or while it runs filters.
-func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placement, stored *commit.Commit, _ error) {
+func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placement, stored *commit.Commit, err error) {
+	if tracer := n.opts.tracer; tracer != nil {
+		if begun := tracer.Publishing(step.Publications); begun != nil {
+			defer func() { begun(placements, stored, err) }()
+		}
+	}
 	size, keyed, err := checkPublications(step.Publications)
 	for _, s := range step.Settlements {
 		err = cmp.Or(err, s.Validate())

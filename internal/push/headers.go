@@ -115,6 +115,15 @@ func addEventHeaders(header http.Header, e *event.Event) (omitted int) {
 			add("Waybill-Header-"+encodeName(h.Name), encodeValue(string(h.Value)))
 		}
 	}
+	// Baggage also went under the prefix, where released receivers look for it. This copy comes last so
+	// that it displaces nothing, and gives way to a fixed header of that name.
+	if header["Baggage"] == nil {
+		for _, h := range e.Headers {
+			if strings.EqualFold(h.Name, "baggage") {
+				add("Baggage", verbatimIfSafe(string(h.Value)))
+			}
+		}
+	}
 	// A CloudEvent's type is kept as the event's own, not among its headers.
 	if header["Ce-Specversion"] != nil && header["Ce-Type"] == nil {
 		header.Set("Ce-Type", encodeAttribute(e.Type))

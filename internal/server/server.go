@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"waybill/internal/observe/alert"
 	"waybill/internal/observe/loglimit"
 	"waybill/internal/observe/metrics"
+	"waybill/internal/observe/tracing"
 )
 
 // errClosed is the cause of a stop that was asked for.
@@ -37,6 +39,8 @@ type Server struct {
 	logLimiter      *loglimit.Limiter
 	// certificate is nil without TLS.
 	certificate *certificate
+	// tracing is nil unless it has been asked for.
+	tracing *tracing.Provider
 
 	memory  memory
 	storage storage
@@ -92,6 +96,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.divideMemory()
+	s.startTracing(ctx)
 	if s.storage, err = s.openStorage(ctx); err != nil {
 		return err
 	}
@@ -106,7 +111,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	aws := s.newAWSAPIs()
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
-		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics},
+		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},
 	}
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
@@ -156,6 +161,7 @@ func (s *Server) Close() error { return s.shutdown() }
 // stopEverything goes from the outside in, so that whatever is under way can still commit.
 func (s *Server) stopEverything() error {
 	defer s.logLimiter.Flush()
+	defer s.stopTracing()
 	s.stop(errClosed)
 	ctx, cancel := context.WithTimeout(context.Background(), s.Settings.ShutdownTimeout)
 	defer cancel()

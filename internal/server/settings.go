@@ -61,6 +61,8 @@ type Settings struct {
 	Logger *slog.Logger
 	// Clock, if set, is the wall clock of deadlines, ages and retention.
 	Clock func() time.Time
+	// TraceByEnvironment has the server send traces if the OTEL_ variables ask for them.
+	TraceByEnvironment bool
 	// Version is the program's.
 	Version string
 

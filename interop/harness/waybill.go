@@ -115,7 +115,7 @@ func (w *Waybill) Command(ctx context.Context, args ...string) (*exec.Cmd, error
 		storage = "WAYBILL_STORE=" + w.Options.Store
 	}
 	// A developer's own variables must not reach the server under test.
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WAYBILL_") })
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WAYBILL_") || strings.HasPrefix(v, "OTEL_") })
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = slices.Concat(inherited, []string{storage, "WAYBILL_SERVER=" + w.URL()}, w.Options.Env)
 	return cmd, nil

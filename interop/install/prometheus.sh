@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Unpacks promtool and Alertmanager from Debian's packages. Installing them would also set up
+# Unpacks Prometheus, promtool and Alertmanager from Debian's packages. Installing them would also set up
 # services that listen on every interface.
 set -euo pipefail
 
 target="${WAYBILL_TOOLS:-$HOME/.cache/waybill-tools}/prometheus"
 # Debian's Alertmanager looks for its templates nowhere else.
 templates=/usr/share/prometheus/alertmanager
-if [ -x "$target/promtool" ] && [ -x "$target/prometheus-alertmanager" ] && [ -f "$templates/default.tmpl" ]; then
+if [ -x "$target/prometheus" ] && [ -x "$target/promtool" ] && [ -x "$target/prometheus-alertmanager" ] && [ -f "$templates/default.tmpl" ]; then
 	exit 0
 fi
 
@@ -21,4 +21,4 @@ for package in ./*.deb; do
 done
 mkdir -p "$target" "$templates"
 cp "root$templates"/*.tmpl "$templates/"
-cp root/usr/bin/promtool root/usr/bin/prometheus-alertmanager "$target/"
+cp --remove-destination root/usr/bin/prometheus root/usr/bin/promtool root/usr/bin/prometheus-alertmanager "$target/"

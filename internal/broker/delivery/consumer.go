@@ -183,6 +183,9 @@ func (c *Consumer) read(ctx context.Context, leases []lease) ([]Delivery, error)
 		}
 	}
 	deliveries, err := d.deliveries(ctx, c.subscription, leases)
+	if d.opts.Tracer != nil && err == nil {
+		d.trace(c, deliveries)
+	}
 	if err != nil || !c.AutoAck {
 		return deliveries, err
 	}

@@ -27,6 +27,8 @@ type Options struct {
 	// Forward publishes a dead letter and settles its record, under the lock. It gives an error, and
 	// does neither, if nothing would keep the event or the screening is undecided. letter has one event.
 	Forward func(letter []event.Event, to *catalog.Forward, settlement Settlement, screening *catalog.Screening) error
+	// Tracer may be nil.
+	Tracer Tracer
 }
 
 // Dispatcher is the subscriptions of one load of a namespace. Methods that take a context take the
@@ -52,6 +54,8 @@ type Dispatcher struct {
 
 	alarms     alarms
 	failureLog failureLog
+	// traced counts the attempts in flight that the tracer follows.
+	traced int
 
 	chores     [choreLines][]*subscription
 	choresWake chan struct{}

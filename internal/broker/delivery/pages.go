@@ -42,7 +42,9 @@ func decodeHead(k rows.Key, value []byte) (ledger.Entry, error) {
 // flush turns a ledger's effects into rows of the open commit.
 func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 	s.flushedIn = d.commits.Open()
+	s.readEnds()
 	fx, arena := s.ledger.Flush(s.flushedIn.Number, arena)
+	d.sealTraces(s, fx.Attempts)
 	for i := range fx.Pages {
 		d.writePage(s, &fx.Pages[i])
 	}

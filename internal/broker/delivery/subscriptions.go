@@ -39,6 +39,7 @@ type subscription struct {
 	breakerOpenedAt int64
 	latency         commit.Histogram
 	surveys         surveys
+	traces          traces
 
 	keys    keyIndex
 	sources keySources

@@ -76,7 +76,7 @@ func (ls Logs) Activity(name string) (a Activity, _ error) {
 }
 
 // partitionsPerHold is about how many AllActivity measures before it lets go of the lock.
-const partitionsPerHold = 512
+const partitionsPerHold = 128
 
 // AllActivity describes every topic, in order of name, and after them each subscription that has been sent events directly.
 func (ls Logs) AllActivity() (all []Activity, _ error) {

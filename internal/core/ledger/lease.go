@@ -138,6 +138,9 @@ func (l *Ledger) endLease(r *Record) {
 	if r.holder != nil {
 		r.holder.LeaseEnded()
 	}
+	if l.OnLeaseEnded != nil && r.InFlight() {
+		l.OnLeaseEnded(r.Event.Seq)
+	}
 	r.flags &^= inFlight | volatile | backedOff
 	r.holder, r.Due = nil, 0
 }

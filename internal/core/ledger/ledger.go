@@ -61,6 +61,8 @@ type Ledger struct {
 	effects Effects
 	// OnDelivered, if set, is told how long each delivered record had been due.
 	OnDelivered func(milliseconds int64)
+	// OnLeaseEnded, if set, is told of each record that stops being in flight, before its new state is decided.
+	OnLeaseEnded func(seq uint64)
 }
 
 // New returns an empty ledger that keeps up to window records in memory, and no more than the pool allows.

@@ -1,7 +1,8 @@
 package topic
 
-// heldSamples bounds the pins that HeldBytes looks at.
-const heldSamples = 64
+// heldSamples bounds the pins that HeldBytes looks at. Where there are more, most are shared and
+// so alike in size, and a sample stands for them well.
+const heldSamples = 2 * exactPins
 
 // HeldBytes estimates the chunks that have left the log, and are stored only because they are pinned.
 func (p *Partition) HeldBytes() int64 {

@@ -131,10 +131,10 @@ func (k *consumer) spawn(loop func(ctx context.Context) error) (stop func()) {
 	ch, c := k.channel, k.channel.conn
 	ctx, cancel := context.WithCancel(c.ctx)
 	done := make(chan struct{})
-	c.listed.StartConsuming(k.queue)
+	c.listed.StartConsuming(k.Queue)
 	go func() {
 		defer close(done)
-		defer c.listed.StopConsuming(k.queue)
+		defer c.listed.StopConsuming(k.Queue)
 		defer cancel()
 		switch err := loop(ctx); {
 		case ctx.Err() != nil:

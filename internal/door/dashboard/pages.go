@@ -51,6 +51,9 @@ func pagesOf(config Config) []Page {
 		Page{Path: "groups", Template: "groups.html", Section: "Groups", Opens: true, Live: true, Load: loadGroups},
 		Page{Path: "group", Template: "group.html", Section: "Groups", Live: true, Load: loadGroup},
 		Page{Path: "reset-group", Template: "reset-group.html", Section: "Groups", Load: previewGroupReset, Submit: resetGroup})
+	pages = append(pages,
+		Page{Path: "traffic", Template: "traffic.html", Section: "Traffic", Opens: true, Live: true, Load: loadTraffic},
+		Page{Path: "close-connection", Submit: closeConnection})
 	if _, clustered := config.Directory.(broker.Cluster); clustered {
 		pages = append(pages, Page{Path: "nodes", Template: "nodes.html", Section: "Nodes", Opens: true, Live: true, WholeServer: true, Load: loadNodes})
 	}

@@ -163,7 +163,7 @@ func withAttributes(e event.Event, attributes map[string]string) (event.Event, e
 			return e, invalid("%q is not the name of a CloudEvents attribute: use a-z and 0-9", name)
 		case name == "type" || name == "datacontenttype":
 			continue
-		case name == "traceparent" || name == "tracestate":
+		case name == "traceparent" || name == "tracestate" || name == "baggage":
 			e.Headers = append(e.Headers, event.Header{Name: name, Value: value})
 		}
 		e.Headers = append(e.Headers, event.Header{Name: attributePrefix + name, Value: value})

@@ -66,7 +66,7 @@ func documentPublish(op *huma.Operation, answer *huma.Schema, bodies map[string]
 	op.Parameters = append(op.Parameters,
 		textParameter("header", wire.IdempotencyHeader, "A repeat within the dedup window stores nothing and gets the first answer."),
 		textParameter("header", "Waybill-Partition", "Overrides the choice of partition by key."),
-		textParameter("header", "traceparent", "Kept as a header of each event, as is tracestate."))
+		textParameter("header", "traceparent", "Kept as a header of each event, as are tracestate and baggage."))
 }
 
 // publishBody takes one event as the request's body, or CloudEvents.
@@ -187,22 +187,35 @@ func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (pl
 	return placed, err
 }
 
-// keepTrace gives the request's trace context to the events that have none of their own.
+// keepTrace gives the request's trace context and baggage to the events that have no trace of their own.
 func keepTrace(header http.Header, events []event.Event) {
-	parent := header.Get("Traceparent")
-	if parent == "" {
+	var trace []event.Header
+	if parent := header.Get("Traceparent"); parent != "" {
+		trace = append([]event.Header{{Name: "traceparent", Value: []byte(parent)}}, listHeader(header, "Tracestate", "tracestate")...)
+	}
+	baggage := listHeader(header, "Baggage", "baggage")
+	if trace == nil && baggage == nil {
 		return
 	}
-	trace := []event.Header{{Name: "traceparent", Value: []byte(parent)}}
-	state := strings.Join(header.Values("Tracestate"), ",")
-	if state != "" {
-		trace = append(trace, event.Header{Name: "tracestate", Value: []byte(state)})
-	}
 	for i := range events {
-		if _, traced := events[i].Header("traceparent"); !traced {
-			events[i].Headers = slices.Concat(events[i].Headers, trace)
+		e := &events[i]
+		if _, traced := e.Header("traceparent"); traced {
+			continue
+		}
+		if _, own := e.Header("baggage"); own {
+			e.Headers = slices.Concat(e.Headers, trace)
+		} else {
+			e.Headers = slices.Concat(e.Headers, trace, baggage)
 		}
 	}
+}
+
+// listHeader joins the lines of a request's header into one of an event. It is nil if there are none.
+func listHeader(header http.Header, canonical, name string) []event.Header {
+	if list := strings.Join(header[canonical], ","); list != "" {
+		return []event.Header{{Name: name, Value: []byte(list)}}
+	}
+	return nil
 }
 
 // eventFromHeaders reads everything of an event but its body and dedup key.

@@ -67,6 +67,7 @@ func New(config Config) *Server {
 		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
 		testPushRoute,
 		backupRoute, clusterRoutes,
+		trafficRoutes,
 	} {
 		add(s)
 	}

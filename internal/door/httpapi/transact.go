@@ -45,7 +45,7 @@ func transactRoute(s *Server) {
 	op.Responses["200"].Content = map[string]*huma.MediaType{"application/json": {Schema: schemaOf[client.Transacted](s)}}
 	op.Parameters = append(op.Parameters,
 		textParameter("header", wire.IdempotencyHeader, "Makes a call that has no receipts safe to repeat. One that has any needs no key."),
-		textParameter("header", "traceparent", "Kept as a header of each event, as is tracestate."))
+		textParameter("header", "traceparent", "Kept as a header of each event, as are tracestate and baggage."))
 }
 
 func (s *Server) transact(w http.ResponseWriter, r *http.Request, c *Caller) error {

@@ -102,7 +102,7 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 
-	sources := append([]Source{namespaceSeries, subscriptionSeries, compactionSeries, alertSeries}, s.exporter.Sources...)
+	sources := append([]Source{namespaceSeries, subscriptionSeries, compactionSeries, trafficSeries, alertSeries}, s.exporter.Sources...)
 	for _, ns := range s.namespaces {
 		out := Samples{ns.Name(), metrics}
 		failing := 0.0

@@ -104,3 +104,42 @@ func TestAGuidedScenario(t *testing.T) {
 	run(b, chromedp.Evaluate[bool]("history.back(), true"))
 	b.see("#say", "After 4 rounds")
 }
+
+func TestPlayStopsAtThePoisonMessage(t *testing.T) {
+	t.Parallel()
+	b := newTab(t)
+	b.open(startLab(t) + "?scenario=poison&beat=2")
+	b.click("#play")
+	b.see("#stuck", "A1 fails every time")
+	b.await(`document.querySelector("#play[disabled][aria-pressed=false]")`)
+	b.expect("#round", "Round 7")
+	b.audit("lab-poison")
+	b.move("fail-A1", "is fixed")
+	b.await(`document.querySelector("#play:enabled") && !document.querySelector("#stuck")`)
+}
+
+func TestTheDeadLetterOfACrashIsRedrivenUnderItsKey(t *testing.T) {
+	t.Parallel()
+	b := newTab(t)
+	b.open(startLab(t) + "?moves=publish.crash-billing-1.step")
+	key := b.text("#Waybill .sent code")
+	if !strings.HasSuffix(key, "billing") {
+		t.Errorf("the idempotency key is %q", key)
+	}
+	for _, worker := range []string{"2", "1"} {
+		b.move("crash-billing-"+worker, "will crash")
+		b.move("step", "Waybill: A1 (then a crash)")
+	}
+	b.expect("#Waybill .messages .dead sup", "×3")
+	b.move("redrive-A1", "is redriven")
+	b.move("step", "Waybill: A1.")
+	b.expect("#Waybill .sent li", "A1 "+key+" the same on 4 attempts")
+	b.audit("lab-crash")
+}
+
+func TestTheLabIsAccessibleWithEveryKindOfChip(t *testing.T) {
+	t.Parallel()
+	b := newTab(t)
+	b.open(startLab(t) + "?moves=publish.publish.publish.publish.publish-C.publish-C.service.slow-billing-1.crash-billing-2.step.expire.step.take")
+	b.audit("lab-busy")
+}

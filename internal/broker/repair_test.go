@@ -142,3 +142,33 @@ func TestReplayOfARangeOrAKey(t *testing.T) {
 	f.expect("s", "typed")
 	f.fails(f.ns.Subscriptions.ReplayPart(f.Context(), "s", delivery.Replay{From: at[1], To: at[0]}), errs.ErrInvalid)
 }
+
+// The log takes many slices to walk, and most of it has no record in the subscription.
+func TestReplayOfAKeyInALongLog(t *testing.T) {
+	for _, field := range []event.Field{event.FieldKey, event.FieldType} {
+		t.Run(string(field), func(t *testing.T) {
+			f := start(t, broker.Options{Window: 500})
+			f.topic("t", func(t *catalog.Topic) { t.Partitions = 3 })
+			const batch, keys = 5000, 1000
+			var want []string
+			var middle time.Time
+			for n := range 6 {
+				if n == 3 {
+					middle = f.clock.Now()
+				}
+				events := numbered(n*batch, batch, keys)
+				for i := range events {
+					if events[i].Type = string(events[i].Key); events[i].Type == "k7" && n < 3 {
+						want = append(want, string(events[i].Body))
+					}
+				}
+				f.send(events...)
+				f.advance(time.Minute)
+			}
+			f.subscribe("s", func(s *catalog.Subscription) { s.OrderBy = field })
+			f.replayPart(delivery.Replay{From: catalog.Earliest, To: middle, Key: []byte("k7")}, int64(len(want)))
+			f.crash()
+			equal(f, "replayed", fmt.Sprint(bodies(f.drain("s"))), fmt.Sprint(want))
+		})
+	}
+}

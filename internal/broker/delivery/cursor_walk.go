@@ -125,7 +125,7 @@ func (d *Dispatcher) readAhead(ctx context.Context, c *cursor) (events []walkedE
 
 // locate asks the key index once, if the cursor takes only the events with one key of their own.
 func (source *cursorSource) locate(ctx context.Context, choice keyChoice) (err error) {
-	if !source.indexed && len(choice.key) > 0 && cmp.Or(choice.field, event.FieldKey) == event.FieldKey {
+	if !source.indexed && choice.indexed() {
 		source.places, err = source.partition.PlacesOf(ctx, choice.key, topic.Span{First: source.next, End: source.end})
 		source.indexed = err == nil
 	}

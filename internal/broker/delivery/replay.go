@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/topic"
 	"waybill/internal/event"
 )
 
@@ -31,6 +32,11 @@ type keyChoice struct {
 
 func (k keyChoice) takes(ev *event.Event) bool {
 	return len(k.key) == 0 || bytes.Equal(k.field.Of(ev), k.key)
+}
+
+// indexed reports whether the log's key index knows where the chosen events are.
+func (k keyChoice) indexed() bool {
+	return len(k.key) > 0 && cmp.Or(k.field, event.FieldKey) == event.FieldKey
 }
 
 // Replay is ReplayPart for everything that was published from then on.
@@ -119,9 +125,15 @@ func offsetsBetween(ctx context.Context, p *log.Partition, within log.Bounds, fr
 	return first, end, err
 }
 
-func (d *Dispatcher) countChosen(ctx context.Context, p *log.Partition, offset, end int64, choice keyChoice) (count int64, _ error) {
-	for offset < end {
-		chunk, err := p.ChunkAt(ctx, offset, walkEvents)
+func (d *Dispatcher) countChosen(ctx context.Context, p *log.Partition, offset, end int64, choice keyChoice) (count int64, err error) {
+	places := topic.Spans{{First: offset, End: end}}
+	if choice.indexed() && offset < end {
+		if places, err = p.PlacesOf(ctx, choice.key, places[0]); err != nil {
+			return 0, err
+		}
+	}
+	for offset = places.Next(offset, end); offset < end; offset = places.Next(offset, end) {
+		chunk, err := p.ChunkAt(ctx, offset, int(min(places.RunFrom(offset), walkEvents)))
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return 0, err
 		}

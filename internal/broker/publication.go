@@ -57,6 +57,8 @@ type Placement struct {
 	Routed bool
 	// Overflowed is set if a subscription at its length limit rejected its delivery. Others keep theirs.
 	Overflowed bool
+	// Forwarding is set on a step's first placement if the step left dead letters to be forwarded.
+	Forwarding bool
 }
 
 // Publish is Commit for a step that only publishes.

@@ -128,6 +128,9 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 	for _, s := range step.Settlements {
 		e.delivery.Settle(s)
 	}
+	if e.delivery.ApplyLimits() && len(placements) > 0 {
+		placements[0].Forwarding = true
+	}
 	documents.Set(e.commits, step.Documents)
 	step.once.remember(placements)
 	return nil

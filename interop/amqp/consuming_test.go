@@ -178,6 +178,54 @@ var consuming = map[string]scenario{
 		s.receive(fromB, 2)
 		s.settlesAt(b, 2)
 	},
+	"queues take turns at a channel's prefetch": func(s *session) {
+		for _, prefetch := range []int{1, 4} {
+			ch, merged := s.channel(), make(chan amqp.Delivery, 300)
+			s.must(ch.Qos(prefetch, 0, true))
+			for _, tag := range []string{"a", "b", "c"} {
+				q := s.queue(fmt.Sprint(tag, prefetch), nil)
+				for _, body := range numbers(99) {
+					s.must(publish("", q, text(body))(s.ch))
+				}
+				s.settlesAt(q, 99)
+				go func(deliveries <-chan amqp.Delivery) {
+					for d := range deliveries {
+						merged <- d
+					}
+				}(s.consume(ch, q, tag, nil))
+			}
+			shares := map[string]int{}
+			for range 99 {
+				d := await(s, merged)
+				shares[d.ConsumerTag]++
+				s.must(d.Ack(false))
+			}
+			// RabbitMQ's turns are partly random.
+			s.t.Log(s.broker, shares)
+			s.see("each had a share:", min(shares["a"], shares["b"], shares["c"]) >= 5)
+		}
+	},
+	"a full prefetch for the channel holds back a consumer that does not acknowledge": func(s *session) {
+		acked, unacked, ch := s.queue("acked", nil), s.queue("unacked", nil), s.channel()
+		s.must(ch.Qos(1, 0, true))
+		s.send(acked, "held")
+		held := s.receive(s.consume(ch, acked, "acked", nil), 1)
+		deliveries, err := ch.Consume(unacked, "unacked", true, false, false, false, nil)
+		s.must(err)
+		s.send(unacked, numbers(3)...)
+		s.see("waiting:", s.inspect(unacked).Messages)
+		s.must(held.Ack(false))
+		s.receive(deliveries, 3)
+	},
+	"kinds of consumer priority": func(s *session) {
+		for _, kind := range []string{"classic", "quorum"} {
+			q := s.queue(kind, amqp.Table{"x-queue-type": kind})
+			for _, priority := range []any{"5", "high", nil, true, 1.5, float32(2), amqp.Decimal{Value: 5}, time.Unix(5, 0), []any{1}, byte(5), int16(-5), int64(1) << 40} {
+				s.try(fmt.Sprintf("%s, %s", kind, describe(priority)), consume(q, false, false, amqp.Table{"x-priority": priority}))
+			}
+		}
+		s.try("for replies", consume("amq.rabbitmq.reply-to", true, false, amqp.Table{"x-priority": "high"}))
+	},
 	"round robin": func(s *session) {
 		q := s.queue("q", nil)
 		var consumers []<-chan amqp.Delivery

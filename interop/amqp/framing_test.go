@@ -7,7 +7,10 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 func frame(kind byte, channel uint16, payload string) []byte {
@@ -38,6 +41,32 @@ var (
 
 func login(mechanism, response string) []byte {
 	return method(0, 10, 11, long("")+short(mechanism)+long(response)+short("en_US"))
+}
+
+// loginWith advertises a capability.
+func loginWith(capability, mechanism, response string) []byte {
+	properties := short("capabilities") + "F" + long(short(capability)+"t\x01")
+	return method(0, 10, 11, long(properties)+short(mechanism)+long(response)+short("en_US"))
+}
+
+// refusedLogins needs a server that has users.
+func refusedLogins(s *session) {
+	var sockets []*tap
+	for _, capability := range []string{"authentication_failure_close", "basic.nack"} {
+		for _, attempt := range [][2]string{{"PLAIN", "\x00guest\x00wrong"}, {"PLAIN", "malformed"}, {"UNKNOWN", ""}} {
+			socket, _ := s.converse([]byte(protocolHeader))
+			s.must(errorOf(socket.Write(loginWith(capability, attempt[0], attempt[1]))))
+			sockets = append(sockets, socket)
+		}
+	}
+	// RabbitMQ takes seconds to drop each.
+	for _, socket := range sockets {
+		if answer, err := readFrame(socket.input); err != nil {
+			s.see("dropped:", !errors.Is(err, os.ErrDeadlineExceeded))
+		} else {
+			s.see(describeClose(answer))
+		}
+	}
 }
 
 // tune asks for 2,047 channels and frames of 128 KiB.
@@ -91,6 +120,28 @@ var framing = map[string]scenario{
 		response := short("LOGIN") + "S" + long("guest") + short("PASSWORD") + "S" + long("guest")
 		_, answer := s.converse([]byte(protocolHeader), login("AMQPLAIN", response))
 		s.see(fmt.Sprintf("%x", answer))
+	},
+	"ANONYMOUS": func(s *session) {
+		_, start := s.converse([]byte(protocolHeader))
+		s.see("offered:", strings.Contains(string(start), "ANONYMOUS"))
+		_, answer := s.converse([]byte(protocolHeader), login("ANONYMOUS", ""), slices.Concat(tune(0), openDefault))
+		s.see(fmt.Sprintf("%x", answer))
+	},
+	"deleting the queue that the channel consumes": func(s *session) {
+		cancels := 0
+		for i := range 10 {
+			q := s.queue(fmt.Sprint(i), amqp.Table{"x-queue-type": []string{"classic", "quorum"}[i%2]})
+			socket, answer := s.converse([]byte(protocolHeader), loginWith("consumer_cancel_notify", "PLAIN", "\x00guest\x00guest"),
+				slices.Concat(tune(0), openDefault), openChannel,
+				method(1, 60, 20, "\x00\x00"+short(q)+short("c")+"\x00"+long("")), method(1, 50, 40, "\x00\x00"+short(q)+"\x00"))
+			s.see(fmt.Sprintf("%x", answer))
+			// Now and then RabbitMQ sends no cancel to so new a consumer.
+			s.must(socket.SetDeadline(time.Now().Add(2 * time.Second)))
+			if next, _ := readFrame(socket.input); slices.Equal(next, method(1, 60, 30, short("c")+"\x01")) {
+				cancels++
+			}
+		}
+		s.see("a cancel follows:", cancels > 0)
 	},
 	"frames out of place": func(s *session) {
 		s.tryFrames("a second open", openChannel)

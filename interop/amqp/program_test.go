@@ -83,6 +83,15 @@ func TestTheServersConsumerTimeout(t *testing.T) {
 	}
 }
 
+func TestRefusedLogins(t *testing.T) {
+	shareBrokers(t)
+	w := harness.StartForTest(t, harness.Options{Env: []string{"WAYBILL_ADMIN_SECRET=a-secret-for-this-test"}})
+	want := observe(t, "rabbitmq", rabbitMQ(t).URL(), "login", refusedLogins)
+	if got := observe(t, "waybill", "amqp://admin:a-secret-for-this-test@"+w.AMQP+"/", "login", refusedLogins); !slices.Equal(got, want) {
+		t.Errorf("RabbitMQ saw\n%s\nand Waybill\n%s", strings.Join(want, "\n"), strings.Join(got, "\n"))
+	}
+}
+
 func TestTLSWithAUser(t *testing.T) {
 	t.Parallel()
 	// httptest holds a certificate for 127.0.0.1.

@@ -13,35 +13,6 @@ import (
 // Workers is a namespace as those who take and settle its deliveries see it.
 type Workers struct{ Current func() *Dispatcher }
 
-// Credit bounds the unsettled deliveries of several consumers together.
-type Credit struct {
-	workers     Workers
-	limit, held int
-	// dispatcher is the one whose leases are counted; they do not outlive it.
-	dispatcher *Dispatcher
-	consumers  []*Consumer
-}
-
-// NewCredit makes one with no limit.
-func (ws Workers) NewCredit() *Credit { return &Credit{workers: ws} }
-
-// SetLimit may be called at any time; zero is no limit.
-func (c *Credit) SetLimit(limit int) {
-	commits := c.workers.Current().commits
-	commits.Lock()
-	defer commits.Unlock()
-	c.limit = limit
-	c.touchAll()
-}
-
-func (c *Credit) spent() bool { return c != nil && c.limit > 0 && c.held >= c.limit }
-
-func (c *Credit) touchAll() {
-	for _, consumer := range c.consumers {
-		c.dispatcher.touch(consumer.subscription)
-	}
-}
-
 // ConsumerOptions are the terms of an attached consumer.
 type ConsumerOptions struct {
 	// Prefetch bounds this consumer's unsettled deliveries; zero is no limit.
@@ -53,7 +24,8 @@ type ConsumerOptions struct {
 	Exclusive bool
 	// Owner must be the subscription's, if that has one; otherwise ErrExclusive.
 	Owner string
-	// AutoAck has Next settle each delivery before it returns it, and ignores prefetch.
+	// AutoAck has Next settle each delivery before it returns it. It ignores Prefetch and spends none of
+	// Shared, but waits while others have spent all of that.
 	AutoAck bool
 	// BeforeRead, if set, is told by Next how many events and bytes of bodies it is about to fetch, and
 	// may wait. That lets a door bound what many consumers hold together. Its error is Next's.
@@ -79,9 +51,9 @@ type Consumer struct {
 	enlistedAt       int64
 	decided, overdue bool
 
-	// syncing holds the leases in the commit that is syncing, and ready those that are durable.
-	syncing, ready []lease
-	syncingBytes   int
+	// open holds the leases in the open commit, syncing those in the one that is syncing, and ready those that are durable.
+	open, syncing, ready []lease
+	openBytes            int
 	// held counts the leases that have not ended.
 	held  int
 	ended error
@@ -91,7 +63,7 @@ type Consumer struct {
 // Attach adds a consumer to a subscription.
 func (ws Workers) Attach(name string, opts ConsumerOptions) (*Consumer, error) {
 	if opts.AutoAck {
-		opts.Prefetch, opts.Shared = 0, nil
+		opts.Prefetch = 0
 	}
 	d := ws.Current()
 	return view(d, name, func(s *subscription) (*Consumer, error) {
@@ -102,6 +74,7 @@ func (ws Workers) Attach(name string, opts ConsumerOptions) (*Consumer, error) {
 		if len(s.consumers) > 0 && (opts.Exclusive || s.consumers[0].Exclusive) {
 			return nil, errs.ErrExclusive
 		}
+		d.applyLimits(s)
 		c.terms = ledger.Terms{Volatile: true, Holder: (*leaseHolder)(c)}
 		at := len(s.consumers)
 		for at > 0 && s.consumers[at-1].Priority < c.Priority {
@@ -110,7 +83,7 @@ func (ws Workers) Attach(name string, opts ConsumerOptions) (*Consumer, error) {
 		s.consumers = slices.Insert(s.consumers, at, c)
 		if credit := c.Shared; credit != nil {
 			if credit.dispatcher != d {
-				credit.dispatcher, credit.held, credit.consumers = d, 0, nil
+				credit.dispatcher, credit.held, credit.consumers, credit.freed = d, 0, nil, false
 			}
 			credit.consumers = append(credit.consumers, c)
 		}
@@ -138,9 +111,9 @@ type leaseHolder Consumer
 
 func (h *leaseHolder) LeaseEnded() {
 	h.held--
-	if credit := h.Shared; credit != nil {
+	if credit := h.Shared; credit != nil && !h.AutoAck {
 		if credit.spent() {
-			credit.touchAll()
+			credit.free()
 		}
 		credit.held--
 	}
@@ -204,7 +177,7 @@ func (c *Consumer) takeReady() []lease {
 	for bytes := 0; n < len(c.ready) && bytes < MaxReceiveBytes; n++ {
 		bytes += int(c.ready[n].bodyBytes)
 	}
-	if n > 0 && len(c.ready)+len(c.syncing) >= consumerBacklog {
+	if n > 0 && c.backlog() >= consumerBacklog {
 		c.dispatcher.touch(c.subscription)
 	}
 	taken := c.ready[:n:n]
@@ -214,13 +187,15 @@ func (c *Consumer) takeReady() []lease {
 	return taken
 }
 
+func (c *Consumer) seal() { c.syncing, c.open, c.openBytes = c.open, nil, 0 }
+
 func (c *Consumer) reveal() {
 	if c.ready == nil {
 		c.ready = c.syncing
 	} else {
 		c.ready = append(c.ready, c.syncing...)
 	}
-	c.syncing, c.syncingBytes = nil, 0
+	c.syncing = nil
 	commit.Signal(c.wake)
 }
 
@@ -244,12 +219,12 @@ func (c *Consumer) Detach() {
 
 func (c *Consumer) end(reason error) {
 	c.leave()
-	c.dispatcher.takeBack(c.subscription, slices.Concat(c.ready, c.syncing))
+	c.dispatcher.takeBack(c.subscription, slices.Concat(c.ready, c.syncing, c.open))
 	// With a single active consumer, the next in line is waiting.
 	if c.dispatcher.subscriptions[c.subscription.id] != nil {
 		c.dispatcher.touch(c.subscription)
 	}
-	c.ready, c.syncing, c.ended = nil, nil, reason
+	c.ready, c.syncing, c.open, c.ended = nil, nil, nil, reason
 	commit.Signal(c.wake)
 }
 

@@ -22,16 +22,21 @@ func (d *Dispatcher) advance(s *subscription) {
 	if s.idleDeadline() <= d.commits.Now {
 		d.delete(s)
 	}
+	d.serveAndShed(s)
+	s.noteDecided()
+}
+
+func (d *Dispatcher) serveAndShed(s *subscription) {
 	s.ledger.Advance(d.commits.Now)
 	d.serve(s)
 	// What is shed may have stood in the way of others.
 	if s.ledger.Shed() {
 		d.serve(s)
 	}
-	s.noteDecided()
 }
 
 func (d *Dispatcher) serve(s *subscription) {
+	d.dealFreedCredit()
 	// The commit that closes the namespace leases nothing, since nobody would be given it.
 	if !d.commits.Closing() && len(s.consumers)+len(s.receivers) > 0 && s.ledger.HasReady() {
 		d.serveConsumers(s)
@@ -46,18 +51,16 @@ func (s *subscription) idleDeadline() int64 {
 	return s.usedAt + s.IdleExpiry.Milliseconds()
 }
 
+func (c *Consumer) backlog() int { return len(c.ready) + len(c.syncing) + len(c.open) }
+
 func (c *Consumer) hasRoom() bool {
-	return len(c.ready)+len(c.syncing) < consumerBacklog && (c.Prefetch == 0 || c.held < c.Prefetch) && !c.Shared.spent()
+	return c.backlog() < consumerBacklog && (c.Prefetch == 0 || c.held < c.Prefetch) && !c.Shared.spent()
 }
 
 // serveConsumers deals records out one at a time, in turn, within each priority.
 func (d *Dispatcher) serveConsumers(s *subscription) {
 	if s.SingleActive && len(s.consumers) > 0 {
-		// A consumer of higher priority takes over only once the active one has settled all it holds.
-		if first := s.consumers[0]; s.active == nil || (s.active.Priority < first.Priority && s.active.held == 0) {
-			s.active = first
-		}
-		for c := s.active; c.Priority == s.consumers[0].Priority && c.hasRoom() && d.leaseNext(c); {
+		for c := s.singleActive(); c != nil && c.hasRoom() && d.leaseNext(c); {
 		}
 		return
 	}
@@ -71,6 +74,18 @@ func (d *Dispatcher) serveConsumers(s *subscription) {
 		}
 		start = end
 	}
+}
+
+// singleActive is nil while a consumer of higher priority waits for the active one to settle all it holds.
+func (s *subscription) singleActive() *Consumer {
+	first := s.consumers[0]
+	if s.active == nil || (s.active.Priority < first.Priority && s.active.held == 0) {
+		s.active = first
+	}
+	if s.active.Priority != first.Priority {
+		return nil
+	}
+	return s.active
 }
 
 // deal serves the consumers from start up to end, and reports whether records may be left.
@@ -117,10 +132,10 @@ func (d *Dispatcher) serveReceivers(s *subscription) {
 			// What lies outside one receive's scope may be inside the next one's.
 			left = more || c.terms.Scope != nil
 		}
-		if len(c.syncing) > 0 {
+		if len(c.open) > 0 {
 			s.usedAt = d.commits.Now
 		}
-		return len(c.syncing) > 0
+		return len(c.open) > 0
 	})
 }
 
@@ -129,7 +144,7 @@ func (c *Consumer) atInFlightLimit() bool {
 }
 
 func (c *Consumer) wantsMore() bool {
-	return len(c.syncing) < c.maxLeases && c.syncingBytes < MaxReceiveBytes && (c.maxBytes <= 0 || c.syncingBytes < c.maxBytes) && !c.atInFlightLimit()
+	return len(c.open) < c.maxLeases && c.openBytes < MaxReceiveBytes && (c.maxBytes <= 0 || c.openBytes < c.maxBytes) && !c.atInFlightLimit()
 }
 
 // leaseNext leases the next record to c, with what follows it in its key if c takes runs.
@@ -139,8 +154,8 @@ func (d *Dispatcher) leaseNext(c *Consumer) bool {
 	if r == nil {
 		return false
 	}
-	if len(c.syncing) == 0 {
-		d.sealed.consumers = append(d.sealed.consumers, c)
+	if len(c.open) == 0 {
+		d.served = append(d.served, c)
 	}
 	for r != nil {
 		d.hand(c, r)
@@ -154,25 +169,23 @@ func (d *Dispatcher) leaseNext(c *Consumer) bool {
 
 func (d *Dispatcher) hand(c *Consumer, r *ledger.Record) {
 	var p *log.Partition
-	if n := len(c.syncing); n > 0 {
-		p = c.syncing[n-1].partition
+	if n := len(c.open); n > 0 {
+		p = c.open[n-1].partition
 	} else {
 		expected := min(c.subscription.ledger.Window.Active(), max(c.maxLeases, 16))
-		c.syncing = make([]lease, 0, expected)
+		c.open = make([]lease, 0, expected)
 	}
 	if p == nil || !p.Has(r.Event) {
 		p = d.log.PartitionOf(r.Event)
 	}
-	c.syncing = append(c.syncing, lease{
+	c.open = append(c.open, lease{
 		partition: p, offset: r.Event.Offset, bodyBytes: r.BodyBytes, corrected: r.Corrected(),
 		Delivery: Delivery{
 			Topic: p.Topic.Name, Generation: r.Generation, FirstAttemptAt: r.FirstAttemptAt, LeaseEndsAt: r.Due,
-			Receipt: c.subscription.receipt(r), Failures: r.Failures(),
+			Receipt: c.subscription.receipt(r), Failures: r.Failures(), Limited: c.subscription.limited(),
 		},
 	})
-	c.syncingBytes += int(r.BodyBytes)
+	c.openBytes += int(r.BodyBytes)
 	c.held++
-	if c.Shared != nil {
-		c.Shared.held++
-	}
+	c.Shared.spend(c)
 }

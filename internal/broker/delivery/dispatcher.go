@@ -44,11 +44,18 @@ type Dispatcher struct {
 	subscriptions map[uint32]*subscription
 	// touched is what the open commit must look at, and sealed what the one that is syncing has done.
 	touched []*subscription
-	sealed  struct {
+	// served holds the consumers with leases in the open commit.
+	served []*Consumer
+	sealed struct {
 		subscriptions []*subscription
 		consumers     []*Consumer
 		failures      []failedAttempt
 	}
+	// overLimit holds what the call under way has taken past a limit, and freed the credits that have come to have room.
+	overLimit []*subscription
+	freed     []*Credit
+	// forwarding holds the subscriptions in which a call has left dead letters to be forwarded.
+	forwarding map[*subscription]struct{}
 	// inTransaction holds the records of each open transaction, by its number.
 	inTransaction map[uint64][]*uncommitted
 
@@ -73,8 +80,8 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 	return &Dispatcher{
 		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
 		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1), surveysWake: make(chan struct{}, 1),
-		inTransaction: map[uint64][]*uncommitted{},
-		failureLog:    failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
+		inTransaction: map[uint64][]*uncommitted{}, forwarding: map[*subscription]struct{}{},
+		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 }
 
@@ -154,12 +161,20 @@ func (d *Dispatcher) Run(ctx context.Context) {
 }
 
 // Add makes a subscription's record of an event that is being published. It returns false if the
-// length limit rejected it.
+// length limit rejected it. ApplyLimits should follow the last of a call.
 func (d *Dispatcher) Add(to *catalog.SubscriptionEntry, ev *event.Event) bool {
 	s := d.subscriptions[to.ID]
 	d.touch(s)
 	d.noteSource(s, ev)
-	return s.ledger.Add(ev)
+	if s.ledger.WouldReject(1, int64(len(ev.Body))) {
+		// What a waiting worker would take at the seal must not use up the room.
+		d.serve(s)
+	}
+	added := s.ledger.Add(ev)
+	if !added || s.ledger.MustShed() {
+		d.noteOverLimit(s)
+	}
+	return added
 }
 
 // WouldReject reports whether a subscription's length limit leaves no room for that many records and bytes.
@@ -190,7 +205,10 @@ func (d *Dispatcher) Seal(arena []byte) []byte {
 		// A read that a worker waits for can overlap the sync.
 		d.queueChores(s)
 	}
-	d.sealed.subscriptions, d.touched = d.touched, nil
+	for _, c := range d.served {
+		c.seal()
+	}
+	d.sealed.subscriptions, d.sealed.consumers, d.touched, d.served = d.touched, d.served, nil, nil
 	return arena
 }
 

@@ -19,6 +19,36 @@ const (
 
 func (s *subscription) hasForwards() bool { return len(s.ledger.Forwards(1)) > 0 }
 
+// forwardsAwaited bounds the slices that FinishForwards does.
+const forwardsAwaited = 16
+
+// FinishForwards forwards now the dead letters that publishes and nacks have made, and those that
+// this makes in turn. It is for a caller whose next look at any subscription should find them there.
+// When they are many thousands, it leaves the rest to the background.
+func (ws Workers) FinishForwards(ctx context.Context) error {
+	d := ws.Current()
+	for range forwardsAwaited {
+		s, err := commit.View(d.commits, func() (*subscription, error) {
+			for s := range d.forwarding {
+				if s.hasForwards() {
+					return s, nil
+				}
+				delete(d.forwarding, s)
+			}
+			return nil, nil
+		})
+		if s == nil {
+			return err
+		}
+		s.working.Lock()
+		err = d.forwardSlice(ctx, s)
+		if s.working.Unlock(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // forwardSlice reads the events of some dead letters that wait to be forwarded, and forwards them.
 func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 	var letters []lease

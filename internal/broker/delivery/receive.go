@@ -35,6 +35,9 @@ type Delivery struct {
 	Failures uint32
 	// FirstAttemptAt and LeaseEndsAt are Unix milliseconds; LeaseEndsAt is zero for a lease with no deadline.
 	FirstAttemptAt, LeaseEndsAt int64
+	// Limited says that a new record may be lost for want of a worker with room, so that it matters
+	// whether this delivery's ack comes before or after a publish.
+	Limited bool
 }
 
 // ReceiveOptions are the terms of one receive.
@@ -107,7 +110,7 @@ func (d *Dispatcher) enlist(c *Consumer, opts *ReceiveOptions) (firstLook *commi
 		if err := s.admits(c); err != nil {
 			return nil, err
 		}
-		if c.atInFlightLimit() {
+		if d.applyLimits(s); c.atInFlightLimit() {
 			return nil, errs.ErrInFlightLimit
 		}
 		lease := s.Lease
@@ -175,7 +178,7 @@ func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.C
 				c.end(ctx.Err())
 			}
 			// An answer of "nothing" must not come just because a page has yet to be read.
-			syncing, c.overdue = len(c.syncing) > 0, true
+			syncing, c.overdue = len(c.open)+len(c.syncing) > 0, true
 			if paging = !c.decided && !graceOver && c.ended == nil && !syncing && len(c.ready) == 0; !paging && len(c.ready) == 0 {
 				c.leave()
 			}

@@ -47,12 +47,14 @@ func (d *Dispatcher) CheckLeases(settlement Settlement) error {
 }
 
 // Settle applies a valid settlement to the records in memory, as all leased ones are, and passes over the rest.
+// ApplyLimits should follow the last of a call.
 func (d *Dispatcher) Settle(settlement Settlement) {
 	if s, err := d.named(settlement.Subscription); err == nil {
+		d.beforeSettling(s, &settlement.Outcome)
 		for _, receipt := range settlement.Receipts {
 			d.settle(s, receipt, &settlement.Outcome)
 		}
-		d.touch(s)
+		d.afterSettling(s, &settlement.Outcome)
 		d.commits.Open().Records += len(settlement.Receipts)
 	}
 }
@@ -92,13 +94,15 @@ func (ws Workers) BeginSettle(ctx context.Context, name string, outcome ledger.O
 				return err
 			}
 			end := min(from+settleSlice, len(receipts))
+			d.beforeSettling(s, &outcome)
 			for i := from; i < end; i++ {
 				var found bool
 				if verdicts[i], found = d.settle(s, receipts[i], &outcome); !found {
 					elsewhere = append(elsewhere, i)
 				}
 			}
-			d.touch(s)
+			d.afterSettling(s, &outcome)
+			d.ApplyLimits()
 			d.commits.Open().Records += end - from
 			return nil
 		})

@@ -52,10 +52,10 @@ type subscription struct {
 	// clearedTo is how far the records of a deleted subscription are discarded. working guards it.
 	clearedTo uint64
 
-	touched   bool
-	inLine    [choreLines]bool
-	alarmAt   int64
-	alarmSlot int
+	touched, listedOverLimit bool
+	inLine                   [choreLines]bool
+	alarmAt                  int64
+	alarmSlot                int
 }
 
 // unsettled counts the records that need their events.
@@ -159,6 +159,7 @@ func (d *Dispatcher) put(ctx context.Context, name string, edit func(*catalog.Su
 			s := d.subscriptions[entry.ID]
 			if s.usedAt = d.commits.Now; changed {
 				d.applySettings(s)
+				d.applyLimits(s)
 			}
 			if was == nil && !s.Start.IsZero() {
 				d.startCursor(s, Replay{From: s.Start}, 0)
@@ -238,6 +239,7 @@ func (ss Subscriptions) Delete(ctx context.Context, name string, guard DeleteGua
 
 func (d *Dispatcher) delete(s *subscription) {
 	d.catalog.DeleteSubscription(s.SubscriptionEntry)
+	delete(d.forwarding, s)
 	d.endCursor(s)
 	d.forgetTransactions(s)
 	d.applySettings(s)

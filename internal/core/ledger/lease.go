@@ -15,9 +15,11 @@ type Terms struct {
 // the same key may not be loaded yet, or not written yet.
 func (l *Ledger) horizon() uint64 { return min(l.Window.firstUnloaded(), l.catchUpSeq) }
 
-// HasReady reports whether Lease would find something, and all that had expired is out of its way.
+// HasReady reports whether Lease would find something, and all that had expired or overflowed is out of its way.
 // Like Lease, it has whatever stands in the way read.
-func (l *Ledger) HasReady() bool { return !l.expiryOverdue() && l.nextReady(&Terms{}) != nil }
+func (l *Ledger) HasReady() bool {
+	return !l.expiryOverdue() && !l.shedding() && l.nextReady(&Terms{}) != nil
+}
 
 func (l *Ledger) expiryOverdue() bool { return l.expiry.dueBy(min(l.now, l.addedAt-1)) != nil }
 
@@ -25,7 +27,7 @@ func (l *Ledger) expiryOverdue() bool { return l.expiry.dueBy(min(l.now, l.added
 func (l *Ledger) Undecided(by int64) bool {
 	w := &l.Window
 	return !l.paused(NoClass) && (len(w.unloaded)+len(w.demands)+len(l.keys.releasing) > 0 || w.lowestIn(timerLane) <= by ||
-		l.revisitFrom != 0 || l.sorting() || l.searchUnfinished || l.expiryOverdue())
+		l.revisitFrom != 0 || l.sorting() || l.searchUnfinished || l.expiryOverdue() || l.shedding())
 }
 
 // sorting reports whether Advance has yet to put some records in memory where they belong.

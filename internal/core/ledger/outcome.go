@@ -27,6 +27,8 @@ type Outcome struct {
 	Class Class
 	// Uncharged makes a Nack spend nothing of max_attempts. The attempt is still recorded.
 	Uncharged bool
+	// ShedFirst has a Nack's record count against the length limit before it is offered to a waiting worker.
+	ShedFirst bool
 	// RetryAfter is a floor on the wait after a Nack, capped at MaxRetryAfter.
 	RetryAfter time.Duration
 	// Status and Excerpt describe the receiver's reply. Excerpt is cut to MaxExcerptBytes.

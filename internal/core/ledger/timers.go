@@ -33,6 +33,12 @@ func (l *Ledger) Advance(now int64) {
 	}
 }
 
+// MustShed reports whether Shed has something to give up.
+func (l *Ledger) MustShed() bool { return l.overflowing() || l.expiry.dueBy(l.now) != nil }
+
+// shedding reports whether the backlog is so far over its limit that it is being dropped in slices.
+func (l *Ledger) shedding() bool { return l.overflowed && l.overflowing() && !l.Window.oldestIsOnDisk }
+
 // Shed applies TTLs and the length limit to what no waiting worker has taken, and reports
 // whether it gave anything up.
 func (l *Ledger) Shed() bool {

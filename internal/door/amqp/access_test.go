@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"testing"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
@@ -28,7 +29,15 @@ func (d *door) channelAs(name string) testChannel {
 
 func TestLogin(t *testing.T) {
 	d := startGuardedDoor(t)
-	d.connect().handshake("admin", "wrong", "/").wantClose(wire.ConnectionClose, accessRefused, "Login was refused")
+	wantsRefusals := wire.Table{}.With("capabilities", wire.Nested(wire.Table{}.With("authentication_failure_close", wire.Bool(true))))
+	wrong, nameless := d.connect(), d.connect()
+	wrong.login(wantsRefusals, "admin", "wrong")
+	wrong.wantClose(wire.ConnectionClose, accessRefused, "Login was refused")
+	if start := nameless.until(wire.ConnectionStart); strings.Contains(string(start.Rest()), anonymous) {
+		t.Error("a server with users offers ANONYMOUS")
+	}
+	nameless.out.Method(0, wire.ConnectionStartOK).LongBytes(wantsRefusals).ShortString(anonymous).LongBytes(nil).ShortString("").End()
+	nameless.wantClose(wire.ConnectionClose, accessRefused, "Login was refused")
 	d.connect().handshake("admin", "secret-of-the-admin", "other").wantClose(wire.ConnectionClose, notAllowed, "vhost 'other'")
 	d.check(d.channelAs("admin").declare("q", nil))
 	conn := must(d.dialAs("admin:secret-of-the-admin", "shop"))

@@ -1,7 +1,10 @@
 package amqp
 
 import (
+	"errors"
+
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
@@ -64,6 +67,7 @@ func (ch *channel) takeLeases(taken []lease, tag uint64, multiple bool) ([]lease
 // settle reports one outcome for leases, in one call for each run from the same queue. A lease
 // whose queue has been deleted or purged is no error.
 func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
+	c.madeDeadLetters = c.madeDeadLetters || len(leases) > 0 && outcome.Action == ledger.Nack
 	for len(leases) > 0 {
 		from, receipts := leases[0].from, c.batch.receipts[:0]
 		for len(leases) > 0 && leases[0].from == from && len(receipts) < delivery.MaxReceive {
@@ -74,7 +78,7 @@ func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
 			from.window.Release(int64(len(receipts)))
 			continue
 		}
-		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.Queue, outcome, receipts...)
+		_, commit, err := c.ns.Workers.BeginSettle(c.lasting, from.Queue, from.outcome(outcome), receipts...)
 		if err := rabbit.UnlessNotFound(err); err != nil {
 			return err
 		}
@@ -83,6 +87,27 @@ func (c *connection) settle(leases []lease, outcome ledger.Outcome) error {
 		}
 	}
 	return nil
+}
+
+// outcome is o as this queue takes it.
+func (s *source) outcome(o ledger.Outcome) ledger.Outcome {
+	o.ShedFirst = s.shedsFirst
+	return o
+}
+
+// finishForwards lets the next command find the connection's dead letters where they go, and keeps
+// it from deleting their queue before they have left.
+func (c *connection) finishForwards() error {
+	if !c.madeDeadLetters {
+		return nil
+	}
+	c.madeDeadLetters = false
+	err := c.ns.Workers.FinishForwards(c.lasting)
+	if errors.Is(err, errs.ErrDamaged) {
+		// It may be another client's, and the background work reports it.
+		return nil
+	}
+	return err
 }
 
 func (ch *channel) requeueAll(outcome ledger.Outcome) error {

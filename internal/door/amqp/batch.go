@@ -61,7 +61,9 @@ type plan struct {
 func (c *connection) gather(m *message) error {
 	b := &c.batch
 	size := m.footprint()
-	if len(b.messages) == batchMessages || b.bytes+size > batchBytes {
+	// A flush puts publishes before acks. Where an ack makes the room that a message needs, the order must be the client's.
+	followsAck := len(b.acks) > 0 && (c.consumesLimited.Load() || m.HasTTL && m.TTL == 0)
+	if followsAck || len(b.messages) == batchMessages || b.bytes+size > batchBytes {
 		if err := c.flush(); err != nil {
 			return err
 		}
@@ -204,6 +206,7 @@ func (c *connection) finishPlan(p *plan, messages []message, placements []broker
 	if commit != nil {
 		c.lastCommit = commit
 	}
+	c.madeDeadLetters = c.madeDeadLetters || len(placements) > 0 && placements[0].Forwarding
 	p.fates = append(p.fates[:0], make([]fate, len(messages))...)
 	for i, sender := range p.senders {
 		f := &p.fates[sender]

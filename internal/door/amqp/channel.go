@@ -34,6 +34,9 @@ type channel struct {
 
 	mu        sync.Mutex
 	consumers map[string]*consumer
+	// While deleting, cancelled collects the tags of the consumers whose queues have gone.
+	deleting  bool
+	cancelled []string
 	// lastTag is that of the latest delivery. Tags go out in order, so it is raised and the
 	// delivery written under one hold of mu.
 	lastTag uint64
@@ -97,6 +100,9 @@ func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
 		return commandInvalid.because("unknown or unexpected method %v", method)
 	}
 	if err := ch.conn.flush(); err != nil {
+		return err
+	}
+	if err := ch.conn.finishForwards(); err != nil {
 		return err
 	}
 	// One small command can have a large answer, so a buffer full of them is not run blindly.

@@ -75,6 +75,10 @@ type connection struct {
 	confirmer confirmer
 	// lastCommit holds the latest publish or settlement, which a clean close waits for.
 	lastCommit *commit.Commit
+	// madeDeadLetters is set while a publish or a reject may have left one to be forwarded.
+	madeDeadLetters bool
+	// consumesLimited is set for good by the first delivery that is Limited.
+	consumesLimited atomic.Bool
 }
 
 func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
@@ -346,7 +350,7 @@ func (c *connection) control(method wire.Method, d *wire.Decoder) error {
 // release gives back all that the connection holds. If it returns nil, everything that the client
 // published or acknowledged is durable.
 func (c *connection) release() error {
-	err := c.flush()
+	err := errors.Join(c.flush(), c.finishForwards())
 	c.confirmer.drain()
 	// No channel may be handed what another has just requeued.
 	for _, ch := range c.open {

@@ -118,6 +118,9 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	}
 	if !c.prefetchIsShared {
 		opts.Prefetch = ch.prefetch
+	} else if k.noAck {
+		// That client's prefetch only stands in for one that would not hold this consumer back.
+		opts.Shared = nil
 	}
 	attached, err := c.ns.Workers.Attach(name, opts)
 	if errors.Is(err, errs.ErrExclusive) {
@@ -201,8 +204,28 @@ func (ch *channel) announceCancel(k *consumer) {
 	defer ch.mu.Unlock()
 	if ch.consumers[k.tag] == k {
 		delete(ch.consumers, k.tag)
-		ch.replyWith(wire.BasicCancel, !ch.conn.wantsCancels, func(w *wire.Writer) { w.ShortString(k.tag).Flags(true) })
+		ch.cancelled = append(ch.cancelled, k.tag)
+		ch.sendCancels()
 	}
+}
+
+// sendCancels needs the channel's lock.
+func (ch *channel) sendCancels() {
+	if ch.deleting {
+		return
+	}
+	for _, tag := range ch.cancelled {
+		ch.replyWith(wire.BasicCancel, !ch.conn.wantsCancels, func(w *wire.Writer) { w.ShortString(tag).Flags(true) })
+	}
+	ch.cancelled = nil
+}
+
+// setDeleting holds back the channel's basic.cancel while its own queue.delete has yet to be answered.
+func (ch *channel) setDeleting(deleting bool) {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.deleting = deleting
+	ch.sendCancels()
 }
 
 func (ch *channel) cancel(d *wire.Decoder) error {

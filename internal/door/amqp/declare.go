@@ -158,6 +158,8 @@ func (ch *channel) deleteQueue(d *wire.Decoder) error {
 	if err := ch.finishQueueMethod(d, &name); err != nil {
 		return err
 	}
+	ch.setDeleting(true)
+	defer ch.setDeleting(false)
 	dropped, err := ch.conn.topology.DeleteQueue(ch.conn.lasting, name, guard)
 	if err = rabbit.UnlessNotFound(err); err == nil {
 		delete(ch.conn.exclusiveQueues, name)

@@ -16,6 +16,8 @@ import (
 // source is a queue as its deliveries need it.
 type source struct {
 	rabbit.Rendering
+	// shedsFirst drops a requeued message that is over the length limit even if a consumer has room, as classic queues do.
+	shedsFirst bool
 	// window is set for a stream, whose acks only make room for more. It counts towards the prefetch.
 	window *semaphore.Weighted
 	// timeout is how long a delivery may go unacknowledged; zero is for ever.
@@ -23,7 +25,7 @@ type source struct {
 }
 
 func (c *connection) sourceOf(q *rabbit.Queue) source {
-	return source{Rendering: q.Rendering(), timeout: cmp.Or(q.ConsumerTimeout(), c.server.config.ConsumerTimeout)}
+	return source{Rendering: q.Rendering(), shedsFirst: q.IsClassic(), timeout: cmp.Or(q.ConsumerTimeout(), c.server.config.ConsumerTimeout)}
 }
 
 // deliveryCost is about the memory that deliveries take, as they are read and again as frames.
@@ -62,6 +64,9 @@ func (k *consumer) write(w *wire.Writer, d *delivery.Delivery) {
 // writeEnvelope gives a delivery its tag, and writes the fields that deliver and get-ok share.
 func (ch *channel) writeEnvelope(w *wire.Writer, from *source, d *delivery.Delivery, noAck bool) {
 	ch.lastTag++
+	if d.Limited {
+		ch.conn.consumesLimited.Store(true)
+	}
 	if !noAck {
 		l := lease{tag: ch.lastTag, receipt: d.Receipt, from: from}
 		if from.timeout > 0 {

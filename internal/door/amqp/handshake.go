@@ -72,6 +72,8 @@ type greeting struct {
 	// heard is all that the client has sent, in case another node must be told.
 	heard    bytes.Buffer
 	awaiting wire.Method
+	// refusesSilently is for a login that cannot be read, or whose client has not asked to be told of a refusal.
+	refusesSilently bool
 }
 
 type switchedReader struct{ io.Reader }
@@ -161,9 +163,13 @@ func (g *greeting) exchange(question []byte, answer wire.Method) (wire.Decoder, 
 }
 
 func (g *greeting) authenticate() error {
+	users, mechanisms := g.server.config.Users, "PLAIN AMQPLAIN"
+	if users.Open() {
+		mechanisms += " " + anonymous
+	}
 	var w wire.Writer
 	w.Method(0, wire.ConnectionStart).Octet(0).Octet(9).LongBytes(serverProperties).
-		LongBytes([]byte("PLAIN AMQPLAIN")).LongBytes([]byte("en_US")).End()
+		LongBytes([]byte(mechanisms)).LongBytes([]byte("en_US")).End()
 	d, err := g.exchange(w.Bytes, wire.ConnectionStartOK)
 	if err != nil {
 		return err
@@ -181,18 +187,25 @@ func (g *greeting) authenticate() error {
 	g.clientName = clientNameIn(properties)
 
 	var secret string
+	told, _ := capabilities.Table().Get("authentication_failure_close")
 	if g.login, secret, err = credentials(mechanism, response); err != nil {
+		g.refusesSilently = true
 		return err
 	}
-	if g.user, err = g.server.config.Users.Basic(g.login, secret); err != nil {
-		g.awaiting = 0
+	if g.user, err = users.Basic(g.login, secret); err != nil || mechanism == anonymous && !users.Open() {
+		g.awaiting, g.refusesSilently = 0, !told.IsTrue()
 		return accessRefused.because("Login was refused using authentication mechanism %s", mechanism)
 	}
 	return nil
 }
 
+// anonymous is the mechanism that logs in as guest, on a server with no users.
+const anonymous = "ANONYMOUS"
+
 func credentials(mechanism string, response []byte) (name, secret string, err error) {
 	switch mechanism {
+	case anonymous:
+		return "guest", "", nil
 	case "PLAIN":
 		if parts := strings.SplitN(string(response), "\x00", 3); len(parts) == 3 {
 			return parts[1], parts[2], nil
@@ -250,6 +263,10 @@ func (g *greeting) refuse(err error) {
 		return
 	}
 	log.Warn("connection refused", "user", g.login)
+	if g.refusesSilently {
+		accept.Linger(g.socket)
+		return
+	}
 	var w wire.Writer
 	asException(err, g.awaiting).write(&w, 0, wire.ConnectionClose)
 	_ = g.socket.SetDeadline(time.Now().Add(closeTimeout))

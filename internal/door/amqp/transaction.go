@@ -30,7 +30,7 @@ func (tx *transaction) settle(leases []lease, outcome ledger.Outcome) {
 	tx.leases = append(tx.leases, leases...)
 	for _, l := range leases {
 		if l.from.window == nil {
-			tx.settlements = append(tx.settlements, delivery.Settlement{Subscription: l.from.Queue, Outcome: outcome, Receipts: []delivery.Receipt{l.receipt}})
+			tx.settlements = append(tx.settlements, delivery.Settlement{Subscription: l.from.Queue, Outcome: l.from.outcome(outcome), Receipts: []delivery.Receipt{l.receipt}})
 		}
 	}
 }
@@ -55,6 +55,7 @@ func (ch *channel) commitTx(*wire.Decoder) error {
 	if err != nil {
 		return err
 	}
+	c.madeDeadLetters = c.madeDeadLetters || slices.ContainsFunc(tx.settlements, func(s delivery.Settlement) bool { return s.Outcome.Action == ledger.Nack })
 	for _, l := range tx.leases {
 		if l.from.window != nil {
 			l.from.window.Release(1)

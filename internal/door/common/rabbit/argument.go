@@ -22,7 +22,9 @@ type argument[T any] struct {
 	// An addition is Waybill's own. A repeated declaration may change it or leave it out, so that
 	// it can be added to a queue that holds messages. Any other argument must be repeated as it was.
 	addition bool
-	apply    func(*T, wire.Value) error
+	// refusesVoid takes a void value as a wrong one, and not as none.
+	refusesVoid bool
+	apply       func(*T, wire.Value) error
 	// current gives an addition's value from the settings, or nil if they are as without it.
 	current func(*T) any
 }
@@ -33,7 +35,7 @@ type arguments[T any] []argument[T]
 // apply sets target from the given values.
 func (known arguments[T]) apply(target *T, given wire.Table, r Resource) error {
 	for _, a := range known {
-		if v, ok := lookUp(given, a.name); ok {
+		if v, ok := lookUp(given, a.name); ok || a.refusesVoid && v.Tag == wire.TagVoid {
 			if err := a.apply(target, v); err != nil {
 				return PreconditionFailed.Because("invalid arg '%s' for %v: %v", a.name, r, err)
 			}

@@ -31,7 +31,7 @@ type ConsumerSettings struct {
 }
 
 var consumerArguments = arguments[ConsumerSettings]{
-	{name: "x-priority", apply: typed(integerIn(math.MinInt32, math.MaxInt32), func(s *ConsumerSettings, n int64) { s.Priority = int(n) })},
+	{name: "x-priority", refusesVoid: true, apply: typed(integerIn(math.MinInt, math.MaxInt), func(s *ConsumerSettings, n int64) { s.Priority = int(n) })},
 	{name: "x-idempotency-key", apply: typed(boolean, func(s *ConsumerSettings, on bool) { s.Rendering.alwaysKeyed = on })},
 }
 
@@ -40,7 +40,7 @@ func (v Vhost) ConsumerSettings(q *Queue, given wire.Table) (ConsumerSettings, e
 	r := v.QueueNamed(q.Name)
 	settings := ConsumerSettings{Rendering: q.Rendering(), Timeout: v.givenTimeout(given, r)}
 	err := consumerArguments.apply(&settings, given, r)
-	if q.SingleActive && queueType(&q.Subscription) == classic {
+	if q.SingleActive && q.IsClassic() {
 		// Only a quorum queue's active consumer gives way to a higher priority.
 		settings.Priority = 0
 	}

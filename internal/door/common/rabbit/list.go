@@ -40,6 +40,9 @@ func (q *Queue) Type() string {
 	return cmp.Or(queueType(&q.Subscription), classic)
 }
 
+// IsClassic reports whether the queue was declared as a classic one.
+func (q *Queue) IsClassic() bool { return queueType(&q.Subscription) == classic }
+
 // Durable reports whether the queue outlives a restart.
 func (q *Queue) Durable() bool { return !q.Transient }
 

@@ -1,0 +1,110 @@
+package broker_test
+
+import (
+	"fmt"
+	"testing"
+
+	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event"
+)
+
+// beginSend sends straight to a subscription, and does not wait for the commit.
+func (f *fixture) beginSend(subscription string, bodies ...string) (placements []broker.Placement) {
+	f.Helper()
+	pub := broker.Publication{Subscription: subscription}
+	for _, body := range bodies {
+		pub.Events = append(pub.Events, event.Event{Body: []byte(body)})
+	}
+	placements, _, err := f.ns.Begin(f.Context(), broker.Step{Publications: []broker.Publication{pub}})
+	f.ok(err)
+	return placements
+}
+
+func limitedTo(count int64, overflow catalog.OverflowMode) func(*catalog.Subscription) {
+	return func(s *catalog.Subscription) {
+		*s = catalog.NewQueue(s.Name)
+		s.Limit = &catalog.LengthLimit{Count: count, Bytes: -1, Overflow: overflow}
+	}
+}
+
+func TestALimitHoldsBeforeItsCommitIsSealed(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("one", limitedTo(1, catalog.DropOldest))
+	f.subscribe("none", limitedTo(0, catalog.DropOldest))
+	f.subscribe("instant", func(s *catalog.Subscription) { s.HasTTL = true })
+	for range 50 {
+		f.beginSend("one", "A", "B")
+		equal(f, "pending", f.stats("one").Pending, 1)
+		held := f.expect("one", "B")
+		f.beginSend("one", "C")
+		_, _, err := f.ns.Workers.BeginSettle(t.Context(), "one", ledger.Outcome{Action: ledger.Nack}, held[0].Receipt)
+		f.ok(err)
+		f.ack("one", f.expect("one", "C")...)
+		for _, name := range []string{"none", "instant"} {
+			f.beginSend(name, "A")
+			equal(f, "pending", f.stats(name).Pending, 0)
+			f.expect(name)
+		}
+	}
+}
+
+func TestWaitingWorkersAreServedBeforeALimitApplies(t *testing.T) {
+	f := start(t, broker.Options{})
+	for overflow, kept := range map[catalog.OverflowMode]string{catalog.DropOldest: "D", catalog.RejectNew: "C"} {
+		name := string(overflow)
+		f.subscribe(name, limitedTo(1, overflow))
+		c := f.attach(name, delivery.ConsumerOptions{Prefetch: 2})
+		f.beginSend(name, "A", "B", "C", "D")
+		f.ack(name, f.next(c, "A", "B")...)
+		f.next(c, kept)
+	}
+}
+
+func TestALoweredLimitDeliversNoneOfTheExcess(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", limitedTo(-1, catalog.DropOldest))
+	backlog := make([]string, 10_000)
+	for range 3 {
+		f.beginSend("s", backlog...)
+	}
+	f.beginSend("s", "last")
+	f.subscribe("s", limitedTo(1, catalog.DropOldest))
+	f.expect("s", "last")
+}
+
+func TestFinishForwardsFollowsAChainOfDeadLetters(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("end", nil)
+	for name, to := range map[string]string{"first": "second", "second": "end"} {
+		f.subscribe(name, func(s *catalog.Subscription) {
+			limitedTo(0, catalog.DropOldest)(s)
+			s.Forward = &catalog.Forward{Subscription: to}
+		})
+	}
+	for i := range int64(20) {
+		equal(f, "forwarding", f.beginSend("first", "A")[0].Forwarding, true)
+		f.ok(f.ns.Workers.FinishForwards(t.Context()))
+		equal(f, "forwarded", f.stats("end").Pending, i+1)
+	}
+}
+
+func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {
+	f := start(t, broker.Options{})
+	credit := f.ns.Workers.NewCredit()
+	credit.SetLimit(1)
+	var consumers []*delivery.Consumer
+	for i := range 3 {
+		f.subscribe(fmt.Sprint(i), nil)
+		f.beginSend(fmt.Sprint(i), "1", "2", "3")
+		consumers = append(consumers, f.attach(fmt.Sprint(i), delivery.ConsumerOptions{Shared: credit}))
+		f.advance(0)
+	}
+	for turn := range 9 {
+		name := fmt.Sprint(turn % 3)
+		equal(f, "in flight", f.stats(name).InFlight, 1)
+		f.ack(name, f.next(consumers[turn%3], fmt.Sprint(turn/3+1))...)
+	}
+}

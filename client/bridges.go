@@ -60,6 +60,8 @@ type SQSSource struct {
 	SessionToken    string `json:"session_token,omitempty" doc:"Shown and kept likewise."`
 	Concurrency     int    `json:"concurrency,omitempty" minimum:"0" doc:"How many batches of ten are moved at a time: by default 4, or 1 for a FIFO queue."`
 	TLS             *TLS   `json:"tls,omitempty"`
+
+	ServerIdentity bool `json:"server_identity,omitempty" doc:"Use the server's own AWS identity in place of keys, if its settings lend that."`
 }
 
 // SQSDestination is an SQS queue to push to.
@@ -70,6 +72,8 @@ type SQSDestination struct {
 	SecretAccessKey string `json:"secret_access_key,omitempty" doc:"Shown as xxxxx; kept if omitted, while the host and access_key_id stay."`
 	SessionToken    string `json:"session_token,omitempty" doc:"Shown and kept likewise."`
 	TLS             *TLS   `json:"tls,omitempty"`
+
+	ServerIdentity bool `json:"server_identity,omitempty" doc:"Use the server's own AWS identity in place of keys, if its settings lend that."`
 }
 
 // OutboxSource is a table in an application's PostgreSQL database.

@@ -49,10 +49,9 @@ func (s *Server) dialGuard() (push.Guard, error) {
 const maxPushGrace = 3 * time.Second
 
 func (s *Server) pusher(guard push.Guard, composer func(*broker.Namespace, catalog.Subscription) push.Composer) namespaceWorker {
-	config := push.Config{Open: openDestination(guard), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
 	return func(ctx context.Context, ns *broker.Namespace) {
-		config := config
-		config.Open = push.Composing(config.Open, func(sub catalog.Subscription) push.Composer { return composer(ns, sub) })
+		open := push.Composing(s.openDestination(guard, ns.Name()), func(sub catalog.Subscription) push.Composer { return composer(ns, sub) })
+		config := push.Config{Open: open, Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
 		push.Run(ctx, push.Engine{Namespace: ns, Subscriptions: ns.Subscriptions, Workers: ns.Workers}, config)
 	}
 }
@@ -60,10 +59,12 @@ func (s *Server) pusher(guard push.Guard, composer func(*broker.Namespace, catal
 const bridgeDialTimeout = 10 * time.Second
 
 // sourceReaders is by kind.
-var sourceReaders = map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": rabbitmq.Read, "sqs": sqs.Read, "outbox": outbox.Read}
+func sourceReaders(identity *sqs.Identity) map[string]bridge.Reader {
+	return map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": rabbitmq.Read, "sqs": identity.Read, "outbox": outbox.Read}
+}
 
 // openDestination opens every kind of push.
-func openDestination(guard push.Guard) push.Opener {
+func (s *Server) openDestination(guard push.Guard, namespace string) push.Opener {
 	http, dial := push.HTTP(guard, nil), guardedDial(guard)
 	return func(subscription catalog.Subscription) (push.Destination, error) {
 		switch p := subscription.Push; {
@@ -72,7 +73,7 @@ func openDestination(guard push.Guard) push.Opener {
 		case p.RabbitMQ != nil:
 			return rabbitmq.Open(subscription, dial)
 		case p.SQS != nil:
-			return sqs.Open(subscription, dial)
+			return s.awsIdentity.Open(namespace, subscription, dial)
 		}
 		return http(subscription)
 	}

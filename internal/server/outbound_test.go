@@ -34,6 +34,10 @@ func TestBridgesConnectOnlyThroughTheirDial(t *testing.T) {
 	cluster, host := remote.Kafka{Brokers: []string{address}, Topic: "t", TLS: &remote.TLS{}}, remote.RabbitMQ{URL: "amqps://" + address}
 	queue := &remote.SQS{QueueURL: "http://" + address + "/1/q", AccessKeyID: "any", SecretAccessKey: "any"}
 	ns := brokertest.Open(t, broker.Options{})
+	var identity sqs.Identity
+	openSQS := func(s catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
+		return identity.Open(ns.Name(), s, dial)
+	}
 	for _, kind := range []struct {
 		source bridge.Source
 		push   catalog.Push
@@ -41,9 +45,9 @@ func TestBridgesConnectOnlyThroughTheirDial(t *testing.T) {
 	}{
 		{bridge.Source{Kafka: &bridge.KafkaSource{Kafka: cluster}}, catalog.Push{Kafka: &cluster}, kafka.Open},
 		{bridge.Source{RabbitMQ: &bridge.RabbitMQSource{RabbitMQ: host}}, catalog.Push{RabbitMQ: &remote.RabbitMQExchange{RabbitMQ: host}}, rabbitmq.Open},
-		{bridge.Source{SQS: &bridge.SQSSource{SQS: *queue}}, catalog.Push{SQS: queue}, sqs.Open},
+		{bridge.Source{SQS: &bridge.SQSSource{SQS: *queue}}, catalog.Push{SQS: queue}, openSQS},
 	} {
-		read := sourceReaders[kind.source.Upstream().Kind()]
+		read := sourceReaders(&identity)[kind.source.Upstream().Kind()]
 		wantError(t, read(t.Context(), kind.source, bridge.NewSink(ns, kind.source, nil), refuse), "refused by the guard")
 
 		destination, err := kind.open(catalog.Subscription{Name: "out", Push: &kind.push}, refuse)

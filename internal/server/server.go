@@ -15,6 +15,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/bridge"
+	sqsbridge "waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/kafka"
@@ -50,6 +51,7 @@ type Server struct {
 	serving     []door
 	connections connections.Registry
 
+	awsIdentity      sqsbridge.Identity
 	namespaceWorkers []namespaceWorker
 	// working is held shared by each background job, and for good once the server has stopped them.
 	working sync.RWMutex
@@ -107,8 +109,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	sources := &bridge.Sources{Readers: sourceReaders, Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
 	aws := s.newAWSAPIs()
+	s.awsIdentity.Lent = s.Settings.AWS.LendIdentity
+	sources := &bridge.Sources{Readers: sourceReaders(&s.awsIdentity), Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},

@@ -40,6 +40,7 @@ type Settings struct {
 	AMQP    AMQPSettings    `yaml:"amqp"`
 	Kafka   KafkaSettings   `yaml:"kafka"`
 	Push    PushSettings    `yaml:"push"`
+	AWS     AWSSettings     `yaml:"aws"`
 	Alerts  AlertSettings   `yaml:"alerts"`
 	Cluster ClusterSettings `yaml:"cluster"`
 

@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -232,4 +236,45 @@ func TestSQSCredentials(t *testing.T) {
 		r.wantPushFault(client.Push{SQS: settings}, wrong.class, wrong.cause)
 		r.wantNotLogged(wrong.secret)
 	}
+}
+
+// The role comes from a web identity, as on EKS, and both STS and SQS are the test's own.
+func TestSQSWithTheServersIdentity(t *testing.T) {
+	t.Parallel()
+	const secret = "the-roles-secret-0123456789"
+	upstream := harness.StartForTest(t, harness.Options{
+		Settings: "users: [{name: role, secret_env: SECRET, roles: [admin]}]", Env: []string{"SECRET=" + secret},
+	})
+	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("WebIdentityToken") != "the-token" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		fmt.Fprintf(w, `<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials><AccessKeyId>role</AccessKeyId>
+			<SecretAccessKey>%s</SecretAccessKey><SessionToken>session</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>
+			</Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>`, secret)
+	}))
+	defer sts.Close()
+	token, account := filepath.Join(t.TempDir(), "token"), "http://"+upstream.SQS+"/000000000000/"
+	must(t, os.WriteFile(token, []byte("the-token"), 0o600))
+	r := newRigWith(t, harness.Options{
+		Settings: fmt.Sprintf(`aws: {lend_identity: {default: ["%sshop-*"], other: ["%[1]s*"]}}`, account),
+		Env: []string{
+			"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=" + sts.URL, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=",
+			"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
+			"AWS_ROLE_ARN=arn:aws:iam::000000000000:role/waybill", "AWS_WEB_IDENTITY_TOKEN_FILE=" + token,
+		},
+	})
+	sure(sqstest.NewClient("http://"+upstream.SQS, "role", secret).CreateQueue(r.ctx, &sqs.CreateQueueInput{QueueName: new("shop-orders")}))(t)
+
+	r.wantSourceFault(client.Source{SQS: &client.SQSSource{QueueURL: account + "payroll", ServerIdentity: true}}, "lend_identity")
+	r.wantPushFault(client.Push{SQS: &client.SQSDestination{QueueURL: account + "payroll", ServerIdentity: true}}, "auth", "lend_identity")
+
+	sure(r.PutSubscription(r.ctx, client.Subscription{Name: "out", Push: &client.Push{SQS: &client.SQSDestination{QueueURL: account + "shop-orders", ServerIdentity: true}}}))(t)
+	sure(r.Enqueue(r.ctx, "out", client.Event{Body: []byte("there and back")}))(t)
+	r.read("back", client.Source{SQS: &client.SQSSource{QueueURL: account + "shop-orders", ServerIdentity: true}})
+	if got := r.awaitEvents(1)[0]; string(got.Body) != "there and back" {
+		t.Errorf("got %+v", got)
+	}
+	r.wantNotLogged(secret)
 }

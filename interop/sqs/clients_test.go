@@ -64,9 +64,9 @@ func TestQueryCommandLine(t *testing.T) {
 
 	check.Equal("batch", on("[Successful[].Id, Failed[].[Id, Code, SenderFault]]", "send-message-batch", "--entries", `[
 		{"Id": "a", "MessageBody": "é 🚚+\r\n", "MessageGroupId": "g", "MessageAttributes": {"timestamp": {"DataType": "Number", "StringValue": "1493147359900"}}},
-		{"Id": "b", "MessageBody": "no group"},
+		{"Id": "b", "MessageBody": "delayed", "MessageGroupId": "g", "DelaySeconds": 1},
 		{"Id": "c", "MessageBody": "second", "MessageGroupId": "g", "MessageAttributes": {"raw": {"DataType": "Binary", "BinaryValue": "AP8="}}}]`),
-		`[["a","c"],[["b","MissingParameter",true]]]`)
+		`[["a","c"],[["b","InvalidParameterValue",true]]]`)
 
 	var got []struct {
 		Body, ReceiptHandle, MD5OfMessageAttributes string

@@ -54,7 +54,6 @@ var motoDepartures = map[string]string{
 	"refuses an empty attribute":                              accepts,
 	"refuses a number that is not one":                        accepts,
 	"refuses a number of 39 digits":                           accepts,
-	"refuses to hide a message that is not in flight":         accepts,
 	"refuses to hide by a stale handle":                       accepts,
 	"refuses a group id of 129 characters":                    accepts,
 	"refuses a deduplication id with a space":                 accepts,

@@ -2,7 +2,6 @@
 package sqs
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,9 +22,9 @@ type queue struct {
 	transport *http.Transport
 }
 
-// newQueue uses nothing of the server's environment, and no proxy or redirect, which would get
-// round the guard. It leaves retries to the caller, whose backoff and records they belong in.
-func newQueue(settings *remote.SQS, dial bridge.Dial, connections int, maxAnswerBytes int64) (*queue, error) {
+// newQueue uses no proxy or redirect, which would get round the guard.
+// It leaves retries to the caller, whose backoff and records they belong in.
+func newQueue(settings *remote.SQS, keys aws.CredentialsProvider, dial bridge.Dial, connections int, maxAnswerBytes int64) (*queue, error) {
 	tlsConfig, err := settings.TLS.Config()
 	if err != nil {
 		return nil, err
@@ -34,10 +33,9 @@ func newQueue(settings *remote.SQS, dial bridge.Dial, connections int, maxAnswer
 		DialContext: dial, TLSClientConfig: tlsConfig, TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: connections, IdleConnTimeout: time.Minute,
 	}
-	keys := aws.Credentials{AccessKeyID: settings.AccessKeyID, SecretAccessKey: settings.SecretAccessKey, SessionToken: settings.SessionToken}
 	client := sqs.New(sqs.Options{
 		BaseEndpoint: new(settings.Endpoint()), Region: settings.SigningRegion(), Retryer: aws.NopRetryer{},
-		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return keys, nil }),
+		Credentials: keys,
 		HTTPClient: &http.Client{
 			Transport:     boundedAnswers{transport, maxAnswerBytes},
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -65,6 +63,9 @@ func (b boundedAnswers) RoundTrip(request *http.Request) (*http.Response, error)
 
 // cause strips the SDK's layers, whose request ids would push it out of an excerpt.
 func cause(err error) error {
+	if unusable, ok := errors.AsType[identityError](err); ok {
+		return unusable
+	}
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
 		return fmt.Errorf("%s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
 	}

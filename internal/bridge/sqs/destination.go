@@ -26,8 +26,8 @@ type destination struct {
 }
 
 // Open makes the destination of a subscription that is pushed to SQS.
-func Open(subscription catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
-	q, err := newQueue(subscription.Push.SQS, dial, subscription.Push.Slots(), maxSendAnswerBytes)
+func (i *Identity) Open(namespace string, subscription catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
+	q, err := newQueue(subscription.Push.SQS, i.credentials(namespace, subscription.Push.SQS), dial, subscription.Push.Slots(), maxSendAnswerBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -40,6 +40,9 @@ func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) led
 	_, err := d.SendMessage(ctx, input)
 	if err == nil {
 		return ledger.Outcome{Action: ledger.Ack}
+	}
+	if unusable, ok := errors.AsType[identityError](err); ok {
+		return bridge.Refused(ledger.Auth, unusable)
 	}
 	refusal, refused := errors.AsType[smithy.APIError](err)
 	response, answered := errors.AsType[*smithyhttp.ResponseError](err)

@@ -32,8 +32,8 @@ const (
 )
 
 // Read is the bridge.Reader for SQS.
-func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
-	q, err := newQueue(&source.SQS.SQS, dial, source.SQS.Receivers()+1, maxReceiveAnswerBytes)
+func (i *Identity) Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bridge.Dial) error {
+	q, err := newQueue(&source.SQS.SQS, i.credentials(sink.Namespace(), &source.SQS.SQS), dial, source.SQS.Receivers()+1, maxReceiveAnswerBytes)
 	if err != nil {
 		return err
 	}

@@ -40,6 +40,8 @@ type Outcome struct {
 	MaxHold time.Duration
 	// OnlyInFlight refuses, with Lapsed, a receipt whose attempt has ended, but for a repeated ack.
 	OnlyInFlight bool
+	// OrRanOut lets it pass all the same if the lease ran out, and no attempt has begun since.
+	OrRanOut bool
 }
 
 // Bounds on an Outcome.

@@ -44,7 +44,7 @@ func (l *Ledger) reportLate(r *Record, o *Outcome) Verdict {
 	ranOut := r.State == Pending && r.Class == WorkerLost
 	switch {
 	case r.State == Delivered && o.Action == Ack:
-	case o.OnlyInFlight:
+	case o.OnlyInFlight && (!o.OrRanOut || !ranOut):
 		return Lapsed
 	case r.Settled():
 		return Stale
@@ -65,6 +65,7 @@ func (l *Ledger) reportLate(r *Record, o *Outcome) Verdict {
 			l.extend(r, o)
 			l.endChange(r)
 		}
+	case o.OrRanOut && ranOut: // It cannot be leased out of its turn, and waits for that.
 	default:
 		return Stale
 	}

@@ -2,6 +2,7 @@ package sqs
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -75,8 +76,8 @@ var actions = map[string]action{
 	"TagQueue":           does(auth.Admin, (*call).tagQueue),
 	"UntagQueue":         does(auth.Admin, (*call).untagQueue),
 	"ListQueueTags":      answers(auth.AnyRole, (*call).listQueueTags),
-	"AddPermission":      does(auth.AnyRole, refusePermissions),
-	"RemovePermission":   does(auth.AnyRole, refusePermissions),
+	"AddPermission":      does(auth.Admin, (*call).addPermission),
+	"RemovePermission":   does(auth.Admin, (*call).removePermission),
 
 	"SendMessage":                  answers(auth.Publish, (*call).sendMessage),
 	"SendMessageBatch":             answers(auth.Publish, (*call).sendMessageBatch),
@@ -110,10 +111,6 @@ func does[In any](roles auth.Role, handle func(*call, *In) error) action {
 	return answers(roles, func(c *call, in *In) (any, error) { return nil, handle(c, in) })
 }
 
-func refusePermissions(*call, *struct{}) error {
-	return unsupportedOperation.errorf("Waybill has no queue permissions: access is decided by its users and their roles.")
-}
-
 // intParameter returns an optional number, or fallback, once it is known to be within bounds.
 func intParameter(name string, given *int, fallback, least, most int) (int, error) {
 	if given == nil {
@@ -128,9 +125,7 @@ func intParameter(name string, given *int, fallback, least, most int) (int, erro
 
 func checkToken(parameter, value string) error {
 	if value != "" && !sqs.IsToken(value) {
-		return invalidParameterValue.errorf(
-			"Value %s for parameter %s is invalid. Reason: It can only include alphanumeric and punctuation characters, 1 to %d in length.",
-			quoted(value), parameter, sqs.MaxTokenBytes)
+		return invalidValue(parameter, value, fmt.Sprintf("%s can only include alphanumeric and punctuation characters. 1 to %d in length.", parameter, sqs.MaxTokenBytes))
 	}
 	return nil
 }

@@ -51,6 +51,17 @@ func missing(parameter string) error { return awsapi.Missing(parameter) }
 
 func quoted(text string) string { return awsapi.Quoted(text) }
 
+// bare is quoted without the quotation marks, for the messages in which AWS has none.
+func bare(text string) string {
+	escaped := quoted(text)
+	return escaped[1 : len(escaped)-1]
+}
+
+// invalidValue has AWS's wording, as do the reasons that it is given, since programs match on them.
+func invalidValue(parameter, value, reason string) error {
+	return invalidParameterValue.errorf("Value %s for parameter %s is invalid. Reason: %s", bare(value), parameter, reason)
+}
+
 // asAPIError is the one place where the errors of other packages get their SQS codes.
 func asAPIError(err error) *awsapi.Error {
 	if refusal, ok := errors.AsType[*awsapi.Error](err); ok {

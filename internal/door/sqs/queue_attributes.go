@@ -71,7 +71,7 @@ var queueAttributes = map[string]queueAttribute{
 	fifoThroughputLimit:       fifoChoice(fifoThroughputLimit, "perQueue", "perMessageGroupId"),
 
 	// These are kept and returned, so that programs and templates written for AWS run, and do nothing.
-	"Policy":                       noted("Policy", "", normalPolicy),
+	policyName:                     noted(policyName, "", normalPolicy),
 	"KmsMasterKeyId":               noted("KmsMasterKeyId", "", normalKeyID),
 	"KmsDataKeyReusePeriodSeconds": noted("KmsDataKeyReusePeriodSeconds", "", numberBetween(60, 86_400)),
 	"SqsManagedSseEnabled":         noted("SqsManagedSseEnabled", "false", oneOf("false", "true")),
@@ -172,14 +172,14 @@ func (q *queue) setAttributes(given named[string]) error {
 
 // warnOfIdleAttributes tells the operator that a client asked for protection that it will not get.
 func (c *call) warnOfIdleAttributes(queue string, given named[string]) {
-	if given["Policy"] != "" || given["KmsMasterKeyId"] != "" || strings.EqualFold(given["SqsManagedSseEnabled"], "true") {
+	if given[policyName] != "" || given["KmsMasterKeyId"] != "" || strings.EqualFold(given["SqsManagedSseEnabled"], "true") {
 		c.Logger.Warn("an SQS queue's access policy and encryption settings are kept but have no effect",
 			"namespace", c.ns.Name(), "queue", queue)
 	}
 }
 
 func unknownAttribute(name string) error {
-	return invalidAttributeName.errorf("Unknown Attribute %s.", quoted(name))
+	return invalidAttributeName.errorf("Unknown Attribute %s.", bare(name))
 }
 
 func (q *queue) setVisibility(value string) error {

@@ -59,6 +59,10 @@ func (c *call) sendMessageBatch(in *batchInput[sendEntry]) (*batchResult[sentEnt
 	total := 0
 	for i := range in.Entries {
 		total += in.Entries[i].size()
+		// Sending the rest would put a group's later messages ahead of this one.
+		if err := c.queue.requireOrdering(&in.Entries[i].outgoing); err != nil {
+			return nil, err
+		}
 	}
 	if total > maxMessageBytes {
 		return nil, batchTooLong.errorf("Batch requests cannot be longer than %d bytes. You have sent %d bytes.", maxMessageBytes, total)
@@ -143,15 +147,21 @@ func (q *queue) checkContent(m *outgoing) error {
 }
 
 func (q *queue) checkOrdering(m *outgoing) error {
+	if !q.fifo() && m.DeduplicationID != "" {
+		return invalidValue("MessageDeduplicationId", m.DeduplicationID, "The request includes a parameter that is not valid for this queue type.")
+	}
+	return cmp.Or(q.requireOrdering(m), checkToken("MessageGroupId", m.GroupID), checkToken("MessageDeduplicationId", m.DeduplicationID))
+}
+
+// requireOrdering refuses a FIFO message that lacks its group or its deduplication id.
+func (q *queue) requireOrdering(m *outgoing) error {
 	switch {
-	case !q.fifo() && m.DeduplicationID != "":
-		return invalidParameterValue.errorf("The parameter MessageDeduplicationId is not valid for this queue type.")
 	case q.fifo() && m.GroupID == "":
 		return missing("MessageGroupId")
 	case q.fifo() && m.DeduplicationID == "" && q.note(contentBasedDeduplication) != "true":
-		return invalidParameterValue.errorf("The queue should either have ContentBasedDeduplication enabled or MessageDeduplicationId provided explicitly.")
+		return invalidParameterValue.errorf("The queue should either have ContentBasedDeduplication enabled or MessageDeduplicationId provided explicitly")
 	}
-	return cmp.Or(checkToken("MessageGroupId", m.GroupID), checkToken("MessageDeduplicationId", m.DeduplicationID))
+	return nil
 }
 
 // delayOf gives the message's own delay. The broker applies the queue's to one that has none.
@@ -160,7 +170,7 @@ func (q *queue) delayOf(m *outgoing) (int, error) {
 		return intParameter("DelaySeconds", m.DelaySeconds, 0, 0, maxDelaySeconds)
 	}
 	if m.DelaySeconds != nil && *m.DelaySeconds != 0 {
-		return 0, invalidParameterValue.errorf("Value %d for parameter DelaySeconds is invalid. Reason: A FIFO queue takes no delay for one message.", *m.DelaySeconds)
+		return 0, invalidParameterValue.errorf("Value %d for parameter DelaySeconds is invalid. Reason: The request include parameter that is not valid for this queue type.", *m.DelaySeconds)
 	}
 	return 0, nil
 }

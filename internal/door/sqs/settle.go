@@ -43,7 +43,7 @@ func visibilityChange(_ *queue, entry *settleEntry) (ledger.Outcome, error) {
 	}
 	timeout, err := intParameter("VisibilityTimeout", entry.VisibilityTimeout, 0, 0, maxVisibilitySeconds)
 	outcome := extension(seconds(timeout))
-	outcome.MaxHold = seconds(maxVisibilitySeconds)
+	outcome.MaxHold, outcome.OrRanOut = seconds(maxVisibilitySeconds), true
 	return outcome, err
 }
 
@@ -93,7 +93,7 @@ func (c *call) settle(entries []settleEntry, asked outcomeOf) (answers []answer[
 			return answers, err
 		}
 		for i, verdict := range verdicts {
-			answers[start+i].refusal = refusalOf(verdict, outcomes[start])
+			answers[start+i].refusal = refusalOf(verdict, outcomes[start], entries[start+i].ReceiptHandle)
 			if q.fifo() && verdict == ledger.Accepted {
 				c.forgetAttempt(q, receipts[start+i])
 			}
@@ -106,7 +106,7 @@ func (c *call) settle(entries []settleEntry, asked outcomeOf) (answers []answer[
 	return answers, err
 }
 
-func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome) error {
+func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome, handle string) error {
 	switch {
 	case verdict == ledger.Accepted:
 		return nil
@@ -120,9 +120,9 @@ func refusalOf(verdict ledger.Verdict, outcome ledger.Outcome) error {
 		// A standard queue answers a stale delete with success, and keeps the message.
 		return nil
 	case outcome.Action == ledger.Ack:
-		return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: The receipt handle has expired.")
+		return invalidValue("ReceiptHandle", handle, "The receipt handle has expired.")
 	case verdict == ledger.Lapsed:
 		return messageNotInflight.errorf("The message referred to is not in flight.")
 	}
-	return invalidParameterValue.errorf("The value for parameter ReceiptHandle is invalid. Reason: Message does not exist or is not available for visibility timeout change.")
+	return invalidValue("ReceiptHandle", handle, "Message does not exist or is not available for visibility timeout change.")
 }

@@ -59,7 +59,7 @@ func TestMalformedRequests(t *testing.T) {
 		"Action=ListQueues&MaxResults=ten":                     sqstest.BadParameter,
 		"Action=ListQueues&NextToken=*":                        sqstest.BadParameter,
 		"Action=SendMessage&QueueUrl=q&MessageBody=%ff":        "InvalidMessageContents",
-		"Action=AddPermission&QueueUrl=q":                      "AWS.SimpleQueueService.UnsupportedOperation",
+		"Action=AddPermission&QueueUrl=q":                      "MissingParameter",
 		"Action=ListQueues" + strings.Repeat("&a.b.c=1", 5000): "MalformedInput",
 	} {
 		f.want(f.form(form), 400, "<Code>"+code+"</Code>")

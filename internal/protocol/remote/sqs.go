@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// SQS is a queue, and the keys to it. The server's own AWS identity is never lent to a namespace.
+// SQS is a queue, and the keys to it.
 type SQS struct {
 	QueueURL string `json:"queue_url"`
 	// Region may be left out where the URL names it.
@@ -17,6 +17,8 @@ type SQS struct {
 	SecretAccessKey string `json:"secret_access_key,omitempty"`
 	SessionToken    string `json:"session_token,omitempty"`
 	TLS             *TLS   `json:"tls,omitempty"`
+	// ServerIdentity asks for the server's own AWS identity in place of keys. Its settings say who gets that.
+	ServerIdentity bool `json:"server_identity,omitempty"`
 }
 
 // Kind implements Remote.
@@ -33,11 +35,19 @@ func (s *SQS) Validate() error {
 	if u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") == "" {
 		return errors.New("queue_url must end in the queue's name, and hold no credentials")
 	}
-	return cmp.Or(
-		CheckText("region", s.Region), Require("access_key_id", s.AccessKeyID),
-		Require("secret_access_key", s.SecretAccessKey), CheckText("session_token", s.SessionToken),
-		s.TLS.validate(u.Scheme == "https"),
-	)
+	return cmp.Or(CheckText("region", s.Region), s.checkKeys(), s.TLS.validate(u.Scheme == "https"))
+}
+
+func (s *SQS) checkKeys() error {
+	switch {
+	case s.ServerIdentity && s.AccessKeyID+s.SecretAccessKey+s.SessionToken != "":
+		return errors.New("server_identity takes the place of access_key_id, secret_access_key and session_token")
+	case s.ServerIdentity:
+		return nil
+	case s.AccessKeyID == "":
+		return errors.New("access_key_id is required, unless server_identity is true")
+	}
+	return cmp.Or(CheckText("access_key_id", s.AccessKeyID), Require("secret_access_key", s.SecretAccessKey), CheckText("session_token", s.SessionToken))
 }
 
 // Credentials implements Remote.

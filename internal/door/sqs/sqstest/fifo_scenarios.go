@@ -42,6 +42,17 @@ var fifoScenarios = []Scenario{
 		s.Pass(time.Second)
 		q.Take("a1", "a2", "a3")
 	}},
+	{"a handle whose time has run out hides its message again", func(s *Session) {
+		for _, q := range []Queue{s.Standard(), s.FIFO()} {
+			q.Send("a1", "a2")
+			taken := q.TakeWith(sqs.ReceiveMessageInput{MaxNumberOfMessages: 2, VisibilityTimeout: 1}, "a1", "a2")
+			s.Pass(time.Second)
+			s.OK(q.Hide(taken[0], 600))
+			s.OK(q.Hide(taken[1], 600))
+			q.TakeNone()
+			s.OK(q.Delete(taken[0]))
+		}
+	}},
 	{"sequence numbers rise, and come with the ids", func(s *Session) {
 		q := s.FIFO()
 		first, second := aws.ToString(q.Send("a1").SequenceNumber), aws.ToString(q.Send("a2").SequenceNumber)

@@ -127,10 +127,6 @@ var messageRefusals = []refusal{
 	{"to hide for over 12 hours", BadParameter, withMessage(func(q Queue, m types.Message) error { return q.Hide(m, 43201) })},
 	{"a handle that is not one", badHandle, func(q Queue) error { return q.Delete(types.Message{ReceiptHandle: new("nonsense")}) }},
 	{"another queue's handle", badHandle, withMessage(func(q Queue, m types.Message) error { return q.Standard().Delete(m) })},
-	{"to hide a message that is not in flight", legacy + "MessageNotInflight", withMessage(func(q Queue, m types.Message) error {
-		q.OK(q.Hide(m, 0))
-		return q.Hide(m, 30)
-	})},
 	{"to hide a deleted message", legacy + "MessageNotInflight", withMessage(func(q Queue, m types.Message) error {
 		q.OK(q.Delete(m))
 		return q.Hide(m, 30)
@@ -143,6 +139,8 @@ var messageRefusals = []refusal{
 
 var fifoRefusals = []refusal{
 	{"a FIFO message with no group", "MissingParameter", send(sqs.SendMessageInput{})},
+	{"a FIFO batch in which one entry has no group", "MissingParameter", fifoBatchEndingIn(types.SendMessageBatchRequestEntry{MessageDeduplicationId: new("2")})},
+	{"a FIFO batch in which one entry has no deduplication id", BadParameter, fifoBatchEndingIn(types.SendMessageBatchRequestEntry{MessageGroupId: new("g")})},
 	{"a group id of 129 characters", BadParameter, send(sqs.SendMessageInput{MessageGroupId: new(strings.Repeat("g", 129))})},
 	{"a deduplication id with a space", BadParameter, send(sqs.SendMessageInput{MessageGroupId: new("g"), MessageDeduplicationId: new("a b")})},
 	{"a delay on a FIFO message", BadParameter, send(sqs.SendMessageInput{MessageGroupId: new("g"), DelaySeconds: 1})},
@@ -197,5 +195,15 @@ func move(in sqs.StartMessageMoveTaskInput) attempt {
 	return func(dead Queue) error {
 		dead.OK(dead.Standard().RedriveTo(dead, 1))
 		return Err(dead.StartMove(in))
+	}
+}
+
+// fifoBatchEndingIn sends a good entry and then last, to a queue that deduplicates only by id.
+func fifoBatchEndingIn(last types.SendMessageBatchRequestEntry) func(Queue) error {
+	return func(q Queue) error {
+		q.OK(q.Set("ContentBasedDeduplication", "false"))
+		first := types.SendMessageBatchRequestEntry{Id: new("1"), MessageBody: new("first"), MessageGroupId: new("g"), MessageDeduplicationId: new("1")}
+		last.Id, last.MessageBody = new("2"), new("last")
+		return Err(q.Client.SendMessageBatch(q.Context(), &sqs.SendMessageBatchInput{QueueUrl: q.URL, Entries: []types.SendMessageBatchRequestEntry{first, last}}))
 	}
 }

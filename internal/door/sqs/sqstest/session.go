@@ -27,7 +27,7 @@ type Scenario struct {
 
 // Scenarios need a few seconds to pass, at most.
 func Scenarios() []Scenario {
-	return slices.Concat(queueScenarios, messageScenarios, fifoScenarios, redriveScenarios, refusalScenarios())
+	return slices.Concat(queueScenarios, messageScenarios, fifoScenarios, redriveScenarios, permissionScenarios, refusalScenarios())
 }
 
 // NewClient returns a client that reads no settings from the machine and never retries.

@@ -24,7 +24,7 @@ const (
 )
 
 // Pusher makes one attempt at a push, within the guard on addresses. Package push lies above this one.
-type Pusher func(context.Context, catalog.Subscription, *event.Event) ledger.Outcome
+type Pusher func(context.Context, *broker.Namespace, catalog.Subscription, *event.Event) ledger.Outcome
 
 // TestPush sends an event that is in no log and has no record. The subscription need not be stored
 // as it is given, so new settings can be tried before they are saved.
@@ -48,7 +48,7 @@ func (o Operator) TestPush(ctx context.Context, push Pusher, s catalog.Subscript
 	e.ID, e.Time = event.ID{Nonce: rand.Uint64()}, o.Namespace.Now().UnixMilli()
 
 	began := time.Now()
-	outcome := push(ctx, s, &e)
+	outcome := push(ctx, o.Namespace, s, &e)
 	result := client.PushResult{
 		Accepted: outcome.Action == ledger.Ack, Status: outcome.Status, Class: client.Class(outcome.Class.String()),
 		Reply: outcome.Excerpt, Took: client.Duration(time.Since(began).Round(time.Millisecond)),

@@ -14,6 +14,8 @@ import (
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event"
 	"waybill/internal/push"
 )
 
@@ -48,10 +50,9 @@ func (s *Server) dialGuard() (push.Guard, error) {
 
 const maxPushGrace = 3 * time.Second
 
-func (s *Server) pusher(guard push.Guard, composer func(*broker.Namespace, catalog.Subscription) push.Composer) namespaceWorker {
+func (s *Server) pusher(to destinations) namespaceWorker {
 	return func(ctx context.Context, ns *broker.Namespace) {
-		open := push.Composing(s.openDestination(guard, ns.Name()), func(sub catalog.Subscription) push.Composer { return composer(ns, sub) })
-		config := push.Config{Open: open, Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
+		config := push.Config{Open: to.opener(ns), Grace: min(maxPushGrace, s.Settings.ShutdownTimeout/2), Buffers: s.memory.buffers, Logger: s.Logger}
 		push.Run(ctx, push.Engine{Namespace: ns, Subscriptions: ns.Subscriptions, Workers: ns.Workers}, config)
 	}
 }
@@ -63,20 +64,32 @@ func sourceReaders(identity *sqs.Identity) map[string]bridge.Reader {
 	return map[string]bridge.Reader{"kafka": kafka.Read, "rabbitmq": rabbitmq.Read, "sqs": identity.Read, "outbox": outbox.Read}
 }
 
-// openDestination opens every kind of push.
-func (s *Server) openDestination(guard push.Guard, namespace string) push.Opener {
-	http, dial := push.HTTP(guard, nil), guardedDial(guard)
-	return func(subscription catalog.Subscription) (push.Destination, error) {
+// destinations opens every kind of push.
+type destinations struct {
+	guard    push.Guard
+	identity *sqs.Identity
+	composer func(*broker.Namespace, catalog.Subscription) push.Composer
+}
+
+func (d destinations) opener(ns *broker.Namespace) push.Opener {
+	http, dial := push.HTTP(d.guard, nil), guardedDial(d.guard)
+	open := func(subscription catalog.Subscription) (push.Destination, error) {
 		switch p := subscription.Push; {
 		case p.Kafka != nil:
 			return kafka.Open(subscription, dial)
 		case p.RabbitMQ != nil:
 			return rabbitmq.Open(subscription, dial)
 		case p.SQS != nil:
-			return s.awsIdentity.Open(namespace, subscription, dial)
+			return d.identity.Open(ns.Name(), subscription, dial)
 		}
 		return http(subscription)
 	}
+	return push.Composing(open, func(subscription catalog.Subscription) push.Composer { return d.composer(ns, subscription) })
+}
+
+// sendOnce is an admin.Pusher.
+func (d destinations) sendOnce(ctx context.Context, ns *broker.Namespace, subscription catalog.Subscription, e *event.Event) ledger.Outcome {
+	return d.opener(ns).SendOnce(ctx, subscription, e)
 }
 
 // guardedDial holds bridges to the addresses that push may reach.

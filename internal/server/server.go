@@ -15,7 +15,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/bridge"
-	sqsbridge "waybill/internal/bridge/sqs"
+	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/kafka"
@@ -51,7 +51,6 @@ type Server struct {
 	serving     []door
 	connections connections.Registry
 
-	awsIdentity      sqsbridge.Identity
 	namespaceWorkers []namespaceWorker
 	// working is held shared by each background job, and for good once the server has stopped them.
 	working sync.RWMutex
@@ -110,8 +109,8 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	aws := s.newAWSAPIs()
-	s.awsIdentity.Lent = s.Settings.AWS.LendIdentity
-	sources := &bridge.Sources{Readers: sourceReaders(&s.awsIdentity), Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
+	outbound := destinations{guard, &sqs.Identity{Lent: s.Settings.AWS.LendIdentity}, aws.sns.Composer}
+	sources := &bridge.Sources{Readers: sourceReaders(outbound.identity), Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},
@@ -119,7 +118,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
-	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(guard, aws.sns.Composer), aws.sqs.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(outbound), aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
@@ -127,7 +126,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 
 	s.serve(broker.DoorAMQP, s.amqpDoor)
 	s.serve(broker.DoorHTTP, func() door {
-		return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter, openDestination(guard).SendOnce))
+		return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter, outbound.sendOnce))
 	})
 	s.serve(broker.DoorKafka, s.kafkaDoor)
 	s.serve(broker.DoorSQS, func() door { return s.awsDoor(aws) })

@@ -8,7 +8,7 @@ import (
 
 // Alert is something that the server has found wrong, and that still is.
 type Alert struct {
-	Kind         string    `json:"kind" doc:"Such as oldest_pending_age, dead_letters, duplicates, breaker_open, endpoint_gone or low_disk."`
+	Kind         string    `json:"kind" doc:"Such as oldest_pending_age, key_blocked, all_failing, no_consumer, dead_letters, duplicates, breaker_open, endpoint_gone or low_disk."`
 	Subscription string    `json:"subscription,omitempty"`
 	Subject      string    `json:"subject,omitempty" doc:"What is wrong if that is no subscription, such as a Kafka group."`
 	Severity     string    `json:"severity" enum:"critical,warning,info"`

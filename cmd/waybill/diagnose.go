@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
+
+	"github.com/spf13/cobra"
 
 	"waybill/client"
 	"waybill/internal/admin"
@@ -13,7 +16,7 @@ import (
 // maxEvidenceWidth keeps a quoted reply from filling the screen.
 const maxEvidenceWidth = 160
 
-// report is "waybill status SUBSCRIPTION": the server's diagnosis, and the figures behind it.
+// report is "waybill diagnose", or "waybill status" with a name: the server's diagnosis, and the figures behind it.
 type report struct {
 	Subscription string           `json:"subscription"`
 	Diagnosis    client.Diagnosis `json:"diagnosis"`
@@ -24,11 +27,21 @@ type report struct {
 	Example *client.Record `json:"example,omitempty"`
 }
 
-func diagnose(ctx context.Context, s *session, name string, alerts []client.Alert) error {
+func newDiagnoseCommand() *cobra.Command {
+	return remote(&cobra.Command{Use: "diagnose SUBSCRIPTION", Short: "Say what is wrong with a subscription, and what to do"}, diagnose)
+}
+
+func diagnose(ctx context.Context, s *session, args []string) error {
+	name := args[0]
 	sub, err := s.client.Subscription(ctx, name)
 	if err != nil {
 		return err
 	}
+	alerts, err := s.client.Alerts(ctx)
+	if err != nil {
+		return err
+	}
+	alerts = slices.DeleteFunc(alerts, func(a client.Alert) bool { return a.Subscription != name })
 	d := report{Subscription: name, Alerts: alerts, Stats: sub.Stats}
 	if d.Backlog, err = s.client.QuickBacklog(ctx, name); err != nil {
 		return err
@@ -56,9 +69,6 @@ func (d *report) printFigures(out *output) {
 	rows.field("  since", timestamp(d.Diagnosis.Since))
 	for _, line := range d.Diagnosis.Evidence {
 		rows.row("  evidence", shorten(line, maxEvidenceWidth))
-	}
-	if signs := admin.DescribeSigns(stats); signs != string(client.Healthy) {
-		rows.row("  signs", signs)
 	}
 	rows.field("Paused since", timestamp(stats.PausedAt))
 	rows.field("Breaker open since", timestamp(stats.BreakerOpenedAt))
@@ -106,11 +116,7 @@ func (d *report) printBlockedKeys(out *output) {
 		return
 	}
 	out.linef("")
-	rows := out.table("BLOCKED-KEY", "WAITING", "BEHIND", "STATE", "FAILURE")
-	for _, blocked := range d.Backlog.BlockedKeys {
-		head := &blocked.Head
-		rows.row(recordKey(head), blocked.Waiting, head.EventID, head.State, lastFailure(head))
-	}
+	printBlockedKeys(out, d.Backlog.BlockedKeys)
 }
 
 func (d *report) printGroups(out *output) {

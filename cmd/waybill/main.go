@@ -70,7 +70,8 @@ func newRootCommand() *cobra.Command {
 	under("Run", newServeCommand(), newDemoCommand(), newLabCommand(), newBenchCommand(), newVersionCommand())
 	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newApplyCommand(), newImportCommand(), newOutboxCommand())
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
-	under("Operate", newStatusCommand(), newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
+	under("Operate", newStatusCommand(), newDiagnoseCommand(), newBlockedCommand(),
+		newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
 		newTrafficCommand(), newConnectionsCommand(),
 		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())

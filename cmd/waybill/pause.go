@@ -1,12 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"net/http"
 
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/admin"
 )
 
 func newPauseCommand() *cobra.Command {
@@ -35,8 +36,13 @@ func pauseCommand(cmd *cobra.Command, classUsage string, send func(*client.Clien
 		if err != nil {
 			return err
 		}
-		return s.show(client.SubscriptionStatus{Name: sub.Name, Stats: *sub.Stats}, func() {
-			s.linef("%s: %s; %d pending, %d of them in flight.", sub.Name, admin.DescribeSigns(sub.Stats), sub.Stats.Pending, sub.Stats.InFlight)
+		d, err := s.client.Diagnosis(ctx, args[0])
+		// An older server has no diagnosis, and the pause has been made all the same.
+		if err != nil && client.StatusOf(err) != http.StatusNotFound {
+			return err
+		}
+		return s.show(client.SubscriptionStatus{Name: sub.Name, Stats: *sub.Stats, State: d.State, Class: d.Class, Summary: d.Summary}, func() {
+			s.linef("%s: %s; %d pending, %d of them in flight.", sub.Name, cmp.Or(d.Summary, "done"), sub.Stats.Pending, sub.Stats.InFlight)
 		})
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 )
 
@@ -22,12 +21,12 @@ func newStatusCommand() *cobra.Command {
 		Short: "Show alerts, subscriptions and sources; or why one subscription is behind",
 	}
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
+		if len(args) == 1 {
+			return diagnose(ctx, s, args)
+		}
 		alerts, err := s.client.Alerts(ctx)
 		if err != nil {
 			return err
-		}
-		if len(args) == 1 {
-			return diagnose(ctx, s, args[0], slices.DeleteFunc(alerts, func(a client.Alert) bool { return a.Subscription != args[0] }))
 		}
 		status, err := s.client.Status(ctx)
 		if err != nil {
@@ -81,13 +80,20 @@ func printOverview(out *output, status client.Status) {
 	rows := out.table("SUBSCRIPTION", "OLDEST", "OBJECTIVE", "PENDING", "IN-FLIGHT", "DEAD", "DELIVERED", "ERROR", "STATE")
 	for _, sub := range status.Subscriptions {
 		rows.row(sub.Name, seconds(sub.OldestPendingAgeSeconds), seconds(sub.ObjectiveSeconds),
-			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.LeadingClass, admin.DescribeSigns(&sub.Stats))
+			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.Class, describeState(sub.State, sub.Summary))
 	}
 	for _, sub := range status.Subscriptions {
 		for _, warning := range sub.Warnings {
 			out.linef("Warning: %s: %s", sub.Name, warning)
 		}
 	}
+}
+
+func describeState(state client.Condition, summary string) string {
+	if state == client.Healthy || state == "" {
+		return string(state)
+	}
+	return string(state) + ": " + summary
 }
 
 // seconds is empty for zero.

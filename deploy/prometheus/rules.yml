@@ -23,15 +23,30 @@ groups:
         annotations:
           summary: "The breaker of {{ $labels.subscription }} is open."
 
-      # One burst leaves the window before the five minutes are up.
-      - alert: WaybillDeadLettersRising
-        expr: >
-          sum without (state) (increase(waybill_deliveries_total{state="dead_lettered"}[3m]))
-          - increase(waybill_forwarded_total[3m]) >= 3
-        for: 5m
+      # The server judges these four, because they depend on more than its counters show.
+      - alert: WaybillAllFailing
+        expr: waybill_subscription_alert{kind="all_failing"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Every attempt of {{ $labels.subscription }} is failing."
+
+      - alert: WaybillKeyBlocked
+        expr: waybill_subscription_alert{kind="key_blocked"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A key of {{ $labels.subscription }} is blocked."
+
+      - alert: WaybillNoConsumer
+        expr: waybill_subscription_alert{kind="no_consumer"} == 1
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.subscription }} keeps making dead letters."
+          summary: "{{ $labels.subscription }} has work and no worker."
+
+      - alert: WaybillDeadLettersRising
+        expr: waybill_subscription_alert{kind="dead_letters"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subscription }} has new dead letters."
 
       - alert: WaybillDuplicates
         expr: increase(waybill_duplicates_total[5m]) >= 100

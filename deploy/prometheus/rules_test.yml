@@ -36,21 +36,35 @@ tests:
           - exp_labels: {severity: warning, subscription: warehouse}
             exp_annotations: {summary: The breaker of warehouse is open.}
 
-  - name: dead letters must keep coming, and forwarded ones do not count
+  - name: what the server judges fires and resolves with it
     interval: 1m
     input_series:
-      - {series: 'waybill_deliveries_total{subscription="steady",state="dead_lettered"}', values: 0+5x10}
-      - {series: 'waybill_forwarded_total{subscription="steady"}', values: 0x10}
-      - {series: 'waybill_deliveries_total{subscription="burst",state="dead_lettered"}', values: 0 500x9}
-      - {series: 'waybill_forwarded_total{subscription="burst"}', values: 0x10}
-      - {series: 'waybill_deliveries_total{subscription="delay",state="dead_lettered"}', values: 0+50x10}
-      - {series: 'waybill_forwarded_total{subscription="delay"}', values: 0+50x10}
+      - {series: 'waybill_subscription_alert{subscription="a",kind="all_failing",severity="critical"}', values: _ 1 stale}
+      - {series: 'waybill_subscription_alert{subscription="b",kind="key_blocked",severity="critical"}', values: _ 1 stale}
+      - {series: 'waybill_subscription_alert{subscription="c",kind="no_consumer",severity="warning"}', values: _ 1 stale}
+      - {series: 'waybill_subscription_alert{subscription="d",kind="dead_letters",severity="warning"}', values: _ 1 stale}
     alert_rule_test:
-      - eval_time: 6m
+      - eval_time: 1m
+        alertname: WaybillAllFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, subscription: a, kind: all_failing}
+            exp_annotations: {summary: Every attempt of a is failing.}
+      - eval_time: 1m
+        alertname: WaybillKeyBlocked
+        exp_alerts:
+          - exp_labels: {severity: critical, subscription: b, kind: key_blocked}
+            exp_annotations: {summary: A key of b is blocked.}
+      - eval_time: 1m
+        alertname: WaybillNoConsumer
+        exp_alerts:
+          - exp_labels: {severity: warning, subscription: c, kind: no_consumer}
+            exp_annotations: {summary: c has work and no worker.}
+      - eval_time: 1m
         alertname: WaybillDeadLettersRising
         exp_alerts:
-          - exp_labels: {severity: warning, subscription: steady}
-            exp_annotations: {summary: steady keeps making dead letters.}
+          - exp_labels: {severity: warning, subscription: d, kind: dead_letters}
+            exp_annotations: {summary: d has new dead letters.}
+      - {eval_time: 2m, alertname: WaybillDeadLettersRising}
 
   - name: a few duplicates are normal
     interval: 1m

@@ -12,6 +12,7 @@ import (
 	"waybill/client"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
@@ -24,13 +25,11 @@ const exampleBudget = 200 * time.Millisecond
 // countAgeShown is how old a count of the backlog must be for the evidence to say so.
 const countAgeShown = 5 * time.Second
 
-// Diagnosis says what is wrong with a subscription, how that is known, and what to do.
+// Diagnosis is a subscription's health, with how that is known and what to do.
 type Diagnosis struct {
 	Health
-	// Since is when the trouble began, as far as the records tell.
-	Since    time.Time
 	Evidence []string
-	// Example is the oldest record that failed with the blamed class.
+	// Example is the record that blocks a key, or else one that failed with the blamed class.
 	Example *delivery.Record
 	// Steps are sentences, and Commands are for pasting into a shell.
 	Steps, Commands []string
@@ -42,77 +41,105 @@ type Diagnosis struct {
 	Backlog  delivery.Backlog
 }
 
-// Diagnose counts the subscription's backlog, so a list of subscriptions uses HealthOf instead.
+// Diagnose counts the subscription's backlog and reads an example, so a list uses WorstFirst instead.
 func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosis, error) {
 	var d Diagnosis
 	var settingsErr, statsErr, backlogErr error
+	// The count comes first, because it leaves the blocked keys in the stats.
+	d.Backlog, backlogErr = ns.Subscriptions.QuickBacklog(ctx, name)
 	d.Settings, settingsErr = ns.Subscriptions.Get(name)
 	d.Stats, statsErr = ns.Subscriptions.Stats(name)
-	d.Backlog, backlogErr = ns.Subscriptions.QuickBacklog(ctx, name)
 	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
 		return nil, err
 	}
-	d.Health = HealthOf(&d.Settings, &d.Stats)
+	targets := &deadLetterTargets{ns: ns}
+	d.Health = healthOf(&d.Settings, &d.Stats, targets)
 	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), FilterWarnings(&d.Stats), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
-	if err := d.findExample(ctx, ns); err != nil {
+	if err := cmp.Or(targets.err, d.findExample(ctx, ns)); err != nil {
 		return nil, err
 	}
 	if d.State != client.Healthy {
-		d.weighEvidence(ns.Now())
+		d.weighEvidence()
 		d.suggest()
 	}
 	return &d, nil
 }
 
-func (d *Diagnosis) findExample(ctx context.Context, ns *broker.Namespace) error {
-	state := ledger.Pending
-	switch {
-	case d.Class == ledger.NoClass, d.Stats.PendingByClass[d.Class]+d.Stats.DeadByClass[d.Class] == 0:
-		return nil
-	case d.Stats.PendingByClass[d.Class] == 0, slices.Contains(delivery.LimitClasses, d.Class):
-		state = ledger.DeadLettered
+// BlockedKeys counts the keys that wait behind an obstacle of any kind.
+func (d *Diagnosis) BlockedKeys() (count int64) {
+	for _, b := range d.Stats.Blockages {
+		count += b.Keys
 	}
-	filter := delivery.Filter{States: []ledger.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}
-	found, _, err := ns.Records.List(ctx, d.Settings.Name, filter, 0, 1)
+	return count
+}
+
+// findExample takes the record that the finding names if it still bears that out, or else the oldest of the class.
+func (d *Diagnosis) findExample(ctx context.Context, ns *broker.Namespace) (err error) {
+	var found []delivery.Record
+	if d.exampleSeq != 0 {
+		found, err = ns.Records.Unsettled(ctx, d.Settings.Name, d.exampleSeq)
+		found = slices.DeleteFunc(found, func(r delivery.Record) bool { return r.ErrorClass != d.Class })
+	}
+	pending, dead := d.Stats.PendingByClass[d.Class], d.Stats.DeadByClass[d.Class]
+	if err == nil && len(found) == 0 && d.State != client.Blocked && d.Class != ledger.NoClass && pending+dead > 0 {
+		state := ledger.Pending
+		if pending == 0 || dead > 0 && !d.Class.Retryable() {
+			state = ledger.DeadLettered
+		}
+		filter := delivery.Filter{States: []ledger.State{state}, Class: d.Class, Deadline: time.Now().Add(exampleBudget)}
+		found, _, err = ns.Records.List(ctx, d.Settings.Name, filter, 0, 1)
+	}
 	if len(found) > 0 {
 		d.Example = new(HidePushPath(ns, found[0]))
 	}
 	return err
 }
 
-func (d *Diagnosis) weighEvidence(now time.Time) {
+func (d *Diagnosis) weighEvidence() {
 	s := &d.Stats
 	note := func(format string, args ...any) { d.Evidence = append(d.Evidence, fmt.Sprintf(format, args...)) }
+	ago := func(t time.Time) string { return units.Roughly(s.At.Sub(t), " ") }
 	var firstFailure, firstDue time.Time
 	if s.Pending > 0 {
-		firstDue = now.Add(-s.OldestPendingAge)
+		firstDue = s.At.Add(-s.OldestPendingAge)
 		note("%s pending, the oldest for %s.", units.Number(s.Pending), units.Roughly(s.OldestPendingAge, " "))
 	}
-	if Late(s) {
-		note("That is past the objective of %s.", units.Roughly(s.Objective, " "))
-	}
-	if r := d.Example; r != nil {
+	if r := d.Example; r != nil && r.ErrorClass != ledger.NoClass {
 		firstFailure = cmp.Or(r.FirstAttemptAt, r.EndedAt)
 		note("Event %s failed with %s", r.EventID, describeFailure(r))
 	}
-	// A key behind a retry moves on by itself. One behind a dead letter needs an operator.
-	if i := slices.IndexFunc(d.Backlog.BlockedKeys, func(k delivery.BlockedKey) bool { return k.Head.State == ledger.DeadLettered }); i >= 0 {
-		key := d.Backlog.BlockedKeys[i]
-		note("Dead letter %s holds back %s of its key.", key.Head.EventID, units.Plural(key.Waiting, "later event"))
-		if d.State == client.Behind || d.State == client.Failing && s.BreakerOpenedAt.IsZero() {
-			d.State = client.Blocked
+	if streak := s.Recent.Streak; streak.Attempts > 1 && !s.Recent.Redriven {
+		note("The last %s failed, the latest %s ago.", units.Plural(streak.Attempts, "attempt"), ago(commit.TimeOf(s.Recent.Failure.At)))
+	} else if streak.Attempts == 0 && s.Recent.Failure.Class != ledger.NoClass {
+		note("The latest attempt succeeded, and the latest failure was %s ago.", ago(commit.TimeOf(s.Recent.Failure.At)))
+	}
+	if d.Symptom == NoConsumer && !s.WorkerSeenAt.IsZero() {
+		note("A worker was last seen %s ago.", ago(s.WorkerSeenAt))
+	}
+	for obstacle, b := range s.Blockages {
+		if what := obstacleNames[obstacle]; b.Keys == 1 {
+			note("%s %s holds back %s of its key.", what, b.Head, units.Plural(b.Waiting, "later event"))
+		} else if b.Keys > 1 {
+			note("%s %s and %s like it hold back %s of their keys.", what, b.Head, units.Plural(b.Keys-1, "other"), units.Plural(b.Waiting, "later event"))
+		}
+	}
+	for _, f := range d.Findings[1:] {
+		if f.Symptom != KeyBlocked {
+			note("Also: %s.", f.Cause)
 		}
 	}
 	if groups := d.Backlog.Groups; len(groups) > 1 && len(groups[0].Name) > 0 {
 		note("The largest group is %.100q, with %s pending and %s in flight.", groups[0].Name, units.Number(groups[0].Pending), units.Number(groups[0].InFlight))
 	}
-	if takenAt := d.Backlog.TakenAt; takenAt.IsZero() {
+	if takenAt := d.Backlog.TakenAt; !s.KeysCounted {
 		note("The backlog is still being counted, so it is not yet known whether a key is blocked.")
-	} else if age := now.Sub(takenAt); age >= countAgeShown {
-		note("The backlog was counted %s ago.", units.Roughly(age, " "))
+	} else if !takenAt.IsZero() && s.At.Sub(takenAt) >= countAgeShown {
+		note("The backlog was counted %s ago.", ago(takenAt))
 	}
-	d.Since = cmp.Or(s.PausedAt, s.BreakerOpenedAt, firstFailure, firstDue)
+	d.Since = cmp.Or(d.Since, firstFailure, firstDue)
 }
+
+var obstacleNames = [ledger.NumObstacles]string{ledger.DeadLetter: "Dead letter", ledger.Retry: "Failed event", ledger.Delay: "Delayed event"}
 
 func describeFailure(r *delivery.Record) string {
 	text := r.ErrorClass.String()
@@ -140,14 +167,20 @@ func LastFailure(r *delivery.Record) *ledger.Attempt {
 func (d *Diagnosis) suggest() {
 	s, name := &d.Stats, shellWord(d.Settings.Name)
 	d.Steps = []string{d.Advice}
-	if d.Advice != startAWorker && d.Settings.Push == nil && d.Backlog.ByWait[ledger.OnWorker] > 0 && idle(s) {
+	if d.Advice != startAWorker && d.Find(NoConsumer) != nil {
 		d.Steps = append(d.Steps, startAWorker)
+	}
+	if s.DeadLettered > 0 && d.Advice != checkTheDoor && !strings.Contains(d.Advice, deadLettersStay) {
+		d.Steps = append(d.Steps, strings.TrimSpace(deadLettersStay))
 	}
 	if !s.PausedAt.IsZero() || len(s.PausedClasses) > 0 {
 		d.Commands = append(d.Commands, "waybill resume "+name)
 	}
 	if d.Example != nil {
 		d.Commands = append(d.Commands, "waybill trace "+d.Example.EventID.String())
+	}
+	if d.BlockedKeys() > 0 {
+		d.Commands = append(d.Commands, "waybill blocked "+name)
 	}
 	if s.DeadLettered > 0 {
 		d.Commands = append(d.Commands, "waybill dead list "+name)

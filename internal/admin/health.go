@@ -2,17 +2,15 @@ package admin
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"waybill/client"
-	"waybill/internal/base/lists"
+	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
-	"waybill/internal/text/units"
 )
 
 // Level is how much something needs an operator.
@@ -28,82 +26,120 @@ const (
 
 func (l Level) String() string { return [...]string{"ok", "info", "warning", "critical"}[l] }
 
-// Health is the part of a diagnosis that the stats alone give, which is cheap enough for a list.
-type Health struct {
-	State client.Condition
-	Level Level
+// Symptom names the findings that raise an alert if they last.
+type Symptom int
+
+// The symptoms. The findings that raise no alert have NoSymptom.
+const (
+	NoSymptom Symptom = iota
+	PastObjective
+	EndpointGone
+	BreakerOpen
+	AllFailing
+	KeyBlocked
+	NoConsumer
+)
+
+// Finding is one thing that is out of the ordinary in a subscription.
+type Finding struct {
+	Symptom Symptom
+	State   client.Condition
+	Level   Level
 	// Label is a word or two, Cause a short clause, and Advice what to do about it.
 	Label, Cause, Advice string
 	// Class is the failure that is blamed, if one is.
 	Class ledger.Class
+	// Since is when it began, as far as the records tell.
+	Since time.Time
+	// Progress is set while a backlog is being worked off.
+	Progress *client.Progress
+
+	// exampleSeq is the record that shows it best, if one does.
+	exampleSeq uint64
 }
 
-var classAdvice = [ledger.NumClasses]string{
-	ledger.Timeout:        "The subscriber answers too slowly or not at all. Look at its load and at what it depends on. If the work is simply long, raise the timeout.",
-	ledger.RateLimited:    "The subscriber is asking for less traffic. Raise its quota, or set a rate limit that it can take.",
-	ledger.Auth:           "The subscriber refuses the credentials. Check the signing secret and the headers on both sides.",
-	ledger.Unavailable:    "The subscriber cannot be reached, or fails on its side. Deliveries go on by themselves once it is back.",
-	ledger.Rejected:       "The subscriber refuses these deliveries. Its reply usually says why.",
-	ledger.WorkerLost:     "Workers die or outlast their lease before they answer. Look for crashes, or lengthen the lease.",
-	ledger.Gone:           "The endpoint says that it no longer exists. Point the subscription at the new one and resume, or delete it.",
-	ledger.InvalidPayload: "The subscriber cannot read these events, so they are not retried. Fix it, then redrive them; discard those that are wrong.",
-	ledger.Expired:        "These events outlived their TTL before a worker took them. Redrive those that still matter.",
-	ledger.Overflow:       "These events did not fit under the length limit. Add workers or raise the limit, then redrive them.",
+// Health is the one judgement of a subscription. The API, the command line, the dashboard and the
+// alerts all show it, and none of them judges the stats again.
+type Health struct {
+	// Finding is the first of Findings, with the Level of the worst.
+	Finding
+	// Findings has first what best explains the present.
+	Findings []Finding
 }
 
-// HealthOf names the leading cause of a subscription's trouble, if it has any.
-func HealthOf(settings *catalog.Subscription, s *delivery.Stats) Health {
-	h := leadingCause(settings, s)
-	if Late(s) && h.Level < Critical {
-		h.Level, h.Label = Critical, "Late"
+// Summary is the cause, or says that there is none.
+func (h *Health) Summary() string { return cmp.Or(h.Cause, "healthy") }
+
+// Find returns the earliest finding with a symptom, or nil.
+func (h *Health) Find(symptom Symptom) (found *Finding) {
+	for i := range h.Findings {
+		if f := &h.Findings[i]; f.Symptom == symptom && (found == nil || f.Since.Before(found.Since)) {
+			found = f
+		}
+	}
+	return found
+}
+
+func healthOf(settings *catalog.Subscription, s *delivery.Stats, targets *deadLetterTargets) Health {
+	e := examination{settings: settings, Stats: s, targets: targets}
+	h := Health{Finding: Finding{State: client.Healthy, Label: "Healthy"}, Findings: e.findings()}
+	if len(h.Findings) > 0 {
+		h.Finding = h.Findings[0]
+	}
+	if Late(s) && h.Level < Critical && h.State != client.Recovering {
+		h.Label = "Late"
+	}
+	for _, f := range h.Findings {
+		h.Level = max(h.Level, f.Level)
 	}
 	return h
 }
 
-// leadingCause tries the causes from the one that stops the most deliveries to the one that stops the fewest.
-func leadingCause(settings *catalog.Subscription, s *delivery.Stats) Health {
-	failure, failing := s.Retrying()
-	death, dead := delivery.Commonest(s.DeadByClass)
-	signs := signsOf(new(StatsShape(*s)))
-	shows := func(sign string) bool { return slices.Contains(signs, sign) }
-	switch {
-	case shows(gone):
-		return Health{client.Paused, Critical, "Gone", "paused by its endpoint's 410", classAdvice[ledger.Gone], ledger.Gone}
-	case shows(paused):
-		return Health{client.Paused, Warning, "Paused", "paused, and still collecting", "Nothing is handed out until someone resumes it.", failure}
-	case shows(breakerOpen):
-		failure = cmp.Or(failure, ledger.Unavailable)
-		return Health{client.Failing, Critical, "Breaker open", fmt.Sprintf("endpoint failing with %s", failure),
-			classAdvice[failure] + " Until a probe succeeds, no attempts are spent.", failure}
-	case len(s.PausedClasses) > 0:
-		classes := strings.Join(lists.Map(s.PausedClasses, ledger.Class.String), ", ")
-		return Health{client.Paused, Warning, "Class paused", "holding what failed with " + classes,
-			"Other deliveries flow. Resume the class when its cause is fixed.", s.PausedClasses[0]}
-	case shows(deadLetters) && s.DeadLettered >= failing:
-		return Health{client.Failing, Warning, "Dead letters", fmt.Sprintf("%s dead-lettered by %s", units.Number(dead), death), classAdvice[death], death}
-	case settings.Ordered && s.Pending > 0 && min(s.OpenTransactionAge, s.OldestPendingAge) >= longTransaction:
-		return Health{client.Blocked, Warning, "Open transaction", "a Kafka transaction has held its keys for " + units.Roughly(s.OpenTransactionAge, " "),
-			"Later events of those keys wait until it ends or times out. If it hangs, the alert transaction_hanging names it: start its producer again, or abort it.", ledger.NoClass}
-	case shows(retrying):
-		h := Health{client.Failing, Info, "Retrying", fmt.Sprintf("%s retrying after %s", units.Number(failing), failure), classAdvice[failure], failure}
-		if shows(deadLetters) {
-			h.Level, h.Cause = Warning, h.Cause+", and "+units.Plural(s.DeadLettered, "dead letter")
-		}
-		return h
-	case shows(catchingUp):
-		return Health{client.Recovering, Info, "Catching up", "reading earlier events from the log", "A replay or a late start is under way.", ledger.NoClass}
-	case settings.Push == nil && s.Pending > s.Delayed+s.InBackoff && idle(s):
-		return Health{client.Behind, Info, "No workers", "nothing is asking for deliveries", startAWorker, ledger.NoClass}
-	case shows(late):
-		return Health{client.Behind, Info, "Late", "no failures: the subscriber is too slow",
-			"Add workers or concurrency. If most records wait on their key, one busy key is the limit.", ledger.NoClass}
-	}
-	return Health{State: client.Healthy, Label: "Healthy"}
+// Standing is a subscription and how it is doing. Its Settings lack the bindings.
+type Standing struct {
+	*delivery.Standing
+	Health Health
 }
 
-// longTransaction is how long a transaction and a record must both have waited for one to be blamed for the other.
-const longTransaction = 30 * time.Second
+// WorstFirst judges every subscription.
+func WorstFirst(ctx context.Context, ns *broker.Namespace) ([]Standing, error) {
+	all, err := standings(ctx, ns, true)
+	// The list is by name, which the healthy keep, so that they do not swap places at each update.
+	slices.SortStableFunc(all, func(a, b Standing) int {
+		aUsed, aAge, aStuck := a.trouble()
+		bUsed, bAge, bStuck := b.trouble()
+		return cmp.Or(cmp.Compare(b.Health.Level, a.Health.Level), cmp.Compare(bUsed, aUsed), cmp.Compare(bAge, aAge), cmp.Compare(bStuck, aStuck))
+	})
+	return all, err
+}
 
-const startAWorker = "No worker is connected or waiting at this moment. Check that the subscriber is running."
+// WorthWatching judges, by name, the subscriptions that hold records or have something else to tell.
+func WorthWatching(ctx context.Context, ns *broker.Namespace) ([]Standing, error) {
+	return standings(ctx, ns, false)
+}
 
-func idle(s *delivery.Stats) bool { return s.InFlight == 0 && s.Consumers+s.Receivers == 0 }
+func standings(ctx context.Context, ns *broker.Namespace, quiet bool) ([]Standing, error) {
+	if err := ns.Subscriptions.CountBlockedKeys(ctx); err != nil {
+		return nil, err
+	}
+	found, err := ns.Subscriptions.Standings(quiet)
+	if err != nil {
+		return nil, err
+	}
+	all, targets := make([]Standing, len(found)), &deadLetterTargets{ns: ns}
+	for i, s := range found {
+		all[i] = Standing{s, healthOf(&s.Settings, &s.Stats, targets)}
+	}
+	return all, targets.err
+}
+
+// trouble orders the subscriptions of one level.
+func (s *Standing) trouble() (objectiveUsed float64, age time.Duration, stuck int64) {
+	if s.Health.Level == OK {
+		return 0, 0, 0
+	}
+	if s.Stats.Objective > 0 {
+		objectiveUsed = s.Stats.OldestPendingAge.Seconds() / s.Stats.Objective.Seconds()
+	}
+	return objectiveUsed, s.Stats.OldestPendingAge.Truncate(time.Second), s.Stats.Pending + s.Stats.DeadLettered
+}

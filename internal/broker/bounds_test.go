@@ -101,7 +101,7 @@ func TestADeadLetterDoesNotCircleThroughACollectingTopic(t *testing.T) {
 	stats := f.stats("s")
 	equal(f, "forwarded", stats.Forwarded, 1)
 	equal(f, "pending", stats.Pending, 0)
-	equal(f, "deaths that stayed", stats.DiedUnforwarded, 0)
+	equal(f, "deaths that stayed", ledger.Sum(&stats.Kept)+stats.Dropped, 0)
 }
 
 func TestAStalledLogDelaysNoCommit(t *testing.T) {

@@ -16,6 +16,7 @@ type AlertSettings struct {
 	Alertmanagers []string      `yaml:"alertmanagers"`
 	Interval      time.Duration `yaml:"interval"`
 	Window        time.Duration `yaml:"window"`
+	StuckAfter    time.Duration `yaml:"stuck_after"`
 	DeadLetters   int64         `yaml:"dead_letters"`
 	Duplicates    int64         `yaml:"duplicates"`
 	// Installation is the label that tells this installation's alerts from another's in Alertmanager.
@@ -37,6 +38,8 @@ func (a AlertSettings) Validate() error {
 		return errors.New("interval must be from 100ms to 1m")
 	case a.Window != 0 && (a.Window < 4*max(a.Interval, 3*time.Second) || a.Window > 24*time.Hour):
 		return errors.New("window must be from 12s, or four intervals, to 1d")
+	case a.StuckAfter != 0 && (a.StuckAfter < 100*time.Millisecond || a.StuckAfter > 30*24*time.Hour):
+		return errors.New("stuck_after must be from 100ms to 30d")
 	case a.DeadLetters < 0 || a.Duplicates < 0:
 		return errors.New("dead_letters and duplicates must not be negative")
 	}
@@ -63,7 +66,7 @@ func (s *Server) alertWatcher(checks ...alert.Check) namespaceWorker {
 	settings := s.Settings.Alerts
 	config := alert.Config{
 		Interval: settings.Interval, Window: settings.Window, DeadLetters: settings.DeadLetters, Duplicates: settings.Duplicates,
-		Alertmanagers: settings.Alertmanagers, Installation: settings.Installation,
+		Alertmanagers: settings.Alertmanagers, Installation: settings.Installation, StuckAfter: settings.StuckAfter,
 		Disk: s.measureDisk, Checks: checks, Logger: s.Logger,
 	}
 	if config.Installation == "" && len(config.Alertmanagers) > 0 {

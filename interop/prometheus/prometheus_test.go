@@ -94,8 +94,8 @@ func TestMetricsAreWellFormedAndHaveAllThatTheRulesName(t *testing.T) {
 	must(t, err)
 	var metrics []byte
 	must(t, w.Await(t.Context(), func() (err error) {
-		if metrics, err = get(w.URL() + "/metrics"); err == nil && !bytes.Contains(metrics, []byte(`class="auth"`)) {
-			return errors.New("no failure is counted")
+		if metrics, err = get(w.URL() + "/metrics"); err == nil && (!bytes.Contains(metrics, []byte(`class="auth"`)) || !bytes.Contains(metrics, []byte(`kind="oldest_pending_age"`))) {
+			return errors.New("no failure is counted, or no alert has fired")
 		}
 		return err
 	}))

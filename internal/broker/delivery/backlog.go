@@ -45,7 +45,7 @@ type Backlog struct {
 	Positions Positions
 }
 
-// BlockedKey is a key whose first record has failed.
+// BlockedKey is a key whose first record keeps the others waiting.
 type BlockedKey struct {
 	// Head is the record that the others wait for, as it is now; its Key is the key.
 	Head    Record
@@ -67,6 +67,8 @@ type survey struct {
 	// Backlog lacks its BlockedKeys, which show makes from blocked.
 	Backlog
 	blocked []ledger.BlockedKey
+	// listed holds the keys that the survey was asked to list.
+	listed []ledger.BlockedKey
 
 	rules  ledger.Rules
 	fairBy event.Field
@@ -88,33 +90,40 @@ func (s *subscription) surveySize() int64 {
 	return pending
 }
 
-func (d *Dispatcher) survey(ctx context.Context, s *subscription) (*survey, error) {
+func (d *Dispatcher) survey(ctx context.Context, s *subscription, list ledger.KeyList) (*survey, error) {
+	began := time.Now()
 	var v survey
+	var count blockageCount
 	var size int64
 	var endSeq uint64
 	var breakerOpen bool
-	if err := d.commits.Barrier(ctx); err != nil {
-		return nil, err
-	}
 	err := d.commits.Locked(func() error {
 		v.TakenAt, v.rules = commit.TimeOf(d.commits.Now), s.ledger.Rules(d.commits.Now)
 		size, endSeq, breakerOpen = s.surveySize(), d.commits.NextSeq, s.breakerOpenedAt != 0
-		v.Positions = d.startPositions(s)
+		v.Positions, count.of = d.startPositions(s), s.tally()
 		if v.fairBy = s.FairBy; v.fairBy != "" {
 			v.groups = map[uint16]groupCount{}
 		}
 		return nil
 	})
-	if err == nil && v.Positions != nil {
-		err = d.commits.Barrier(ctx) // The records behind the cursor must be there to read.
+	if err == nil {
+		err = d.commits.Barrier(ctx) // The records that the tally counts, and those behind the cursor, must be there to read.
 	}
 	if err != nil || size == 0 {
 		return &v, err
 	}
 	census := ledger.NewKeyCensus(v.rules, int(size), censusKeys)
+	census.List = list
 	err = d.eachActive(ctx, s, endSeq, func(r *ledger.Record) { v.count(r); census.Add(r) })
 	for err == nil && census.EndPass() {
 		err = d.eachActive(ctx, s, endSeq, census.Add)
+	}
+	if err == nil {
+		count.found, err = d.describeBlockages(ctx, s, census)
+	}
+	if err == nil {
+		count.endedAt, count.cost = time.Now(), time.Since(began)
+		err = d.commits.Locked(func() error { s.surveys.blockage = count; return nil })
 	}
 	if err != nil {
 		return nil, err
@@ -125,7 +134,7 @@ func (d *Dispatcher) survey(ctx context.Context, s *subscription) (*survey, erro
 	if breakerOpen {
 		v.ByWait[ledger.OnBreaker], v.ByWait[ledger.OnWorker] = v.ByWait[ledger.OnWorker], 0
 	}
-	v.blocked = census.Blocked
+	v.blocked, v.listed = census.Blocked, census.List.Keys()
 	return &v, d.nameGroups(ctx, &v)
 }
 
@@ -211,27 +220,8 @@ func (d *Dispatcher) nameGroups(ctx context.Context, v *survey) error {
 	return nil
 }
 
-// show reads the blocked keys' first records afresh, so that an old survey never blames one that has been dealt with.
-func (d *Dispatcher) show(ctx context.Context, s *subscription, v *survey) (Backlog, error) {
-	backlog := v.Backlog
-	if len(v.blocked) == 0 {
-		return backlog, nil
-	}
-	var heads []foundRecord
-	for _, key := range v.blocked {
-		pages, err := d.pageAt(ctx, s, key.HeadSeq)
-		if err != nil {
-			return Backlog{}, err
-		}
-		for _, page := range pages {
-			if r := page.Find(key.HeadSeq); r != nil && r.TakesKey() && r.Class != ledger.NoClass {
-				heads, backlog.BlockedKeys = append(heads, foundRecord{s, r}), append(backlog.BlockedKeys, BlockedKey{Waiting: key.Waiting})
-			}
-		}
-	}
-	records, err := d.describe(ctx, heads)
-	for i, head := range records {
-		backlog.BlockedKeys[i].Head = head
-	}
+func (d *Dispatcher) show(ctx context.Context, s *subscription, v *survey) (backlog Backlog, err error) {
+	backlog = v.Backlog
+	backlog.BlockedKeys, err = d.showKeys(ctx, s, v.blocked, func(head *ledger.Record) bool { return head.TakesKey() && head.Class != ledger.NoClass })
 	return backlog, err
 }

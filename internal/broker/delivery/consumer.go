@@ -242,6 +242,7 @@ func (c *Consumer) leave() {
 	if s.active == c {
 		s.active = nil
 	}
+	s.workerSeenAt = c.dispatcher.commits.Now
 	if s.usedAt = c.dispatcher.commits.Now; s.IdleExpiry > 0 {
 		c.dispatcher.touch(s)
 	}

@@ -156,6 +156,7 @@ func (d *Dispatcher) leaseNext(c *Consumer) bool {
 	}
 	if len(c.open) == 0 {
 		d.served = append(d.served, c)
+		c.subscription.workerSeenAt = d.commits.Now
 	}
 	for r != nil {
 		d.hand(c, r)

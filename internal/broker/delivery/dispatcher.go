@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/broker/catalog"
@@ -69,6 +70,11 @@ type Dispatcher struct {
 	// toSurvey holds the subscriptions whose large backlogs are to be counted.
 	toSurvey    []*subscription
 	surveysWake chan struct{}
+	// counting admits one count of a large backlog at a time, so that their memory does not add up.
+	counting   chan struct{}
+	keyListing atomic.Pointer[keyListing]
+	// startedAt is when this load began to serve.
+	startedAt int64
 	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
 	publishedAt time.Time
 	// gaveBackAt is when GiveBackMemory last looked.
@@ -80,7 +86,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 	return &Dispatcher{
 		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
 		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1), surveysWake: make(chan struct{}, 1),
-		inTransaction: map[uint64][]*uncommitted{}, forwarding: map[*subscription]struct{}{},
+		inTransaction: map[uint64][]*uncommitted{}, forwarding: map[*subscription]struct{}{}, counting: make(chan struct{}, 1),
 		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 }
@@ -136,6 +142,7 @@ func (d *Dispatcher) loadMarkers(ctx context.Context, load func(rows.Kind, func(
 
 // Start deletes the transient subscriptions, and starts the clock of those that expire when idle.
 func (d *Dispatcher) Start() {
+	d.startedAt = d.commits.Now
 	for _, s := range d.subscriptions {
 		if s.usedAt = d.commits.Now; s.Transient && !s.Deleted {
 			d.delete(s)

@@ -138,6 +138,9 @@ func (d *Dispatcher) settle(s *subscription, receipt Receipt, outcome *ledger.Ou
 	if receipt.Subscription != s.id {
 		return ledger.Foreign, true
 	}
+	if outcome.Action != ledger.Forward {
+		s.workerSeenAt = d.commits.Now
+	}
 	r := s.ledger.Window.Find(receipt.Seq)
 	if r == nil || r.Event.Nonce != receipt.Nonce {
 		return ledger.Stale, r != nil || receipt.Seq >= d.commits.NextSeq

@@ -11,6 +11,8 @@ import (
 // Stats is how a subscription stands.
 type Stats struct {
 	Subscription string
+	// At is when it was taken, and StartedAt when the namespace was loaded.
+	At, StartedAt time.Time
 	// These count records now. Pending includes InFlight, Delayed and InBackoff.
 	Pending, InFlight, Delayed, InBackoff, DeadLettered int64
 	// PendingByClass is by last failure; index NoClass holds those that have not failed.
@@ -23,8 +25,19 @@ type Stats struct {
 	Unkeyed int64
 	// FilterFailures counts, by reason and since start-up, the events on which a binding's filter failed.
 	FilterFailures map[string]int64
-	// DiedUnforwarded counts the deaths since start-up that did not lead to a forward.
-	DiedUnforwarded int64
+	// Of the deaths since start-up that did not lead to a forward, Kept counts by class those that
+	// stayed as dead letters, and Dropped those that were discarded at once.
+	Kept    [ledger.NumClasses]int64
+	Dropped int64
+	Recent  ledger.Recent
+	// Blockages is as of the latest count; see CountBlockedKeys. Without KeysCounted there has been none, and one is needed.
+	Blockages   Blockages
+	KeysCounted bool
+	// DelayQueue says that events are meant to expire here, and so be forwarded.
+	DelayQueue bool
+	// WorkerSeenAt is when a worker last asked, answered or left, and ResumedAt when a pause of the
+	// whole last ended. Each is zero if that has not happened since start-up.
+	WorkerSeenAt, ResumedAt time.Time
 
 	OldestPendingAge time.Duration
 	Objective        time.Duration
@@ -47,20 +60,38 @@ type Stats struct {
 	Latency commit.Histogram
 }
 
-// LeadingClass is the commonest last failure among pending records, else among dead letters, else NoClass.
+// LeadingClass is that of Retrying, else that of LatestDeath, else NoClass.
 func (s *Stats) LeadingClass() ledger.Class {
-	pending, _ := s.Retrying()
-	dead, _ := Commonest(s.DeadByClass)
-	return cmp.Or(pending, dead)
+	class, _ := s.Retrying()
+	return cmp.Or(class, s.LatestDeath())
 }
 
-// Retrying is Commonest for the pending records whose last attempt failed.
+// Retrying counts the pending records whose last attempt failed, and gives the class of the latest
+// failure among them, or else the commonest. Those that were redriven count once something has failed since.
 func (s *Stats) Retrying() (class ledger.Class, count int64) {
-	counts := s.PendingByClass
-	for _, limit := range LimitClasses {
-		counts[limit] = 0
+	var counts [ledger.NumClasses]int64
+	for c := ledger.NoClass + 1; c.Retryable(); c++ {
+		counts[c] = s.PendingByClass[c]
 	}
-	return Commonest(counts)
+	if count = ledger.Sum(&counts); s.Recent.Redriven {
+		count = min(count, s.InBackoff)
+	}
+	if count == 0 {
+		return ledger.NoClass, 0
+	}
+	return latestOrCommonest(s.Recent.Failure.Class, counts), count
+}
+
+// LatestDeath is the class of the latest dead letter if any of that class is left, or else the commonest.
+func (s *Stats) LatestDeath() ledger.Class {
+	return latestOrCommonest(s.Recent.Death.Class, s.DeadByClass)
+}
+
+func latestOrCommonest(latest ledger.Class, counts [ledger.NumClasses]int64) ledger.Class {
+	if counts[latest] == 0 {
+		latest, _ = Commonest(counts)
+	}
+	return latest
 }
 
 // LimitClasses are those that a subscription's own limits give. A pending record that has one
@@ -96,12 +127,14 @@ func (d *Dispatcher) stats(s *subscription) Stats {
 		Delayed: status.Delayed, InBackoff: status.InBackoff, PendingByClass: c.Pending, DeadByClass: c.Dead,
 		Delivered: c.Delivered, Discarded: c.Discarded, Forwarded: c.Forwarded, Duplicates: c.Duplicates,
 		Attempts: c.Attempts, Retries: c.Retries, DeadLetteredTotal: c.Died, Failures: c.Failures, Unkeyed: c.Unkeyed,
-		DiedUnforwarded: status.Unforwarded, OpenTransactionAge: d.openTransactionAge(s),
+		At: commit.TimeOf(d.commits.Now), StartedAt: commit.TimeOf(d.startedAt), WorkerSeenAt: commit.TimeOf(s.workerSeenAt), ResumedAt: commit.TimeOf(s.resumedAt),
+		Kept: status.Kept, Dropped: status.Dropped, Recent: *s.ledger.Recent(), DelayQueue: s.delayQueue(), OpenTransactionAge: d.openTransactionAge(s),
 		OldestPendingAge: millis(max(0, d.commits.Now-status.OldestSince)), Objective: s.Objective,
 		PausedAt: commit.TimeOf(status.PausedAt[ledger.NoClass]), Gone: status.Gone, BreakerOpenedAt: commit.TimeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), PagesToLoad: status.Unloaded, Latency: s.latency,
 	}
 	stats.FilterFailures = s.FilterFailures()
+	stats.Blockages, stats.KeysCounted = s.blockages()
 	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		if status.PausedAt[class] != 0 {
 			stats.PausedClasses = append(stats.PausedClasses, class)

@@ -35,6 +35,8 @@ type subscription struct {
 	turn   int
 	active *Consumer
 	usedAt int64
+	// workerSeenAt is when a worker last asked, answered or left, and resumedAt when a pause last ended.
+	workerSeenAt, resumedAt int64
 
 	breakerOpenedAt int64
 	latency         commit.Histogram
@@ -295,6 +297,15 @@ func (ss Subscriptions) Pushed() (map[uint32]string, error) {
 
 // viewAll reads every subscription, by name. It lets go of the lock between slices of them.
 func viewAll[T any](d *Dispatcher, read func(*subscription) T) ([]T, error) {
+	return viewInto(d, func(count int) []T { return make([]T, 0, count) }, func(s *subscription) (T, bool) { return read(s), true })
+}
+
+// viewSome is viewAll for a read that passes over most of them.
+func viewSome[T any](d *Dispatcher, read func(*subscription) (T, bool)) ([]T, error) {
+	return viewInto(d, func(int) []T { return nil }, read)
+}
+
+func viewInto[T any](d *Dispatcher, newList func(count int) []T, read func(*subscription) (T, bool)) ([]T, error) {
 	type named struct {
 		name string
 		*subscription
@@ -307,12 +318,15 @@ func viewAll[T any](d *Dispatcher, read func(*subscription) T) ([]T, error) {
 		return all, nil
 	})
 	slices.SortFunc(all, func(a, b named) int { return strings.Compare(a.name, b.name) })
-	list := make([]T, 0, len(all))
+	list := newList(len(all))
 	for slice := range slices.Chunk(all, 128) {
 		err = cmp.Or(err, d.commits.Locked(func() error {
 			for _, s := range slice {
-				if !s.Deleted {
-					list = append(list, read(s.subscription))
+				if s.Deleted {
+					continue
+				}
+				if item, wanted := read(s.subscription); wanted {
+					list = append(list, item)
 				}
 			}
 			return nil
@@ -333,7 +347,10 @@ func (ss Subscriptions) Resume(ctx context.Context, name string, class ledger.Cl
 
 func (d *Dispatcher) setPause(ctx context.Context, name string, class ledger.Class, set func(*ledger.Ledger, int64, ledger.Class)) error {
 	return d.update(ctx, name, func(s *subscription) error {
-		set(s.ledger, d.commits.Now, class)
+		wasPaused := s.ledger.Status().PausedAt[ledger.NoClass] != 0
+		if set(s.ledger, d.commits.Now, class); wasPaused && s.ledger.Status().PausedAt[ledger.NoClass] == 0 {
+			s.resumedAt = d.commits.Now
+		}
 		d.touch(s)
 		d.commits.Open().Announce = true
 		return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"waybill/internal/broker/commit"
+	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
 
@@ -39,10 +40,11 @@ type largeSurvey struct {
 	staleAt time.Time
 }
 
-// surveys is a subscription's part. The namespace's lock guards running and finished.
+// surveys is a subscription's part. The namespace's lock guards all but small.
 type surveys struct {
 	small             smallSurveys
 	running, finished *largeSurvey
+	blockage          blockageCount
 }
 
 // Backlog counts all of a subscription's pending records. The count of a large backlog is shared
@@ -110,7 +112,7 @@ func (d *Dispatcher) smallSurvey(ctx context.Context, s *subscription) (*survey,
 	defer small.turn.Unlock()
 	if small.latestNumber <= tooOld {
 		number := small.begun.Add(1)
-		v, err := d.survey(ctx, s)
+		v, err := d.survey(ctx, s, ledger.KeyList{})
 		if err != nil {
 			return nil, err
 		}
@@ -134,7 +136,6 @@ func (d *Dispatcher) largeSurveys(s *subscription) (running, finished *largeSurv
 	return its.running, its.finished
 }
 
-// doSurveys does one at a time, so that their memory does not add up.
 func (d *Dispatcher) doSurveys(ctx context.Context) {
 	for {
 		select {
@@ -147,9 +148,15 @@ func (d *Dispatcher) doSurveys(ctx context.Context) {
 		d.toSurvey = nil
 		d.commits.Unlock()
 		for _, s := range asked {
+			select {
+			case d.counting <- struct{}{}:
+			case <-ctx.Done():
+				return
+			}
 			began := time.Now()
-			result, err := d.survey(ctx, s)
+			result, err := d.survey(ctx, s, ledger.KeyList{})
 			cost := time.Since(began)
+			<-d.counting
 
 			d.commits.Lock()
 			large := s.surveys.running

@@ -23,6 +23,9 @@ type KeyCensus struct {
 	// with the most records behind a failure. Both are complete after the last pass.
 	Behind  int64
 	Blocked []BlockedKey
+	// Obstructed sums up the keys by their obstacle, and List collects some of them if it is set up to.
+	Obstructed [NumObstacles]Obstructed
+	List       KeyList
 
 	rules            Rules
 	records, maxKeys int
@@ -33,7 +36,7 @@ type KeyCensus struct {
 	seen, repeated *keyindex.Filter
 }
 
-// BlockedKey is the failed first record of a key, and the number of pending records after it.
+// BlockedKey is the first record of a key, and the number of pending records after it.
 type BlockedKey struct {
 	HeadSeq uint64
 	Waiting int64
@@ -41,13 +44,21 @@ type BlockedKey struct {
 
 // keyCount is packed into 16 bytes, because the table's size decides the number of passes.
 type keyCount struct {
-	// head is the sequence number of the key's first record if that has failed, with headIsFree.
+	// head is the sequence number of the key's first record, below its Obstacle, headHasFailed and headIsFree.
 	head            uint64
 	waiting, behind uint32
 }
 
-// headIsFree says that the first record waits on nothing, as far as has been seen.
-const headIsFree = 1 << 63
+const (
+	// headIsFree says that the first record waits on nothing, as far as has been seen.
+	headIsFree    = 1 << 63
+	headHasFailed = 1 << 62
+)
+
+func (k keyCount) headSeq() uint64 { return k.head & (1<<seqBits - 1) }
+func (k keyCount) obstacle() Obstacle {
+	return Obstacle(k.head &^ (headIsFree | headHasFailed) >> seqBits)
+}
 
 // NewKeyCensus expects about that many records. It takes about 35 bytes for each of maxKeys, and as much again for filters.
 func NewKeyCensus(rules Rules, records, maxKeys int) *KeyCensus {
@@ -73,10 +84,11 @@ func (c *KeyCensus) Add(r *Record) {
 
 func (c *KeyCensus) count(r *Record) {
 	key, known := c.keys[r.KeyHash]
-	switch wait := c.rules.WaitOf(r, false); {
+	wait := c.rules.WaitOf(r, false)
+	switch {
 	case !known:
-		if r.Class != NoClass {
-			key.head = r.Event.Seq
+		if key.head = r.Event.Seq | uint64(c.rules.ObstacleOf(r))<<seqBits; r.Class != NoClass {
+			key.head |= headHasFailed
 		}
 		if wait == OnWorker {
 			key.head |= headIsFree
@@ -90,6 +102,9 @@ func (c *KeyCensus) count(r *Record) {
 	}
 	if known && r.State == Pending {
 		key.waiting++
+		if obstacle := key.obstacle(); obstacle != NoObstacle && (obstacle != Delay || wait == OnWorker) {
+			c.Obstructed[obstacle].noteWaiting(key.headSeq(), r.Since)
+		}
 	}
 	c.keys[r.KeyHash] = key
 }
@@ -123,8 +138,15 @@ func (c *KeyCensus) EndPass() (again bool) {
 	}
 	for _, key := range c.keys {
 		c.Behind += int64(key.behind)
-		if seq := key.head &^ headIsFree; seq != 0 && key.waiting > 0 {
-			c.rank(BlockedKey{seq, int64(key.waiting)})
+		blocked, obstacle := BlockedKey{key.headSeq(), int64(key.waiting)}, key.obstacle()
+		if key.head&headHasFailed != 0 && key.waiting > 0 {
+			c.rank(blocked)
+		}
+		// A delay holds nothing back while the later records are delayed too.
+		if obstacle != NoObstacle && key.waiting > 0 && (obstacle != Delay || key.behind > 0) {
+			sum := &c.Obstructed[obstacle]
+			sum.Keys, sum.Waiting, sum.Due = sum.Keys+1, sum.Waiting+blocked.Waiting, sum.Due+int64(key.behind)
+			c.List.add(blocked)
 		}
 	}
 	clear(c.keys)

@@ -21,10 +21,13 @@ func (l *Ledger) holdsKey(r *Record) bool { return l.ordered(r) && l.policy.hold
 func (p *Policy) holds(r *Record) bool { return p.HoldKeys && (!p.HoldOnlyFailures || !r.unwanted()) }
 
 func (l *Ledger) keepOrDiscard(r *Record) {
-	l.unforwarded++
 	if l.policy.BriefDeadLetters && r.unwanted() {
+		l.dropped++
 		l.discard(r)
+		return
 	}
+	l.kept[r.Class]++
+	l.recent.Death = Mishap{At: l.now, Seq: r.Event.Seq, Class: r.Class}
 }
 
 func (l *Ledger) discard(r *Record) {
@@ -38,6 +41,7 @@ func (l *Ledger) Discard(now int64, r *Record) {
 	l.beginChange(r)
 	l.discard(r)
 	l.endChange(r)
+	l.repaired++
 }
 
 // Redrive makes an unsettled dead letter pending, with a new retry budget and a new expiry.
@@ -47,6 +51,7 @@ func (l *Ledger) Redrive(now int64, r *Record) {
 	l.beginChange(r)
 	l.revive(r, l.policy.expiry(now, nil))
 	l.endChange(r)
+	l.noteRedrive()
 }
 
 // Correct is Redrive with another body. It voids the last receipt, whose late answer would be about
@@ -58,6 +63,7 @@ func (l *Ledger) Correct(now int64, r *Record, bodyBytes int) {
 	r.flags |= corrected | voided | hasHistory
 	r.BodyBytes = uint32(bodyBytes)
 	l.endChange(r)
+	l.noteRedrive()
 }
 
 func (l *Ledger) revive(r *Record, expiresAt int64) {

@@ -79,6 +79,8 @@ type header struct {
 	// outOfOrder is set if a pending record may have a priority or a group. Then any page may hold the
 	// next delivery, so none goes out until start-up has loaded them all.
 	outOfOrder bool
+
+	recent Recent
 }
 
 // eachField visits the fields in their stored order.
@@ -101,12 +103,16 @@ func (h *header) encodeHeader(b []byte) []byte {
 	start := len(b)
 	h.eachField(func(field *int64) { b = pack.Int(b, *field) })
 	b = pack.Int(b, h.counters.Unkeyed)
-	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 || h.outOfOrder || h.counters.Uncommitted != 0 {
+	troubled := h.recent != Recent{}
+	if p := h.parked; p != (ParkedCounts{}) || h.revisitFrom != 0 || h.outOfOrder || h.counters.Uncommitted != 0 || troubled {
 		b = pack.Uint(pack.Int(pack.Int(pack.Int(b, p.Delayed), p.InBackoff), p.Behind), h.revisitFrom)
 		b = pack.Uint(b, bitIf(h.outOfOrder, 1))
 	}
-	if h.counters.Uncommitted != 0 {
+	if h.counters.Uncommitted != 0 || troubled {
 		b = pack.Int(b, h.counters.Uncommitted)
+	}
+	if troubled {
+		b = h.recent.encode(b)
 	}
 	return pack.AppendChecksum(b, start)
 }
@@ -123,6 +129,9 @@ func (h *header) RestoreHeader(stored []byte) error {
 	}
 	if r.More() {
 		h.counters.Uncommitted = r.Int()
+	}
+	if r.More() {
+		h.recent.decode(r)
 	}
 	return r.Err()
 }

@@ -10,8 +10,12 @@ type Status struct {
 	Delayed, InBackoff int64
 	// InMemory counts the records there, and Unloaded the open pages yet to be read.
 	InMemory, Unloaded int64
-	// Unforwarded counts the deaths since loading, but for those that were or will be forwarded.
-	Unforwarded int64
+	// Of the deaths since loading that were not forwarded, Kept counts by class those that stayed, and
+	// Dropped those that were discarded at once.
+	Kept    [NumClasses]int64
+	Dropped int64
+	// Expiring says that some record in memory has a TTL.
+	Expiring bool
 	// PausedAt is when each class was paused. Gone says that a Gone answer paused the whole.
 	PausedAt [NumClasses]int64
 	Gone     bool
@@ -22,11 +26,20 @@ func (l *Ledger) Status() Status {
 	w := &l.Window
 	return Status{
 		OldestSince: min(l.catchUpSince, w.oldestSince()),
-		Delayed:     int64(l.queues[delayQueue].len()) + l.parked.Delayed, InBackoff: int64(l.queues[backoffQueue].len()) + l.parked.InBackoff,
+		Delayed:     l.Delayed(), InBackoff: int64(l.queues[backoffQueue].len()) + l.parked.InBackoff,
 		InMemory: int64(w.resident), Unloaded: int64(len(w.unloaded)),
-		Unforwarded: l.unforwarded, PausedAt: l.pausedAt, Gone: l.goneAt != 0,
+		Kept: l.kept, Dropped: l.dropped, Expiring: l.expiry.len() > 0, PausedAt: l.pausedAt, Gone: l.goneAt != 0,
 	}
 }
+
+// Delayed counts the records that wait out a delay.
+func (l *Ledger) Delayed() int64 { return int64(l.queues[delayQueue].len()) + l.parked.Delayed }
+
+// Repaired counts the records redriven or discarded since loading.
+func (l *Ledger) Repaired() int64 { return l.repaired }
+
+// Recent returns how the latest attempts went, which the caller must not change.
+func (l *Ledger) Recent() *Recent { return &l.recent }
 
 // Rules is a copy of what decides a record's wait, for judging stored records without the ledger.
 type Rules struct {

@@ -49,8 +49,12 @@ type Ledger struct {
 	// No record in memory below waitingFrom is waiting. It spares each overflow a walk past the
 	// dead letters of the earlier ones.
 	waitingFrom uint64
-	// unforwarded counts the deaths since loading that were not, and will not be, forwarded.
-	unforwarded int64
+	// Of the deaths since loading that were not forwarded, kept counts by class those that stayed, and
+	// dropped those that were discarded at once.
+	kept    [NumClasses]int64
+	dropped int64
+	// repaired counts the records redriven or discarded since loading.
+	repaired int64
 	// lastVersion lets consecutive records share their version.
 	lastVersion *string
 
@@ -176,6 +180,7 @@ func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
 	if l.headerChanged {
 		start := len(arena)
 		l.outOfOrder = l.outOfOrder && Sum(&l.counters.Pending) > 0
+		l.forgetSettled()
 		arena = l.encodeHeader(arena)
 		fx.Header, l.headerChanged = arena[start:], false
 	}

@@ -73,6 +73,7 @@ func (l *Ledger) reportLate(r *Record, o *Outcome) Verdict {
 }
 
 func (l *Ledger) deliver(r *Record, o *Outcome) {
+	l.noteDelivery(r)
 	l.settle(r, Delivered)
 	r.Class, r.Status = NoClass, uint16(o.Status)
 	l.counters.Delivered++
@@ -129,6 +130,9 @@ func (l *Ledger) fail(r *Record, o *Outcome) {
 	p := &l.policy
 	// An attempt that the server itself cut short is no failure to die of.
 	cutOff := o.Uncharged && class == WorkerLost
+	if !cutOff {
+		l.recent.noteFailure(l.now, r, o.Status)
+	}
 	switch {
 	case class == Gone:
 		l.Pause(l.now, NoClass)

@@ -27,7 +27,7 @@ type namespace struct {
 		Settings(name string) (catalog.Subscription, error)
 		Stats(name string) (delivery.Stats, error)
 		List() ([]catalog.Subscription, error)
-		AllStats() ([]delivery.Stats, error)
+		BlockedKeys(ctx context.Context, name string, cursor uint64, limit int) ([]delivery.BlockedKey, uint64, error)
 	}
 	Logs interface {
 		Partitions(topic string) ([]log.Bounds, error)

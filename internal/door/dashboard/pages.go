@@ -14,6 +14,7 @@ func pagesOf(config Config) []Page {
 		{Template: "overview.html", Section: subscriptions, Opens: true, Live: true, Load: loadOverview},
 		{Path: "subscription", Template: "subscription.html", Section: subscriptions, Live: true, Load: loadSubscription},
 		{Path: "records", Template: "records.html", Section: subscriptions, Live: true, Load: loadRecords},
+		{Path: "blocked", Template: "blocked.html", Section: subscriptions, Load: loadBlocked},
 		subscriptionEditor().creating(true).page("new-subscription", subscriptions),
 		subscriptionEditor().page("edit-subscription", subscriptions),
 		subscriptionEditor().rotating().page("rotate-subscription", subscriptions),

@@ -40,7 +40,7 @@ func TestTheOverviewIsWorstFirst(t *testing.T) {
 	}
 
 	s.get("").says(http.StatusOK, "3 of 4 need attention", "d-later", "worst first",
-		"d-later pulled by workers Late 1 retrying after timeout 5m of 1m",
+		"d-later pulled by workers Late nothing is asking for deliveries 5m of 1m",
 		"c-late pulled by workers Late nothing is asking for deliveries 5m of 4m",
 		"b-dead pulled by workers Dead letters 1 dead-lettered by invalid_payload",
 		"a-fine pulled by workers Healthy")
@@ -58,13 +58,13 @@ func TestASubscriptionsPageExplainsItsBacklog(t *testing.T) {
 	s.publish("fresh")
 
 	s.get("subscription?name=warehouse").says(http.StatusOK,
-		"2 retrying after timeout, and 1 dead letter", "timeout 599: the reply",
+		"nothing is asking for deliveries", "Also: 2 retrying after timeout",
 		"Waiting on a worker 1 backoff 2 its key 2",
 		"Age up to 10s 1 up to 1m 0 up to 10m 4",
 		"Attempts not tried 3 1 2 2 0 3 to 5 0 6 to 20 0 21 or more 0",
 		"timeout 2 0", "invalid_payload 0 1",
 		"Dead letters 1", "broken Dead letter",
-		"Blocked keys", "slow 2 Pending after 1 attempt timeout")
+		"Blocked keys", "slow 2 Pending after 1 attempt timeout 599 the reply")
 	s.get("subscription?name=gone").says(http.StatusNotFound, `"gone" not found`)
 }
 

@@ -24,7 +24,7 @@ var files embed.FS
 // parseTemplate joins one page's template to those that all pages share.
 func parseTemplate(name string) *template.Template {
 	return template.Must(template.New("layout.html").Funcs(templateFuncs).
-		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name))
+		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/diagnosis.html", "templates/"+name))
 }
 
 func lazyTemplate(name string) func() *template.Template {

@@ -2,10 +2,11 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"net/url"
-	"slices"
 
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 )
@@ -42,24 +43,13 @@ func (s standing) ObjectiveUsed() string {
 	return percent(s.Stats.OldestPendingAge.Seconds(), s.Stats.Objective.Seconds())
 }
 
-// trouble orders subscriptions of one level. It is zero for the healthy, which then keep their
-// places by name and do not swap at each update.
-func (s standing) trouble() (objectiveUsed float64, stuck int64) {
-	if s.Health.Level == admin.OK {
-		return 0, 0
-	}
-	if s.Stats.Objective > 0 {
-		objectiveUsed = s.Stats.OldestPendingAge.Seconds() / s.Stats.Objective.Seconds()
-	}
-	return objectiveUsed, s.Stats.Pending + s.Stats.DeadLettered
-}
-
+// worstFirst is admin's list, with the bindings. It takes no context, because the history calls it too and it bounds its own time.
 func worstFirst(ns *namespace) ([]standing, error) {
 	subscriptions, err := ns.Subscriptions.List()
 	if err != nil {
 		return nil, err
 	}
-	stats, err := ns.Subscriptions.AllStats()
+	all, err := admin.WorstFirst(context.Background(), ns.whole)
 	if err != nil {
 		return nil, err
 	}
@@ -67,18 +57,7 @@ func worstFirst(ns *namespace) ([]standing, error) {
 	for i := range subscriptions {
 		settings[subscriptions[i].Name] = &subscriptions[i]
 	}
-	ranked := make([]standing, 0, len(stats))
-	for i := range stats {
-		// One that was made between the two reads waits for the next update.
-		if s := settings[stats[i].Subscription]; s != nil {
-			ranked = append(ranked, standing{s, &stats[i], admin.HealthOf(s, &stats[i])})
-		}
-	}
-	slices.SortFunc(ranked, func(a, b standing) int {
-		aUsed, aStuck := a.trouble()
-		bUsed, bStuck := b.trouble()
-		return cmp.Or(cmp.Compare(b.Health.Level, a.Health.Level), cmp.Compare(bUsed, aUsed),
-			cmp.Compare(bStuck, aStuck), cmp.Compare(a.Name(), b.Name()))
-	})
-	return ranked, nil
+	return lists.Map(all, func(s admin.Standing) standing {
+		return standing{cmp.Or(settings[s.Settings.Name], &s.Settings), &s.Stats, s.Health}
+	}), nil
 }

@@ -32,7 +32,7 @@ type subscriptionPage struct {
 	CountedAt    Moment
 	Groups       []groupShare
 	Classes      []classRow
-	BlockedKeys  []blockedKey
+	BlockedKeys  blockedKeyList
 	Dead, Oldest recordList
 	Actions      []actionRow
 
@@ -64,11 +64,6 @@ type groupShare struct {
 	Width string
 }
 
-type blockedKey struct {
-	Head    recordRow
-	Waiting int64
-}
-
 func loadSubscription(v *Visit) (any, error) {
 	name := v.Param("name")
 	d, err := admin.Diagnose(v.Ctx, v.NS.whole, name)
@@ -98,9 +93,7 @@ func loadSubscription(v *Visit) (any, error) {
 	for _, g := range backlog.Groups {
 		page.Groups = append(page.Groups, groupShare{g, percent(float64(g.Pending), float64(max(g.Pending, stats.Pending)))})
 	}
-	for _, blocked := range backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)] {
-		page.BlockedKeys = append(page.BlockedKeys, blockedKey{v.recordRow(blocked.Head), blocked.Waiting})
-	}
+	page.BlockedKeys = v.blockedKeyList(backlog.BlockedKeys[:min(len(backlog.BlockedKeys), previewRows)])
 	if page.Alerts, err = v.alerts(name); err != nil {
 		return nil, err
 	}

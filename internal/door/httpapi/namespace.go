@@ -26,7 +26,7 @@ type namespace struct {
 		Get(name string) (catalog.Subscription, error)
 		Settings(name string) (catalog.Subscription, error)
 		List() ([]catalog.Subscription, error)
-		AllStats() ([]delivery.Stats, error)
+		BlockedKeys(ctx context.Context, name string, cursor uint64, limit int) ([]delivery.BlockedKey, uint64, error)
 		Stats(name string) (delivery.Stats, error)
 		Backlog(ctx context.Context, name string) (delivery.Backlog, error)
 		QuickBacklog(ctx context.Context, name string) (delivery.Backlog, error)

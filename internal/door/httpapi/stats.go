@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -24,28 +23,19 @@ func statusRoutes(s *Server) {
 		Summary: "Break a subscription's pending records down", Role: auth.View}, backlog)
 	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/diagnosis", ID: "get-diagnosis",
 		Summary: "Say what is wrong with a subscription, and what to do", Role: auth.View}, diagnosis)
+	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/blocked-keys", ID: "list-blocked-keys",
+		Summary: "List the keys that wait behind a dead letter, a retry or a delay", Role: auth.View}, listBlockedKeys)
 }
 
-func namespaceStatus(_ context.Context, c *Caller, _ *struct{}) (client.Status, error) {
-	all, err := c.Namespace.Subscriptions.AllStats()
-	late := func(s delivery.Stats) int {
-		if admin.Late(&s) {
-			return 1
-		}
-		return 0
-	}
-	slices.SortFunc(all, func(a, b delivery.Stats) int {
-		return cmp.Or(late(b)-late(a), cmp.Compare(b.OldestPendingAge, a.OldestPendingAge),
-			cmp.Compare(b.DeadLettered, a.DeadLettered), cmp.Compare(a.Subscription, b.Subscription))
-	})
+func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status, error) {
+	all, err := admin.WorstFirst(ctx, c.Namespace.whole)
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
-		Subscriptions: lists.Map(all, func(s delivery.Stats) client.SubscriptionStatus {
-			line := client.SubscriptionStatus{Name: s.Subscription, Stats: admin.StatsShape(s)}
-			if settings, err := c.Namespace.Subscriptions.Settings(s.Subscription); err == nil {
-				line.Warnings = append(admin.UnkeyedWarnings(&settings, &s), admin.FilterWarnings(&s)...)
+		Subscriptions: lists.Map(all, func(s admin.Standing) client.SubscriptionStatus {
+			return client.SubscriptionStatus{
+				Name: s.Settings.Name, Stats: admin.StatsShape(s.Stats), Warnings: append(admin.UnkeyedWarnings(&s.Settings, &s.Stats), admin.FilterWarnings(&s.Stats)...),
+				State: s.Health.State, Class: classShape(s.Health.Class), Summary: s.Health.Summary(),
 			}
-			return line
 		}),
 	}, err
 }
@@ -56,7 +46,7 @@ func diagnosis(ctx context.Context, c *Caller, _ *struct{}) (client.Diagnosis, e
 		return client.Diagnosis{}, err
 	}
 	shape := client.Diagnosis{
-		State: d.State, Class: classShape(d.Class), Since: d.Since.UTC(), Summary: cmp.Or(d.Cause, "healthy"), Warnings: d.Warnings,
+		State: d.State, Class: classShape(d.Class), Since: d.Since.UTC(), Summary: d.Summary(), Progress: d.Progress, Warnings: d.Warnings,
 		Evidence: append([]string{}, d.Evidence...), Next: append([]string{}, slices.Concat(d.Steps, d.Commands)...),
 	}
 	if d.Example != nil {
@@ -83,10 +73,8 @@ func backlog(ctx context.Context, c *Caller, in *backlogQuery) (client.Backlog, 
 		ByAge:      buckets(b.ByAge[:], lists.Map(delivery.BacklogAgeBounds[:], func(d time.Duration) client.Duration { return client.Duration(d) })),
 		ByAttempts: buckets(b.ByAttempts[:], delivery.BacklogAttemptBounds[:]),
 		ByWait:     map[string]int64{}, ByClass: admin.StatsShape(stats).PendingByClass, TakenAt: b.TakenAt.UTC(), Reused: b.Reused,
-		Groups: lists.Map(b.Groups, groupShare),
-		BlockedKeys: lists.Map(b.BlockedKeys, func(k delivery.BlockedKey) client.BlockedKey {
-			return client.BlockedKey{Head: c.showRecord(k.Head), Waiting: k.Waiting}
-		}),
+		Groups:      lists.Map(b.Groups, groupShare),
+		BlockedKeys: lists.Map(b.BlockedKeys, c.showBlockedKey),
 	}
 	for wait := ledger.NotWaiting + 1; wait < ledger.NumWaits; wait++ {
 		if b.ByWait[wait] > 0 {

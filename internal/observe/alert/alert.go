@@ -24,6 +24,9 @@ const (
 	Duplicates       = "duplicates"
 	BreakerOpen      = "breaker_open"
 	EndpointGone     = "endpoint_gone"
+	KeyBlocked       = "key_blocked"
+	AllFailing       = "all_failing"
+	NoConsumer       = "no_consumer"
 	LowDisk          = "low_disk"
 )
 
@@ -63,6 +66,8 @@ type Condition struct {
 	// Relearn is how long its check may need to see it again after a restart. Until then it
 	// keeps firing, so that a restart does not resolve it and fire it a second time.
 	Relearn time.Duration
+
+	oldDeadLetters []int64
 }
 
 // Check lists the conditions that hold in a namespace. It is called every few seconds for each

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
@@ -33,12 +35,24 @@ type rig struct {
 	diskShort atomic.Bool
 	config    Config
 	watcher   *Watcher
+	// reload is a restart of the engine too.
+	reload func()
 }
 
 func newRig(t *testing.T, config Config) *rig {
 	clock := brokertest.NewClock()
 	r := &rig{t: t, advance: func(d time.Duration) { clock.Advance(d) }, config: config}
-	r.ns = brokertest.Open(t, broker.Options{Now: clock.Now, DiskShort: r.diskShort.Load})
+	db := brokertest.OpenDB(t, vfs.NewMem())
+	var registry *broker.Registry
+	open := func() {
+		registry = broker.NewRegistry(db.Opener, broker.Options{Now: clock.Now, DiskShort: r.diskShort.Load}, nil)
+		var err error
+		r.ns, err = registry.Namespace(t.Context(), broker.DefaultNamespace)
+		r.must(err)
+	}
+	open()
+	t.Cleanup(func() { _ = registry.Close() })
+	r.reload = func() { r.must(registry.Close()); open(); r.restart() }
 	r.must(EnsureTopic(t.Context(), r.ns))
 	_, err := r.ns.Topics.Put(t.Context(), "shipments", func(*catalog.Topic, bool) error { return nil })
 	r.must(err)
@@ -145,7 +159,7 @@ func TestAgeFiresOnceAcrossARestartAndResolves(t *testing.T) {
 
 	r.pass(12 * time.Second)
 	a := r.wantFiring(OldestPendingAge)[0]
-	want := "warehouse: past its objective of 1m; 2 pending, the oldest for 1m12s; the leading error class is auth."
+	want := "warehouse: past its objective of 1m; 2 retrying after auth; 2 pending, the oldest for 1m12s."
 	if a.Detail != want || a.Subscription != "warehouse" || a.Since.Sub(publishedAt).Round(time.Second) != time.Minute {
 		t.Errorf("got %+v", a)
 	}
@@ -179,31 +193,6 @@ func TestACrashAfterAnnouncingDoesNotAnnounceTwice(t *testing.T) {
 	r.must(r.watcher.save(t.Context()))
 	r.restart()
 	r.wantEvents("alert.firing.critical.oldest_pending_age")
-}
-
-func TestDeadLettersMustKeepComing(t *testing.T) {
-	r := newRig(t, Config{})
-	kill := func(count int) {
-		r.publish(count)
-		r.handle(nack(ledger.InvalidPayload))
-		r.pass(interval)
-	}
-	kill(50)
-	r.pass(6 * time.Minute)
-	kill(2)
-	kill(2)
-	r.wantFiring()
-	kill(2)
-	if a := r.wantFiring(DeadLetters)[0]; !strings.Contains(a.Detail, "6 new dead letters in 5m") || !strings.Contains(a.Detail, "invalid_payload") {
-		t.Errorf("got %q", a.Detail)
-	}
-
-	// A restart forgets the counts, which must not look like a recovery.
-	r.restart()
-	r.pass(time.Minute)
-	r.wantFiring(DeadLetters)
-	r.pass(5 * time.Minute)
-	r.wantEvents("alert.firing.warning.dead_letters", "alert.resolved.warning.dead_letters")
 }
 
 func TestDuplicatesAreQuieterThanTheRest(t *testing.T) {

@@ -18,7 +18,7 @@ func TestNothingIsKeptForDeletedSubscriptions(t *testing.T) {
 	r := newRig(t, Config{Alertmanagers: []string{server.URL}})
 	_, err := r.ns.Subscriptions.Delete(t.Context(), "warehouse", delivery.DeleteGuard{})
 	r.must(err)
-	check, manager := &subscriptionCheck{config: r.watcher.config}, r.watcher.alertmanagers[0]
+	check, manager := &subscriptionCheck{config: r.watcher.config, firing: r.watcher.firing}, r.watcher.alertmanagers[0]
 	r.watcher.checks = []Check{check.check}
 
 	const rounds, each = 10, 20

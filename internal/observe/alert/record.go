@@ -25,6 +25,8 @@ type record struct {
 	FiredAt    time.Time     `json:"fired_at"`
 	ResolvedAt time.Time     `json:"resolved_at,omitzero"`
 	Relearn    time.Duration `json:"relearn,omitempty"`
+	// OldDeadLetters counts by class those that an alert about dead letters is not about.
+	OldDeadLetters []int64 `json:"old_dead_letters,omitempty"`
 	// Nonce never leaves the store. A record stored by an earlier version has none.
 	Nonce string `json:"nonce,omitempty"`
 	// Announced is set once the firing is on the topic. A record goes when its resolving is.
@@ -32,7 +34,8 @@ type record struct {
 
 	// keepUntil is when it resolves unless a check reports it again.
 	keepUntil time.Time
-	unsaved   bool
+	// reworded is set while the stored text is out of date, which can wait.
+	unsaved, reworded bool
 }
 
 func (r *record) resolved() bool { return !r.ResolvedAt.IsZero() }

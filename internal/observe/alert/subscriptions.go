@@ -3,14 +3,12 @@ package alert
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/core/ledger"
 	"waybill/internal/text/units"
 )
 
@@ -19,101 +17,109 @@ const (
 	breakerPatience = 5 * time.Second
 	// A breaker starts closed, and needs some failed attempts to open again.
 	breakerRelearn = 2 * time.Minute
-	// A rise is sustained once this many separate looks within the window have found more.
-	sustainedLooks = 3
 )
 
-// subscriptionCheck finds the conditions that show in a subscription's stats.
+// subscriptionCheck turns the findings of the diagnosis into conditions, once they have lasted.
 type subscriptionCheck struct {
 	config Config
+	// firing returns the record of an alert that is firing, or nil.
+	firing func(kind, subscription string) *record
+	// trends is nil before the first look.
 	trends map[string]*trends
 	// A namespace that was calm stays so until its next commit, which spares idle ones the walk.
 	calm        bool
 	calmCommits int64
 }
 
-type trends struct{ deadLetters, duplicates trend }
-
-func (c *subscriptionCheck) check(_ context.Context, ns *broker.Namespace) ([]Condition, error) {
+func (c *subscriptionCheck) check(ctx context.Context, ns *broker.Namespace) ([]Condition, error) {
 	commits := ns.Stats().Commits
 	if c.calm && commits == c.calmCommits {
 		return nil, nil
 	}
-	all, err := ns.Subscriptions.AllStats()
+	all, err := admin.WorthWatching(ctx, ns)
 	if err != nil {
 		return nil, err
 	}
 
-	now := ns.Now()
 	var conditions []Condition
 	current := make(map[string]*trends, len(all))
 	calm := true
 	for i := range all {
 		s := &all[i]
-		t := c.trends[s.Subscription]
-		if t == nil {
-			t = new(trends)
-		}
-		current[s.Subscription] = t
-		// Forwarding is how queues build delays and retry loops, so it is no sign of trouble.
-		t.deadLetters.observe(s.DiedUnforwarded, now, c.config.Window)
-		t.duplicates.observe(s.Duplicates, now, c.config.Window)
-		conditions = c.appendConditions(conditions, s, t, now)
-		calm = calm && (s.Objective == 0 || s.Pending == 0 && !s.CatchingUp)
+		t := c.trendsOf(s)
+		current[s.Settings.Name] = t
+		conditions = c.appendFindings(conditions, s)
+		conditions = c.appendTrends(conditions, s, t)
+		calm = calm && s.Stats.Pending == 0 && !s.Stats.CatchingUp && s.Stats.Recent.Streak.Attempts == 0 && !t.rising()
 	}
 	c.trends, c.calm, c.calmCommits = current, calm && len(conditions) == 0, commits
 	return conditions, nil
 }
 
-func (c *subscriptionCheck) appendConditions(conditions []Condition, s *delivery.Stats, t *trends, now time.Time) []Condition {
-	alert := func(kind string, severity Severity, since time.Time, what string) Alert {
-		detail := s.Subscription + ": " + what + "; " + describeBacklog(s) + "."
-		return Alert{Kind: kind, Subscription: s.Subscription, Severity: severity, Since: since, Detail: detail}
+func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Standing) []Condition {
+	stats := &s.Stats
+	raise := func(kind string, severity Severity, f *admin.Finding) *Condition {
+		conditions = append(conditions, Condition{Alert: alertOn(s, kind, severity, f.Since, f.Cause)})
+		return &conditions[len(conditions)-1]
 	}
-	window := c.config.Window
+	if f := s.Health.Find(admin.PastObjective); f != nil {
+		raise(OldestPendingAge, Critical, f)
+	}
+	if f := s.Health.Find(admin.EndpointGone); f != nil {
+		raise(EndpointGone, Critical, f)
+	}
+	if f := s.Health.Find(admin.BreakerOpen); f != nil {
+		open := raise(BreakerOpen, Warning, f)
+		open.For, open.Relearn = breakerPatience, breakerRelearn
+	}
+	if !stats.PausedAt.IsZero() {
+		return conditions
+	}
 
-	if admin.Late(s) {
-		what := "past its objective of " + roughly(s.Objective)
-		conditions = append(conditions, Condition{Alert: alert(OldestPendingAge, Critical, now.Add(s.Objective-s.OldestPendingAge), what)})
+	// Time spent paused is nobody's fault, so a resume starts each clock again.
+	lasted := func(since time.Time) bool {
+		return min(stats.At.Sub(since), stats.At.Sub(stats.ResumedAt)) >= c.config.StuckAfter
 	}
-	if s.Gone {
-		what := "its endpoint answered that it is gone"
-		conditions = append(conditions, Condition{Alert: alert(EndpointGone, Critical, s.PausedAt, what)})
+	firing := func(kind string) bool { return c.firing(kind, stats.Subscription) != nil }
+
+	// Workers need time to come back after a restart, and until they do, nothing shows that they were there before it.
+	absent := s.Health.Find(admin.NoConsumer)
+	deserted := absent != nil && lasted(absent.Since) && (lasted(stats.StartedAt) || firing(NoConsumer))
+	if deserted {
+		raise(NoConsumer, Warning, absent)
 	}
-	if !s.BreakerOpenedAt.IsZero() {
-		what := "its breaker is open, so only probes are sent"
-		conditions = append(conditions, Condition{
-			Alert: alert(BreakerOpen, Warning, s.BreakerOpenedAt, what), For: breakerPatience, Relearn: breakerRelearn,
-		})
-	}
-	if n := t.deadLetters.rise(); n >= c.config.DeadLetters && len(t.deadLetters.steps) >= sustainedLooks {
-		what := fmt.Sprintf("%d new dead letters in %s", n, roughly(window))
-		if class, _ := delivery.Commonest(s.DeadByClass); class != ledger.NoClass {
-			what += ", mostly " + class.String()
+	// Failures that ended within moments, and are not being retried, were a burst of dead letters.
+	if f := s.Health.Find(admin.AllFailing); f != nil && lasted(f.Since) && !deserted {
+		if _, retrying := stats.Retrying(); retrying > 0 || commit.TimeOf(stats.Recent.Failure.At).Sub(f.Since) >= c.config.StuckAfter/2 {
+			raise(AllFailing, Critical, f)
 		}
-		conditions = append(conditions, Condition{Alert: alert(DeadLetters, Warning, t.deadLetters.steps[0].at, what), Relearn: window})
 	}
-	if n := t.duplicates.rise(); n >= c.config.Duplicates {
-		what := fmt.Sprintf("its receiver suppressed %d duplicates in %s", n, roughly(window))
-		conditions = append(conditions, Condition{Alert: alert(Duplicates, Info, t.duplicates.steps[0].at, what), Relearn: window})
+	if f := s.Health.Find(admin.KeyBlocked); f != nil && lasted(f.Since) {
+		raise(KeyBlocked, Critical, f)
+	} else if r := c.firing(KeyBlocked, stats.Subscription); r != nil && !stats.KeysCounted {
+		conditions = append(conditions, Condition{Alert: r.Alert})
 	}
 	return conditions
 }
 
-func describeBacklog(s *delivery.Stats) string {
-	parts := []string{"nothing is pending"}
-	if s.Pending > 0 {
-		parts[0] = fmt.Sprintf("%d pending, the oldest for %s", s.Pending, roughly(s.OldestPendingAge))
+// alertOn follows what is wrong with the diagnosis's summary, where that is something else.
+func alertOn(s *admin.Standing, kind string, severity Severity, since time.Time, what string) Alert {
+	detail := s.Settings.Name + ": " + what
+	if summary := s.Health.Cause; summary != what && summary != "" && kind != DeadLetters {
+		detail += "; " + summary
 	}
-	if class := s.LeadingClass(); class != ledger.NoClass {
-		parts = append(parts, "the leading error class is "+class.String())
-	} else if s.Pending > 0 {
-		parts = append(parts, "none has failed")
+	detail += "; " + describeBacklog(&s.Stats, kind == OldestPendingAge) + "."
+	return Alert{Kind: kind, Subscription: s.Settings.Name, Severity: severity, Since: since, Detail: detail}
+}
+
+func describeBacklog(s *delivery.Stats, withAge bool) string {
+	switch {
+	case s.Pending == 0:
+		return "nothing is pending"
+	case withAge:
+		return fmt.Sprintf("%s pending, the oldest for %s", units.Number(s.Pending), roughly(s.OldestPendingAge))
 	}
-	if !s.PausedAt.IsZero() {
-		parts = append(parts, "it is paused")
-	}
-	return strings.Join(parts, "; ")
+	return units.Number(s.Pending) + " pending"
 }
 
 // roughly drops the seconds of a long age, so that a stuck alert's text is seldom rewritten.
@@ -122,31 +128,4 @@ func roughly(d time.Duration) string {
 		d = d.Truncate(time.Minute)
 	}
 	return units.Roughly(d, "")
-}
-
-// trend follows a running total, and keeps the steps by which it rose within a window.
-type trend struct {
-	started bool
-	total   int64
-	steps   []step
-}
-
-type step struct {
-	at time.Time
-	by int64
-}
-
-func (t *trend) observe(total int64, now time.Time, window time.Duration) {
-	if t.started && total > t.total {
-		t.steps = append(t.steps, step{now, total - t.total})
-	}
-	t.started, t.total = true, total
-	t.steps = slices.DeleteFunc(t.steps, func(s step) bool { return now.Sub(s.at) >= window })
-}
-
-func (t *trend) rise() (sum int64) {
-	for _, s := range t.steps {
-		sum += s.by
-	}
-	return sum
 }

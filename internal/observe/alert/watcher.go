@@ -28,6 +28,8 @@ type Config struct {
 	Window time.Duration
 	// DeadLetters and Duplicates are how many within the window raise an alert (5 and 100).
 	DeadLetters, Duplicates int64
+	// StuckAfter is how long a key is blocked, every attempt fails or no worker comes before that is an alert (5 min).
+	StuckAfter time.Duration
 	// Disk, if set, measures the store's disk, so that its alert comes before publishes are refused.
 	Disk func() (Disk, error)
 	// Alertmanagers are base URLs. Each gets every alert.
@@ -43,6 +45,9 @@ type Config struct {
 // An alert resolves when this many looks in a row have not found it, so that a value which
 // hovers at its threshold does not fire again and again.
 const clearLooks = 2
+
+// maxRewrites bounds the alerts whose text one look stores again. Thousands may be firing, each with a count that changes.
+const maxRewrites = 200
 
 // Watcher evaluates the alerts of one namespace. One goroutine uses it.
 type Watcher struct {
@@ -60,12 +65,13 @@ type Watcher struct {
 func NewWatcher(ns *broker.Namespace, config Config) *Watcher {
 	config.Interval = cmp.Or(config.Interval, 3*time.Second)
 	config.Window = cmp.Or(config.Window, 5*time.Minute)
+	config.StuckAfter = cmp.Or(config.StuckAfter, 5*time.Minute)
 	config.DeadLetters = cmp.Or(config.DeadLetters, 5)
 	config.Duplicates = cmp.Or(config.Duplicates, 100)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler)).With("namespace", ns.Name())
 
 	w := &Watcher{ns: ns, config: config}
-	w.checks = append([]Check{(&subscriptionCheck{config: config}).check, diskCheck(config.Disk)}, config.Checks...)
+	w.checks = append([]Check{(&subscriptionCheck{config: config, firing: w.firing}).check, diskCheck(config.Disk)}, config.Checks...)
 	w.alertmanagers = lists.Map(config.Alertmanagers, func(base string) *alertmanager { return newAlertmanager(base, ns.Name(), config) })
 	return w
 }
@@ -144,6 +150,13 @@ func (w *Watcher) clearTime() time.Duration {
 	return clearLooks*w.config.Interval - w.config.Interval/2
 }
 
+func (w *Watcher) firing(kind, subscription string) *record {
+	if r := w.records[(&Alert{Kind: kind, Subscription: subscription}).key()]; r != nil && !r.resolved() {
+		return r
+	}
+	return nil
+}
+
 func (w *Watcher) fire(conditions []Condition, now time.Time) {
 	holding := map[string]time.Time{}
 	for _, c := range conditions {
@@ -157,18 +170,25 @@ func (w *Watcher) fire(conditions []Condition, now time.Time) {
 				continue
 			}
 			c.Severity = cmp.Or(c.Severity, Warning)
-			r = &record{Alert: c.Alert, FiredAt: now, Nonce: rand.Text(), Relearn: c.Relearn, unsaved: true}
+			r = &record{Alert: c.Alert, FiredAt: now, Nonce: rand.Text(), Relearn: c.Relearn, OldDeadLetters: c.oldDeadLetters, unsaved: true}
 			w.records[key] = r
 			w.config.Logger.Warn("alert firing", "kind", r.Kind, "severity", r.Severity, "detail", r.Detail)
 		case r.resolved():
 			// It fires anew once its resolving has been announced.
 			continue
 		case r.Detail != c.Detail:
-			r.Detail, r.unsaved = c.Detail, true
+			r.Detail, r.OldDeadLetters, r.reworded = c.Detail, c.oldDeadLetters, true
 		}
 		r.keepUntil = now.Add(w.clearTime())
 	}
 	w.holding = holding
+	// A map's order is random, so each gets its turn.
+	rewrites := 0
+	for _, r := range w.records {
+		if r.reworded && rewrites < maxRewrites {
+			r.reworded, r.unsaved, rewrites = false, true, rewrites+1
+		}
+	}
 }
 
 func (w *Watcher) resolve(now time.Time) {

@@ -126,10 +126,15 @@ func namespaceSeries(_ context.Context, ns *broker.Namespace, out Samples) error
 	return nil
 }
 
+var subscriptionAlert = NewGauge("subscription_alert", "1 for each of the loudest alerts that are firing about subscriptions.", subscription, "kind", "severity")
+
 func alertSeries(ctx context.Context, ns *broker.Namespace, out Samples) error {
 	alerts, err := alert.Firing(ctx, ns)
 	counts := map[[2]string]float64{}
-	for _, a := range alerts {
+	for i, a := range alerts {
+		if a.Subscription != "" && i < MaxSubscriptions {
+			out.Add(subscriptionAlert, 1, a.Subscription, a.Kind, string(a.Severity))
+		}
 		counts[[2]string{a.Kind, string(a.Severity)}]++
 	}
 	for labels, count := range counts {

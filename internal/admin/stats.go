@@ -1,9 +1,7 @@
 package admin
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	"waybill/client"
 	"waybill/internal/base/lists"
@@ -14,45 +12,9 @@ import (
 // Late reports whether the oldest pending record has waited longer than the objective.
 func Late(s *delivery.Stats) bool { return s.Objective > 0 && s.OldestPendingAge > s.Objective }
 
-// The signs that a subscription is out of the ordinary. Each paused class is one more.
-const (
-	late        = "late"
-	gone        = "endpoint gone"
-	paused      = "paused"
-	breakerOpen = "breaker open"
-	deadLetters = "dead letters"
-	retrying    = "retrying"
-	catchingUp  = "catching up"
-)
-
-// signsOf takes the API's shape, which is all that the command line has. A diagnosis blames one of the signs.
-func signsOf(s *client.Stats) (signs []string) {
-	note := func(holds bool, sign string) {
-		if holds {
-			signs = append(signs, sign)
-		}
-	}
-	note(s.Late, late)
-	note(s.Gone, gone)
-	note(s.Paused, paused)
-	for _, class := range s.PausedClasses {
-		note(true, string(class)+" "+paused)
-	}
-	note(!s.BreakerOpenedAt.IsZero(), breakerOpen)
-	note(s.DeadLettered > 0, deadLetters)
-	note(s.PendingByClass[s.LeadingClass] > 0 && !FromLimit(s.LeadingClass) && !s.Paused, retrying)
-	note(s.CatchingUp, catchingUp)
-	return signs
-}
-
 // FromLimit reports whether the class is one of delivery.LimitClasses.
 func FromLimit(class client.Class) bool {
 	return slices.ContainsFunc(delivery.LimitClasses, func(limit ledger.Class) bool { return limit.String() == string(class) })
-}
-
-// DescribeSigns lists all that is out of the ordinary, or says "ok".
-func DescribeSigns(s *client.Stats) string {
-	return cmp.Or(strings.Join(signsOf(s), ", "), string(client.Healthy))
 }
 
 // StatsShape gives the stats as the API shows them.

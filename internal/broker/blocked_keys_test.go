@@ -1,0 +1,76 @@
+package broker_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"waybill/internal/broker"
+	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event"
+)
+
+func (f *fixture) blockedKeys(limit int) (keys []delivery.BlockedKey) {
+	for cursor := uint64(0); ; {
+		page, next, err := f.ns.Subscriptions.BlockedKeys(f.Context(), "s", cursor, limit)
+		f.ok(err)
+		if keys, cursor = append(keys, page...), next; next == 0 {
+			return keys
+		}
+	}
+}
+
+func TestBlockedKeysOfEachKindAreListed(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	keyed := func(key string, delay time.Duration) event.Event { return event.Event{Key: []byte(key), Delay: delay} }
+	f.send(keyed("dead", 0), keyed("retry", 0), keyed("alone", 0), keyed("delay", time.Hour), keyed("all-delayed", time.Hour))
+	f.nack("s", ledger.InvalidPayload, f.receive("s", 1)...)
+	f.nack("s", ledger.Timeout, f.receive("s", 2)...)
+	f.send(keyed("delay", 0), keyed("retry", 0), keyed("dead", 0), keyed("dead", 0), keyed("all-delayed", time.Hour), keyed("free", 0), keyed("free", 0))
+	list := func(limit int) (text string) {
+		for _, key := range f.blockedKeys(limit) {
+			text += fmt.Sprintf("%s:%d ", key.Head.Key, key.Waiting)
+		}
+		return text
+	}
+	equal(f, "one to a page", list(1), "dead:2 retry:1 delay:1 ")
+	_, err := f.ns.Records.Redrive(f.Context(), "s", delivery.Filter{}, false)
+	f.ok(err)
+	equal(f, "after a redrive", list(10), "retry:1 delay:1 ")
+}
+
+func TestBlockedKeysThatAreParkedAreCountedAndListed(t *testing.T) {
+	const keys, each = 3000, 8
+	f := start(t, broker.Options{Window: 1000})
+	f.subscribe("s", nil)
+	f.send(numbered(0, keys, keys)...)
+	for dead := 0; dead < keys; {
+		got := f.receive("s", 500)
+		f.nack("s", ledger.InvalidPayload, got...)
+		dead += len(got)
+	}
+	f.send(numbered(keys, keys*each, keys)...)
+	f.advance(time.Minute)
+	f.crash()
+
+	// The backlog is too large to count in the call, which only asks for that.
+	var stats delivery.Stats
+	for deadline := time.Now().Add(time.Minute); !stats.KeysCounted && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		f.ok(f.ns.Subscriptions.CountBlockedKeys(f.Context()))
+		var err error
+		stats, err = f.ns.Subscriptions.Stats("s")
+		f.ok(err)
+	}
+	equal(f, "keys counted", stats.Blockages[ledger.DeadLetter].Keys, keys)
+	equal(f, "most are on disk", stats.InMemory < keys, true)
+
+	listed := f.blockedKeys(700)
+	equal(f, "keys listed", len(listed), keys)
+	for i, key := range listed {
+		if key.Waiting != each || key.Head.State != ledger.DeadLettered || i > 0 && key.Head.EventID.Seq <= listed[i-1].Head.EventID.Seq {
+			t.Fatalf("key %d is %+v", i, key)
+		}
+	}
+}

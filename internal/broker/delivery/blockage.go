@@ -1,0 +1,158 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"waybill/internal/broker/commit"
+	"waybill/internal/core/ledger"
+	"waybill/internal/event"
+)
+
+// Blockage sums up the keys that are blocked by one kind of obstacle. It is zero if there are none.
+type Blockage struct {
+	// Waiting counts the pending records behind the obstacles, and Due those that wait on nothing else.
+	Keys, Waiting, Due int64
+	// Head is the obstacle with the oldest record behind it, and the rest describes that one.
+	Head  event.ID
+	Class ledger.Class
+	// Since is when it began to hold a record back, and Until when a delay ends.
+	Since, Until time.Time
+}
+
+// Blockages is indexed by obstacle.
+type Blockages [ledger.NumObstacles]Blockage
+
+// blockageCount is what a subscription's latest survey found. Every survey leaves one, so whoever
+// reads the stats agrees with whoever asked for the survey.
+type blockageCount struct {
+	found Blockages
+	// of is how the subscription stood, and is zero before the first count.
+	of      tally
+	endedAt time.Time
+	cost    time.Duration
+}
+
+// tally changes whenever the blocked keys may have.
+type tally struct {
+	pending, delayed, delivered, failures, dead, repaired, settingsAt int64
+}
+
+func (s *subscription) tally() tally {
+	c := s.ledger.Counters()
+	return tally{
+		pending: ledger.Sum(&c.Pending), delayed: s.ledger.Delayed(), delivered: c.Delivered, failures: ledger.Sum(&c.Failures),
+		dead: ledger.Sum(&c.Dead), repaired: s.ledger.Repaired(), settingsAt: s.UpdatedAt.UnixMilli(),
+	}
+}
+
+// mayBlock says which obstacles the counters leave possible.
+func (s *subscription) mayBlock() (may [ledger.NumObstacles]bool) {
+	c := s.ledger.Counters()
+	pending, delayed := ledger.Sum(&c.Pending), s.ledger.Delayed()
+	if s.Ordered && pending > c.InFlight {
+		may[ledger.DeadLetter] = s.HoldOnDeadLetter && ledger.Sum(&c.Dead) > 0
+		may[ledger.Retry] = pending > 1 && pending > c.Pending[ledger.NoClass]
+		may[ledger.Delay] = delayed > 0 && pending > delayed+c.InFlight
+	}
+	return may
+}
+
+// blockages leaves out what a repair since the count may have freed. counted is false while a key may be blocked unseen.
+func (s *subscription) blockages() (found Blockages, counted bool) {
+	may, last := s.mayBlock(), &s.surveys.blockage
+	repaired := s.ledger.Repaired() - last.of.repaired
+	for obstacle, b := range last.found {
+		if may[obstacle] && b.Keys > repaired {
+			b.Keys -= repaired
+			found[obstacle] = b
+		}
+	}
+	return found, last.of != tally{} || !slices.Contains(may[:], true)
+}
+
+// describeBlockages reads the obstacles that a census names.
+func (d *Dispatcher) describeBlockages(ctx context.Context, s *subscription, census *ledger.KeyCensus) (found Blockages, _ error) {
+	for obstacle, o := range census.Obstructed {
+		if o.Keys == 0 {
+			continue
+		}
+		pages, err := d.pageAt(ctx, s, o.HeadSeq)
+		if err != nil {
+			return found, err
+		}
+		for _, page := range pages {
+			if r := page.Find(o.HeadSeq); r != nil {
+				b := Blockage{Keys: o.Keys, Waiting: o.Waiting, Due: o.Due, Head: r.Event, Class: r.Class}
+				// From the first attempt, so that a retry which becomes a dead letter does not start the clock again.
+				began := r.FirstAttemptAt
+				if began == 0 {
+					began = r.EndedAt
+				}
+				if b.Since = commit.TimeOf(max(began, o.WaitingSince)); ledger.Obstacle(obstacle) == ledger.Delay {
+					b.Until = commit.TimeOf(r.Due)
+				}
+				found[obstacle] = b
+			}
+		}
+	}
+	return found, nil
+}
+
+const (
+	// recountBudget is how long one call of CountBlockedKeys goes on to further subscriptions, and
+	// recountTimeout how long it waits for a slow store.
+	recountBudget  = 100 * time.Millisecond
+	recountTimeout = 5 * time.Second
+	// A large backlog is counted unasked for at most a part in recountFactor of the time, and only once
+	// something in it has waited for recountAge.
+	recountFactor = 50
+	recountAge    = 10 * time.Second
+)
+
+// CountBlockedKeys brings the stats' Blockages up to date. It passes over the subscriptions whose counters
+// rule a blocked key out or have not changed, takes those counted longest ago first, and leaves large backlogs
+// to the background. So it is quick, and regular calls reach them all.
+func (ss Subscriptions) CountBlockedKeys(ctx context.Context) error {
+	d, began := ss.Current(), time.Now()
+	type stale struct {
+		*subscription
+		countedAt time.Time
+	}
+	list, err := viewSome(d, func(s *subscription) (stale, bool) {
+		may, last := s.mayBlock(), &s.surveys.blockage
+		if !slices.Contains(may[:], true) || s.tally() == last.of {
+			return stale{}, false
+		}
+		small := s.surveySize() <= smallBacklog
+		if !small && d.wantsRecount(s) {
+			d.largeSurveys(s)
+		}
+		return stale{s, last.endedAt}, small
+	})
+	slices.SortStableFunc(list, func(a, b stale) int { return a.countedAt.Compare(b.countedAt) })
+	patient, cancel := context.WithTimeout(ctx, recountTimeout)
+	defer cancel()
+	for i := 0; i < len(list) && err == nil && (i == 0 || time.Since(began) < recountBudget); i++ {
+		// Damage in one subscription must not keep the others from being counted, or their alerts from resolving.
+		if _, failure := d.smallSurvey(patient, list[i].subscription); failure != nil && patient.Err() == nil {
+			err = d.commits.Locked(func() error { list[i].surveys.blockage.endedAt = time.Now(); return nil })
+		}
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+func (d *Dispatcher) wantsRecount(s *subscription) bool {
+	last, now := &s.surveys.blockage, s.tally()
+	switch keys := last.found[ledger.DeadLetter].Keys; {
+	case millis(d.commits.Now-s.ledger.Status().OldestSince) < recountAge:
+		return false
+	case now.repaired != last.of.repaired || now.settingsAt != last.of.settingsAt:
+		return true
+	case keys > 0 && keys == now.dead:
+		return false // Each dead letter blocks its key, and will until it is repaired.
+	}
+	return time.Since(last.endedAt) > recountFactor*last.cost
+}

@@ -102,6 +102,7 @@ require (
 	github.com/chromedp/cdproto v0.161.4
 	github.com/chromedp/chromedp v0.24.8
 	github.com/cloudevents/sdk-go/v2 v2.16.2
+	github.com/michaelklishin/rabbit-hole/v3 v3.5.0
 	waybill v0.0.0
 )
 

@@ -15,6 +15,8 @@ const (
 	DoorAMQP  = "amqp"
 	DoorKafka = "kafka"
 	DoorSQS   = "sqs"
+	// DoorManagement is RabbitMQ's management API.
+	DoorManagement = "management"
 )
 
 // Node is one server of a cluster.

@@ -20,6 +20,7 @@ var doors = []doorInfo{
 	{broker.DoorAMQP, "127.0.0.1:5672", "AMQP 0-9-1 (RabbitMQ) clients"},
 	{broker.DoorHTTP, "127.0.0.1:7420", "the HTTP API and the dashboard"},
 	{broker.DoorKafka, "127.0.0.1:9092", "Kafka clients"},
+	{broker.DoorManagement, Off, "RabbitMQ's management API, which the HTTP door also has"},
 	{broker.DoorSQS, "127.0.0.1:9324", "SQS and SNS clients"},
 }
 

@@ -46,7 +46,7 @@ func TestTheImagesAddressesRankBelowEverythingElse(t *testing.T) {
 			}
 			s, err := LoadSettings(path, c.flags)
 			succeed(t, err)
-			want := values{"http": "0.0.0.0:7420", "amqp": "0.0.0.0:5672", "kafka": "0.0.0.0:9092", "sqs": "0.0.0.0:9324"}
+			want := values{"http": "0.0.0.0:7420", "amqp": "0.0.0.0:5672", "kafka": "0.0.0.0:9092", "sqs": "0.0.0.0:9324", "management": Off}
 			if maps.Copy(want, c.changed); !maps.Equal(s.Listen, want) {
 				t.Errorf("got %v, want %v", s.Listen, want)
 			}

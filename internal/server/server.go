@@ -125,8 +125,10 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 
 	s.serve(broker.DoorAMQP, s.amqpDoor)
+	management := s.managementAPI()
+	s.serve(broker.DoorManagement, func() door { return s.httpDoor(broker.DoorManagement, management) })
 	s.serve(broker.DoorHTTP, func() door {
-		return s.httpDoor(broker.DoorHTTP, s.routes(sources, exporter, outbound.sendOnce))
+		return s.httpDoor(broker.DoorHTTP, withManagement(management, s.routes(sources, exporter, outbound.sendOnce)))
 	})
 	s.serve(broker.DoorKafka, s.kafkaDoor)
 	s.serve(broker.DoorSQS, func() door { return s.awsDoor(aws) })

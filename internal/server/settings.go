@@ -90,12 +90,14 @@ func DefaultSettings() *Settings {
 	return s
 }
 
-// LocalSettings are for a server inside another program: every door on a free loopback port, and no log.
+// LocalSettings are for a server inside another program: the usual doors on free loopback ports, and no log.
 func LocalSettings(dataDir string) *Settings {
 	s := DefaultSettings()
 	s.Data, s.Logger = dataDir, slog.New(slog.DiscardHandler)
-	for name := range s.Listen {
-		s.Listen[name] = "127.0.0.1:0"
+	for name, address := range s.Listen {
+		if address != Off {
+			s.Listen[name] = "127.0.0.1:0"
+		}
 	}
 	return s
 }

@@ -37,6 +37,7 @@ func TestEveryDoorSpeaksTLSAndFollowsARenewal(t *testing.T) {
 	settings := LocalSettings(t.TempDir())
 	var trust *tls.Config
 	settings.TLS, trust = writeCertificate(t, dir)
+	settings.Listen["management"] = "127.0.0.1:0"
 	s, _ := startLocal(t, settings)
 	shakeHands := func(when string) {
 		for _, d := range doors {

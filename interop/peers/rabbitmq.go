@@ -22,6 +22,8 @@ const promptTimeouts = "-rabbit channel_tick_interval 500"
 type RabbitMQ struct {
 	// Addr is the AMQP listener. It stays the same over a restart.
 	Addr string
+	// ManagementAddr is the management plugin's listener, if it has that.
+	ManagementAddr string
 
 	dir, prefix        string
 	epmdPort, distPort string
@@ -31,6 +33,32 @@ type RabbitMQ struct {
 // StartRabbitMQ starts a node that keeps its data and logs in dir, and returns once it takes
 // connections. ctx bounds only the start.
 func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
+	return startRabbitMQ(ctx, dir, "", "")
+}
+
+// StartManagedRabbitMQ is StartRabbitMQ with the management plugin, whose statistics are kept fresh.
+func StartManagedRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
+	port := strconv.Itoa(harness.FreePort())
+	r, err := startRabbitMQ(ctx, dir, ",rabbitmq_management", "management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = "+port+"\n"+promptStatistics)
+	if err != nil {
+		return nil, err
+	}
+	r.ManagementAddr = "127.0.0.1:" + port
+	if err := r.node.AwaitPort(ctx, r.ManagementAddr); err != nil {
+		r.Kill()
+		return nil, err
+	}
+	return r, nil
+}
+
+const promptStatistics = `collect_statistics_interval = 200
+management.sample_retention_policies.global.minute = 1
+management.sample_retention_policies.basic.minute = 1
+management.sample_retention_policies.detailed.10 = 1
+management.db_cache_multiplier = 0
+`
+
+func startRabbitMQ(ctx context.Context, dir, morePlugins, moreSettings string) (*RabbitMQ, error) {
 	prefix, err := harness.Tool("rabbitmq")
 	if err != nil {
 		return nil, err
@@ -41,8 +69,8 @@ func StartRabbitMQ(ctx context.Context, dir string) (*RabbitMQ, error) {
 	}
 	if err := errors.Join(
 		os.MkdirAll(dir, 0o700),
-		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"), 0o600),
-		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[rabbitmq_consistent_hash_exchange].\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "rabbitmq.conf"), []byte("listeners.tcp.1 = "+r.Addr+"\nlog.console = true\nlog.file = false\n"+moreSettings), 0o600),
+		os.WriteFile(filepath.Join(dir, "enabled_plugins"), []byte("[rabbitmq_consistent_hash_exchange"+morePlugins+"].\n"), 0o600),
 	); err != nil {
 		return nil, err
 	}

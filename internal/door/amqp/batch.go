@@ -234,6 +234,8 @@ func (c *connection) giveBack(m *message) {
 
 // awaitDisk holds a publishing connection, unread, until the disk has room.
 func (c *connection) awaitDisk() error {
+	c.blocked.Store(true)
+	defer c.blocked.Store(false)
 	if c.wantsBlocked {
 		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString("low on disk").End() })
 	}

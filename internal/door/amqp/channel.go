@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/access/connections"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/protocol/amqp/wire"
@@ -44,6 +45,7 @@ type channel struct {
 	// timer looks for overdue deliveries at checkAt, unless that is zero.
 	timer   *time.Timer
 	checkAt time.Duration
+	modes   connections.ChannelModes
 }
 
 func newChannel(c *connection, id uint16) *channel {
@@ -109,6 +111,7 @@ func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
 	if err := ch.conn.out.awaitAnswerRoom(ch.conn.ctx); err != nil {
 		return err
 	}
+	defer ch.showModes()
 	return run(ch, d)
 }
 
@@ -163,6 +166,7 @@ func (ch *channel) quiesce() error {
 
 // release drops what is half done and requeues what is unacknowledged.
 func (ch *channel) release() error {
+	ch.conn.shown.Delete(ch)
 	ch.dropIncoming()
 	ch.abandonTx()
 	defer ch.stopWatching()

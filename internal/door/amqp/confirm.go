@@ -16,6 +16,7 @@ type confirmRun struct {
 	// commit is nil if none of them was stored.
 	commit            *commit.Commit
 	tag               uint64
+	count             int32
 	channel           uint16
 	multiple, refused bool
 }
@@ -50,7 +51,7 @@ func (r *confirmRun) absorb(next confirmRun) bool {
 	if r.channel != next.channel || r.refused != next.refused || r.commit != next.commit {
 		return false
 	}
-	r.tag, r.multiple = next.tag, true
+	r.tag, r.count, r.multiple = next.tag, r.count+next.count, true
 	return true
 }
 
@@ -64,7 +65,7 @@ func (f *confirmer) expect(messages []message, fates []fate, commit *commit.Comm
 	wasIdle := len(f.owed) == 0
 	for i := range messages {
 		m := &messages[i]
-		next := confirmRun{commit: commit, tag: m.tag, channel: m.channel.id, refused: fates[i].refused}
+		next := confirmRun{commit: commit, tag: m.tag, count: 1, channel: m.channel.id, refused: fates[i].refused}
 		if m.tag != 0 && (len(f.owed) == 0 || !f.owed[len(f.owed)-1].absorb(next)) {
 			f.owed = append(f.owed, next)
 		}

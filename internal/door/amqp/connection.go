@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -52,6 +53,9 @@ type connection struct {
 
 	openedAt time.Time
 	listed   *connections.Connection
+	// shown is the set of open channels, and blocked is set while the disk is awaited. Both are for inspection.
+	shown   sync.Map
+	blocked atomic.Bool
 	// hasOverdue tells the reader that it was interrupted for a consumer timeout.
 	hasOverdue atomic.Bool
 
@@ -321,6 +325,7 @@ func (c *connection) handleMethod(id uint16, ch *channel, method wire.Method, d 
 		return notAllowed.because("number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.open), c.channels)
 	}
 	c.open[id] = newChannel(c, id)
+	c.shown.Store(c.open[id], nil)
 	c.out.answer(func(w *wire.Writer) { w.Method(id, wire.ChannelOpenOK).LongBytes(nil).End() })
 	return nil
 }

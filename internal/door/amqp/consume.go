@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"waybill/internal/access/connections"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
@@ -28,6 +29,9 @@ type consumer struct {
 	share          buffers.Share
 	// stop ends it. Nothing more is delivered once stop returns.
 	stop func()
+	// These are for inspection, and do not change. Only a queue's consumer is attached.
+	shown    connections.Consumer
+	attached *delivery.Consumer
 }
 
 func (ch *channel) setPrefetch(d *wire.Decoder) error {
@@ -75,6 +79,7 @@ func (ch *channel) consume(d *wire.Decoder) error {
 	if err != nil {
 		return err
 	}
+	k.show(name, exclusive, given)
 	ch.mu.Lock()
 	ch.consumers[k.tag] = k
 	ch.mu.Unlock()
@@ -126,6 +131,7 @@ func (k *consumer) prepare(name string, exclusive bool, given wire.Table) (start
 	if errors.Is(err, errs.ErrExclusive) {
 		return nil, accessRefused.because("%v in exclusive use", r)
 	}
+	k.attached = attached
 	return func() { k.startQueue(attached) }, err
 }
 

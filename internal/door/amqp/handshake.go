@@ -50,6 +50,8 @@ type terms struct {
 	// login is the name as the client gave it.
 	login      string
 	clientName string
+	mechanism  string
+	properties wire.Table
 	vhost      string
 	channels   uint16
 	frameBytes int
@@ -185,6 +187,7 @@ func (g *greeting) authenticate() error {
 	product, _ := properties.Get("product")
 	g.wantsCancels, g.wantsBlocked, g.prefetchIsShared = cancels.IsTrue(), blocked.IsTrue(), string(product.Data) == "py-amqp"
 	g.clientName = clientNameIn(properties)
+	g.mechanism, g.properties = mechanism, bytes.Clone(properties)
 
 	var secret string
 	told, _ := capabilities.Table().Get("authentication_failure_close")

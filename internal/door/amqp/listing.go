@@ -16,7 +16,7 @@ func (c *connection) list() {
 	c.listed = c.server.config.Connections.Add(connections.Info{
 		Door: broker.DoorAMQP, Namespace: c.ns.Name(), User: c.user.Name, Client: c.clientName,
 		Remote: c.socket.RemoteAddr().String(), Local: c.socket.LocalAddr().String(),
-		TLS: encrypted || c.server.config.TLS, Since: c.openedAt,
+		TLS: encrypted || c.server.config.TLS, Since: c.openedAt, Details: c.details(),
 	}, func(reason string) { c.abort(connectionForced.because("%s", reason)) })
 }
 

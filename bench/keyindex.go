@@ -73,22 +73,28 @@ func (l *keyedLog) growAndSearch(ctx context.Context, events int) (figures, erro
 	}
 	measured := figures{"filled per second": float64(events) / time.Since(began).Seconds()}
 	var millis []float64
-	for key := range soughtKeys {
-		took, err := l.search(ctx, key)
-		if err != nil {
-			return nil, err
+	cpu, err := cpuDuring(l.PID(), func() (err error) {
+		for key := 0; key < soughtKeys && err == nil; key++ {
+			var took float64
+			took, err = l.search(ctx, key)
+			millis = append(millis, took)
 		}
-		millis = append(millis, took)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	measured["ms of server CPU each"] = cpu.Seconds() * 1000 / soughtKeys
 	measured[p50Millis], measured[slowestMillis] = percentile(millis, 50), slices.Max(millis)
 	if err := l.recordPeaks(ctx, measured); err != nil {
 		return nil, err
 	}
 	l.Kill()
 	l.client.Close()
-	err := errors.Join(evictFromPageCache(l.DataDir), l.Restart(ctx))
+	err = errors.Join(evictFromPageCache(l.DataDir), l.Restart(ctx))
 	if err == nil {
-		measured[coldMillis], err = l.search(ctx, 0)
+		cpu, err = cpuDuring(l.PID(), func() (err error) { measured[coldMillis], err = l.search(ctx, 0); return err })
+		measured["cold ms of server CPU"] = cpu.Seconds() * 1000
 	}
 	return measured, err
 }

@@ -97,7 +97,7 @@ func (l *Log) Seal() {
 		p.sealTail()
 		p.filling, p.touched, p.moved = nil, false, false
 	}
-	l.touched, l.filling, l.sealed = nil, nil, l.filling
+	l.touched, l.filling, l.sealed, l.indexBytes = nil, nil, l.filling, 0
 }
 
 // Encode adds the sealed commit's chunks to its batch. It needs no lock.

@@ -64,8 +64,12 @@ type Found struct {
 // Find searches all the topics of a namespace.
 func (ls Logs) Find(ctx context.Context, s Search) (Found, error) { return ls.Current().Find(ctx, s) }
 
-// searchWindow is how many offsets a search reads at a time.
-const searchWindow = chunkEvents
+// A search reads searchWindow offsets at a time. Through a long run of others' events it takes
+// more, for as long as they are under windowBytes.
+const (
+	searchWindow = chunkEvents
+	windowBytes  = 1 << 20
+)
 
 // Find compares whole keys, whatever the index says.
 func (l *Log) Find(ctx context.Context, s Search) (found Found, _ error) {
@@ -114,11 +118,11 @@ func (s *Search) follow(ctx context.Context, trails []*trail) (found Found, _ er
 		case last >= 0:
 			found.Matches, t.matches = append(found.Matches, t.matches[last]), t.matches[:last]
 		default:
-			bytes, err := t.readBack(ctx)
+			offsets, bytes, err := t.readBack(ctx)
 			if err != nil {
 				return Found{}, err
 			}
-			looked, lookedBytes = looked+searchWindow, lookedBytes+bytes
+			looked, lookedBytes = looked+max(offsets, searchWindow), lookedBytes+bytes
 		}
 	}
 }
@@ -133,6 +137,8 @@ type trail struct {
 	// matches holds those that are read and not yet taken, oldest first. Any other is before seq.
 	matches []Match
 	seq     uint64
+	// wider is how many offsets the next read takes beyond searchWindow.
+	wider int64
 }
 
 func (t *trail) ended() bool { return len(t.matches) == 0 && len(t.places) == 0 }
@@ -236,10 +242,10 @@ func (p *Partition) firstKeyed(ctx context.Context, places topic.Spans, within t
 	return first, err
 }
 
-// readBack reads the last window of the places, and returns about how many bytes that was.
-func (t *trail) readBack(ctx context.Context) (read int, err error) {
+// readBack reads the last window of the places, and returns how many offsets and about how many bytes that was.
+func (t *trail) readBack(ctx context.Context) (offsets, read int, err error) {
 	s, p, last := t.search, t.partition, &t.places[len(t.places)-1]
-	window := topic.Span{First: max(last.First, last.End-searchWindow), End: last.End}
+	window := topic.Span{First: max(last.First, last.End-searchWindow-t.wider), End: last.End}
 	if last.End = window.First; last.Len() == 0 {
 		t.places = t.places[:len(t.places)-1]
 	}
@@ -268,7 +274,10 @@ func (t *trail) readBack(ctx context.Context) (read int, err error) {
 		}
 		return judgeErr == nil
 	})
-	return read, cmp.Or(err, judgeErr)
+	if t.wider = 0; len(t.matches) == 0 && read < windowBytes {
+		t.wider = min(window.Len(), 32*searchWindow) * 2
+	}
+	return int(window.Len()), read, cmp.Or(err, judgeErr)
 }
 
 func (t *trail) has(k keyed) bool {

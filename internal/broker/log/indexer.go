@@ -18,11 +18,11 @@ import (
 // A tail is closed when it is long, or sooner as it ages. That bounds what a search must read after a
 // crash, and spares a slow partition many small stretches.
 const (
-	defaultStretchEvents = 1 << 16
-	stretchBytes         = 64 << 20
+	defaultStretchEvents = 1 << 14
+	stretchBytes         = 32 << 20
 	// After shortTailAge, a tail is closed at a shortTailPart of those sizes, and after tailAge at any.
 	shortTailAge  = 10 * time.Second
-	shortTailPart = 64
+	shortTailPart = 16
 	tailAge       = 2 * time.Minute
 
 	indexInterval = time.Second

@@ -121,7 +121,7 @@ func (p *Partition) noteKeys(events []event.Event) {
 
 // While tails fill more than crowded of their memory, each that has crowdedPostings is closed.
 const (
-	crowded         = 0.5
+	crowded         = 0.25
 	crowdedPostings = 256
 )
 

@@ -47,6 +47,8 @@ type Log struct {
 	// toIndex holds the partitions whose key index may need work, and indexWake hurries that.
 	toIndex   []*Partition
 	indexWake chan struct{}
+	// indexBytes is how much of key indexes the open commit has.
+	indexBytes int
 	// stretchEvents is the length at which a tail is closed.
 	stretchEvents int64
 }

@@ -110,16 +110,28 @@ func (p *Partition) install(ctx context.Context, v *indexView, s *keyindex.Stret
 	var blocks [][]byte
 	var block keyindex.Block
 	stored, bytes := 0, 0
-	writeBlocks := func() error {
-		if !p.indexable() {
-			return errInterrupted
+	// write does not queue behind publishers, who would outrun the indexer when it matters most. It
+	// waits once a commit has installBytes of indexes, so that many small stretches share a sync.
+	write := func(changeDirectory func()) error {
+		l, full := p.log, false
+		c, err := l.commits.BeginAtOnce(func() error {
+			if !p.indexable() {
+				return errInterrupted
+			}
+			for _, value := range blocks {
+				l.commits.Set(p.blockKey(s.ID, stored), value)
+				stored++
+			}
+			changeDirectory()
+			p.saveIndex()
+			l.indexBytes += bytes
+			p.keys.nextID, blocks, bytes, full = s.ID, nil, 0, l.indexBytes >= installBytes
+			return nil
+		})
+		if err == nil && full {
+			err = c.Wait(ctx)
 		}
-		for _, value := range blocks {
-			p.log.commits.Set(p.blockKey(s.ID, stored), value)
-			stored++
-		}
-		p.keys.nextID, blocks, bytes = s.ID, nil, 0
-		return nil
+		return err
 	}
 	for bucket := uint16(0); bucket < keyindex.Buckets && s.Blocks > 0; bucket++ {
 		row, err := rowOf(bucket)
@@ -130,47 +142,19 @@ func (p *Partition) install(ctx context.Context, v *indexView, s *keyindex.Stret
 			continue
 		}
 		blocks, block = append(blocks, block.Encode()), keyindex.Block{}
-		if bytes += len(blocks[len(blocks)-1]); bytes < installBytes {
-			continue
-		}
-		if err := p.changeIndex(ctx, true, func() error {
-			err := writeBlocks()
-			if err == nil {
-				p.keys.Strays = true
-				p.saveIndex()
+		if bytes += len(blocks[len(blocks)-1]); bytes >= installBytes {
+			if err := write(func() { p.keys.Strays = true }); err != nil {
+				return err
 			}
-			return err
-		}); err != nil {
-			return err
 		}
 	}
-	return p.changeIndex(ctx, false, func() error {
-		if err := writeBlocks(); err != nil {
-			return err
-		}
+	return write(func() {
 		// What was rewritten away meanwhile may have been in this stretch.
 		s.Lost += p.keys.removed - v.removed
 		p.deleteBlocks(replaced)
 		p.keys.Directory = keyindex.Directory{Stretches: p.keys.Replaced(replaced, *s)}
 		p.forgetTail(s.End)
-		p.saveIndex()
-		return nil
 	})
-}
-
-// changeIndex does not queue behind publishers: they would outrun the indexer when it matters most.
-// It waits for the commit if asked to, or if that has much in it, which bounds what indexing adds.
-func (p *Partition) changeIndex(ctx context.Context, wait bool, change func() error) error {
-	commits := p.log.commits
-	stored, err := commits.BeginAtOnce(func() error {
-		err := change()
-		wait = wait || commits.Open().Bytes > installBytes
-		return err
-	})
-	if err == nil && wait {
-		err = stored.Wait(ctx)
-	}
-	return err
 }
 
 func (p *Partition) deleteBlocks(stretches []keyindex.Stretch) {

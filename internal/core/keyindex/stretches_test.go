@@ -10,7 +10,7 @@ import (
 func TestStretchesStayFewAndAreSeldomRewritten(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for name, size := range map[string]func() int64{
-		"full":   func() int64 { return 1 << 16 },
+		"full":   func() int64 { return 1 << 14 },
 		"uneven": func() int64 { return 1 + random.Int64N(1<<random.IntN(18)) },
 	} {
 		var d Directory

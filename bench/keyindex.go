@@ -24,7 +24,7 @@ const (
 	indexPercent = "index, % of the bodies"
 
 	soughtKeys = 20
-	// soughtEvents is how many events each of them gets in each fill.
+	// soughtEvents is how many events each of them has.
 	soughtEvents = 10
 )
 
@@ -107,16 +107,17 @@ func (l *keyedLog) grow(ctx context.Context, events int) error {
 		l.events++
 		e.Body, e.Key, e.Type = body, "order-"+strconv.Itoa(l.events), ""
 		if n := sent / every; sent%every == 0 && n < sought {
-			e.Key, e.Type = soughtKey(n%soughtKeys), "sought"
+			e.Key, e.Type = l.soughtKey(n%soughtKeys), "sought"
 		}
 		return sent < max(events, sought)
 	})
 }
 
-func soughtKey(n int) string { return "customer-" + strconv.Itoa(n) }
+// soughtKey is new in each fill, so that the answers are as large at both sizes.
+func (l *keyedLog) soughtKey(n int) string { return fmt.Sprint("customer-", l.fills, "-", n) }
 
 func (l *keyedLog) search(ctx context.Context, key int) (millis float64, _ error) {
-	began, search, found := time.Now(), client.Search{Key: soughtKey(key)}, 0
+	began, search, found := time.Now(), client.Search{Key: l.soughtKey(key)}, 0
 	for more := true; more; {
 		page, err := l.client.FindEvents(ctx, search)
 		if err != nil {
@@ -129,8 +130,8 @@ func (l *keyedLog) search(ctx context.Context, key int) (millis float64, _ error
 		}
 		search.Cursor, more = page.Next, page.Next != ""
 	}
-	if want := l.fills * soughtEvents; found != want {
-		return 0, fmt.Errorf("found %d events of %s with their delivery, and not %d", found, search.Key, want)
+	if found != soughtEvents {
+		return 0, fmt.Errorf("found %d events of %s with their delivery, and not %d", found, search.Key, soughtEvents)
 	}
 	return time.Since(began).Seconds() * 1000, nil
 }

@@ -25,6 +25,8 @@ const (
 	shortTailPart = 16
 	tailAge       = 2 * time.Minute
 
+	shortHoleStretches = 32
+
 	indexInterval = time.Second
 	// Past roundSlice, a round only closes tails, which would outgrow their memory behind many merges.
 	roundSlice = 100 * time.Millisecond
@@ -141,15 +143,18 @@ func (x *Indexer) step(ctx context.Context, p *Partition, paced, onlyTail bool) 
 	tail := topic.Span{First: v.tail.first, End: v.durableEnd}
 	holes := v.Holes(min(tail.First, tail.End))
 	hole := slices.IndexFunc(holes, v.kept.Overlaps)
+	fillHole := hole >= 0 && time.Since(x.damagedAt[p]) > longestRest
+	// A short hole slows searches more than a late merge does. A long one would leave too much to merge.
+	shortHole := fillHole && holes[hole].Len() <= shortHoleStretches*x.log.stretchEvents
 	var work func() error
 	var rest time.Duration
 	if v.kept.Overlaps(tail) && x.tailIsDue(&v, tail) {
 		work = func() error { return p.indexTail(ctx, &v) }
 	} else if onlyTail {
 		return false, true, nil
-	} else if inputs := v.NextMerge(v.kept); inputs != nil {
+	} else if inputs := v.NextMerge(v.kept); inputs != nil && !shortHole {
 		work = func() error { return p.merge(ctx, &v, inputs) }
-	} else if hole >= 0 && time.Since(x.damagedAt[p]) > longestRest {
+	} else if fillHole {
 		work = func() error {
 			began := time.Now()
 			err := p.indexHole(ctx, &v, holes[hole])
@@ -166,7 +171,7 @@ func (x *Indexer) step(ctx context.Context, p *Partition, paced, onlyTail bool) 
 	}
 	err = work()
 	<-x.log.cache.indexTurn
-	if paced && rest > 0 {
+	if paced && rest > 0 && !shortHole {
 		sleep(ctx, min(rest, indexInterval)) // Reading a whole log takes half of one core at most.
 	}
 	return err == nil, false, err

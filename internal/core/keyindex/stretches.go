@@ -90,8 +90,8 @@ func (d Directory) Holes(end int64) (holes topic.Spans) {
 const (
 	// As a rule, a merge makes each stretch in it at least mergeFactor times as large, so a posting is written few times.
 	mergeFactor = 8
-	// maxMergeRuns bounds the work of a merge, and maxMergeWidth its memory.
-	maxMergeRuns  = 6 << 20
+	// maxMergeRuns bounds the time of a merge, for which tails must wait, and maxMergeWidth its memory.
+	maxMergeRuns  = 2 << 20
 	maxMergeWidth = 64
 	// leastWeight has tiny stretches merge as equals.
 	leastWeight = 256

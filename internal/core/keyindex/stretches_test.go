@@ -29,7 +29,6 @@ func TestStretchesStayFewAndAreSeldomRewritten(t *testing.T) {
 				put(inputs, topic.Span{First: inputs[0].First, End: inputs[len(inputs)-1].End})
 			}
 		}
-		t.Log(name, len(d.Stretches), float64(written)/float64(end))
 		if len(d.Stretches) > 100 || written > 5*end || len(d.Holes(end)) > 0 {
 			t.Errorf("%s: %d stretches, with holes %v, after writing each posting %.1f times", name, len(d.Stretches), d.Holes(end), float64(written)/float64(end))
 		}

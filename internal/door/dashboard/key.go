@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"waybill/client"
 	"waybill/internal/admin"
@@ -28,15 +25,14 @@ type keyPage struct {
 	// Sought is the key, or if Dedup is set the dedup key.
 	Sought []byte
 	Dedup  bool
-	// Encoded stands in for a key that a text field would change.
-	Encoded         string
+	// Typed is Sought as the form holds it.
+	Typed           string
 	Topic, From, To string
 
 	Admin   bool
 	Events  []keyEvent
 	Problem string
-	// Older and Newest lead to other pages, if there are any.
-	Older, Newest string
+	Pager   pager
 }
 
 type keyEvent struct {
@@ -64,9 +60,10 @@ func (p *keyPage) readKey(v *Visit) error {
 		return errs.Invalid("give either a key or a dedup key")
 	}
 	p.Sought, p.Dedup = []byte(key+dedupKey), dedupKey != "" || v.Param("kind") == "dedup_key"
-	if !utf8.Valid(p.Sought) || strings.ContainsFunc(string(p.Sought), func(r rune) bool { return !unicode.IsPrint(r) }) {
-		p.Encoded = base64.StdEncoding.EncodeToString(p.Sought)
+	if v.Param("kind") != "" {
+		p.Sought = parseKey(string(p.Sought))
 	}
+	p.Typed = typedKey(p.Sought)
 	return nil
 }
 
@@ -87,15 +84,7 @@ func (p *keyPage) find(v *Visit) (err error) {
 	search.From = cmp.Or(search.From, v.Now)
 	found, next, err := admin.FindEvents(v.Ctx, v.NS.whole, search)
 	p.Events = lists.Map(found, v.keyEvent)
-	address := func(cursor string) string {
-		return link("events", "key", string(search.Key), "dedup_key", search.DedupKey, "topic", p.Topic, "from", p.From, "to", p.To, "cursor", cursor)
-	}
-	if next != "" {
-		p.Older = address(next)
-	}
-	if search.Cursor != "" {
-		p.Newest = address("")
-	}
+	p.Pager = v.pager(link("events", "key", string(search.Key), "dedup_key", search.DedupKey, "topic", p.Topic, "from", p.From, "to", p.To), next, true)
 	return err
 }
 

@@ -1,7 +1,9 @@
 package dashboard
 
 import (
+	"html"
 	"net/http"
+	"regexp"
 	"slices"
 	"testing"
 
@@ -36,7 +38,7 @@ func TestTheKeyPageKeepsABinaryKeyThroughItsPagesAndItsForm(t *testing.T) {
 	if !ok {
 		t.Fatal("there is no second page")
 	}
-	older.says(http.StatusOK, "No subscription has a record", "Newest events").omits("Older events")
-	field := hiddenFields.FindStringSubmatch(older.Body.String())
-	s.get(link("events", field[1], field[2])).says(http.StatusOK, "Older events")
+	older.says(http.StatusOK, "No subscription has a record", "Newer").omits("Older")
+	typed := regexp.MustCompile(`name="key" value="([^"]*)"`).FindStringSubmatch(older.Body.String())[1]
+	s.get(link("events", "kind", "key", "key", html.UnescapeString(typed))).says(http.StatusOK, "Older")
 }

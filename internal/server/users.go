@@ -19,12 +19,13 @@ const AdminName = "admin"
 
 // UserSettings is one user. Exactly one of the three secret fields is set.
 type UserSettings struct {
-	Name       string      `yaml:"name"`
-	Secret     string      `yaml:"secret"`
-	SecretFile string      `yaml:"secret_file"`
-	SecretEnv  string      `yaml:"secret_env"`
-	Namespace  string      `yaml:"namespace"`
-	Roles      []auth.Role `yaml:"roles"`
+	Name       string       `yaml:"name"`
+	Secret     string       `yaml:"secret"`
+	SecretFile string       `yaml:"secret_file"`
+	SecretEnv  string       `yaml:"secret_env"`
+	Namespace  string       `yaml:"namespace"`
+	Roles      []auth.Role  `yaml:"roles"`
+	Grants     []auth.Grant `yaml:"grants"`
 }
 
 func (s *Settings) loadUsers() (*auth.Users, error) {
@@ -44,7 +45,7 @@ func (s *Settings) loadUsers() (*auth.Users, error) {
 }
 
 func (u *UserSettings) addTo(users *auth.Users) (err error) {
-	user := auth.User{Name: u.Name, Namespace: cmp.Or(u.Namespace, auth.DefaultNamespace)}
+	user := auth.User{Name: u.Name, Namespace: cmp.Or(u.Namespace, auth.DefaultNamespace), Grants: u.Grants}
 	if err := catalog.ValidateName("namespace", user.Namespace); err != nil {
 		return err
 	}

@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 )
 
 var (
 	// ErrUnauthenticated does not say whether the name or the secret was wrong, so that it
 	// cannot be used to find names.
 	ErrUnauthenticated = errors.New("missing or wrong credentials")
-	// ErrForbidden means the user is known, and lacks the role or the namespace.
+	// ErrForbidden means the user is known, and lacks the role, the grant or the namespace.
 	ErrForbidden = errors.New("forbidden")
 )
 
@@ -30,18 +31,37 @@ type User struct {
 	Secret string `json:"-"`
 	// Namespace is a name or AllNamespaces; empty means DefaultNamespace.
 	Namespace string
-	Roles     Role
+	// Roles hold for the whole namespace, and Grants add to them for some names. Nothing takes away.
+	Roles  Role
+	Grants []Grant
+
+	// latest is shared by all versions of a user in a set, and is nil outside one.
+	latest *atomic.Pointer[User]
 }
 
-// Can reports whether the user is an admin or has at least one of the roles.
-func (u *User) Can(anyOf Role) bool { return u.Roles&(anyOf|Admin) != 0 }
+// Now returns the user as they are now. One who has been deleted, or moved to another namespace, has
+// no rights. Every decision goes through it, so a connection that keeps a *User sees each change.
+func (u *User) Now() *User {
+	if u.latest == nil {
+		return u
+	}
+	return u.latest.Load()
+}
+
+// Can reports whether the user is an admin or has at least one of the roles. Grants do not count,
+// so whatever asks this and not May is closed to a user who has only grants.
+func (u *User) Can(anyOf Role) bool { return u.Now().Roles&(anyOf|Admin) != 0 }
 
 // Require is Can as an error, which wraps ErrForbidden and names the missing role.
 func (u *User) Require(anyOf Role) error {
 	if !u.Can(anyOf) {
-		return fmt.Errorf("%w: user %q needs the role %s", ErrForbidden, u.Name, anyOf)
+		return u.lacksRole(anyOf)
 	}
 	return nil
+}
+
+func (u *User) lacksRole(anyOf Role) error {
+	return fmt.Errorf("%w: user %q needs the role %s", ErrForbidden, u.Name, anyOf)
 }
 
 // Resolve returns the namespace in which a request runs. An empty request means the user's own.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 )
 
@@ -54,20 +55,44 @@ func (s *Users) Add(u User) error {
 		return fmt.Errorf("user %q: %w", u.Name, err)
 	}
 	u.Namespace = cmp.Or(u.Namespace, DefaultNamespace)
+	u.latest = new(atomic.Pointer[User])
+	u.latest.Store(&u)
 	s.accounts = append(s.accounts, account{user: u, digest: sha256.Sum256([]byte(u.Secret))})
 	return nil
 }
 
 // Replace gives the set the users of next, all at once, while it is in use.
 func (s *Users) Replace(next *Users) error {
-	accounts := next.current()
+	accounts := slices.Clone(next.current())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(accounts) == 0 && len(s.accounts) > 0 {
 		return errors.New("no user is left, which would let anyone in")
 	}
+	succeed(s.accounts, accounts)
 	s.accounts = accounts
 	return nil
+}
+
+// succeed makes each user of old answer from now on as their successor in next does, or with no rights
+// if they have none. The accounts of next must not be listed yet.
+func succeed(old, next []account) {
+	left := make(map[string]*User, len(old))
+	for i := range old {
+		left[old[i].user.Name] = &old[i].user
+	}
+	for i := range next {
+		u := &next[i].user
+		u.latest = new(atomic.Pointer[User])
+		if before := left[u.Name]; before != nil && before.Namespace == u.Namespace {
+			u.latest = before.latest
+			delete(left, u.Name)
+		}
+		u.latest.Store(u)
+	}
+	for _, gone := range left {
+		gone.latest.Store(&User{Name: gone.Name, Namespace: gone.Namespace})
+	}
 }
 
 func (s *Users) current() []account {
@@ -87,15 +112,15 @@ func (s *Users) check(u User) error {
 		return errors.New("the name is used twice")
 	case u.Secret == "" || len(u.Secret) > MaxSecretBytes || strings.ContainsFunc(u.Secret, unicode.IsControl):
 		return fmt.Errorf("a secret is one line of 1 to %d bytes", MaxSecretBytes)
-	case u.Roles&AnyRole == 0:
-		return fmt.Errorf("give at least one role: %s", AnyRole)
+	case u.Roles&AnyRole == 0 && len(u.Grants) == 0:
+		return fmt.Errorf("give a grant or at least one role: %s", AnyRole)
 	case u.Namespace == AllNamespaces && u.Roles&Admin == 0:
 		return errors.New("only an admin may be given all namespaces")
 	}
 	if other := s.bySecret(u.Secret); other != nil {
 		return fmt.Errorf("user %q has the same secret, so a bearer token could not tell them apart", other.Name)
 	}
-	return nil
+	return ValidateGrants(u.Grants)
 }
 
 // splitsCredentials reports the characters that basic auth and SigV4 use as separators.

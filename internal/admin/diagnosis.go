@@ -124,7 +124,7 @@ func (d *Diagnosis) weighEvidence() {
 		}
 	}
 	for _, f := range d.Findings[1:] {
-		if f.Symptom != KeyBlocked {
+		if f.State != client.Blocked && f.Symptom != AllFailing || f.exampleSeq == 0 { // The rest have been told above.
 			note("Also: %s.", f.Cause)
 		}
 	}

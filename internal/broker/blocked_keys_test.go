@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -73,4 +74,27 @@ func TestBlockedKeysThatAreParkedAreCountedAndListed(t *testing.T) {
 			t.Fatalf("key %d is %+v", i, key)
 		}
 	}
+}
+
+func TestARetryThatHasEndedIsNotBlamedUntilTheNextLargeCount(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", nil)
+	f.send(numbered(0, 4, 2)...)
+	f.nack("s", ledger.Timeout, f.receive("s", 1)...)
+	f.advance(time.Second)
+	retried := f.receive("s", 2)
+	f.nack("s", ledger.Timeout, slices.DeleteFunc(slices.Clone(retried), func(d delivery.Delivery) bool { return d.Failures > 0 })...)
+	f.send(numbered(4, 21_000, 0)...)
+	blocked := func() int64 {
+		stats, err := f.ns.Subscriptions.Stats("s")
+		f.ok(err)
+		return stats.Blockages[ledger.Retry].Keys
+	}
+	_, err := f.ns.Subscriptions.Backlog(f.Context(), "s")
+	f.ok(err)
+	equal(f, "at the count", blocked(), 2)
+
+	f.ack("s", slices.DeleteFunc(retried, func(d delivery.Delivery) bool { return d.Failures == 0 })...)
+	f.ok(f.ns.Subscriptions.CountBlockedKeys(f.Context()))
+	equal(f, "once the one that it names is delivered", blocked(), 0)
 }

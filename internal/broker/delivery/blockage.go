@@ -33,6 +33,8 @@ type blockageCount struct {
 	of      tally
 	endedAt time.Time
 	cost    time.Duration
+	// outdated is set once an obstacle that it found has gone by itself.
+	outdated bool
 }
 
 // tally changes whenever the blocked keys may have.
@@ -64,13 +66,16 @@ func (s *subscription) mayBlock() (may [ledger.NumObstacles]bool) {
 func (s *subscription) blockages() (found Blockages, counted bool) {
 	may, last := s.mayBlock(), &s.surveys.blockage
 	repaired := s.ledger.Repaired() - last.of.repaired
+	counted = last.of != tally{} && !last.outdated
 	for obstacle, b := range last.found {
 		if may[obstacle] && b.Keys > repaired {
 			b.Keys -= repaired
 			found[obstacle] = b
+		} else if may[obstacle] && b.Keys > 0 {
+			counted = false
 		}
 	}
-	return found, last.of != tally{} || !slices.Contains(may[:], true)
+	return found, counted || !slices.Contains(may[:], true)
 }
 
 // describeBlockages reads the obstacles that a census names.
@@ -113,13 +118,14 @@ const (
 )
 
 // CountBlockedKeys brings the stats' Blockages up to date. It passes over the subscriptions whose counters
-// rule a blocked key out or have not changed, takes those counted longest ago first, and leaves large backlogs
+// rule a blocked key out or have not changed, takes those checked longest ago first, and leaves large backlogs
 // to the background. So it is quick, and regular calls reach them all.
 func (ss Subscriptions) CountBlockedKeys(ctx context.Context) error {
 	d, began := ss.Current(), time.Now()
 	type stale struct {
 		*subscription
-		countedAt time.Time
+		checkedAt time.Time
+		small     bool
 	}
 	list, err := viewSome(d, func(s *subscription) (stale, bool) {
 		may, last := s.mayBlock(), &s.surveys.blockage
@@ -130,18 +136,51 @@ func (ss Subscriptions) CountBlockedKeys(ctx context.Context) error {
 		if !small && d.wantsRecount(s) {
 			d.largeSurveys(s)
 		}
-		return stale{s, last.endedAt}, small
+		return stale{s, s.surveys.checkedAt, small}, small || last.found[ledger.Retry].Keys+last.found[ledger.Delay].Keys > 0
 	})
-	slices.SortStableFunc(list, func(a, b stale) int { return a.countedAt.Compare(b.countedAt) })
+	slices.SortStableFunc(list, func(a, b stale) int { return a.checkedAt.Compare(b.checkedAt) })
 	patient, cancel := context.WithTimeout(ctx, recountTimeout)
 	defer cancel()
 	for i := 0; i < len(list) && err == nil && (i == 0 || time.Since(began) < recountBudget); i++ {
-		// Damage in one subscription must not keep the others from being counted, or their alerts from resolving.
-		if _, failure := d.smallSurvey(patient, list[i].subscription); failure != nil && patient.Err() == nil {
-			err = d.commits.Locked(func() error { list[i].surveys.blockage.endedAt = time.Now(); return nil })
+		// Damage in one subscription must not keep the others from being counted. Its own diagnosis reports it.
+		s := list[i].subscription
+		if list[i].small {
+			_, _ = d.smallSurvey(patient, s)
+		} else {
+			_ = d.confirmBlockages(patient, s)
 		}
+		err = d.commits.Locked(func() error { s.surveys.checkedAt = time.Now(); return nil })
 	}
 	return errors.Join(err, ctx.Err())
+}
+
+// confirmBlockages drops a retry or a delay that has ended since a large count, which may be minutes old.
+func (d *Dispatcher) confirmBlockages(ctx context.Context, s *subscription) error {
+	for _, obstacle := range []ledger.Obstacle{ledger.Retry, ledger.Delay} {
+		head, err := commit.View(d.commits, func() (event.ID, error) { return s.surveys.blockage.found[obstacle].Head, nil })
+		if err != nil || head == (event.ID{}) {
+			continue
+		}
+		pages, err := d.pageAt(ctx, s, head.Seq)
+		if err != nil {
+			return err
+		}
+		err = d.commits.Locked(func() error {
+			last, rules := &s.surveys.blockage, s.ledger.Rules(d.commits.Now)
+			stands := func(page ledger.Page) bool {
+				r := page.Find(head.Seq)
+				return r != nil && rules.ObstacleOf(r) == obstacle
+			}
+			if last.found[obstacle].Head == head && !slices.ContainsFunc(pages, stands) {
+				last.found[obstacle], last.outdated = Blockage{}, true
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *Dispatcher) wantsRecount(s *subscription) bool {
@@ -149,7 +188,7 @@ func (d *Dispatcher) wantsRecount(s *subscription) bool {
 	switch keys := last.found[ledger.DeadLetter].Keys; {
 	case millis(d.commits.Now-s.ledger.Status().OldestSince) < recountAge:
 		return false
-	case now.repaired != last.of.repaired || now.settingsAt != last.of.settingsAt:
+	case last.outdated || now.repaired != last.of.repaired || now.settingsAt != last.of.settingsAt:
 		return true
 	case keys > 0 && keys == now.dead:
 		return false // Each dead letter blocks its key, and will until it is repaired.

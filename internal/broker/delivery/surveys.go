@@ -45,6 +45,8 @@ type surveys struct {
 	small             smallSurveys
 	running, finished *largeSurvey
 	blockage          blockageCount
+	// checkedAt is when CountBlockedKeys last came to it.
+	checkedAt time.Time
 }
 
 // Backlog counts all of a subscription's pending records. The count of a large backlog is shared

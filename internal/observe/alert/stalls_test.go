@@ -146,6 +146,19 @@ func TestNoConsumerWaitsForWorkersAfterARestart(t *testing.T) {
 	r.wantEvents("alert.firing.warning.no_consumer", "alert.resolved.warning.no_consumer")
 }
 
+func TestAfterARestartABreakersAlertLastsUntilADelivery(t *testing.T) {
+	r := newUntunedRig(t)
+	r.publish(5)
+	r.handle(nack(ledger.Unavailable))
+	r.ns.Subscriptions.SetBreaker("warehouse", true)
+	r.pass(2 * interval)
+	r.reload()
+	r.pass(30 * time.Second)
+	r.wantFiring(BreakerOpen)
+	r.work(2*interval, ack)
+	r.wantEvents("alert.firing.warning.breaker_open", "alert.resolved.warning.breaker_open")
+}
+
 func TestAPausedSubscriptionRaisesNoStall(t *testing.T) {
 	r := newUntunedRig(t)
 	r.publishKeys("a", "a")

@@ -9,6 +9,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	"waybill/internal/text/units"
 )
 
@@ -58,9 +59,20 @@ func (c *subscriptionCheck) check(ctx context.Context, ns *broker.Namespace) ([]
 
 func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Standing) []Condition {
 	stats := &s.Stats
+	// raise adds the summary of the diagnosis, where that blames something else.
 	raise := func(kind string, severity Severity, f *admin.Finding) *Condition {
-		conditions = append(conditions, Condition{Alert: alertOn(s, kind, severity, f.Since, f.Cause)})
+		what := f.Cause
+		if lead := &s.Health; lead.Cause != f.Cause && (f.Class == ledger.NoClass || lead.Class != f.Class) {
+			what += "; " + lead.Cause
+		}
+		conditions = append(conditions, Condition{Alert: alertOn(s, kind, severity, f.Since, what)})
 		return &conditions[len(conditions)-1]
+	}
+	// keep is for an alert that can be neither confirmed nor ruled out yet.
+	keep := func(kind string) {
+		if r := c.firing(kind, stats.Subscription); r != nil {
+			conditions = append(conditions, Condition{Alert: r.Alert})
+		}
 	}
 	if f := s.Health.Find(admin.PastObjective); f != nil {
 		raise(OldestPendingAge, Critical, f)
@@ -69,8 +81,9 @@ func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Stan
 		raise(EndpointGone, Critical, f)
 	}
 	if f := s.Health.Find(admin.BreakerOpen); f != nil {
-		open := raise(BreakerOpen, Warning, f)
-		open.For, open.Relearn = breakerPatience, breakerRelearn
+		raise(BreakerOpen, Warning, f).For = breakerPatience
+	} else if stats.Recent.Streak.Attempts > 0 && stats.At.Sub(stats.StartedAt) < breakerRelearn {
+		keep(BreakerOpen)
 	}
 	if !stats.PausedAt.IsZero() {
 		return conditions
@@ -80,11 +93,10 @@ func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Stan
 	lasted := func(since time.Time) bool {
 		return min(stats.At.Sub(since), stats.At.Sub(stats.ResumedAt)) >= c.config.StuckAfter
 	}
-	firing := func(kind string) bool { return c.firing(kind, stats.Subscription) != nil }
 
 	// Workers need time to come back after a restart, and until they do, nothing shows that they were there before it.
 	absent := s.Health.Find(admin.NoConsumer)
-	deserted := absent != nil && lasted(absent.Since) && (lasted(stats.StartedAt) || firing(NoConsumer))
+	deserted := absent != nil && lasted(absent.Since) && (lasted(stats.StartedAt) || c.firing(NoConsumer, stats.Subscription) != nil)
 	if deserted {
 		raise(NoConsumer, Warning, absent)
 	}
@@ -96,19 +108,14 @@ func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Stan
 	}
 	if f := s.Health.Find(admin.KeyBlocked); f != nil && lasted(f.Since) {
 		raise(KeyBlocked, Critical, f)
-	} else if r := c.firing(KeyBlocked, stats.Subscription); r != nil && !stats.KeysCounted {
-		conditions = append(conditions, Condition{Alert: r.Alert})
+	} else if !stats.KeysCounted && stats.OldestPendingAge >= c.config.StuckAfter {
+		keep(KeyBlocked)
 	}
 	return conditions
 }
 
-// alertOn follows what is wrong with the diagnosis's summary, where that is something else.
 func alertOn(s *admin.Standing, kind string, severity Severity, since time.Time, what string) Alert {
-	detail := s.Settings.Name + ": " + what
-	if summary := s.Health.Cause; summary != what && summary != "" && kind != DeadLetters {
-		detail += "; " + summary
-	}
-	detail += "; " + describeBacklog(&s.Stats, kind == OldestPendingAge) + "."
+	detail := s.Settings.Name + ": " + what + "; " + describeBacklog(&s.Stats, kind == OldestPendingAge) + "."
 	return Alert{Kind: kind, Subscription: s.Settings.Name, Severity: severity, Since: since, Detail: detail}
 }
 

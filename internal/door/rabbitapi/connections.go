@@ -18,6 +18,8 @@ import (
 // headerReason is what a client is told when its connection is closed.
 const headerReason = "X-Reason"
 
+const maxReasonRunes = 200
+
 var (
 	allConnections = everywhere("vhosts/{vhost}/connections", vhostConnections)
 	allChannels    = everywhere("vhosts/{vhost}/channels", vhostChannels)
@@ -83,7 +85,7 @@ func connectionsOfUser(c *call) ([]object, error) {
 func closeVhostConnection(c *call) (any, error) {
 	for _, cl := range c.clients() {
 		if cl.name() == c.path["name"] {
-			reason := cmp.Or(c.request.Header.Get(headerReason), "Closed via management plugin")
+			reason := fmt.Sprintf("%.*s", maxReasonRunes, cmp.Or(c.request.Header.Get(headerReason), "Closed via management plugin"))
 			return done, orNotFound(c.vhost.Operator.CloseConnection(c.ctx, c.config.Connections, cl.ID, reason))
 		}
 	}

@@ -35,7 +35,7 @@ func TestRequestCarriesTheEvent(t *testing.T) {
 		Headers: []event.Header{
 			{Name: "traceparent", Value: []byte(traceparent)}, {Name: "tracestate", Value: []byte("a=50%, b=c")},
 			{Name: "Authorization", Value: []byte("forged")}, {Name: "ce_source", Value: []byte("/a b")},
-			{Name: "ce_specversion", Value: []byte("1.0")},
+			{Name: "ce_specversion", Value: []byte("1.0")}, {Name: "baggage", Value: []byte("a=50%25")},
 		},
 	})[0]
 
@@ -49,7 +49,7 @@ func TestRequestCarriesTheEvent(t *testing.T) {
 		"Waybill-Attempt": "1", "Waybill-Generation": "0", "Content-Type": `text/x; q="50%"`,
 		"Traceparent": traceparent, "Tracestate": "a=50%, b=c", "Ce-Source": "/a%20b", "Ce-Type": "shipment.updated",
 		"X-Team": "north", "Authorization": "Basic dXNlcjpwYXNz", "Waybill-Header-Authorization": "forged",
-		"Webhook-Signature": "",
+		"Webhook-Signature": "", "Baggage": "a=50%25", "Waybill-Header-Baggage": "a=50%2525",
 	} {
 		if got := c.Header.Get(name); got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)

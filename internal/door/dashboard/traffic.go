@@ -7,6 +7,7 @@ import (
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/base/lists"
+	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
 )
 
@@ -52,6 +53,9 @@ func loadTraffic(v *Visit) (any, error) {
 }
 
 func closeConnection(v *Visit) (any, error) {
+	if v.Param("id") == "" {
+		return nil, errs.Invalid("the form names no connection")
+	}
 	err := v.change(func() error {
 		return v.operator().CloseConnection(v.Ctx, v.dashboard.config.Connections, v.Param("id"), "")
 	})

@@ -166,6 +166,11 @@ func describeBindings(bindings []client.Binding) string {
 		if b.Pattern != "" {
 			b.Topic += "(" + b.Pattern + ")"
 		}
+		if b.SNS != nil && b.SNS.Pending {
+			b.Topic += "[unconfirmed]"
+		} else if b.SNS != nil && b.SNS.FilterPolicy != "" {
+			b.Topic += "[filtered]"
+		}
 		words = append(words, b.Topic)
 	}
 	return shorten(strings.Join(words, ","), 60)

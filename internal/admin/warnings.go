@@ -185,6 +185,8 @@ func (w *warnings) bindings(bindings []route.Binding, routingOf func(string) rou
 			w.addIf(slices.ContainsFunc(strings.Split(b.Pattern, "."), hasLiteralWildcard),
 				"bindings: in the pattern %q, * or # is a wildcard only as a whole word between dots", b.Pattern)
 		}
+		w.addIf(b.SNS == nil && strings.HasPrefix(b.Tag, route.SNSTag),
+			"bindings: the tag %q names no SNS subscription, so that binding has no filter policy and no envelope", b.Tag)
 		w.addIf(b.MatchAny && routing != route.Headers, "bindings: match_any has no effect on %q, which is a %s topic", b.Topic, routing)
 		for _, h := range b.Headers {
 			w.addIf(h.Present && len(h.Value) > 0, "bindings: the value of header %q is ignored, because present matches any value", h.Name)

@@ -86,7 +86,9 @@ func bindingsOf(shapes []client.Binding, current []route.Binding) ([]route.Bindi
 		}
 		bindings = append(bindings, b)
 	}
-	keepSNS(bindings, current)
+	if err := keepSNS(bindings, shapes, current); err != nil {
+		return nil, err
+	}
 	if slices.EqualFunc(bindings, current, func(a, b route.Binding) bool { return reflect.DeepEqual(bindingShape(a), bindingShape(b)) }) {
 		return current, nil
 	}

@@ -55,13 +55,16 @@ type Screening struct {
 	For *SubscriptionEntry
 
 	events map[*event.Event]*verdicts
+	// latest spares a look-up for each of an event's filters.
+	latest *verdicts
 	// open counts the questions that Run has yet to answer.
 	open int
 }
 
 // verdicts is those of one event, in the order in which routing asked. The first decided have answers.
 type verdicts struct {
-	list []verdict
+	event *event.Event
+	list  []verdict
 	// next is where to look first, since routing asks in the same order again.
 	decided, next int
 }
@@ -123,14 +126,18 @@ func (s *Screening) judge(b *binding, ev *event.Event) (passes, known bool) {
 }
 
 func (s *Screening) of(ev *event.Event) *verdicts {
+	if s.latest != nil && s.latest.event == ev {
+		return s.latest
+	}
 	of := s.events[ev]
 	if of == nil {
 		if s.events == nil {
 			s.events = map[*event.Event]*verdicts{}
 		}
-		of = &verdicts{}
+		of = &verdicts{event: ev}
 		s.events[ev] = of
 	}
+	s.latest = of
 	return of
 }
 

@@ -33,6 +33,9 @@ type Binding struct {
 	SNS *SNS `json:"sns,omitempty"`
 }
 
+// SNSTag, followed by the subscription's id, is the tag of a binding that has SNS.
+const SNSTag = "sns:"
+
 // SNS is what an SNS subscription adds to a binding. It is replaced, never changed in place.
 type SNS struct {
 	// FilterPolicy is on the body if FilterBody is set, and otherwise on the attributes.

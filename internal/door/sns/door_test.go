@@ -177,6 +177,22 @@ func TestAPutFromAReleasedClientKeepsTheSubscription(t *testing.T) {
 	f.verify(f.Envelope(e.Next(), `{"a": 1}`), x509.SHA1WithRSA)
 }
 
+func TestAnOperatorsEditsCannotOutliveAnUnsubscribe(t *testing.T) {
+	t.Parallel()
+	f := start(t, t.TempDir())
+	topic, q := f.Topic(), f.Queue()
+	subscription, path := topic.Subscribe(q), "subscriptions/"+q.Name
+	got := f.do("GET", path, nil)
+	got.List("bindings")[0]["pattern"] = "#"
+	f.do("PUT", path, got)
+	subscription.End()
+	f.Equal("bindings", len(f.do("GET", path, nil).List("bindings")), 0)
+	err := f.api.Do(t.Context(), "PUT", "/v1/"+path, got, nil)
+	f.Equal("a stale get is refused", err != nil && strings.Contains(err.Error(), "no such SNS subscription"), true)
+	delete(got.List("bindings")[0], "sns")
+	f.Equal("a released client is warned", strings.Contains(f.do("PUT", path, got).Text("warnings.0"), "names no SNS subscription"), true)
+}
+
 func TestOnlyTheEndpointLearnsItsToken(t *testing.T) {
 	t.Parallel()
 	f := start(t, t.TempDir(), auth.Admin, auth.View)

@@ -73,7 +73,7 @@ func newID() string {
 
 // draftSubscription returns the one that the request describes.
 func (c *call) draftSubscription(t *topic, in *subscribeInput) (s *subscription, err error) {
-	s = &subscription{binding: route.Binding{Topic: t.Name, Tag: tagOfBinding + newID(), SNS: &route.SNS{TopicARN: c.topicARN(t.Name)}}}
+	s = &subscription{binding: route.Binding{Topic: t.Name, Tag: route.SNSTag + newID(), SNS: &route.SNS{TopicARN: c.topicARN(t.Name)}}}
 	switch action := unsupportedProtocols[in.Protocol]; {
 	case action != "":
 		err = invalid("Protocol Reason: Waybill does not %s, so it has no protocol %s. It has sqs, http and https", action, in.Protocol)

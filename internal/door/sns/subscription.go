@@ -17,16 +17,13 @@ import (
 	"waybill/internal/door/common/notification"
 )
 
-// tagOfBinding is followed by the subscription's id.
-const tagOfBinding = "sns:"
-
 // subscription is SNS's: one binding of the Waybill subscription that holds it.
 type subscription struct {
 	holder  *catalog.Subscription
 	binding route.Binding
 }
 
-func (s *subscription) id() string { return strings.TrimPrefix(s.binding.Tag, tagOfBinding) }
+func (s *subscription) id() string { return strings.TrimPrefix(s.binding.Tag, route.SNSTag) }
 
 func (s *subscription) arn() string { return s.binding.SNS.TopicARN + ":" + s.id() }
 
@@ -142,6 +139,7 @@ func (c *call) subscriptionAt(arn string) (*subscription, error) {
 	return pick(all, topic, id)
 }
 
+// is holds for several bindings if an operator has repeated the tag with other patterns.
 func (s *subscription) is(b route.Binding) bool {
 	return b.SNS != nil && b.Topic == s.binding.Topic && b.Tag == s.binding.Tag
 }
@@ -167,7 +165,11 @@ func (c *call) editSubscription(was *subscription, change func(*subscription) er
 		if err := change(s); err != nil {
 			return err
 		}
-		holder.Bindings[i] = s.binding
+		for i, b := range holder.Bindings {
+			if was.is(b) {
+				holder.Bindings[i].SNS = s.binding.SNS
+			}
+		}
 		s.settle(mark, notification.LatestTerms(holder, s.binding.Topic).BaseURL)
 		return nil
 	})
@@ -195,7 +197,13 @@ func (c *call) remove(s *subscription) error {
 		}
 		return err
 	}
-	_, err := c.ns.Subscriptions.ChangeBinding(context.WithoutCancel(c.ctx), name, catalog.BindingChange{Binding: route.Binding{Topic: s.binding.Topic, Tag: s.binding.Tag}, Unbind: true})
+	_, err := c.ns.Subscriptions.Put(context.WithoutCancel(c.ctx), name, func(holder *catalog.Subscription, exists bool) error {
+		if !exists {
+			return errNoSubscription
+		}
+		holder.Bindings = slices.DeleteFunc(holder.Bindings, s.is)
+		return nil
+	})
 	if err == nil {
 		c.operator.Record(c.ctx, audit.Action{Verb: audit.Update, Subscription: name, Detail: "Unsubscribe: topic " + s.binding.Topic})
 	}

@@ -7,6 +7,7 @@ import sys
 import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
+from botocore.parsers import ResponseParserError
 
 
 def with_bytes(value):
@@ -26,6 +27,8 @@ def main():
             answer = {"result": getattr(client, method)(**(call["parameters"] or {}))}
         except ClientError as refusal:
             answer = {"refusal": refusal.response["Error"]}
+        except ResponseParserError as garbled:
+            answer = {"refusal": {"Code": "unreadable", "Message": str(garbled)}}
         print(json.dumps(answer, default=lambda raw: base64.b64encode(raw).decode()), flush=True)
 
 

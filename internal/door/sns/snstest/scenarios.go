@@ -62,7 +62,6 @@ var topicScenarios = []Scenario{
 
 var someAttributes = Object{"MessageAttributes": Object{
 	"colour": Attribute("String", "red"), "size": Attribute("Number", "3"), "list": Attribute("String.Array", `["a", 1]`),
-	"bytes": Object{"DataType": "Binary", "BinaryValue": "AP8="},
 }}
 
 const awkwardText = "é 🚚 <&> \"+\\\r\n"
@@ -90,7 +89,7 @@ var queueScenarios = []Scenario{
 		s.Equal("outside", m.At("MessageAttributes.colour"), nil)
 		s.Equal("inside", s.Envelope(m, "m")["MessageAttributes"], Object{
 			"colour": Object{"Type": "String", "Value": "red"}, "size": Object{"Type": "Number", "Value": "3"},
-			"list": Object{"Type": "String.Array", "Value": `["a", 1]`}, "bytes": Object{"Type": "Binary", "Value": "AP8="},
+			"list": Object{"Type": "String.Array", "Value": `["a", 1]`},
 		})
 	}},
 	{"raw delivery gives the body and the attributes", func(s *Session) {
@@ -99,7 +98,15 @@ var queueScenarios = []Scenario{
 		t.Publish(awkwardText, someAttributes)
 		m := q.Want(awkwardText)[0]
 		s.Equal("attributes", []any{m.At("MessageAttributes.colour.StringValue"), m.At("MessageAttributes.size.DataType"),
-			m.At("MessageAttributes.list.DataType"), m.At("MessageAttributes.bytes.BinaryValue")}, []any{"red", "Number", "String.Array", "AP8="})
+			m.At("MessageAttributes.list.DataType")}, []any{"red", "Number", "String.Array"})
+	}},
+	{"a binary attribute keeps its bytes", func(s *Session) {
+		t, raw, wrapped := s.Topic(), s.Queue(), s.Queue()
+		t.Subscribe(raw, Raw)
+		t.Subscribe(wrapped)
+		t.Publish("m", Object{"MessageAttributes": Object{"bytes": Object{"DataType": "Binary", "BinaryValue": "AP8="}}})
+		s.Equal("wrapped", s.Envelope(wrapped.Take(1)[0], "m").At("MessageAttributes.bytes"), Object{"Type": "Binary", "Value": "AP8="})
+		s.Equal("raw", raw.Want("m")[0].At("MessageAttributes.bytes.BinaryValue"), "AP8=")
 	}},
 	{"one queue takes one topic raw, another wrapped, and direct sends", func(s *Session) {
 		raw, wrapped, q := s.Topic(), s.Topic(), s.Queue()

@@ -178,7 +178,7 @@ func (v *Visit) describeBindings(bindings any) []bindingText {
 	return lists.Map(listed(list), func(item any) bindingText {
 		b, _ := item.(tree)
 		topic, _ := b["topic"].(string)
-		return bindingText{topic, describeBinding(b, v.routingOf(topic))}
+		return bindingText{topic, describeBinding(b, v.routingOf(topic)) + describeFilter(b)}
 	})
 }
 

@@ -171,6 +171,8 @@ func TestAPutFromAReleasedClientKeepsTheSubscription(t *testing.T) {
 		got["bindings"] = append(got["bindings"].([]any), object{"topic": "other"})
 		f.do("PUT", "subscriptions/"+name, got)
 	}
+	page := f.Visit(f.server.URL()+"/subscription?name="+q.Name, http.StatusOK)
+	f.Equal("the dashboard shows the filter", strings.Contains(page, "if the body passes the SNS filter policy"), true)
 	topic.Publish(`{"a": 2}`)
 	topic.Publish(`{"a": 1}`)
 	f.Envelope(q.Take(1)[0], `{"a": 1}`)

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
@@ -118,6 +119,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 	if err != nil {
 		return err
 	}
+	connections.Admitted(r, caller.User.Name, namespace)
 	c := s.newCall(r, ns)
 	if c.user, c.region = caller.User, caller.Region; !s.Users.Open() {
 		c.operator.User = c.user.Name

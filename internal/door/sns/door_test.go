@@ -211,6 +211,9 @@ func TestOnlyTheEndpointLearnsItsToken(t *testing.T) {
 	_, err := f.api.Enqueue(t.Context(), name, client.Event{Body: []byte("round the binding")})
 	f.OK(err)
 	awaitDead(1)
+	tried, err := f.api.TestPush(t.Context(), name, client.TestEvent{})
+	f.OK(err)
+	f.Equal("a test push is held back: "+tried.Reply, strings.Contains(tried.Reply, "has not confirmed"), true)
 
 	f.Visit(link[:len(link)-8]+"00000000", http.StatusBadRequest)
 	f.Visit(strings.Replace(link, "ConfirmSubscription", "DeleteTopic", 1), http.StatusBadRequest)

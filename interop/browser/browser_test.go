@@ -126,14 +126,20 @@ func (b *tab) text(selector string) string {
 // click uses the mouse, so it works only on what a person could reach.
 func (b *tab) click(selector string) {
 	b.t.Helper()
+	at := b.middle(selector)
+	b.do(chromedp.MouseClickXY(at[0], at[1]))
+}
+
+// middle scrolls to an element, and says where on the screen it is.
+func (b *tab) middle(selector string) [2]float64 {
+	b.t.Helper()
 	b.await(fmt.Sprintf("document.querySelector(%q)", selector))
-	middle := run(b, chromedp.Evaluate[[2]float64](fmt.Sprintf(`(() => {
+	return run(b, chromedp.Evaluate[[2]float64](fmt.Sprintf(`(() => {
 		const element = document.querySelector(%q);
 		element.scrollIntoView({block: "center"});
 		const box = element.getClientRects()[0];
 		return [box.x + box.width / 2, box.y + box.height / 2];
 	})()`, selector)))
-	b.do(chromedp.MouseClickXY(middle[0], middle[1]))
 }
 
 func (b *tab) press(keys string) {
@@ -148,7 +154,7 @@ func (b *tab) shortcut(key string) {
 
 func (b *tab) fill(name, text string) {
 	b.t.Helper()
-	b.click(fmt.Sprintf("main input[name=%s]:not([type=hidden])", name))
+	b.click(fmt.Sprintf("main [name=%q]:not([type=hidden])", name))
 	b.press(text)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/admin/audit"
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
@@ -18,6 +19,7 @@ import (
 	"waybill/internal/door/dashboard"
 	"waybill/internal/event"
 	"waybill/internal/observe/alert"
+	"waybill/internal/protocol/remote"
 )
 
 // incident is ten minutes of a bad morning, played on the real engine with a fake clock so that the
@@ -58,11 +60,15 @@ func stageIncident(t *testing.T) *incident {
 	clock := brokertest.NewClock()
 	registry := brokertest.NewRegistry(t, broker.Options{Now: clock.Now})
 	ns := must(registry.Namespace(t.Context(), broker.DefaultNamespace))
-	pages := dashboard.New(dashboard.Config{Directory: registry})
+	pages := dashboard.New(dashboard.Config{Directory: registry, Sources: new(bridge.Sources)})
 	server := httptest.NewServer(pages)
 	t.Cleanup(server.Close)
 	in := &incident{t: t, ns: ns, random: rand.New(rand.NewPCG(7, 7)), URL: server.URL}
 	in.subscribe()
+	must(new(bridge.Sources).Put(t.Context(), ns, "legacy-orders", func(s *bridge.Source, _ bool) error {
+		s.Topic, s.Paused, s.RabbitMQ = "shipments", true, &bridge.RabbitMQSource{RabbitMQ: remote.RabbitMQ{URL: "amqp://mq.example"}, Queue: "orders"}
+		return nil
+	}))
 
 	watcher := alert.NewWatcher(ns, alert.Config{})
 	for step := range incidentSteps {

@@ -15,6 +15,8 @@ func TestEveryPageIsUsableOnAnyScreen(t *testing.T) {
 		"records": "/records?name=school-portal&state=dead_lettered", "discard": "/discard?name=school-portal&state=dead_lettered",
 		"event": "/event?id=" + in.Troubled.String(), "topics": "/topics", "topic": "/topic?name=shipments",
 		"search": "/search?q=" + troubledKey, "new": "/new-subscription", "activity": "/activity",
+		"edit": "/edit-subscription?name=warehouse", "edit-topic": "/edit-topic?name=shipments", "replay": "/replay?name=warehouse", "error": "/nothing",
+		"sources": "/sources",
 	}
 	for name, path := range pages {
 		t.Run(name, func(t *testing.T) {

@@ -174,7 +174,7 @@ func TestCreateAndOperateByKeyboard(t *testing.T) {
 	defer c.Close()
 
 	b := newTab(t)
-	b.open(strings.Replace(w.URL(), "//", "//admin:"+secret+"@", 1))
+	b.open(strings.Replace(w.URL(), "//", "//admin:"+secret+"@", 1) + "/?auth=basic")
 	b.see("main", "No subscriptions yet")
 	b.click(".empty .button")
 	b.fill("name", "orders"+kb.Enter)

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -112,14 +110,11 @@ func TestTheBindingFormFollowsTheTopicAndCreatesOnce(t *testing.T) {
 	b.see("#settings", "events with the headers region=eu")
 }
 
+// It runs alone, since all tabs share the cookies of 127.0.0.1.
 func TestSigningInAndOut(t *testing.T) {
-	t.Parallel()
-	settings := filepath.Join(t.TempDir(), "waybill.yaml")
-	users := "users:\n- {name: ops, secret: ops-secret, roles: [admin]}\n- {name: viewer, secret: viewer-secret, roles: [view]}\n"
-	if err := os.WriteFile(settings, []byte(users), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	w := harness.StartForTest(t, harness.Options{Args: []string{"--config", settings}})
+	w := harness.StartForTest(t, harness.Options{
+		Settings: "users:\n- {name: ops, secret: ops-secret, roles: [admin]}\n- {name: viewer, secret: viewer-secret, roles: [view]}\n",
+	})
 	c := must(client.New(w.URL(), client.Options{Secret: "ops-secret"}))
 	defer c.Close()
 	must(c.PutSubscription(t.Context(), client.Subscription{Name: "email"}))

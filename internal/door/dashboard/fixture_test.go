@@ -121,7 +121,7 @@ func (s *site) get(address string) reply { return s.send(newRequest(http.MethodG
 func (s *site) post(address string, form url.Values) reply {
 	r := s.send(newRequest(http.MethodPost, address, form))
 	if r.Code == http.StatusSeeOther {
-		return s.get(r.Header().Get("Location"))
+		return s.get(strings.TrimPrefix(r.Header().Get("Location"), "./"))
 	}
 	return r
 }

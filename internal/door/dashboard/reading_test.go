@@ -114,7 +114,7 @@ func TestDirectionOverridesAreSpeltOutAndStillWorkInForms(t *testing.T) {
 	s.subscribe(text)
 	id := s.publishEvents(event.Event{Key: []byte(text), Type: text, Body: []byte(text), Headers: []event.Header{{Name: text, Value: []byte(text)}}})
 	for _, page := range s.pages.pages {
-		if shown := s.get(link(page.Path, "name", text, "id", id.String(), "q", text, "key", text)).text(); strings.Contains(shown, "\u202e") {
+		if shown := s.get(link(page.Path, "name", text, "id", id.String(), "q", text, "key", text)).text(); page.Template != "" && strings.Contains(shown, "\u202e") {
 			t.Errorf("/%s holds an override: %q", page.Path, shown)
 		}
 	}

@@ -129,6 +129,9 @@ func (r eventRoutes) along(bindings []route.Binding, shareGroup bool) (stopped s
 			}
 		}
 		if reason == "" {
+			reason = catalog.FilterMismatch(b, r.event)
+		}
+		if reason == "" {
 			return "", true
 		}
 		if len(reasons) <= maxReasons && !slices.Contains(reasons, reason) {

@@ -14,16 +14,14 @@ func TestEveryPageIsUsableOnAnyScreen(t *testing.T) {
 		"overview": "/", "warehouse": "/subscription?name=warehouse", "school": "/subscription?name=school-portal",
 		"records": "/records?name=school-portal&state=dead_lettered", "discard": "/discard?name=school-portal&state=dead_lettered",
 		"event": "/event?id=" + in.Troubled.String(), "topics": "/topics", "topic": "/topic?name=shipments",
-		"search": "/search?q=" + troubledKey, "new": "/new-subscription", "activity": "/activity",
+		"search": "/search?q=ware", "new": "/new-subscription", "activity": "/activity",
 		"edit": "/edit-subscription?name=warehouse", "edit-topic": "/edit-topic?name=shipments", "replay": "/replay?name=warehouse", "error": "/nothing",
 		"sources": "/sources",
 	}
+	b := newTab(t)
 	for name, path := range pages {
-		t.Run(name, func(t *testing.T) {
-			b := newTab(t)
-			b.open(in.URL + path)
-			b.audit(name)
-		})
+		b.open(in.URL + path)
+		b.audit(name)
 	}
 }
 

@@ -54,7 +54,7 @@ func (v *Visit) signedIn() string {
 // the page with a dialog of its own, so it gets the form instead, unless it asks with ?auth=basic.
 func (d *Dashboard) challenge(w http.ResponseWriter, r *http.Request) {
 	scheme := `Basic realm="Waybill", charset="UTF-8"`
-	if strings.Contains(r.Header.Get("Accept"), "application/xhtml+xml") && r.URL.Query().Get("auth") != "basic" {
+	if strings.Contains(r.Header.Get("Accept"), "application/xhtml+xml") && !asksForBasic(r) {
 		scheme = `Bearer realm="Waybill"`
 	}
 	w.Header().Set("WWW-Authenticate", scheme)
@@ -66,6 +66,15 @@ func (d *Dashboard) challenge(w http.ResponseWriter, r *http.Request) {
 		page.Next, page.Problem = r.Referer(), "Nothing was changed, because you are not signed in."
 	}
 	d.render(w, http.StatusUnauthorized, signInTemplate(), frame{Data: page, Home: "/"})
+}
+
+func asksForBasic(r *http.Request) bool { return r.URL.Query().Get("auth") == "basic" }
+
+// continueBasic gives a session to a browser that came in by ?auth=basic, since no other address would ask it again.
+func (v *Visit) continueBasic(w http.ResponseWriter) {
+	if asksForBasic(v.request) && v.signedIn() != "" && v.dashboard.sessionUser(v.request) == nil {
+		startSession(w, v.request, v.User)
+	}
 }
 
 type signInPage struct{ Name, Next, Problem string }
@@ -91,7 +100,7 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 		}
 		switch {
 		case err == nil:
-			setSession(w, r, user.Session(time.Now().Add(sessionLength)), int(sessionLength.Seconds()))
+			startSession(w, r, user)
 			redirect(w, d.ownAddress(page.Next))
 			return
 		case errors.Is(err, auth.ErrForbidden):
@@ -102,6 +111,10 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	d.render(w, status, signInTemplate(), frame{Data: page, Home: "/"})
+}
+
+func startSession(w http.ResponseWriter, r *http.Request, user *auth.User) {
+	setSession(w, r, user.Session(time.Now().Add(sessionLength)), int(sessionLength.Seconds()))
 }
 
 func signOut(w http.ResponseWriter, r *http.Request) {

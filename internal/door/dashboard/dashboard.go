@@ -132,6 +132,7 @@ func (d *Dashboard) servePage(w http.ResponseWriter, r *http.Request) {
 		d.WriteError(w, r, err)
 		return
 	}
+	v.continueBasic(w)
 	if err := readForm(w, r); err != nil {
 		d.refuse(w, r, v, err)
 		return

@@ -217,9 +217,13 @@ func TestSearch(t *testing.T) {
 			t.Errorf("%q leads to %q", query, to)
 		}
 	}
-	s.get("search?q=parcel+8").says(http.StatusOK, "Unsettled in email", "parcel 8 Pending", "In the log of shipments", "about parcel 8").omits("parcel 7")
-	s.get("search?q=MAI").says(http.StatusOK, "subscription email")
-	s.get("search?q=parcel").says(http.StatusOK, "Nothing found")
+	s.subscribe("by-type", func(sub *catalog.Subscription) { sub.OrderBy = event.FieldType })
+	s.publishEvents(event.Event{Type: "packed", DedupKey: "order-9"})
+	for query, want := range map[string]string{"parcel+8": "events?key=parcel+8", "order-9": "events?dedup_key=order-9", "nothing": "events?key=nothing"} {
+		s.expect(query, s.get("search?q="+query).Header().Get("Location"), want)
+	}
+	s.get("search?q=MAI").says(http.StatusOK, "Find the events with this key", "subscription email")
+	s.get("search?q=packed").says(http.StatusOK, "Unsettled in by-type", "packed Pending")
 }
 
 func TestTheLabLeavesTheNamespaceAlone(t *testing.T) {

@@ -139,13 +139,15 @@ func TestAnEventsPageSaysWhyEachSubscriptionHasNoRecord(t *testing.T) {
 	bind("c", route.Binding{Topic: "by-type", Pattern: "packed"})
 	bind("d", route.Binding{Topic: "apart"})
 	bind("elsewhere", route.Binding{Topic: "apart"})
+	bind("f", route.Binding{Topic: "shipments", SNS: &route.SNS{FilterPolicy: `{"region": ["us"]}`}})
 	s.subscribe("taker")
 	address := "event?id=" + s.publishEvents(event.Event{Type: "sent", Headers: []event.Header{{Name: "region", Value: []byte("eu")}}}).String()
 	s.advance(time.Second)
 	s.subscribe("d")
 	s.subscribe("e")
 	s.get(address).says(http.StatusOK, "taker Pending", `a the type "sent" does not match the pattern "order.*"`, `b on "by-header", the header "region" is "eu", not "us"`,
-		`c on "by-type", the type "sent" is not "packed"`, "d a binding matches now, so it was added or changed after", "e it was created after", "Not bound", "elsewhere")
+		`c on "by-type", the type "sent" is not "packed"`, "d a binding matches now, so it was added or changed after", "e it was created after",
+		"f the event does not pass its binding's filter", "Not bound", "elsewhere")
 
 	s.get("delete-subscription?name=taker").submit()
 	s.get(address).says(http.StatusOK, "No subscription has a record of this event now", "taker It was deleted")

@@ -1,14 +1,14 @@
 package dashboard
 
 import (
+	"cmp"
 	"errors"
-	"strconv"
 	"strings"
 	"time"
 
+	"waybill/internal/admin"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
-	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -17,17 +17,14 @@ const maxMatches = 20
 
 type searchPage struct {
 	Query string
+	// KeyLink leads to the events that have the query as their key, or else as their dedup key.
+	KeyLink string
 	// Names are the topics and subscriptions whose name holds the query.
-	Names   []navEntry
-	Topics  []topicMatches
+	Names []navEntry
+	// Records are those of subscriptions that order by a header or the type, and so have keys of their own.
 	Records []recordMatches
-	// Unfinished leads to the places that were not searched to the end.
+	// Unfinished leads to those of them that were not searched to the end.
 	Unfinished []navEntry
-}
-
-type topicMatches struct {
-	Topic  string
-	Events []eventRow
 }
 
 type recordMatches struct {
@@ -35,9 +32,9 @@ type recordMatches struct {
 	List         recordList
 }
 
-// search takes an event id, an idempotency key, a key or part of a name. Keys have no index, so it
-// reads for a bounded time and then says where it stopped.
-func search(v *Visit) (any, error) {
+// search takes an event id, an idempotency key, a key, a dedup key or part of a name. It has a page
+// of its own only where the query could mean more than a key.
+func search(v *Visit) (_ any, err error) {
 	page := &searchPage{Query: v.field("q")}
 	if page.Query == "" {
 		return page, nil
@@ -49,79 +46,63 @@ func search(v *Visit) (any, error) {
 			return Redirect(link("event", "id", id.String())), err
 		}
 	}
-	if err := page.searchSubscriptions(v); err != nil {
+	if err := cmp.Or(page.searchSubscriptions(v), page.searchTopics(v)); err != nil {
 		return nil, err
 	}
-	return page, page.searchTopics(v)
+	if page.KeyLink = v.keyOrDedupLink(page.Query); len(page.Names)+len(page.Records)+len(page.Unfinished) == 0 {
+		return Redirect(page.KeyLink), nil
+	}
+	return page, nil
+}
+
+func (v *Visit) keyOrDedupLink(query string) string {
+	finds := func(s admin.Search) bool {
+		s.Limit, s.Patience = 1, searchBudget
+		found, _, _ := admin.FindEvents(v.Ctx, v.NS.whole, s) // The page that it leads to reports any error.
+		return len(found) > 0
+	}
+	if !finds(admin.Search{Key: parseKey(query)}) && finds(admin.Search{DedupKey: query}) {
+		return link("events", "dedup_key", query)
+	}
+	return keyLink(parseKey(query))
 }
 
 func (p *searchPage) searchTopics(v *Visit) error {
 	topics, err := v.NS.Topics.List()
-	if err != nil {
-		return err
-	}
-	deadline := searchDeadline()
 	for _, t := range topics {
 		p.matchName("topic", t.Name)
-		if time.Now().After(deadline) || len(p.Topics) == maxMatches {
-			p.leaveUnfinished("topic", t.Name, link("topic", "name", t.Name, "key", p.Query))
-			continue
-		}
-		rows, cursor, err := v.events(t.Name, log.Query{Key: []byte(p.Query), Limit: maxMatches}, deadline)
-		if unlessGone(err) != nil {
-			return err
-		}
-		if len(rows) > 0 {
-			p.Topics = append(p.Topics, topicMatches{t.Name, rows})
-		}
-		if cursor != "" {
-			p.leaveUnfinished("topic", t.Name, link("topic", "name", t.Name, "key", p.Query, "cursor", cursor))
-		}
 	}
-	return nil
+	return err
 }
 
-// searchSubscriptions looks at unsettled records, which also finds the events that no log keeps.
 func (p *searchPage) searchSubscriptions(v *Visit) error {
-	ranked, err := worstFirst(v.NS)
-	if err != nil {
-		return err
-	}
-	filter := delivery.Filter{States: []ledger.State{ledger.Pending, ledger.DeadLettered}, Key: []byte(p.Query)}
+	subscriptions, err := v.NS.Subscriptions.List()
+	filter := delivery.Filter{States: []ledger.State{ledger.Pending, ledger.DeadLettered}, Key: parseKey(p.Query)}
 	deadline := searchDeadline()
-	for _, s := range ranked {
-		p.matchName("subscription", s.Name())
-		if s.Stats.Pending+s.Stats.DeadLettered == 0 {
+	for _, s := range subscriptions {
+		if p.matchName("subscription", s.Name); cmp.Or(s.OrderBy, event.FieldKey) == event.FieldKey {
 			continue
 		}
-		chosen := selection{Subscription: s.Name(), Key: p.Query}
-		if time.Now().After(deadline) || len(p.Records) == maxMatches {
-			p.leaveUnfinished("subscription", s.Name(), chosen.Link("records"))
-			continue
+		finished := false
+		if time.Now().Before(deadline) && len(p.Records) < maxMatches {
+			list, cursor, err := v.records(s.Name, filter, 0, maxMatches, deadline)
+			if unlessGone(err) != nil {
+				return err
+			}
+			if finished = cursor == 0; len(list.Rows) > 0 {
+				p.Records = append(p.Records, recordMatches{s.Name, list})
+			}
 		}
-		list, cursor, err := v.records(s.Name(), filter, 0, maxMatches, deadline)
-		if unlessGone(err) != nil {
-			return err
-		}
-		if len(list.Rows) > 0 {
-			p.Records = append(p.Records, recordMatches{s.Name(), list})
-		}
-		if cursor != 0 {
-			p.leaveUnfinished("subscription", s.Name(), chosen.Link("records", "cursor", strconv.FormatUint(cursor, 10)))
+		if !finished && len(p.Unfinished) < maxListed {
+			p.Unfinished = append(p.Unfinished, navEntry{Label: s.Name, Href: selection{Subscription: s.Name, Key: p.Query}.Link("records")})
 		}
 	}
-	return nil
+	return err
 }
 
 func (p *searchPage) matchName(kind, name string) {
 	if containsFold(name, p.Query) && len(p.Names) < maxListed {
 		p.Names = append(p.Names, navEntry{Label: kind + " " + name, Href: link(kind, "name", name)})
-	}
-}
-
-func (p *searchPage) leaveUnfinished(kind, name, href string) {
-	if len(p.Unfinished) < maxListed {
-		p.Unfinished = append(p.Unfinished, navEntry{Label: kind + " " + name, Href: href})
 	}
 }
 

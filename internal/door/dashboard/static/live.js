@@ -77,5 +77,14 @@ if (new URL(withNotice).searchParams.has("done")) {
   setTimeout(() => document.getElementById("notice")?.remove(), NOTICE_MS);
 }
 
+// A browser sends the name and secret in an address only when it is asked for them.
+if (document.getElementById("sign-in") && new URL(document.baseURI).password) {
+  const asking = new URL(document.baseURI);
+  if (!asking.searchParams.has("auth")) {
+    asking.searchParams.set("auth", "basic");
+    location.replace(asking);
+  }
+}
+
 const toggle = document.getElementById("live");
 if (toggle) keepUpToDate(toggle);

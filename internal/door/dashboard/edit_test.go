@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"html"
 	"io"
 	"net/http"
@@ -14,9 +15,11 @@ import (
 
 	"waybill/internal/admin/settings"
 	"waybill/internal/bridge"
+	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/ledger"
 	"waybill/internal/core/route"
+	"waybill/internal/event"
 	"waybill/internal/protocol/remote"
 	"waybill/internal/push"
 )
@@ -296,7 +299,9 @@ func TestATestPushTouchesNoRecord(t *testing.T) {
 	}))
 	defer endpoint.Close()
 	s := newSite(t)
-	s.pages.config.Push = push.HTTP(push.Guard{AllowPrivate: true}, nil).SendOnce
+	s.pages.config.Push = func(ctx context.Context, _ *broker.Namespace, sub catalog.Subscription, e *event.Event) ledger.Outcome {
+		return push.HTTP(push.Guard{AllowPrivate: true}, nil).SendOnce(ctx, sub, e)
+	}
 	s.subscribeHook(endpoint.URL)
 	s.publish("waiting")
 	stats, stored := s.stats("hook"), s.settings("hook")

@@ -201,13 +201,3 @@ func describeBinding(b tree, routing route.Kind) string {
 	}
 	return "events whose type matches " + pattern
 }
-
-func describeFilter(b tree) string {
-	switch {
-	case valueAt(b, "sns.pending") == true:
-		return ", once the endpoint has confirmed its SNS subscription"
-	case valueAt(b, "sns.filter_policy") != nil:
-		return fmt.Sprint(" that pass the SNS filter policy ", valueAt(b, "sns.filter_policy"))
-	}
-	return ""
-}

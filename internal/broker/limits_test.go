@@ -91,6 +91,21 @@ func TestFinishForwardsFollowsAChainOfDeadLetters(t *testing.T) {
 	}
 }
 
+func TestADeletionWaitsForDeadLettersOnTheirWay(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("dead", nil)
+	for i := range int64(20) {
+		f.subscribe("brief", func(s *catalog.Subscription) {
+			limitedTo(0, catalog.DropOldest)(s)
+			s.Forward = &catalog.Forward{Subscription: "dead"}
+		})
+		f.beginSend("brief", "A")
+		_, err := f.ns.Subscriptions.Delete(t.Context(), "brief", delivery.DeleteGuard{})
+		f.ok(err)
+		equal(f, "forwarded", f.stats("dead").Pending, i+1)
+	}
+}
+
 func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {
 	f := start(t, broker.Options{})
 	credit := f.ns.Workers.NewCredit()

@@ -45,7 +45,7 @@ func (d *Dispatcher) serve(s *subscription) {
 }
 
 func (s *subscription) idleDeadline() int64 {
-	if s.IdleExpiry == 0 || s.Deleted || len(s.consumers)+len(s.receivers) > 0 {
+	if s.IdleExpiry == 0 || s.Deleted || len(s.consumers)+len(s.receivers) > 0 || s.isForwarding() {
 		return ledger.Never
 	}
 	return s.usedAt + s.IdleExpiry.Milliseconds()

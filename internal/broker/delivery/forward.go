@@ -19,7 +19,9 @@ const (
 
 func (s *subscription) hasForwards() bool { return len(s.ledger.Forwards(1)) > 0 }
 
-// forwardsAwaited bounds the slices that FinishForwards does.
+func (s *subscription) isForwarding() bool { return s.Forward != nil && s.hasForwards() }
+
+// forwardsAwaited bounds the slices of forwarding that a caller waits for.
 const forwardsAwaited = 16
 
 // FinishForwards forwards now the dead letters that publishes and nacks have made, and those that
@@ -27,16 +29,32 @@ const forwardsAwaited = 16
 // When they are many thousands, it leaves the rest to the background.
 func (ws Workers) FinishForwards(ctx context.Context) error {
 	d := ws.Current()
-	for range forwardsAwaited {
-		s, err := commit.View(d.commits, func() (*subscription, error) {
-			for s := range d.forwarding {
-				if s.hasForwards() {
-					return s, nil
-				}
-				delete(d.forwarding, s)
+	return d.forwardNow(ctx, func() *subscription {
+		for s := range d.forwarding {
+			if s.hasForwards() {
+				return s
 			}
-			return nil, nil
-		})
+			delete(d.forwarding, s)
+		}
+		return nil
+	})
+}
+
+// forwardBeforeDeleting keeps a deletion from taking the dead letters that are already on their way.
+func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
+	// One that cannot be read must not make its subscription impossible to delete.
+	_ = d.forwardNow(ctx, func() *subscription {
+		if s, _ := d.named(name); s != nil && s.isForwarding() {
+			return s
+		}
+		return nil
+	})
+}
+
+// forwardNow does a slice for each subscription that next gives, under the lock, until it gives nil.
+func (d *Dispatcher) forwardNow(ctx context.Context, next func() *subscription) error {
+	for range forwardsAwaited {
+		s, err := commit.View(d.commits, func() (*subscription, error) { return next(), nil })
 		if s == nil {
 			return err
 		}

@@ -223,6 +223,7 @@ type DeleteGuard struct {
 // Delete returns the stats as they last stood. The subscription's consumers end with ErrNotFound.
 func (ss Subscriptions) Delete(ctx context.Context, name string, guard DeleteGuard) (last Stats, _ error) {
 	d := ss.Current()
+	d.forwardBeforeDeleting(ctx, name)
 	err := d.update(ctx, name, func(s *subscription) error {
 		switch {
 		case guard.IfUnused && len(s.consumers) > 0:

@@ -60,6 +60,16 @@ func waybillURL(t *testing.T) string {
 	return urlOf(shared.waybill)
 }
 
+// managementAddr is for a session whose broker is shared.
+func managementAddr(broker string) string {
+	shared.Lock()
+	defer shared.Unlock()
+	if broker == "rabbitmq" {
+		return shared.rabbitMQ.ManagementAddr
+	}
+	return shared.waybill.HTTP
+}
+
 func rabbitMQ(t *testing.T) *peers.RabbitMQ {
 	t.Helper()
 	shared.Lock()
@@ -74,7 +84,7 @@ func rabbitMQ(t *testing.T) *peers.RabbitMQ {
 	if shared.rabbitDir, err = os.MkdirTemp("", "rabbitmq-"); err != nil {
 		t.Fatal(err)
 	}
-	r, err := peers.StartRabbitMQ(context.Background(), shared.rabbitDir)
+	r, err := peers.StartManagedRabbitMQ(context.Background(), shared.rabbitDir)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -14,7 +14,7 @@ type scenario func(s *session)
 // With -v it prints what that is.
 func TestScenarios(t *testing.T) {
 	shareBrokers(t)
-	for _, group := range []map[string]scenario{declaring, routing, publishing, consuming, deadLettering, limiting, streaming, framing} {
+	for _, group := range []map[string]scenario{declaring, routing, publishing, consuming, deadLettering, limiting, policies, streaming, framing} {
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()

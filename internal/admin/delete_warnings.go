@@ -1,14 +1,16 @@
 package admin
 
 import (
+	"fmt"
 	"slices"
 
 	"waybill/internal/broker"
 	"waybill/internal/core/route"
+	"waybill/internal/access/auth"
 )
 
 // TopicDeletionWarnings names what depends on a topic.
-func TopicDeletionWarnings(ns *broker.Namespace, name string) ([]string, error) {
+func TopicDeletionWarnings(ns *broker.Namespace, u *auth.User, name string) ([]string, error) {
 	subscriptions, err := ns.Subscriptions.List()
 	if err != nil {
 		return nil, err
@@ -17,18 +19,18 @@ func TopicDeletionWarnings(ns *broker.Namespace, name string) ([]string, error) 
 	var w warnings
 	toIt := func(b route.Binding) bool { return b.Topic == name }
 	for _, s := range subscriptions {
-		w.addIf(slices.ContainsFunc(s.Bindings, toIt), "subscription %q loses its binding, and does not get it back if the topic is made again", s.Name)
-		w.addIf(s.Forward != nil && s.Forward.Topic == name, "subscription %q forwards its dead letters here, and no longer can", s.Name)
+		w.addIf(slices.ContainsFunc(s.Bindings, toIt), "%s loses its binding, and does not get it back if the topic is made again", dependant(u, auth.Subscription, s.Name))
+		w.addIf(s.Forward != nil && s.Forward.Topic == name, "%s forwards its dead letters here, and no longer can", dependant(u, auth.Subscription, s.Name))
 	}
 	for _, t := range topics {
-		w.addIf(t.Name != name && slices.ContainsFunc(t.Bindings, toIt), "topic %q loses its binding", t.Name)
-		w.addIf(t.Name != name && t.Alternate == name, "topic %q has this one as its alternate", t.Name)
+		w.addIf(t.Name != name && slices.ContainsFunc(t.Bindings, toIt), "%s loses its binding", dependant(u, auth.Topic, t.Name))
+		w.addIf(t.Name != name && t.Alternate == name, "%s has this one as its alternate", dependant(u, auth.Topic, t.Name))
 	}
 	return w.noting(), err
 }
 
 // SubscriptionDeletionWarnings names what depends on a subscription.
-func SubscriptionDeletionWarnings(ns *broker.Namespace, name string) ([]string, error) {
+func SubscriptionDeletionWarnings(ns *broker.Namespace, u *auth.User, name string) ([]string, error) {
 	stats, err := ns.Subscriptions.Stats(name)
 	if err != nil {
 		return nil, err
@@ -37,9 +39,17 @@ func SubscriptionDeletionWarnings(ns *broker.Namespace, name string) ([]string, 
 	var w warnings
 	w.addIf(stats.Consumers > 0 || stats.Receivers > 0 || stats.InFlight > 0, "it is in use: workers are waiting on it, or deliveries are in flight")
 	for _, s := range subscriptions {
-		w.addIf(s.Name != name && s.Forward != nil && s.Forward.Subscription == name, "subscription %q forwards its dead letters here, and no longer can", s.Name)
+		w.addIf(s.Name != name && s.Forward != nil && s.Forward.Subscription == name, "%s forwards its dead letters here, and no longer can", dependant(u, auth.Subscription, s.Name))
 	}
 	return w.noting(), err
+}
+
+// dependant names something only to a user who may view it.
+func dependant(u *auth.User, kind auth.Kind, name string) string {
+	if !u.May(auth.View, kind, name) {
+		return fmt.Sprintf("a %s that you may not view", kind)
+	}
+	return fmt.Sprintf("%s %q", kind, name)
 }
 
 // noting keeps a full list from passing for a whole one.

@@ -10,17 +10,27 @@ import (
 // the roles on it, for the whole namespace or by a grant. It takes no lock and allocates nothing, so a
 // door asks at each call and keeps no answer.
 func (u *User) May(anyOf Role, kind Kind, name string) bool {
-	return u.holds(anyOf, kind, func(glob string) bool { return Match(glob, name) })
+	guarded := kind == Topic && strings.HasPrefix(name, serverPrefix)
+	return u.holds(anyOf, kind, func(glob string) bool {
+		return Match(glob, name) && (!guarded || strings.HasPrefix(glob, serverPrefix))
+	})
 }
+
+// serverPrefix starts the names of the server's own topics. Their events tell of everything in the
+// namespace, so a glob reaches them only if it spells this out.
+const serverPrefix = "waybill."
 
 // MaySome is May for at least one name. It admits a caller whose names are checked afterwards.
 func (u *User) MaySome(anyOf Role, kinds ...Kind) bool {
 	return slices.ContainsFunc(kinds, func(kind Kind) bool { return u.holds(anyOf, kind, func(string) bool { return true }) })
 }
 
-// MayAll is May for every name, present and future.
-func (u *User) MayAll(anyOf Role, kind Kind) bool {
-	return u.holds(anyOf, kind, func(glob string) bool { return glob == "*" })
+// MayEvery is May for every name, present and future, that starts with a prefix.
+func (u *User) MayEvery(anyOf Role, kind Kind, prefix string) bool {
+	return u.holds(anyOf, kind, func(glob string) bool {
+		plain, rest := Prefix(glob)
+		return rest == "*" && strings.HasPrefix(prefix, plain)
+	})
 }
 
 // Knows reports whether the user has any right on a name, and so may learn whether it exists.
@@ -78,7 +88,8 @@ func (u *User) Includes(other *User) bool {
 		for _, right := range g.May {
 			for _, kind := range Kinds {
 				for _, glob := range g.Globs(kind) {
-					if !written.holds(right.Role(), kind, func(own string) bool { return own == glob || own == "*" }) {
+					guarded := kind == Topic && strings.HasPrefix(glob, serverPrefix)
+					if !written.holds(right.Role(), kind, func(own string) bool { return own == glob || own == "*" && !guarded }) {
 						return false
 					}
 				}

@@ -102,6 +102,8 @@ func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 // Query selects actions. Its zero value selects all.
 type Query struct {
 	Subscription string
+	// Keep, if it is set, narrows the selection.
+	Keep func(Action) bool
 	// Cursor is the next of an earlier List.
 	Cursor string
 	Limit  int
@@ -113,7 +115,7 @@ func List(ctx context.Context, ns *broker.Namespace, q Query) (actions []Action,
 	last := ""
 	err = walk(ctx, ns, q.Cursor, func(name string, a Action) bool {
 		switch {
-		case q.Subscription != "" && a.Subscription != q.Subscription:
+		case q.Subscription != "" && a.Subscription != q.Subscription, q.Keep != nil && !q.Keep(a):
 		case q.Limit > 0 && len(actions) == q.Limit:
 			next = last
 		default:

@@ -7,11 +7,12 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/admin/scope"
 )
 
 // Topics is the settings of topics.
 var Topics = Kind[catalog.Topic, client.Topic]{
-	Noun: "topic", Shape: topicShape, Apply: applyTopic,
+	Noun: "topic", Shape: topicShape, Apply: applyTopic, Allow: scope.TopicChange,
 	Get: func(_ context.Context, ns *broker.Namespace, name string) (catalog.Topic, error) {
 		return ns.Topics.Get(name)
 	},
@@ -25,7 +26,7 @@ var Topics = Kind[catalog.Topic, client.Topic]{
 
 // Subscriptions is the settings of subscriptions.
 var Subscriptions = Kind[catalog.Subscription, client.Subscription]{
-	Noun: "subscription", Shape: subscriptionShape, Apply: applySubscription, Warn: warnOfSubscription,
+	Noun: "subscription", Shape: subscriptionShape, Apply: applySubscription, Warn: warnOfSubscription, Allow: scope.SubscriptionChange,
 	Get: func(_ context.Context, ns *broker.Namespace, name string) (catalog.Subscription, error) {
 		return ns.Subscriptions.Get(name)
 	},

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
+	"waybill/internal/access/auth"
 )
 
 // Checked is settings that can say why they would be refused.
@@ -31,6 +32,26 @@ type Kind[Stored Checked[Stored], Shape any] struct {
 	// Apply replaces the settings.
 	Apply func(stored *Stored, shape Shape, exists bool, req Request) error
 	Warn  func(ns *broker.Namespace, before, after Stored, existed bool, req Request) []string
+	// Allow says whether a user who manages one may change it so. It may be nil.
+	Allow func(u *auth.User, before, after *Stored) error
+}
+
+// As makes a change refuse what the user may not do. It judges the settings that the change is
+// applied to, so no other edit can come between.
+func (k Kind[Stored, Shape]) As(u *auth.User, name string, change Change[Stored]) Change[Stored] {
+	apply := change.Apply
+	change.Apply = func(stored *Stored, exists bool) error {
+		// No grant names a source, so for one this asks for the role.
+		if err := u.Check(auth.Admin, auth.Kind(k.Noun), name); err != nil {
+			return err
+		}
+		before := *stored
+		if err := apply(stored, exists); err != nil || k.Allow == nil {
+			return err
+		}
+		return k.Allow(u, &before, stored)
+	}
+	return change
 }
 
 // Change is something to plan or to do. Apply may run more than once.

@@ -256,6 +256,9 @@ func (c *connection) checkExchange(name string) (rabbit.Entrance, error) {
 func (c *connection) checkQueues(e *event.Event) error {
 	var one [1]string
 	for _, name := range rabbit.QueueNames(one[:0], e) {
+		if err := c.topology.MaySend(name); err != nil {
+			return err
+		}
 		if name != c.batch.checkedQueue && c.ns.ReservesQueue(name) {
 			return fmt.Errorf("cannot publish to %v: %w", c.topology.QueueNamed(name), errs.ErrReserved)
 		}

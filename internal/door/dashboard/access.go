@@ -21,12 +21,12 @@ const (
 
 // identify is Guard.Identify with sessions. A session goes first, since a browser cannot be made to
 // forget the credentials of basic authentication, however stale. The API takes no session.
-func (d *Dashboard) identify(r *http.Request, role auth.Role, requested string) (*auth.User, string, error) {
-	user := d.sessionUser(r)
+func (d *Dashboard) identify(r *http.Request, takesGrants bool, role auth.Role, requested string) (*auth.User, string, error) {
+	user, guard := d.sessionUser(r), d.guard.Admitting(takesGrants)
 	if user == nil {
-		return d.guard.Identify(r, role, requested)
+		return guard.Identify(r, role, requested)
 	}
-	name, err := d.guard.Authorize(r, user, role, requested)
+	name, err := guard.Authorize(r, user, role, requested)
 	return user, name, err
 }
 
@@ -38,9 +38,6 @@ func (d *Dashboard) sessionUser(r *http.Request) *auth.User {
 	user, _ := d.config.Users.Session(cookie.Value, time.Now())
 	return user
 }
-
-// Admin reports whether to offer the buttons that change something.
-func (v *Visit) Admin() bool { return v.User.Can(auth.Admin) }
 
 // signedIn is the visitor's name, or empty on a server with no users, where nobody has checked it.
 func (v *Visit) signedIn() string {
@@ -96,7 +93,7 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	if r.Method == http.MethodPost {
 		user, err := d.config.Users.Basic(page.Name, r.PostForm.Get("secret"))
 		if err == nil {
-			err = user.Require(auth.View)
+			err = user.CheckSome(auth.View, auth.Kinds...)
 		}
 		switch {
 		case err == nil:

@@ -46,7 +46,7 @@ func loadActivity(v *Visit) (any, error) {
 }
 
 func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error) {
-	actions, next, err := audit.List(v.Ctx, v.NS.whole, q)
+	actions, next, err := v.sight().Actions(v.Ctx, q)
 	return lists.Map(actions, func(a audit.Action) actionRow { return actionRow{a, v.Moment(a.At)} }), next, err
 }
 

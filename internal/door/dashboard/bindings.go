@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
+	"waybill/internal/access/auth"
 )
 
 // maxEditedBindings bounds a form. Further bindings are kept as they are.
@@ -74,7 +75,9 @@ func (v *Visit) edited(id string) bool {
 // readBinding gives a new binding, whose id is empty, the fields of every routing. The style sheet shows those of the chosen topic.
 func (v *Visit) readBinding(id string, stored tree) bindingRow {
 	row := bindingRow{ID: id, Topic: fmt.Sprint(stored["topic"]), Remove: v.request.PostForm.Has("remove." + id), stored: stored}
-	row.Routing = v.routingOf(row.Topic)
+	if id != "" || v.User.Knows(auth.Topic, row.Topic) {
+		row.Routing = v.routingOf(row.Topic)
+	}
 	for _, s := range bindingSettings {
 		if id == "" || row.counts(s) {
 			row.Fields = append(row.Fields, v.readField(s, id, stored, nil))

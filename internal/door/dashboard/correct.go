@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"bytes"
 	"encoding/base64"
 	"errors"
@@ -151,7 +152,7 @@ func (v *Visit) correct(page *correctionPage) error {
 		return errs.Conflict("nothing was changed, because this record has changed since you opened the page")
 	}
 	body, err := editedBody(v.Param("body"), v.Param("as"))
-	if err == nil {
+	if err = cmp.Or(err, admin.MayCorrect(v.NS.whole, v.User, page.Subscription)); err == nil {
 		_, err = v.operator().Correct(v.Ctx, page.Subscription, delivery.Filter{Event: new(page.EventID)}, body, admin.Terms{})
 	}
 	return err

@@ -137,6 +137,10 @@ func (d *Dashboard) servePage(w http.ResponseWriter, r *http.Request) {
 		d.refuse(w, r, v, err)
 		return
 	}
+	if err := v.checkName(role); err != nil {
+		d.refuse(w, r, v, err)
+		return
+	}
 	result, err := d.submitted.serve(v, serve)
 	if err != nil {
 		d.refuse(w, r, v, err)
@@ -166,7 +170,7 @@ func splitPath(u *url.URL) (path, namespace string) {
 // home is the overview of the namespace in the request's address, or else of the visitor's own.
 func (d *Dashboard) home(r *http.Request) string {
 	_, requested := splitPath(r.URL)
-	if user, name, err := d.identify(r, auth.View, requested); requested != "" && err == nil && d.mayOpen(user, name) {
+	if user, name, err := d.identify(r, true, auth.View, requested); requested != "" && err == nil && d.mayOpen(user, name) {
 		return overviewOf(name)
 	}
 	return "/"
@@ -195,7 +199,7 @@ func (p *Page) refuseMethod(w http.ResponseWriter) {
 }
 
 func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, requested string) (*Visit, error) {
-	user, name, err := d.identify(r, role, requested)
+	user, name, err := d.identify(r, page.takesGrants(), role, requested)
 	if err != nil {
 		return nil, err
 	}
@@ -218,6 +222,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	}
 	connections.Admitted(r, user.Name, name)
 	v.NS, v.Now = partsOf(ns), ns.Now()
+	v.narrow()
 	return v, nil
 }
 
@@ -232,7 +237,7 @@ func (d *Dashboard) NamespaceOf(r *http.Request) (string, bool) {
 	if serve == nil {
 		return "", false
 	}
-	user, name, err := d.identify(r, role, requested)
+	user, name, err := d.identify(r, page.takesGrants(), role, requested)
 	return name, err == nil && d.mayOpen(user, name)
 }
 

@@ -7,6 +7,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/text/units"
+	"waybill/internal/access/auth"
 )
 
 // deletion is the page that says what deleting a subscription, a topic or a source will take, and does it.
@@ -52,7 +53,7 @@ var subscriptionDeletion = deletion{
 			"Its settings, its secrets and the history of its deliveries go, and so do the events that were sent straight to it.",
 			"Its topics keep their events, and other subscriptions keep their records.",
 		}
-		page.Warnings, err = admin.SubscriptionDeletionWarnings(v.NS.whole, page.Name)
+		page.Warnings, err = admin.SubscriptionDeletionWarnings(v.NS.whole, v.User, page.Name)
 		return err
 	},
 	act: func(v *Visit, name string, expect *int64) error {
@@ -76,14 +77,18 @@ var topicDeletion = deletion{
 			fmt.Sprintf("Its log of %s (%s) can no longer be read or replayed.", units.Plural(row.Events, "event"), size(row.Bytes)),
 			"Deliveries that are still pending or dead keep their events.",
 		}
-		page.Warnings, err = admin.TopicDeletionWarnings(v.NS.whole, page.Name)
+		page.Warnings, err = admin.TopicDeletionWarnings(v.NS.whole, v.User, page.Name)
 		if err != nil || v.dashboard.config.Sources == nil {
 			return err
 		}
 		sources, err := v.dashboard.config.Sources.List(v.Ctx, v.NS.whole)
 		for _, s := range sources {
 			if s.Topic == page.Name {
-				page.Warnings = append(page.Warnings, fmt.Sprintf("source %q publishes here, and no longer can", s.Name))
+				source := "a source"
+				if v.User.Can(auth.View) {
+					source = fmt.Sprintf("source %q", s.Name)
+				}
+				page.Warnings = append(page.Warnings, source+" publishes here, and no longer can")
 			}
 		}
 		return err

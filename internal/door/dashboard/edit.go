@@ -187,6 +187,7 @@ func (e editor[Stored, Shape]) carryOut(v *Visit, p *editPage) (audit.Verb, erro
 	if err != nil {
 		return "", err
 	}
+	change = e.kind.As(v.User, p.Name, change)
 	save := func() error {
 		_, err := e.kind.Edit(v.Ctx, v.operator(), p.Name, change)
 		return err

@@ -13,6 +13,8 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/event"
+	"waybill/internal/admin/scope"
+	"waybill/internal/access/auth"
 )
 
 // A page shows this much of a body; the download has all of it.
@@ -74,11 +76,17 @@ func loadEvent(v *Visit) (any, error) {
 
 func (p *eventPage) explainAbsences(v *Visit, records []delivery.Record) error {
 	deleted, err := admin.DeletedSince(v.Ctx, v.NS.whole, p.Published.At)
+	deleted = scope.Only(v.User, auth.View, auth.Subscription, deleted, func(a audit.Action) string { return a.Subscription })
+	for i := range deleted {
+		deleted[i].User = scope.Author(v.User, deleted[i].User)
+	}
 	p.Deleted = lists.Map(deleted[:min(len(deleted), previewRows)], func(a audit.Action) actionRow { return actionRow{a, v.Moment(a.At)} })
-	if err != nil || p.Topic == "" {
+	// A reason may name any topic on the way.
+	if err != nil || p.Topic == "" || !v.User.MayEvery(auth.View, auth.Topic, "") {
 		return err
 	}
 	absences, err := admin.Absences(v.NS.whole, p.Event, p.Topic, records)
+	absences = scope.Only(v.User, auth.View, auth.Subscription, absences, func(a admin.Absence) string { return a.Subscription })
 	p.Unmatched = listed(lists.Filter(absences, func(a admin.Absence) bool { return a.Bound }))
 	p.Unbound = listed(lists.Filter(absences, func(a admin.Absence) bool { return !a.Bound }))
 	p.MoreAbsent = len(absences) - len(p.Unmatched) - len(p.Unbound)

@@ -7,6 +7,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
+	"waybill/internal/admin/scope"
 )
 
 type groupsPage struct {
@@ -65,6 +66,9 @@ func (m groupMove) Field() string { return fmt.Sprintf(positionFormat, m.Topic, 
 
 func (v *Visit) groupReset() (groups.Reset, error) {
 	at, err := admin.ParseTypedPoint(v.field("to"), v.Now)
+	if topic := v.field("topic"); err == nil && topic != "" {
+		err = scope.Bind(v.User, topic)
+	}
 	return groups.Reset{Topic: v.field("topic"), Time: at, Offset: groups.LatestOffset}, err
 }
 

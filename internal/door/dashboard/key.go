@@ -82,7 +82,7 @@ func (p *keyPage) find(v *Visit) (err error) {
 		return err
 	}
 	search.From = cmp.Or(search.From, v.Now)
-	found, next, err := admin.FindEvents(v.Ctx, v.NS.whole, search)
+	found, next, err := admin.FindEventsFor(v.Ctx, v.NS.whole, v.User, search)
 	p.Events = lists.Map(found, v.keyEvent)
 	p.Pager = v.pager(link("events", "key", string(search.Key), "dedup_key", search.DedupKey, "topic", p.Topic, "from", p.From, "to", p.To), next, true)
 	return err

@@ -67,6 +67,7 @@ type Visit struct {
 func (v *Visit) change(act func() error) error {
 	return v.dashboard.guard.Change(v.Ctx, v.NS.whole, func(ns *broker.Namespace) error {
 		v.NS = partsOf(ns)
+		v.narrow()
 		return act()
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
+	"waybill/internal/access/auth"
 )
 
 const (
@@ -33,13 +34,13 @@ type recordRow struct {
 	Failure *ledger.Attempt
 	// KeyLink leads to the other events of its key.
 	KeyLink string
+	// Managed is set if the user may repair it.
+	Managed bool
 }
 
 func (v *Visit) recordRow(r delivery.Record) recordRow {
-	if !v.Admin() {
-		r = admin.HidePushPath(v.NS.whole, r)
-	}
-	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r), v.recordKeyLink(r)}
+	r = admin.RecordFor(v.NS.whole, v.User, r)
+	return recordRow{r, v.Moment(r.DueAt), v.Moment(r.NextAttemptAt), v.Moment(r.EndedAt), admin.LastFailure(&r), v.recordKeyLink(r), v.User.May(auth.Admin, auth.Subscription, r.Subscription)}
 }
 
 // recordKeyLink leads to the subscription's own records where it orders by something other than the event's key.

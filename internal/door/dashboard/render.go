@@ -124,9 +124,9 @@ func (d *Dashboard) frame(r *http.Request, v *Visit) frame {
 	if v == nil {
 		return frame{Home: d.home(r)}
 	}
-	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn(), InSession: d.sessionUser(r) != nil, ViewOnly: !v.Admin(), Home: d.home(r)}
+	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn(), InSession: d.sessionUser(r) != nil, ViewOnly: !v.User.MaySome(auth.Admin, auth.Kinds...), Home: d.home(r)}
 	if v.User.Namespace != auth.AllNamespaces {
-		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer })
+		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer && v.offers(strings.TrimPrefix(e.Href, "./")) })
 		return f
 	}
 	if names := d.namespaceNames(); len(names) > 1 {

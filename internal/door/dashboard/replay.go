@@ -26,7 +26,7 @@ func readReplay(v *Visit, typed selection) (r delivery.Replay, err error) {
 		return r, errNoStart
 	}
 	r.From, r.To, err = typed.period(v.Now)
-	return r, err
+	return r, cmp.Or(err, admin.MayReplay(v.NS.whole, v.User, v.Param("name")))
 }
 
 func countReplay(v *Visit) (any, error) {

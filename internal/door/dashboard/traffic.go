@@ -9,6 +9,7 @@ import (
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
+	"waybill/internal/admin/scope"
 )
 
 type trafficPage struct {
@@ -33,13 +34,13 @@ func loadTraffic(v *Visit) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	topics = lists.Filter(topics, func(a log.Activity) bool { return containsFold(a.Topic+a.Subscription, page.Filter) })
+	topics = lists.Filter(scope.Traffic(v.User, topics), func(a log.Activity) bool { return containsFold(a.Topic+a.Subscription, page.Filter) })
 	page.TopicCount, page.Topics = len(topics), lists.Map(listed(topics), func(a log.Activity) trafficRow { return trafficRow{a} })
 
 	// A browser has several sockets and asks on any of them, so leaving out only this one would have rows flicker.
 	host := func(address string) string { return address[:strings.LastIndex(address, ":")+1] }
 	own := connections.Admitted(v.request, v.User.Name, v.namespace)
-	others := slices.DeleteFunc(config.Connections.In(v.namespace), func(c *connections.Connection) bool {
+	others := slices.DeleteFunc(scope.Connections(v.User, config.Connections.In(v.namespace)), func(c *connections.Connection) bool {
 		return own != nil && c.Door == own.Door && c.User == own.User && c.Client == own.Client && host(c.Remote) == host(own.Remote)
 	})
 	others = lists.Filter(others, func(c *connections.Connection) bool {

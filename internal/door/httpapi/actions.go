@@ -25,6 +25,6 @@ type actionPage struct {
 }
 
 func listActions(ctx context.Context, c *Caller, in *actionQuery) (page actionPage, err error) {
-	page.Actions, page.Next, err = audit.List(ctx, c.Namespace.whole, audit.Query{Subscription: in.Subscription, Cursor: in.Cursor, Limit: in.Limit})
+	page.Actions, page.Next, err = c.sight().Actions(ctx, audit.Query{Subscription: in.Subscription, Cursor: in.Cursor, Limit: in.Limit})
 	return page, err
 }

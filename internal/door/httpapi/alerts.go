@@ -21,6 +21,7 @@ func alertRoutes(s *Server) {
 
 func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, error) {
 	firing, err := alert.Firing(ctx, c.Namespace.whole)
+	firing = lists.Filter(firing, func(a alert.Alert) bool { return a.VisibleTo(c.User) })
 	alerts := lists.Map(firing, func(a alert.Alert) client.Alert {
 		return client.Alert{
 			Kind: a.Kind, Subscription: a.Subscription, Subject: a.Subject,
@@ -31,6 +32,6 @@ func listAlerts(ctx context.Context, c *Caller, _ *struct{}) (client.AlertList, 
 }
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, c *Caller) error {
-	cmp.Or(s.config.Metrics, new(metrics.Exporter)).Serve(w, r, s.guard.Visible(c.User))
+	cmp.Or(s.config.Metrics, new(metrics.Exporter)).ServeTo(c.User, w, r, s.guard.Visible(c.User))
 	return nil
 }

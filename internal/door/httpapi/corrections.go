@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
+	"waybill/internal/admin"
 )
 
 // redrive is a selection, and perhaps a corrected body for the one dead letter that it names.
@@ -40,6 +41,9 @@ func (s *Server) redrive(ctx context.Context, c *Caller, in *input[redrive]) (cl
 	}
 	filter, err := filterOf(in.Body.Filter)
 	if err != nil {
+		return client.Affected{}, err
+	}
+	if err := admin.MayCorrect(c.Namespace.whole, c.User, c.name); err != nil {
 		return client.Affected{}, err
 	}
 	return s.operator(c).Correct(ctx, c.name, filter, body, termsOf(in.Body.Selection))

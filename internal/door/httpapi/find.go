@@ -50,7 +50,7 @@ func findEvents(ctx context.Context, c *Caller, in *findQuery) (client.FoundEven
 	if strings.EqualFold(in.From, client.Latest) {
 		from = c.Namespace.Now()
 	}
-	found, next, err := admin.FindEvents(ctx, c.Namespace.whole, admin.Search{
+	found, next, err := admin.FindEventsFor(ctx, c.Namespace.whole, c.User, admin.Search{
 		Key: key, DedupKey: in.DedupKey, Topic: in.Topic, From: from, To: to, Cursor: in.Cursor, Limit: in.Limit,
 		Patience: findPatience, BeforeRead: c.reserveReply(jsonCopies),
 	})

@@ -9,6 +9,7 @@ import (
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
 	"waybill/internal/core/group"
+	"waybill/internal/admin/scope"
 )
 
 const groupPath = "/v1/groups/{group}"
@@ -64,6 +65,9 @@ func positionShape(p groups.Position) client.GroupPosition {
 
 func (s *Server) resetGroup(ctx context.Context, c *Caller, in *input[client.GroupReset]) (client.GroupPositions, error) {
 	reset, err := groupResetOf(in.Body)
+	if err == nil && reset.Topic != "" {
+		err = scope.Bind(c.User, reset.Topic)
+	}
 	if err != nil {
 		return client.GroupPositions{}, err
 	}

@@ -80,6 +80,7 @@ func (s *Server) change(ctx context.Context, c *Caller, act func() error) error 
 	return s.guard.Change(ctx, c.Namespace.whole, func(ns *broker.Namespace) error {
 		if ns != c.Namespace.whole {
 			c.Namespace = partsOf(ns)
+			c.narrow()
 		}
 		return act()
 	})

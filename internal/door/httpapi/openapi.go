@@ -76,7 +76,7 @@ func (s *Server) operation(route Route) huma.Operation {
 	collection, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(route.Path, "/v1"), "/"), "/")
 	op := huma.Operation{
 		Method: route.Method, Path: route.Path, OperationID: route.ID, Summary: route.Summary,
-		Description: "Needs the role " + route.Role.String() + ".", Tags: []string{collection},
+		Description: route.needs(), Tags: []string{collection},
 		// The body has been read, within this door's own limits, before huma sees it.
 		MaxBodyBytes: -1, BodyReadTimeout: -1,
 	}

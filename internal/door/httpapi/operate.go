@@ -86,7 +86,7 @@ func (s *Server) replay(ctx context.Context, c *Caller, in *input[client.Replay]
 	if key == nil && in.Body.KeyBase64 != nil {
 		keyErr = invalid("key_base64 is empty")
 	}
-	if err := cmp.Or(rangeErr, keyErr); err != nil {
+	if err := cmp.Or(rangeErr, keyErr, admin.MayReplay(c.Namespace.whole, c.User, c.name)); err != nil {
 		return client.Affected{}, err
 	}
 	terms := admin.Terms{DryRun: in.Body.DryRun, Expect: in.Body.Expect}

@@ -126,9 +126,7 @@ func parseRange(fromText, toText string) (from, to time.Time, _ error) {
 
 // showRecord shows less to a caller who is no admin.
 func (c *Caller) showRecord(r delivery.Record) client.Record {
-	if !c.User.Can(auth.Admin) {
-		r = admin.HidePushPath(c.Namespace.whole, r)
-	}
+	r = admin.RecordFor(c.Namespace.whole, c.User, r)
 	shape := client.Record{
 		EventID: r.EventID.String(), Subscription: r.Subscription, IdempotencyKey: event.IdempotencyKey(r.EventID, r.Subscription),
 		Topic: r.Topic, State: client.State(r.State.String()), WaitingOn: r.WaitingOn.String(), Forwarded: r.Forwarded,

@@ -63,7 +63,7 @@ func (r *resource[Stored, Shape]) patch(ctx context.Context, c *Caller, _ *input
 }
 
 func (r *resource[Stored, Shape]) edit(ctx context.Context, c *Caller, change settings.Change[Stored]) (shape Shape, err error) {
-	result, err := r.Edit(ctx, r.server.operator(c), c.name, change)
+	result, err := r.Edit(ctx, r.server.operator(c), c.name, r.As(c.User, c.name, change))
 	if err != nil {
 		return shape, err
 	}
@@ -78,7 +78,7 @@ func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input
 	if err := decodeStrictly(requestBody(ctx), &fields); err != nil {
 		return client.Plan{}, err
 	}
-	result, err := r.Plan(ctx, c.Namespace.whole, c.name, r.Replace(in.Body, fields))
+	result, err := r.Plan(ctx, c.Namespace.whole, c.name, r.As(c.User, c.name, r.Replace(in.Body, fields)))
 	return result.Plan, err
 }
 

@@ -33,6 +33,8 @@ type Route struct {
 	Scope Scope
 	// carriesBody makes room in the request for an event's body.
 	carriesBody bool
+	// opening comes from openings, when the route is mounted.
+	opening opening
 }
 
 // Scope is what a route concerns.
@@ -175,16 +177,24 @@ func (s *Server) mount(route Route, serve rawHandler) {
 	if route.Role == 0 {
 		panic(fmt.Sprintf("%s %s has no role", route.Method, route.Path))
 	}
+	route.opening = openings[route.ID]
 	s.routes = append(s.routes, route)
-	parameter := route.wildcard()
+	parameter, kind := route.wildcard(), route.kind()
 	s.mux.HandleFunc(route.Method+" "+route.Path, func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength != 0 {
 			// Also for a refused request, whose body net/http reads to reuse the connection.
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout))
 		}
+		name, _ := url.PathUnescape(r.PathValue(parameter)) // It came from EscapedPath.
 		caller, err := s.admit(r, route)
+		if err == nil && route.opening == byName {
+			err = caller.User.Check(route.Role, kind, name)
+		}
 		if err == nil {
-			caller.name, _ = url.PathUnescape(r.PathValue(parameter)) // It came from EscapedPath.
+			caller.name = name
+			if route.Role&(auth.View|auth.Admin) != 0 {
+				caller.narrow()
+			}
 			caller.share, caller.reply = s.config.Buffers.Share(), reply{ResponseWriter: w, budget: s.config.Buffers}
 			defer caller.reply.send()
 			defer caller.share.Release()
@@ -198,7 +208,7 @@ func (s *Server) mount(route Route, serve rawHandler) {
 }
 
 func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
-	user, name, err := s.guard.Identify(r, route.Role, "")
+	user, name, err := s.guardOf(route).Identify(r, route.Role, "")
 	if err != nil {
 		return nil, err
 	}

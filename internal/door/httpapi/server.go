@@ -114,7 +114,7 @@ func (s *Server) NamespaceOf(r *http.Request) (string, bool) {
 	if !ok || route.Scope != InNamespace || s.guard.CheckOrigin(r) != nil {
 		return "", false
 	}
-	_, name, err := s.guard.Identify(r, route.Role, "")
+	_, name, err := s.guardOf(route).Identify(r, route.Role, "")
 	return name, err == nil
 }
 

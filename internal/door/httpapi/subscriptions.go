@@ -55,7 +55,7 @@ func listSubscriptions(_ context.Context, c *Caller, in *PageQuery) (client.Subs
 func showSubscription(c *Caller, s catalog.Subscription) (client.Subscription, error) {
 	shape := settings.Subscriptions.Shape(s)
 	settings.HideSecrets(shape.Push, s.Push)
-	if shape.Push != nil && !c.User.Can(auth.Admin) {
+	if shape.Push != nil && !c.User.May(auth.Admin, auth.Subscription, s.Name) {
 		shape.Push.URL = settings.URLForViewers(shape.Push.URL)
 	}
 	shape.ShareGroup = s.ShareGroup

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/log"
+	"waybill/internal/admin/scope"
 )
 
 func trafficRoutes(s *Server) {
@@ -31,9 +32,13 @@ func (s *Server) traffic(_ context.Context, c *Caller, in *trafficQuery) (client
 	all := make([]log.Activity, 1)
 	var err error
 	if in.Topic != "" {
+		if err := c.User.Check(auth.View, auth.Topic, in.Topic); err != nil {
+			return client.Traffic{}, err
+		}
 		all[0], err = c.Namespace.whole.Logs.Activity(in.Topic)
 	} else {
 		all, err = admin.BusiestFirst(c.Namespace.whole)
+		all = scope.Traffic(c.User, all)
 	}
 	shown := all[:min(len(all), in.Limit)]
 	shape := client.Traffic{
@@ -57,7 +62,7 @@ func trafficShape(a log.Activity) client.TopicTraffic {
 
 // othersConnected leaves out the caller, who would otherwise never find a server with no clients.
 func (s *Server) othersConnected(c *Caller) []*connections.Connection {
-	return lists.Filter(s.config.Connections.In(c.Namespace.Name()), func(other *connections.Connection) bool { return other != c.listed })
+	return lists.Filter(scope.Connections(c.User, s.config.Connections.In(c.Namespace.Name())), func(other *connections.Connection) bool { return other != c.listed })
 }
 
 func (s *Server) listConnections(_ context.Context, c *Caller, in *PageQuery) (client.ConnectionPage, error) {

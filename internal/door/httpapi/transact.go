@@ -39,7 +39,7 @@ type (
 func transactRoute(s *Server) {
 	op := handleRaw(s, Route{Method: http.MethodPost, Path: "/v1/transact", ID: "transact",
 		Summary: "Ack deliveries and publish events, all or none", Role: auth.Publish | auth.Consume}, s.transact)
-	op.Description = "Needs the role consume for acks, and publish for publishes. A repeat of a committed call does nothing, " +
+	op.Description = "Needs the role consume for acks, and publish for publishes, or grants of those rights on each name. A repeat of a committed call does nothing, " +
 		"and is answered as a duplicate. Any other stale or settled receipt gives 409."
 	op.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{"application/json": {Schema: schemaOf[client.Transaction](s)}}}
 	op.Responses["200"].Content = map[string]*huma.MediaType{"application/json": {Schema: schemaOf[client.Transacted](s)}}
@@ -117,11 +117,8 @@ func readTransaction(body []byte, user *auth.User) (step broker.Step, err error)
 	if body, err = cleanJSON(body); err == nil {
 		err = decodeStrictly(body, &in)
 	}
-	if err == nil && len(in.Acks) > 0 {
-		err = user.Require(auth.Consume)
-	}
-	if err == nil && len(in.Publishes) > 0 {
-		err = user.Require(auth.Publish)
+	if err == nil {
+		err = in.checkRights(user)
 	}
 	if err == nil {
 		err = in.checkSize()
@@ -133,6 +130,20 @@ func readTransaction(body []byte, user *auth.User) (step broker.Step, err error)
 		step.Publications, err = readPublishes(in.Publishes)
 	}
 	return step, err
+}
+
+func (t *transaction) checkRights(user *auth.User) (err error) {
+	for i := 0; i < len(t.Acks) && err == nil; i++ {
+		err = user.Check(auth.Consume, auth.Subscription, t.Acks[i].Subscription)
+	}
+	for i := 0; i < len(t.Publishes) && err == nil; i++ {
+		if to := &t.Publishes[i]; to.Topic != "" {
+			err = user.Check(auth.Publish, auth.Topic, to.Topic)
+		} else {
+			err = user.Check(auth.Publish, auth.Subscription, to.Subscription)
+		}
+	}
+	return err
 }
 
 func (t *transaction) checkSize() error {

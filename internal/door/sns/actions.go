@@ -25,6 +25,8 @@ type call struct {
 	// user is nil, and region empty, for a request by a link.
 	user   *auth.User
 	region string
+	// roles are the action's, of which the user needs one on the topic or the subscription that it is about.
+	roles auth.Role
 }
 
 // lockSubscriptions returns the function that unlocks them.
@@ -85,6 +87,9 @@ func actionNamed(name string) (action, error) {
 	}
 	return act, awsapi.UnknownAction(name)
 }
+
+// Actions lists the door's actions by name.
+func Actions() []string { return slices.Sorted(maps.Keys(actions)) }
 
 func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
 	return action{roles, func(c *call, form *awsapi.Form) (any, error) {

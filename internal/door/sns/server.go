@@ -107,7 +107,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 		return err
 	}
 	namespace, err := caller.User.Resolve("")
-	if err = cmp.Or(caller.User.Require(act.roles), err); err != nil {
+	if err = cmp.Or(caller.User.CheckSome(act.roles, auth.Topic, auth.Subscription), err); err != nil {
 		return err
 	}
 	find := s.Directory.Peek
@@ -121,6 +121,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 	}
 	connections.Admitted(r, caller.User.Name, namespace)
 	c := s.newCall(r, ns)
+	c.roles = act.roles
 	if c.user, c.region = caller.User, caller.Region; !s.Users.Open() {
 		c.operator.User = c.user.Name
 	}

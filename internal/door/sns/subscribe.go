@@ -1,6 +1,7 @@
 package sns
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -90,8 +91,8 @@ func (c *call) draftSubscription(t *topic, in *subscribeInput) (s *subscription,
 		err = invalid("Endpoint must match the specified protocol")
 	default:
 		// Whether a URL is subscribed is not for others to find out.
-		err = c.user.Require(auth.Admin)
 		s.pushTo(in.Endpoint, c.baseURL)
+		err = c.check(auth.Admin, s)
 		s.applyDeliveryPolicy(t)
 	}
 	if err != nil {
@@ -107,6 +108,9 @@ func (c *call) queueFor(t *topic, arn string) (*catalog.Subscription, error) {
 	name, ok := awsapi.ResourceIn(arn, "sqs")
 	if !ok || len(arn) > maxTextBytes {
 		return nil, invalid("SQS endpoint ARN")
+	}
+	if err := c.user.Check(auth.AnyRole, auth.Subscription, name); err != nil {
+		return nil, err
 	}
 	queue, err := c.ns.Subscriptions.Settings(name)
 	switch {
@@ -146,7 +150,7 @@ func (s *subscription) sameSubscriber(other *subscription) bool {
 
 // add stores a subscription, and for an endpoint its holder too.
 func (c *call) add(fresh *subscription) error {
-	if err := c.user.Require(auth.Admin); err != nil {
+	if err := cmp.Or(c.check(auth.Admin, fresh), c.checkReach(fresh.binding.Topic, fresh.binding.SNS.RedrivePolicy)); err != nil {
 		return err
 	}
 	// Making the key takes a while, which is better spent here than in the first receive.
@@ -238,6 +242,7 @@ func (c *call) listSubscriptionsByTopic(in *listSubscriptionsInput) (*listSubscr
 }
 
 func (c *call) pageOfSubscriptions(all []*subscription, token string) (*listSubscriptionsResult, error) {
+	all = slices.DeleteFunc(all, func(s *subscription) bool { return !c.may(auth.AnyRole, s) })
 	all, next, err := page(all, token, (*subscription).key)
 	return &listSubscriptionsResult{NextToken: next, Subscriptions: members[listedSubscription]{lists.Map(all, func(s *subscription) listedSubscription {
 		arn := s.arn()

@@ -15,6 +15,7 @@ import (
 	"waybill/internal/core/route"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/notification"
+	"waybill/internal/admin/scope"
 )
 
 // subscription is SNS's: one binding of the Waybill subscription that holds it.
@@ -56,7 +57,7 @@ func (c *call) endpointOf(s *subscription) string {
 	switch {
 	case err != nil:
 		return ""
-	case !c.user.Can(auth.Admin):
+	case !c.may(auth.Admin, s):
 		return u.Scheme + "://" + u.Host + "/****"
 	case u.User == nil:
 		return s.holder.Push.URL
@@ -136,7 +137,34 @@ func (c *call) subscriptionAt(arn string) (*subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	return pick(all, topic, id)
+	s, err := pick(all, topic, id)
+	if err != nil {
+		return nil, err
+	}
+	return s, c.check(c.roles, s)
+}
+
+// may goes by the subscription that holds s. An endpoint's holder has a name that the server made up,
+// so whoever manages the topic manages that too.
+func (c *call) may(anyOf auth.Role, s *subscription) bool {
+	return c.user.May(anyOf, auth.Subscription, s.holder.Name) || s.pushed() && c.user.May(auth.Admin, auth.Topic, s.binding.Topic)
+}
+
+func (c *call) check(anyOf auth.Role, s *subscription) error {
+	if !c.may(anyOf, s) {
+		return c.user.Refusal(anyOf, "the subscription")
+	}
+	return nil
+}
+
+// checkReach checks that the user may take the topic's events, and send those that fail where the policy says.
+func (c *call) checkReach(topic, redrivePolicy string) error {
+	if queue, has := notification.DeadLetterQueue(strings.TrimPrefix(redrivePolicy, "\uFEFF")); has {
+		if err := c.user.Check(auth.Publish, auth.Subscription, queue); err != nil {
+			return err
+		}
+	}
+	return scope.Bind(c.user, topic)
 }
 
 // is holds for several bindings if an operator has repeated the tag with other patterns.

@@ -17,6 +17,8 @@ import (
 	"waybill/internal/core/snspolicy"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/notification"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 )
 
 const (
@@ -126,6 +128,9 @@ func (c *call) checkDeadLetterQueue(t *topic, redrivePolicy string) error {
 	if !has {
 		return nil
 	}
+	if err := c.user.Check(auth.AnyRole, auth.Subscription, name); err != nil {
+		return err
+	}
 	queue, err := c.ns.Subscriptions.Settings(name)
 	switch {
 	case errors.Is(err, errs.ErrNotFound):
@@ -168,11 +173,11 @@ func (c *call) getSubscriptionAttributes(in *subscriptionRef) (*attributesResult
 		"ConfirmationWasAuthenticated": strconv.FormatBool(!s.pushed() || s.holder.Push.SNS.SignedConfirmation),
 	})
 	if s.pushed() {
-		t, err := c.topicAt(sns.TopicARN)
+		t, err := c.ns.Topics.Settings(s.binding.Topic)
 		if err != nil {
 			return nil, err
 		}
-		effective, _ := json.Marshal(s.effectiveDeliveryPolicy(t))
+		effective, _ := json.Marshal(s.effectiveDeliveryPolicy(&topic{t}))
 		all["EffectiveDeliveryPolicy"] = string(effective)
 	}
 	return &attributesResult{all}, nil
@@ -189,13 +194,13 @@ func (c *call) setSubscriptionAttributes(in *setSubscriptionAttributesInput) err
 	if err != nil {
 		return err
 	}
-	t, err := c.topicAt(was.binding.SNS.TopicARN)
+	t, err := c.topicFor(scope.Read, was.binding.SNS.TopicARN)
 	if err != nil {
 		return err
 	}
 	given := attributes{in.AttributeName: in.AttributeValue}
 	others, err := c.allSubscriptions()
-	if err = cmp.Or(err, c.checkDeadLetterQueue(t, given[redrivePolicyName])); err != nil {
+	if err = cmp.Or(err, c.checkReach(t.Name, given[redrivePolicyName]), c.checkDeadLetterQueue(t, given[redrivePolicyName])); err != nil {
 		return err
 	}
 	changed := false

@@ -45,10 +45,15 @@ type topicRef struct {
 	TopicARN string `query:"TopicArn" xml:"TopicArn"`
 }
 
-func (c *call) topicAt(arn string) (*topic, error) {
+func (c *call) topicAt(arn string) (*topic, error) { return c.topicFor(c.roles, arn) }
+
+func (c *call) topicFor(anyOf auth.Role, arn string) (*topic, error) {
 	name, ok := awsapi.ResourceIn(arn, "sns")
 	if !ok {
 		return nil, invalid("TopicArn")
+	}
+	if err := c.user.Check(anyOf, auth.Topic, name); err != nil {
+		return nil, err
 	}
 	t, err := c.ns.Topics.Settings(name)
 	return &topic{t}, err
@@ -76,6 +81,9 @@ type createTopicInput struct {
 }
 
 func (c *call) createTopic(in *createTopicInput) (*topicRef, error) {
+	if err := c.user.Check(auth.AnyRole, auth.Topic, in.Name); err != nil {
+		return nil, err
+	}
 	fresh := &topic{catalog.NewTopic(in.Name)}
 	fresh.Retention = catalog.Retention{DedupWindow: dedupWindow}
 	switch {
@@ -95,7 +103,7 @@ func (c *call) createTopic(in *createTopicInput) (*topicRef, error) {
 			return checkSameTopic(&topic{*t}, fresh, in)
 		}
 		*t = fresh.Topic
-		return c.user.Require(auth.Admin)
+		return c.user.Check(auth.Admin, auth.Topic, in.Name)
 	})
 	if err == nil && created {
 		c.warnOfIdleAttributes(in.Name, in.Attributes)
@@ -147,7 +155,7 @@ func (c *call) listTopics(in *struct{ NextToken string }) (result listTopicsResu
 		return result, err
 	}
 	// The server's own topics would be in the way of a script that deletes all it finds.
-	all = lists.Filter(all, func(t catalog.Topic) bool { return !c.ns.Reserves(t.Name) })
+	all = lists.Filter(all, func(t catalog.Topic) bool { return !c.ns.Reserves(t.Name) && c.user.Knows(auth.Topic, t.Name) })
 	all, result.NextToken, err = page(all, in.NextToken, func(t catalog.Topic) string { return t.Name })
 	result.Topics.Items = lists.Map(all, func(t catalog.Topic) topicRef { return topicRef{c.topicARN(t.Name)} })
 	return result, err

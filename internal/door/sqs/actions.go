@@ -1,6 +1,8 @@
 package sqs
 
 import (
+	"slices"
+	"maps"
 	"context"
 	"fmt"
 	"net/http"
@@ -45,6 +47,8 @@ type call struct {
 	ns       namespace
 	operator admin.Operator
 	user     *auth.User
+	// roles are the action's, of which the user needs one on the queue that it is about.
+	roles auth.Role
 	region   string
 	share    *buffers.Share
 	listed   *connections.Connection
@@ -92,6 +96,9 @@ var actions = map[string]action{
 	"ListMessageMoveTasks":       answers(auth.View, (*call).listMoveTasks),
 	"CancelMessageMoveTask":      answers(auth.Admin, (*call).cancelMoveTask),
 }
+
+// Actions lists the door's actions by name.
+func Actions() []string { return slices.Sorted(maps.Keys(actions)) }
 
 func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
 	return action{roles, func(c *call, decode func(any) error) (any, error) {

@@ -9,6 +9,8 @@ import (
 
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/access/auth"
+	"waybill/internal/broker/catalog"
 )
 
 const (
@@ -25,7 +27,7 @@ type startMoveInput struct {
 type taskRef struct{ TaskHandle string }
 
 func (c *call) startMoveTask(in *startMoveInput) (*taskRef, error) {
-	source, err := c.queueOfARN("SourceArn", in.SourceARN)
+	source, err := c.queueOfARN(c.roles, "SourceArn", in.SourceARN)
 	if err != nil {
 		return nil, err
 	}
@@ -55,15 +57,16 @@ func (c *call) draftMoveTask(source *queue, in *startMoveInput) (task moveTask, 
 	if task.PerSecond, err = intParameter("MaxNumberOfMessagesPerSecond", in.PerSecond, 0, 1, maxMovesPerSecond); err != nil {
 		return task, err
 	}
-	feeders, err := c.sourcesOf(source, paging{MaxResults: new(1)})
+	feeders, err := c.ns.Subscriptions.List()
 	if err != nil {
 		return task, err
 	}
-	if len(feeders.QueueURLs) == 0 {
+	feeders = slices.DeleteFunc(feeders, func(s catalog.Subscription) bool { return deadLetterTarget(&s) != source.Name })
+	if len(feeders) == 0 {
 		return task, invalidParameterValue.errorf("Source queue must be configured as a Dead Letter Queue.")
 	}
 	if in.DestinationARN != "" {
-		destination, err := c.queueOfARN("DestinationArn", in.DestinationARN)
+		destination, err := c.queueOfARN(auth.Publish, "DestinationArn", in.DestinationARN)
 		if err != nil {
 			return task, err
 		}
@@ -71,6 +74,11 @@ func (c *call) draftMoveTask(source *queue, in *startMoveInput) (task moveTask, 
 			return task, invalidParameterValue.errorf("The destination must be another queue of the same type as the source.")
 		}
 		task.Destination = destination.Name
+	} else if !c.user.MayEvery(auth.Publish, auth.Subscription, "") {
+		// Each message says where it came from, and might name any queue. So this user's all go to one.
+		if task.Destination = feeders[0].Name; len(feeders) > 1 || !c.user.May(auth.Publish, auth.Subscription, task.Destination) {
+			return task, c.user.Refusal(auth.Publish, "every queue that a message may have come from; or give a DestinationArn")
+		}
 	}
 	stats, err := c.ns.Subscriptions.Stats(source.Name)
 	task.Handle = historyName(source.ID) + "-" + rand.Text()
@@ -78,7 +86,7 @@ func (c *call) draftMoveTask(source *queue, in *startMoveInput) (task moveTask, 
 	return task, err
 }
 
-func (c *call) queueOfARN(parameter, arn string) (*queue, error) {
+func (c *call) queueOfARN(anyOf auth.Role, parameter, arn string) (*queue, error) {
 	if arn == "" {
 		return nil, missing(parameter)
 	}
@@ -86,7 +94,7 @@ func (c *call) queueOfARN(parameter, arn string) (*queue, error) {
 	if !ok {
 		return nil, invalidParameterValue.errorf("Value %s for parameter %s is invalid. Reason: Must be the ARN of a queue.", quoted(arn), parameter)
 	}
-	q, err := c.queueNamed(name)
+	q, err := c.queueNamed(anyOf, name)
 	if errors.Is(err, errs.ErrNotFound) {
 		return nil, resourceNotFound.errorf("The resource that you specified for the %s parameter doesn't exist.", parameter)
 	}
@@ -115,7 +123,7 @@ type listMovesResult struct {
 }
 
 func (c *call) listMoveTasks(in *listMovesInput) (*listMovesResult, error) {
-	source, err := c.queueOfARN("SourceArn", in.SourceARN)
+	source, err := c.queueOfARN(c.roles, "SourceArn", in.SourceARN)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +169,7 @@ func (c *call) cancelMoveTask(in *taskRef) (*cancelMoveResult, error) {
 	var source string
 	err = c.moverOf(c.ns).update(c.ctx, uint32(queueID), func(history *moveHistory) error {
 		task := history.active()
-		if task == nil || task.Handle != in.TaskHandle {
+		if task == nil || task.Handle != in.TaskHandle || !c.user.May(auth.Admin, auth.Subscription, history.Queue) {
 			return noTask
 		}
 		task.Status, result.ApproximateNumberOfMessagesMoved = taskCancelling, task.Moved

@@ -9,6 +9,8 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/door/common/awsapi"
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 )
 
 const (
@@ -80,10 +82,13 @@ func (ref queueRef) find(c *call) (*queue, error) {
 	if err != nil || name == "" {
 		return nil, invalidAddress.errorf("The address %s is not valid for this endpoint.", quoted(address))
 	}
-	return c.queueNamed(name)
+	return c.queueNamed(c.roles, name)
 }
 
-func (c *call) queueNamed(name string) (*queue, error) {
+func (c *call) queueNamed(anyOf auth.Role, name string) (*queue, error) {
+	if err := c.user.Check(anyOf, auth.Subscription, name); err != nil {
+		return nil, err
+	}
 	s, err := c.ns.Subscriptions.Settings(name)
 	return &queue{s, c.region}, err
 }
@@ -99,8 +104,9 @@ func (c *call) editQueue(edit func(*queue) error) error {
 		if err := edit(&q); err != nil {
 			return err
 		}
+		before := *s
 		*s = q.Subscription
-		return nil
+		return scope.SubscriptionChange(c.user, &before, s)
 	})
 	return err
 }

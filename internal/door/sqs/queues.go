@@ -12,6 +12,7 @@ import (
 	"waybill/internal/core/ledger"
 	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/sqs"
+	"waybill/internal/admin/scope"
 )
 
 const maxListedQueues = 1000
@@ -27,6 +28,9 @@ type queueURLResult struct {
 }
 
 func (c *call) createQueue(in *createQueueInput) (*queueURLResult, error) {
+	if err := c.user.Check(auth.AnyRole, auth.Subscription, in.QueueName); err != nil {
+		return nil, err
+	}
 	fresh, err := c.draftQueue(in)
 	if err != nil {
 		return nil, err
@@ -40,7 +44,7 @@ func (c *call) createQueue(in *createQueueInput) (*queueURLResult, error) {
 			return queueDeletedRecently.errorf("You must wait 60 seconds after deleting a queue before you can create another with the same name.")
 		}
 		*s = fresh.Subscription
-		return c.user.Require(auth.Admin)
+		return cmp.Or(c.user.Check(auth.Admin, auth.Subscription, in.QueueName), scope.Forward(c.user, s.Forward))
 	})
 	if err != nil {
 		return nil, err
@@ -80,7 +84,7 @@ func (c *call) getQueueURL(in *struct{ QueueName string }) (*queueURLResult, err
 	if in.QueueName == "" {
 		return nil, missing("QueueName")
 	}
-	_, err := c.queueNamed(in.QueueName)
+	_, err := c.queueNamed(auth.AnyRole, in.QueueName)
 	return &queueURLResult{c.queueURL(in.QueueName)}, err
 }
 
@@ -142,7 +146,7 @@ func (c *call) pageOfQueues(page paging, wanted func(*catalog.Subscription) bool
 	all, err := c.ns.Subscriptions.List()
 	for i := range all {
 		s := &all[i]
-		if s.Name < string(from) || !wanted(s) {
+		if s.Name < string(from) || !wanted(s) || !c.user.Knows(auth.Subscription, s.Name) {
 			continue
 		}
 		if len(result.QueueURLs) == limit {

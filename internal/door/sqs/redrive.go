@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/access/auth"
 )
 
 const (
@@ -85,7 +86,10 @@ func (c *call) checkDeadLetterTarget(q *queue, given named[string]) error {
 	if name == "" || given[redrivePolicyName] == "" {
 		return nil
 	}
-	target, err := c.queueNamed(name)
+	if !c.user.Knows(auth.Subscription, name) {
+		return nil // They may keep such a target, and will be refused a new one without learning whether it exists.
+	}
+	target, err := c.queueNamed(auth.AnyRole, name)
 	switch {
 	case name == q.Name:
 		return badRedrivePolicy("A queue cannot be its own dead-letter queue")

@@ -116,7 +116,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if !known {
 		return awsapi.UnknownAction(name)
 	}
-	if err := caller.User.Require(act.roles); err != nil {
+	if err := caller.User.CheckSome(act.roles, auth.Subscription); err != nil {
 		return err
 	}
 	namespaceName, err := caller.User.Resolve("")
@@ -133,6 +133,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 		return err
 	}
 	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.User, region: caller.Region, share: &out.Share}
+	c.roles = act.roles
 	c.listed = connections.Admitted(r, caller.User.Name, namespaceName)
 	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
 	if !s.Users.Open() {

@@ -3,6 +3,7 @@
 package alert
 
 import (
+	"strings"
 	"cmp"
 	"context"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
+	"waybill/internal/access/auth"
 )
 
 // Topic is the system topic. It exists in every watched namespace, and gets one event when an
@@ -54,6 +56,18 @@ type Alert struct {
 	// Detail is a sentence for a person. It is kept up to date while the alert fires.
 	Detail string `json:"detail"`
 }
+
+// VisibleTo reports whether the user may view what the alert is about. The first word of its kind
+// says what its subject is; one that no grant can name, such as a source or the disk, needs the role.
+func (a *Alert) VisibleTo(u *auth.User) bool {
+	if a.Subscription != "" {
+		return u.May(auth.View, auth.Subscription, a.Subscription)
+	}
+	word, _, _ := strings.Cut(a.Kind, "_")
+	return u.May(auth.View, subjectKinds[word], a.Subject)
+}
+
+var subjectKinds = map[string]auth.Kind{"compaction": auth.Topic, "group": auth.Group, "transaction": auth.Group}
 
 // key cannot be the same for two alerts, because names hold no control characters.
 func (a *Alert) key() string { return a.Kind + "\x1f" + a.Subscription + "\x1f" + a.Subject }

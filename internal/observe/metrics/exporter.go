@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/observe/alert"
+	"waybill/internal/access/auth"
 )
 
 // Exporter answers scrapes. The zero value is ready to use.
@@ -45,8 +46,19 @@ func (e *Exporter) Serve(w http.ResponseWriter, r *http.Request, namespaces []*b
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		&scrape{r.Context(), e, namespaces},
+		&scrape{r.Context(), e, namespaces, nil},
 	)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+}
+
+// ServeTo is Serve for a user. One who lacks the role view gets nothing of the process or of the whole namespace.
+func (e *Exporter) ServeTo(u *auth.User, w http.ResponseWriter, r *http.Request, namespaces []*broker.Namespace) {
+	if u.Can(auth.View) {
+		e.Serve(w, r, namespaces)
+		return
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(&scrape{r.Context(), &Exporter{Sources: e.Sources}, namespaces, u})
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
 }
 
@@ -77,6 +89,7 @@ type scrape struct {
 	ctx        context.Context
 	exporter   *Exporter
 	namespaces []*broker.Namespace
+	viewer *auth.User
 }
 
 func (*scrape) Describe(chan<- *prometheus.Desc) {}
@@ -104,7 +117,7 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 
 	sources := append([]Source{namespaceSeries, subscriptionSeries, compactionSeries, trafficSeries, alertSeries}, s.exporter.Sources...)
 	for _, ns := range s.namespaces {
-		out := Samples{ns.Name(), metrics}
+		out := Samples{ns.Name(), metrics, s.viewer}
 		failing := 0.0
 		for _, source := range sources {
 			failing += oneIf(source(s.ctx, ns, out) != nil)
@@ -135,8 +148,11 @@ func alertSeries(ctx context.Context, ns *broker.Namespace, out Samples) error {
 		if a.Subscription != "" && i < MaxSubscriptions {
 			out.Add(subscriptionAlert, 1, a.Subscription, a.Kind, string(a.Severity))
 		}
-		counts[[2]string{a.Kind, string(a.Severity)}]++
+		if out.viewer == nil || a.VisibleTo(out.viewer) {
+			counts[[2]string{a.Kind, string(a.Severity)}]++
+		}
 	}
+	out.viewer = nil // What is left is theirs.
 	for labels, count := range counts {
 		out.Add(alertsFiring, count, labels[:]...)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
+	"waybill/internal/access/auth"
 )
 
 // Family is a named set of series. Each has the label namespace, and then the family's own.
@@ -18,6 +19,8 @@ import (
 type Family struct {
 	desc      *prometheus.Desc
 	valueType prometheus.ValueType
+	// about is the name of its first label, after the namespace.
+	about auth.Kind
 }
 
 // NewGauge declares a family of values that go up and down. The name gets the prefix waybill_.
@@ -35,7 +38,11 @@ func newHistogram(name, help string, labels ...string) Family {
 }
 
 func newFamily(valueType prometheus.ValueType, name, help string, labels []string) Family {
-	return Family{prometheus.NewDesc("waybill_"+name, help, append([]string{"namespace"}, labels...), nil), valueType}
+	var about auth.Kind
+	if len(labels) > 0 {
+		about = auth.Kind(labels[0])
+	}
+	return Family{prometheus.NewDesc("waybill_"+name, help, append([]string{"namespace"}, labels...), nil), valueType, about}
 }
 
 // Source adds a namespace's series to a scrape. One that fails is counted in
@@ -46,10 +53,15 @@ type Source func(ctx context.Context, ns *broker.Namespace, out Samples) error
 type Samples struct {
 	namespace string
 	metrics   chan<- prometheus.Metric
+	// viewer is nil for one who may see all.
+	viewer *auth.User
 }
 
 // Add reports one series, with a value for each of the family's own labels.
 func (s Samples) Add(f Family, value float64, labels ...string) {
+	if !s.shows(f, labels) {
+		return
+	}
 	s.metrics <- prometheus.MustNewConstMetric(f.desc, f.valueType, value, s.labelValues(labels)...)
 }
 
@@ -58,6 +70,9 @@ func (s Samples) addHistogram(f Family, h *commit.Histogram, labels ...string) {
 }
 
 func (s Samples) addBuckets(f Family, bounds []time.Duration, counts []uint64, sum time.Duration, labels ...string) {
+	if !s.shows(f, labels) {
+		return
+	}
 	buckets := make(map[float64]uint64, len(bounds))
 	var count uint64
 	for i, n := range counts {

@@ -25,6 +25,15 @@ type Guard struct {
 	Users     *auth.Users
 	// Hosts are names, beyond loopback's own, by which a server with no users may be called.
 	Hosts []string
+
+	takesGrants bool
+}
+
+// Admitting returns a guard for one route. If that takes grants, a right on anything at all stands in
+// for the role, and the route must check the names.
+func (g Guard) Admitting(grants bool) Guard {
+	g.takesGrants = grants
+	return g
 }
 
 var crossOrigin = http.NewCrossOriginProtection()
@@ -77,7 +86,10 @@ func (g Guard) Identify(r *http.Request, anyOf auth.Role, requested string) (*au
 
 // Authorize is Identify for a user who is already known.
 func (g Guard) Authorize(r *http.Request, user *auth.User, anyOf auth.Role, requested string) (string, error) {
-	if err := user.Require(anyOf); err != nil {
+	if !user.Can(anyOf) && !g.takesGrants {
+		return "", user.Require(anyOf)
+	}
+	if err := user.CheckSome(anyOf, auth.Kinds...); err != nil {
 		return "", err
 	}
 	return user.Resolve(cmp.Or(requested, r.Header.Get(wire.NamespaceHeader)))

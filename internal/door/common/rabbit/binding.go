@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
 	"waybill/internal/protocol/amqp/wire"
+	"waybill/internal/admin/scope"
 )
 
 // BindingSpec is a binding to make or to remove.
@@ -89,14 +90,19 @@ func (v Vhost) changeBinding(ctx context.Context, spec BindingSpec, b route.Bind
 		return false, err
 	}
 	change := catalog.BindingChange{Binding: b, Unbind: spec.Unbind, Allow: func(to catalog.Target) error {
+		var err error
 		switch s := to.Subscription; {
 		case s == nil:
-			return v.require(auth.Admin, r)
+			err = v.require(auth.Admin, r)
 		case s.ID != q.ID:
-			return r.Missing()
+			err = r.Missing()
 		default:
-			return v.require(roleToChange(&s.Subscription), r)
+			err = v.requireOn(roleToChange(&s.Subscription), &s.Subscription)
 		}
+		if err != nil || spec.Unbind {
+			return err
+		}
+		return v.refused(v.exchangeNamed(b.Topic), scope.Bind(v.User, b.Topic))
 	}}
 	action := audit.Action{Verb: audit.Update, Detail: fmt.Sprintf("unbound from topic %s, key %q", b.Topic, b.Pattern)}
 	if spec.ToQueue && !q.IsStream {

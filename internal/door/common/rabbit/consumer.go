@@ -64,7 +64,7 @@ func (v Vhost) givenTimeout(given wire.Table, r Resource) time.Duration {
 // change the queue is not refused for it, since any user may declare what exists.
 func (v Vhost) adoptTimeout(notes *map[string]string, wanted *queueSettings) {
 	timeout := wanted.Notes[noteConsumerTimeout]
-	if timeout == "" || v.User.Require(roleToChange(&wanted.Subscription)) != nil {
+	if timeout == "" || v.requireOn(roleToChange(&wanted.Subscription), &wanted.Subscription) != nil {
 		return
 	}
 	adopted := map[string]string{}

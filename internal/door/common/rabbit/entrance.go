@@ -25,6 +25,9 @@ type Entrance struct {
 // Entrance checks an exchange once for any number of messages.
 func (v Vhost) Entrance(ctx context.Context, exchange string) (Entrance, error) {
 	entrance, r := Entrance{Exchange: exchange}, v.exchangeNamed(exchange)
+	if exchange == "" && v.User.MaySome(auth.Publish, auth.Subscription) {
+		return entrance, nil // MaySend checks each queue.
+	}
 	if err := v.require(auth.Publish, r); err != nil || exchange == "" {
 		return entrance, err
 	}
@@ -86,7 +89,7 @@ func QueueNames(scratch []string, e *event.Event) []string {
 
 // QueueTarget gives the publication through which the default exchange reaches a queue.
 func (v Vhost) QueueTarget(name string) (target broker.Publication, found bool, err error) {
-	q, err := v.Queue(name)
+	q, err := v.storedQueue(name)
 	switch {
 	case errors.Is(err, errs.ErrInvalid):
 		return target, false, nil

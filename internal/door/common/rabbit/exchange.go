@@ -14,6 +14,7 @@ import (
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
+	"waybill/internal/admin/scope"
 )
 
 // ExchangeSpec is the declaration of an exchange.
@@ -123,6 +124,9 @@ func (spec ExchangeSpec) topic(r Resource) (topic catalog.Topic, err error) {
 
 // Exchange finds an exchange, and stores nothing.
 func (v Vhost) Exchange(ctx context.Context, name string) (Exchange, error) {
+	if err := v.require(auth.AnyRole, v.exchangeNamed(name)); err != nil && name != "" {
+		return Exchange{}, err
+	}
 	topic, err := v.ns().Topics.Settings(name)
 	switch _, standard := standardExchanges[name]; {
 	case name == "":
@@ -146,6 +150,9 @@ func (r *rules) standardExchange(name string) catalog.Topic {
 func (v Vhost) storedExchange(ctx context.Context, name string) (catalog.Topic, error) {
 	if name == "" {
 		return catalog.Topic{}, errDefaultExchange
+	}
+	if err := v.require(auth.AnyRole, v.exchangeNamed(name)); err != nil {
+		return catalog.Topic{}, err
 	}
 	topic, err := v.ns().Topics.Settings(name)
 	switch _, standard := standardExchanges[name]; {
@@ -199,7 +206,7 @@ func (v Vhost) putExchange(ctx context.Context, spec ExchangeSpec, rules *rules)
 		if created = !exists; created {
 			*topic = wanted
 			rules.shapeExchange(topic)
-			return v.require(auth.Admin, r)
+			return cmp.Or(v.require(auth.Admin, r), v.refused(r, scope.TopicChange(v.User, &catalog.Topic{}, &wanted)))
 		}
 		if err := r.requireEquivalent(append([]attribute{
 			{"type", quote(string(wanted.Routing)), quote(string(topic.Routing))},

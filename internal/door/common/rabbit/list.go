@@ -8,6 +8,8 @@ import (
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
+	"waybill/internal/admin/scope"
+	"waybill/internal/access/auth"
 )
 
 // Type is the exchange's type, as it is declared.
@@ -75,6 +77,7 @@ func (v Vhost) Exchanges(ctx context.Context) ([]Exchange, error) {
 		return nil
 	})
 	// Of two with one name, the stored one comes first and stays.
+	all = slices.DeleteFunc(all, func(e Exchange) bool { return e.Name != "" && !v.User.May(auth.View, auth.Topic, e.Name) })
 	slices.SortStableFunc(all, func(a, b Exchange) int { return strings.Compare(a.Name, b.Name) })
 	return slices.CompactFunc(all, func(a, b Exchange) bool { return a.Name == b.Name }), err
 }
@@ -95,6 +98,7 @@ func (v Vhost) Queues() ([]Queue, error) {
 			all = append(all, Queue{catalog.Subscription{Name: name, Notes: topic.Notes, Bindings: topic.Bindings}, true})
 		}
 	}
+	all = scope.Only(v.User, auth.View, auth.Subscription, all, func(q Queue) string { return q.Name })
 	slices.SortStableFunc(all, func(a, b Queue) int { return strings.Compare(a.Name, b.Name) })
 	return all, err
 }
@@ -108,7 +112,7 @@ func (v Vhost) Bindings() ([]BindingDefinition, error) {
 	topics, err := v.ns().Topics.List()
 	all := []BindingDefinition{}
 	for _, topic := range topics {
-		if !strings.HasPrefix(topic.Name, streamPrefix) {
+		if !strings.HasPrefix(topic.Name, streamPrefix) && v.User.May(auth.View, auth.Topic, topic.Name) {
 			all = v.appendBindings(all, topic.Bindings, topic.Name, toExchange)
 		}
 	}

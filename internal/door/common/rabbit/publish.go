@@ -47,6 +47,9 @@ func (v Vhost) toQueues(e *event.Event) (publications []broker.Publication, _ er
 		if v.ns().ReservesQueue(name) {
 			return nil, fmt.Errorf("cannot publish to %v: %w", v.QueueNamed(name), errs.ErrReserved)
 		}
+		if err := v.MaySend(name); err != nil {
+			return nil, err
+		}
 		target, found, err := v.QueueTarget(name)
 		if err != nil {
 			return nil, err

@@ -12,6 +12,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/amqp/wire"
+	"waybill/internal/admin/scope"
 )
 
 // QueueSpec is the declaration of a queue.
@@ -45,7 +46,19 @@ func roleToChange(s *catalog.Subscription) auth.Role {
 }
 
 // Queue finds a queue, whoever owns it.
-func (v Vhost) Queue(name string) (Queue, error) {
+func (v Vhost) Queue(name string) (Queue, error) { return v.queueFor(auth.AnyRole, name) }
+
+// queueFor refuses alike whether or not the queue exists.
+func (v Vhost) queueFor(role auth.Role, name string) (Queue, error) {
+	q, err := v.storedQueue(name)
+	q.Name = name
+	if refusal := v.requireOn(role, &q.Subscription); refusal != nil {
+		return Queue{}, refusal
+	}
+	return q, err
+}
+
+func (v Vhost) storedQueue(name string) (Queue, error) {
 	s, err := v.ns().Subscriptions.Settings(name)
 	if !errors.Is(err, errs.ErrNotFound) {
 		return Queue{Subscription: s}, err
@@ -68,7 +81,7 @@ func (v Vhost) ownQueue(name string) (Queue, error) {
 
 // QueueToRead finds a queue that the user may consume.
 func (v Vhost) QueueToRead(name string) (Queue, error) {
-	if err := v.require(auth.Consume, v.QueueNamed(name)); err != nil {
+	if _, err := v.queueFor(auth.Consume, name); err != nil {
 		return Queue{}, err
 	}
 	return v.ownQueue(name)
@@ -125,7 +138,10 @@ func (v Vhost) DeclareQueue(ctx context.Context, spec QueueSpec) (q Queue, creat
 		if timeout := v.givenTimeout(spec.Arguments, r); timeout > 0 {
 			wanted.Notes[noteConsumerTimeout] = timeout.String()
 		}
-		if q, err = v.Queue(spec.Name); UnlessNotFound(err) != nil {
+		if err := v.requireOn(auth.AnyRole, &wanted.Subscription); err != nil {
+			return err
+		}
+		if q, err = v.storedQueue(spec.Name); UnlessNotFound(err) != nil {
 			return err
 		}
 		if created = err != nil; created {
@@ -162,7 +178,7 @@ func (v Vhost) putQueue(ctx context.Context, wanted queueSettings, rules *rules,
 			return nil
 		}
 		*s, shortened = q.Subscription, keepsLess(q.Inbox, s.Inbox)
-		return v.require(roleToChange(s), r)
+		return v.requireOn(roleToChange(s), s)
 	})
 	if err == nil && shortened {
 		v.Operator.Record(ctx, audit.Action{Verb: audit.Update, Subscription: wanted.Name, Detail: shortenedRetention})
@@ -171,11 +187,14 @@ func (v Vhost) putQueue(ctx context.Context, wanted queueSettings, rules *rules,
 }
 
 func (v Vhost) mayCreate(s *catalog.Subscription, r Resource) error {
-	if err := v.require(roleToChange(s), r); err != nil || s.Forward == nil {
+	if err := v.requireOn(roleToChange(s), s); err != nil || s.Forward == nil {
 		return err
 	}
 	// Dead-lettering publishes, so without this a consumer could write to any queue through its own.
-	return v.require(auth.Publish, v.exchangeNamed(s.Forward.Topic))
+	if len(v.User.Now().Grants) == 0 {
+		return v.require(auth.Publish, v.exchangeNamed(s.Forward.Topic))
+	}
+	return v.refused(r, scope.Forward(v.User, s.Forward))
 }
 
 func (v Vhost) requireSameQueue(wanted, current *catalog.Subscription, r Resource) error {
@@ -198,7 +217,7 @@ func (v Vhost) queueToChange(name string) (Queue, error) {
 	if err != nil {
 		return q, err
 	}
-	return q, v.require(roleToChange(&q.Subscription), v.QueueNamed(name))
+	return q, v.requireOn(roleToChange(&q.Subscription), &q.Subscription)
 }
 
 // PurgeQueue discards the messages that are waiting, and returns how many.

@@ -11,12 +11,13 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 )
 
 // Vhost declares, binds and deletes in one namespace, for one user.
 //
-// Any user may declare what already exists, since applications do so each time they start.
-// Changing anything takes an admin, except that a consumer may have exclusive queues.
+// A user with any right on a name may declare what already exists, since applications do so each time they start.
+// Changing anything takes the right to manage it, except that a consumer may have exclusive queues.
 type Vhost struct {
 	// Name is the virtual host as the client named it.
 	Name string
@@ -57,11 +58,38 @@ func (r Resource) refuseReservedName() error {
 }
 
 func (v Vhost) require(role auth.Role, r Resource) error {
-	if err := v.User.Require(role); err != nil {
-		return AccessRefused.Because("access to %v refused for user '%s': it takes the role %v", r, v.User.Name, role)
+	if v.User.May(role, grantKinds[r.kind], r.name) {
+		return nil
 	}
-	return nil
+	if len(v.User.Now().Grants) > 0 && grantKinds[r.kind] != "" {
+		return v.refused(r, v.User.Refusal(role, "it"))
+	}
+	return AccessRefused.Because("access to %v refused for user '%s': it takes the role %v", r, v.User.Name, role)
 }
+
+// grantKinds lacks policies, which reach every name that their patterns match and so need the role.
+var grantKinds = map[string]auth.Kind{"exchange": auth.Topic, "queue": auth.Subscription}
+
+// refused words a lack of rights as RabbitMQ does, and passes nil on.
+func (v Vhost) refused(r Resource, why error) error {
+	if why == nil {
+		return nil
+	}
+	return AccessRefused.Because("access to %v refused for user '%s': %s", r, v.User.Name, strings.TrimPrefix(why.Error(), auth.ErrForbidden.Error()+": "))
+}
+
+// requireOn is require for a queue whose settings are known. No grant can foresee a name that the server
+// makes up, so such an exclusive queue is open to its own connection if that may consume anything.
+func (v Vhost) requireOn(role auth.Role, s *catalog.Subscription) error {
+	if role&auth.Consume != 0 && s.Owner != "" && s.Owner == v.Owner && strings.HasPrefix(s.Name, reservedPrefix) &&
+		v.User.MaySome(auth.Consume, auth.Topic, auth.Subscription) {
+		return nil
+	}
+	return v.require(role, v.QueueNamed(s.Name))
+}
+
+// MaySend checks that the user may publish to a queue through the default exchange.
+func (v Vhost) MaySend(queue string) error { return v.require(auth.Publish, v.QueueNamed(queue)) }
 
 // attribute is one thing in which a repeated declaration must agree with the first.
 type attribute struct{ name, received, current string }

@@ -11,6 +11,7 @@ const payloadBytes = 1024
 // comparisons lists them all, in the order in which they run.
 var comparisons = append([]comparison{
 	compareClient(),
+	compareClientGrants(),
 	compareClientFanout(),
 	compareClientOrdered(),
 	compareAMQP(),

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/core/route"
-	"waybill/internal/access/auth"
 )
 
 // TopicDeletionWarnings names what depends on a topic.

@@ -5,9 +5,9 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
-	"waybill/internal/admin/scope"
 )
 
 // Topics is the settings of topics.

@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
-	"waybill/internal/access/auth"
 )
 
 // Checked is settings that can say why they would be refused.

@@ -2,6 +2,8 @@ package amqp
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -78,6 +80,11 @@ var commands = map[wire.Method]func(*channel, *wire.Decoder) error{
 	wire.TxSelect:          (*channel).selectTx,
 	wire.TxCommit:          (*channel).commitTx,
 	wire.TxRollback:        (*channel).rollbackTx,
+}
+
+// Methods lists all that a client may send on a channel.
+func Methods() []wire.Method {
+	return append(slices.Collect(maps.Keys(commands)), wire.BasicPublish, wire.BasicAck, wire.BasicNack, wire.BasicReject)
 }
 
 func (ch *channel) command(method wire.Method, d *wire.Decoder) error {

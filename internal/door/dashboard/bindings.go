@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
-	"waybill/internal/access/auth"
 )
 
 // maxEditedBindings bounds a form. Further bindings are kept as they are.

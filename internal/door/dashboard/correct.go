@@ -1,8 +1,8 @@
 package dashboard
 
 import (
-	"cmp"
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"errors"
 	"net/http"

@@ -3,11 +3,11 @@ package dashboard
 import (
 	"fmt"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/text/units"
-	"waybill/internal/access/auth"
 )
 
 // deletion is the page that says what deleting a subscription, a topic or a source will take, and does it.

@@ -7,14 +7,14 @@ import (
 	"errors"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/event"
-	"waybill/internal/admin/scope"
-	"waybill/internal/access/auth"
 )
 
 // A page shows this much of a body; the download has all of it.

@@ -1,8 +1,7 @@
 package dashboard
 
 import (
-	"maps"
-	"slices"
+	"net/http"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/scope"
@@ -40,8 +39,17 @@ var openings = map[string]opening{
 	"body": {}, "traffic": {}, "activity": {},
 }
 
-// Pages lists the paths of the dashboard's pages.
-func (d *Dashboard) Pages() []string { return slices.Sorted(maps.Keys(d.pages)) }
+// Routes lists the method and the path of all that the pages serve.
+func (d *Dashboard) Routes() (routes []string) {
+	for path, page := range d.pages {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			if serve, _ := page.handler(method); serve != nil {
+				routes = append(routes, method+" /"+path)
+			}
+		}
+	}
+	return routes
+}
 
 func (p *Page) takesGrants() bool {
 	_, open := openings[p.Path]

@@ -5,9 +5,9 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
-	"waybill/internal/admin/scope"
 )
 
 type groupsPage struct {

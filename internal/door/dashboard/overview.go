@@ -81,9 +81,9 @@ func loadOverview(v *Visit) (any, error) {
 // alerts lists what is firing for one subscription, or for all if the name is empty.
 func (v *Visit) alerts(subscription string) ([]alertRow, error) {
 	firing, err := alert.Firing(v.Ctx, v.NS.whole)
-	firing = lists.Filter(firing, func(a alert.Alert) bool { 
-return a.VisibleTo(v.User) && (subscription == "" || a.Subscription == subscription)
-})
+	firing = lists.Filter(firing, func(a alert.Alert) bool {
+		return a.VisibleTo(v.User) && (subscription == "" || a.Subscription == subscription)
+	})
 	return lists.Map(firing, func(a alert.Alert) alertRow { return alertRow{a, v.Moment(a.Since)} }), err
 }
 

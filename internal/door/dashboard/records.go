@@ -5,12 +5,12 @@ import (
 	"strconv"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
-	"waybill/internal/access/auth"
 )
 
 const (

@@ -6,10 +6,10 @@ import (
 
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/log"
-	"waybill/internal/admin/scope"
 )
 
 type trafficPage struct {

@@ -7,11 +7,11 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
-	"waybill/internal/admin"
 )
 
 // redrive is a selection, and perhaps a corrected body for the one dead letter that it names.

@@ -2,8 +2,8 @@ package httpapi
 
 import (
 	"waybill/internal/access/auth"
-	"waybill/internal/door/common/httpguard"
 	"waybill/internal/admin/scope"
+	"waybill/internal/door/common/httpguard"
 )
 
 // opening is how a route admits a user who lacks its role and has grants.
@@ -46,7 +46,9 @@ func (r Route) kind() auth.Kind {
 	return auth.Kind(r.wildcard())
 }
 
-func (s *Server) guardOf(route Route) httpguard.Guard { return s.guard.Admitting(route.opening != closed) }
+func (s *Server) guardOf(route Route) httpguard.Guard {
+	return s.guard.Admitting(route.opening != closed)
+}
 
 // needs words what a caller must have, for the OpenAPI document.
 func (r Route) needs() string {

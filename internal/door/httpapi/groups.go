@@ -6,10 +6,10 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/groups"
 	"waybill/internal/core/group"
-	"waybill/internal/admin/scope"
 )
 
 const groupPath = "/v1/groups/{group}"

@@ -9,9 +9,9 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/log"
-	"waybill/internal/admin/scope"
 )
 
 func trafficRoutes(s *Server) {

@@ -1,8 +1,10 @@
 package kafka
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -31,10 +33,15 @@ var operations = map[kmsg.ACLResourceType]map[kmsg.ACLOperation]auth.Role{
 	kmsg.ACLResourceTypeTransactionalId: {kmsg.ACLOperationDescribe: auth.Publish | auth.View, kmsg.ACLOperationWrite: auth.Publish},
 }
 
-// authorizedOperations has a bit for each thing that the user may do to a resource of that kind.
-func (c *conn) authorizedOperations(kind kmsg.ACLResourceType) (bits int32) {
+// grantKinds lacks the cluster, which no grant names.
+var grantKinds = map[kmsg.ACLResourceType]auth.Kind{
+	kmsg.ACLResourceTypeTopic: auth.Topic, kmsg.ACLResourceTypeGroup: auth.Group, kmsg.ACLResourceTypeTransactionalId: auth.Group,
+}
+
+// authorizedOperations has a bit for each thing that the user may do to a resource.
+func (c *conn) authorizedOperations(kind kmsg.ACLResourceType, name string) (bits int32) {
 	for operation, roles := range operations[kind] {
-		if c.user.Can(roles) {
+		if c.user.May(roles, grantKinds[kind], name) {
 			bits |= 1 << operation
 		}
 	}
@@ -53,51 +60,91 @@ func (r *request) visibleUsers() ([]*auth.User, error) {
 	}), nil
 }
 
-// describeACLs shows roles as the ACLs that would allow the same.
+// describeACLs shows roles and grants as the ACLs that would allow the same.
 func (r *request) describeACLs(req *kmsg.DescribeACLsRequest, resp *kmsg.DescribeACLsResponse) {
 	users, err := r.visibleUsers()
 	if r.cfg.Users.Open() {
 		err = refuse(kerr.SecurityDisabled, "this server has no users, so anyone may do anything")
 	}
 	resp.ErrorCode, resp.ErrorMessage = topicCodes.explain(err)
+	places := map[aclResource]int{}
 	for _, kind := range slices.Sorted(maps.Keys(operations)) {
-		resource := kmsg.DescribeACLsResponseResource{ResourceType: kind, ResourceName: "*", ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral}
-		if kind == kmsg.ACLResourceTypeCluster {
-			resource.ResourceName = "kafka-cluster"
-		}
 		for _, u := range users {
-			for _, acl := range aclsOf(u, kind) {
-				if matchesResource(req, &resource) && matchesACL(req, &acl) {
-					resource.ACLs = append(resource.ACLs, acl)
+			held := rolesByResource(u, kind)
+			for _, resource := range slices.SortedFunc(maps.Keys(held), aclResource.compare) {
+				acls := lists.Filter(aclsOf(u.Name, held[resource], kind), func(acl kmsg.DescribeACLsResponseResourceACL) bool { return matchesACL(req, &acl) })
+				if len(acls) == 0 || !resource.matches(req) {
+					continue
 				}
+				if _, listed := places[resource]; !listed {
+					places[resource] = len(resp.Resources)
+					resp.Resources = append(resp.Resources, kmsg.DescribeACLsResponseResource{ResourceType: kind, ResourceName: resource.name, ResourcePatternType: resource.pattern})
+				}
+				out := &resp.Resources[places[resource]]
+				out.ACLs = append(out.ACLs, acls...)
 			}
-		}
-		if len(resource.ACLs) > 0 {
-			resp.Resources = append(resp.Resources, resource)
 		}
 	}
 }
 
-func aclsOf(u *auth.User, kind kmsg.ACLResourceType) []kmsg.DescribeACLsResponseResourceACL {
+type aclResource struct {
+	kind    kmsg.ACLResourceType
+	name    string
+	pattern kmsg.ACLResourcePatternType
+}
+
+func (a aclResource) compare(b aclResource) int {
+	return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.pattern, b.pattern))
+}
+
+// resourceOf gives a glob that Kafka has no pattern for as it is written, so that no right goes unlisted.
+func resourceOf(kind kmsg.ACLResourceType, glob string) aclResource {
+	switch prefix, rest := auth.Prefix(glob); {
+	case rest == "":
+		return aclResource{kind, prefix, kmsg.ACLResourcePatternTypeLiteral}
+	case rest == "*" && prefix != "":
+		return aclResource{kind, prefix, kmsg.ACLResourcePatternTypePrefixed}
+	}
+	return aclResource{kind, glob, kmsg.ACLResourcePatternTypeLiteral}
+}
+
+func rolesByResource(u *auth.User, kind kmsg.ACLResourceType) map[aclResource]auth.Role {
+	whole := "*"
+	if kind == kmsg.ACLResourceTypeCluster {
+		whole = "kafka-cluster"
+	}
+	held := map[aclResource]auth.Role{resourceOf(kind, whole): u.Roles}
+	for _, g := range u.Grants {
+		for _, glob := range g.Globs(grantKinds[kind]) {
+			held[resourceOf(kind, glob)] |= g.Roles()
+		}
+	}
+	return held
+}
+
+func aclsOf(user string, roles auth.Role, kind kmsg.ACLResourceType) []kmsg.DescribeACLsResponseResourceACL {
 	allowed := []kmsg.ACLOperation{kmsg.ACLOperationAll}
-	if !u.Can(auth.Admin) {
-		allowed = lists.Filter(slices.Sorted(maps.Keys(operations[kind])), func(op kmsg.ACLOperation) bool { return u.Can(operations[kind][op]) })
+	if roles&auth.Admin == 0 {
+		allowed = lists.Filter(slices.Sorted(maps.Keys(operations[kind])), func(op kmsg.ACLOperation) bool { return roles&operations[kind][op] != 0 })
 	}
 	return lists.Map(allowed, func(op kmsg.ACLOperation) kmsg.DescribeACLsResponseResourceACL {
-		return kmsg.DescribeACLsResponseResourceACL{Principal: "User:" + u.Name, Host: "*", Operation: op, PermissionType: kmsg.ACLPermissionTypeAllow}
+		return kmsg.DescribeACLsResponseResourceACL{Principal: "User:" + user, Host: "*", Operation: op, PermissionType: kmsg.ACLPermissionTypeAllow}
 	})
 }
 
-func matchesResource(filter *kmsg.DescribeACLsRequest, resource *kmsg.DescribeACLsResponseResource) bool {
-	if filter.ResourceType != kmsg.ACLResourceTypeAny && filter.ResourceType != resource.ResourceType {
+func (a aclResource) matches(filter *kmsg.DescribeACLsRequest) bool {
+	if filter.ResourceType != kmsg.ACLResourceTypeAny && filter.ResourceType != a.kind {
 		return false
 	}
-	named := filter.ResourceName == nil || *filter.ResourceName == resource.ResourceName
+	named := filter.ResourceName == nil || *filter.ResourceName == a.name
 	switch filter.ResourcePatternType {
-	case kmsg.ACLResourcePatternTypeAny, kmsg.ACLResourcePatternTypeLiteral:
+	case kmsg.ACLResourcePatternTypeAny, a.pattern:
 		return named
 	case kmsg.ACLResourcePatternTypeMatch:
-		return named || resource.ResourceName == "*"
+		if a.pattern == kmsg.ACLResourcePatternTypePrefixed {
+			return named || strings.HasPrefix(*filter.ResourceName, a.name)
+		}
+		return named || auth.Match(a.name, *filter.ResourceName)
 	}
 	return false
 }

@@ -95,7 +95,7 @@ func (r *request) describeCluster(req *kmsg.DescribeClusterRequest, resp *kmsg.D
 	}
 	resp.ClusterID, resp.ControllerID = r.clusterID(), resp.Brokers[0].NodeID
 	if req.IncludeClusterAuthorizedOperations {
-		resp.ClusterAuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster)
+		resp.ClusterAuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster, "")
 	}
 }
 

@@ -55,7 +55,9 @@ func (r *request) consumerGroupHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest
 }
 
 func (r *request) beat(req *kmsg.ConsumerGroupHeartbeatRequest, beat group.BeatRequest) (answer group.BeatAnswer, err error) {
-	if err = cmp.Or(r.user.Require(auth.Consume), checkBeat(req)); err == nil && beat.Epoch == group.JoinEpoch {
+	err = cmp.Or(r.user.Check(auth.Consume, auth.Group, req.Group), checkBeat(req),
+		r.checkTopics(auth.Consume, beat.Topics), r.checkPattern(text(beat.Pattern)))
+	if err == nil && beat.Epoch == group.JoinEpoch {
 		if err = r.mayEnter(req.Group, kerr.GroupIDNotFound); err == nil {
 			err = r.applyConsumerTimes(req.Group, &beat)
 		}

@@ -26,14 +26,14 @@ var stateNames = map[group.State]string{
 }
 
 func (r *request) lookAtGroup(name string) (groups.Group, error) {
-	if err := r.user.Require(seesGroups); err != nil {
+	if err := r.user.Check(seesGroups, auth.Group, name); err != nil {
 		return groups.Group{}, err
 	}
 	return r.ns.Groups.Get(r.working, name)
 }
 
 func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsResponse) {
-	if !r.user.Can(seesGroups) {
+	if !r.user.MaySome(seesGroups, auth.Group, auth.Subscription) {
 		return
 	}
 	listed, err := r.ns.Groups.List(r.working)
@@ -48,7 +48,9 @@ func (r *request) listGroups(req *kmsg.ListGroupsRequest, resp *kmsg.ListGroupsR
 	}
 
 	hasType, hasState := filterBy(req.TypesFilter), filterBy(req.StatesFilter)
-	resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return !hasType(g.GroupType) || !hasState(g.GroupState) })
+	resp.Groups = slices.DeleteFunc(resp.Groups, func(g kmsg.ListGroupsResponseGroup) bool {
+		return !hasType(g.GroupType) || !hasState(g.GroupState) || r.checkAnyGroup(seesGroups, g.Group) != nil
+	})
 }
 
 // filterBy tests a word against a request's filter, in any case. An empty filter passes all.
@@ -88,7 +90,7 @@ func (r *request) describeGroups(req *kmsg.DescribeGroupsRequest, resp *kmsg.Des
 
 func (r *request) deleteGroups(req *kmsg.DeleteGroupsRequest, resp *kmsg.DeleteGroupsResponse) {
 	for _, name := range distinct(req.Groups, itself) {
-		err := r.user.Require(auth.Admin)
+		err := r.checkAnyGroup(auth.Admin, name)
 		if err == nil {
 			err = r.deleteGroupOfAnyType(name)
 		}

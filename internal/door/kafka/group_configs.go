@@ -156,15 +156,16 @@ func (r *request) applyConsumerTimes(name string, beat *group.BeatRequest) error
 }
 
 func (r *request) configuredGroups() ([]string, error) {
-	if !r.user.Can(seesGroups) {
+	if !r.user.MaySome(seesGroups, auth.Group, auth.Subscription) {
 		return nil, nil
 	}
 	stored, err := r.ns.Documents.List(r.working, documents.Query{Kind: groupConfigKind})
+	stored = lists.Filter(stored, func(d documents.Document) bool { return r.checkAnyGroup(seesGroups, d.Name) == nil })
 	return lists.Map(stored, func(d documents.Document) string { return d.Name }), err
 }
 
 func (r *request) checkGroupResource(name string, anyOf auth.Role) error {
-	if err := r.user.Require(anyOf); err != nil {
+	if err := r.checkAnyGroup(anyOf, name); err != nil {
 		return refuse(kerr.GroupAuthorizationFailed, "%v", err)
 	}
 	return catalog.ValidateName("group", name)

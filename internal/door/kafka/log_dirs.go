@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 )
@@ -46,7 +47,7 @@ func (r *request) partitionSizes(asked []kmsg.DescribeLogDirsRequestTopic) (size
 			return nil, err
 		}
 	}
-	for _, name := range names {
+	for _, name := range scope.Only(r.user, auth.AnyRole, auth.Topic, names, itself) {
 		partitions, err := r.ns.Logs.Partitions(name)
 		if err != nil && !errors.Is(err, errs.ErrNotFound) {
 			return nil, err

@@ -29,7 +29,9 @@ type topicRef struct {
 	id   [16]byte
 }
 
-func (r *request) topic(ref topicRef) (catalog.Topic, error) {
+func (r *request) topic(ref topicRef) (catalog.Topic, error) { return r.topicFor(ref, auth.AnyRole) }
+
+func (r *request) storedTopic(ref topicRef) (catalog.Topic, error) {
 	if ref.id == [16]byte{} {
 		return r.ns.Topics.Settings(ref.name)
 	}
@@ -49,10 +51,7 @@ type topicLog struct {
 }
 
 func (r *request) openLog(ref topicRef, anyOf auth.Role) (target topicLog) {
-	if target.err = r.user.Require(anyOf); target.err != nil {
-		return target
-	}
-	if target.Topic, target.err = r.topic(ref); target.err == nil {
+	if target.Topic, target.err = r.topicFor(ref, anyOf); target.err == nil {
 		target.bounds, target.err = r.ns.Logs.Partitions(target.Name)
 	}
 	// It is read last, so that a reload cannot pair its bounds with the epoch before.

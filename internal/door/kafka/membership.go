@@ -47,7 +47,7 @@ func (r *request) mayEnter(name string, taken error) error {
 }
 
 func (r *request) mayUseGroup(name string) error {
-	return cmp.Or(r.user.Require(auth.Consume), catalog.ValidateName("group", name))
+	return cmp.Or(r.user.Check(auth.Consume, auth.Group, name), catalog.ValidateName("group", name))
 }
 
 func (r *request) inGroup(name string, use func(g *group.Group, now time.Time) error) (*liveGroup, error) {

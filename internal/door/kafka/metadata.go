@@ -24,12 +24,12 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 	leader, epoch := resp.Brokers[0].NodeID, r.ns.Logs.Epoch()
 	resp.ClusterID, resp.ControllerID = new(r.clusterID()), leader
 	if req.IncludeClusterAuthorizedOperations {
-		resp.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster)
+		resp.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeCluster, "")
 	}
 	add := func(t catalog.Topic, err error) {
 		out := describeTopic(t, leader, epoch, err)
 		if req.IncludeTopicAuthorizedOperations {
-			out.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeTopic)
+			out.AuthorizedOperations = r.authorizedOperations(kmsg.ACLResourceTypeTopic, t.Name)
 		}
 		if t.Name == "" && errors.Is(err, kerr.UnknownTopicID) && req.Version >= firstNullTopicName {
 			out.Topic = nil
@@ -38,7 +38,7 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 	}
 
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
-		topics, err := r.ns.Topics.List()
+		topics, err := r.knownTopics()
 		// The answer has no room for this error, and an empty list would say that the topics are gone.
 		r.abandon = err
 		for _, t := range topics {
@@ -55,7 +55,7 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 		if errors.Is(err, errs.ErrNotFound) {
 			err = cmp.Or(checkTopicName(ref.name), err)
 		}
-		if mayCreate && errors.Is(err, errs.ErrNotFound) {
+		if mayCreate && r.user.May(auth.Admin, auth.Topic, ref.name) && errors.Is(err, errs.ErrNotFound) {
 			if err = kerr.LeaderNotAvailable; creations < maxAutoCreations {
 				creations++
 				topic, err = r.autoCreate(ref.name)
@@ -69,7 +69,7 @@ func (r *request) metadata(req *kmsg.MetadataRequest, resp *kmsg.MetadataRespons
 }
 
 func (c *conn) mayAutoCreate(req *kmsg.MetadataRequest) bool {
-	return len(req.Topics) > 0 && (req.Version < 4 || req.AllowAutoTopicCreation) && !c.cfg.NoAutoCreate && c.user.Can(auth.Admin)
+	return len(req.Topics) > 0 && (req.Version < 4 || req.AllowAutoTopicCreation) && !c.cfg.NoAutoCreate && c.user.MaySome(auth.Admin, auth.Topic)
 }
 
 func (r *request) autoCreate(name string) (catalog.Topic, error) {

@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
@@ -33,9 +34,9 @@ func (r *request) offsetCommit(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetC
 	var positions []groups.Position
 	// The group answers for every partition that exists, before any is refused for its own sake.
 	var existing []*int16
-	forbidden := r.user.Require(auth.Consume)
+	forbidden := r.user.Check(auth.Consume, auth.Group, req.Group)
 	for _, t := range req.Topics {
-		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.AnyRole)
+		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.Consume)
 		if req.Version >= offsetsByTopicID && t.TopicID == [16]byte{} {
 			target.err = kerr.UnknownTopicID
 		}
@@ -157,7 +158,7 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup, version int16) k
 
 	all := asked.Topics == nil
 	positions := map[groups.TopicPartition]groups.Position{}
-	for _, o := range g.Offsets {
+	for _, o := range scope.Only(r.user, auth.AnyRole, auth.Topic, g.Offsets, func(o groups.Offset) string { return o.Topic }) {
 		positions[o.TopicPartition] = o.Position
 		if !all {
 			continue
@@ -178,6 +179,9 @@ func (r *request) committed(asked kmsg.OffsetFetchRequestGroup, version int16) k
 				err = kerr.UnknownTopicID
 			}
 			t.Topic, code = named.Name, groupCodes.of(err)
+		}
+		if code == 0 && !r.user.Knows(auth.Topic, t.Topic) {
+			code = kerr.TopicAuthorizationFailed.Code
 		}
 		for _, partition := range t.Partitions {
 			at := groups.TopicPartition{Topic: t.Topic, Partition: partition}
@@ -203,7 +207,7 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	if req.Group == "" {
 		err = kerr.InvalidGroupID
 	}
-	if err = cmp.Or(r.user.Require(auth.Admin), err); err == nil && len(g.Members) > 0 && g.ProtocolType != group.ConsumerProtocolType {
+	if err = cmp.Or(r.user.Check(auth.Admin, auth.Group, req.Group), err); err == nil && len(g.Members) > 0 && g.ProtocolType != group.ConsumerProtocolType {
 		err = kerr.NonEmptyGroup // There is no telling which topics such members read.
 	}
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
@@ -211,7 +215,7 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	}
 	doomed, subscribed := map[groups.TopicPartition]bool{}, g.Subscribed()
 	for _, t := range req.Topics {
-		target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
+		target := r.openLog(topicRef{name: t.Topic}, scope.Read)
 		inUse := target.err == nil && subscribed(t.Topic)
 		topic := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {

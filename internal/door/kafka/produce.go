@@ -155,6 +155,8 @@ func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, o
 		return refuse(kerr.InvalidRecord, "a client cannot write a control batch")
 	case batch.Transactional() && p.transactionalID == nil:
 		return refuse(kerr.TransactionalIDAuthorizationFailed, "a transactional batch needs a transactional id")
+	case batch.Transactional() && !p.user.May(auth.Publish, auth.Group, *p.transactionalID):
+		return refuse(kerr.TransactionalIDAuthorizationFailed, "%v", p.mayTransact(*p.transactionalID))
 	case batch.Codec() == event.KafkaZstd && p.resp.Version < firstZstdProduce:
 		return kerr.UnsupportedCompressionType
 	case id >= 0 && sequence < 0:
@@ -239,7 +241,7 @@ func (r *request) initProducerID(req *kmsg.InitProducerIDRequest, resp *kmsg.Ini
 		r.initTransactions(req, resp)
 		return
 	}
-	err := r.user.Require(auth.Publish)
+	err := r.user.CheckSome(auth.Publish, auth.Topic)
 	if err == nil {
 		resp.ProducerID, err = r.ns.Logs.NewProducerID(r.working)
 	}

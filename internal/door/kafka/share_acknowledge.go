@@ -72,7 +72,7 @@ var errNoShareGroup = refuse(kerr.ShareSessionNotFound, "there is no such share 
 
 // beginShareCall returns with the session locked.
 func (r *request) beginShareCall(group, member *string, epoch int32) (*shareCall, error) {
-	if err := r.user.Require(auth.Consume); err != nil {
+	if err := r.checkShareGroup(auth.Consume, text(group)); err != nil {
 		return nil, err
 	}
 	if text(group) == "" || text(member) == "" || len(*member) > maxLabelBytes {
@@ -81,6 +81,8 @@ func (r *request) beginShareCall(group, member *string, epoch int32) (*shareCall
 	settings, err := r.ns.Subscriptions.Settings(*group)
 	if errors.Is(err, errs.ErrNotFound) || err == nil && !settings.ShareGroup {
 		err = errNoShareGroup
+	} else if err == nil {
+		err = r.checkShareFetch(*group)
 	}
 	if err != nil {
 		return nil, err
@@ -202,7 +204,7 @@ func (c *shareCall) lockMillis() int32 { return int32(c.group.Lease.Milliseconds
 
 func (r *request) shareAcknowledge(req *kmsg.ShareAcknowledgeRequest, resp *kmsg.ShareAcknowledgeResponse) {
 	if req.ShareSessionEpoch == shareOpens {
-		resp.ErrorCode = groupCodes.of(cmp.Or(r.user.Require(auth.Consume), error(kerr.InvalidShareSessionEpoch)))
+		resp.ErrorCode = groupCodes.of(cmp.Or(r.checkShareGroup(auth.Consume, text(req.GroupID)), error(kerr.InvalidShareSessionEpoch)))
 		return
 	}
 	c, err := r.beginShareCall(req.GroupID, req.MemberID, req.ShareSessionEpoch)

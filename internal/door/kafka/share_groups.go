@@ -98,7 +98,7 @@ func (r *request) shareKey(name string) groupKey {
 }
 
 func (r *request) inShareGroup(name string, anyOf auth.Role, use func(*group.Share) error) error {
-	if err := cmp.Or(r.user.Require(anyOf), catalog.ValidateName("group", name)); err != nil {
+	if err := cmp.Or(r.checkShareGroup(anyOf, name), catalog.ValidateName("group", name)); err != nil {
 		return err
 	}
 	return r.shares.with(r.shareKey(name), use)
@@ -165,7 +165,7 @@ func boundTopics(s *catalog.Subscription) map[string]bool {
 }
 
 func (r *request) shareGroupHeartbeat(req *kmsg.ShareGroupHeartbeatRequest, resp *kmsg.ShareGroupHeartbeatResponse) {
-	err := cmp.Or(r.user.Require(auth.Consume), checkShareHeartbeat(req))
+	err := cmp.Or(r.checkShareGroup(auth.Consume, req.GroupID), checkShareHeartbeat(req), r.checkTopics(auth.Consume, req.SubscribedTopicNames))
 	if err == nil {
 		err = r.inShareGroup(req.GroupID, auth.Consume, func(g *group.Share) error { return r.takeShareHeartbeat(g, req, resp) })
 	}
@@ -236,7 +236,7 @@ func (r *request) takeShareHeartbeat(g *group.Share, req *kmsg.ShareGroupHeartbe
 func (r *request) bindSharedTopics(s *catalog.Subscription, names []string) (topics []group.SharedTopic, _ error) {
 	bound := boundTopics(s)
 	for _, name := range names {
-		t, err := r.ns.Topics.Settings(name)
+		t, err := r.topicFor(topicRef{name: name}, auth.Consume)
 		if err == nil && !bound[name] {
 			var starts map[int32]int64
 			if starts, err = r.firstOffsets(s, name); err == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
@@ -54,7 +55,7 @@ func (r *request) describeShareGroupOffsets(req *kmsg.DescribeShareGroupOffsetsR
 
 // shareOffsets takes null topics to mean all that the group is bound to.
 func (r *request) shareOffsets(asked kmsg.DescribeShareGroupOffsetsRequestGroup) (topics []kmsg.DescribeShareGroupOffsetsResponseGroupTopic, _ error) {
-	if err := r.user.Require(seesGroups); err != nil {
+	if err := r.checkShareGroup(seesGroups, asked.GroupID); err != nil {
 		return nil, err
 	}
 	s, err := r.ns.Subscriptions.Get(asked.GroupID)
@@ -67,7 +68,7 @@ func (r *request) shareOffsets(asked kmsg.DescribeShareGroupOffsetsRequestGroup)
 	}
 	all := asked.Topics == nil
 	if all {
-		for _, name := range slices.Sorted(maps.Keys(bound)) {
+		for _, name := range scope.Only(r.user, auth.AnyRole, auth.Topic, slices.Sorted(maps.Keys(bound)), itself) {
 			asked.Topics = append(asked.Topics, kmsg.DescribeShareGroupOffsetsRequestGroupTopic{Topic: name})
 		}
 	}
@@ -111,7 +112,7 @@ func (r *request) alterShareGroupOffsets(req *kmsg.AlterShareGroupOffsetsRequest
 }
 
 func (r *request) resetSharedTopic(s *catalog.Subscription, bound map[string]bool, t kmsg.AlterShareGroupOffsetsRequestTopic) kmsg.AlterShareGroupOffsetsResponseTopic {
-	target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
+	target := r.openLog(topicRef{name: t.Topic}, scope.Read)
 	offsets, refusals := map[int32]int64{}, make([]error, len(t.Partitions))
 	for i, p := range t.Partitions {
 		bounds, err := target.partition(p.Partition, noEpoch)
@@ -151,7 +152,7 @@ func (r *request) deleteShareGroupOffsets(req *kmsg.DeleteShareGroupOffsetsReque
 		}
 		bound := boundTopics(&s)
 		for _, t := range distinct(req.Topics, func(t kmsg.DeleteShareGroupOffsetsRequestTopic) string { return t.Topic }) {
-			topic, err := r.ns.Topics.Settings(t.Topic)
+			topic, err := r.topic(topicRef{name: t.Topic})
 			if err == nil && !bound[t.Topic] {
 				err = refuse(kerr.UnknownTopicOrPartition, "share group %q has no offsets in topic %q", s.Name, t.Topic)
 			} else if err == nil {

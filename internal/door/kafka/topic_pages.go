@@ -62,7 +62,7 @@ func (r *request) describeTopicPartitions(req *kmsg.DescribeTopicPartitionsReque
 func (r *request) topicPage(t catalog.Topic, first, end int, err error) kmsg.DescribeTopicPartitionsResponseTopic {
 	out := kmsg.DescribeTopicPartitionsResponseTopic{
 		ErrorCode: topicCodes.of(err), Topic: &t.Name, TopicID: t.UID, IsInternal: t.Name == alert.Topic,
-		AuthorizedOperations: r.authorizedOperations(kmsg.ACLResourceTypeTopic),
+		AuthorizedOperations: r.authorizedOperations(kmsg.ACLResourceTypeTopic, t.Name),
 	}
 	leader, epoch := r.self().NodeID, r.ns.Logs.Epoch()
 	replicas, none := []int32{leader}, []int32{} // The Java client cannot take null.

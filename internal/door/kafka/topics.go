@@ -27,7 +27,7 @@ func checkTopicName(name string) error {
 
 // namedTopic tells a name that no topic has from one that none made here could have.
 func (r *request) namedTopic(name string) (catalog.Topic, error) {
-	topic, err := r.ns.Topics.Settings(name)
+	topic, err := r.topic(topicRef{name: name})
 	if errors.Is(err, errs.ErrNotFound) {
 		err = cmp.Or(checkTopicName(name), err)
 	}
@@ -36,7 +36,7 @@ func (r *request) namedTopic(name string) (catalog.Topic, error) {
 
 // topicNames is in order.
 func (r *request) topicNames() ([]string, error) {
-	topics, err := r.ns.Topics.List()
+	topics, err := r.knownTopics()
 	return lists.Map(topics, func(t catalog.Topic) string { return t.Name }), err
 }
 
@@ -46,7 +46,7 @@ var errOnlyValidated = errors.New("only validated")
 
 // putTopic is the catalog's Put for an admin. With validateOnly it returns what edit made, unsaved.
 func (r *request) putTopic(name string, validateOnly bool, edit func(t *catalog.Topic, exists bool) error) (catalog.Topic, error) {
-	if err := r.user.Require(auth.Admin); err != nil {
+	if err := r.user.Check(auth.Admin, auth.Topic, name); err != nil {
 		return catalog.Topic{}, err
 	}
 	var edited catalog.Topic
@@ -174,14 +174,14 @@ func (r *request) deleteTopics(req *kmsg.DeleteTopicsRequest, resp *kmsg.DeleteT
 	var deletions []deletion
 	found := map[[16]byte]int{}
 	for _, t := range distinct(asked, ref) {
-		d := deletion{kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}, r.user.Require(auth.Admin)}
+		d := deletion{kmsg.DeleteTopicsResponseTopic{Topic: t.Topic, TopicID: t.TopicID}, nil}
 		var topic catalog.Topic
 		if t.Topic == nil && t.TopicID == [16]byte{} {
 			d.err = refuse(kerr.InvalidRequest, "a topic needs a name or an id")
 		} else if repeated[ref(t)] {
 			d.err = errNamedTwice
-		} else if d.err == nil {
-			topic, d.err = r.topic(ref(t))
+		} else {
+			topic, d.err = r.topicFor(ref(t), auth.Admin)
 		}
 		if earlier, again := found[topic.UID]; again {
 			deletions[earlier].err = errNamedTwice

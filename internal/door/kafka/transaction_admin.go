@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
@@ -52,8 +53,9 @@ func (r *request) listTransactions(req *kmsg.ListTransactionsRequest, resp *kmsg
 	}
 	pattern, err := wholeMatch(text(req.TransactionalIDPattern))
 	var all []transactions.Summary
-	if err == nil && r.user.Can(seesTransactions) {
+	if err == nil && r.user.MaySome(seesTransactions, auth.Group) {
 		all, err = r.ns.Transactions.List()
+		all = scope.Only(r.user, seesTransactions, auth.Group, all, func(s transactions.Summary) string { return s.Name })
 	}
 	if resp.ErrorCode = transactionCodes.of(err); err != nil {
 		return
@@ -93,7 +95,7 @@ func (r *request) describeTransactions(req *kmsg.DescribeTransactionsRequest, re
 		out := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: name}
 		s, partitions, err := r.ns.Transactions.Describe(name)
 		switch {
-		case !r.user.Can(seesTransactions):
+		case !r.user.May(seesTransactions, auth.Group, name):
 			err = kerr.TransactionalIDAuthorizationFailed
 		case name == "":
 			err = kerr.InvalidRequest
@@ -103,7 +105,7 @@ func (r *request) describeTransactions(req *kmsg.DescribeTransactionsRequest, re
 		if out.ErrorCode = transactionCodes.of(err); err == nil {
 			out.State, out.TimeoutMillis, out.StartTimestamp = transactionStates[s.State], int32(s.Timeout.Milliseconds()), startMillis(s)
 			out.ProducerID, out.ProducerEpoch = s.ID, s.Epoch
-			for _, at := range partitions {
+			for _, at := range scope.Only(r.user, auth.AnyRole, auth.Topic, partitions, func(p groups.TopicPartition) string { return p.Topic }) {
 				if len(out.Topics) == 0 || out.Topics[len(out.Topics)-1].Topic != at.Topic {
 					out.Topics = append(out.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: at.Topic})
 				}

@@ -79,7 +79,7 @@ func caller(name string, producerID int64, epoch int16, implicit bool) transacti
 }
 
 func (r *request) mayTransact(name string) error {
-	err := r.user.Require(auth.Publish)
+	err := r.user.Check(auth.Publish, auth.Group, name)
 	if err == nil && name == "" {
 		err = kerr.InvalidRequest
 	}
@@ -132,8 +132,12 @@ func (r *request) addPartitions(asked kmsg.AddPartitionsToTxnRequestTransaction,
 	from, refused := caller(asked.TransactionalID, asked.ProducerID, asked.ProducerEpoch, false), r.mayTransact(asked.TransactionalID)
 	var partitions []groups.TopicPartition
 	var existing []*int16
+	needed := auth.Publish
+	if refused != nil {
+		needed = auth.AnyRole // The id's refusal is the one to give.
+	}
 	for _, t := range asked.Topics {
-		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		target := r.openLog(topicRef{name: t.Topic}, needed)
 		indexes := distinct(t.Partitions, itself)
 		answers := make([]kmsg.AddPartitionsToTxnResponseTransactionTopicPartition, len(indexes))
 		out.Topics = append(out.Topics, kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: t.Topic, Partitions: answers})
@@ -161,7 +165,7 @@ func (r *request) addPartitions(asked kmsg.AddPartitionsToTxnRequestTransaction,
 
 func (r *request) addOffsetsToTxn(req *kmsg.AddOffsetsToTxnRequest, resp *kmsg.AddOffsetsToTxnResponse) {
 	err := r.mayTransact(req.TransactionalID)
-	if err == nil && !r.user.Can(auth.Consume) {
+	if err == nil && !r.user.May(auth.Consume, auth.Group, req.Group) {
 		err = kerr.GroupAuthorizationFailed
 	}
 	if err == nil {
@@ -174,14 +178,16 @@ func (r *request) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest, resp *kmsg.T
 	var positions []groups.Position
 	var accepted []*int16
 	for _, t := range req.Topics {
-		target := r.openLog(topicRef{name: t.Topic}, auth.AnyRole)
+		target := r.openLog(topicRef{name: t.Topic}, auth.Consume)
 		partitions := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))
 		resp.Topics = append(resp.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, Partitions: partitions})
 		for i, p := range t.Partitions {
 			_, err := target.partition(p.Partition, noEpoch)
 			switch {
-			case !r.user.Can(auth.Publish):
+			case !r.user.May(auth.Publish, auth.Group, req.TransactionalID):
 				err = kerr.TransactionalIDAuthorizationFailed
+			case !r.user.May(auth.Consume, auth.Group, req.Group):
+				err = kerr.GroupAuthorizationFailed
 			case errors.Is(err, errs.ErrNotFound):
 				err = kerr.UnknownTopicOrPartition
 			case len(text(p.Metadata)) > groups.MaxOffsetMetadataBytes:

@@ -22,7 +22,7 @@ func (s *Server) admit(r *http.Request) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := user.Require(route.role); err != nil {
+	if err := route.authorize(user, values); err != nil {
 		return nil, err
 	}
 	c := &call{Server: s, request: r, route: route, path: values, user: user, body: new([]byte)}

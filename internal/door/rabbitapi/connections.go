@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"waybill/internal/access/connections"
+	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/door/common/rabbit"
 )
@@ -33,7 +34,7 @@ type client struct {
 }
 
 func (c *call) clients() (all []client) {
-	for _, connection := range c.config.Connections.In(c.namespace) {
+	for _, connection := range scope.Connections(c.user, c.config.Connections.In(c.namespace)) {
 		if details, isAMQP := connection.Details.(*connections.AMQP); isAMQP {
 			all = append(all, client{connection, details})
 		}

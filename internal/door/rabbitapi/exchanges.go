@@ -1,6 +1,7 @@
 package rabbitapi
 
 import (
+	"waybill/internal/admin/scope"
 	"waybill/internal/core/topic"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/observe/alert"
@@ -30,7 +31,7 @@ func (in inflow) plus(published topic.Traffic, rates topic.Rates) inflow {
 func (c *call) inflows() (map[string]inflow, error) {
 	all, err := c.ns.Logs.AllActivity()
 	byExchange := map[string]inflow{}
-	for _, a := range all {
+	for _, a := range scope.Traffic(c.user, all) {
 		byExchange[a.Topic] = byExchange[a.Topic].plus(a.Published, a.PerSecond)
 	}
 	return byExchange, err

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/observe/alert"
@@ -28,7 +29,7 @@ func (c *call) totals() (total object, queueCount int, err error) {
 	}
 	activity, err := c.ns.Logs.AllActivity()
 	var published inflow
-	for _, a := range activity {
+	for _, a := range scope.Traffic(c.user, activity) {
 		if a.Topic != alert.Topic {
 			published = published.plus(a.Published, a.PerSecond)
 		}

@@ -9,13 +9,13 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/notification"
-	"waybill/internal/admin/scope"
 )
 
 // subscription is SNS's: one binding of the Waybill subscription that holds it.

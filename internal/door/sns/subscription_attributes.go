@@ -11,14 +11,14 @@ import (
 	"strconv"
 	"strings"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/snspolicy"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/notification"
-	"waybill/internal/access/auth"
-	"waybill/internal/admin/scope"
 )
 
 const (

@@ -1,11 +1,11 @@
 package sqs
 
 import (
-	"slices"
-	"maps"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"waybill/internal/access/auth"
@@ -48,10 +48,10 @@ type call struct {
 	operator admin.Operator
 	user     *auth.User
 	// roles are the action's, of which the user needs one on the queue that it is about.
-	roles auth.Role
-	region   string
-	share    *buffers.Share
-	listed   *connections.Connection
+	roles  auth.Role
+	region string
+	share  *buffers.Share
+	listed *connections.Connection
 	// queue is set for an action whose input has a queueRef.
 	queue *queue
 }

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"strings"
 
-	"waybill/internal/admin/audit"
-	"waybill/internal/broker/errs"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/errs"
 )
 
 const (

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"waybill/internal/broker/catalog"
-	"waybill/internal/door/common/awsapi"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/scope"
+	"waybill/internal/broker/catalog"
+	"waybill/internal/door/common/awsapi"
 )
 
 const (

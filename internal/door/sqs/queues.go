@@ -7,12 +7,12 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
 	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/sqs"
-	"waybill/internal/admin/scope"
 )
 
 const maxListedQueues = 1000

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
-	"waybill/internal/access/auth"
 )
 
 const (

@@ -3,15 +3,15 @@
 package alert
 
 import (
-	"strings"
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
-	"waybill/internal/access/auth"
 )
 
 // Topic is the system topic. It exists in every watched namespace, and gets one event when an

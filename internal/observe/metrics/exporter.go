@@ -8,10 +8,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
 	"waybill/internal/observe/alert"
-	"waybill/internal/access/auth"
 )
 
 // Exporter answers scrapes. The zero value is ready to use.
@@ -89,7 +89,7 @@ type scrape struct {
 	ctx        context.Context
 	exporter   *Exporter
 	namespaces []*broker.Namespace
-	viewer *auth.User
+	viewer     *auth.User
 }
 
 func (*scrape) Describe(chan<- *prometheus.Desc) {}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
-	"waybill/internal/access/auth"
 )
 
 // Family is a named set of series. Each has the label namespace, and then the family's own.

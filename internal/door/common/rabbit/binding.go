@@ -9,10 +9,10 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
 	"waybill/internal/protocol/amqp/wire"
-	"waybill/internal/admin/scope"
 )
 
 // BindingSpec is a binding to make or to remove.

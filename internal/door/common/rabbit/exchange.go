@@ -9,12 +9,12 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/protocol/amqp/wire"
-	"waybill/internal/admin/scope"
 )
 
 // ExchangeSpec is the declaration of an exchange.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"waybill/internal/access/auth"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/core/route"
-	"waybill/internal/admin/scope"
-	"waybill/internal/access/auth"
 )
 
 // Type is the exchange's type, as it is declared.

@@ -7,12 +7,12 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/scope"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/amqp/wire"
-	"waybill/internal/admin/scope"
 )
 
 // QueueSpec is the declaration of a queue.

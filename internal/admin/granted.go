@@ -34,6 +34,11 @@ func MayCorrect(ns *broker.Namespace, u *auth.User, subscription string) error {
 	return scope.Forward(u, s.Forward)
 }
 
+// StandingsFor keeps those of the subscriptions that the user may view.
+func StandingsFor(u *auth.User, all []Standing) []Standing {
+	return scope.Only(u, auth.View, auth.Subscription, all, func(s Standing) string { return s.Settings.Name })
+}
+
 // RecordFor is a record without what only others may know: the path of its push, and other users' names.
 func RecordFor(ns *broker.Namespace, u *auth.User, r delivery.Record) delivery.Record {
 	if !u.May(auth.Admin, auth.Subscription, r.Subscription) {

@@ -25,7 +25,7 @@ var (
 // openings goes by the pages' paths. A page that it does not list is closed to grants.
 var openings = map[string]opening{
 	"": someSubscriptions, "new-subscription": someSubscriptions,
-	"subscription": aSubscription, "records": aSubscription, "test-push": aSubscription,
+	"subscription": aSubscription, "records": aSubscription, "blocked": aSubscription, "test-push": aSubscription,
 	"edit-subscription": aSubscription, "rotate-subscription": aSubscription, "delete-subscription": aSubscription,
 	"pause": aSubscription, "resume": aSubscription, "redrive": aSubscription, "discard": aSubscription, "replay": aSubscription,
 	"correct": aSubscription, "corrected-body": aSubscription,
@@ -84,6 +84,7 @@ func (v *Visit) sight() scope.Sight { return scope.Sight{NS: v.NS.whole, User: v
 // narrow leaves the visit only what its user may see.
 func (v *Visit) narrow() {
 	if s, ns := v.sight(), v.NS; !v.User.Can(auth.View) {
+		ns.viewer = v.User
 		ns.Topics, ns.Subscriptions, ns.Groups, ns.Logs, ns.Records = s.Topics(), s.Subscriptions(), s.Groups(), s.Logs(), s.Records()
 	}
 }

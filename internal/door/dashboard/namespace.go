@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
@@ -46,6 +47,8 @@ type namespace struct {
 	}
 	// whole is only handed on: to admin, the guard, the alerts and the sources.
 	whole *broker.Namespace
+	// viewer is set if the parts show only what that user may see.
+	viewer *auth.User
 }
 
 type engine interface {
@@ -55,5 +58,5 @@ type engine interface {
 }
 
 func partsOf(ns *broker.Namespace) *namespace {
-	return &namespace{ns, ns.Topics, ns.Subscriptions, ns.Logs, ns.Records, ns.Groups, ns}
+	return &namespace{ns, ns.Topics, ns.Subscriptions, ns.Logs, ns.Records, ns.Groups, ns, nil}
 }

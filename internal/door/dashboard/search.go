@@ -58,7 +58,7 @@ func search(v *Visit) (_ any, err error) {
 func (v *Visit) keyOrDedupLink(query string) string {
 	finds := func(s admin.Search) bool {
 		s.Limit, s.Patience = 1, searchBudget
-		found, _, _ := admin.FindEvents(v.Ctx, v.NS.whole, s) // The page that it leads to reports any error.
+		found, _, _ := admin.FindEventsFor(v.Ctx, v.NS.whole, v.User, s) // The page that it leads to reports any error.
 		return len(found) > 0
 	}
 	if !finds(admin.Search{Key: parseKey(query)}) && finds(admin.Search{DedupKey: query}) {

@@ -53,6 +53,9 @@ func worstFirst(ns *namespace) ([]standing, error) {
 	if err != nil {
 		return nil, err
 	}
+	if ns.viewer != nil {
+		all = admin.StandingsFor(ns.viewer, all)
+	}
 	settings := make(map[string]*catalog.Subscription, len(subscriptions))
 	for i := range subscriptions {
 		settings[subscriptions[i].Name] = &subscriptions[i]

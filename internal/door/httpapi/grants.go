@@ -28,7 +28,7 @@ var openings = map[string]opening{
 	"enqueue": byName, "enqueue-batch": byName,
 	"receive": byName, "ack": byName, "nack": byName, "extend": byName, "release": byName,
 	"pause": byName, "resume": byName, "redrive": byName, "discard": byName, "replay": byName,
-	"list-deliveries": byName, "get-backlog": byName, "get-diagnosis": byName, "get-corrected-body": byName,
+	"list-deliveries": byName, "get-backlog": byName, "get-diagnosis": byName, "list-blocked-keys": byName, "get-corrected-body": byName,
 
 	"get-group": byName, "reset-group": byName, "delete-group": byName, "abort-transaction": byName,
 

@@ -31,7 +31,7 @@ func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status
 	all, err := admin.WorstFirst(ctx, c.Namespace.whole)
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
-		Subscriptions: lists.Map(all, func(s admin.Standing) client.SubscriptionStatus {
+		Subscriptions: lists.Map(admin.StandingsFor(c.User, all), func(s admin.Standing) client.SubscriptionStatus {
 			return client.SubscriptionStatus{
 				Name: s.Settings.Name, Stats: admin.StatsShape(s.Stats), Warnings: append(admin.UnkeyedWarnings(&s.Settings, &s.Stats), admin.FilterWarnings(&s.Stats)...),
 				State: s.Health.State, Class: classShape(s.Health.Class), Summary: s.Health.Summary(),

@@ -32,7 +32,7 @@ import (
 func (w *world) doors() map[string]door {
 	overAWS := func(user string, r row) (bool, string) {
 		status, answer := w.askAWS(user, r.door, r.operation, r.arguments)
-		return status == http.StatusForbidden, answer
+		return status == http.StatusForbidden && !strings.Contains(answer, "PurgeQueueInProgress"), answer
 	}
 	return map[string]door{
 		"http":       {w.apiRoutes(), w.overHTTP("", http.StatusForbidden)},
@@ -157,6 +157,10 @@ func (w *world) amqpOf(user string) *amqp091.Channel {
 }
 
 func (w *world) overAMQP(user string, r row) (bool, string) {
+	if strings.Contains(r.arguments, ".unbind") {
+		// Anyone who knows both names may remove a binding that is not there.
+		w.overAMQP(owner, row{arguments: strings.Replace(r.arguments, ".unbind", ".bind", 1)})
+	}
 	ch := w.amqpOf(user)
 	defer ch.Close()
 	err := askAMQP(ch, append(strings.Fields(r.arguments), "", "", ""))

@@ -112,7 +112,7 @@ func showManifest(out *output, manifest backup.Manifest, did, where string) erro
 		out.linef("%s %s, as of %s, %s", did, counted(len(manifest.Namespaces), "namespace"), timestamp(manifest.TakenAt), where)
 		namespaces := out.table("NAMESPACE", "ROWS", "BYTES")
 		for _, n := range manifest.Namespaces {
-			namespaces.row(n.Name, n.Rows, n.Bytes)
+			namespaces.row(namespaceLabel(n.Name), n.Rows, n.Bytes)
 		}
 	})
 }

@@ -40,11 +40,15 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 		if err != nil {
 			return err
 		}
+		keys, err := settings.EncryptionKeys()
+		if err != nil {
+			return err
+		}
 		db, err := server.OpenToRead(cmd.Context(), settings)
 		if err != nil {
 			return err
 		}
-		verdicts, err := checkNamespaces(cmd.Context(), db, flagOrVariable(cmd, "namespace"))
+		verdicts, err := checkNamespaces(cmd.Context(), keys.Snapshots(db), flagOrVariable(cmd, "namespace"))
 		if err := errors.Join(err, db.Close()); err != nil {
 			return err
 		}
@@ -60,7 +64,7 @@ func checkNamespaces(ctx context.Context, db store.Database, only string) ([]ver
 	}
 	verdicts := make([]verdict, len(names))
 	for i, name := range names {
-		verdicts[i].Namespace = name
+		verdicts[i].Namespace = namespaceLabel(name)
 		verdicts[i].CheckReport, err = checkNamespace(ctx, db, name)
 		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, backup.ErrInterrupted) {
 			verdicts[i].Fault = err.Error()
@@ -79,6 +83,9 @@ func checkNamespace(ctx context.Context, db store.Database, name string) (broker
 	defer snapshot.Close()
 	if err := backup.RequireWhole(ctx, snapshot); err != nil {
 		return broker.CheckReport{}, err
+	}
+	if name == store.GlobalNamespace {
+		return broker.CheckReport{}, checkGlobal(ctx, snapshot)
 	}
 	return broker.Check(ctx, snapshot, rabbit.CheckDocuments)
 }

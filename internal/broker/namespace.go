@@ -15,6 +15,7 @@ import (
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
+	"waybill/internal/broker/encryption"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
@@ -43,6 +44,8 @@ type Options struct {
 	CacheBytes int
 	// CompactionMemory is shared likewise. Without it, each namespace has DefaultCompactionBytes.
 	CompactionMemory *log.CompactionMemory
+	// Keys encrypt the rows that may hold a secret.
+	Keys *encryption.Keys
 	// StretchEvents is how many events the key index takes at a time, if not the default.
 	StretchEvents int
 	// Now is the wall clock. A test that moves it calls Tick afterwards.
@@ -103,6 +106,7 @@ type Namespace struct {
 func Open(ctx context.Context, name string, open store.Opener, opts Options) (*Namespace, error) {
 	opts = opts.withDefaults()
 	opts.Logger = opts.Logger.With("namespace", name)
+	open = opts.Keys.Opener(open)
 	if opts.TracerOf != nil {
 		opts.tracer = opts.TracerOf(name)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"waybill/internal/broker"
+	"waybill/internal/store"
 	"waybill/internal/store/postgres"
 )
 
@@ -68,6 +69,7 @@ func (s *controller) prepareMembership(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	stored = slices.DeleteFunc(stored, func(name string) bool { return name == store.GlobalNamespace })
 	return s.membership.Register(ctx, slices.Concat(stored, s.config.Databases.Separate(), []string{broker.DefaultNamespace})...)
 }
 

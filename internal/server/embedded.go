@@ -43,6 +43,9 @@ func (e *embedded) Start(ctx context.Context) error {
 		return err
 	}
 	for _, name := range append(names, broker.DefaultNamespace) {
+		if name == store.GlobalNamespace {
+			continue
+		}
 		if _, err := e.Namespace(ctx, name); err != nil {
 			return fmt.Errorf("open namespace %q: %w", name, err)
 		}

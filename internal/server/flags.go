@@ -69,6 +69,7 @@ func LoadSettings(path string, given map[string]string) (*Settings, error) {
 		}
 	}
 	s.AdminSecret = os.Getenv(AdminSecretVariable)
+	s.Encryption.readVariables()
 	s.TraceByEnvironment = true
 	if err := s.override(func(flag string) (string, string) { return Variable(flag), os.Getenv(Variable(flag)) }); err != nil {
 		return nil, err

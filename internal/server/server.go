@@ -17,6 +17,8 @@ import (
 	"waybill/internal/bridge"
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
+	"waybill/internal/broker/encryption"
+	"waybill/internal/broker/global"
 	"waybill/internal/door/common/rabbit"
 	"waybill/internal/door/kafka"
 	"waybill/internal/observe/alert"
@@ -45,6 +47,8 @@ type Server struct {
 
 	memory  memory
 	storage storage
+	keys    *encryption.Keys
+	global  *global.Documents
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
@@ -93,6 +97,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if s.Users, err = s.Settings.loadUsers(); err != nil {
 		return err
 	}
+	if s.keys, err = s.Settings.EncryptionKeys(); err != nil {
+		return err
+	}
 	if err := s.listen(); err != nil {
 		return err
 	}
@@ -102,6 +109,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.Directory = s.storage
+	if err := s.openGlobal(ctx); err != nil {
+		return err
+	}
 	s.openBuffers()
 
 	guard, err := s.dialGuard()

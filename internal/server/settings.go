@@ -37,6 +37,8 @@ type Settings struct {
 	Users     []UserSettings `yaml:"users"`
 	Log       LogSettings    `yaml:"log"`
 
+	Encryption EncryptionSettings `yaml:"encryption"`
+
 	AMQP    AMQPSettings    `yaml:"amqp"`
 	Kafka   KafkaSettings   `yaml:"kafka"`
 	Push    PushSettings    `yaml:"push"`
@@ -111,7 +113,7 @@ func (s *Settings) read(path string) (err error) {
 	for i := range s.Users {
 		paths = append(paths, &s.Users[i].SecretFile)
 	}
-	for _, p := range paths {
+	for _, p := range append(paths, s.Encryption.paths()...) {
 		if *p != "" && !filepath.IsAbs(*p) {
 			*p = filepath.Join(filepath.Dir(path), *p)
 		}

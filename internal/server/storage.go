@@ -42,6 +42,7 @@ func (s *Server) brokerOptions() broker.Options {
 	return broker.Options{
 		Window: s.Settings.Window, Pool: s.memory.windows, Cache: s.memory.cache, Now: s.Settings.Clock,
 		CompactionMemory: s.memory.compaction,
+		Keys:             s.keys,
 		TracerOf:         s.tracerOf,
 		ReservedTopics:   s.Settings.Alerts.reservedTopics(),
 		// The engine has a limit for each subscription, so that one's storm hides no other's failures.

@@ -76,8 +76,10 @@ func ReadSecret(literal, file, variable string) (string, error) {
 	case literal == "" && file == "" && variable != "":
 		return nonEmpty(os.Getenv(variable), "the variable "+variable+" is not set")
 	}
-	return "", errors.New("give exactly one of secret, secret_file and secret_env")
+	return "", errSecretSource
 }
+
+var errSecretSource = errors.New("give exactly one of secret, secret_file and secret_env")
 
 func nonEmpty(secret, otherwise string) (string, error) {
 	if secret == "" {

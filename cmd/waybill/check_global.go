@@ -1,0 +1,22 @@
+package main
+
+import (
+	"context"
+
+	"waybill/internal/broker/global"
+	"waybill/internal/store"
+)
+
+// checkGlobal verifies the documents that belong to the whole server.
+func checkGlobal(ctx context.Context, s store.Store) error {
+	_, err := global.Read(ctx, s)
+	return err
+}
+
+// namespaceLabel is how a stored namespace is shown.
+func namespaceLabel(name string) string {
+	if name == store.GlobalNamespace {
+		return "(whole server)"
+	}
+	return name
+}

@@ -28,7 +28,7 @@ type Page struct {
 	// Live pages fetch themselves again every few seconds.
 	Live bool
 
-	// Load answers a GET, which needs the role view. It may return a Redirect or a Download instead
+	// Load answers a GET, which needs the role view, or a grant if openings lists the page. It may return a Redirect or a Download instead
 	// of the template's data.
 	Load func(*Visit) (any, error)
 	// Submit answers a POST, which needs the role admin, in the same way.

@@ -50,7 +50,7 @@ func TestASessionWorksOnAnyNodeWhileItsUserAndSecretLast(t *testing.T) {
 		}
 	}
 	reload(auth.User{Name: "ops", Secret: "ops-secret", Roles: auth.View})
-	s.inSession(token, http.MethodGet, "topics").says(http.StatusOK, "You have the role view").omits("New topic")
+	s.inSession(token, http.MethodGet, "topics").says(http.StatusOK, "You may only view").omits("New topic")
 	s.inSession(token, http.MethodPost, "new-topic?name=x").says(http.StatusForbidden)
 	reload(auth.User{Name: "ops", Secret: "changed", Roles: auth.Admin})
 	s.inSession(token, http.MethodPost, "new-topic?name=x").says(http.StatusUnauthorized, "Nothing was changed")

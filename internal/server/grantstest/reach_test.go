@@ -1,19 +1,29 @@
 package grantstest
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/broker"
 	"waybill/internal/door/kafka/kafkatest"
+	"waybill/internal/server"
+	"waybill/internal/text/yamlfile"
 )
 
 // The table shows that nothing of others' is told. This shows that one's own is.
@@ -107,5 +117,57 @@ func TestKafkasACLsAreTheGrants(t *testing.T) {
 	}
 	if got := describe(new("orders.eu"), kmsg.ACLResourcePatternTypeMatch); !slices.Equal(got, want[:1]) {
 		t.Errorf("for orders.eu, got %q", got)
+	}
+}
+
+func TestARealKafkaClientConsumesAndProducesInATransactionByGrantsAlone(t *testing.T) {
+	w := start(t, map[string]probe{"app": {
+		{auth.MayConsume, auth.Topic, "mine-t"}, {auth.MayPublish, auth.Topic, "mine-u"},
+		{auth.MayConsume, auth.Group, "app"}, {auth.MayPublish, auth.Group, "app-*"},
+	}})
+	session, err := kgo.NewGroupTransactSession(kgo.SeedBrokers(w.server.Addr(broker.DoorKafka)), kgo.DisableClientMetrics(),
+		kgo.SASL(plain.Auth{User: "app", Pass: secretOf("app")}.AsMechanism()),
+		kgo.TransactionalID("app-1"), kgo.ConsumerGroup("app"), kgo.ConsumeTopics("mine-t"), kgo.FetchMaxWait(50*time.Millisecond))
+	w.check(err)
+	defer session.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	fetched := session.PollRecords(ctx, 1)
+	w.check(errors.Join(fetched.Err(), session.Begin()))
+	w.check(session.ProduceSync(ctx, &kgo.Record{Topic: "mine-u", Value: fetched.Records()[0].Value}).FirstErr())
+	if committed, err := session.End(ctx, kgo.TryCommit); !committed {
+		t.Fatalf("the transaction did not commit: %v", err)
+	}
+	if events := w.must("GET /v1/topics/mine-u/events?from=earliest", ""); !strings.Contains(events, "body of mine-t") {
+		t.Errorf("the output is %s", events)
+	}
+}
+
+func TestARegularExpressionMustStayWithinAGrant(t *testing.T) {
+	w := start(t, map[string]probe{"app": {{auth.MayConsume, auth.Topic, "mine-*"}, {auth.MayConsume, auth.Group, "app"}}})
+	for pattern, refused := range map[string]bool{"mine-.*": false, "^mine-[tu]": false, ".*": true, "mine-?.*": true, "mine-t|theirs-t": true, "(?i)mine-.*": true} {
+		answer := w.askKafka("app", "ConsumerGroupHeartbeat", `{"Group":"app","MemberID":"m","MemberEpoch":7,"SubscribedTopicRegex":"`+pattern+`"}`)
+		if kafkaRefusal.MatchString(answer) != refused {
+			t.Errorf("%s: %s", pattern, answer)
+		}
+	}
+}
+
+func TestTheSettingsFileGivesGrants(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "waybill.yaml")
+	read := func(grant string) (settings server.Settings, err error) {
+		if err = os.WriteFile(path, []byte("users:\n  - name: app\n    secret: s\n    grants:\n      - "+grant+"\n"), 0o600); err == nil {
+			_, err = yamlfile.Read(path, &settings)
+		}
+		return settings, err
+	}
+	settings, err := read(`{may: [Publish, view], topics: ["orders.*"]}`)
+	if want := []auth.Grant{{May: []auth.Right{auth.MayPublish, auth.MayView}, Topics: []string{"orders.*"}}}; err != nil || !reflect.DeepEqual(settings.Users[0].Grants, want) {
+		t.Errorf("got %+v, %v", settings.Users, err)
+	}
+	for grant, want := range map[string]string{`{may: [admin], topics: [a]}`: "unknown right", `{may: [view], queues: [a]}`: "queues"} {
+		if _, err := read(grant); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v", grant, err)
+		}
 	}
 }

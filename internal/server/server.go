@@ -25,6 +25,7 @@ import (
 	"waybill/internal/observe/loglimit"
 	"waybill/internal/observe/metrics"
 	"waybill/internal/observe/tracing"
+	"waybill/internal/store/archive"
 )
 
 // errClosed is the cause of a stop that was asked for.
@@ -47,8 +48,10 @@ type Server struct {
 
 	memory  memory
 	storage storage
-	keys    *encryption.Keys
-	global  *global.Documents
+	// bucket is nil without an archive.
+	bucket *archive.Bucket
+	keys   *encryption.Keys
+	global *global.Documents
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
@@ -105,6 +108,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	}
 	s.divideMemory()
 	s.startTracing(ctx)
+	if s.bucket, err = s.Settings.OpenArchive(ctx); err != nil {
+		return err
+	}
 	if s.storage, err = s.openStorage(ctx); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/base/lists"
 	"waybill/internal/cluster"
 	"waybill/internal/door/amqp"
+	"waybill/internal/store/archive"
 	"waybill/internal/text/units"
 	"waybill/internal/text/yamlfile"
 )
@@ -29,6 +30,8 @@ type Settings struct {
 	// Data is the embedded store's directory, and Store a database's URL. At most one is set.
 	Data  string `yaml:"data"`
 	Store string `yaml:"store"`
+	// Archive is the s3:// URL of the object storage, if there is any.
+	Archive string `yaml:"archive"`
 	// Listen holds each door's address, or Off, by the door's name.
 	Listen map[string]string `yaml:"listen"`
 	// Advertise is the host by which clients and other nodes reach this one.
@@ -60,6 +63,8 @@ type Settings struct {
 
 	// AdminSecret, if set, adds the user "admin", who may do anything in every namespace.
 	AdminSecret string
+	// ArchiveAccess may say how to reach the archive, in place of the AWS_ variables.
+	ArchiveAccess archive.Options
 	// Logger, if set, is used in place of the one that Log describes.
 	Logger *slog.Logger
 	// Clock, if set, is the wall clock of deadlines, ages and retention.
@@ -129,6 +134,9 @@ func (s *Settings) check() error {
 		if _, err := listenAddress(s.Listen[name]); err != nil {
 			return s.file.At("listen."+name, err)
 		}
+	}
+	if _, _, err := archive.ParseURL(s.Archive); err != nil && s.Archive != "" {
+		return s.file.At("archive", err)
 	}
 	for _, rule := range []struct {
 		field   string

@@ -74,6 +74,7 @@ func newRootCommand() *cobra.Command {
 		newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
 		newTrafficCommand(), newConnectionsCommand(),
+		newEraseCommand(),
 		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }

@@ -54,4 +54,6 @@ func (*emptyStore) Get(_ context.Context, keys ...[]byte) ([][]byte, error) {
 
 func (*emptyStore) Scan(context.Context, store.Range) ([]store.Row, error) { return nil, nil }
 
+func (*emptyStore) Scrub(context.Context) error { return nil }
+
 func (*emptyStore) Close() error { return nil }

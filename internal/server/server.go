@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
+	"waybill/internal/admin/erasure"
 	"waybill/internal/bridge"
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
@@ -136,6 +137,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(outbound), aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
+	s.namespaceWorkers = append(s.namespaceWorkers, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}

@@ -26,6 +26,9 @@ type Store interface {
 	Get(ctx context.Context, keys ...[]byte) ([][]byte, error)
 	// Scan returns the rows of a range as of one moment. They belong to the caller.
 	Scan(ctx context.Context, r Range) ([]Row, error)
+	// Scrub returns once the values that earlier commits deleted or replaced are destroyed, as far as the
+	// store has a say in that. It runs beside commits, may take long, and waits for open snapshots.
+	Scrub(ctx context.Context) error
 	Close() error
 }
 

@@ -29,6 +29,8 @@ type walkedEvent struct {
 	// producerID is set if the outcome is Undecided.
 	outcome    log.Outcome
 	producerID int64
+	// erasures is the log's count of them before the event was read.
+	erasures uint64
 }
 
 // cursorSlice writes the records of the next events, in order of sequence across partitions.
@@ -147,6 +149,7 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 		if offset >= source.end || (len(source.read) > 0 && (len(source.read) >= wantEvents || bytes >= wantBytes)) {
 			return offset < source.end, nil
 		}
+		erasures := source.partition.Erasures()
 		chunk, err := source.partition.ChunkAt(ctx, offset, wantEvents)
 		if chunk == nil {
 			return false, cmp.Or(err, source.partition.Missing(offset))
@@ -164,6 +167,7 @@ func (d *Dispatcher) topUp(ctx context.Context, source *cursorSource, wantEvents
 				break
 			}
 			walked := walkedEvent{Event: ev, source: source, chunk: topic.Span{First: chunk.First(), End: chunk.End()}, chunkBytes: int64(chunk.Size())}
+			walked.erasures = erasures
 			walked.judge(chunk, &outcomes)
 			source.read = append(source.read, walked)
 			bytes += ev.Size()
@@ -203,12 +207,12 @@ func (d *Dispatcher) writeWalked(s *subscription, events []walkedEvent, screenin
 	c := s.cursor
 	var reached []catalog.Target
 	for _, ev := range events {
-		if ev.outdated() {
+		if ev.outdated() || ev.erasures != ev.source.partition.Erasures() {
 			ev.source.read, ev.source.readTo = nil, ev.ID.Offset // The next slice reads it again.
 			break
 		}
 		p := ev.source.partition
-		if reached = reached[:0]; c.choice.takes(ev.Event) {
+		if reached = reached[:0]; c.choice.takes(ev.Event) && !p.Erasing(ev.Event) {
 			reached = d.catalog.Route(reached, p.Topic.TopicEntry, ev.Event, screening)
 		}
 		if screening.Undecided() {

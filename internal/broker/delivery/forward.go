@@ -77,6 +77,7 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 		corrections = s.corrections
 		for _, r := range s.ledger.Forwards(forwardRecords) {
 			letters = append(letters, lease{partition: d.log.PartitionOf(r.Event), offset: r.Event.Offset, corrected: r.Corrected()})
+			letters[len(letters)-1].Receipt = s.receipt(r)
 			if bytes += int(r.BodyBytes); bytes >= forwardBytes {
 				break
 			}
@@ -106,7 +107,7 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 			for i, letter := range letters {
 				if letter.Event != nil {
 					d.forward(s, &letter, &outgoing[i], screening)
-				} else if letter.partition.Keeps(letter.offset) {
+				} else if r := s.ledger.Window.Find(letter.Receipt.Seq); r != nil && r.ForwardDue() && letter.partition.Keeps(letter.offset) {
 					return letter.partition.Missing(letter.offset)
 				}
 			}
@@ -125,7 +126,7 @@ func (d *Dispatcher) forward(s *subscription, dead *lease, outgoing *[]event.Eve
 	if r == nil || !r.ForwardDue() {
 		return
 	}
-	if s.Forward != nil {
+	if s.Forward != nil && !dead.partition.Erasing(dead.Event) {
 		*outgoing = append((*outgoing)[:0], r.Letter(d.commits.Now, dead.Event, s.Name, dead.partition.Topic.Name))
 		settlement := Settlement{s.Name, ledger.Outcome{Action: ledger.Forward}, []Receipt{s.receipt(r)}}
 		if err := d.opts.Forward(*outgoing, s.Forward, settlement, screening); err == nil || errors.Is(err, catalog.ErrUnscreened) {

@@ -12,12 +12,12 @@ import (
 // Events is how many the log holds.
 func (b Bounds) Events() int64 { return b.End - b.Start - b.Gaps }
 
-// Gone reports whether an event has left the log, by retention or compaction. It reads only in a partition that has gaps.
+// Gone reports whether an event has left the log, by retention, compaction or erasure. It reads only in a partition that has gaps.
 func (l *Log) Gone(ctx context.Context, reader *Reader, id event.ID) (bool, error) {
 	l.commits.Lock()
 	p := l.PartitionOf(id)
 	kept := p != nil && p.Keeps(id.Offset)
-	mayBeInGap := kept && id.Offset < p.books.Compaction.Goal && p.books.Gaps.Events > 0
+	mayBeInGap := kept && p.books.Gaps.Events > 0
 	l.commits.Unlock()
 	if !mayBeInGap {
 		return !kept, nil
@@ -26,7 +26,7 @@ func (l *Log) Gone(ctx context.Context, reader *Reader, id event.ID) (bool, erro
 	return ev == nil && err == nil, err
 }
 
-// HasGaps is false if compaction has removed nothing, so that Keeps tells all. It needs no lock.
+// HasGaps is false if compaction and erasure have removed nothing, so that Keeps tells all. It needs no lock.
 func (l *Log) HasGaps() bool { return l.hasGaps.Load() }
 
 // offsetsIn lists the offsets of some batches' events before end.
@@ -80,7 +80,7 @@ func (p *Partition) gapsFrom(ctx context.Context, offset int64) (topic.Gaps, err
 func (p *Partition) checkGaps(ctx context.Context) error {
 	var counted topic.Gaps
 	start := p.books.Start.Offset
-	for span := (topic.Span{First: start, End: p.books.End.Offset}); p.books.Compaction.Goal > 0 && span.First < span.End; {
+	for span := (topic.Span{First: start, End: p.books.End.Offset}); (p.books.Compaction.Goal > 0 || p.books.Gaps.Events > 0) && span.First < span.End; {
 		chunks, err := p.readStored(ctx, span)
 		if err != nil {
 			return err

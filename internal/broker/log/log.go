@@ -44,6 +44,9 @@ type Log struct {
 	// compacted holds the topics that ask for it. hasGaps is set once any partition has lost events to it.
 	compacted map[*Topic]struct{}
 	hasGaps   atomic.Bool
+	// erasing is the erasure under way, and erasures counts those that have ended.
+	erasing  *Erasure
+	erasures atomic.Uint64
 	// toIndex holds the partitions whose key index may need work, and indexWake hurries that.
 	toIndex   []*Partition
 	indexWake chan struct{}

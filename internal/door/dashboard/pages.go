@@ -37,6 +37,8 @@ func pagesOf(config Config) []Page {
 		{Path: "publish", Template: "trial.html", Section: "Topics", Load: publishForm, Submit: publish},
 		{Path: "event", Template: "event.html", Section: "Topics", Live: true, Load: loadEvent},
 		{Path: "events", Template: "key.html", Section: "Topics", Live: true, Load: loadKey},
+		{Path: "erase", Template: "erase.html", Section: "Topics", Load: countErasure, Submit: confirmed(erase, countErasure)},
+		{Path: "erasure", Template: "erasure.html", Section: "Topics", Live: true, Load: loadErasure},
 		{Path: "body", Load: downloadBody},
 	}
 	if config.Sources != nil {

@@ -69,6 +69,7 @@ func (c *Caller) eventID() (event.ID, error) {
 func logRoutes(s *Server) {
 	const readers = auth.View | auth.Consume
 	findRoute(s)
+	erasureRoutes(s)
 	handle(s, Route{Method: http.MethodGet, Path: topicPath + "/events", ID: "read-log", Summary: "Read or search a topic's log", Role: readers}, s.readLog)
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/events/{id}", ID: "get-event", Summary: "Look an event up", Role: readers},
 		func(ctx context.Context, c *Caller, _ *struct{}) (client.StoredEvent, error) {

@@ -85,6 +85,8 @@ func (s *collector) collect(ctx context.Context) (failures error) {
 		return nil
 	}
 	defer s.gate.RUnlock()
+	s.collecting.Lock()
+	defer s.collecting.Unlock()
 	files, failures := s.bulk.list()
 	s.surveyTime = 0
 	before := s.sparse

@@ -55,6 +55,7 @@ type DB struct {
 	lock   *pebble.Lock
 	engine *pebble.DB
 	bulk   *bulkFiles
+	blobs  *blobGuard
 	health *health
 
 	// gate is held shared by every call into the engine, which panics if used after it closes.
@@ -70,6 +71,12 @@ type DB struct {
 	isCollectionDue atomic.Bool
 	spaceWanted     chan struct{}
 	stopReclaim     func()
+
+	// collecting admits one at a time of those who remove bulk files. It is taken within the gate.
+	collecting sync.Mutex
+	// scrubTurn admits one Scrub at a time, which sets the other two.
+	scrubTurn                       chan struct{}
+	toleratesNoGarbage, reusesNoLog atomic.Bool
 }
 
 var _ store.Database = (*DB)(nil)
@@ -109,15 +116,16 @@ func Open(dir string, opts Options) (*DB, error) {
 		return nil, fmt.Errorf("open %s: %w", dir, nameCorruption(err))
 	}
 	compactions.start()
-	db.spaceWanted = make(chan struct{}, 1)
+	db.spaceWanted, db.scrubTurn = make(chan struct{}, 1), make(chan struct{}, 1)
 	db.stopReclaim = db.startReclaiming(int64(opts.MemTableBytes))
 	return db, nil
 }
 
 func (db *DB) engineOptions(memTableBytes int, compactions *scheduler) *pebble.Options {
 	blobs := newBlobGuard(db.marks, db.dir, db.health)
+	db.blobs = blobs
 	o := &pebble.Options{
-		FS:            failStop{readAhead{blobs}, db.health},
+		FS:            freshLogs{failStop{readAhead{blobs}, db.health}, &db.reusesNoLog},
 		Lock:          db.lock,
 		Logger:        db.health,
 		EventListener: db.health.listener(),
@@ -146,6 +154,8 @@ func (db *DB) engineOptions(memTableBytes int, compactions *scheduler) *pebble.O
 		}
 		if blobs.hasDamage.Load() {
 			policy.TargetGarbageRatio = 1
+		} else if db.toleratesNoGarbage.Load() {
+			policy.TargetGarbageRatio = 0
 		}
 		return policy
 	}

@@ -192,7 +192,7 @@ func TestErasuresLeaveADeepBacklogWhole(t *testing.T) {
 		f.advance(0)
 		f.wantFound(byKey(key))
 	}
-	f.wantIndexed("k2")
+	f.wantIndexed("k1")
 	if after := f.indexBytes(); after >= before {
 		t.Errorf("the key index went from %d to %d bytes", before, after)
 	}

@@ -20,7 +20,7 @@ func TestNoRowOfPostgresHoldsAnErasedKey(t *testing.T) {
 	defer ns.Close()
 	database := connect(t, url)
 	rowsWith := func(text string) int64 {
-		return int64(queryNumber(t, database, `SELECT count(*) FROM waybill_rows WHERE position('`+text+`'::bytea IN value) > 0`))
+		return queryNumber(t, database, `SELECT count(*) FROM waybill_rows WHERE position('`+text+`'::bytea IN value) > 0`)
 	}
 	for _, topic := range []string{"kept", "deleted"} {
 		_, err = ns.Topics.Put(t.Context(), topic, func(*catalog.Topic, bool) error { return nil })

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"waybill/internal/admin/erasure"
@@ -16,7 +17,8 @@ func TestAKeyIsErasedFromItsPageAfterACount(t *testing.T) {
 	s.get("erase?key_base64=YW5u").says(http.StatusOK, "Erase the key ann?", "2 events")
 
 	s.post("erase", url.Values{"key_base64": {"YW5u"}, "count": {"1"}}).says(http.StatusConflict, "Nothing was erased")
-	progress := s.post("erase", url.Values{"key_base64": {"YW5u"}, "count": {"2"}}).Header().Get("Location")
+	begun := s.send(newRequest(http.MethodPost, "erase", url.Values{"key_base64": {"YW5u"}, "count": {"2"}}))
+	progress := strings.TrimPrefix(begun.Header().Get("Location"), "./")
 	s.get(progress).says(http.StatusOK, "The erasure is running")
 	if err := (erasure.Worker{}).Finish(t.Context(), s.ns); err != nil {
 		t.Fatal(err)

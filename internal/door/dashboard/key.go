@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"waybill/client"
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
@@ -29,6 +30,9 @@ type keyPage struct {
 	Typed           string
 	Topic, From, To string
 
+	// MayErase needs the role, where Admin may rest on a grant.
+	MayErase bool
+
 	Admin   bool
 	Events  []keyEvent
 	Problem string
@@ -45,6 +49,7 @@ type keyEvent struct {
 
 func loadKey(v *Visit) (_ any, err error) {
 	page := &keyPage{Admin: v.Admin(), Topic: v.field("topic"), From: v.field("from"), To: v.field("to")}
+	page.MayErase = v.User.Can(auth.Admin)
 	page.Problem, err = v.formProblem(page.find(v))
 	return page, err
 }

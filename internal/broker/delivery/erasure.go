@@ -36,19 +36,34 @@ func (d *Dispatcher) EraseRecords(ctx context.Context, ids []event.ID, discarded
 		seqs[i] = id.Seq
 	}
 	return d.eachSubscription(func(s *subscription) error {
-		// The store may be behind about what a record has become, but not about which there are.
-		pages, err := d.pagesHolding(ctx, s, seqs)
+		pages, err := d.recordedByPage(ctx, s, seqs)
 		for len(pages) > 0 && err == nil {
 			var limit int
 			if limit, err = d.giveWay(ctx, s); err == nil {
-				slice := pages[:min(limit, len(pages))]
-				first, _ := slices.BinarySearch(seqs, slice[0].First)
-				end, _ := slices.BinarySearch(seqs, slice[len(slice)-1].Last()+1)
-				pages, err = pages[len(slice):], d.eraseAt(ctx, s, seqs[first:end], discarded)
+				limit = min(limit, len(pages))
+				pages, err = pages[limit:], d.eraseAt(ctx, s, slices.Concat(pages[:limit]...), discarded)
 			}
 		}
 		return err
 	})
+}
+
+// erasurePages bounds the pages that an erasure reads at once.
+const erasurePages = 128
+
+// recordedByPage returns those of some sequence numbers that have a record, page by page. The store
+// may be behind about what a record has become, but an event that is being erased gets no new one.
+func (d *Dispatcher) recordedByPage(ctx context.Context, s *subscription, seqs []uint64) (byPage [][]uint64, _ error) {
+	for slice := range slices.Chunk(seqs, erasurePages) {
+		pages, err := d.pagesHolding(ctx, s, slice)
+		if err != nil {
+			return nil, err
+		}
+		for _, page := range pages {
+			byPage = append(byPage, slices.DeleteFunc(slices.Clone(slice), func(seq uint64) bool { return page.Find(seq) == nil }))
+		}
+	}
+	return byPage, nil
 }
 
 func (d *Dispatcher) eraseAt(ctx context.Context, s *subscription, seqs []uint64, discarded func(count int64)) error {
@@ -98,10 +113,10 @@ func (d *Dispatcher) EraseRemains(ctx context.Context, e *log.Erasure) error {
 // eraseHistories goes by the rows of one kind, since most records have none. With the event gone, a
 // record's hash is all that tells its key. A collision would cost a settled record its history, and no more.
 func (d *Dispatcher) eraseHistories(ctx context.Context, s *subscription, kind rows.Kind, e *log.Erasure) error {
-	const sliceRows, recordKeyBytes = 512, 13
+	const recordKeyBytes = 13
 	hash := event.HashKey(e.Key)
 	for from := uint64(0); from < e.Before; {
-		found, err := d.commits.Store.Scan(ctx, store.Range{From: s.key(kind, from), To: s.key(kind, e.Before), MaxRows: sliceRows})
+		found, err := d.commits.Store.Scan(ctx, store.Range{From: s.key(kind, from), To: s.key(kind, e.Before), MaxRows: erasurePages})
 		if len(found) == 0 {
 			return err
 		}

@@ -16,7 +16,7 @@ type actionRow struct {
 
 // Counted reports whether the action's count means anything.
 func (a actionRow) Counted() bool {
-	return a.Count > 0 || a.Verb == audit.Redrive || a.Verb == audit.Discard || a.Verb == audit.Replay
+	return a.Count > 0 || a.Verb == audit.Redrive || a.Verb == audit.Discard || a.Verb == audit.Replay || a.Verb == audit.Erase
 }
 
 var eventInDetail = regexp.MustCompile(`^[^"]*\bevent ([\w-]+)`)

@@ -1,0 +1,17 @@
+package browser
+
+import "testing"
+
+func TestEraseAKeyFromItsPage(t *testing.T) {
+	t.Parallel()
+	in, b := stageIncident(t), newTab(t)
+	b.open(in.URL + "/events")
+	b.fill("key", troubledKey)
+	b.click("#filters button")
+	b.click("#erase")
+	b.see("#plan", "in all topics")
+	b.audit("erase")
+	b.click("#confirm")
+	b.see("main", "The erasure is done")
+	b.audit("erasure")
+}

@@ -18,6 +18,7 @@ var secretRows = []rows.Key{
 	documents.Key("sns.signing", ""),
 	documents.Key("user", ""),
 	documents.Key("key-check", ""),
+	documents.Key("erasure", ""),
 }
 
 func holdsSecrets(key []byte) bool {

@@ -28,7 +28,7 @@ type Stats struct {
 
 	FilterFailures map[string]int64 `json:"filter_failures,omitempty" doc:"Events on which a binding's filter failed, by reason, since the server started."`
 
-	LeadingClass   Class           `json:"leading_class,omitempty" doc:"The class of the latest failure among pending records, or else among dead letters."`
+	LeadingClass   Class           `json:"leading_class,omitempty" doc:"The commonest last failure among pending records, or else among dead letters. The diagnosis's class says what fails now."`
 	PendingByClass map[Class]int64 `json:"pending_by_class,omitempty"`
 	DeadByClass    map[Class]int64 `json:"dead_by_class,omitempty"`
 	Failures       map[Class]int64 `json:"failures,omitempty" doc:"All failed attempts, by class."`
@@ -48,7 +48,7 @@ type Status struct {
 	Namespace     string               `json:"namespace"`
 	Time          time.Time            `json:"time" doc:"The server's clock."`
 	DiskShort     bool                 `json:"disk_short" doc:"Publishes are being refused for lack of disk."`
-	Subscriptions []SubscriptionStatus `json:"subscriptions" doc:"The worst first, starting with those past their objective."`
+	Subscriptions []SubscriptionStatus `json:"subscriptions" doc:"Those past their objective first, then the oldest."`
 }
 
 // SubscriptionStatus is one subscription's line of a Status.

@@ -78,15 +78,31 @@ func printOverview(out *output, status client.Status) {
 		return
 	}
 	rows := out.table("SUBSCRIPTION", "OLDEST", "OBJECTIVE", "PENDING", "IN-FLIGHT", "DEAD", "DELIVERED", "ERROR", "STATE")
-	for _, sub := range status.Subscriptions {
+	for _, sub := range slices.SortedStableFunc(slices.Values(status.Subscriptions), worstFirst) {
+		state := describeState(sub.State, sub.Summary)
+		if sub.Late {
+			state = "late, " + state
+		}
 		rows.row(sub.Name, seconds(sub.OldestPendingAgeSeconds), seconds(sub.ObjectiveSeconds),
-			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.Class, describeState(sub.State, sub.Summary))
+			sub.Pending, sub.InFlight, sub.DeadLettered, sub.Delivered, sub.Class, state)
 	}
 	for _, sub := range status.Subscriptions {
 		for _, warning := range sub.Warnings {
 			out.linef("Warning: %s: %s", sub.Name, warning)
 		}
 	}
+}
+
+// worstFirst leaves the server's order, which is by age, among those in one state.
+func worstFirst(a, b client.SubscriptionStatus) int {
+	rank := func(sub client.SubscriptionStatus) int {
+		rising := []client.Condition{client.Healthy, client.Recovering, client.Behind, client.Paused, client.Blocked, client.Failing}
+		if sub.Late {
+			return len(rising)
+		}
+		return slices.Index(rising, sub.State)
+	}
+	return rank(b) - rank(a)
 }
 
 func describeState(state client.Condition, summary string) string {

@@ -170,8 +170,8 @@ func TestAnEndpointThatAnswered503AndNowAnswers401(t *testing.T) {
 	w.answer(1, ledger.Auth, 401)
 	for range 2 {
 		v := w.is(client.Failing, ledger.Auth).says("auth 401: the reply", "refuses the credentials").omits("cannot be reached")
-		if !v.Since.Equal(began) || v.Stats.LeadingClass() != ledger.Auth {
-			t.Errorf("since %v, and led by %s", v.Since, v.Stats.LeadingClass())
+		if !v.Since.Equal(began) || v.Stats.LeadingClass() != ledger.Unavailable {
+			t.Errorf("since %v, and the commonest class is %s", v.Since, v.Stats.LeadingClass())
 		}
 		w.restart()
 	}

@@ -1,6 +1,8 @@
 package broker_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -8,6 +10,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -97,4 +100,27 @@ func TestARetryThatHasEndedIsNotBlamedUntilTheNextLargeCount(t *testing.T) {
 	f.ack("s", slices.DeleteFunc(retried, func(d delivery.Delivery) bool { return d.Failures == 0 })...)
 	f.ok(f.ns.Subscriptions.CountBlockedKeys(f.Context()))
 	equal(f, "once the one that it names is delivered", blocked(), 0)
+}
+
+func TestALargeCountTakesItsMemoryFromTheCache(t *testing.T) {
+	const cacheBytes, records = 1 << 20, 45_000
+	cache := log.NewCache(cacheBytes)
+	f := start(t, broker.Options{Cache: cache})
+	f.subscribe("s", nil)
+	f.send(numbered(0, records, records-100)...)
+
+	// This stands for a count in another namespace.
+	bytes, giveBack, err := cache.Borrow(f.Context(), 10*cacheBytes)
+	f.ok(err)
+	equal(f, "borrowed", bytes, cacheBytes/2)
+	equal(f, "the cache counts it, and keeps its limit", cache.Bytes() >= bytes && cache.Bytes() <= cacheBytes, true)
+	brief, cancel := context.WithTimeout(f.Context(), 300*time.Millisecond)
+	defer cancel()
+	_, err = f.ns.Subscriptions.Backlog(brief, "s")
+	equal(f, "it waits for its turn", errors.Is(err, context.DeadlineExceeded), true)
+
+	giveBack()
+	backlog, err := f.ns.Subscriptions.Backlog(f.Context(), "s")
+	f.ok(err)
+	equal(f, "behind their keys, which are more than its table holds", backlog.ByWait[ledger.OnKey], 100)
 }

@@ -24,8 +24,10 @@ const (
 	groupsShown = 10
 	// groupsNamed bounds the events that are read when many groups turn out to have no name.
 	groupsNamed = 250
-	// censusKeys keeps a census under about 50 MB.
-	censusKeys = 750_000
+	// censusKeyBytes is what a census takes for each key of its table, filters included. leastCensusKeys
+	// lets a small backlog be counted in one pass, and a large one however small the cache is.
+	censusKeyBytes  = 70
+	leastCensusKeys = 2 * smallBacklog
 )
 
 // Backlog breaks down all the pending records. Buckets work as in a Histogram.
@@ -90,7 +92,17 @@ func (s *subscription) surveySize() int64 {
 	return pending
 }
 
-func (d *Dispatcher) survey(ctx context.Context, s *subscription, list ledger.KeyList) (*survey, error) {
+// borrowForCensus waits for the turn to count a large backlog, and takes the memory from the event cache.
+func (d *Dispatcher) borrowForCensus(ctx context.Context, s *subscription) (censusKeys int, giveBack func(), _ error) {
+	d.commits.Lock()
+	size := s.surveySize()
+	d.commits.Unlock()
+	// The backlog may grow during the wait.
+	bytes, giveBack, err := d.log.Cache().Borrow(ctx, 2*int(size)*censusKeyBytes)
+	return max(bytes/censusKeyBytes, leastCensusKeys), giveBack, err
+}
+
+func (d *Dispatcher) survey(ctx context.Context, s *subscription, list ledger.KeyList, censusKeys int) (*survey, error) {
 	began := time.Now()
 	var v survey
 	var count blockageCount

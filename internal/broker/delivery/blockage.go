@@ -112,9 +112,10 @@ const (
 	recountBudget  = 100 * time.Millisecond
 	recountTimeout = 5 * time.Second
 	// A large backlog is counted unasked for at most a part in recountFactor of the time, and only once
-	// something in it has waited for recountAge.
-	recountFactor = 50
-	recountAge    = 10 * time.Second
+	// something in it has waited for recountAge. All together get a part in sharedRecountFactor.
+	recountFactor       = 50
+	sharedRecountFactor = 4
+	recountAge          = 10 * time.Second
 )
 
 // CountBlockedKeys brings the stats' Blockages up to date. It passes over the subscriptions whose counters
@@ -127,17 +128,21 @@ func (ss Subscriptions) CountBlockedKeys(ctx context.Context) error {
 		checkedAt time.Time
 		small     bool
 	}
+	var large int64
 	list, err := viewSome(d, func(s *subscription) (stale, bool) {
 		may, last := s.mayBlock(), &s.surveys.blockage
 		if !slices.Contains(may[:], true) || s.tally() == last.of {
 			return stale{}, false
 		}
 		small := s.surveySize() <= smallBacklog
-		if !small && d.wantsRecount(s) {
-			d.largeSurveys(s)
+		if !small {
+			if large++; d.wantsRecount(s) {
+				d.largeSurveys(s)
+			}
 		}
 		return stale{s, s.surveys.checkedAt, small}, small || last.found[ledger.Retry].Keys+last.found[ledger.Delay].Keys > 0
 	})
+	d.largeBacklogs.Store(large)
 	slices.SortStableFunc(list, func(a, b stale) int { return a.checkedAt.Compare(b.checkedAt) })
 	patient, cancel := context.WithTimeout(ctx, recountTimeout)
 	defer cancel()
@@ -193,5 +198,5 @@ func (d *Dispatcher) wantsRecount(s *subscription) bool {
 	case keys > 0 && keys == now.dead:
 		return false // Each dead letter blocks its key, and will until it is repaired.
 	}
-	return time.Since(last.endedAt) > recountFactor*last.cost
+	return time.Since(last.endedAt) > time.Duration(max(recountFactor, sharedRecountFactor*d.largeBacklogs.Load()))*last.cost
 }

@@ -46,7 +46,7 @@ func (ss Subscriptions) BlockedKeys(ctx context.Context, name string, cursor uin
 	limit = log.PageLimit(limit)
 	var listing *keyListing
 	if small {
-		listing, err = d.listKeys(ctx, s, cursor, limit+1)
+		listing, err = d.listKeys(ctx, s, cursor, limit+1, leastCensusKeys)
 	} else {
 		listing, err = d.largeListing(ctx, s, cursor, limit+1)
 	}
@@ -79,25 +79,24 @@ func (d *Dispatcher) largeListing(ctx context.Context, s *subscription, cursor u
 	if l := d.keyListing.Load(); l.serves(s, cursor, count) {
 		return l, nil
 	}
-	select {
-	case d.counting <- struct{}{}:
-		defer func() { <-d.counting }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	censusKeys, giveBack, err := d.borrowForCensus(ctx, s)
+	if err != nil {
+		return nil, err
 	}
+	defer giveBack()
 	if l := d.keyListing.Load(); l.serves(s, cursor, count) {
 		return l, nil
 	}
-	l, err := d.listKeys(ctx, s, cursor, listedKeys)
+	l, err := d.listKeys(ctx, s, cursor, listedKeys, censusKeys)
 	if err == nil {
 		d.keyListing.Store(l)
 	}
 	return l, err
 }
 
-func (d *Dispatcher) listKeys(ctx context.Context, s *subscription, from uint64, count int) (*keyListing, error) {
+func (d *Dispatcher) listKeys(ctx context.Context, s *subscription, from uint64, count, censusKeys int) (*keyListing, error) {
 	began := time.Now()
-	v, err := d.survey(ctx, s, ledger.KeyList{From: from, Max: count})
+	v, err := d.survey(ctx, s, ledger.KeyList{From: from, Max: count}, censusKeys)
 	if err != nil {
 		return nil, err
 	}

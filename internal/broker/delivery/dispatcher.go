@@ -70,9 +70,9 @@ type Dispatcher struct {
 	// toSurvey holds the subscriptions whose large backlogs are to be counted.
 	toSurvey    []*subscription
 	surveysWake chan struct{}
-	// counting admits one count of a large backlog at a time, so that their memory does not add up.
-	counting   chan struct{}
-	keyListing atomic.Pointer[keyListing]
+	keyListing  atomic.Pointer[keyListing]
+	// largeBacklogs is how many had changed since their count, at the last call of CountBlockedKeys.
+	largeBacklogs atomic.Int64
 	// startedAt is when this load began to serve.
 	startedAt int64
 	// publishedAt is the last publish by the machine's steady clock, which only paces repairs.
@@ -86,7 +86,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, events *log.Log, t
 	return &Dispatcher{
 		commits: commits, catalog: settings, log: events, cleanup: tasks, opts: opts,
 		subscriptions: map[uint32]*subscription{}, choresWake: make(chan struct{}, 1), surveysWake: make(chan struct{}, 1),
-		inTransaction: map[uint64][]*uncommitted{}, forwarding: map[*subscription]struct{}{}, counting: make(chan struct{}, 1),
+		inTransaction: map[uint64][]*uncommitted{}, forwarding: map[*subscription]struct{}{},
 		failureLog: failureLog{logger: commits.Logger, rate: opts.FailureLogRate, counts: map[string]lineCount{}, wake: make(chan struct{}, 1)},
 	}
 }

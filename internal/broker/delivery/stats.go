@@ -60,10 +60,12 @@ type Stats struct {
 	Latency commit.Histogram
 }
 
-// LeadingClass is that of Retrying, else that of LatestDeath, else NoClass.
+// LeadingClass is the commonest last failure among pending records, else among dead letters, else NoClass.
+// It describes the backlog. Retrying and LatestDeath describe the present.
 func (s *Stats) LeadingClass() ledger.Class {
-	class, _ := s.Retrying()
-	return cmp.Or(class, s.LatestDeath())
+	pending, _ := Commonest(s.PendingByClass)
+	dead, _ := Commonest(s.DeadByClass)
+	return cmp.Or(pending, dead)
 }
 
 // Retrying counts the pending records whose last attempt failed, and gives the class of the latest

@@ -114,7 +114,7 @@ func (d *Dispatcher) smallSurvey(ctx context.Context, s *subscription) (*survey,
 	defer small.turn.Unlock()
 	if small.latestNumber <= tooOld {
 		number := small.begun.Add(1)
-		v, err := d.survey(ctx, s, ledger.KeyList{})
+		v, err := d.survey(ctx, s, ledger.KeyList{}, leastCensusKeys)
 		if err != nil {
 			return nil, err
 		}
@@ -150,15 +150,14 @@ func (d *Dispatcher) doSurveys(ctx context.Context) {
 		d.toSurvey = nil
 		d.commits.Unlock()
 		for _, s := range asked {
-			select {
-			case d.counting <- struct{}{}:
-			case <-ctx.Done():
+			censusKeys, giveBack, err := d.borrowForCensus(ctx, s)
+			if err != nil {
 				return
 			}
 			began := time.Now()
-			result, err := d.survey(ctx, s, ledger.KeyList{})
+			result, err := d.survey(ctx, s, ledger.KeyList{}, censusKeys)
 			cost := time.Since(began)
-			<-d.counting
+			giveBack()
 
 			d.commits.Lock()
 			large := s.surveys.running

@@ -2,6 +2,7 @@ package log
 
 import (
 	"container/list"
+	"context"
 	"slices"
 	"sort"
 	"sync"
@@ -19,6 +20,9 @@ type Cache struct {
 	lent int
 	// tails is the part that holds the keys of events not yet indexed.
 	tails int
+	// borrowed is the part that the holder of borrowTurn is using.
+	borrowed   int
+	borrowTurn chan struct{}
 	// indexTurn admits one step of indexing at a time, which bounds the memory of them all.
 	indexTurn chan struct{}
 	// queue holds each *cachedChunk in order of arrival. Chunks are read once or a few times in
@@ -27,14 +31,39 @@ type Cache struct {
 }
 
 // NewCache returns a cache of that many bytes.
-func NewCache(bytes int) *Cache { return &Cache{limit: bytes, indexTurn: make(chan struct{}, 1)} }
+func NewCache(bytes int) *Cache {
+	return &Cache{limit: bytes, borrowTurn: make(chan struct{}, 1), indexTurn: make(chan struct{}, 1)}
+}
 
 // Bytes is how much the cache holds or has lent.
 func (c *Cache) Bytes() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.bytes + c.lent + c.tails
+	return c.bytes + c.lent + c.tails + c.borrowed
 }
+
+// room is what is left for chunks.
+func (c *Cache) room() int { return max(c.limit-c.lent-c.tails-c.borrowed, 0) }
+
+// Borrow takes the bytes that are wanted, or half of the cache if that is less. It admits one borrower at a
+// time among all namespaces, and so waits until the one before has given back.
+func (c *Cache) Borrow(ctx context.Context, wanted int) (bytes int, giveBack func(), _ error) {
+	if err := acquire(ctx, c.borrowTurn); err != nil {
+		return 0, nil, err
+	}
+	set := func(bytes int) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.borrowed = bytes
+		c.evict()
+	}
+	bytes = min(wanted, c.limit/2)
+	set(bytes)
+	return bytes, func() { set(0); <-c.borrowTurn }, nil
+}
+
+// Cache is the one that the log shares with other namespaces.
+func (l *Log) Cache() *Cache { return l.cache }
 
 // lend makes room for that many bytes, in place of what was lent before.
 func (c *Cache) lend(bytes int) {
@@ -55,7 +84,7 @@ func (c *Cache) chargeTails(bytes int) (fullness float64) {
 }
 
 func (c *Cache) evict() {
-	for c.bytes > max(c.limit-c.lent-c.tails, 0) {
+	for c.bytes > c.room() {
 		c.remove(c.queue.Front().Value.(*cachedChunk))
 	}
 }
@@ -117,7 +146,7 @@ func (c *Cache) insert(p *Partition, chunk *event.Chunk) {
 	i, _ := p.findCached(chunk.First())
 	overlaps := i < len(p.cached) && p.cached[i].First() < chunk.End()
 	// One that cannot stay must not push all the others out first.
-	if overlaps || added.bytes > c.limit-c.lent-c.tails {
+	if overlaps || added.bytes > c.room() {
 		return
 	}
 	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)

@@ -60,6 +60,17 @@ func TestLeasesAreExtendedAndFenced(t *testing.T) {
 	equal(t, "history", fmt.Sprint(attempts[0].Class, " ", attempts[1].Outcome), "worker_lost duplicate")
 }
 
+func TestTheStatusListsTheOldestBacklogFirstWhateverTheDiagnosis(t *testing.T) {
+	d := openShipments(t)
+	d.ok(postEvent, "x")
+	d.advance(10 * time.Second)
+	d.ok("PUT /v1/subscriptions/audit", `{"bindings": [{"topic": "shipments"}]}`)
+	d.ok(postEvent, "x")
+	d.ok("POST /v1/subscriptions/audit/pause", "")
+	lines := must(d.client.Status(t.Context())).Subscriptions
+	equal(t, "order", fmt.Sprintln(lines[0].Name, lines[1].Name, lines[1].State), "warehouse audit paused\n")
+}
+
 func TestFromTheBacklogToTheRepair(t *testing.T) {
 	d := openShipments(t)
 	ctx := t.Context()

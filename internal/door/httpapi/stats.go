@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -29,6 +30,7 @@ func statusRoutes(s *Server) {
 
 func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status, error) {
 	all, err := admin.WorstFirst(ctx, c.Namespace.whole)
+	slices.SortFunc(all, lateThenOldest)
 	return client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
 		Subscriptions: lists.Map(admin.StandingsFor(c.User, all), func(s admin.Standing) client.SubscriptionStatus {
@@ -38,6 +40,18 @@ func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status
 			}
 		}),
 	}, err
+}
+
+// lateThenOldest is the order that the API promises, which programs rely on.
+func lateThenOldest(a, b admin.Standing) int {
+	if aLate := admin.Late(&a.Stats); aLate != admin.Late(&b.Stats) {
+		if aLate {
+			return -1
+		}
+		return 1
+	}
+	return cmp.Or(cmp.Compare(b.Stats.OldestPendingAge, a.Stats.OldestPendingAge),
+		cmp.Compare(b.Stats.DeadLettered, a.Stats.DeadLettered), cmp.Compare(a.Settings.Name, b.Settings.Name))
 }
 
 func diagnosis(ctx context.Context, c *Caller, _ *struct{}) (client.Diagnosis, error) {

@@ -205,6 +205,29 @@ func TestOneBurstOfDeadLettersAlertsUntilItIsRepaired(t *testing.T) {
 	r.wantEvents("alert.firing.warning.dead_letters", "alert.resolved.warning.dead_letters")
 }
 
+func TestABurstJustBeforeARestartAlerts(t *testing.T) {
+	r := newUntunedRig(t)
+	for range 2 {
+		r.publish(4)
+		r.handle(nack(ledger.InvalidPayload))
+		r.publish(1)
+		r.work(6*time.Minute, ack)
+	}
+	r.publish(50)
+	r.handle(nack(ledger.InvalidPayload))
+	r.reload()
+	r.pass(interval)
+	r.wantDetail(r.wantFiring(DeadLetters)[0], Warning, "warehouse: 50 new dead letters, all invalid_payload")
+
+	// The eight older ones are not taken for the burst once that has gone.
+	_, err := r.ns.Records.Discard(t.Context(), "warehouse", delivery.Filter{NewerThan: time.Minute}, false)
+	r.must(err)
+	r.pass(2 * interval)
+	r.reload()
+	r.pass(2 * interval)
+	r.wantEvents("alert.firing.warning.dead_letters", "alert.resolved.warning.dead_letters")
+}
+
 func TestWhatALimitKeepsDiscardingAlerts(t *testing.T) {
 	r := newUntunedRig(t)
 	r.change(func(s *catalog.Subscription) { s.BriefDeadLetters, s.HasTTL = true, true })

@@ -48,6 +48,11 @@ func (c *subscriptionCheck) check(ctx context.Context, ns *broker.Namespace) ([]
 	for i := range all {
 		s := &all[i]
 		t := c.trendsOf(s)
+		if c.trends == nil {
+			if err := c.recallBurst(ctx, ns, s, t); err != nil {
+				return nil, err
+			}
+		}
 		current[s.Settings.Name] = t
 		conditions = c.appendFindings(conditions, s)
 		conditions = c.appendTrends(conditions, s, t)

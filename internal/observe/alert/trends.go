@@ -1,12 +1,17 @@
 package alert
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"waybill/internal/admin"
+	"waybill/internal/broker"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/text/units"
 )
@@ -46,6 +51,28 @@ func (c *subscriptionCheck) trendsOf(s *admin.Standing) *trends {
 	t.dropped.observe(stats.Dropped, stats.At, c.config.Window)
 	t.duplicates.observe(stats.Duplicates, stats.At, c.config.Window)
 	return t
+}
+
+// recallBurst is for the first look. Dead letters that came just before a restart may have had none, and
+// the stored run of failures counts them exactly where each failure was a death.
+func (c *subscriptionCheck) recallBurst(ctx context.Context, ns *broker.Namespace, s *admin.Standing, t *trends) error {
+	recent := &s.Stats.Recent
+	class, began := recent.Failure.Class, commit.TimeOf(recent.Run.Since)
+	unseen := min(recent.Run.Events-s.Stats.Kept[class], t.old[class])
+	if unseen <= 0 || class.Retryable() || recent.Death.Seq != recent.Failure.Seq || s.Stats.At.Sub(began) >= c.config.Window ||
+		c.firing(DeadLetters, s.Settings.Name) != nil {
+		return nil
+	}
+	// If the burst has been repaired, those that are left are older.
+	latest, err := ns.Records.Unsettled(ctx, s.Settings.Name, recent.Death.Seq)
+	if len(latest) > 0 && latest[0].State == ledger.DeadLettered {
+		t.old[class] -= unseen
+		t.kept.steps = slices.Insert(t.kept.steps, 0, step{began, unseen})
+	}
+	if errors.Is(err, errs.ErrNotFound) || errors.Is(err, errs.ErrDamaged) {
+		return nil // One subscription must not hold up the alerts of the others.
+	}
+	return err
 }
 
 func (c *subscriptionCheck) appendTrends(conditions []Condition, s *admin.Standing, t *trends) []Condition {

@@ -136,9 +136,20 @@ func TestSeriesAreBounded(t *testing.T) {
 	must(t, creating.Wait())
 	must(t, subscribe(ctx, ns, "watched", func(s *catalog.Subscription) { s.Objective = time.Minute }))
 	must(t, subscribe(ctx, ns, "amq.gen-1", func(s *catalog.Subscription) { s.Transient = true }))
+	// It has no objective and no dead letter, and its name comes last, but every attempt fails.
+	must(t, subscribe(ctx, ns, "refused", func(*catalog.Subscription) {}))
+	_, err := ns.Publish(ctx, broker.Publication{Subscription: "refused", Events: make([]event.Event, 3)})
+	must(t, err)
+	got, err := ns.Workers.Receive(ctx, "refused", delivery.ReceiveOptions{Max: 3})
+	must(t, err)
+	for _, d := range got {
+		_, err = ns.Workers.Settle(ctx, "refused", ledger.Outcome{Action: ledger.Nack, Class: ledger.Auth}, d.Receipt)
+		must(t, err)
+	}
 
 	text := scrapeOf(new(Exporter), ns)
-	wantLines(t, text, `waybill_pending{namespace="default",subscription="watched"} 0`, `waybill_subscriptions_without_series{namespace="default"} 7`)
+	wantLines(t, text, `waybill_pending{namespace="default",subscription="watched"} 0`, `waybill_pending{namespace="default",subscription="refused"} 3`,
+		`waybill_subscriptions_without_series{namespace="default"} 8`)
 	if n := strings.Count(text, "\nwaybill_pending{"); n != MaxSubscriptions || strings.Contains(text, "amq.gen") {
 		t.Errorf("%d subscriptions have series", n)
 	}

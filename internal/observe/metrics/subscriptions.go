@@ -41,7 +41,7 @@ var (
 	withoutSeries = NewGauge("subscriptions_without_series", "Subscriptions left out because they are transient or too many.")
 )
 
-func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
+func subscriptionSeries(ctx context.Context, ns *broker.Namespace, out Samples) error {
 	all, err := ns.Subscriptions.AllStats()
 	if err != nil {
 		return err
@@ -58,9 +58,9 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 		return err != nil || settings.Transient
 	})
 	if len(all) > MaxSubscriptions {
-		slices.SortFunc(all, func(a, b delivery.Stats) int {
-			return cmp.Or(cmp.Compare(concern(&b), concern(&a)), cmp.Compare(a.Subscription, b.Subscription))
-		})
+		if err := sortByConcern(ctx, ns, all); err != nil {
+			return err
+		}
 		all = all[:MaxSubscriptions]
 	}
 
@@ -71,17 +71,20 @@ func subscriptionSeries(_ context.Context, ns *broker.Namespace, out Samples) er
 	return nil
 }
 
-// concern ranks subscriptions when there are too many. It is coarse so that the choice seldom changes.
-func concern(s *delivery.Stats) int {
-	switch {
-	case admin.Late(s), s.Gone, !s.BreakerOpenedAt.IsZero():
-		return 3
-	case s.DeadLettered > 0:
-		return 2
-	case s.Objective > 0:
-		return 1
+// sortByConcern goes by the diagnosis. It passes over the mildest findings, which come and go, so that the choice seldom changes.
+func sortByConcern(ctx context.Context, ns *broker.Namespace, all []delivery.Stats) error {
+	watched, err := admin.WorthWatching(ctx, ns)
+	troubled := map[string]admin.Level{}
+	for _, s := range watched {
+		if s.Health.Level >= admin.Warning {
+			troubled[s.Settings.Name] = s.Health.Level
+		}
 	}
-	return 0
+	slices.SortFunc(all, func(a, b delivery.Stats) int {
+		return cmp.Or(cmp.Compare(troubled[b.Subscription], troubled[a.Subscription]),
+			cmp.Compare(min(b.Objective, 1), min(a.Objective, 1)), cmp.Compare(a.Subscription, b.Subscription))
+	})
+	return err
 }
 
 func addSubscription(out Samples, s *delivery.Stats) {

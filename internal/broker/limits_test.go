@@ -1,12 +1,15 @@
 package broker_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -104,6 +107,38 @@ func TestADeletionWaitsForDeadLettersOnTheirWay(t *testing.T) {
 		f.ok(err)
 		equal(f, "forwarded", f.stats("dead").Pending, i+1)
 	}
+}
+
+func TestAnAutoDeleteWaitsForDeadLettersOnTheirWay(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("dead", nil)
+	for i := range int64(20) {
+		f.subscribe("brief", func(s *catalog.Subscription) {
+			limitedTo(0, catalog.DropOldest)(s)
+			s.AutoDelete, s.Forward = true, &catalog.Forward{Subscription: "dead"}
+		})
+		c := f.attach("brief", delivery.ConsumerOptions{Prefetch: 1})
+		f.beginSend("brief", "held", "pushed out")
+		c.Detach()
+		equal(f, "forwarded", f.stats("dead").Pending, i+1)
+	}
+}
+
+func TestASubscriptionThatExpiresFirstForwardsWhatHasExpired(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("dead", func(s *catalog.Subscription) { *s = catalog.NewQueue(s.Name) })
+	f.subscribe("wait", func(s *catalog.Subscription) {
+		s.TTL, s.HasTTL, s.IdleExpiry, s.Forward = time.Second, true, time.Minute, &catalog.Forward{Subscription: "dead"}
+	})
+	f.publish("a1", "b1")
+	f.advance(time.Hour)
+	for deadline := time.Now().Add(time.Minute); ; f.advance(time.Millisecond) {
+		if _, err := f.ns.Subscriptions.Settings("wait"); errors.Is(err, errs.ErrNotFound) {
+			break
+		}
+		equal(f, "time is left", time.Now().Before(deadline), true)
+	}
+	equal(f, "forwarded", f.stats("dead").Pending, 2)
 }
 
 func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {

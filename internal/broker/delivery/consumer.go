@@ -204,6 +204,7 @@ var errDetached = errs.Unavailable("the consumer is detached")
 // Detach stops new deliveries and takes back those that Next has not taken. Those it has taken
 // stay leased until the door settles them.
 func (c *Consumer) Detach() {
+	c.forwardBeforeAutoDelete()
 	// A stopped pipeline's consumers have ended with it.
 	_ = c.dispatcher.commits.Locked(func() error {
 		s := c.subscription

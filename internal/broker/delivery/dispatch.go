@@ -19,6 +19,10 @@ type lease struct {
 // advance is a subscription's turn in the commit being sealed. Handing out comes here, after the
 // commit's publishes and acks, so that they and the leases they allow share one sync.
 func (d *Dispatcher) advance(s *subscription) {
+	if s.Forward != nil && s.idleDeadline() <= d.commits.Now {
+		// A late turn finds both due: records whose TTL has run out, and the subscription. They put its end off.
+		d.serveAndShed(s)
+	}
 	if s.idleDeadline() <= d.commits.Now {
 		d.delete(s)
 	}

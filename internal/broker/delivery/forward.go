@@ -51,6 +51,16 @@ func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
 	})
 }
 
+// forwardBeforeAutoDelete is forwardBeforeDeleting for the consumer whose leaving deletes its subscription.
+func (c *Consumer) forwardBeforeAutoDelete() {
+	_ = c.dispatcher.forwardNow(context.Background(), func() *subscription {
+		if s := c.subscription; c.ended == nil && s.AutoDelete && len(s.consumers) == 1 && s.isForwarding() {
+			return s
+		}
+		return nil
+	})
+}
+
 // forwardNow does a slice for each subscription that next gives, under the lock, until it gives nil.
 func (d *Dispatcher) forwardNow(ctx context.Context, next func() *subscription) error {
 	for range forwardsAwaited {

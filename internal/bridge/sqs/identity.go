@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -28,15 +29,29 @@ func (i *Identity) credentials(namespace string, queue *remote.SQS) aws.Credenti
 		if !queue.ServerIdentity {
 			return aws.Credentials{AccessKeyID: queue.AccessKeyID, SecretAccessKey: queue.SecretAccessKey, SessionToken: queue.SessionToken}, nil
 		}
-		if !slices.ContainsFunc(i.Lent[namespace], func(pattern string) bool { matches, _ := path.Match(pattern, queue.QueueURL); return matches }) {
+		if !i.lends(namespace, queue.QueueURL) {
 			return aws.Credentials{}, identityError{fmt.Errorf("aws.lend_identity in its settings does not list this queue for namespace %s", namespace)}
 		}
-		keys, err := i.retrieve(ctx, queue.SigningRegion())
+		keys, err := i.retrieve(ctx, roleRegion(queue))
 		if err != nil && ctx.Err() == nil {
 			err = identityError{err}
 		}
 		return keys, err
 	}
+}
+
+// lends keeps a * from standing for an escaped slash or a fragment, by which a URL could name another queue.
+func (i *Identity) lends(namespace, queueURL string) bool {
+	return !strings.ContainsAny(queueURL, "%#") && slices.ContainsFunc(i.Lent[namespace], func(pattern string) bool {
+		matches, _ := path.Match(pattern, queueURL)
+		return matches
+	})
+}
+
+// roleRegion comes from the host, which the server's settings name, and never from the region that a namespace
+// gave. It becomes part of STS's address, which no guard checks, and the chain keeps it for every namespace.
+func roleRegion(queue *remote.SQS) string {
+	return (&remote.SQS{QueueURL: queue.QueueURL}).SigningRegion()
 }
 
 // retrieve takes the region in which to assume a role, if the environment names none.

@@ -181,6 +181,20 @@ func TestWhatDestroysIsRecorded(t *testing.T) {
 	}
 }
 
+func TestADeadLetterIsThereForTheNextRequest(t *testing.T) {
+	d := startDoor(t, broker.Options{})
+	d.do("PUT queues/%2F/dead", "", 201)
+	d.do("PUT queues/%2F/q", `{"arguments": {"x-max-length": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}}`, 201)
+	for range 10 {
+		d.publish("q")
+		d.publish("q")
+		d.do("GET queues/%2F/dead", "", 200, `"messages":1,`)
+		d.do("POST queues/%2F/q/get", `{"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}`, 200)
+		d.do("GET queues/%2F/dead", "", 200, `"messages":2,`)
+		d.do("DELETE queues/%2F/dead/contents", "", 204)
+	}
+}
+
 func TestRatesFollowTheClock(t *testing.T) {
 	var elapsed atomic.Int64
 	start := time.Now()

@@ -210,6 +210,9 @@ func (c *call) settle(queue string, got []delivery.Delivery, ackMode string, fai
 		return failed
 	}
 	_, err := c.ns.Workers.Settle(ctx, queue, outcome, receipts...)
+	if err == nil && outcome.Action == ledger.Nack {
+		_ = c.ns.Workers.FinishForwards(ctx) // The background does what this leaves.
+	}
 	if err == nil && outcome != rabbit.Requeued {
 		c.vhost.Operator.Record(ctx, audit.Action{Verb: audit.Discard, Subscription: queue, Count: int64(len(got)), Detail: "taken by a get with " + ackMode})
 	}

@@ -54,6 +54,8 @@ var actions = map[string]action{
 	"ListTopics":          answers(auth.AnyRole, (*call).listTopics),
 	"GetTopicAttributes":  answers(auth.AnyRole, (*call).getTopicAttributes),
 	"SetTopicAttributes":  does(auth.Admin, (*call).setTopicAttributes),
+	"AddPermission":       does(auth.Admin, (*call).addPermission),
+	"RemovePermission":    does(auth.Admin, (*call).removePermission),
 	"TagResource":         answers(auth.Admin, (*call).tagResource),
 	"UntagResource":       answers(auth.Admin, (*call).untagResource),
 	"ListTagsForResource": answers(auth.AnyRole, (*call).listTags),

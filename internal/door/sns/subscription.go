@@ -133,11 +133,13 @@ func (c *call) subscriptionAt(arn string) (*subscription, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := c.allSubscriptions()
-	if err != nil {
-		return nil, err
+	s, err := c.endpointSubscription(topic, id)
+	if errors.Is(err, errNoSubscription) {
+		var all []*subscription
+		if all, err = c.allSubscriptions(); err == nil {
+			s, err = pick(all, topic, id)
+		}
 	}
-	s, err := pick(all, topic, id)
 	if err != nil {
 		return nil, err
 	}

@@ -199,7 +199,10 @@ func (c *call) setSubscriptionAttributes(in *setSubscriptionAttributesInput) err
 		return err
 	}
 	given := attributes{in.AttributeName: in.AttributeValue}
-	others, err := c.allSubscriptions()
+	var others []*subscription
+	if in.AttributeName == filterPolicyName {
+		others, err = c.allSubscriptions()
+	}
 	if err = cmp.Or(err, c.checkReach(t.Name, given[redrivePolicyName]), c.checkDeadLetterQueue(t, given[redrivePolicyName])); err != nil {
 		return err
 	}

@@ -86,6 +86,8 @@ func (c *call) createTopic(in *createTopicInput) (*topicRef, error) {
 	}
 	fresh := &topic{catalog.NewTopic(in.Name)}
 	fresh.Retention = catalog.Retention{DedupWindow: dedupWindow}
+	// A topic that keeps nothing and has no notes is taken for an exchange, and RabbitMQ's policies would reroute its messages.
+	fresh.setNote("declared", "true")
 	switch {
 	case !topicName.MatchString(in.Name) || len(in.Name) > catalog.MaxNameBytes:
 		return nil, invalid("Topic Name Reason: It has 1 to %d letters, digits, hyphens and underscores", catalog.MaxNameBytes)

@@ -1,13 +1,10 @@
 package sqs
 
 import (
-	"cmp"
-	"encoding/json"
-	"regexp"
 	"slices"
 
 	"waybill/internal/admin/audit"
-	"waybill/internal/base/lists"
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -17,7 +14,6 @@ const (
 )
 
 var (
-	accountID = regexp.MustCompile(`^[0-9]{12}$`)
 	// sharedActions may be given to another account, and ownersActions may not.
 	sharedActions = []string{
 		"*", "SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility", "GetQueueAttributes", "GetQueueUrl",
@@ -49,7 +45,7 @@ func (in *addPermissionInput) check() error {
 		return invalidValue("PrincipalId", "[]", "Unable to verify.")
 	}
 	for _, account := range in.Accounts {
-		if !accountID.MatchString(account) {
+		if !awsapi.IsAccountID(account) {
 			return invalidValue("PrincipalId", "["+account+"]", "Unable to verify.")
 		}
 	}
@@ -67,15 +63,11 @@ func (c *call) addPermission(in *addPermissionInput) error {
 	if err := in.check(); err != nil {
 		return err
 	}
-	return c.editPolicy("AddPermission: "+in.Label, func(statements []any) ([]any, error) {
-		if slices.ContainsFunc(statements, labelled(in.Label)) {
-			return nil, invalidValue("Label", in.Label, "Already exists.")
+	return c.editPolicy("AddPermission: "+in.Label, func(policy *awsapi.Policy) error {
+		if !policy.Allow(in.Label, "SQS", queueAttributes["QueueArn"].get(c.queue), in.Accounts, in.Actions) {
+			return invalidValue("Label", in.Label, "Already exists.")
 		}
-		return append(statements, map[string]any{
-			"Sid": in.Label, "Effect": "Allow", "Resource": queueAttributes["QueueArn"].get(c.queue),
-			"Principal": map[string]any{"AWS": oneOrList(lists.Map(in.Accounts, func(id string) string { return "arn:aws:iam::" + id + ":root" }))},
-			"Action":    oneOrList(lists.Map(in.Actions, func(action string) string { return "SQS:" + action })),
-		}), nil
+		return nil
 	})
 }
 
@@ -88,53 +80,29 @@ func (c *call) removePermission(in *removePermissionInput) error {
 	if in.Label == "" {
 		return missing("Label")
 	}
-	return c.editPolicy("RemovePermission: "+bare(in.Label), func(statements []any) ([]any, error) {
-		if !slices.ContainsFunc(statements, labelled(in.Label)) {
-			return nil, invalidValue("Label", in.Label, "can't find label on existing policy.")
+	return c.editPolicy("RemovePermission: "+bare(in.Label), func(policy *awsapi.Policy) error {
+		if !policy.Remove(in.Label) {
+			return invalidValue("Label", in.Label, "can't find label on existing policy.")
 		}
-		return slices.DeleteFunc(statements, labelled(in.Label)), nil
+		return nil
 	})
 }
 
-func labelled(label string) func(statement any) bool {
-	return func(statement any) bool {
-		fields, _ := statement.(map[string]any)
-		return fields["Sid"] == label
-	}
-}
-
-func oneOrList(values []string) any {
-	if len(values) == 1 {
-		return values[0]
-	}
-	return values
-}
-
-// editPolicy changes the statements of the queue's policy, which goes when its last statement does.
-func (c *call) editPolicy(what string, edit func(statements []any) ([]any, error)) error {
-	var text []byte
+func (c *call) editPolicy(what string, edit func(*awsapi.Policy) error) error {
+	given := map[string]string{}
 	err := c.editQueue(func(q *queue) error {
-		var policy map[string]any
-		if err := json.Unmarshal([]byte(cmp.Or(q.note(policyName), "null")), &policy); err != nil {
-			return invalidAttributeValue.errorf("Invalid value for the parameter Policy. Reason: it is not a JSON object.")
-		} else if policy == nil {
-			policy = map[string]any{"Version": "2008-10-17", "Id": queueAttributes["QueueArn"].get(q) + "/SQSDefaultPolicy"}
-		}
-		statements, isList := policy["Statement"].([]any)
-		if only := policy["Statement"]; !isList && only != nil {
-			statements = []any{only}
-		}
-		statements, err := edit(statements)
-		if policy["Statement"], text = statements, nil; err == nil && len(statements) > 0 {
-			text, err = json.Marshal(policy)
-		}
+		policy, err := awsapi.ParsePolicy(q.note(policyName), queueAttributes["QueueArn"].get(q)+"/SQSDefaultPolicy")
 		if err != nil {
+			return invalidAttributeValue.errorf("Invalid value for the parameter Policy. Reason: it is not a JSON object.")
+		}
+		if err := edit(policy); err != nil {
 			return err
 		}
-		return q.setAttributes(map[string]string{policyName: string(text)})
+		given[policyName] = policy.Text()
+		return q.setAttributes(given)
 	})
 	if err == nil {
-		c.warnOfIdleAttributes(c.queue.Name, map[string]string{policyName: string(text)})
+		c.warnOfIdleAttributes(c.queue.Name, given)
 		c.record(audit.Update, c.queue.Name, what, 0)
 	}
 	return err

@@ -1,6 +1,7 @@
 package notification
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,10 +48,19 @@ func historyIn(s *catalog.Subscription, subscriber, topic string) (h history) {
 	return h
 }
 
-// at gives nil for an event from before the subscription.
+func (h history) encode() string {
+	encoded, _ := json.Marshal(h) // It holds only strings and numbers.
+	return string(encoded)
+}
+
+// at gives nil for an event from before the subscription, or from after terms with no ARN have marked its end.
 func (h history) at(seq uint64) *Terms {
 	for i := len(h) - 1; i >= 0; i-- {
-		if h[i].From <= seq {
+		switch {
+		case h[i].From > seq:
+		case h[i].SubscriptionARN == "":
+			return nil
+		default:
 			return &h[i]
 		}
 	}
@@ -77,8 +87,7 @@ func SetTerms(s *catalog.Subscription, topic string, terms Terms) {
 	if h = append(h, terms); len(h) > maxHistory {
 		h[1].From, h = h[0].From, h[1:]
 	}
-	encoded, _ := json.Marshal(h) // It holds only strings and numbers.
-	setNote(s, termsNote(s.Name, topic), string(encoded))
+	setNote(s, termsNote(s.Name, topic), h.encode())
 }
 
 func setNote(s *catalog.Subscription, name, value string) {
@@ -96,6 +105,20 @@ func setNote(s *catalog.Subscription, name, value string) {
 		s.Notes = map[string]string{}
 	}
 	s.Notes[name] = value
+}
+
+func hasTerms(s *catalog.Subscription) bool {
+	own := termsNote(s.Name, "")
+	for note := range s.Notes {
+		if strings.HasPrefix(note, own) {
+			return true
+		}
+	}
+	return false
+}
+
+func isBound(s *catalog.Subscription, topic string) bool {
+	return slices.ContainsFunc(s.Bindings, func(b route.Binding) bool { return b.Topic == topic })
 }
 
 // boundPlainly reports whether an operator has put an ordinary binding in place of an SNS subscription.
@@ -120,52 +143,70 @@ func DeadLetterQueue(redrivePolicy string) (name string, ok bool) {
 	return awsapi.ResourceIn(policy.Target, "sqs")
 }
 
-// HandOver comes before a subscriber is deleted. Its dead-letter queue is given its terms, for the letters that are
-// there. And each SNS subscription of a queue that has a RedrivePolicy moves to the queue which that names, since
-// that is where the messages for a missing queue belong.
+// HandOver comes before an SQS or SNS client deletes a subscriber. It does KeepEnvelopes. And each SNS subscription of a
+// queue that has a RedrivePolicy moves to the queue which that names, since that is where the messages for a missing queue belong.
 func HandOver(ctx context.Context, ns *broker.Namespace, name string) error {
 	s, err := ns.Subscriptions.Get(name)
-	if err != nil {
-		return err
-	}
-	edit := func(heir string, change func(*catalog.Subscription)) error {
-		_, err := ns.Subscriptions.Put(ctx, heir, func(to *catalog.Subscription, exists bool) error {
-			if !exists || heir == name {
-				return errs.ErrNotFound
-			}
-			change(to)
-			return nil
-		})
-		if errors.Is(err, errs.ErrNotFound) {
-			return nil
-		}
-		return err
-	}
-	own := maps.Clone(s.Notes)
-	maps.DeleteFunc(own, func(note, _ string) bool {
-		topic, isOwn := strings.CutPrefix(note, termsNote(name, ""))
-		return !isOwn || boundPlainly(&s, topic)
-	})
-	if len(own) > 0 && s.Forward != nil && s.Forward.Subscription != "" {
-		err = edit(s.Forward.Subscription, func(to *catalog.Subscription) {
-			for note, value := range own {
-				setNote(to, note, value)
-			}
-		})
+	if err == nil {
+		err = KeepEnvelopes(ctx, ns, name)
 	}
 	for _, b := range s.Bindings {
 		if err != nil || b.SNS == nil || b.SNS.QueueARN == "" {
 			continue
 		}
-		if heir, has := DeadLetterQueue(b.SNS.RedrivePolicy); has {
+		if heir, has := DeadLetterQueue(b.SNS.RedrivePolicy); has && heir != name {
 			terms := LatestTerms(&s, b.Topic)
 			if terms.From, err = ns.Logs.Mark(); err == nil {
-				err = edit(heir, func(to *catalog.Subscription) {
-					to.Bindings = append(to.Bindings, b)
-					SetTerms(to, b.Topic, terms)
+				err = editIfThere(ctx, ns, heir, func(to *catalog.Subscription) {
+					// A queue that takes the topic already gets each event once, in the form that it asked for.
+					takes := isBound(to, b.Topic)
+					if to.Bindings = append(to.Bindings, b); !takes {
+						SetTerms(to, b.Topic, terms)
+					}
 				})
 			}
 		}
+	}
+	return err
+}
+
+// KeepEnvelopes comes before any subscription is deleted, and does no harm if that is then refused. It gives the
+// subscriber's terms to its dead-letter queue, for the letters that are there.
+func KeepEnvelopes(ctx context.Context, ns *broker.Namespace, name string) error {
+	s, err := ns.Subscriptions.Settings(name)
+	if err != nil || !hasTerms(&s) || s.Forward == nil || s.Forward.Subscription == "" || s.Forward.Subscription == name {
+		return unlessNotFound(err)
+	}
+	heir := s.Forward.Subscription
+	s, err = ns.Subscriptions.Get(name)
+	mark, markErr := ns.Logs.Mark()
+	if err = cmp.Or(err, markErr); err != nil {
+		return unlessNotFound(err)
+	}
+	return editIfThere(ctx, ns, heir, func(to *catalog.Subscription) {
+		for note := range s.Notes {
+			if topic, isOwn := strings.CutPrefix(note, termsNote(name, "")); isOwn && !boundPlainly(&s, topic) {
+				// They end here, because a later subscription of this name may have nothing to do with SNS.
+				setNote(to, note, append(historyIn(&s, name, topic), Terms{From: mark}).encode())
+			}
+		}
+	})
+}
+
+func editIfThere(ctx context.Context, ns *broker.Namespace, name string, change func(*catalog.Subscription)) error {
+	_, err := ns.Subscriptions.Put(ctx, name, func(s *catalog.Subscription, exists bool) error {
+		if !exists {
+			return errs.ErrNotFound
+		}
+		change(s)
+		return nil
+	})
+	return unlessNotFound(err)
+}
+
+func unlessNotFound(err error) error {
+	if errors.Is(err, errs.ErrNotFound) {
+		return nil
 	}
 	return err
 }

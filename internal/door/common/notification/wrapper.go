@@ -3,13 +3,13 @@ package notification
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 
 	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/broker/errs"
+	"waybill/internal/core/route"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/event"
 )
@@ -65,24 +65,68 @@ func (w *Wrapper) history(subscriber, topic string) (history, error) {
 	if known {
 		return h, nil
 	}
-	for _, keeper := range slices.Compact([]string{subscriber, w.Queue}) {
-		s, err := w.Namespace.Subscriptions.Settings(keeper)
-		if h = historyIn(&s, subscriber, topic); h != nil && keeper == subscriber {
-			if s, err = w.Namespace.Subscriptions.Get(keeper); boundPlainly(&s, topic) {
-				h = nil
-				break
-			}
-		}
-		if err != nil && !errors.Is(err, errs.ErrNotFound) {
-			return nil, err
-		}
-		if h != nil {
-			break
-		}
+	h, err := w.findHistory(subscriber, topic)
+	if err = unlessNotFound(err); err != nil {
+		return nil, err
 	}
 	if w.histories == nil {
 		w.histories = map[[2]string]history{}
 	}
 	w.histories[[2]string{subscriber, topic}] = h
 	return h, nil
+}
+
+func (w *Wrapper) findHistory(subscriber, topic string) (history, error) {
+	s, err := w.Namespace.Subscriptions.Settings(subscriber)
+	if err == nil && hasTerms(&s) {
+		if s, err = w.Namespace.Subscriptions.Get(subscriber); boundPlainly(&s, topic) {
+			return nil, nil
+		}
+		h := historyIn(&s, subscriber, topic)
+		if h == nil && err == nil {
+			h, err = w.historyThrough(&s, topic)
+		}
+		if h != nil {
+			return h, nil
+		}
+	}
+	if err = unlessNotFound(err); err != nil || subscriber == w.Queue {
+		return nil, err
+	}
+	// The subscriber may have been deleted, and have left its terms here.
+	s, err = w.Namespace.Subscriptions.Settings(w.Queue)
+	return historyIn(&s, subscriber, topic), err
+}
+
+// maxTopicsSearched bounds the work of historyThrough.
+const maxTopicsSearched = 256
+
+// historyThrough is for an event that was published to origin, and passed from there through a topic that s
+// subscribes to. A delivery does not record its route, so if an ordinary binding could have brought it, it has no terms.
+func (w *Wrapper) historyThrough(s *catalog.Subscription, origin string) (found history, _ error) {
+	feeders := map[string][]route.Binding{}
+	for _, own := range s.Bindings {
+		for upstream, i := []string{own.Topic}, 0; i < len(upstream); i++ {
+			name := upstream[i]
+			if name == origin && own.SNS == nil {
+				return nil, nil
+			} else if name == origin {
+				found = historyIn(s, s.Name, own.Topic)
+				break
+			}
+			if _, read := feeders[name]; !read {
+				t, err := w.Namespace.Topics.Get(name)
+				if err = unlessNotFound(err); err != nil || len(feeders) == maxTopicsSearched {
+					return nil, err
+				}
+				feeders[name] = t.Bindings
+			}
+			for _, b := range feeders[name] {
+				if len(upstream) <= maxTopicsSearched && !slices.Contains(upstream, b.Topic) {
+					upstream = append(upstream, b.Topic)
+				}
+			}
+		}
+	}
+	return found, nil
 }

@@ -32,6 +32,9 @@ func (v Vhost) Publish(ctx context.Context, exchange, routingKey string, propert
 		}
 	}
 	placements, err := v.ns().Publish(ctx, publications...)
+	if len(placements) > 0 && placements[0].Forwarding {
+		_ = v.ns().Workers.FinishForwards(ctx) // The message is stored, and the background does what this leaves.
+	}
 	for _, placed := range placements {
 		if placed.Overflowed {
 			return false, PreconditionFailed.Because("rejected Unable to publish message. Check queue limits.")

@@ -25,7 +25,7 @@ func TestAnAnswerIsReadOnlyUpToALimit(t *testing.T) {
 		}))
 		defer endpoint.Close()
 		settings := &remote.SQS{QueueURL: endpoint.URL + "/0/orders", AccessKeyID: "test", SecretAccessKey: "test"}
-		d, err := Open(catalog.Subscription{Name: "out", Push: &catalog.Push{SQS: settings}}, new(net.Dialer).DialContext)
+		d, err := new(Identity).Open("default", catalog.Subscription{Name: "out", Push: &catalog.Push{SQS: settings}}, new(net.Dialer).DialContext)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -24,6 +24,7 @@ var comparisons = append([]comparison{
 	compareTransactions("kafka-transactions-8", 8),
 	compareSQS(),
 	compareSNS(),
+	compareFilters(),
 	comparePush(),
 	comparePostgres(),
 	compareSource("source-kafka", "drain a backlog from 4 partitions of Apache Kafka through a group", 500_000, startKafkaUpstream),

@@ -16,7 +16,8 @@ const (
 const Hidden = "xxxxx"
 
 // Subscription is a set of bindings and the policy for their delivery records. In a put, what is
-// left unset takes its default, but for secrets and FairBy, which stay as they are.
+// left unset takes its default, but for secrets, FairBy, filters and a push's Transform, TLS and
+// OAuth2, which stay as they are.
 type Subscription struct {
 	Name         string    `json:"name,omitempty" readOnly:"true"`
 	Bindings     []Binding `json:"bindings,omitzero"`
@@ -74,8 +75,20 @@ type Push struct {
 	StatusClasses   map[string]Class  `json:"status_classes,omitempty" doc:"Moves status codes to other error classes."`
 	BreakerFailures int               `json:"breaker_failures,omitempty" doc:"How many deliveries must fail in a row to open the breaker; negative turns it off."`
 
+	Transform string  `json:"transform,omitempty" doc:"CEL over key, event_type, version, headers and body, which gives the body to send: a string as it is, anything else as JSON. Kept if omitted; null removes it."`
+	TLS       *TLS    `json:"tls,omitempty" doc:"For an https URL. Kept if omitted; null removes it."`
+	OAuth2    *OAuth2 `json:"oauth2,omitempty" doc:"Sends a bearer token with each request. Kept if omitted; null removes it."`
+
 	HasSecret         bool `json:"has_secret,omitempty" readOnly:"true"`
 	HasPreviousSecret bool `json:"has_previous_secret,omitempty" readOnly:"true"`
+}
+
+// OAuth2 is how a push gets its tokens, by the client credentials grant.
+type OAuth2 struct {
+	TokenURL     string   `json:"token_url,omitempty"`
+	ClientID     string   `json:"client_id,omitempty"`
+	ClientSecret string   `json:"client_secret,omitempty" doc:"Shown as xxxxx; kept if omitted, while the token URL and the client id stay."`
+	Scopes       []string `json:"scopes,omitempty"`
 }
 
 // Limit bounds the pending deliveries that are not in flight.

@@ -38,6 +38,8 @@ type TopicStats struct {
 	Events     int64       `json:"events"`
 	Bytes      int64       `json:"bytes"`
 	Partitions []Partition `json:"partitions"`
+
+	FilterFailures map[string]int64 `json:"filter_failures,omitempty" doc:"Events on which a filter of this topic's own bindings failed, by reason, since the server started."`
 }
 
 // Partition holds the offsets from Start up to, not including, End.
@@ -59,6 +61,7 @@ type Binding struct {
 	Headers  []HeaderMatch `json:"headers,omitempty" doc:"Conditions, for a headers topic."`
 	MatchAny bool          `json:"match_any,omitempty" doc:"One condition is enough."`
 	Tag      string        `json:"tag,omitempty" doc:"Tells apart bindings that match alike."`
+	Filter   string        `json:"filter,omitempty" doc:"CEL over key, event_type, version, headers and body, which an event must also pass. A put that omits it keeps that of the binding which is otherwise the same; null removes it."`
 	SNS      *SNSBinding   `json:"sns,omitempty" readOnly:"true" doc:"Set if the binding is an SNS subscription. A put that keeps the binding's topic and tag keeps it."`
 }
 
@@ -90,6 +93,16 @@ type Plan struct {
 	Action   string   `json:"action" enum:"create,update,none"`
 	Fields   []string `json:"fields" doc:"The settings that an update would change, such as retry.max."`
 	Warnings []string `json:"warnings,omitempty" doc:"Settings that would not do what they seem to."`
+	Trials   []Trial  `json:"trials,omitempty" doc:"What the filters and the transform would make of recent events."`
+}
+
+// Trial is one filter or transform, run on the latest events in the logs of the topics that it draws from.
+type Trial struct {
+	Field    string         `json:"field" doc:"Such as bindings[0].filter or push.transform."`
+	Tried    int            `json:"tried" doc:"The recent events that got as far as the expression."`
+	Passed   int            `json:"passed" doc:"Those that the filter matched, or that the transform made a body of."`
+	Failures map[string]int `json:"failures,omitempty" doc:"Those on which it failed, by reason."`
+	Example  string         `json:"example,omitempty" doc:"The start of one body that the transform made."`
 }
 
 func topicPath(name string, rest ...string) string {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
+	"waybill/internal/admin"
 )
 
 // The actions of a client.Plan.
@@ -40,8 +41,9 @@ func newApplyCommand() *cobra.Command {
 		Use:   "apply",
 		Short: "Make topics, subscriptions and sources match a YAML file",
 		Long: `Make topics, subscriptions and sources match a YAML file. The whole file is checked before
-anything changes. A setting that an item leaves out takes its default, but a secret, fair_by or a
-setting of compaction is kept unless the file gives null for it. Nothing is ever deleted.`,
+anything changes. A setting that an item leaves out takes its default, but a secret, fair_by, a filter,
+a push's transform, tls or oauth2, or a setting of compaction is kept unless the file gives null for
+it. Filters and transforms are tried on recent events. Nothing is ever deleted.`,
 		Example: "  waybill apply -f topology.yaml --dry-run",
 	}
 	path := cmd.Flags().StringP("file", "f", "", "topology `file`, or - for standard input")
@@ -129,12 +131,17 @@ func (t *topology) send(ctx context.Context, c *client.Client, method string, it
 	return c.Do(ctx, method, client.Path("v1", item.Kind+"s", item.Name)+suffix, body, answer)
 }
 
-// setNull marks a field, such as push.secret, as one to remove. Within a list, or where what
-// holds the field is itself left out, null means no more than the default.
+// setNull marks a field, such as push.secret or bindings[0].filter, as one to remove. Within any other
+// list, or where what holds the field is itself left out, null means no more than the default.
 func setNull(object map[string]any, path string) {
 	name, rest, nested := strings.Cut(path, ".")
 	child, isObject := object[name].(map[string]any)
+	bindings, _ := object["bindings"].([]any)
+	var index int
+	_, notBinding := fmt.Sscanf(name, "bindings[%d]", &index)
 	switch {
+	case notBinding == nil && rest == "filter" && index < len(bindings):
+		bindings[index].(map[string]any)[rest] = nil
 	case !nested:
 		object[name] = nil
 	case name == "headers":
@@ -194,6 +201,11 @@ func printChanges(out *output, changes []change, dryRun bool) {
 	}
 	out.endTable()
 	for _, c := range changes {
+		for _, trial := range c.Trials {
+			if dryRun || c.Action != planNone {
+				out.linef("%s %s: %s", c.Kind, c.Name, printable(admin.DescribeTrial(trial)))
+			}
+		}
 		printWarnings(c.Kind+" "+c.Name+": ", c.Warnings)
 	}
 }

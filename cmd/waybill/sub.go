@@ -33,9 +33,21 @@ var subscriptionFlags = []settingFlag{
 	{"push-concurrency", "push.concurrency", asCount, "`number` of pushes in flight"},
 	{"push-rate", "push.rate_per_second", asRate, "most pushes a second (a `number`)"},
 	{"push-timeout", "push.timeout", asDuration, "`duration` allowed for a whole attempt"},
+	{"push-transform", "push.transform", asText, "CEL `expression` that gives the body to send"},
+	{"push-ca-file", "push.tls.ca", asSecretInFile, "`file` with the PEM certificates to trust, instead of the system's"},
+	{"push-cert-file", "push.tls.cert", asSecretInFile, "`file` with a PEM client certificate"},
+	{"push-key-file", "push.tls.key", asSecretInFile, "`file` with the client certificate's PEM key"},
+	{"push-token-url", "push.oauth2.token_url", asText, "`URL` that gives OAuth 2 tokens for the pushes"},
+	{"push-client-id", "push.oauth2.client_id", asText, "OAuth 2 client `id`"},
+	{"push-client-secret-file", "push.oauth2.client_secret", asSecretInFile, "`file` with the OAuth 2 client secret"},
+	{"push-scopes", "push.oauth2.scopes", asWords, "OAuth 2 `scopes`, with commas between"},
 }
 
 func asSecretInFile(path string) (any, error) { return server.ReadSecret("", path, "") }
+
+func asWords(text string) (any, error) {
+	return strings.Fields(strings.ReplaceAll(text, ",", " ")), nil
+}
 
 func newSubCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "sub", Aliases: []string{"subs", "subscription"}, Short: "Create, change and look at subscriptions"},
@@ -50,7 +62,10 @@ func newSubCommand() *cobra.Command {
 func addSubscriptionFlags(cmd *cobra.Command) patch {
 	settings := patch{}
 	var bindings []client.Binding
+	// The bindings from ofTopic on are those of the latest --topic.
+	var ofTopic int
 	cmd.Flags().Func("topic", "`topic` to take events from (repeatable)", func(topic string) error {
+		ofTopic = len(bindings)
 		bindings = append(bindings, client.Binding{Topic: topic})
 		settings["bindings"] = bindings
 		return nil
@@ -64,6 +79,20 @@ func addSubscriptionFlags(cmd *cobra.Command) patch {
 		}
 		bindings[len(bindings)-1].Pattern = pattern
 		settings["bindings"] = bindings
+		return nil
+	})
+	cmd.Flags().Func("filter", "CEL `expression` that the events of the --topic before it must pass", func(filter string) error {
+		switch {
+		case len(bindings) == 0:
+			return errors.New("put it after the --topic that it is for")
+		case filter == "":
+			return errors.New("it is empty: leave it out to take every event")
+		case bindings[ofTopic].Filter != "":
+			return errors.New("give one for each --topic, and join conditions with && or ||")
+		}
+		for i := ofTopic; i < len(bindings); i++ {
+			bindings[i].Filter = filter
+		}
 		return nil
 	})
 	settings.addFlags(cmd, subscriptionFlags)
@@ -104,7 +133,7 @@ func newSubUpdateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "update SUBSCRIPTION",
 		Short: "Change some of a subscription's settings",
-		Long:  "Change some of a subscription's settings. Any --topic replaces all its bindings.",
+		Long:  "Change some of a subscription's settings. Any --topic replaces all its bindings, and their filters.",
 		Example: `  waybill sub update warehouse --objective 10m --max-attempts 20
   waybill sub update warehouse --reset push`,
 	}
@@ -168,7 +197,7 @@ func describeBindings(bindings []client.Binding) string {
 		}
 		if b.SNS != nil && b.SNS.Pending {
 			b.Topic += "[unconfirmed]"
-		} else if b.SNS != nil && b.SNS.FilterPolicy != "" {
+		} else if b.Filter != "" || b.SNS != nil && b.SNS.FilterPolicy != "" {
 			b.Topic += "[filtered]"
 		}
 		words = append(words, b.Topic)

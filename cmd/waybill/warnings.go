@@ -58,7 +58,7 @@ func (t *topology) foresee(changes []change) {
 func routeBindings(shapes []client.Binding) []route.Binding {
 	bindings := make([]route.Binding, len(shapes))
 	for i, b := range shapes {
-		bindings[i] = route.Binding{Topic: b.Topic, Pattern: b.Pattern, MatchAny: b.MatchAny}
+		bindings[i] = route.Binding{Topic: b.Topic, Pattern: b.Pattern, MatchAny: b.MatchAny, Filter: b.Filter}
 		for _, h := range b.Headers {
 			bindings[i].Headers = append(bindings[i].Headers, route.HeaderMatch{Name: h.Name, Value: append([]byte(h.Value), h.ValueBase64...), Present: h.Present})
 		}

@@ -28,6 +28,16 @@ func (w *warnings) pushCredentials(before, after *catalog.Push, given Given) {
 	w.addIf(len(kept) > 0 && was != now,
 		"push.headers: the stored headers (%s) that were for %s now go to another host or port, %s; give new values, or null to remove them",
 		strings.Join(kept, ", "), was, now)
+	w.addIf(was != now && after.OAuth2 != nil && !given("push", "oauth2", "client_secret"),
+		"push.oauth2: the tokens that were for %s now go to another host or port, %s; give new settings, or null to remove them", was, now)
+	w.addIf(was != now && after.TLS != nil && after.TLS.Key != "" && !given("push", "tls", "key"),
+		"push.tls.key: the stored one is now used to log in to another host, %s", now)
+}
+
+// inTheClear is false for this machine, where nobody is on the way.
+func inTheClear(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && u.Scheme == "http" && u.Hostname() != "localhost" && !net.ParseIP(u.Hostname()).IsLoopback()
 }
 
 // remoteCredentials finds in practice a client certificate's key: a password is never kept for another host.

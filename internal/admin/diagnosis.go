@@ -54,7 +54,7 @@ func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosi
 	}
 	targets := &deadLetterTargets{ns: ns}
 	d.Health = healthOf(&d.Settings, &d.Stats, targets)
-	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), FilterWarnings(&d.Stats), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
+	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), FilterWarnings(d.Stats.FilterFailures), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
 	if err := cmp.Or(targets.err, d.findExample(ctx, ns)); err != nil {
 		return nil, err
 	}

@@ -95,5 +95,6 @@ func (w *warnings) shareGroup(s catalog.Subscription) {
 	w.addIf(s.Push != nil, "push: the share group's Kafka consumers get errors, and no records, while it is pushed")
 	for _, b := range s.Bindings {
 		w.addIf(b.Pattern != "" || b.Exact || len(b.Headers) > 0, "bindings: a share group takes every record of %q, whatever the pattern and headers", b.Topic)
+		w.addIf(b.Filter != "", "bindings: a share group takes every record of %q, whatever the filter", b.Topic)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
+	"waybill/internal/core/filter"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
@@ -71,6 +73,9 @@ type eventRoutes struct {
 	event  *event.Event
 	origin string
 	byName map[string]hop
+	// Filters share the input, and are tried until the deadline.
+	input    *filter.Input
+	deadline time.Time
 }
 
 type hop struct {
@@ -80,7 +85,7 @@ type hop struct {
 }
 
 func traceRoutes(e *event.Event, origin string, topics []catalog.Topic) eventRoutes {
-	r := eventRoutes{e, origin, map[string]hop{}}
+	r := eventRoutes{e, origin, map[string]hop{}, &filter.Input{Event: e}, time.Now().Add(trialTime)}
 	routing := map[string]route.Kind{}
 	for _, t := range topics {
 		// One that was made again under the same name is another topic.
@@ -124,7 +129,7 @@ func (r eventRoutes) along(bindings []route.Binding, shareGroup bool) (stopped s
 		case from.routing == route.Hash:
 			reason = fmt.Sprintf("%q is a hash topic, which gives each event to only one of its bindings", b.Topic)
 		default:
-			if reason = from.routing.Mismatch(b, r.event); reason != "" && b.Topic != r.origin {
+			if reason = r.mismatch(from.routing, &b); reason != "" && b.Topic != r.origin {
 				reason = fmt.Sprintf("on %q, %s", b.Topic, reason)
 			}
 		}
@@ -142,6 +147,39 @@ func (r eventRoutes) along(bindings []route.Binding, shareGroup bool) (stopped s
 		reasons[maxReasons] = "and its other bindings do not match either"
 	}
 	return strings.Join(reasons, "; "), len(reasons) > 0
+}
+
+// mismatch says why one binding does not take the event, and is empty if it does.
+func (r eventRoutes) mismatch(routing route.Kind, b *route.Binding) string {
+	reason := routing.Mismatch(*b, r.event)
+	if reason != "" || b.Filter == "" && b.SNS == nil {
+		return reason
+	}
+	if log.HasPassed(r.deadline) {
+		return "it has a filter, which there was no time to try"
+	}
+	compiled, err := catalog.CompileFilter(b)
+	if compiled == nil && err == nil {
+		return ""
+	}
+	passes, name := false, "its SNS filter policy"
+	if err == nil {
+		passes, err = compiled.Match(r.input)
+	}
+	if b.Filter != "" {
+		name = fmt.Sprintf("its filter (%.200s)", b.Filter)
+	}
+	switch {
+	case passes:
+		return ""
+	case b.SNS != nil && b.SNS.Pending:
+		return "its SNS subscription has not been confirmed"
+	case err != nil:
+		return fmt.Sprintf("%s fails on the event, and so does not match: %v", name, err)
+	case b.Filter != "" && b.SNS != nil && b.SNS.FilterPolicy != "":
+		name += " or its SNS filter policy"
+	}
+	return "the event does not pass " + name
 }
 
 // DeletedSince lists the deletions of subscriptions since a time, newest first, from among the latest

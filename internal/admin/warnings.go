@@ -68,6 +68,10 @@ func SubscriptionWarnings(ns *broker.Namespace, s catalog.Subscription) []string
 		_, err := ns.Subscriptions.Settings(to.Subscription)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "forward.subscription: %s", Missing("subscription", to.Subscription))
 	}
+	if s.Push != nil && s.Push.OAuth2 != nil {
+		w.addIf(inTheClear(s.Push.OAuth2.TokenURL), "push.oauth2.token_url: it is not https, so the client secret is sent in the clear")
+		w.addIf(inTheClear(s.Push.URL), "push.url: it is not https, so the token is sent in the clear")
+	}
 	if s.ShareGroup {
 		w.shareGroup(s)
 	} else {
@@ -83,7 +87,7 @@ func SubscriptionChangeWarnings(before, asked catalog.Subscription, given Given)
 	if before.Push != nil && asked.Push != nil {
 		w.pushCredentials(before.Push, asked.Push, given)
 	}
-	return w
+	return append(w, LostFilterWarnings(before.Bindings, asked.Bindings)...)
 }
 
 // Upstream is what the warnings need of a source, whose own package depends on this one.
@@ -187,6 +191,8 @@ func (w *warnings) bindings(bindings []route.Binding, routingOf func(string) rou
 		}
 		w.addIf(b.SNS == nil && strings.HasPrefix(b.Tag, route.SNSTag),
 			"bindings: the tag %q names no SNS subscription, so that binding has no filter policy and no envelope", b.Tag)
+		w.addIf(b.Filter != "" && routing == route.Hash,
+			"bindings: %q is a hash topic, which picks one binding for an event before any filter runs, so what this filter refuses goes to no other", b.Topic)
 		w.addIf(b.MatchAny && routing != route.Headers, "bindings: match_any has no effect on %q, which is a %s topic", b.Topic, routing)
 		for _, h := range b.Headers {
 			w.addIf(h.Present && len(h.Value) > 0, "bindings: the value of header %q is ignored, because present matches any value", h.Name)

@@ -16,6 +16,8 @@ type Guard struct {
 	// AllowPrivate allows every private address; Allow, those in its ranges.
 	AllowPrivate bool
 	Allow        []netip.Prefix
+	// Proxy, if set, connects to HTTP endpoints on the guard's behalf.
+	Proxy *Proxy
 }
 
 // neverAllowed is where clouds hand out a machine's credentials to whoever asks from inside it.

@@ -2,6 +2,7 @@ package push
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -18,6 +19,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
+	"waybill/internal/protocol/remote"
 	"waybill/internal/protocol/webhook"
 )
 
@@ -46,22 +48,38 @@ func HTTP(guard Guard, roots *x509.CertPool) Opener {
 		}
 		target.User = nil
 
-		// There is no proxy, which would connect on the guard's behalf. Using the transport
-		// without a client is what leaves redirects unfollowed.
-		transport := &http.Transport{
-			DialContext:            (&net.Dialer{Timeout: p.Deadline(), Control: guard.Control}).DialContext,
-			TLSClientConfig:        &tls.Config{RootCAs: roots},
-			TLSHandshakeTimeout:    p.Deadline(),
-			ForceAttemptHTTP2:      true,
-			HTTP2:                  &http.HTTP2Config{SendPingTimeout: idleConnectionTime / 4},
-			MaxIdleConnsPerHost:    p.Slots(),
-			IdleConnTimeout:        idleConnectionTime,
-			DisableCompression:     true,
-			MaxResponseHeaderBytes: maxReplyBytes,
-			WriteBufferSize:        writeBufferBytes,
+		secured, err := (*remote.TLS)(p.TLS).Config()
+		if err != nil {
+			return nil, err
 		}
-		return &endpoint{target: target, headers: headers, classes: p.StatusClasses, transport: transport}, nil
+		secured.RootCAs = cmp.Or(secured.RootCAs, roots)
+		e := &endpoint{target: target, headers: headers, classes: p.StatusClasses, proxy: guard.Proxy}
+		e.transport = newTransport(guard, roots, target, secured, p)
+		if p.OAuth2 != nil {
+			e.tokens, err = newTokenCache(guard, roots, secured.Certificates, p)
+		}
+		return e, err
 	}
+}
+
+// newTransport reaches one host. Using it without a client is what leaves redirects unfollowed.
+func newTransport(guard Guard, roots *x509.CertPool, target *url.URL, secured *tls.Config, p *catalog.Push) *http.Transport {
+	transport := &http.Transport{
+		DialContext:            (&net.Dialer{Timeout: p.Deadline(), Control: guard.Control}).DialContext,
+		TLSClientConfig:        secured,
+		TLSHandshakeTimeout:    p.Deadline(),
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: idleConnectionTime / 4},
+		MaxIdleConnsPerHost:    p.Slots(),
+		IdleConnTimeout:        idleConnectionTime,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxReplyBytes,
+		WriteBufferSize:        writeBufferBytes,
+	}
+	if guard.Proxy.carries(target.Hostname()) {
+		guard.Proxy.divert(transport, guard, roots, p.Deadline())
+	}
+	return transport
 }
 
 type endpoint struct {
@@ -69,17 +87,43 @@ type endpoint struct {
 	headers   *headerMaker
 	classes   map[int]ledger.Class
 	transport *http.Transport
+	// tokens and proxy may be nil.
+	tokens *tokenCache
+	proxy  *Proxy
 }
 
-func (e *endpoint) Close() { e.transport.CloseIdleConnections() }
+func (e *endpoint) Close() {
+	if e.transport.CloseIdleConnections(); e.tokens != nil {
+		e.tokens.client.CloseIdleConnections()
+	}
+}
 
 func (e *endpoint) Send(ctx context.Context, d *delivery.Delivery) ledger.Outcome {
 	return e.post(ctx, d, nil)
 }
 
-func (e *endpoint) post(ctx context.Context, d *delivery.Delivery, more http.Header) ledger.Outcome {
+// post makes one attempt. That is two requests if the endpoint refuses the first one's token.
+func (e *endpoint) post(ctx context.Context, d *delivery.Delivery, more http.Header) (outcome ledger.Outcome) {
+	var used []string
+	if e.tokens == nil {
+		outcome = e.request(ctx, d, more, "")
+	} else {
+		outcome, used = e.tokens.authorize(ctx, func(token string) ledger.Outcome { return e.request(ctx, d, more, token) })
+	}
+	// The sender hides the subscription's secrets, and knows nothing of these.
+	if outcome.Excerpt != "" {
+		for _, secret := range inEveryQuoting(append(used, e.proxy.secrets()...)) {
+			outcome.Excerpt = strings.ReplaceAll(outcome.Excerpt, secret, hidden)
+		}
+	}
+	return outcome
+}
+
+func (e *endpoint) request(ctx context.Context, d *delivery.Delivery, more http.Header, token string) ledger.Outcome {
 	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: e.headers.make(d, time.Now())}
-	maps.Copy(request.Header, more)
+	if maps.Copy(request.Header, more); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	setBody(request, d.Event.Body)
 
 	response, err := e.transport.RoundTrip(request.WithContext(ctx))

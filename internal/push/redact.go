@@ -44,6 +44,9 @@ func secretsOf(p *catalog.Push) secrets {
 			parts = append(parts, value, decoded)
 		}
 	}
+	if o := p.OAuth2; o != nil {
+		always = append(always, o.ClientSecret, basicCredentials(url.UserPassword(url.QueryEscape(o.ClientID), url.QueryEscape(o.ClientSecret))))
+	}
 	if p.SNS != nil {
 		always = append(always, p.SNS.Token)
 	}

@@ -23,12 +23,22 @@ import (
 type PushSettings struct {
 	// Allow lists the private ranges and addresses that a server on a network may push to, or read a source from.
 	Allow []string `yaml:"allow"`
+	// Proxy is the URL of the proxy for pushes over HTTP and their tokens, and NoProxy the hosts that are reached without it.
+	Proxy   string   `yaml:"proxy"`
+	NoProxy []string `yaml:"no_proxy"`
 }
 
 // Validate is called when the file is read.
 func (p PushSettings) Validate() error {
-	_, err := p.ranges()
+	_, err := p.guard()
 	return err
+}
+
+func (p PushSettings) guard() (guard push.Guard, err error) {
+	if guard.Allow, err = p.ranges(); err == nil {
+		guard.Proxy, err = push.ParseProxy(p.Proxy, p.NoProxy)
+	}
+	return guard, err
 }
 
 func (p PushSettings) ranges() ([]netip.Prefix, error) {
@@ -44,8 +54,9 @@ func (p PushSettings) ranges() ([]netip.Prefix, error) {
 }
 
 func (s *Server) dialGuard() (push.Guard, error) {
-	ranges, err := s.Settings.Push.ranges()
-	return push.Guard{AllowPrivate: s.LoopbackOnly(), Allow: ranges}, err
+	guard, err := s.Settings.Push.guard()
+	guard.AllowPrivate = s.LoopbackOnly()
+	return guard, err
 }
 
 const maxPushGrace = 3 * time.Second
@@ -84,7 +95,12 @@ func (d destinations) opener(ns *broker.Namespace) push.Opener {
 		}
 		return http(subscription)
 	}
-	return push.Composing(open, func(subscription catalog.Subscription) push.Composer { return d.composer(ns, subscription) })
+	return push.Composing(open, func(subscription catalog.Subscription) push.Composer {
+		if sns := d.composer(ns, subscription); sns != nil {
+			return sns
+		}
+		return push.Transforming(subscription.Push)
+	})
 }
 
 // sendOnce is an admin.Pusher.

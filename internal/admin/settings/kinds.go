@@ -2,6 +2,7 @@ package settings
 
 import (
 	"context"
+	"slices"
 
 	"waybill/client"
 	"waybill/internal/admin"
@@ -20,8 +21,10 @@ var Topics = Kind[catalog.Topic, client.Topic]{
 		return ns.Topics.Put(ctx, name, edit)
 	},
 	Warn: func(ns *broker.Namespace, before, after catalog.Topic, _ bool, req Request) []string {
-		return append(admin.TopicWarnings(ns, after), admin.TopicChangeWarnings(before, after, req.Gives)...)
+		return slices.Concat(admin.TopicWarnings(ns, after), admin.TopicChangeWarnings(before, after, req.Gives),
+			admin.LostFilterWarnings(before.Bindings, after.Bindings))
 	},
+	Expressions: admin.TopicExpressions,
 }
 
 // Subscriptions is the settings of subscriptions.
@@ -33,6 +36,7 @@ var Subscriptions = Kind[catalog.Subscription, client.Subscription]{
 	Put: func(ctx context.Context, ns *broker.Namespace, name string, edit func(*catalog.Subscription, bool) error) (catalog.Subscription, error) {
 		return ns.Subscriptions.Put(ctx, name, edit)
 	},
+	Expressions: admin.SubscriptionExpressions,
 }
 
 func warnOfSubscription(ns *broker.Namespace, before, after catalog.Subscription, existed bool, req Request) []string {

@@ -23,9 +23,10 @@ func pushShape(p *catalog.Push) *client.Push {
 	shape := &client.Push{
 		URL: p.URL, Secret: p.Secret, PreviousSecret: p.PreviousSecret,
 		Concurrency: p.Slots(), RatePerSecond: p.RatePerSecond, Timeout: client.Duration(p.Deadline()),
-		StatusClasses: map[string]client.Class{}, BreakerFailures: p.BreakerThreshold(),
+		StatusClasses: map[string]client.Class{}, BreakerFailures: p.BreakerThreshold(), Transform: p.Transform,
 	}
 	showBridge(shape, p, Fingerprint)
+	showLogins(shape, p, Fingerprint)
 	if len(p.Headers) > 0 {
 		shape.Headers = maps.Clone(p.Headers)
 	}
@@ -52,6 +53,7 @@ func HideSecrets(p *client.Push, stored *catalog.Push) {
 		return
 	}
 	showBridge(p, stored, Hidden)
+	showLogins(p, stored, Hidden)
 	p.HasSecret, p.HasPreviousSecret = p.Secret != "", p.PreviousSecret != ""
 	p.URL, p.Secret, p.PreviousSecret = hideCredentials(p.URL), "", ""
 	for name := range p.Headers {
@@ -117,6 +119,12 @@ func pushOf(shape *client.Push, current *catalog.Push, req Request) (_ *catalog.
 		if p.Headers, err = restoreHeaders(shape.Headers, old.Headers); err != nil {
 			return nil, err
 		}
+	}
+	if shape.Transform != "" || !req.keeps("push.transform") || req.Gives("push", "transform") {
+		p.Transform = shape.Transform
+	}
+	if err := applyLogins(&p, shape, old, req); err != nil {
+		return nil, err
 	}
 	p.StatusClasses, err = statusClassesOf(shape.StatusClasses)
 	return &p, err

@@ -40,7 +40,7 @@ func fingerprintOf(secret string) string {
 }
 
 // Apply replaces the secrets in place.
-func (m Mask) Apply(r remote.Remote) {
+func (m Mask) Apply(r remote.Secured) {
 	credentials := r.Credentials()
 	if credentials.URL != nil && m == Hidden {
 		*credentials.URL = hideCredentials(*credentials.URL)
@@ -58,7 +58,7 @@ func (m Mask) Apply(r remote.Remote) {
 
 // RestoreSecrets undoes either mask, and fills in what a put omits, but never gives a stored
 // secret to another host or user. stored may be nil.
-func RestoreSecrets(prefix string, given, stored remote.Remote, req Request) (err error) {
+func RestoreSecrets(prefix string, given, stored remote.Secured, req Request) (err error) {
 	prefix += given.Kind() + "."
 	now, was := given.Credentials(), remote.Credentials{URL: new("")}
 	if stored != nil && stored.Kind() == given.Kind() {

@@ -32,6 +32,8 @@ type Kind[Stored Checked[Stored], Shape any] struct {
 	// Apply replaces the settings.
 	Apply func(stored *Stored, shape Shape, exists bool, req Request) error
 	Warn  func(ns *broker.Namespace, before, after Stored, existed bool, req Request) []string
+	// Expressions gives the filters and the transform to try. It may be nil.
+	Expressions func(Stored) admin.Expressions
 	// Allow says whether a user who manages one may change it so. It may be nil.
 	Allow func(u *auth.User, before, after *Stored) error
 }

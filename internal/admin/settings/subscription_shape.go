@@ -57,7 +57,7 @@ func applySubscription(s *catalog.Subscription, shape client.Subscription, exist
 	if !exists {
 		s.Start = start
 	}
-	if s.Bindings, err = bindingsOf(shape.Bindings, s.Bindings); err != nil {
+	if s.Bindings, err = bindingsOf(shape.Bindings, s.Bindings, req); err != nil {
 		return err
 	}
 	if s.Push, err = pushOf(shape.Push, s.Push, req); err != nil {

@@ -41,7 +41,7 @@ func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, req Request) (err 
 	override(&t.Retention.DedupWindow, shape.DedupWindow)
 	t.HashBy, t.Collect, t.Alternate = event.Field(shape.HashBy), shape.Collect, shape.Alternate
 	t.Internal, t.Transient, t.AutoDelete = shape.Internal, shape.Transient, shape.AutoDelete
-	t.Bindings, err = bindingsOf(shape.Bindings, t.Bindings)
+	t.Bindings, err = bindingsOf(shape.Bindings, t.Bindings, req)
 	return err
 }
 
@@ -62,7 +62,7 @@ func applyCompaction(t *catalog.Topic, shape client.Topic, req Request) {
 
 func bindingShape(b route.Binding) client.Binding {
 	return client.Binding{
-		Topic: b.Topic, Pattern: b.Pattern, Exact: b.Exact, MatchAny: b.MatchAny, Tag: b.Tag, SNS: snsShape(b.SNS),
+		Topic: b.Topic, Pattern: b.Pattern, Exact: b.Exact, MatchAny: b.MatchAny, Tag: b.Tag, Filter: b.Filter, SNS: snsShape(b.SNS),
 		Headers: lists.Map(b.Headers, func(h route.HeaderMatch) client.HeaderMatch {
 			match := client.HeaderMatch{Name: h.Name, Type: h.Type, Present: h.Present}
 			match.Value, match.ValueBase64 = wire.Split(string(h.Value))
@@ -73,10 +73,10 @@ func bindingShape(b route.Binding) client.Binding {
 
 // bindingsOf returns current itself if the shapes describe it, so that a get put back changes
 // nothing, not even an empty value into a missing one.
-func bindingsOf(shapes []client.Binding, current []route.Binding) ([]route.Binding, error) {
+func bindingsOf(shapes []client.Binding, current []route.Binding, req Request) ([]route.Binding, error) {
 	var bindings []route.Binding
 	for _, shape := range shapes {
-		b := route.Binding{Topic: shape.Topic, Pattern: shape.Pattern, Exact: shape.Exact, MatchAny: shape.MatchAny, Tag: shape.Tag}
+		b := route.Binding{Topic: shape.Topic, Pattern: shape.Pattern, Exact: shape.Exact, MatchAny: shape.MatchAny, Tag: shape.Tag, Filter: shape.Filter}
 		for _, h := range shape.Headers {
 			value, err := wire.Join("value", h.Value, h.ValueBase64)
 			if err != nil {
@@ -86,6 +86,7 @@ func bindingsOf(shapes []client.Binding, current []route.Binding) ([]route.Bindi
 		}
 		bindings = append(bindings, b)
 	}
+	keepFilters(bindings, current, req)
 	if err := keepSNS(bindings, shapes, current); err != nil {
 		return nil, err
 	}

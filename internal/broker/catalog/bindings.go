@@ -171,7 +171,7 @@ type BindingChange struct {
 // ChangeBinding takes the lock, and applies a change to the target that find returns under it.
 // It reports, once that is durable, whether anything changed.
 func (c *Catalog) ChangeBinding(ctx context.Context, change BindingChange, find func() (Target, error)) (changed bool, _ error) {
-	compiled, err := compileFilter(&change.Binding)
+	compiled, err := CompileFilter(&change.Binding)
 	if err != nil {
 		return false, err
 	}

@@ -123,7 +123,7 @@ func planRebinding(was Snapshot, wanted []route.Binding) (*Rebinding, error) {
 	for i, order := range assignOrders(staying) {
 		b := staying[i]
 		if b == nil || b.slot.Order != order {
-			compiled, err := compileFilter(&plan.result[i])
+			compiled, err := CompileFilter(&plan.result[i])
 			if err != nil {
 				return nil, err
 			}

@@ -4,16 +4,50 @@ import (
 	"errors"
 	"maps"
 
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/expression"
 	"waybill/internal/core/filter"
 	"waybill/internal/core/route"
 	"waybill/internal/core/snspolicy"
 	"waybill/internal/event"
 )
 
-// compileFilter is the one place that knows the languages of filters. It gives nil for a binding that has
+// CompileFilter is the one place that knows the languages of filters. It gives nil for a binding that has
 // none, and runs without the lock.
-func compileFilter(b *route.Binding) (filter.Filter, error) {
+func CompileFilter(b *route.Binding) (filter.Filter, error) {
+	policy, err := compileSNSFilter(b)
+	if err != nil || b.Filter == "" {
+		return policy, err
+	}
+	compiled, err := expression.CompileFilter(b.Filter)
+	switch {
+	case err != nil:
+		return nil, errs.Invalid("bindings: the filter on %q: %v", b.Topic, err)
+	case policy != nil:
+		return filter.Both{First: policy, Second: compiled}, nil
+	}
+	return compiled, nil
+}
+
+// checkNewFilters is for a plan. A put finds the same faults as it compiles the bindings that it adds.
+func checkNewFilters(was, now []route.Binding) error {
+	known := map[string]bool{"": true}
+	for i := range was {
+		known[was[i].Filter] = true
+	}
+	for i := range now {
+		if !known[now[i].Filter] {
+			known[now[i].Filter] = true
+			if _, err := CompileFilter(&now[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func compileSNSFilter(b *route.Binding) (filter.Filter, error) {
 	switch sns := b.SNS; {
 	case sns == nil:
 	case sns.Pending:
@@ -30,7 +64,7 @@ func compileFilter(b *route.Binding) (filter.Filter, error) {
 
 // storedFilter lets a namespace open although one of its filters no longer compiles. That one fails on every event.
 func storedFilter(b *route.Binding) filter.Filter {
-	compiled, err := compileFilter(b)
+	compiled, err := CompileFilter(b)
 	if err != nil {
 		return filter.Constant{Failure: errors.New("the stored filter does not compile")}
 	}
@@ -67,6 +101,8 @@ type verdicts struct {
 	list  []verdict
 	// next is where to look first, since routing asks in the same order again.
 	decided, next int
+	// first backs the list of an event that meets one filter.
+	first [1]verdict
 }
 
 type verdict struct {
@@ -89,8 +125,9 @@ func (s *Screening) Questions() int {
 
 // Run answers the open questions. The lock must not be held. It keeps one parsed body at a time.
 func (s *Screening) Run() {
+	var in filter.Input
 	for ev, of := range s.events {
-		in := filter.Input{Event: ev}
+		in = filter.Input{Event: ev}
 		for ; of.decided < len(of.list); of.decided++ {
 			v := &of.list[of.decided]
 			v.passes, v.failure = v.binding.filter.Match(&in)
@@ -114,7 +151,9 @@ func (s *Screening) judge(b *binding, ev *event.Event) (passes, known bool) {
 		}
 		if v.failure != nil {
 			if wanted && to != nil {
-				to.countFilterFailure(v.failure.Error())
+				to.filterFailures.count(v.failure.Error())
+			} else if wanted {
+				b.target.Topic.filterFailures.count(v.failure.Error())
 			}
 			v.passes, v.failure = false, nil
 		}
@@ -135,24 +174,40 @@ func (s *Screening) of(ev *event.Event) *verdicts {
 			s.events = map[*event.Event]*verdicts{}
 		}
 		of = &verdicts{event: ev}
+		of.list = of.first[:0]
 		s.events[ev] = of
 	}
 	s.latest = of
 	return of
 }
 
-// maxFailureReasons bounds what one subscription counts apart.
+// failureCounts is by reason, of which it keeps maxFailureReasons apart.
+type failureCounts map[string]int64
+
 const maxFailureReasons = 8
 
-func (s *SubscriptionEntry) countFilterFailure(reason string) {
-	if s.filterFailures == nil {
-		s.filterFailures = map[string]int64{}
+func (f *failureCounts) count(reason string) {
+	if *f == nil {
+		*f = failureCounts{}
 	}
-	if _, known := s.filterFailures[reason]; !known && len(s.filterFailures) >= maxFailureReasons {
+	if _, known := (*f)[reason]; !known && len(*f) >= maxFailureReasons {
 		reason = "other reasons"
 	}
-	s.filterFailures[reason]++
+	(*f)[reason]++
 }
 
 // FilterFailures counts, by reason and since the namespace was loaded, the events on which its bindings' filters failed.
 func (s *SubscriptionEntry) FilterFailures() map[string]int64 { return maps.Clone(s.filterFailures) }
+
+// FilterFailures is the same for a topic's own bindings. It is nil for a topic that is missing.
+func (ts Topics) FilterFailures(name string) map[string]int64 {
+	c := ts.Current()
+	counts, _ := commit.View(c.commits, func() (failureCounts, error) {
+		t, err := c.Topic(name)
+		if err != nil {
+			return nil, err
+		}
+		return maps.Clone(t.filterFailures), nil
+	})
+	return counts
+}

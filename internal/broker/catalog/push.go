@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/expression"
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/remote"
 	"waybill/internal/protocol/webhook"
@@ -58,6 +59,12 @@ type Push struct {
 	// BreakerFailures is how many different deliveries must fail in a row to open the breaker.
 	// A negative number turns the breaker off.
 	BreakerFailures int `json:"breaker_failures,omitempty"`
+
+	// Transform is CEL that gives the body to send.
+	Transform string `json:"transform,omitempty"`
+	// TLS and OAuth2 are for an HTTP endpoint. They are replaced, never changed in place.
+	TLS    *remote.EndpointTLS `json:"tls,omitempty"`
+	OAuth2 *remote.OAuth2      `json:"oauth2,omitempty"`
 
 	// SNS is set if the endpoint is an SNS subscriber, and so is sent SNS's messages.
 	SNS *PushSNS `json:"sns,omitempty"`
@@ -118,6 +125,7 @@ func (p *Push) validate() error {
 		validateSecret("push.secret", p.Secret),
 		validateSecret("push.previous_secret", p.PreviousSecret),
 		p.validateHeaders(),
+		p.validateLogin(),
 		p.validatePolicy(),
 	)
 }
@@ -129,6 +137,9 @@ func (p *Push) validateBridge() error {
 	}
 	if p.Secret != "" || len(p.Headers) > 0 || len(p.StatusClasses) > 0 {
 		return errs.Invalid("push.secret, push.headers and push.status_classes are for HTTP, not for push.%s", bridge.Kind())
+	}
+	if p.TLS != nil || p.OAuth2 != nil {
+		return errs.Invalid("push.tls and push.oauth2 are for HTTP, not for push.%s", bridge.Kind())
 	}
 	if err := bridge.Validate(); err != nil {
 		return errs.Invalid("push.%s.%v", bridge.Kind(), err)
@@ -149,6 +160,51 @@ func (p *Push) validateURL() error {
 	}
 	if strings.Contains(p.URL, " ") {
 		return errs.Invalid("push.url holds a space: remove it, or write it as %%20")
+	}
+	return nil
+}
+
+// Logins lists TLS and OAuth2, if they are set.
+func (p *Push) Logins() (set []remote.Secured) {
+	if p.TLS != nil {
+		set = append(set, p.TLS)
+	}
+	if p.OAuth2 != nil {
+		set = append(set, p.OAuth2)
+	}
+	return set
+}
+
+func (p *Push) validateLogin() error {
+	for _, login := range p.Logins() {
+		if err := login.Validate(); err != nil {
+			return errs.Invalid("push.%v", err)
+		}
+	}
+	target, err := url.Parse(p.URL)
+	if err != nil {
+		return nil // validateURL says so.
+	}
+	if p.TLS != nil && target.Scheme != "https" {
+		return errs.Invalid("push.tls is set, and push.url is not https: change the URL, or remove push.tls with null")
+	}
+	authorizes := func(name string) bool { return strings.EqualFold(name, "Authorization") }
+	if p.OAuth2 != nil && (target.User != nil || slices.ContainsFunc(slices.Collect(maps.Keys(p.Headers)), authorizes)) {
+		return errs.Invalid("push.oauth2 sets Authorization, so push.headers may not, and push.url may have no user")
+	}
+	return nil
+}
+
+// CheckTransform compiles it, so the lock must not be held. p may be nil.
+func (p *Push) CheckTransform() error {
+	switch {
+	case p == nil || p.Transform == "":
+		return nil
+	case p.SNS != nil:
+		return errs.Invalid("push.transform: this endpoint subscribed through SNS, and is sent SNS's messages")
+	}
+	if _, err := expression.CompileTransform(p.Transform); err != nil {
+		return errs.Invalid("push.transform: %v", err)
 	}
 	return nil
 }

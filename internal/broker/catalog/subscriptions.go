@@ -35,7 +35,7 @@ type SubscriptionEntry struct {
 	bindings   bindingSet
 	visit      uint64
 
-	filterFailures map[string]int64
+	filterFailures failureCounts
 }
 
 // Subscription finds a subscription, or gives ErrNotFound.
@@ -76,7 +76,7 @@ func cloned[T any](p *T) *T {
 // PutSubscription creates or changes the subscription of that name, and reports whether it did
 // either. hasRecords says that it has unsettled records, whose keys must keep their meaning.
 func (c *Catalog) PutSubscription(settings Subscription, bindings *Rebinding, hasRecords bool) (_ *SubscriptionEntry, changed bool, err error) {
-	if err := settings.Preflight(Subscription{}, false); err != nil {
+	if err := settings.validate(); err != nil {
 		return nil, false, err
 	}
 	s, now := c.subscriptions[settings.Name], commit.TimeOf(c.commits.Now)

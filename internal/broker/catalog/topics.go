@@ -38,6 +38,8 @@ type TopicEntry struct {
 	// deletedIn is the catalog's revision at which the topic was deleted, or zero.
 	deletedIn atomic.Uint64
 	visit     uint64
+
+	filterFailures failureCounts
 }
 
 // Topics is a namespace's topics, for callers that do not hold its lock.
@@ -72,8 +74,9 @@ func (ts Topics) put(ctx context.Context, name string, edit func(t *Topic, exist
 			return Target{Topic: t}
 		},
 		Change: func(bindings []route.Binding) ([]route.Binding, error) {
+			was.Bindings = bindings
 			settings = was
-			settings.Bindings, settings.Notes = bindings, maps.Clone(was.Notes)
+			settings.Notes = maps.Clone(was.Notes)
 			if err := edit(&settings, t != nil); err != nil {
 				return nil, err
 			}

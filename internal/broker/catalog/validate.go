@@ -66,11 +66,16 @@ func (t Topic) Preflight(was Topic, existed bool) error {
 	case existed && t.Partitions < was.Partitions:
 		return errs.Conflict("topic %q has %d partitions, which can only grow", t.Name, was.Partitions)
 	}
-	return cmp.Or(t.Retention.validate("retention"), t.Compaction.validate(), validateField("hash_by", t.HashBy))
+	return cmp.Or(t.Retention.validate("retention"), t.Compaction.validate(), validateField("hash_by", t.HashBy), checkNewFilters(was.Bindings, t.Bindings))
 }
 
 // Preflight is Topic.Preflight for a subscription, whose settings may all change.
-func (s Subscription) Preflight(Subscription, bool) error {
+func (s Subscription) Preflight(was Subscription, _ bool) error {
+	return cmp.Or(s.validate(), s.Push.CheckTransform(), checkNewFilters(was.Bindings, s.Bindings))
+}
+
+// validate leaves out the expressions, which are not to be compiled under the lock.
+func (s *Subscription) validate() error {
 	retry := s.Retry
 	switch {
 	case s.Lease < 0 || s.Lease > MaxLease:

@@ -147,7 +147,9 @@ func (d *Dispatcher) put(ctx context.Context, name string, edit func(*catalog.Su
 		Change: func(bindings []route.Binding) ([]route.Binding, error) {
 			settings.Bindings = bindings
 			err := edit(&settings, was != nil)
-			settings.Name = name
+			if settings.Name = name; err == nil {
+				err = settings.Push.CheckTransform()
+			}
 			return settings.Bindings, err
 		},
 		Apply: func(bindings *catalog.Rebinding) error {

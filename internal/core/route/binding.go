@@ -29,7 +29,9 @@ type Binding struct {
 	MatchAny bool          `json:"match_any,omitempty"`
 	// Tag tells apart bindings that match alike. Routing ignores it.
 	Tag string `json:"tag,omitempty"`
-	// SNS is set if the binding is an SNS subscription. A Table ignores it: the catalog runs filters.
+	// Filter is CEL that an event must also pass. A Table ignores it, and SNS: the catalog runs filters.
+	Filter string `json:"filter,omitempty"`
+	// SNS is set if the binding is an SNS subscription.
 	SNS *SNS `json:"sns,omitempty"`
 }
 

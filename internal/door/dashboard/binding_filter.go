@@ -2,8 +2,15 @@ package dashboard
 
 import "fmt"
 
-// describeFilter continues describeBinding for a binding that SNS made.
+// describeFilter continues describeBinding.
 func describeFilter(b tree) string {
+	if filter, _ := b["filter"].(string); filter != "" {
+		return describeSNSFilter(b) + ", if " + filter
+	}
+	return describeSNSFilter(b)
+}
+
+func describeSNSFilter(b tree) string {
 	sns, _ := b["sns"].(tree)
 	policy, _ := sns["filter_policy"].(string)
 	switch {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/admin/settings"
 	"waybill/internal/base/lists"
@@ -98,6 +99,8 @@ type editPage struct {
 	Bindings       *bindingsForm
 	// Review is set once the form has been sent and found good.
 	Review *review
+	// Trials says what the filters and the transform made of recent events.
+	Trials []string
 
 	stored tree
 }
@@ -192,12 +195,23 @@ func (e editor[Stored, Shape]) carryOut(v *Visit, p *editPage) (audit.Verb, erro
 		_, err := e.kind.Edit(v.Ctx, v.operator(), p.Name, change)
 		return err
 	}
-	if e.creates {
+	if e.creates && v.Param("step") != "trial" {
 		return audit.Create, v.change(save)
 	}
 
 	plan, err := e.kind.Plan(v.Ctx, v.NS.whole, p.Name, change)
 	if err != nil {
+		return "", err
+	}
+	// Trials vary with the traffic, so they stay out of the plan that is confirmed.
+	if tried := plan; v.Param("step") != "save" {
+		err = e.kind.Try(v.Ctx, v.NS.whole, v.User, &tried)
+		p.Trials = lists.Map(tried.Trials, admin.DescribeTrial)
+	}
+	if e.creates && len(p.Trials) == 0 {
+		p.Trials = []string{"There is no filter or transform to try."}
+	}
+	if err != nil || e.creates {
 		return "", err
 	}
 	after := e.kind.Tree(plan.After)

@@ -247,7 +247,8 @@ func patchOf(fields []field, now time.Time) (tree, error) {
 			setAt(patch, f.Path, nil)
 		}
 	}
-	for _, f := range fields {
+	// A part comes before those within it, which would bring it back if they were removed after it.
+	for _, f := range slices.Backward(fields) {
 		inUse := func(other field) bool { return other.Part == f.Part && !other.empty() }
 		if f.Part != "" && f.changed() && !slices.ContainsFunc(fields, inUse) {
 			setAt(patch, f.Part, nil)

@@ -20,6 +20,7 @@ const (
 	pushHeaders = "push.headers."
 	// These two are not settings: adjustPush turns them into one.
 	newHeaderName, newHeaderValue = "header_name", "header_value"
+	variablesHint                 = "It can use key, event_type, version, headers and body."
 	fieldHint                     = "One of key, type and header:NAME."
 )
 
@@ -40,8 +41,11 @@ func subscriptionSections(stored tree) []section {
 			Path: "start", Label: "Start", Control: asPoint, Hint: "With latest it takes only new events. For retained ones too: earliest, how long ago (2h), or a time.",
 		})
 	}
-	return []section{
-		pushSection(stored),
+	sections := []section{pushSection(stored)}
+	if remoteSettings(stored, "push.") == nil {
+		sections = append(sections, section{"TLS and OAuth 2 for pushes", under("push.", loginSettings)})
+	}
+	return append(sections, []section{
 		{"Delivery", delivery},
 		{"Retries", []setting{
 			{Path: "retry.initial", Label: "First wait", Control: asDuration, Hint: "It doubles with each failure."},
@@ -57,7 +61,7 @@ func subscriptionSections(stored tree) []section {
 			{Path: "forward.topic", Part: "forward", Label: "Forward dead letters to the topic", Empty: "none"},
 			{Path: "forward.subscription", Part: "forward", Label: "Forward dead letters to the subscription", Empty: "none"},
 		}},
-	}
+	}...)
 }
 
 func pushSection(stored tree) section {
@@ -66,6 +70,8 @@ func pushSection(stored tree) section {
 		settings = endpointSettings(stored)
 	}
 	return section{"Push", append(settings,
+		setting{Path: "push.transform", Label: "Transform", Control: asLines, Empty: "none: the body goes as it is",
+			Hint: `CEL that gives the body to send, such as {"id": key, "total": body.total}. ` + variablesHint},
 		setting{Path: "push.timeout", Label: "Timeout", Control: asDuration, Empty: "30s"},
 		setting{Path: "push.concurrency", Label: "Concurrency", Control: asCount, Empty: "16"},
 		setting{Path: "push.rate_per_second", Label: "Most pushes a second", Control: asRate, Empty: "no limit"})}
@@ -145,6 +151,17 @@ var tlsSettings = []setting{
 	{Path: "tls.key", Label: "Client certificate's key", Control: asSecretLines, Removal: "Remove the key"},
 }
 
+var loginSettings = []setting{
+	{Path: "tls.ca", Part: "tls", Label: "Certificates to trust", Control: asLines, Empty: "the system's"},
+	{Path: "tls.server_name", Part: "tls", Label: "Name on the endpoint's certificate", Empty: "the URL's host"},
+	{Path: "tls.cert", Part: "tls", Label: "Client certificate", Control: asLines, Empty: "none"},
+	{Path: "tls.key", Label: "Client certificate's key", Control: asSecretLines, Removal: "Remove the key"},
+	{Path: "oauth2.token_url", Part: "oauth2", Label: "Token URL", Empty: "none", Hint: "Each push carries a token from here. To stop that, empty this and the client id."},
+	{Path: "oauth2.scopes", Label: "Scopes", Control: asWords, Empty: "none"},
+	{Path: "oauth2.client_id", Part: "oauth2", Label: "Client id", Empty: "none"},
+	{Path: "oauth2.client_secret", Label: "Client secret", Control: asSecret},
+}
+
 func under(prefix string, settings []setting) []setting {
 	return lists.Map(settings, func(s setting) setting {
 		if s.Path = prefix + s.Path; s.Part != "" {
@@ -161,7 +178,7 @@ func credentialSections(all func(tree) []section) func(tree) []section {
 		for _, s := range all(stored) {
 			kept = append(kept, lists.Filter(s.Settings, func(s setting) bool {
 				last := steps(s.Path)[len(steps(s.Path))-1]
-				return s.Secret() || slices.Contains([]string{newHeaderName, "user", "access_key_id", "cert"}, last)
+				return s.Secret() || slices.Contains([]string{newHeaderName, "user", "access_key_id", "cert", "client_id"}, last)
 			})...)
 		}
 		return []section{{"Secrets", kept}}
@@ -207,4 +224,5 @@ var bindingSettings = []setting{
 	{Path: "pattern", Name: "weight", Routing: route.Hash, Label: "Weight", Empty: "1", Hint: "Each key goes to one binding. One with twice the weight gets twice as many keys."},
 	{Path: "headers", Routing: route.Headers, Label: "Headers", Control: asConditions, Empty: "every event", Hint: "One on each line: NAME=VALUE, or NAME alone for any value."},
 	{Path: "match_any", Routing: route.Headers, Label: "One matching header is enough", Control: asFlag},
+	{Path: "filter", Label: "Filter", Control: asLines, Empty: "none", Hint: "CEL that an event must also pass, such as body.total > 100. " + variablesHint},
 }

@@ -90,7 +90,7 @@ func loadTopic(v *Visit) (any, error) {
 	if page.topicRow, err = v.topicRow(topic); err != nil {
 		return nil, err
 	}
-	page.Warnings = admin.TopicWarnings(v.NS.whole, topic)
+	page.Warnings = append(admin.TopicWarnings(v.NS.whole, topic), admin.FilterWarnings(v.NS.whole.Topics.FilterFailures(topic.Name))...)
 	ranked, err := worstFirst(v.NS)
 	if err != nil {
 		return nil, err

@@ -79,6 +79,9 @@ func (r *resource[Stored, Shape]) plan(ctx context.Context, c *Caller, in *input
 		return client.Plan{}, err
 	}
 	result, err := r.Plan(ctx, c.Namespace.whole, c.name, r.As(c.User, c.name, r.Replace(in.Body, fields)))
+	if err == nil {
+		err = r.Try(ctx, c.Namespace.whole, c.User, &result)
+	}
 	return result.Plan, err
 }
 

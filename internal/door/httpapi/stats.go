@@ -35,7 +35,7 @@ func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
 		Subscriptions: lists.Map(admin.StandingsFor(c.User, all), func(s admin.Standing) client.SubscriptionStatus {
 			return client.SubscriptionStatus{
-				Name: s.Settings.Name, Stats: admin.StatsShape(s.Stats), Warnings: append(admin.UnkeyedWarnings(&s.Settings, &s.Stats), admin.FilterWarnings(&s.Stats)...),
+				Name: s.Settings.Name, Stats: admin.StatsShape(s.Stats), Warnings: append(admin.UnkeyedWarnings(&s.Settings, &s.Stats), admin.FilterWarnings(s.Stats.FilterFailures)...),
 				State: s.Health.State, Class: classShape(s.Health.Class), Summary: s.Health.Summary(),
 			}
 		}),

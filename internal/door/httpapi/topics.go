@@ -40,6 +40,7 @@ func listTopics(_ context.Context, c *Caller, in *PageQuery) (page client.TopicP
 func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
 	shape := settings.Topics.Shape(t)
 	shape.Name, shape.CreatedAt, shape.Stats = t.Name, t.CreatedAt.UTC(), &client.TopicStats{}
+	shape.Stats.FilterFailures = c.Namespace.whole.Topics.FilterFailures(t.Name)
 	partitions, err := c.Namespace.Logs.Partitions(t.Name)
 	for i, p := range partitions {
 		shape.Stats.Events += p.Events()

@@ -20,10 +20,15 @@ const MaxSettingBytes = 8 << 10
 
 // Remote is the settings of one kind.
 type Remote interface {
-	// Kind is the field that holds the settings, such as kafka.
-	Kind() string
+	Secured
 	// String says what is reached, without secrets.
 	String() string
+}
+
+// Secured is settings that hold secrets.
+type Secured interface {
+	// Kind is the field that holds the settings, such as kafka.
+	Kind() string
 	Validate() error
 	// Credentials points into the settings.
 	Credentials() Credentials

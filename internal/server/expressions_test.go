@@ -50,7 +50,7 @@ func TestFiltersRouteAndCountTheirFailures(t *testing.T) {
 	publish(`{"total": 5}`, `plain`, `{"total": 500}`)
 	subscribe("late", large...)
 	for _, name := range []string{"direct", "behind", "late"} {
-		got, err := c.Receive(t.Context(), name, client.ReceiveOptions{Max: 10, Wait: 20 * time.Second})
+		got, err := c.Receive(t.Context(), name, client.ReceiveOptions{Max: 10, Wait: client.Duration(20 * time.Second)})
 		if succeed(t, err); len(got) != 1 || string(got[0].Body) != `{"total": 500}` {
 			t.Errorf("%s got %v", name, got)
 		}
@@ -97,7 +97,7 @@ func TestATransformIsSignedAndItsFailureIsADeadLetter(t *testing.T) {
 	wantText(t, <-arrived, `true application/json {"amount":12.5} <nil>`)
 
 	var dead client.RecordPage
-	for deadline := time.Now().Add(time.Minute); len(dead.Records) == 0 && time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); len(dead.Deliveries) == 0 && time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		dead, err = c.Records(t.Context(), "partner", client.Filter{State: client.DeadLettered}, "", 10)
 		succeed(t, err)
 	}

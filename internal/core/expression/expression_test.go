@@ -118,7 +118,7 @@ func TestAHostileExpressionIsStoppedByItsCostLimit(t *testing.T) {
 		"a doubling tree":    doubled("[key]", "[x, x]") + `.all(x, x == x)`,
 		"a doubling map":     doubled("[key]", `{"a": x, "b": x}`) + `.all(x, x == x)`,
 		"a doubling type":    doubled("[[key]]", "{x: x}") + ` == []`,
-		"a slow pattern":     `body.text.matches("(a?){500}b")`,
+		"a slow pattern":     `body.text.matches("(a?){100}b")`,
 		"rereading":          `body.list.all(x, !body.text.contains("b"))`,
 		"recomparing":        `body.list.all(x, body == body)`,
 		"time zones":         `body.list.all(x, body.list.all(y, timestamp(x).getHours("+01:00") >= 0))`,

@@ -134,9 +134,6 @@ func (r eventRoutes) along(bindings []route.Binding, shareGroup bool) (stopped s
 			}
 		}
 		if reason == "" {
-			reason = catalog.FilterMismatch(b, r.event)
-		}
-		if reason == "" {
 			return "", true
 		}
 		if len(reasons) <= maxReasons && !slices.Contains(reasons, reason) {
@@ -158,28 +155,7 @@ func (r eventRoutes) mismatch(routing route.Kind, b *route.Binding) string {
 	if log.HasPassed(r.deadline) {
 		return "it has a filter, which there was no time to try"
 	}
-	compiled, err := catalog.CompileFilter(b)
-	if compiled == nil && err == nil {
-		return ""
-	}
-	passes, name := false, "its SNS filter policy"
-	if err == nil {
-		passes, err = compiled.Match(r.input)
-	}
-	if b.Filter != "" {
-		name = fmt.Sprintf("its filter (%.200s)", b.Filter)
-	}
-	switch {
-	case passes:
-		return ""
-	case b.SNS != nil && b.SNS.Pending:
-		return "its SNS subscription has not been confirmed"
-	case err != nil:
-		return fmt.Sprintf("%s fails on the event, and so does not match: %v", name, err)
-	case b.Filter != "" && b.SNS != nil && b.SNS.FilterPolicy != "":
-		name += " or its SNS filter policy"
-	}
-	return "the event does not pass " + name
+	return catalog.FilterMismatch(b, r.input)
 }
 
 // DeletedSince lists the deletions of subscriptions since a time, newest first, from among the latest

@@ -1,26 +1,30 @@
 package catalog
 
 import (
+	"fmt"
+
 	"waybill/internal/core/filter"
 	"waybill/internal/core/route"
-	"waybill/internal/event"
 )
 
-// FilterMismatch says why a binding's filter keeps an event out, and is empty if it does not.
-// It compiles the filter, so it is for explaining one event and not for routing.
-func FilterMismatch(b route.Binding, e *event.Event) string {
-	if b.SNS != nil && b.SNS.Pending {
-		return "its endpoint has not confirmed the SNS subscription"
-	}
-	compiled := storedFilter(&b)
+// FilterMismatch says why a binding's filter does not let an event through, and is empty if it does or
+// there is none. It compiles the filter, so the lock must not be held.
+func FilterMismatch(b *route.Binding, in *filter.Input) string {
+	compiled := storedFilter(b)
 	if compiled == nil {
 		return ""
 	}
-	switch passes, err := compiled.Match(&filter.Input{Event: e}); {
-	case err != nil:
-		return "its binding's filter fails on this event: " + err.Error()
-	case !passes:
-		return "the event does not pass its binding's filter"
+	name := "its binding's filter"
+	if b.Filter != "" && b.SNS == nil {
+		name += fmt.Sprintf(" (%.200s)", b.Filter)
 	}
-	return ""
+	switch passes, err := compiled.Match(in); {
+	case err != nil:
+		return fmt.Sprintf("%s fails on the event, and so does not match: %v", name, err)
+	case passes:
+		return ""
+	case b.SNS != nil && b.SNS.Pending:
+		return "its SNS subscription has not been confirmed"
+	}
+	return "the event does not pass " + name
 }

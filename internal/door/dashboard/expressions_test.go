@@ -13,7 +13,7 @@ func TestAnEventsPageBlamesTheFilter(t *testing.T) {
 	s := newSite(t)
 	s.subscribe("large", func(sub *catalog.Subscription) { sub.Bindings[0].Filter = "body.total > 100" })
 	small, plain := s.publishEvents(event.Event{Body: []byte(`{"total": 1}`)}), s.publish("a")
-	s.get("event?id="+small.String()).says(http.StatusOK, "large", "the event does not pass its filter (body.total > 100)")
+	s.get("event?id="+small.String()).says(http.StatusOK, "large", "the event does not pass its binding's filter (body.total > 100)")
 	s.get("event?id="+plain.String()).says(http.StatusOK, "fails on the event, and so does not match: the body is not JSON")
 	s.get("subscription?name=large").says(http.StatusOK, "a filter has failed on 1 event", "all events, if body.total > 100")
 }

@@ -151,7 +151,7 @@ func (d *shareDrain) pauseOnceAssigned(ctx context.Context, admin *kadm.Client, 
 	return nil
 }
 
-// run returns once each message has been read exactly once, and the server has confirmed its acceptance.
+// run returns once each message has been read, which Kafka lets happen twice, and the server has confirmed its acceptance.
 func (d *shareDrain) run(ctx context.Context, topic string) error {
 	all, ctx := errgroup.WithContext(ctx)
 	polling, drained := context.WithCancel(ctx)
@@ -164,13 +164,16 @@ func (d *shareDrain) run(ctx context.Context, topic string) error {
 				if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) {
 					return err
 				}
+				var fresh int64
 				for record := range fetches.RecordsAll() {
-					if n := binary.BigEndian.Uint32(record.Key); d.seen[n].Swap(true) || len(record.Value) != payloadBytes {
-						return fmt.Errorf("message %d came twice, or with %d bytes", n, len(record.Value))
+					if n := binary.BigEndian.Uint32(record.Key); len(record.Value) != payloadBytes {
+						return fmt.Errorf("message %d came with %d bytes", n, len(record.Value))
+					} else if !d.seen[n].Swap(true) {
+						fresh++
 					}
 				}
 				member.MarkAcks(kgo.AckAccept)
-				if d.count.Add(int64(fetches.NumRecords())) == int64(len(d.seen)) {
+				if d.count.Add(fresh) == int64(len(d.seen)) {
 					drained()
 				}
 			}

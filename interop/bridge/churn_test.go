@@ -56,8 +56,11 @@ func TestChurn(t *testing.T) {
 		q := m.create(t, name)
 		q.push.SQS.QueueURL, q.push.SQS.TLS = server.URL()+"/123456789012/"+name, nil
 		// moto goes on with a long poll whose client has gone, so these sources are given nothing to read.
-		churnSources(t, sourceOf(q.push.SQS), sqsbridge.Read, nil)
-		churnDestinations(t, q.push, sqsbridge.Open)
+		var identity sqsbridge.Identity
+		churnSources(t, sourceOf(q.push.SQS), identity.Read, nil)
+		churnDestinations(t, q.push, func(s catalog.Subscription, dial bridge.Dial) (push.Destination, error) {
+			return identity.Open("default", s, dial)
+		})
 	})
 	t.Run("outbox", func(t *testing.T) {
 		postgres := sure(peers.StartPostgres(t.Context()))(t)

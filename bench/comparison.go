@@ -41,6 +41,7 @@ var comparisons = append([]comparison{
 	compareOutage("small", "memory: 150MiB", 200),
 	compareFairness(),
 	compareIsolation(),
+	compareQuotas(),
 	compareSubscriptions(),
 	compareBindings(),
 	compareAMQPConnections(),

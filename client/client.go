@@ -38,7 +38,7 @@ type Options struct {
 	// Namespace is the user's own if empty.
 	Namespace string
 	// RetryFor is how long a publish, ack, nack or extend is retried: 30 s if zero, and not at
-	// all if negative.
+	// all if negative. A publish that waits for the namespace's rate goes on until its context ends.
 	RetryFor time.Duration
 	// HTTPClient, if set, is used for every request. A Timeout in it also ends long polls.
 	HTTPClient *http.Client

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"waybill/internal/base/wait"
+	"waybill/internal/protocol/wire"
 )
 
 // Error is a refusal by the server: an RFC 9457 problem.
@@ -23,6 +24,8 @@ type Error struct {
 	Detail string `json:"detail"`
 
 	retryAfter time.Duration
+	// paced marks a refusal by the namespace's rate, which waiting is sure to end.
+	paced bool
 }
 
 func (e *Error) Error() string {
@@ -64,6 +67,7 @@ func readError(resp *http.Response) *Error {
 	// A proxy's answer need not be a problem; then the status is all there is to say.
 	_ = json.NewDecoder(io.LimitReader(resp.Body, maxProblemBytes)).Decode(e)
 	e.Status, e.Title = resp.StatusCode, http.StatusText(resp.StatusCode)
+	e.paced = resp.Header.Get(wire.QuotaHeader) == "publish_bytes_per_second"
 	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
 		e.retryAfter = time.Duration(seconds) * time.Second
 	}
@@ -101,10 +105,10 @@ func (c *Client) retry(ctx context.Context, attempt func(context.Context) error)
 		if err == nil || !IsRetryable(err) || ctx.Err() != nil {
 			return err
 		}
-		if giveUpAt.IsZero() {
+		if refusal, refused := errors.AsType[*Error](err); giveUpAt.IsZero() || refused && refusal.paced {
 			giveUpAt = time.Now().Add(c.opts.RetryFor)
 		}
-		if time.Now().After(giveUpAt) {
+		if c.opts.RetryFor < 0 || time.Now().After(giveUpAt) {
 			return err
 		}
 		if !pause.wait(ctx, err) {

@@ -49,6 +49,7 @@ type Status struct {
 	Time          time.Time            `json:"time" doc:"The server's clock."`
 	DiskShort     bool                 `json:"disk_short" doc:"Publishes are being refused for lack of disk."`
 	Subscriptions []SubscriptionStatus `json:"subscriptions" doc:"Those past their objective first, then the oldest."`
+	Quotas        []QuotaUse           `json:"quotas,omitempty" doc:"Those that are set."`
 }
 
 // SubscriptionStatus is one subscription's line of a Status.

@@ -165,6 +165,14 @@ func (t *topology) apply(ctx context.Context, c *client.Client, changes []change
 	stopped := func(field string, err error) error {
 		return fmt.Errorf("%w\nThe items before it were applied; run apply again once this is put right", t.file.Within(field, err))
 	}
+	// A quota may have to rise before the rest fits.
+	for _, change := range changes {
+		if change.Kind == "namespace" && change.Action != planNone {
+			if err := t.send(ctx, c, http.MethodPut, change, "", nil); err != nil {
+				return stopped(change.field, err)
+			}
+		}
+	}
 	// Topics may be bound to each other, in any order and in circles, so all exist before any is bound.
 	for i, topic := range t.Topics {
 		if changes[i].Action == planCreate {
@@ -176,7 +184,7 @@ func (t *topology) apply(ctx context.Context, c *client.Client, changes []change
 	}
 	for i, change := range changes {
 		done := i < len(t.Topics) && change.Action == planCreate && len(t.Topics[i].Bindings) == 0 && !t.Topics[i].Collect
-		if change.Action == planNone || done {
+		if change.Action == planNone || done || change.Kind == "namespace" {
 			continue
 		}
 		if err := t.send(ctx, c, http.MethodPut, change, "", nil); err != nil {

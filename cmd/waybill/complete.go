@@ -41,6 +41,9 @@ func namesOnServer(cmd *cobra.Command, kind string) (names []string) {
 	case "SOURCE":
 		sources, _ := c.Sources(ctx)
 		names = lists.Map(sources, func(s client.Source) string { return s.Name })
+	case "NAMESPACE":
+		all, _ := c.Namespaces(ctx)
+		names = lists.Map(all, func(n client.Namespace) string { return n.Name })
 	case "GROUP":
 		groups, _ := c.Groups(ctx)
 		names = lists.Map(groups, func(g client.Group) string { return g.Name })

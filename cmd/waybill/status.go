@@ -47,6 +47,7 @@ func newStatusCommand() *cobra.Command {
 			Traffic *client.Traffic `json:"traffic,omitempty"`
 		}{status, alerts, sources, traffic}, func() {
 			printAlerts(s.output, alerts)
+			printQuotas(s.output, status.Quotas)
 			printOverview(s.output, status)
 			if len(sources) > 0 {
 				s.linef("")

@@ -18,6 +18,7 @@ type topology struct {
 	Topics        []client.Topic        `yaml:"topics"`
 	Subscriptions []client.Subscription `yaml:"subscriptions"`
 	Sources       []client.Source       `yaml:"sources"`
+	Namespaces    []declaredNamespace   `yaml:"namespaces"`
 
 	file *yamlfile.File
 }
@@ -34,6 +35,9 @@ func (t *topology) items() (items []change) {
 	for i, source := range t.Sources {
 		items = append(items, change{Kind: "source", Name: source.Name, field: field("sources", i), settings: &t.Sources[i], topic: source.Topic})
 	}
+	for i, n := range t.Namespaces {
+		items = append(items, change{Kind: "namespace", Name: n.Name, field: field("namespaces", i), settings: &t.Namespaces[i]})
+	}
 	return items
 }
 
@@ -42,7 +46,7 @@ func readTopology(name string, r io.Reader) (t *topology, err error) {
 	if t.file, err = yamlfile.Decode(name, r, t); err != nil {
 		return nil, err
 	}
-	if len(t.Topics)+len(t.Subscriptions)+len(t.Sources) == 0 {
+	if len(t.items()) == 0 {
 		return nil, fmt.Errorf("%s declares no topics, subscriptions or sources", name)
 	}
 	var errs []error

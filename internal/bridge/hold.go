@@ -13,6 +13,8 @@ import (
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/quotas"
+	"waybill/internal/core/quota"
 	"waybill/internal/event"
 )
 
@@ -95,8 +97,13 @@ func (k *Sink) keepTrying(ctx context.Context, commit func() error) error {
 			k.held.Add(1)
 			defer k.held.Add(-1)
 		}
-		k.Failing(fmt.Errorf("waiting to publish: %w", err))
 		pause := refusedPause
+		if refusal, ok := errors.AsType[*quotas.Refusal](err); ok && refusal.Kind == quota.PublishRate {
+			// A source that is only slowed down is not failing.
+			pause = min(refusal.Wait, refusedPause)
+		} else {
+			k.Failing(fmt.Errorf("waiting to publish: %w", err))
+		}
 		// A refusal costs nothing, but a failed commit makes the namespace reload for all its clients.
 		if errors.Is(err, errs.ErrOutcomeUnknown) {
 			pause, backoff = backoff, min(2*backoff, longestBackoff)

@@ -10,7 +10,9 @@ import (
 	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/documents"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/quotas"
 	"waybill/internal/broker/rows"
 	"waybill/internal/broker/transactions"
 	"waybill/internal/store"
@@ -29,6 +31,9 @@ type engine struct {
 	indexer      *log.Indexer
 	transactions *transactions.Coordinator
 
+	quotas      *quotas.Keeper
+	systemTopic string
+
 	// plan is the scratch space of a step, under the lock.
 	plan plan
 	// housekeeping admits one pass of tidyUp at a time.
@@ -37,11 +42,12 @@ type engine struct {
 
 // load builds the parts from a store, each on those before it. Nobody else knows them yet, so it needs no lock.
 func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (_ *engine, err error) {
-	e := &engine{store: s}
+	e := &engine{store: s, quotas: opts.quotas, systemTopic: opts.SystemTopic}
 	if e.commits, err = commit.Load(ctx, lock, s, opts.Logger); err != nil {
 		return nil, err
 	}
 	e.catalog = catalog.New(e.commits, opts.ReservedTopics)
+	e.catalog.MayAddTopic, e.catalog.MayAddSubscription = e.mayAddTopic, e.mayAddSubscription
 	e.cleanup = cleanup.NewQueue(e.commits)
 	e.log = log.New(e.commits, e.catalog, e.cleanup, opts.Cache)
 	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
@@ -50,7 +56,12 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward, Tracer: opts.tracer})
 	e.transactions = transactions.New(e.commits, e.catalog, e.log, e.delivery)
 
-	subscriptions, err := e.catalog.Load(ctx)
+	limits, err := quotas.Load(ctx, documents.Stored{Rows: e.commits.Store})
+	var subscriptions []*catalog.SubscriptionEntry
+	if err == nil {
+		e.quotas.Enforce(limits)
+		subscriptions, err = e.catalog.Load(ctx)
+	}
 	if err == nil {
 		err = e.log.Load(ctx)
 	}
@@ -136,7 +147,7 @@ func (e *engine) tidyUp(ctx context.Context) (err error) {
 	for more := true; more && err == nil; {
 		e.commits.Wake()
 		// Retention goes first, because a record lives as long as its event.
-		retentionErr := cmp.Or(e.transactions.Expire(ctx), e.catalog.RemoveDeadBindings(), e.log.ApplyRetention(ctx))
+		retentionErr := cmp.Or(e.transactions.Expire(ctx), e.catalog.RemoveDeadBindings(), e.log.ApplyRetention(ctx), e.measureStored())
 		more, err = e.cleanup.WorkOff(ctx, reviewers, housekeepingInterval)
 		err = cmp.Or(retentionErr, err)
 	}

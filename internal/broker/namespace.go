@@ -18,6 +18,7 @@ import (
 	"waybill/internal/broker/encryption"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/quotas"
 	"waybill/internal/broker/rows"
 	"waybill/internal/broker/transactions"
 	"waybill/internal/core/ledger"
@@ -59,9 +60,12 @@ type Options struct {
 	FailureLogRate int
 	// ReservedTopics take only events whose origin is the server.
 	ReservedTopics []string
+	// SystemTopic is the server's own, and counts against no quota of topics.
+	SystemTopic string
 	// TracerOf, if set, gives a namespace its tracer, which may be nil.
 	TracerOf func(namespace string) Tracer
 	tracer   Tracer
+	quotas   *quotas.Keeper
 }
 
 func (o Options) withDefaults() Options {
@@ -73,6 +77,7 @@ func (o Options) withDefaults() Options {
 	if o.Now == nil {
 		o.Now = time.Now
 	}
+	o.quotas = quotas.NewKeeper(o.Now)
 	return o
 }
 
@@ -88,6 +93,7 @@ type Namespace struct {
 	Groups        *groups.Groups
 	Transactions  transactions.Transactions
 	Documents     documents.Documents
+	Quotas        *quotas.Keeper
 
 	name   string
 	opts   Options
@@ -99,6 +105,8 @@ type Namespace struct {
 	standIn bool
 	// shared holds the values of Shared, by type.
 	shared sync.Map
+	// settingQuota admits one SetQuota at a time.
+	settingQuota sync.Mutex
 }
 
 // Open loads a namespace. After a failed commit it calls open again and reloads by itself;
@@ -110,7 +118,7 @@ func Open(ctx context.Context, name string, open store.Opener, opts Options) (*N
 	if opts.TracerOf != nil {
 		opts.tracer = opts.TracerOf(name)
 	}
-	n := &Namespace{name: name, opts: opts, lock: commit.NewLock(opts.Now), stopped: make(chan struct{})}
+	n := &Namespace{Quotas: opts.quotas, name: name, opts: opts, lock: commit.NewLock(opts.Now), stopped: make(chan struct{})}
 	dispatcher := func() *delivery.Dispatcher { return n.engine.Load().delivery }
 	n.Topics.Current = func() *catalog.Catalog { return n.engine.Load().catalog }
 	n.Logs.Current = func() *log.Log { return n.engine.Load().log }
@@ -123,6 +131,7 @@ func Open(ctx context.Context, name string, open store.Opener, opts Options) (*N
 	if err := n.load(ctx, open); err != nil {
 		return nil, fmt.Errorf("open namespace %q: %w", name, err)
 	}
+	_ = n.engine.Load().measureStored() // If it fails, the namespace reloads, and housekeeping measures.
 	ctx, n.stop = context.WithCancel(context.Background())
 	go n.supervise(ctx, open)
 	return n, nil

@@ -17,6 +17,9 @@ const (
 	DoorSQS   = "sqs"
 	// DoorManagement is RabbitMQ's management API.
 	DoorManagement = "management"
+	// DoorNamespaces is only between nodes, for an operator's work on a whole namespace. A connection
+	// to it outlasts the namespace, or a deletion would cut off its own answer.
+	DoorNamespaces = "namespaces"
 )
 
 // Node is one server of a cluster.

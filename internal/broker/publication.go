@@ -42,7 +42,7 @@ type Publication struct {
 	Producer *topic.Producer
 	// Transaction is set if Kafka is a transactional batch. Its events stay hidden until that commits.
 	Transaction *transactions.Caller
-	// Urgent lets past a short disk the server's own small events, such as the alert about it, and a moved one.
+	// Urgent lets past a short disk and the quotas the server's own small events, such as the alert about it, and a moved one.
 	Urgent bool
 	// forwarded marks a dead letter, which an internal topic takes too.
 	forwarded bool

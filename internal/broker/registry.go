@@ -35,6 +35,8 @@ type Directory interface {
 type Registry struct {
 	// PrepareStandIn may be set before the first Peek, which passes it to StandIn.
 	PrepareStandIn func(context.Context, *Namespace)
+	// BeforeDelete, if set, is called before Delete closes a namespace.
+	BeforeDelete func(*Namespace)
 
 	opener func(namespace string) store.Opener
 	opts   Options

@@ -29,6 +29,8 @@ type Step struct {
 	// Strict makes it ErrConflict, with nothing done, if a receipt's lease has ended or an event
 	// would reach a subscription that has no room for it.
 	Strict bool
+	// Admitted says that the door has asked the quotas itself, so they count the step and do not refuse it.
+	Admitted bool
 
 	once *once
 	// screening is nil until the step meets a namespace that has filters.
@@ -65,6 +67,18 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 	}
 	if n.DiskShort() && slices.ContainsFunc(step.Publications, func(p Publication) bool { return !p.Urgent }) {
 		return nil, nil, errs.ErrDiskShort
+	}
+	if n.Quotas.LimitsPublishing() {
+		if bytes := chargedBytes(step.Publications); bytes > 0 {
+			if err := n.Quotas.Charge(bytes, step.Admitted); err != nil {
+				return nil, nil, err
+			}
+			defer func() {
+				if err != nil {
+					_ = n.Quotas.Charge(-bytes, true) // What is admitted is not refused.
+				}
+			}()
+		}
 	}
 	e, placements := n.engine.Load(), make([]Placement, size.Records)
 	for _, s := range step.Settlements {

@@ -44,6 +44,7 @@ func (n *Node) Start(ctx context.Context) error {
 		return fmt.Errorf("join the cluster: %w", err)
 	}
 	n.controlling.Go(s.run)
+	n.controlling.Go(n.keepPurging)
 	return nil
 }
 

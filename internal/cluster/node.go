@@ -61,6 +61,7 @@ type Node struct {
 	membership *postgres.Membership
 	peers      *peers
 	wakeUp     chan struct{}
+	purgeDue   chan struct{}
 
 	life        context.Context
 	end         context.CancelFunc
@@ -87,11 +88,13 @@ var _ broker.Cluster = (*Node)(nil)
 // New prepares a node, which takes no part until Start. The caller must Close it.
 func New(config Config) (*Node, error) {
 	n := &Node{
-		config: config, wakeUp: make(chan struct{}, 1), trouble: errNoLease,
+		config: config, wakeUp: make(chan struct{}, 1), purgeDue: make(chan struct{}, 1), trouble: errNoLease,
 		tenancies: map[string]*tenancy{}, routes: map[string]*route{}, changed: make(chan struct{}),
 	}
+	doors := map[string]string{broker.DoorNamespaces: config.PeerAddress}
+	maps.Copy(doors, config.Doors)
 	var err error
-	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), config.Doors, n.wake, n.expect); err != nil {
+	if n.peers, err = newPeers(config.Listener, config.Databases.Main.Secret(), doors, n.wake, n.expect); err != nil {
 		return nil, err
 	}
 	if n.membership, err = config.Databases.Main.OpenMembership(); err != nil {

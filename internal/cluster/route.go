@@ -46,6 +46,9 @@ func (n *Node) routeTo(namespace string, owner postgres.Member) *route {
 		if err != nil {
 			return nil, fmt.Errorf("%w: node %s, which serves namespace %q, does not answer", errs.ErrUnavailable, owner.Name, namespace)
 		}
+		if door == broker.DoorNamespaces {
+			return conn, nil
+		}
 		return &routedConn{Conn: conn, forget: context.AfterFunc(life, func() { sever(conn) })}, nil
 	}
 	r := &route{

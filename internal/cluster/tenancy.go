@@ -38,6 +38,8 @@ type tenancy struct {
 	failure error
 	// successor is the node to give it to once it has closed.
 	successor int32
+	// deleted is set if it is to be deleted once it has closed, and takes the outcome.
+	deleted chan<- error
 }
 
 func (t *tenancy) isEnding() bool { return t.wanted.Err() != nil }
@@ -50,6 +52,7 @@ func (n *Node) startTenancy(namespace string) {
 	n.tenancies[namespace] = t
 	n.tenants.Go(func() {
 		n.host(t)
+		n.dropIfAsked(t)
 		n.vacate(t)
 	})
 }

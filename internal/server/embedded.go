@@ -31,7 +31,8 @@ func (s *Server) openEmbedded() (storage, error) {
 	options := s.brokerOptions()
 	options.DiskShort = s.watchDisk(db.DiskSpace, db.WantSpace)
 	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
-	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { s.startWorkers(ns) })
+	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop = s.startWorkers(ns) })
+	registry.BeforeDelete = func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop() }
 	registry.PrepareStandIn = s.createSystemTopic
 	return &embedded{Registry: registry, db: db, dir: dir, diskShort: options.DiskShort}, nil
 }

@@ -133,8 +133,10 @@ func (s *Server) start(ctx context.Context) (err error) {
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},
 	}
 
+	exporter.Sources = append(exporter.Sources, metrics.Quotas(&s.connections))
+
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
-	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction)
+	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Quotas)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(outbound), aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
 	s.namespaceWorkers = append(s.namespaceWorkers, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
@@ -142,6 +144,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 
+	s.answerOtherNodes()
 	s.serve(broker.DoorAMQP, s.amqpDoor)
 	management := s.managementAPI()
 	s.serve(broker.DoorManagement, func() door { return s.httpDoor(broker.DoorManagement, management) })

@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
+	"waybill/internal/observe/alert"
 )
 
 // storage is a database and the namespaces that this process serves from it.
@@ -44,6 +45,7 @@ func (s *Server) brokerOptions() broker.Options {
 		CompactionMemory: s.memory.compaction,
 		Keys:             s.keys,
 		TracerOf:         s.tracerOf,
+		SystemTopic:      alert.Topic,
 		ReservedTopics:   s.Settings.Alerts.reservedTopics(),
 		// The engine has a limit for each subscription, so that one's storm hides no other's failures.
 		Logger: s.unlimitedLogger, FailureLogRate: s.Settings.Log.FailureRate,

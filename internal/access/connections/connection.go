@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -39,6 +40,8 @@ type Connection struct {
 
 	registry *Registry
 	end      func(reason string)
+	// publishes is set, under the registry's lock, by CountAsPublisher.
+	publishes atomic.Bool
 
 	mu       sync.Mutex
 	consumed map[string]int

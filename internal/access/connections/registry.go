@@ -23,8 +23,9 @@ type Registry struct {
 
 // tenant is the connections of one namespace.
 type tenant struct {
-	byID    map[string]*Connection
-	perDoor map[string]int
+	byID       map[string]*Connection
+	perDoor    map[string]int
+	publishers int64
 }
 
 // Add lists a client until Remove is called. end must make the door close the connection. It may
@@ -60,6 +61,9 @@ func (r *Registry) remove(c *Connection) {
 		return
 	}
 	delete(t.byID, c.ID)
+	if c.publishes.Load() {
+		t.publishers--
+	}
 	if t.perDoor[c.Door]--; t.perDoor[c.Door] == 0 {
 		delete(t.perDoor, c.Door)
 	}

@@ -18,6 +18,9 @@ import (
 type Catalog struct {
 	// OnTopic is told of each topic, hidden ones too, that is loaded, made, changed or deleted.
 	OnTopic func(*TopicEntry)
+	// These may refuse a new topic or subscription.
+	MayAddTopic        func(name string) error
+	MayAddSubscription func() error
 
 	commits       *commit.Pipeline
 	reserved      []string
@@ -50,6 +53,7 @@ type Catalog struct {
 // New returns an empty catalog. The reserved topics take only the server's own events.
 func New(commits *commit.Pipeline, reserved []string) *Catalog {
 	return &Catalog{
+		MayAddTopic: func(string) error { return nil }, MayAddSubscription: func() error { return nil },
 		commits: commits, reserved: reserved, revision: 1,
 		withAlternate: map[*TopicEntry]struct{}{}, pushed: map[*SubscriptionEntry]struct{}{}, deadSources: map[*TopicEntry]struct{}{},
 		topics: map[string]*TopicEntry{}, topicsByUID: map[[16]byte]*TopicEntry{}, subscriptions: map[string]*SubscriptionEntry{},

@@ -97,6 +97,9 @@ func (c *Catalog) PutSubscription(settings Subscription, bindings *Rebinding, ha
 	case s == nil && len(c.subscriptions) >= MaxSubscriptions:
 		return nil, false, event.TooLarge("subscriptions", len(c.subscriptions)+1, MaxSubscriptions)
 	case s == nil:
+		if err := c.MayAddSubscription(); err != nil {
+			return nil, false, err
+		}
 		c.newID()
 		s = c.addSubscription(storedSubscription{Subscription: settings})
 	case !bindings.changes() && Target{Subscription: s}.encodesAs(row):

@@ -114,6 +114,9 @@ func (c *Catalog) putTopic(t *TopicEntry, settings *Topic, bindings *Rebinding) 
 	case len(c.topics) >= MaxTopics:
 		return event.TooLarge("topics", len(c.topics)+1, MaxTopics)
 	default:
+		if err := c.MayAddTopic(settings.Name); err != nil {
+			return err
+		}
 		t.ID = c.newID()
 	}
 	c.applyTopic(t)

@@ -40,7 +40,7 @@ func (ch *channel) acknowledge(method wire.Method, d *wire.Decoder) error {
 	} else if requeue {
 		outcome = rabbit.Requeued
 	}
-	if err := c.flush(); err != nil {
+	if err := c.flushWhatFits(); err != nil {
 		return err
 	}
 	leases, err := ch.takeLeases(nil, tag, multiple)

@@ -3,6 +3,7 @@ package amqp
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,23 +64,34 @@ func (c *connection) gather(m *message) error {
 	size := m.footprint()
 	// A flush puts publishes before acks. Where an ack makes the room that a message needs, the order must be the client's.
 	followsAck := len(b.acks) > 0 && (c.consumesLimited.Load() || m.HasTTL && m.TTL == 0)
-	if followsAck || len(b.messages) == batchMessages || b.bytes+size > batchBytes {
-		if err := c.flush(); err != nil {
-			return err
-		}
+	var err error
+	if len(b.messages) == batchMessages || b.bytes+size > batchBytes {
+		err = c.flush()
+	} else if followsAck {
+		err = c.flushWhatFits()
+	}
+	if err != nil {
+		return err
 	}
 	b.messages, b.bytes = append(b.messages, *m), b.bytes+size
 	return nil
 }
 
-// flush hands the batch to the broker. Publishes go first, so a crash cannot keep a worker's ack
-// and lose the result that it published before it. An error ends the connection.
-func (c *connection) flush() error {
+// flushFirst hands that many of the batch's messages to the broker, and its acks. Publishes go first, so a
+// crash cannot keep a worker's ack and lose the result that it published before it. An error ends the connection.
+func (c *connection) flushFirst(count int) error {
 	b := &c.batch
-	messages, acks := b.messages, b.acks
-	b.messages, b.acks, b.exchanges, b.checkedQueue, b.bytes = messages[:0], acks[:0], b.exchanges[:0], "", 0
-	defer clear(messages)
-	if err := c.storeAndConfirm(messages); err != nil {
+	acks := b.acks
+	b.acks, b.exchanges, b.checkedQueue, b.bytes = acks[:0], b.exchanges[:0], "", 0
+	err := c.storeAndConfirm(b.messages[:count])
+	if err != nil {
+		count = len(b.messages)
+	}
+	b.messages = slices.Delete(b.messages, 0, count)
+	for i := range b.messages {
+		b.bytes += b.messages[i].footprint()
+	}
+	if err != nil {
 		// Several channels may have lost a message, and those without confirms must hear of it too.
 		e := asException(err, wire.BasicPublish)
 		if e.closesChannelOnly() {
@@ -123,7 +135,7 @@ func (c *connection) store(messages []message, settlements ...delivery.Settlemen
 			err = c.makePlan(p, messages, lookUp)
 		}
 		if err == nil && len(p.publications)+len(settlements) > 0 {
-			placements, commit, err = c.ns.Begin(c.lasting, broker.Step{Publications: p.publications, Settlements: settlements})
+			placements, commit, err = c.ns.Begin(c.lasting, broker.Step{Publications: p.publications, Settlements: settlements, Admitted: true})
 		}
 		if err == nil && commit != nil {
 			c.share.ReleaseAfter(commit.Done())

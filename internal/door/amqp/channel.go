@@ -108,7 +108,7 @@ func (ch *channel) command(method wire.Method, d *wire.Decoder) error {
 	if !known {
 		return commandInvalid.because("unknown or unexpected method %v", method)
 	}
-	if err := ch.conn.flush(); err != nil {
+	if err := ch.conn.flushAheadOf(method); err != nil {
 		return err
 	}
 	if err := ch.conn.finishForwards(); err != nil {

@@ -53,7 +53,7 @@ type connection struct {
 
 	openedAt time.Time
 	listed   *connections.Connection
-	// shown is the set of open channels, and blocked is set while the disk is awaited. Both are for inspection.
+	// shown is the set of open channels, and blocked is set while the disk or a quota is awaited. Both are for inspection.
 	shown   sync.Map
 	blocked atomic.Bool
 	// hasOverdue tells the reader that it was interrupted for a consumer timeout.
@@ -76,6 +76,7 @@ type connection struct {
 	// fields reads the current frame. As a local it would escape, at an allocation for each frame.
 	fields    wire.Decoder
 	batch     batch
+	throttle  throttle
 	confirmer confirmer
 	// lastCommit holds the latest publish or settlement, which a clean close waits for.
 	lastCommit *commit.Commit
@@ -119,9 +120,12 @@ func (c *connection) serve() {
 		defer close(interrupted)
 		_ = c.socket.SetReadDeadline(time.Now())
 	})
-	c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionOpenOK).ShortString("").End() })
-
-	c.abort(c.read())
+	err := c.countAgainstQuota()
+	if err == nil {
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionOpenOK).ShortString("").End() })
+		err = c.read()
+	}
+	c.abort(err)
 	<-interrupted
 	defer c.out.discard()
 	reason := context.Cause(c.ctx)
@@ -186,6 +190,9 @@ func (c *connection) read() error {
 		case !errors.Is(err, os.ErrDeadlineExceeded):
 		case c.hasOverdue.Swap(false):
 			err = c.closeOverdueChannels()
+		case len(c.batch.messages) > 0:
+			// It is time to look at the quota again. A blocked client may send no heartbeats.
+			err = nil
 		case c.frames.Progressed():
 			// A frame that trickles in is traffic too.
 			err = nil
@@ -207,14 +214,16 @@ func (c *connection) rest() {
 }
 
 func (c *connection) beforeWaiting() error {
-	if err := c.flush(); err != nil {
+	if err := c.flushWhatFits(); err != nil {
 		return err
 	}
 	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
 		return err
 	}
 	var deadline time.Time
-	if c.hasGrown() {
+	if len(c.batch.messages) > 0 {
+		deadline = time.Now().Add(quotaPollInterval)
+	} else if c.hasGrown() {
 		deadline = time.Now().Add(restAfter)
 	} else if c.heartbeat > 0 {
 		deadline = time.Now().Add(2 * c.heartbeat)

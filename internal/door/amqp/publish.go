@@ -108,7 +108,14 @@ func (ch *channel) publishLarge(spool *buffers.Spool) error {
 	c := ch.conn
 	defer spool.Close()
 	defer c.share.Release()
-	err := c.flush()
+	err := c.flushWhatFits()
+	if err == nil && ch.tx == nil && spool.Len() > batchBytes/2 && c.ns.Quotas.LimitsPublishing() {
+		// It is too large to wait for a quota in the batch, so it waits in its spool.
+		if err = c.flush(); err == nil {
+			err = c.awaitQuota()
+		}
+		c.throttle.admitted = err == nil
+	}
 	if err == nil && ch.tx == nil && c.ns.DiskShort() {
 		err = c.awaitDisk()
 	}
@@ -123,7 +130,7 @@ func (ch *channel) publishLarge(spool *buffers.Spool) error {
 	if err := ch.publish(content); err != nil {
 		return err
 	}
-	return c.flush()
+	return c.flushWhatFits()
 }
 
 func (ch *channel) readHeader(d *wire.Decoder) error {

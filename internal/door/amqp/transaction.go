@@ -51,6 +51,11 @@ func (ch *channel) commitTx(*wire.Decoder) error {
 	if tx == nil {
 		return errNotTransactional
 	}
+	if len(tx.messages) > 0 {
+		if err := c.awaitQuota(); err != nil {
+			return err
+		}
+	}
 	fates, _, err := c.store(tx.messages, tx.settlements...)
 	if err != nil {
 		return err

@@ -57,6 +57,7 @@ func pagesOf(config Config) []Page {
 	pages = append(pages,
 		Page{Path: "traffic", Template: "traffic.html", Section: "Traffic", Opens: true, Live: true, Load: loadTraffic},
 		Page{Path: "close-connection", Submit: closeConnection})
+	pages = append(pages, namespacePages()...)
 	if _, clustered := config.Directory.(broker.Cluster); clustered {
 		pages = append(pages, Page{Path: "nodes", Template: "nodes.html", Section: "Nodes", Opens: true, Live: true, WholeServer: true, Load: loadNodes})
 	}

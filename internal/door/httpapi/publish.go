@@ -44,7 +44,7 @@ func publishRoutes(s *Server) {
 		{subscriptionPath, "enqueue", "straight to a subscription"},
 	} {
 		op := handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/events", ID: to.id,
-			Summary: "Send the body, or CloudEvents in any mode, " + to.name, Role: auth.Publish}, s.publishBody)
+			Summary: "Send the body, or CloudEvents in any mode, " + to.name, Role: auth.Publish}, withinQuota(s.publishBody))
 		documentPublish(op, &huma.Schema{AnyOf: []*huma.Schema{schemaOf[client.Placement](s), schemaOf[placements](s)}}, map[string]*huma.MediaType{
 			"*/*":          {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}},
 			structuredMode: {Schema: &huma.Schema{Type: huma.TypeObject}},
@@ -55,7 +55,7 @@ func publishRoutes(s *Server) {
 		}
 		op.Parameters = append(op.Parameters, textParameter("header", "Waybill-Tombstone", "true makes the event, which has no body, a deletion of its key."))
 		op = handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/batch", ID: to.id + "-batch",
-			Summary: "Send several events " + to.name + ", all or none", Role: auth.Publish}, s.publishBatch)
+			Summary: "Send several events " + to.name + ", all or none", Role: auth.Publish}, withinQuota(s.publishBatch))
 		documentPublish(op, schemaOf[placements](s), map[string]*huma.MediaType{"application/json": {Schema: schemaOf[batch](s)}})
 	}
 }

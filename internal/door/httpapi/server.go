@@ -68,6 +68,7 @@ func New(config Config) *Server {
 		testPushRoute,
 		backupRoute, clusterRoutes,
 		trafficRoutes,
+		namespaceRoutes,
 	} {
 		add(s)
 	}

@@ -19,7 +19,7 @@ import (
 
 func statusRoutes(s *Server) {
 	handle(s, Route{Method: http.MethodGet, Path: "/v1/status", ID: "get-status",
-		Summary: "Get the stats of every subscription, worst first", Role: auth.View}, namespaceStatus)
+		Summary: "Get the stats of every subscription, worst first", Role: auth.View}, s.namespaceStatus)
 	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/backlog", ID: "get-backlog",
 		Summary: "Break a subscription's pending records down", Role: auth.View}, backlog)
 	handle(s, Route{Method: http.MethodGet, Path: subscriptionPath + "/diagnosis", ID: "get-diagnosis",
@@ -28,11 +28,15 @@ func statusRoutes(s *Server) {
 		Summary: "List the keys that wait behind a dead letter, a retry or a delay", Role: auth.View}, listBlockedKeys)
 }
 
-func namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status, error) {
+func (s *Server) namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (client.Status, error) {
+	uses, err := s.quotaUses(c)
+	if err != nil {
+		return client.Status{}, err
+	}
 	all, err := admin.WorstFirst(ctx, c.Namespace.whole)
 	slices.SortFunc(all, lateThenOldest)
 	return client.Status{
-		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(),
+		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(), Quotas: uses,
 		Subscriptions: lists.Map(admin.StandingsFor(c.User, all), func(s admin.Standing) client.SubscriptionStatus {
 			return client.SubscriptionStatus{
 				Name: s.Settings.Name, Stats: admin.StatsShape(s.Stats), Warnings: append(admin.UnkeyedWarnings(&s.Settings, &s.Stats), admin.FilterWarnings(s.Stats.FilterFailures)...),

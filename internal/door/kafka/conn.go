@@ -155,6 +155,9 @@ func (c *conn) readRequests() error {
 		if c.login.failure != nil {
 			return nil // The writer reports it.
 		}
+		if err := c.awaitRate(); err != nil {
+			return err
+		}
 		next, err := c.readRequest()
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/groups"
 	"waybill/internal/broker/log"
+	"waybill/internal/broker/quotas"
 	"waybill/internal/broker/transactions"
 	"waybill/internal/core/txn"
 )
@@ -33,6 +34,8 @@ type namespace struct {
 	Subscriptions delivery.Subscriptions
 	Workers       delivery.Workers
 	Documents     documents.Documents
+
+	Quotas *quotas.Keeper
 }
 
 type engine interface {
@@ -73,7 +76,7 @@ func (r *request) openNamespace(req kmsg.Request) error {
 	if !r.cfg.Users.Open() {
 		as.User = r.user.Name
 	}
-	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as, ns.Transactions, ns.Subscriptions, ns.Workers, ns.Documents}
+	r.ns = namespace{ns, ns.Topics, ns.Logs, ns.Groups, as, ns.Transactions, ns.Subscriptions, ns.Workers, ns.Documents, ns.Quotas}
 	return nil
 }
 

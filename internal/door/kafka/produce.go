@@ -73,9 +73,10 @@ func startProduce(r *request, asked kmsg.Request) reply {
 	req := asked.(*kmsg.ProduceRequest)
 	p := &production{request: r, transactionalID: req.TransactionID, resp: req.ResponseKind().(*kmsg.ProduceResponse)}
 	p.resp.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	overQuota := p.checkQuota()
 	for i, t := range req.Topics {
 		target := r.openLog(topicRef{t.Topic, t.TopicID}, auth.Publish)
-		target.err = cmp.Or(target.err, checkProduce(req))
+		target.err = cmp.Or(target.err, checkProduce(req), overQuota)
 		partitions := make([]kmsg.ProduceResponseTopicPartition, len(t.Partitions))
 		p.resp.Topics[i] = kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: partitions}
 		p.waiting = slices.Grow(p.waiting, len(partitions))
@@ -90,6 +91,7 @@ func startProduce(r *request, asked kmsg.Request) reply {
 		}
 	}
 	if n := len(p.waiting); n > 0 {
+		p.throttle(rateWait(r.ns.Quotas, false))
 		r.latest = &r.ns
 		r.share.ReleaseAfter(p.waiting[n-1].commit.Done())
 	}
@@ -171,7 +173,7 @@ func (p *production) store(target *topicLog, batch event.KafkaBatch, room int, o
 	if err := p.checkRecords(&target.Topic, batch, events); err != nil {
 		return err
 	}
-	placements, stored, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}})
+	placements, stored, err := p.ns.Begin(p.working, broker.Step{Publications: []broker.Publication{pub}, Admitted: true})
 	if err != nil {
 		return writeRefusal(err, p.resp.Version >= firstAbortableProduce)
 	}

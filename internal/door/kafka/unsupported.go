@@ -12,7 +12,7 @@ import (
 // The requests in this file ask for what Waybill does not have. Each changes nothing, and says why.
 
 var (
-	errNoQuotas        = refuse(kerr.InvalidRequest, "Waybill has no client quotas")
+	errNoQuotas        = refuse(kerr.InvalidRequest, "Waybill has no client quotas to alter: set the namespace's with 'waybill namespace update'")
 	errFixedFeatures   = refuse(kerr.InvalidUpdateVersion, "Waybill's feature levels cannot be changed")
 	errNoRegistrations = refuse(kerr.InvalidRequest, "a Waybill node is not registered: it leaves the cluster when it stops")
 	errNoVoters        = refuse(kerr.UnsupportedVersion, "Waybill has no controller quorum to change")
@@ -100,10 +100,6 @@ func (r *request) alterSCRAMUsers(req *kmsg.AlterUserSCRAMCredentialsRequest, re
 	for _, name := range distinct(names, itself) {
 		resp.Results = append(resp.Results, kmsg.AlterUserSCRAMCredentialsResponseResult{User: name, ErrorCode: code, ErrorMessage: message})
 	}
-}
-
-func (r *request) describeClientQuotas(_ *kmsg.DescribeClientQuotasRequest, resp *kmsg.DescribeClientQuotasResponse) {
-	resp.Entries = []kmsg.DescribeClientQuotasResponseEntry{} // Null would stand for an error.
 }
 
 func (r *request) describeStreamsGroups(req *kmsg.StreamsGroupDescribeRequest, resp *kmsg.StreamsGroupDescribeResponse) {

@@ -141,7 +141,10 @@ func TestOnlyPutAndImportMakeAVhost(t *testing.T) {
 	d.do("PUT vhosts/described", `{"description": "d"}`, 201)
 	d.do("POST definitions", `{"vhosts": [{"name": "imported"}]}`, 204)
 	d.do("GET vhosts?columns=name", "", 200, `[{"name":"/"},{"name":"bare"},{"name":"described"},{"name":"imported"}]`)
-	d.do("DELETE vhosts/bare", "", 400, "cannot be deleted")
+	d.do("DELETE vhosts/bare", "", 204)
+	d.do("DELETE vhosts/bare", "", 404)
+	d.do("DELETE vhosts/%2F", "", 400, "cannot be deleted")
+	d.do("GET vhosts?columns=name", "", 200, `[{"name":"/"},{"name":"described"},{"name":"imported"}]`)
 }
 
 func TestWhatDestroysIsRecorded(t *testing.T) {

@@ -33,7 +33,6 @@ func (r route) makingVhost() route {
 
 const (
 	usersAreSettings = "users and permissions are changed in Waybill's settings file"
-	vhostsStay       = "a virtual host cannot be deleted"
 )
 
 // routes is all that the API does, and who may do it. The first that matches is taken.
@@ -64,7 +63,8 @@ func routes() []route {
 		on("GET vhosts", view, paged(vhosts)),
 		on("GET vhosts/{vhost}", view, getVhost),
 		on("PUT vhosts/{vhost}", admin, putVhost).makingVhost(),
-		on("DELETE vhosts/{vhost}", admin, refused(vhostsStay)),
+		// Its wildcard has another name, since a request that is passed to the owner is cut off when the namespace goes.
+		on("DELETE vhosts/{name}", admin, deleteVhost),
 
 		on("GET exchanges", view, paged(everywhere("exchanges/{vhost}", exchanges))),
 		on("GET exchanges/{vhost}", view, paged(exchanges)),

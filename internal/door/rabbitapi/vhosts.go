@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"waybill/internal/admin/namespaces"
 	"waybill/internal/admin/scope"
 	"waybill/internal/broker"
 	"waybill/internal/door/common/rabbit"
@@ -96,4 +97,10 @@ func (c *call) makeVhost() error {
 		return err
 	}
 	return c.ask(http.MethodPut, "vhosts/"+url.PathEscape("/"+c.namespace), *c.body, nil)
+}
+
+func deleteVhost(c *call) (any, error) {
+	server := namespaces.Server{Directory: c.config.Directory, Connections: c.config.Connections, Logger: c.config.Logger}
+	name := cmp.Or(rabbit.NamespaceOf(c.path["name"]), ownNamespace(c.user))
+	return done, orNotFound(server.As(c.user, c.config.Users, broker.DoorManagement).Delete(c.ctx, name, nil))
 }

@@ -1,23 +1,29 @@
 package sns
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/quotas"
+	"waybill/internal/core/quota"
 	"waybill/internal/door/common/awsapi"
 )
 
 var (
-	invalidParameter      = awsapi.Plain(http.StatusBadRequest, "InvalidParameter")
-	invalidParameterValue = awsapi.Plain(http.StatusBadRequest, "ParameterValueInvalid")
-	invalidAction         = awsapi.Plain(http.StatusBadRequest, "InvalidAction")
-	notFound              = awsapi.Plain(http.StatusNotFound, "NotFound")
-	resourceNotFound      = awsapi.Plain(http.StatusNotFound, "ResourceNotFound")
-	authorizationError    = awsapi.Plain(http.StatusForbidden, "AuthorizationError")
-	tagLimitExceeded      = awsapi.Plain(http.StatusBadRequest, "TagLimitExceeded")
-	filterLimitExceeded   = awsapi.Plain(http.StatusForbidden, "FilterPolicyLimitExceeded")
+	invalidParameter          = awsapi.Plain(http.StatusBadRequest, "InvalidParameter")
+	invalidParameterValue     = awsapi.Plain(http.StatusBadRequest, "ParameterValueInvalid")
+	invalidAction             = awsapi.Plain(http.StatusBadRequest, "InvalidAction")
+	notFound                  = awsapi.Plain(http.StatusNotFound, "NotFound")
+	resourceNotFound          = awsapi.Plain(http.StatusNotFound, "ResourceNotFound")
+	authorizationError        = awsapi.Plain(http.StatusForbidden, "AuthorizationError")
+	throttling                = awsapi.Plain(http.StatusBadRequest, "Throttling")
+	topicLimitExceeded        = awsapi.Plain(http.StatusForbidden, "TopicLimitExceeded")
+	subscriptionLimitExceeded = awsapi.Plain(http.StatusForbidden, "SubscriptionLimitExceeded")
+	tagLimitExceeded          = awsapi.Plain(http.StatusBadRequest, "TagLimitExceeded")
+	filterLimitExceeded       = awsapi.Plain(http.StatusForbidden, "FilterPolicyLimitExceeded")
 
 	emptyBatch          = awsapi.Plain(http.StatusBadRequest, "EmptyBatchRequest")
 	tooManyEntries      = awsapi.Plain(http.StatusBadRequest, "TooManyEntriesInBatchRequest")
@@ -41,6 +47,10 @@ func invalid(format string, args ...any) error {
 func asAPIError(err error) *awsapi.Error {
 	if refusal, ok := errors.AsType[*awsapi.Error](err); ok {
 		return refusal
+	}
+	if refusal, ok := errors.AsType[*quotas.Refusal](err); ok {
+		kind := map[quota.Kind]awsapi.ErrorKind{quota.Topics: topicLimitExceeded, quota.Subscriptions: subscriptionLimitExceeded}[refusal.Kind]
+		return &awsapi.Error{ErrorKind: cmp.Or(kind, throttling), Message: err.Error()}
 	}
 	switch {
 	case errors.Is(err, errs.ErrNotFound):

@@ -119,7 +119,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 	if err != nil {
 		return err
 	}
-	connections.Admitted(r, caller.User.Name, namespace)
+	listed := connections.Admitted(r, caller.User.Name, namespace)
+	if name == "Publish" || name == "PublishBatch" {
+		if err := ns.Quotas.AdmitPublisher(listed); err != nil {
+			return err
+		}
+	}
 	c := s.newCall(r, ns)
 	c.roles = act.roles
 	if c.user, c.region = caller.User, caller.Region; !s.Users.Open() {

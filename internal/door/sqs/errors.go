@@ -6,6 +6,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/quotas"
 	"waybill/internal/door/common/awsapi"
 )
 
@@ -38,6 +39,7 @@ var (
 	receiptHandleIsInvalid = plain(http.StatusNotFound, "ReceiptHandleIsInvalid")
 	invalidAddress         = plain(http.StatusNotFound, "InvalidAddress")
 	resourceNotFound       = plain(http.StatusNotFound, "ResourceNotFoundException")
+	requestThrottled       = plain(http.StatusBadRequest, "RequestThrottled")
 	overLimit              = plain(http.StatusForbidden, "OverLimit")
 )
 
@@ -67,7 +69,12 @@ func asAPIError(err error) *awsapi.Error {
 	if refusal, ok := errors.AsType[*awsapi.Error](err); ok {
 		return refusal
 	}
+	overQuota := errors.As(err, new(*quotas.Refusal))
 	switch {
+	case overQuota && awsapi.WorthRetrying(err):
+		return asAPIError(requestThrottled.errorf("%v", err))
+	case overQuota:
+		return asAPIError(overLimit.errorf("%v", err))
 	case errors.Is(err, errs.ErrNotFound):
 		return asAPIError(errNoQueue)
 	case errors.Is(err, auth.ErrForbidden), errors.Is(err, errs.ErrExclusive), errors.Is(err, errs.ErrReserved):

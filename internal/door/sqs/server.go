@@ -135,6 +135,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.User, region: caller.Region, share: &out.Share}
 	c.roles = act.roles
 	c.listed = connections.Admitted(r, caller.User.Name, namespaceName)
+	if name == "SendMessage" || name == "SendMessageBatch" {
+		if err := ns.Quotas.AdmitPublisher(c.listed); err != nil {
+			return err
+		}
+	}
 	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
 	if !s.Users.Open() {
 		c.operator.User = c.user.Name

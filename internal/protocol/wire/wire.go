@@ -85,3 +85,6 @@ func (a *arena) join(b []byte, suffix string) string {
 }
 
 func (a *arena) text(b []byte) string { return a.join(b, "") }
+
+// QuotaHeader names the quota behind a 429.
+const QuotaHeader = "Waybill-Quota"

@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
+	"strconv"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/quotas"
 	"waybill/internal/protocol/wire"
 )
 
@@ -52,6 +55,9 @@ func StatusOf(err error) int {
 	if r, ok := errors.AsType[*refusal](err); ok {
 		return r.status
 	}
+	if errors.As(err, new(*quotas.Refusal)) {
+		return http.StatusTooManyRequests
+	}
 	for _, s := range statuses {
 		if errors.Is(err, s.kind) {
 			return s.status
@@ -71,7 +77,11 @@ func WriteError(w http.ResponseWriter, err error) {
 // ProblemOf describes err, and sets the headers that the status calls for.
 func ProblemOf(header http.Header, err error) *huma.ErrorModel {
 	status, detail := StatusOf(err), err.Error()
+	overQuota, _ := errors.AsType[*quotas.Refusal](err)
 	switch {
+	case overQuota != nil:
+		header.Set("Retry-After", strconv.Itoa(int(math.Ceil(overQuota.Wait.Seconds()))))
+		header.Set(wire.QuotaHeader, string(overQuota.Kind))
 	case status == http.StatusUnauthorized:
 		header["Www-Authenticate"] = []string{`Basic realm="Waybill", charset="UTF-8"`, `Bearer realm="Waybill"`}
 	case status == http.StatusServiceUnavailable, status == http.StatusTooManyRequests:

@@ -1,0 +1,74 @@
+package namespaces
+
+import (
+	"context"
+	"fmt"
+
+	"waybill/client"
+	"waybill/internal/admin/audit"
+	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
+)
+
+// MayDelete says why a namespace cannot be deleted by this operator, if it cannot.
+func (o Operator) MayDelete(name string) error {
+	if err := o.MayChange(); err != nil || name != broker.DefaultNamespace {
+		return err
+	}
+	return errs.Conflict("the namespace %q cannot be deleted: it holds the record of the others' deletions", name)
+}
+
+// Delete removes a namespace with all that it holds, and closes its connections. expect counts its
+// events and its records together.
+func (o Operator) Delete(ctx context.Context, name string, expect *int64) error {
+	if err := o.MayDelete(name); err != nil {
+		return err
+	}
+	if expect != nil && *expect < 0 {
+		return errs.Invalid("expect cannot be negative")
+	}
+	_, err := o.onOwner(context.WithoutCancel(ctx), step{Verb: deleteStep, Namespace: name, Expect: expect, Action: o.action(audit.Delete, name)})
+	return err
+}
+
+// Loss words what deleting a namespace takes, and counts it as expect does.
+func Loss(u *client.Usage) (words string, count int64) {
+	return fmt.Sprintf("topics %d, events %d, subscriptions %d, pending records and dead letters %d", u.Topics, u.Events, u.Subscriptions, u.Records),
+		u.Events + u.Records
+}
+
+// delete cannot commit with its record, which is in another namespace. So the record is written first,
+// and again with the outcome: after a crash, no namespace is missing without a word of who deleted it.
+func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64, a audit.Action) error {
+	deleter, able := s.Directory.(broker.Deleter)
+	if !able {
+		return errs.Conflict("this server's namespaces cannot be deleted")
+	}
+	n, err := describe(ns, s.Connections)
+	if err != nil {
+		return err
+	}
+	loss, count := Loss(n.Usage)
+	if expect != nil && count > *expect {
+		return errs.MoreThanExpected(count, *expect)
+	}
+	a.Count = count
+	entry := audit.NewEntry(ns.Now(), a)
+	record := func(detail string) error {
+		entry.Action.Detail = detail
+		_, err := s.onOwner(ctx, step{Verb: recordStep, Namespace: broker.DefaultNamespace, Entry: entry})
+		return err
+	}
+	if err := record("begun, and not known to have finished: " + loss); err != nil {
+		return fmt.Errorf("%w: nothing was deleted, because it could not be recorded: %s", errs.ErrUnavailable, err.Error())
+	}
+	s.Connections.CloseAll(ctx, ns.Name(), fmt.Sprintf("namespace %q was deleted", ns.Name()))
+	if err := deleter.Delete(ctx, ns.Name()); err != nil {
+		return err
+	}
+	s.Logger.Info("deleted a namespace", "namespace", ns.Name(), "user", a.User)
+	if err := record(loss); err != nil {
+		s.Logger.Error("the end of a namespace's deletion was not recorded", "namespace", ns.Name(), "error", err)
+	}
+	return nil
+}

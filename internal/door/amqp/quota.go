@@ -1,0 +1,127 @@
+package amqp
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"waybill/internal/access/auth"
+	"waybill/internal/base/wait"
+	"waybill/internal/broker/quotas"
+	"waybill/internal/protocol/amqp/wire"
+)
+
+// A quota blocks a connection by leaving its publishes in the batch. It is still read until the batch
+// is full, so that its consumers' acks get through. They are the only way to make room.
+
+// quotaPollInterval is how often a blocked connection looks at the quota again.
+const quotaPollInterval = 50 * time.Millisecond
+
+// throttle is a connection's standing with the quotas.
+type throttle struct {
+	// blocked is set from the first refusal until nothing waits.
+	blocked bool
+	// overtaken is set once an ack has passed a publish that waits. That may be the ack's result, so
+	// it is then stored even if the connection ends first.
+	overtaken bool
+	// admitted lets the next batch past. It is one large message, which waited before it was given memory.
+	admitted bool
+}
+
+// passesPublishes holds the commands of a consumer, which do not wait behind what a quota holds back.
+var passesPublishes = map[wire.Method]bool{
+	wire.BasicQos: true, wire.BasicConsume: true, wire.BasicCancel: true, wire.BasicCancelOK: true,
+	wire.BasicGet: true, wire.BasicRecover: true, wire.BasicRecoverAsync: true,
+}
+
+// countAgainstQuota passes over a user who cannot publish, and an operator of the whole server.
+func (c *connection) countAgainstQuota() error {
+	isOperator := c.user.Namespace == auth.AllNamespaces && !c.server.config.Users.Open()
+	if isOperator || !c.user.MaySome(auth.Publish, auth.Topic, auth.Subscription) {
+		return nil
+	}
+	if refusal, refused := errors.AsType[*quotas.Refusal](c.ns.Quotas.Connect(c.listed)); refused {
+		return asException(notAllowed.because("access to vhost '%s' refused for user '%s': connection limit (%d) is reached",
+			c.vhost, c.user.Name, refusal.Limit), wire.ConnectionOpen)
+	}
+	return nil
+}
+
+// flush hands the whole batch to the broker. While a quota holds it back, the connection is not read.
+// An error ends the connection.
+func (c *connection) flush() error {
+	for {
+		if err := c.flushWhatFits(); err != nil || len(c.batch.messages) == 0 {
+			return err
+		}
+		// Nothing holds a share while it waits for something other than the server.
+		c.share.Release()
+		if wait.Sleep(c.ctx, quotaPollInterval) {
+			continue
+		}
+		if c.throttle.overtaken {
+			return c.flushFirst(len(c.batch.messages))
+		}
+		return context.Cause(c.ctx)
+	}
+}
+
+// flushWhatFits hands over all the acks, and the publishes that the quotas have room for.
+func (c *connection) flushWhatFits() error {
+	b, t := &c.batch, &c.throttle
+	if len(b.messages) == 0 || !t.blocked && !c.ns.Quotas.LimitsPublishing() {
+		return c.flushFirst(len(b.messages))
+	}
+	count := len(b.messages)
+	var refusal error
+	if !t.admitted {
+		var room int64
+		room, refusal = c.ns.Quotas.Room(t.blocked)
+		for count = 0; refusal == nil && count < len(b.messages) && room >= 0; count++ {
+			room -= int64(b.messages[count].Size())
+		}
+	}
+	t.admitted, t.overtaken = false, count < len(b.messages) && (t.overtaken || len(b.acks) > 0)
+	err := c.flushFirst(count)
+	if refusal != nil || len(b.messages) == 0 {
+		c.showBlocked(refusal)
+	}
+	return err
+}
+
+// flushAheadOf clears the way for a command.
+func (c *connection) flushAheadOf(method wire.Method) error {
+	if passesPublishes[method] {
+		return c.flushWhatFits()
+	}
+	return c.flush()
+}
+
+// awaitQuota holds the connection, unread, until it may publish what cannot be split.
+func (c *connection) awaitQuota() error {
+	for {
+		_, refusal := c.ns.Quotas.Room(c.throttle.blocked)
+		if c.showBlocked(refusal); refusal == nil {
+			return nil
+		}
+		if !wait.Sleep(c.ctx, quotaPollInterval) {
+			return context.Cause(c.ctx)
+		}
+	}
+}
+
+// showBlocked tells the client of a change. A nil refusal unblocks it.
+func (c *connection) showBlocked(refusal error) {
+	if c.throttle.blocked == (refusal != nil) {
+		return
+	}
+	c.throttle.blocked = refusal != nil
+	c.blocked.Store(c.throttle.blocked)
+	switch {
+	case !c.wantsBlocked:
+	case refusal != nil:
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString(refusal.Error()).End() })
+	default:
+		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUnblocked).End() })
+	}
+}

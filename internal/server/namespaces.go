@@ -1,0 +1,28 @@
+package server
+
+import (
+	"context"
+	"net"
+
+	"waybill/internal/admin/namespaces"
+	"waybill/internal/broker"
+	"waybill/internal/door/common/accept"
+)
+
+// answerOtherNodes lets them describe, limit and delete the namespaces that this one serves.
+func (s *Server) answerOtherNodes() {
+	node, ok := s.storage.(*clustered)
+	if !ok {
+		return
+	}
+	served := namespaces.Server{Directory: s.Directory, Connections: &s.connections, Logger: s.Logger}
+	s.background(func(ctx context.Context) {
+		// It fails only once the node has closed the listener.
+		_ = accept.Loop(ctx, node.Listener(broker.DoorNamespaces), s.Logger, func(conn net.Conn) {
+			s.background(func(ctx context.Context) { served.Answer(ctx, conn) })
+		})
+	})
+}
+
+// runningWorkers is kept with each namespace of a data directory, for its deletion.
+type runningWorkers struct{ stop func() }

@@ -72,21 +72,27 @@ func (c *connection) flushWhatFits() error {
 	if len(b.messages) == 0 || !t.blocked && !c.ns.Quotas.LimitsPublishing() {
 		return c.flushFirst(len(b.messages))
 	}
-	count := len(b.messages)
-	var refusal error
-	if !t.admitted {
-		var room int64
-		room, refusal = c.ns.Quotas.Room(t.blocked)
-		for count = 0; refusal == nil && count < len(b.messages) && room >= 0; count++ {
-			room -= int64(b.messages[count].Size())
+	for {
+		count, refusal := c.countWhatFits()
+		t.admitted, t.overtaken = false, count < len(b.messages) && (t.overtaken || len(b.acks) > 0)
+		if err := c.flushFirst(count); err != nil || refusal != nil || len(b.messages) == 0 {
+			c.showBlocked(refusal)
+			return err
 		}
 	}
-	t.admitted, t.overtaken = false, count < len(b.messages) && (t.overtaken || len(b.acks) > 0)
-	err := c.flushFirst(count)
-	if refusal != nil || len(b.messages) == 0 {
-		c.showBlocked(refusal)
+}
+
+// countWhatFits counts the leading messages that use up the room, which is one at least unless it refuses.
+func (c *connection) countWhatFits() (count int, refusal error) {
+	messages := c.batch.messages
+	if c.throttle.admitted {
+		return len(messages), nil
 	}
-	return err
+	room, refusal := c.ns.Quotas.Room(c.throttle.blocked)
+	for ; refusal == nil && count < len(messages) && room >= 0; count++ {
+		room -= int64(messages[count].Size())
+	}
+	return count, refusal
 }
 
 // flushAheadOf clears the way for a command.

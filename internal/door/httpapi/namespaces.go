@@ -15,10 +15,6 @@ import (
 	"waybill/internal/core/quota"
 )
 
-type namespaceDeletion struct {
-	Expect int64 `query:"expect" default:"-1" minimum:"-1" doc:"Answer 409 and delete nothing if it has more events and records than this, together. -1 is any number."`
-}
-
 func namespaceRoutes(s *Server) {
 	const path = "/v1/namespaces/{namespace}"
 	handle(s, Route{
@@ -54,12 +50,8 @@ func namespaceRoutes(s *Server) {
 	})
 	handle(s, Route{
 		Method: http.MethodDelete, Path: path, ID: "delete-namespace", Summary: "Delete a namespace with all that it holds", Role: auth.Admin, Scope: WholeServer,
-	}, func(ctx context.Context, c *Caller, in *namespaceDeletion) (noContent, error) {
-		var expect *int64
-		if in.Expect >= 0 {
-			expect = &in.Expect
-		}
-		return noContent{}, s.overNamespaces(c).Delete(ctx, c.name, expect)
+	}, func(ctx context.Context, c *Caller, in *ExpectQuery) (noContent, error) {
+		return noContent{}, s.overNamespaces(c).Delete(ctx, c.name, in.limit())
 	})
 }
 

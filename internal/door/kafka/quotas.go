@@ -3,6 +3,7 @@ package kafka
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -33,7 +34,7 @@ func (c *conn) awaitRate() error {
 			break
 		}
 		if !wait.Sleep(c.present, min(pause, quotaPollInterval)) {
-			return errors.New("it ended while a produce waited for the namespace's quota")
+			return io.EOF
 		}
 	}
 	return nil

@@ -122,7 +122,7 @@ func TestAtItsLimitOfConnectionsANamespaceAdmitsConsumersAndOperators(t *testing
 	s := start(t, client.Quota{Connections: limit(1)})
 	first := sure(s.dialAMQP("owner"))
 	_, err := s.dialAMQP("owner")
-	s.wantText(err, "(403)")
+	s.wantText(err, "(530)", "connection limit (1) is reached")
 	s.wantStatus(s.publish(s.owner, 1), http.StatusTooManyRequests, "connections is 1")
 	sure(s.dialAMQP("worker"))
 	sure(s.dialAMQP("root"))
@@ -133,7 +133,7 @@ func TestAtItsLimitOfConnectionsANamespaceAdmitsConsumersAndOperators(t *testing
 	s.check(first.Close())
 	s.check(s.publish(s.owner, 1))
 	_, err = s.dialAMQP("owner")
-	s.wantText(err, "(403)")
+	s.wantText(err, "(530)", "connection limit (1) is reached")
 }
 
 func TestABlockedAMQPConnectionGoesOnConsumingAndLosesNothing(t *testing.T) {

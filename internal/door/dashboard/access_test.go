@@ -104,11 +104,11 @@ func TestCrossSiteWritesAndForeignHostsAreRefused(t *testing.T) {
 
 func TestLookingChangesNothingAndOffersAViewerNoForm(t *testing.T) {
 	s := newSite(t, testUsers...)
-	eachRoute(s, func(_ *servedPage, request func(string) *http.Request) {
+	eachRoute(s, func(page *servedPage, request func(string) *http.Request) {
 		if request("").Method != http.MethodGet {
 			return
 		}
-		if admin := s.send(as("ops", request(""))); admin.Code == http.StatusForbidden || admin.Code >= 500 {
+		if admin := s.send(as("ops", request(""))); (admin.Code == http.StatusForbidden) != page.WholeServer || admin.Code >= 500 {
 			t.Errorf("%s: status %d", request("").URL.Path, admin.Code)
 		}
 		answer := s.send(as("viewer", request("")))

@@ -29,7 +29,8 @@ func guardedDoor(t *testing.T) *door {
 func as(secret string) string { return "Authorization: Bearer " + secret }
 
 func lineOf(route httpapi.Route) string {
-	return route.Method + " " + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(route.Path, "thing")
+	path := strings.Replace(route.Path, "{namespace}", "default", 1)
+	return route.Method + " " + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(path, "thing")
 }
 
 func TestEveryRouteRefusesWhomItShould(t *testing.T) {

@@ -39,6 +39,7 @@ func TestHTTPAnswers429AndTheGoClientWaitsItOut(t *testing.T) {
 	s.call("owner", "GET /metrics", "", 200, `waybill_quota_limit{namespace="shop",quota="publish_bytes_per_second"} 1000`)
 
 	refusals := func() int64 { return sure(s.owner.Status(ctx)).Quotas[0].Refusals }
+	s.clock.Advance(3 * time.Second)
 	before, published := refusals(), make(chan error, 1)
 	go func() { published <- s.publish(s.clientOf("owner", time.Millisecond), 1) }()
 	s.eventually("the client has gone on past RetryFor", func() bool { return refusals() >= before+2 })

@@ -47,12 +47,18 @@ func filteredBy(name, filter string) contender {
 			if _, err := s.client.PutSubscription(ctx, sub); err != nil {
 				return nil, err
 			}
+			cpuBefore, err := cpuTime(s.PID())
+			if err != nil {
+				return nil, err
+			}
 			began := time.Now()
 			if err := passOrders(ctx, s.client, topic, events); err != nil {
 				return nil, err
 			}
 			measured := figures{perSecond: float64(events) / time.Since(began).Seconds()}
-			return measured, cmp.Or(wantBacklog(ctx, s.client, topic, 0), s.client.DeleteSubscription(ctx, topic), s.client.DeleteTopic(ctx, topic))
+			cpuAfter, err := cpuTime(s.PID())
+			measured[cpuPerMillion] = (cpuAfter - cpuBefore).Seconds() * 1e6 / float64(events)
+			return measured, cmp.Or(err, wantBacklog(ctx, s.client, topic, 0), s.client.DeleteSubscription(ctx, topic), s.client.DeleteTopic(ctx, topic))
 		}, nil
 	})
 }

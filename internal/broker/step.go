@@ -131,7 +131,7 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 		}
 	}
 	if step.screening == nil && e.catalog.HasFilters() {
-		step.screening = &catalog.Screening{}
+		step.screening = &catalog.Screening{Expected: len(placements)}
 	}
 	e.plan.screening = step.screening
 	defer func() { e.plan.screening = nil }()

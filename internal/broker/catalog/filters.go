@@ -87,12 +87,18 @@ var ErrUnscreened = errors.New("filters have yet to be run")
 type Screening struct {
 	// For, if set, is the only subscription whose deliveries the caller wants.
 	For *SubscriptionEntry
+	// Expected, if set, is about how many events will be routed.
+	Expected int
 
-	events map[*event.Event]*verdicts
-	// latest spares a look-up for each of an event's filters.
-	latest *verdicts
+	// events is in the order in which routing first asked, and places finds one in it.
+	events []verdicts
+	places map[*event.Event]int
+	// latest spares most look-ups, since routing asks in the same order again.
+	latest int
 	// open counts the questions that Run has yet to answer.
 	open int
+	// spare starts the lists, so an event that meets one filter allocates nothing.
+	spare []verdict
 }
 
 // verdicts is those of one event, in the order in which routing asked. The first decided have answers.
@@ -101,8 +107,6 @@ type verdicts struct {
 	list  []verdict
 	// next is where to look first, since routing asks in the same order again.
 	decided, next int
-	// first backs the list of an event that meets one filter.
-	first [1]verdict
 }
 
 type verdict struct {
@@ -126,8 +130,9 @@ func (s *Screening) Questions() int {
 // Run answers the open questions. The lock must not be held. It keeps one parsed body at a time.
 func (s *Screening) Run() {
 	var in filter.Input
-	for ev, of := range s.events {
-		in = filter.Input{Event: ev}
+	for i := range s.events {
+		of := &s.events[i]
+		in = filter.Input{Event: of.event}
 		for ; of.decided < len(of.list); of.decided++ {
 			v := &of.list[of.decided]
 			v.passes, v.failure = v.binding.filter.Match(&in)
@@ -164,21 +169,29 @@ func (s *Screening) judge(b *binding, ev *event.Event) (passes, known bool) {
 	return false, false
 }
 
+// of gives what is valid until it is called again.
 func (s *Screening) of(ev *event.Event) *verdicts {
-	if s.latest != nil && s.latest.event == ev {
-		return s.latest
-	}
-	of := s.events[ev]
-	if of == nil {
-		if s.events == nil {
-			s.events = map[*event.Event]*verdicts{}
+	for i := s.latest; i < min(s.latest+2, len(s.events)); i++ {
+		if s.events[i].event == ev {
+			s.latest = i
+			return &s.events[i]
 		}
-		of = &verdicts{event: ev}
-		of.list = of.first[:0]
-		s.events[ev] = of
 	}
-	s.latest = of
-	return of
+	place, known := s.places[ev]
+	if !known {
+		if s.places == nil {
+			room := min(s.Expected, 4096)
+			s.events, s.places, s.spare = make([]verdicts, 0, room), make(map[*event.Event]int, room), make([]verdict, room)
+		}
+		of := verdicts{event: ev}
+		if len(s.spare) > 0 {
+			of.list, s.spare = s.spare[:0:1], s.spare[1:]
+		}
+		place = len(s.events)
+		s.events, s.places[ev] = append(s.events, of), place
+	}
+	s.latest = place
+	return &s.events[place]
 }
 
 // failureCounts is by reason, of which it keeps maxFailureReasons apart.

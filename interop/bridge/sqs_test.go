@@ -260,7 +260,9 @@ func TestSQSWithTheServersIdentity(t *testing.T) {
 	r := newRigWith(t, harness.Options{
 		Settings: fmt.Sprintf(`aws: {lend_identity: {default: ["%sshop-*"], other: ["%[1]s*"]}}`, account),
 		Env: []string{
-			"AWS_EC2_METADATA_DISABLED=true", "AWS_ENDPOINT_URL=" + sts.URL, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=",
+			// The chain ignores AWS_ENDPOINT_URL. The proxy keeps any other request that it makes on this machine.
+			"AWS_ENDPOINT_URL_STS=" + sts.URL, "HTTPS_PROXY=" + sts.URL, "NO_PROXY=", "no_proxy=",
+			"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=",
 			"AWS_CONFIG_FILE=" + os.DevNull, "AWS_SHARED_CREDENTIALS_FILE=" + os.DevNull,
 			"AWS_ROLE_ARN=arn:aws:iam::000000000000:role/waybill", "AWS_WEB_IDENTITY_TOKEN_FILE=" + token,
 		},

@@ -1,6 +1,10 @@
 package browser
 
-import "testing"
+import (
+	"testing"
+
+	"waybill/internal/admin/erasure"
+)
 
 func TestEraseAKeyFromItsPage(t *testing.T) {
 	t.Parallel()
@@ -12,6 +16,8 @@ func TestEraseAKeyFromItsPage(t *testing.T) {
 	b.see("#plan", "in all topics")
 	b.audit("erase")
 	b.click("#confirm")
+	b.see("main", "The erasure is running")
+	in.check(erasure.Worker{}.Finish(t.Context(), in.ns))
 	b.see("main", "The erasure is done")
 	b.audit("erasure")
 }

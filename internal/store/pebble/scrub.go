@@ -84,21 +84,17 @@ func (db *DB) outlastSnapshots(ctx context.Context) error {
 func (db *DB) scrubBulkFiles(ctx context.Context) error {
 	files, err := db.bulk.list()
 	for i := 0; i < len(files) && err == nil; i++ {
-		var worked time.Duration
-		err = db.poll(ctx, func() (bool, error) {
-			defer func(began time.Time) { worked += time.Since(began) }(time.Now())
-			return db.removeUnlessAllLive(files[i])
-		})
-		// Commits keep at least half of the disk.
-		if err == nil && !wait.Sleep(ctx, min(worked, time.Second)) {
-			err = ctx.Err()
-		}
+		err = db.poll(ctx, func() (bool, error) { return db.drainUnlessAllLive(files[i]) })
 	}
 	return err
 }
 
-// removeUnlessAllLive reports whether the file was gone already, or has no dead byte.
-func (db *DB) removeUnlessAllLive(file uint64) (isClean bool, _ error) {
+// drainBytes is how much of a bulk file a scrub moves between rests. A whole file at once would fill
+// the memtables, and so stall commits.
+const drainBytes = 512 << 10
+
+// drainUnlessAllLive takes one step towards removing a file. It reports whether the file was gone already, or has no dead byte.
+func (db *DB) drainUnlessAllLive(file uint64) (isClean bool, _ error) {
 	db.collecting.Lock()
 	defer db.collecting.Unlock()
 	// The size is taken second, so that an append in between cannot hide a dead value.
@@ -112,12 +108,21 @@ func (db *DB) removeUnlessAllLive(file uint64) (isClean bool, _ error) {
 	} else if err != nil {
 		return false, err
 	}
-	deadBytes := info.Size()
+	var liveBytes int64
+	moved := 0
 	for _, row := range live {
-		deadBytes -= row.length
+		if liveBytes < drainBytes {
+			moved++
+		}
+		liveBytes += row.length
 	}
-	if deadBytes == 0 {
+	switch {
+	case liveBytes == info.Size():
 		return true, nil
+	case db.isSnapshotOn(file) || !db.bulk.retire(file):
+		return false, nil
+	case moved < len(live):
+		return false, db.moveIn(live[:moved])
 	}
 	return false, db.remove(file)
 }

@@ -50,6 +50,16 @@ type Status struct {
 	DiskShort     bool                 `json:"disk_short" doc:"Publishes are being refused for lack of disk."`
 	Subscriptions []SubscriptionStatus `json:"subscriptions" doc:"Those past their objective first, then the oldest."`
 	Quotas        []QuotaUse           `json:"quotas,omitempty" doc:"Those that are set."`
+
+	NoOutbound bool          `json:"no_outbound,omitempty" doc:"The server makes no pushes, reads no sources, and sends no alerts, traces or archive writes."`
+	Backup     *BackupStatus `json:"backup,omitempty" doc:"Present while the server's data directory is backed up to an archive."`
+}
+
+// BackupStatus is how a server's continuous backup stands.
+type BackupStatus struct {
+	LagSeconds float64   `json:"lag_seconds" doc:"The age of the oldest commit that a restore would miss."`
+	Oldest     time.Time `json:"oldest,omitzero" doc:"When the oldest snapshot that is kept was begun."`
+	Failing    bool      `json:"failing" doc:"Some of its work is being tried again."`
 }
 
 // SubscriptionStatus is one subscription's line of a Status.

@@ -16,23 +16,35 @@ import (
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
+		Use:   "restore [FILE]",
 		Short: "Load a backup into an empty data directory or database",
 		Long: `Load a backup into the store named by --data, --store or --config, which no server may be using.
 
 The whole file is verified before anything is written. The store must be empty; with --namespace,
 only that namespace is restored, and only it must be absent. A backup of either kind of store
-restores into either.`,
+restores into either.
+
+With --archive in place of a file, it restores a continuous backup: to the latest moment, or --at
+a time. Try a restored copy with "waybill serve --no-outbound".`,
 		Example: `  waybill restore --data ./restored monday.waybill
   waybill restore --store postgres://waybill@db/waybill monday.waybill
-  waybill restore --dry-run monday.waybill`,
+  waybill restore --dry-run monday.waybill
+  waybill restore --data ./restored --archive s3://backups/waybill --at 2h`,
 	}
-	loadSettings := addSettingsFlags(cmd, "data", "store")
-	dryRun := cmd.Flags().Bool("dry-run", false, "only verify the file, and say what it holds")
+	loadSettings := addSettingsFlags(cmd, "data", "store", "archive")
+	var fromArchive archiveRestore
+	fromArchive.addFlags(cmd)
+	dryRun := cmd.Flags().Bool("dry-run", false, "only verify the backup, and say what it holds")
 	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		settings, err := loadSettings()
 		if err != nil {
 			return err
+		}
+		if len(args) == 0 {
+			return fromArchive.run(cmd, settings, *dryRun)
+		}
+		if fromArchive != (archiveRestore{}) || cmd.Flags().Changed("archive") {
+			return misuse("--archive, --at, --from and --list are for a restore with no FILE")
 		}
 		manifest, err := readBackup(cmd, args[0], "Verifying", backup.Verify)
 		if err != nil {

@@ -60,16 +60,23 @@ both win over the settings file. With no users, the server listens on loopback o
 // function it returns layers them over the variables and the settings file.
 func addSettingsFlags(cmd *cobra.Command, only ...string) func() (*server.Settings, error) {
 	cmd.Flags().String("config", "", "YAML settings `file`")
-	values := map[string]*string{}
+	var names []string
 	for _, flag := range server.Flags() {
-		if len(only) == 0 || slices.Contains(only, flag.Name) {
-			values[flag.Name] = cmd.Flags().String(flag.Name, "", flag.Usage)
+		if len(only) > 0 && !slices.Contains(only, flag.Name) {
+			continue
+		}
+		if names = append(names, flag.Name); flag.IsSwitch() {
+			cmd.Flags().Bool(flag.Name, false, flag.Usage)
+		} else {
+			cmd.Flags().String(flag.Name, "", flag.Usage)
 		}
 	}
 	return func() (*server.Settings, error) {
 		given := map[string]string{}
-		for name, value := range values {
-			given[name] = *value
+		for _, name := range names {
+			if flag := cmd.Flags().Lookup(name); flag.Changed {
+				given[name] = flag.Value.String()
+			}
 		}
 		settings, err := server.LoadSettings(flagOrVariable(cmd, "config"), given)
 		if err != nil {

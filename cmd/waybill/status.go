@@ -70,6 +70,17 @@ func printAlerts(out *output, alerts []client.Alert) {
 }
 
 func printOverview(out *output, status client.Status) {
+	if status.NoOutbound {
+		out.linef("Outbound traffic is off (--no-outbound): no pushes, sources, alerts sent, traces or archive writes.")
+		out.linef("")
+	}
+	if b := status.Backup; b != nil {
+		out.linef("Continuous backup is %.1fs behind.", b.LagSeconds)
+		if b.Failing {
+			out.linef("It is failing, and the server's log says why.")
+		}
+		out.linef("")
+	}
 	if status.DiskShort {
 		out.linef("Publishes are being refused: the disk is nearly full.")
 		out.linef("")

@@ -45,6 +45,8 @@ type Sources struct {
 	Logger  *slog.Logger
 	// Buffers, if set, is the budget that their commits share with the doors.
 	Buffers *buffers.Budget
+	// IsOff says that Run will not be called, so that every source shows as paused.
+	IsOff bool
 
 	supervisors sync.Map // a namespace's name -> *supervisor
 }

@@ -40,6 +40,9 @@ func (s *Sources) Status(ns *broker.Namespace, name string) Status {
 	if w := s.workersOf(ns.Name())[name]; w != nil {
 		return w.Status()
 	}
+	if s.IsOff {
+		return Status{State: Paused}
+	}
 	return Status{State: Connecting}
 }
 

@@ -69,6 +69,10 @@ func (s *Server) alertWatcher(checks ...alert.Check) namespaceWorker {
 		Alertmanagers: settings.Alertmanagers, Installation: settings.Installation, StuckAfter: settings.StuckAfter,
 		Disk: s.measureDisk, Checks: checks, Logger: s.Logger,
 	}
+	config.Checks = append(config.Checks, alert.BackupCheck(s.measureBackup(), s.Settings.Backup.MaxLag))
+	if s.Settings.NoOutbound {
+		config.Alertmanagers = nil
+	}
 	if config.Installation == "" && len(config.Alertmanagers) > 0 {
 		config.Installation = s.installationID()
 	}

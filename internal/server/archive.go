@@ -11,5 +11,7 @@ func (s *Settings) OpenArchive(ctx context.Context) (*archive.Bucket, error) {
 	if s.Archive == "" {
 		return nil, nil
 	}
-	return archive.Open(ctx, s.Archive, s.ArchiveAccess)
+	options := s.ArchiveAccess
+	options.ReadOnly = options.ReadOnly || s.NoOutbound
+	return archive.Open(ctx, s.Archive, options)
 }

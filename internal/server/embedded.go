@@ -18,6 +18,9 @@ type embedded struct {
 	db        *pebble.DB
 	dir       string
 	diskShort func() bool
+	// rows is db as every commit must reach it, so that continuous backup sees them all.
+	rows       store.Database
+	stopBackup func()
 }
 
 func (s *Server) openEmbedded() (storage, error) {
@@ -28,13 +31,17 @@ func (s *Server) openEmbedded() (storage, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: choose another directory with --data", err)
 	}
+	rows, err := s.startBackup(db, dir)
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	options := s.brokerOptions()
 	options.DiskShort = s.watchDisk(db.DiskSpace, db.WantSpace)
-	opener := func(namespace string) store.Opener { return backup.Guard(db.Opener(namespace)) }
+	opener := func(namespace string) store.Opener { return backup.Guard(rows.Opener(namespace)) }
 	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop = s.startWorkers(ns) })
 	registry.BeforeDelete = func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop() }
 	registry.PrepareStandIn = s.createSystemTopic
-	return &embedded{Registry: registry, db: db, dir: dir, diskShort: options.DiskShort}, nil
+	return &embedded{Registry: registry, db: db, dir: dir, diskShort: options.DiskShort, rows: rows, stopBackup: s.stopBackup}, nil
 }
 
 // Start opens every stored namespace, since each may have pushes and timers due.
@@ -65,7 +72,11 @@ func (e *embedded) Ready() error {
 
 func (e *embedded) StoreUp() bool { return e.Ready() == nil }
 
-func (e *embedded) Close() error { return errors.Join(e.Registry.Close(), e.db.Close()) }
+func (e *embedded) Close() error {
+	err := e.Registry.Close()
+	e.stopBackup()
+	return errors.Join(err, e.db.Close())
+}
 
 // Database is the store under the namespaces.
-func (e *embedded) Database() store.Database { return e.db }
+func (e *embedded) Database() store.Database { return e.rows }

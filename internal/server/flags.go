@@ -1,8 +1,10 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 )
 
@@ -17,6 +19,9 @@ type Flag struct {
 	Set   func(s *Settings, value string) error
 }
 
+// IsSwitch reports whether it is given with no value.
+func (f Flag) IsSwitch() bool { return !strings.Contains(f.Usage, "`") }
+
 // Flags lists them all.
 func Flags() []Flag {
 	flags := []Flag{
@@ -29,6 +34,12 @@ func Flags() []Flag {
 		textFlag("tls-cert", "PEM `file` with the certificate chain; turns TLS on", func(s *Settings) *string { return &s.TLS.Cert }),
 		textFlag("tls-key", "PEM `file` with the certificate's key", func(s *Settings) *string { return &s.TLS.Key }),
 		textFlag("log-format", "`format` of the log: text (default) or json", func(s *Settings) *string { return &s.Log.Format }),
+		{"no-outbound", "make no pushes, read no sources, and send no alerts, traces or archive writes", func(s *Settings, value string) (err error) {
+			if s.NoOutbound, err = strconv.ParseBool(value); err != nil {
+				return errors.New("write true or false")
+			}
+			return nil
+		}},
 		{"log-level", "lowest `level` logged: debug, info (default), warn or error", func(s *Settings, level string) error {
 			return s.Log.Level.UnmarshalText([]byte(level))
 		}},

@@ -12,6 +12,7 @@ import (
 	"waybill/internal/buffers"
 	"waybill/internal/core/ledger"
 	"waybill/internal/observe/metrics"
+	"waybill/internal/store/continuous"
 	"waybill/internal/store/pebble"
 	"waybill/internal/text/units"
 )
@@ -30,14 +31,19 @@ const (
 func memoryWithin(limit units.Size) units.Size { return max(min(limit/8*7, defaultMemory), minMemory) }
 
 // shares is how Memory is divided. What they leave is the collector's room to work in.
-type shares struct{ windows, buffers, cache, compaction, writeBuffer units.Size }
+type shares struct{ windows, buffers, cache, compaction, writeBuffer, backup units.Size }
 
 func (s *Settings) shares() shares {
 	share := func(atDefault units.Size) units.Size {
 		return units.Size(float64(atDefault) * float64(s.Memory-fixedBytes) / float64(defaultMemory-fixedBytes))
 	}
+	var backup units.Size
+	if s.backsUp() {
+		backup = share(continuous.DefaultMemoryBytes)
+	}
 	return shares{
-		windows: share(96 * units.MiB),
+		backup:  backup,
+		windows: share(96*units.MiB) - backup,
 		buffers: share(buffers.DefaultBytes),
 		cache:   min(share(48*units.MiB), cmp.Or(s.CacheSize, s.Memory)),
 		// It is borrowed from the cache, while a partition is being compacted.

@@ -25,9 +25,10 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
 		Push: testPush, Connections: &s.connections,
+		Describe: s.describe,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
-	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections})
+	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections, NoOutbound: s.Settings.NoOutbound})
 	s.background(pages.Run)
 
 	mux := http.NewServeMux()

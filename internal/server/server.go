@@ -27,6 +27,7 @@ import (
 	"waybill/internal/observe/metrics"
 	"waybill/internal/observe/tracing"
 	"waybill/internal/store/archive"
+	"waybill/internal/store/continuous"
 )
 
 // errClosed is the cause of a stop that was asked for.
@@ -53,6 +54,8 @@ type Server struct {
 	bucket *archive.Bucket
 	keys   *encryption.Keys
 	global *global.Documents
+	// backup is nil unless a data directory is being backed up to the archive.
+	backup *continuous.Shipper
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
@@ -108,6 +111,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.divideMemory()
+	s.warnOfIdleBackupSettings()
 	s.startTracing(ctx)
 	if s.bucket, err = s.Settings.OpenArchive(ctx); err != nil {
 		return err
@@ -129,7 +133,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	outbound := destinations{guard, &sqs.Identity{Lent: s.Settings.AWS.LendIdentity}, aws.sns.Composer}
 	sources := &bridge.Sources{Readers: sourceReaders(outbound.identity), Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
 	exporter := &metrics.Exporter{
-		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use,
+		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use, Backup: s.measureBackup(),
 		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},
 	}
 
@@ -137,7 +141,8 @@ func (s *Server) start(ctx context.Context) (err error) {
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Quotas)
-	s.namespaceWorkers = append(s.namespaceWorkers, alerts, sources.Run, s.pusher(outbound), aws.sqs.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, s.outboundWorkers(sources, outbound)...)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
 	s.namespaceWorkers = append(s.namespaceWorkers, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
 	if err := s.storage.Start(ctx); err != nil {
@@ -149,7 +154,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	management := s.managementAPI()
 	s.serve(broker.DoorManagement, func() door { return s.httpDoor(broker.DoorManagement, management) })
 	s.serve(broker.DoorHTTP, func() door {
-		return s.httpDoor(broker.DoorHTTP, withManagement(management, s.routes(sources, exporter, outbound.sendOnce)))
+		return s.httpDoor(broker.DoorHTTP, withManagement(management, s.routes(sources, exporter, s.testPusher(outbound))))
 	})
 	s.serve(broker.DoorKafka, s.kafkaDoor)
 	s.serve(broker.DoorSQS, func() door { return s.awsDoor(aws) })

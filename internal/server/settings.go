@@ -42,6 +42,10 @@ type Settings struct {
 
 	Encryption EncryptionSettings `yaml:"encryption"`
 
+	Backup BackupSettings `yaml:"backup"`
+	// NoOutbound keeps the server from changing or sending to any other system, so that a restored copy is safe to try.
+	NoOutbound bool `yaml:"no_outbound"`
+
 	AMQP    AMQPSettings    `yaml:"amqp"`
 	Kafka   KafkaSettings   `yaml:"kafka"`
 	Push    PushSettings    `yaml:"push"`

@@ -10,7 +10,7 @@ import (
 // startTracing only warns of variables that it cannot follow. A platform may set them for every
 // program that it runs, and that must not keep the broker from starting.
 func (s *Server) startTracing(ctx context.Context) {
-	if !s.Settings.TraceByEnvironment {
+	if !s.Settings.TraceByEnvironment || s.Settings.NoOutbound {
 		return
 	}
 	var err error

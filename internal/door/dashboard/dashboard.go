@@ -49,6 +49,8 @@ type Config struct {
 	Sources *bridge.Sources
 	// Push sends a test push. Without it one is refused.
 	Push admin.Pusher
+	// NoOutbound has every page say that the server reaches no other system.
+	NoOutbound bool
 }
 
 // Dashboard is the http.Handler of the pages. Its charts stay empty unless Run is running.

@@ -42,6 +42,7 @@ type frame struct {
 	User string
 	// InSession says that the user can sign out, and ViewOnly that they may change nothing.
 	InSession, ViewOnly bool
+	NoOutbound          bool
 	// Home is the overview of the namespace.
 	Home      string
 	Namespace string
@@ -125,6 +126,7 @@ func (d *Dashboard) frame(r *http.Request, v *Visit) frame {
 		return frame{Home: d.home(r)}
 	}
 	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn(), InSession: d.sessionUser(r) != nil, ViewOnly: !v.User.MaySome(auth.Admin, auth.Kinds...), Home: d.home(r)}
+	f.NoOutbound = d.config.NoOutbound
 	if v.User.Namespace != auth.AllNamespaces {
 		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer && v.offers(strings.TrimPrefix(e.Href, "./")) })
 		return f

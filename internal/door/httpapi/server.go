@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
@@ -36,6 +37,8 @@ type Config struct {
 	Sources *bridge.Sources
 	// Push sends a test push. Without it one is refused.
 	Push admin.Pusher
+	// Describe, if set, adds what is true of the whole server to a status.
+	Describe func(*client.Status)
 	// ReadImport reads RabbitMQ's definitions. Without it there is no route that imports them.
 	ReadImport func(file []byte) (admin.Import, error)
 }

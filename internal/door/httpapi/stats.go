@@ -35,7 +35,7 @@ func (s *Server) namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (c
 	}
 	all, err := admin.WorstFirst(ctx, c.Namespace.whole)
 	slices.SortFunc(all, lateThenOldest)
-	return client.Status{
+	status := client.Status{
 		Namespace: c.Namespace.Name(), Time: c.Namespace.Now().UTC(), DiskShort: c.Namespace.DiskShort(), Quotas: uses,
 		Subscriptions: lists.Map(admin.StandingsFor(c.User, all), func(s admin.Standing) client.SubscriptionStatus {
 			return client.SubscriptionStatus{
@@ -43,7 +43,11 @@ func (s *Server) namespaceStatus(ctx context.Context, c *Caller, _ *struct{}) (c
 				State: s.Health.State, Class: classShape(s.Health.Class), Summary: s.Health.Summary(),
 			}
 		}),
-	}, err
+	}
+	if s.config.Describe != nil {
+		s.config.Describe(&status)
+	}
+	return status, err
 }
 
 // lateThenOldest is the order that the API promises, which programs rely on.

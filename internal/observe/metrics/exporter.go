@@ -18,6 +18,8 @@ import (
 type Exporter struct {
 	// Disk, if set, measures the store's disk.
 	Disk func() (alert.Disk, error)
+	// Backup, if set, reports on continuous backup.
+	Backup func() alert.Backup
 	// StoreUp, if set, reports whether the store can be used.
 	StoreUp func() bool
 	// Memory, if set, reports on the parts that share the memory setting.
@@ -97,6 +99,9 @@ func (*scrape) Describe(chan<- *prometheus.Desc) {}
 func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 	if s.exporter.StoreUp != nil {
 		metrics <- prometheus.MustNewConstMetric(storeUp, prometheus.GaugeValue, oneIf(s.exporter.StoreUp()))
+	}
+	if s.exporter.Backup != nil {
+		collectBackup(s.exporter.Backup(), metrics)
 	}
 	if s.exporter.Disk != nil {
 		if disk, err := s.exporter.Disk(); err == nil {

@@ -31,11 +31,14 @@ func newNamespaceCommand() *cobra.Command {
 			}
 			return s.show(n, func() { printNamespaces(s.output, n) })
 		})
+	remove := deleteCommand("namespaces", "NAMESPACE", "Delete a namespace with all that it holds, and close its connections", "events and records", weighNamespace)
+	remove.Long = remove.Short + `.
+
+Its users stay. Remove them first, or one that reconnects makes the namespace again, with no quota.`
 	return parentCommand(&cobra.Command{Use: "namespace", Aliases: []string{"namespaces", "ns"}, Short: "Make, list and delete namespaces, and set their quotas"},
 		putNamespaceCommand("create", "Make a namespace, with a quota or without", false),
 		putNamespaceCommand("update", "Change a namespace's quota", true),
-		show, list,
-		deleteCommand("namespaces", "NAMESPACE", "Delete a namespace with all that it holds, and close its connections", "events and records", weighNamespace))
+		show, list, remove)
 }
 
 var quotaUsages = map[quota.Kind]string{

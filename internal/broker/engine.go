@@ -31,8 +31,8 @@ type engine struct {
 	indexer      *log.Indexer
 	transactions *transactions.Coordinator
 
-	quotas      *quotas.Keeper
-	systemTopic string
+	quotas       *quotas.Keeper
+	systemTopics []string
 
 	// plan is the scratch space of a step, under the lock.
 	plan plan
@@ -42,7 +42,7 @@ type engine struct {
 
 // load builds the parts from a store, each on those before it. Nobody else knows them yet, so it needs no lock.
 func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (_ *engine, err error) {
-	e := &engine{store: s, quotas: opts.quotas, systemTopic: opts.SystemTopic}
+	e := &engine{store: s, quotas: opts.quotas, systemTopics: opts.SystemTopics}
 	if e.commits, err = commit.Load(ctx, lock, s, opts.Logger); err != nil {
 		return nil, err
 	}

@@ -60,8 +60,8 @@ type Options struct {
 	FailureLogRate int
 	// ReservedTopics take only events whose origin is the server.
 	ReservedTopics []string
-	// SystemTopic is the server's own, and counts against no quota of topics.
-	SystemTopic string
+	// SystemTopics are the server's own, and count against no quota of topics.
+	SystemTopics []string
 	// TracerOf, if set, gives a namespace its tracer, which may be nil.
 	TracerOf func(namespace string) Tracer
 	tracer   Tracer

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/quotas"
@@ -54,14 +55,16 @@ func (n *Namespace) Usage() (quota.Amounts, error) {
 // countTopics leaves out the server's own. The lock is held.
 func (e *engine) countTopics() int {
 	topics, _ := e.catalog.Count()
-	if t, _ := e.catalog.Topic(e.systemTopic); t != nil {
-		topics--
+	for _, name := range e.systemTopics {
+		if t, _ := e.catalog.Topic(name); t != nil {
+			topics--
+		}
 	}
 	return topics
 }
 
 func (e *engine) mayAddTopic(name string) error {
-	if name == e.systemTopic {
+	if slices.Contains(e.systemTopics, name) {
 		return nil
 	}
 	return e.quotas.MayAdd(quota.Topics, e.countTopics())

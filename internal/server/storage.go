@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strings"
 
+	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/cluster"
 	"waybill/internal/observe/alert"
@@ -45,7 +46,7 @@ func (s *Server) brokerOptions() broker.Options {
 		CompactionMemory: s.memory.compaction,
 		Keys:             s.keys,
 		TracerOf:         s.tracerOf,
-		SystemTopic:      alert.Topic,
+		SystemTopics:     []string{alert.Topic, bridge.SetAsideTopic},
 		ReservedTopics:   s.Settings.Alerts.reservedTopics(),
 		// The engine has a limit for each subscription, so that one's storm hides no other's failures.
 		Logger: s.unlimitedLogger, FailureLogRate: s.Settings.Log.FailureRate,

@@ -112,6 +112,10 @@ func runRabbitHole(t *testing.T, b broker) {
 	_, err = c.GetQueue(vhost, "billing")
 	missing, _ := errors.AsType[rabbithole.ErrorResponse](err)
 	want("a deleted queue", err, nil, missing.StatusCode == http.StatusNotFound)
+
+	sent(c.DeleteVhost(vhost))
+	missing, _ = errors.AsType[rabbithole.ErrorResponse](errorOf(c.GetVhost(vhost)))
+	want("a deleted virtual host", missing, nil, missing.StatusCode == http.StatusNotFound)
 }
 
 func errorOf[T any](_ T, err error) error { return err }

@@ -72,6 +72,7 @@ func TestTopicsAndSubscriptionsAreCountedInEveryDoor(t *testing.T) {
 	s.call("owner", "PUT /v1/topics/more", "{}", 429, "topics is 1")
 	s.call("owner", "PUT /v1/subscriptions/more", "{}", 429, "subscriptions is 1")
 	s.call("owner", "PUT /v1/topics/orders", `{"partitions": 2}`, 200)
+	s.call("owner", "PUT /v1/topics/waybill.set-aside", "{}", 200)
 	if _, err := kadm.NewClient(s.kafka()).CreateTopic(ctx, 1, 1, nil, "more"); !errors.Is(err, kerr.PolicyViolation) {
 		t.Errorf("Kafka: %v", err)
 	}

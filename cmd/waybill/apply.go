@@ -27,6 +27,8 @@ type change struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`
 	client.Plan
+	// Secret is a new user's, if the server has made it.
+	Secret string `json:"secret,omitempty"`
 
 	// field is the item's place in the file, and settings points to a client.Topic, Subscription or Source.
 	field    string
@@ -39,8 +41,8 @@ type change struct {
 func newApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply",
-		Short: "Make topics, subscriptions and sources match a YAML file",
-		Long: `Make topics, subscriptions and sources match a YAML file. The whole file is checked before
+		Short: "Make topics, subscriptions, sources and users match a YAML file",
+		Long: `Make topics, subscriptions, sources and users match a YAML file. The whole file is checked before
 anything changes. A setting that an item leaves out takes its default, but a secret, fair_by, a filter,
 a push's transform, tls or oauth2, or a setting of compaction is kept unless the file gives null for
 it. Filters and transforms are tried on recent events. Nothing is ever deleted.`,
@@ -85,6 +87,9 @@ func openInput(cmd *cobra.Command, path string) (_ io.ReadCloser, name string, e
 
 // plan asks the server about every item, and reports all that it refuses.
 func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error) {
+	if err := t.refuseFirstUser(ctx, c); err != nil {
+		return nil, err
+	}
 	existing, err := c.Topics(ctx)
 	if err != nil {
 		return nil, err
@@ -187,9 +192,11 @@ func (t *topology) apply(ctx context.Context, c *client.Client, changes []change
 		if change.Action == planNone || done || change.Kind == "namespace" {
 			continue
 		}
-		if err := t.send(ctx, c, http.MethodPut, change, "", nil); err != nil {
+		var answer struct{ Secret string }
+		if err := t.send(ctx, c, http.MethodPut, change, "", &answer); err != nil {
 			return stopped(change.field, err)
 		}
+		changes[i].Secret = answer.Secret
 	}
 	return nil
 }
@@ -214,6 +221,7 @@ func printChanges(out *output, changes []change, dryRun bool) {
 				out.linef("%s %s: %s", c.Kind, c.Name, printable(admin.DescribeTrial(trial)))
 			}
 		}
+		printSecret(out, c.Name, c.Secret)
 		printWarnings(c.Kind+" "+c.Name+": ", c.Warnings)
 	}
 }

@@ -3,14 +3,18 @@ package main
 import (
 	"context"
 
+	"waybill/internal/admin/accounts"
 	"waybill/internal/broker/global"
 	"waybill/internal/store"
 )
 
 // checkGlobal verifies the documents that belong to the whole server.
 func checkGlobal(ctx context.Context, s store.Store) error {
-	_, err := global.Read(ctx, s)
-	return err
+	view, err := global.Read(ctx, s)
+	if err != nil {
+		return err
+	}
+	return accounts.Check(view)
 }
 
 // namespaceLabel is how a stored namespace is shown.

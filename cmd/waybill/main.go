@@ -68,7 +68,8 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(commands...)
 	}
 	under("Run", newServeCommand(), newDemoCommand(), newLabCommand(), newBenchCommand(), newVersionCommand())
-	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newNamespaceCommand(), newApplyCommand(), newImportCommand(), newOutboxCommand())
+	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newNamespaceCommand(), newUserCommand(),
+		newApplyCommand(), newImportCommand(), newOutboxCommand())
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
 	under("Operate", newStatusCommand(), newDiagnoseCommand(), newBlockedCommand(),
 		newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),

@@ -169,8 +169,8 @@ func TestSIGHUPReloadsUsersAndTheCertificateAtEveryDoor(t *testing.T) {
 	r.reload(reloadedUsers, reloadedCertificate)
 	r.wantLogin("bob", "second", true)
 	r.wantLogin("ann", "first", false)
-	if _, err := open.Channel(); err != nil {
-		t.Errorf("a connection from before the reload: %v", err)
+	if _, err := open.Channel(); err == nil {
+		t.Error("the connection of a user who was removed is still open")
 	}
 
 	r.write("bob.secret", "third\n")

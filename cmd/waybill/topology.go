@@ -19,6 +19,7 @@ type topology struct {
 	Subscriptions []client.Subscription `yaml:"subscriptions"`
 	Sources       []client.Source       `yaml:"sources"`
 	Namespaces    []declaredNamespace   `yaml:"namespaces"`
+	Users         []client.User         `yaml:"users"`
 
 	file *yamlfile.File
 }
@@ -37,6 +38,9 @@ func (t *topology) items() (items []change) {
 	}
 	for i, n := range t.Namespaces {
 		items = append(items, change{Kind: "namespace", Name: n.Name, field: field("namespaces", i), settings: &t.Namespaces[i]})
+	}
+	for i, user := range t.Users {
+		items = append(items, change{Kind: "user", Name: user.Name, field: field("users", i), settings: &t.Users[i]})
 	}
 	return items
 }
@@ -60,6 +64,8 @@ func readTopology(name string, r io.Reader) (t *topology, err error) {
 		}
 		seen[id] = true
 		switch settings := item.settings.(type) {
+		case *client.User:
+			errs = append(errs, t.expand(item.field+".secret", reflect.ValueOf(&settings.Secret)))
 		case *client.Source:
 			errs = append(errs, t.expand(item.field, reflect.ValueOf(settings)))
 		case *client.Subscription:

@@ -1,11 +1,13 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 
+	"waybill/internal/broker"
 	"waybill/internal/broker/encryption"
 )
 
@@ -82,4 +84,21 @@ func (s *Server) logEncryption() {
 	} else {
 		s.Logger.Info("stored secrets are not encrypted: set encryption.key or " + EncryptionKeyVariable + " to encrypt them")
 	}
+}
+
+// scrubEarlierSecrets clears a data directory's files of what the start has encrypted anew. A scrub of
+// one namespace covers them all. PostgreSQL's files are out of reach.
+func (s *Server) scrubEarlierSecrets(ctx context.Context) {
+	if _, onDisk := s.storage.(*embedded); !onDisk || !s.keys.Rewrote() || s.keys.ID() == "" {
+		return
+	}
+	ns, err := s.Directory.Namespace(ctx, broker.DefaultNamespace)
+	if err == nil {
+		err = ns.Scrub(ctx)
+	}
+	if err != nil {
+		s.Logger.Warn("the data directory's files may hold earlier copies of the secrets until that space is used again", "error", err)
+		return
+	}
+	s.Logger.Info("removed the earlier copies of the secrets from the data directory's files")
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
@@ -54,7 +55,7 @@ func (s *Server) httpDoor(name string, handler http.Handler) door {
 	requests, endRequests := context.WithCancelCause(context.Background())
 	d := &httpServer{endRequests: endRequests, clients: s.connections.HTTPDoor(name), maxConnections: int64(s.Settings.MaxHTTPConnections)}
 	d.server = &http.Server{
-		Handler:           d.refuseOverLimit(d.followRelayed(handler)),
+		Handler:           d.refuseOverLimit(d.followRelayed(auth.Watch(handler, errs.ErrUnavailable))),
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,

@@ -74,8 +74,13 @@ func (s *Server) listenOn(door, address string) (net.Listener, error) {
 		return nil, fmt.Errorf("--%s: %w", door, err)
 	}
 	if s.Users.Open() && !resolved.IP.IsLoopback() {
-		return nil, fmt.Errorf("--%s %s is not a loopback address, and with no users anyone who reached it could do anything: "+
+		refusal := fmt.Errorf("--%s %s is not a loopback address, and with no users anyone who reached it could do anything: "+
 			"add a user first, by setting WAYBILL_ADMIN_SECRET or under \"users\" in the settings file (--config)", door, address)
+		if !s.Settings.mayHaveStoredUsers() {
+			return nil, refusal
+		}
+		// No client is accepted before openAccounts has looked.
+		s.exposed = cmp.Or(s.exposed, refusal)
 	}
 	listener, err := net.ListenTCP("tcp", resolved)
 	if errors.Is(err, syscall.EADDRINUSE) {

@@ -23,7 +23,7 @@ func (s *Server) managementAPI() http.Handler {
 	}
 	var front http.Handler
 	config := rabbitapi.Config{
-		Directory: s.Directory, Users: s.Users, Connections: &s.connections, Logger: s.Logger, Buffers: s.memory.buffers, Process: process,
+		Directory: s.Directory, Users: s.Users, Accounts: s.accounts, Connections: &s.connections, Logger: s.Logger, Buffers: s.memory.buffers, Process: process,
 		Front: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { front.ServeHTTP(w, r) }),
 	}
 	if s.Settings.Advertise != "" {

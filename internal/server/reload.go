@@ -30,7 +30,7 @@ func (s *Server) reloadUsers(settings *Settings) error {
 	if err != nil {
 		return err
 	}
-	return s.Users.Replace(users)
+	return s.accounts.Reload(users)
 }
 
 func (s *Server) reloadCertificate(next TLSSettings) error {

@@ -24,11 +24,11 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 	api := httpapi.New(httpapi.Config{
 		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
-		Push: testPush, Connections: &s.connections,
+		Push: testPush, Connections: &s.connections, Accounts: s.accounts,
 		Describe: s.describe,
 	})
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
-	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections, NoOutbound: s.Settings.NoOutbound})
+	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Accounts: s.accounts, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections, NoOutbound: s.Settings.NoOutbound})
 	s.background(pages.Run)
 
 	mux := http.NewServeMux()

@@ -14,6 +14,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/admin/erasure"
 	"waybill/internal/bridge"
 	"waybill/internal/bridge/sqs"
@@ -59,6 +60,9 @@ type Server struct {
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
+	// exposed is the refusal to start that stands if the store, too, has no users.
+	exposed     error
+	accounts    *accounts.Directory
 	serving     []door
 	connections connections.Registry
 
@@ -123,6 +127,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.openGlobal(ctx); err != nil {
 		return err
 	}
+	if err := s.openAccounts(); err != nil {
+		return err
+	}
 	s.openBuffers()
 
 	guard, err := s.dialGuard()
@@ -148,6 +155,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}
+	s.background(s.scrubEarlierSecrets)
 
 	s.answerOtherNodes()
 	s.serve(broker.DoorAMQP, s.amqpDoor)

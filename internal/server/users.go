@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/broker/catalog"
 )
 
@@ -42,6 +43,23 @@ func (s *Settings) loadUsers() (*auth.Users, error) {
 		}
 	}
 	return users, nil
+}
+
+// mayHaveStoredUsers is false where the store is yet to be made.
+func (s *Settings) mayHaveStoredUsers() bool {
+	files, _ := os.ReadDir(cmp.Or(s.Data, DefaultData))
+	return s.Store != "" || len(files) > 0
+}
+
+// openAccounts adds the stored users to those of the settings.
+func (s *Server) openAccounts() (err error) {
+	s.Users.OnSlowed = func(address string) {
+		s.Logger.Warn("slowing down the logins from an address after repeated failures", "address", address)
+	}
+	if s.accounts, err = accounts.Open(s.life, s.Users, s.global, s.Logger); err == nil && s.Users.Open() {
+		return s.exposed
+	}
+	return err
 }
 
 func (u *UserSettings) addTo(users *auth.Users) (err error) {

@@ -30,9 +30,11 @@ func (s *Users) Session(token string, now time.Time) (*User, error) {
 	// What does not parse is not written back as it came, and so fails the comparison.
 	name, _ := base64.RawURLEncoding.DecodeString(parts[0])
 	seconds, _ := strconv.ParseInt(parts[1], 10, 64)
-	u, until := s.byName(string(name)), time.Unix(seconds, 0)
-	if u == nil || !hmac.Equal([]byte(token), []byte(u.Session(until))) || !now.Before(until) {
-		return nil, ErrUnauthenticated
+	until := time.Unix(seconds, 0)
+	for _, u := range s.current().byName[string(name)] {
+		if hmac.Equal([]byte(token), []byte(u.Session(until))) && now.Before(until) {
+			return u, nil
+		}
 	}
-	return u, nil
+	return nil, ErrUnauthenticated
 }

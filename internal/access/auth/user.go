@@ -3,6 +3,7 @@ package auth
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -29,6 +30,11 @@ type User struct {
 	Name string
 	// Secret is the password, the bearer token and the SigV4 secret key.
 	Secret string `json:"-"`
+	// Hash is as in Credential. Previous, if it has a secret, is accepted too.
+	Hash     PasswordHash `json:"-"`
+	Previous Credential   `json:"-"`
+	// Stored is false for a user of the settings.
+	Stored bool
 	// Namespace is a name or AllNamespaces; empty means DefaultNamespace.
 	Namespace string
 	// Roles hold for the whole namespace, and Grants add to them for some names. Nothing takes away.
@@ -37,6 +43,9 @@ type User struct {
 
 	// latest is shared by all versions of a user in a set, and is nil outside one.
 	latest *atomic.Pointer[User]
+	// login and digest belong to Secret.
+	login  *login
+	digest [sha256.Size]byte
 }
 
 // Now returns the user as they are now. One who has been deleted, or moved to another namespace, has

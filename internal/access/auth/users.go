@@ -2,8 +2,8 @@ package auth
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net/http"
@@ -18,6 +18,9 @@ import (
 const (
 	MaxNameBytes   = 128
 	MaxSecretBytes = 1024
+	// MinTokenBytes is the length from which a stored user's secret is also a bearer token. A shorter
+	// one is a password: it counts only with its name, and others may have the same.
+	MinTokenBytes = 16
 )
 
 // Anonymous is the name of a caller who gives none to a server with no users.
@@ -27,15 +30,30 @@ const Anonymous = "anonymous"
 // admin of all namespaces. A set that is not open never becomes so, which is what makes it safe to
 // ask Open first and check credentials afterwards.
 type Users struct {
-	mu sync.RWMutex
-	// An account never changes once it is listed, since callers keep pointers into it.
-	accounts []account
+	// OnSlowed, if set before the set is in use, is told when an address has failed to log in too often.
+	OnSlowed func(address string)
+
+	// roster never changes once it is in use, since callers keep pointers into it.
+	roster    atomic.Pointer[roster]
+	replacing sync.Mutex
+	guests    guests
+	pacer     pacer
 }
 
-// account holds a digest because comparing secrets themselves would reveal their length.
-type account struct {
-	user   User
-	digest [sha256.Size]byte
+// roster has a *User for each secret that is accepted, whose Secret is that one.
+type roster struct {
+	// listed and the first of each byName have the present secret.
+	listed []*User
+	byName map[string][]*User
+	// byToken goes by digest, so that the time of a look-up says nothing about the secrets.
+	byToken map[[sha256.Size]byte]*User
+	closed  bool
+}
+
+var noUsers roster
+
+func newRoster() *roster {
+	return &roster{byName: map[string][]*User{}, byToken: map[[sha256.Size]byte]*User{}, closed: true}
 }
 
 // NewUsers returns the set, or the first error of Add.
@@ -51,76 +69,92 @@ func NewUsers(users ...User) (*Users, error) {
 
 // Add checks a user and adds them. It must not be called once the set is in use.
 func (s *Users) Add(u User) error {
-	if err := s.check(u); err != nil {
+	if err := s.current().check(u); err != nil {
 		return fmt.Errorf("user %q: %w", u.Name, err)
 	}
+	s.KeepClosed()
+	s.current().add(u)
+	return nil
+}
+
+// KeepClosed makes the set ask for credentials even if it has no users. It must not be called once the set is in use.
+func (s *Users) KeepClosed() { s.roster.CompareAndSwap(nil, newRoster()) }
+
+func (r *roster) add(u User) {
 	u.Namespace = cmp.Or(u.Namespace, DefaultNamespace)
 	u.latest = new(atomic.Pointer[User])
 	u.latest.Store(&u)
-	s.accounts = append(s.accounts, account{user: u, digest: sha256.Sum256([]byte(u.Secret))})
-	return nil
+	versions := []*User{&u}
+	if u.Previous.Secret != "" {
+		earlier := u
+		earlier.Secret, earlier.Hash = u.Previous.Secret, u.Previous.Hash
+		versions = append(versions, &earlier)
+	}
+	for _, v := range versions {
+		v.login, v.digest = newLogin(), sha256.Sum256([]byte(v.Secret))
+		if v.isToken(v.Secret) {
+			r.byToken[v.digest] = v
+		}
+	}
+	r.listed, r.byName[u.Name] = append(r.listed, &u), versions
 }
 
-// Replace gives the set the users of next, all at once, while it is in use.
+func (u *User) isToken(secret string) bool { return !u.Stored || len(secret) >= MinTokenBytes }
+
+// Replace gives the set the users of next, all at once, while it is in use. Logins that are no longer
+// good end: see User.Login.
 func (s *Users) Replace(next *Users) error {
-	accounts := slices.Clone(next.current())
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(accounts) == 0 && len(s.accounts) > 0 {
+	s.replacing.Lock()
+	defer s.replacing.Unlock()
+	switch {
+	case next.Open() && s.Open():
+		return nil
+	case next.Open():
 		return errors.New("no user is left, which would let anyone in")
 	}
-	succeed(s.accounts, accounts)
-	s.accounts = accounts
+	old, fresh := s.current(), newRoster()
+	for _, u := range next.List() {
+		fresh.add(*u)
+	}
+	endLogins := succeed(old, fresh)
+	s.roster.Store(fresh)
+	endLogins()
+	s.guests.dismiss()
 	return nil
 }
 
-// succeed makes each user of old answer from now on as their successor in next does, or with no rights
-// if they have none. The accounts of next must not be listed yet.
-func succeed(old, next []account) {
-	left := make(map[string]*User, len(old))
-	for i := range old {
-		left[old[i].user.Name] = &old[i].user
-	}
-	for i := range next {
-		u := &next[i].user
-		u.latest = new(atomic.Pointer[User])
-		if before := left[u.Name]; before != nil && before.Namespace == u.Namespace {
-			u.latest = before.latest
-			delete(left, u.Name)
-		}
-		u.latest.Store(u)
-	}
-	for _, gone := range left {
-		gone.latest.Store(&User{Name: gone.Name, Namespace: gone.Namespace})
-	}
-}
-
-func (s *Users) current() []account {
+func (s *Users) current() *roster {
 	if s == nil {
-		return nil
+		return &noUsers
 	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.accounts
+	return cmp.Or(s.roster.Load(), &noUsers)
 }
 
-func (s *Users) check(u User) error {
+// Validate says what is wrong with a user, whoever else there is.
+func (u *User) Validate() error {
 	switch {
 	case u.Name == "" || len(u.Name) > MaxNameBytes || strings.ContainsFunc(u.Name, splitsCredentials):
 		return fmt.Errorf("a name has 1 to %d bytes, and no space, colon, comma or slash", MaxNameBytes)
-	case s.byName(u.Name) != nil:
-		return errors.New("the name is used twice")
 	case u.Secret == "" || len(u.Secret) > MaxSecretBytes || strings.ContainsFunc(u.Secret, unicode.IsControl):
 		return fmt.Errorf("a secret is one line of 1 to %d bytes", MaxSecretBytes)
-	case u.Roles&AnyRole == 0 && len(u.Grants) == 0:
+	case u.Roles&AnyRole == 0 && len(u.Grants) == 0 && !u.Stored:
 		return fmt.Errorf("give a grant or at least one role: %s", AnyRole)
 	case u.Namespace == AllNamespaces && u.Roles&Admin == 0:
 		return errors.New("only an admin may be given all namespaces")
 	}
-	if other := s.bySecret(u.Secret); other != nil {
-		return fmt.Errorf("user %q has the same secret, so a bearer token could not tell them apart", other.Name)
-	}
 	return ValidateGrants(u.Grants)
+}
+
+func (r *roster) check(u User) error {
+	if r.byName[u.Name] != nil {
+		return errors.New("the name is used twice")
+	}
+	for _, secret := range []string{u.Secret, u.Previous.Secret} {
+		if other := r.byToken[sha256.Sum256([]byte(secret))]; other != nil && u.isToken(secret) {
+			return fmt.Errorf("user %q has the same secret, so a bearer token could not tell them apart", other.Name)
+		}
+	}
+	return u.Validate()
 }
 
 // splitsCredentials reports the characters that basic auth and SigV4 use as separators.
@@ -128,16 +162,19 @@ func splitsCredentials(r rune) bool {
 	return unicode.IsSpace(r) || unicode.IsControl(r) || strings.ContainsRune(":,/", r)
 }
 
-// Open reports whether there are no users, so that any credentials are accepted.
-func (s *Users) Open() bool { return len(s.current()) == 0 }
+// Open reports whether any credentials are accepted.
+func (s *Users) Open() bool { return !s.current().closed }
 
 // Basic checks a name and a secret, as in basic auth and SASL PLAIN.
 func (s *Users) Basic(name, secret string) (*User, error) {
 	if s.Open() {
-		return guest(name), nil
+		return s.guest(name), nil
 	}
-	if u := s.bySecret(secret); u != nil && u.Name == name {
-		return u, nil
+	digest := sha256.Sum256([]byte(secret))
+	for _, u := range s.current().byName[name] {
+		if u.accepts(secret, digest) {
+			return u, nil
+		}
 	}
 	return nil, ErrUnauthenticated
 }
@@ -145,72 +182,57 @@ func (s *Users) Basic(name, secret string) (*User, error) {
 // Bearer finds the user whose secret the token is.
 func (s *Users) Bearer(token string) (*User, error) {
 	if s.Open() {
-		return guest(""), nil
+		return s.guest(""), nil
 	}
-	if u := s.bySecret(token); u != nil {
+	if u := s.current().byToken[sha256.Sum256([]byte(token))]; u != nil {
 		return u, nil
 	}
 	return nil, ErrUnauthenticated
 }
 
-// Request checks an HTTP request's Authorization header, basic or bearer.
-func (s *Users) Request(r *http.Request) (*User, error) {
+// Request checks an HTTP request's Authorization header, basic or bearer, and tells Attempted.
+func (s *Users) Request(r *http.Request) (user *User, err error) {
+	header := r.Header.Get("Authorization")
 	if name, secret, ok := r.BasicAuth(); ok {
-		return s.Basic(name, secret)
+		user, err = s.Basic(name, secret)
+	} else if scheme, token, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
+		user, err = s.Bearer(strings.TrimLeft(token, " "))
+	} else {
+		user, err = s.Bearer("")
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		token = ""
+	// Many clients send credentials only once they have been asked for them.
+	if user != nil || header != "" {
+		s.Attempted(r, user)
 	}
-	return s.Bearer(strings.TrimLeft(token, " "))
+	return user, err
 }
 
-// Lookup finds a user without checking anything, for SigV4 and SCRAM, where the caller verifies a
-// proof against User.Secret. An open set gives a user with no secret, and there is nothing to verify.
+// Prove is for SigV4 and SCRAM, where a client proves that it knows a secret. It returns the user once
+// proves accepts one of theirs. An unknown name costs a proof too, so that its time tells nothing.
+func (s *Users) Prove(name string, proves func(secret string) bool) (*User, error) {
+	if s.Open() {
+		return s.guest(name), nil
+	}
+	versions := s.current().byName[name]
+	if versions == nil {
+		proves(rand.Text())
+	}
+	if i := slices.IndexFunc(versions, func(u *User) bool { return proves(u.Secret) }); i >= 0 {
+		return versions[i], nil
+	}
+	return nil, ErrUnauthenticated
+}
+
+// Lookup finds a user without checking anything. An open set gives a user with no secret.
 func (s *Users) Lookup(name string) (*User, error) {
 	if s.Open() {
-		return guest(name), nil
+		return s.guest(name), nil
 	}
-	if u := s.byName(name); u != nil {
-		return u, nil
+	if versions := s.current().byName[name]; versions != nil {
+		return versions[0], nil
 	}
 	return nil, ErrUnauthenticated
 }
 
 // List returns the users in the order in which they were added.
-func (s *Users) List() []*User {
-	accounts := s.current()
-	users := make([]*User, len(accounts))
-	for i := range accounts {
-		users[i] = &accounts[i].user
-	}
-	return users
-}
-
-func (s *Users) byName(name string) *User {
-	accounts := s.current()
-	if i := slices.IndexFunc(accounts, func(a account) bool { return a.user.Name == name }); i >= 0 {
-		return &accounts[i].user
-	}
-	return nil
-}
-
-// bySecret looks at every account, so its time says nothing about the secrets.
-func (s *Users) bySecret(secret string) *User {
-	accounts, digest := s.current(), sha256.Sum256([]byte(secret))
-	found := -1
-	for i := range accounts {
-		found = subtle.ConstantTimeSelect(subtle.ConstantTimeCompare(digest[:], accounts[i].digest[:]), i, found)
-	}
-	if found < 0 {
-		return nil
-	}
-	return &accounts[found].user
-}
-
-func guest(name string) *User {
-	if name == "" || len(name) > MaxNameBytes {
-		name = Anonymous
-	}
-	return &User{Name: name, Namespace: AllNamespaces, Roles: AnyRole}
-}
+func (s *Users) List() []*User { return slices.Clone(s.current().listed) }

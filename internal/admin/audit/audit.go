@@ -82,14 +82,12 @@ var serial atomic.Uint64
 func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 	ctx = context.WithoutCancel(ctx)
 	a.At = ns.Now().UTC().Truncate(time.Millisecond)
-	if len(a.Detail) > maxDetailBytes {
-		a.Detail = strings.ToValidUTF8(a.Detail[:maxDetailBytes], "") + "…"
-	}
+	a.Detail = shortened(a.Detail)
 	value, err := json.Marshal(a)
 	if err != nil {
 		return fmt.Errorf("encode action: %w", err)
 	}
-	name := fmt.Sprintf("%012x%016x", a.At.UnixMilli(), serial.Add(1))
+	name := nameAt(a.At)
 	if err := ns.Documents.Put(ctx, documents.Document{Kind: documentKind, Name: name, Value: value}); err != nil {
 		return fmt.Errorf("record action: %w", err)
 	}
@@ -99,11 +97,22 @@ func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 	return nil
 }
 
+func nameAt(t time.Time) string { return fmt.Sprintf("%012x%016x", t.UnixMilli(), serial.Add(1)) }
+
+func shortened(detail string) string {
+	if len(detail) > maxDetailBytes {
+		return strings.ToValidUTF8(detail[:maxDetailBytes], "") + "…"
+	}
+	return detail
+}
+
 // Query selects actions. Its zero value selects all.
 type Query struct {
 	Subscription string
 	// Keep, if it is set, narrows the selection.
 	Keep func(Action) bool
+	// Global comes from the function of that name, and is listed among the namespace's own actions.
+	Global []documents.Document
 	// Cursor is the next of an earlier List.
 	Cursor string
 	Limit  int
@@ -113,7 +122,7 @@ type Query struct {
 func List(ctx context.Context, ns *broker.Namespace, q Query) (actions []Action, next string, err error) {
 	actions = []Action{}
 	last := ""
-	err = walk(ctx, ns, q.Cursor, func(name string, a Action) bool {
+	err = walkWithGlobal(ctx, ns, q, func(name string, a Action) bool {
 		switch {
 		case q.Subscription != "" && a.Subscription != q.Subscription, q.Keep != nil && !q.Keep(a):
 		case q.Limit > 0 && len(actions) == q.Limit:

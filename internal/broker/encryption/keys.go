@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"waybill/internal/store"
 )
@@ -34,6 +35,7 @@ type Keys struct {
 	// current is nil if rows are to be written plain.
 	current *key
 	all     []*key
+	rewrote atomic.Bool
 }
 
 type key struct {

@@ -48,6 +48,9 @@ func (k *Keys) Opener(open store.Opener) store.Opener {
 	}
 }
 
+// Rewrote reports whether an Opener has replaced rows, whose earlier values the store's files may still hold.
+func (k *Keys) Rewrote() bool { return k != nil && k.rewrote.Load() }
+
 func (k *Keys) rewrite(ctx context.Context, s store.Store, prefix rows.Key) error {
 	for from := prefix; ; {
 		found, err := s.Scan(ctx, store.Range{From: from, To: prefix.End(), MaxRows: 4096, MaxBytes: 4 << 20})
@@ -66,6 +69,7 @@ func (k *Keys) rewrite(ctx context.Context, s store.Store, prefix rows.Key) erro
 			batch.Set(row.Key, k.encrypt(row.Key, plain))
 		}
 		if !batch.Empty() {
+			k.rewrote.Store(true)
 			if err := s.Commit(ctx, &batch); err != nil {
 				return err
 			}

@@ -27,6 +27,9 @@ func (v View) Get(kind, name string) []byte { return v.byKind[kind][name] }
 // Names lists the documents of a kind, in order.
 func (v View) Names(kind string) []string { return slices.Sorted(maps.Keys(v.byKind[kind])) }
 
+// Count is how many documents of a kind there are.
+func (v View) Count(kind string) int { return len(v.byKind[kind]) }
+
 // Decode reads every document of a kind as JSON, by name. One that does not decode is ErrDamaged.
 func Decode[T any](v View, kind string) (map[string]T, error) {
 	all := make(map[string]T, len(v.byKind[kind]))

@@ -84,6 +84,9 @@ type connection struct {
 	madeDeadLetters bool
 	// consumesLimited is set for good by the first delivery that is Limited.
 	consumesLimited atomic.Bool
+
+	// stopFollowing belongs to the goroutine that reads.
+	stopFollowing func() bool
 }
 
 func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns *broker.Namespace) *connection {
@@ -91,6 +94,7 @@ func newConnection(s *Server, socket net.Conn, frames *wire.Reader, t terms, ns 
 	c := &connection{
 		terms: t, ns: ns, server: s, socket: socket, frames: frames, readAhead: semaphore.NewWeighted(maxReadAheadBytes),
 		topology:        rabbit.Vhost{Name: t.vhost, User: t.user, Owner: rand.Text(), Operator: operator},
+		stopFollowing:   func() bool { return false },
 		openedAt:        time.Now(),
 		lasting:         s.graceful,
 		open:            map[uint16]*channel{},
@@ -112,6 +116,8 @@ func (c *connection) log() *slog.Logger {
 
 func (c *connection) serve() {
 	c.list()
+	c.followLogin(c.user)
+	defer func() { c.stopFollowing() }()
 	if c.heartbeat > 0 {
 		c.out.beat(c.heartbeat/2, max(2*c.heartbeat, c.server.config.SendTimeout))
 	}
@@ -352,9 +358,12 @@ func (c *connection) control(method wire.Method, d *wire.Decoder) error {
 		if err := d.End(); err != nil {
 			return err
 		}
-		if _, err := c.server.config.Users.Basic(c.login, string(secret)); err != nil {
+		user, err := c.server.config.Users.Basic(c.login, string(secret))
+		c.server.config.Users.Pace(c.ctx, c.socket.RemoteAddr().String(), user)
+		if err != nil {
 			return notAllowed.because("the new secret was refused")
 		}
+		c.followLogin(user)
 		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUpdateSecretOK).End() })
 		return nil
 	}

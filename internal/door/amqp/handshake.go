@@ -195,7 +195,9 @@ func (g *greeting) authenticate() error {
 		g.refusesSilently = true
 		return err
 	}
-	if g.user, err = users.Basic(g.login, secret); err != nil || mechanism == anonymous && !users.Open() {
+	g.user, err = users.Basic(g.login, secret)
+	users.Pace(g.server.running, g.socket.RemoteAddr().String(), g.user)
+	if err != nil || mechanism == anonymous && !users.Open() {
 		g.awaiting, g.refusesSilently = 0, !told.IsTrue()
 		return accessRefused.because("Login was refused using authentication mechanism %s", mechanism)
 	}

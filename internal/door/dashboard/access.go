@@ -36,6 +36,7 @@ func (d *Dashboard) sessionUser(r *http.Request) *auth.User {
 		return nil
 	}
 	user, _ := d.config.Users.Session(cookie.Value, time.Now())
+	d.config.Users.Attempted(r, user)
 	return user
 }
 
@@ -92,6 +93,7 @@ func (d *Dashboard) signIn(w http.ResponseWriter, r *http.Request) {
 	status := http.StatusOK
 	if r.Method == http.MethodPost {
 		user, err := d.config.Users.Basic(page.Name, r.PostForm.Get("secret"))
+		d.config.Users.Attempted(r, user)
 		if err == nil {
 			err = user.CheckSome(auth.View, auth.Kinds...)
 		}

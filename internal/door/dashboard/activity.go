@@ -46,6 +46,9 @@ func loadActivity(v *Visit) (any, error) {
 }
 
 func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error) {
+	if q.Subscription == "" {
+		q.Global = v.dashboard.config.Accounts.Actions(v.User)
+	}
 	actions, next, err := v.sight().Actions(v.Ctx, q)
 	return lists.Map(actions, func(a audit.Action) actionRow { return actionRow{a, v.Moment(a.At)} }), next, err
 }

@@ -18,6 +18,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
@@ -41,6 +42,8 @@ type Config struct {
 	Directory broker.Directory
 	Users     *auth.Users
 	Logger    *slog.Logger
+	// Accounts changes the users. Without it they are fixed.
+	Accounts *accounts.Directory
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Connections is who is connected, by every door.
@@ -213,7 +216,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 	switch {
 	case page.WholeServer && user.Namespace != auth.AllNamespaces:
 		return nil, fmt.Errorf("%w: this page concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)
-	case page.WholeServer:
+	case page.WholeServer, page.AnyNode:
 		return v, nil
 	case !d.mayOpen(user, name):
 		return nil, errs.NotFound("namespace", name)
@@ -232,7 +235,7 @@ func (d *Dashboard) admit(r *http.Request, page *servedPage, role auth.Role, req
 // that needs none or would be refused, which any node can answer.
 func (d *Dashboard) NamespaceOf(r *http.Request) (string, bool) {
 	page, requested, err := d.locate(r)
-	if err != nil || page.WholeServer || d.guard.CheckOrigin(r) != nil {
+	if err != nil || page.WholeServer || page.AnyNode || d.guard.CheckOrigin(r) != nil {
 		return "", false
 	}
 	serve, role := page.handler(r.Method)

@@ -36,6 +36,8 @@ type Page struct {
 
 	// WholeServer pages are for users of all namespaces alone, and get no namespace.
 	WholeServer bool
+	// AnyNode pages get no namespace either, and show only what the visitor may see.
+	AnyNode bool
 }
 
 // Redirect sends the browser to a relative address.

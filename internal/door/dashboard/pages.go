@@ -58,6 +58,9 @@ func pagesOf(config Config) []Page {
 		Page{Path: "traffic", Template: "traffic.html", Section: "Traffic", Opens: true, Live: true, Load: loadTraffic},
 		Page{Path: "close-connection", Submit: closeConnection})
 	pages = append(pages, namespacePages()...)
+	if config.Accounts != nil {
+		pages = append(pages, userPages()...)
+	}
 	if _, clustered := config.Directory.(broker.Cluster); clustered {
 		pages = append(pages, Page{Path: "nodes", Template: "nodes.html", Section: "Nodes", Opens: true, Live: true, WholeServer: true, Load: loadNodes})
 	}

@@ -128,7 +128,9 @@ func (d *Dashboard) frame(r *http.Request, v *Visit) frame {
 	f := frame{Nav: d.nav, Namespace: v.namespace, User: v.signedIn(), InSession: d.sessionUser(r) != nil, ViewOnly: !v.User.MaySome(auth.Admin, auth.Kinds...), Home: d.home(r)}
 	f.NoOutbound = d.config.NoOutbound
 	if v.User.Namespace != auth.AllNamespaces {
-		f.Nav = lists.Filter(d.nav, func(e navEntry) bool { return !e.wholeServer && v.offers(strings.TrimPrefix(e.Href, "./")) })
+		f.Nav = lists.Filter(d.nav, func(e navEntry) bool {
+			return !e.wholeServer && v.offers(strings.TrimPrefix(e.Href, "./")) && (e.Label != usersSection || v.User.Can(auth.Admin))
+		})
 		return f
 	}
 	if names := d.namespaceNames(); len(names) > 1 {

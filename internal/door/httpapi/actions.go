@@ -11,7 +11,7 @@ import (
 func actionRoutes(s *Server) {
 	handle(s, Route{
 		Method: http.MethodGet, Path: "/v1/actions", ID: "listActions", Summary: "List what operators did, newest first", Role: auth.View,
-	}, listActions)
+	}, s.listActions)
 }
 
 type actionQuery struct {
@@ -24,7 +24,8 @@ type actionPage struct {
 	Next    string         `json:"next" doc:"The cursor of the next page; empty after the last."`
 }
 
-func listActions(ctx context.Context, c *Caller, in *actionQuery) (page actionPage, err error) {
-	page.Actions, page.Next, err = c.sight().Actions(ctx, audit.Query{Subscription: in.Subscription, Cursor: in.Cursor, Limit: in.Limit})
+func (s *Server) listActions(ctx context.Context, c *Caller, in *actionQuery) (page actionPage, err error) {
+	q := audit.Query{Subscription: in.Subscription, Cursor: in.Cursor, Limit: in.Limit, Global: s.config.Accounts.Actions(c.User)}
+	page.Actions, page.Next, err = c.sight().Actions(ctx, q)
 	return page, err
 }

@@ -57,6 +57,8 @@ type Caller struct {
 	User *auth.User
 	// Namespace is nil on a route whose Scope is not InNamespace. It may be a stand-in: see Guard.Change.
 	Namespace *namespace
+	// requested is the namespace that the request names, or else the user's own. It is set where Namespace is not.
+	requested string
 	// name is what stood for the wildcard in the route's path.
 	name string
 	// share is what the request holds of the budget for buffers, until its reply is built.
@@ -222,7 +224,7 @@ func (s *Server) admit(r *http.Request, route Route) (*Caller, error) {
 	if route.Scope == WholeServer && user.Namespace != auth.AllNamespaces {
 		return nil, fmt.Errorf("%w: this concerns every namespace, and user %q has only one", auth.ErrForbidden, user.Name)
 	}
-	return &Caller{User: user}, nil
+	return &Caller{User: user, requested: name}, nil
 }
 
 // explain gives the reason why a context ended, and logs what is the server's own fault.

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
@@ -30,6 +31,8 @@ type Config struct {
 	Buffers *buffers.Budget
 	// Connections is who is connected, by every door.
 	Connections *connections.Registry
+	// Accounts changes the users. Without it they are fixed.
+	Accounts *accounts.Directory
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Metrics and Sources may be nil, in a server that has none running.
@@ -72,6 +75,7 @@ func New(config Config) *Server {
 		backupRoute, clusterRoutes,
 		trafficRoutes,
 		namespaceRoutes,
+		userRoutes,
 	} {
 		add(s)
 	}

@@ -160,6 +160,8 @@ func (r *request) describeSCRAMUsers(req *kmsg.DescribeUserSCRAMCredentialsReque
 	const sha256, sha512 = 1, 2
 	users, err := r.visibleUsers()
 	resp.ErrorCode, resp.ErrorMessage = topicCodes.explain(err)
+	// SCRAM cannot be checked against an imported hash.
+	users = lists.Filter(users, func(u *auth.User) bool { return u.Hash == "" })
 	known := lists.Map(users, func(u *auth.User) string { return u.Name })
 	asked := lists.Map(req.Users, func(u kmsg.DescribeUserSCRAMCredentialsRequestUser) string { return u.Name })
 	if len(asked) == 0 {

@@ -92,9 +92,11 @@ func newConn(s *Server, socket net.Conn) *conn {
 	}
 	c.present, c.hangUp = context.WithCancel(s.accepting)
 	if forwarded, ok := socket.(broker.ForwardedConn); ok {
-		c.user, _ = s.cfg.Users.Lookup(forwarded.ForwardedUser())
+		user, _ := s.cfg.Users.Lookup(forwarded.ForwardedUser())
+		c.loginAs(user)
 	} else if s.cfg.Users.Open() {
-		c.user, _ = s.cfg.Users.Lookup("")
+		guest, _ := s.cfg.Users.Lookup("")
+		c.loginAs(guest)
 	}
 	return c
 }

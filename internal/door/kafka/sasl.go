@@ -77,9 +77,12 @@ func (c *conn) advanceLogin(token []byte) []byte {
 	answer, user, err := c.login.step(token)
 	switch {
 	case err != nil:
+		c.cfg.Users.Pace(c.present, c.socket.RemoteAddr().String(), nil)
 		c.login = login{failure: err}
 	case user != nil:
-		c.user, c.login = user, login{done: true}
+		c.cfg.Users.Pace(c.present, c.socket.RemoteAddr().String(), user)
+		c.loginAs(user)
+		c.login = login{done: true}
 		if c.loginTimer != nil {
 			c.loginTimer.Stop()
 		}

@@ -66,21 +66,21 @@ func (s *scram) verify(final string) ([]byte, *auth.User, error) {
 		return nil, nil, errMalformedToken
 	}
 
-	user, unknown := s.users.Lookup(s.name)
-	if unknown != nil {
-		user = &auth.User{Secret: rand.Text()} // The work is done anyway, so that its time tells nothing.
-	}
-	salted, err := pbkdf2.Key(s.hash, user.Secret, s.salt(), scramIterations, s.hash().Size())
+	var salted []byte
+	transcript := s.transcript + "," + signed
+	user, err := s.users.Prove(s.name, func(secret string) bool {
+		var err error
+		if salted, err = pbkdf2.Key(s.hash, secret, s.salt(), scramIterations, s.hash().Size()); err != nil {
+			return false
+		}
+		want := s.sign(salted, "Client Key")
+		stored := s.hash()
+		stored.Write(want)
+		subtle.XORBytes(want, want, s.sign(stored.Sum(nil), transcript))
+		return hmac.Equal(proof, want)
+	})
 	if err != nil {
 		return nil, nil, err
-	}
-	transcript := s.transcript + "," + signed
-	want := s.sign(salted, "Client Key")
-	stored := s.hash()
-	stored.Write(want)
-	subtle.XORBytes(want, want, s.sign(stored.Sum(nil), transcript))
-	if !hmac.Equal(proof, want) || unknown != nil {
-		return nil, nil, auth.ErrUnauthenticated
 	}
 	return base64.StdEncoding.AppendEncode([]byte("v="), s.sign(s.sign(salted, "Server Key"), transcript)), user, nil
 }

@@ -18,8 +18,8 @@ var (
 	errNoVoters        = refuse(kerr.UnsupportedVersion, "Waybill has no controller quorum to change")
 	errBrokersOnly     = refuse(kerr.ClusterAuthorizationFailed, "only Kafka's brokers send this request")
 	errNoStreamsGroups = refuse(kerr.UnsupportedVersion, "Waybill has no streams groups: use group.protocol=classic")
-	errFixedACLs       = refuse(kerr.SecurityDisabled, "Waybill's ACLs cannot be changed: they follow from the roles in its settings")
-	errFixedUsers      = refuse(kerr.InvalidRequest, "Waybill's users cannot be changed here: they are in its settings")
+	errFixedACLs       = refuse(kerr.SecurityDisabled, "Waybill's ACLs cannot be changed: they follow from the roles and grants that 'waybill user' gives")
+	errFixedUsers      = refuse(kerr.InvalidRequest, "Waybill's users cannot be changed here: use 'waybill user'")
 )
 
 // refused answers any request of a kind with one error.

@@ -117,7 +117,7 @@ func exportAll(c *call) (any, error) {
 	}
 	return clusterFile{
 		Definitions: all, origin: c.origin("cluster"), Vhosts: vhosts,
-		Users: sortByName(lists.Map(c.visibleUsers(), describeUser)), Permissions: append([]object{}, granted...),
+		Users: sortByName(lists.Map(c.visibleUsers(), exportUser)), Permissions: append([]object{}, granted...),
 		TopicPermissions: []object{}, Parameters: []object{}, GlobalParameters: []object{},
 	}, c.reserveDefinitions(&all)
 }
@@ -188,6 +188,9 @@ func importAll(c *call) (any, error) {
 		return nil, err
 	}
 	export, err := rabbit.ReadExport(bytes.NewReader(file))
+	if err != nil && c.importsUsers() && hasOnlyUsers(file) {
+		return done, c.importUsers(file)
+	}
 	if err != nil {
 		return nil, badRequest("%v", err)
 	}
@@ -197,10 +200,16 @@ func importAll(c *call) (any, error) {
 			return nil, err
 		}
 	}
-	c.warn(describeOmissions(export.Omissions))
+	c.warn(describeOmissions(lists.Filter(export.Omissions, func(o admin.Omission) bool {
+		return !c.importsUsers() || o.Kind != "user" && o.Kind != "permission"
+	})))
 	var first error
 	for _, vhost := range slices.Sorted(maps.Keys(export.Vhosts)) {
 		first = cmp.Or(first, c.importInto(url.PathEscape(vhost), export.Vhosts[vhost]))
+	}
+	// Users go last, since the caller may be among those who lose a right.
+	if c.importsUsers() {
+		first = cmp.Or(first, c.importUsers(file))
 	}
 	return done, first
 }

@@ -31,10 +31,6 @@ func (r route) makingVhost() route {
 	return r
 }
 
-const (
-	usersAreSettings = "users and permissions are changed in Waybill's settings file"
-)
-
 // routes is all that the API does, and who may do it. The first that matches is taken.
 func routes() []route {
 	const anyone, view, admin = auth.AnyRole, auth.View, auth.Admin
@@ -118,17 +114,17 @@ func routes() []route {
 		on("POST definitions/{vhost}", admin, importVhost),
 
 		on("GET users", admin, paged(users)),
-		on("GET users/without-permissions", admin, none),
+		on("GET users/without-permissions", admin, listed(usersWithoutPermissions)),
 		on("GET users/{name}", admin, named(users)),
-		on("PUT users/{name}", admin, refused(usersAreSettings)),
-		on("DELETE users/{name}", admin, refused(usersAreSettings)),
-		on("POST users/bulk-delete", admin, refused(usersAreSettings)),
+		on("PUT users/{name}", admin, putUser),
+		on("DELETE users/{name}", admin, deleteUser),
+		on("POST users/bulk-delete", admin, deleteUsers),
 		on("GET permissions", admin, listed(permissions)),
 		on("GET users/{user}/permissions", admin, listed(permissions)),
 		on("GET vhosts/{vhost}/permissions", admin, listed(permissions)),
 		on("GET permissions/{vhost}/{user}", admin, getPermission),
-		on("PUT permissions/{vhost}/{user}", admin, refused(usersAreSettings)),
-		on("DELETE permissions/{vhost}/{user}", admin, refused(usersAreSettings)),
+		on("PUT permissions/{vhost}/{user}", admin, putPermission),
+		on("DELETE permissions/{vhost}/{user}", admin, deletePermission),
 
 		// Tools list these as a matter of course. Waybill has none, and refuses to make one.
 		on("GET topic-permissions", admin, none),

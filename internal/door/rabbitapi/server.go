@@ -15,6 +15,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/httpguard"
@@ -33,6 +34,8 @@ type Config struct {
 	Logger      *slog.Logger
 	// Buffers is the budget that the door shares with others. Without one it has its own.
 	Buffers *buffers.Budget
+	// Accounts changes the users. Without it they are fixed.
+	Accounts *accounts.Directory
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Front, in a cluster, is the handler that passes a request to the owner of its namespace.

@@ -17,6 +17,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/admin/accounts"
 	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
@@ -36,7 +37,7 @@ func (w *world) doors() map[string]door {
 	}
 	return map[string]door{
 		"http":       {w.apiRoutes(), w.overHTTP("", http.StatusForbidden)},
-		"dashboard":  {dashboard.New(dashboard.Config{Sources: new(bridge.Sources)}).Routes(), w.overHTTP("", http.StatusForbidden)},
+		"dashboard":  {dashboard.New(dashboard.Config{Accounts: new(accounts.Directory), Sources: new(bridge.Sources)}).Routes(), w.overHTTP("", http.StatusForbidden)},
 		"management": {rabbitapi.Routes(), w.overHTTP("/api/", http.StatusUnauthorized)},
 		"amqp":       {lists.Map(amqp.Methods(), wire.Method.String), w.overAMQP},
 		"kafka": {lists.Map(w.kafkaCalls(), func(k kmsg.ApiVersionsResponseApiKey) string { return kmsg.NameForKey(k.ApiKey) }),

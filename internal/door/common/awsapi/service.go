@@ -105,14 +105,26 @@ func (s *Service) Respond(w http.ResponseWriter, answer func(*Response) error, w
 func (s *Service) Admit(w http.ResponseWriter, r *http.Request, share *buffers.Share) (Request, error) {
 	caller, err := s.identify(r)
 	if err != nil {
+		if s.AsError(err).ErrorKind == invalidClientToken {
+			s.Users.Attempted(r, nil)
+		}
 		return Request{}, err
 	}
 	arriving := &unverifiedBody{ReadCloser: r.Body, held: &s.unverifiedBytes, limit: s.MaxUnverifiedBytes}
-	defer arriving.release()
 	body, err := s.readBody(w, r, arriving, share)
-	if err == nil && !s.Users.Open() {
-		err = caller.verify(r, body)
+	if err != nil {
+		arriving.release()
+		return Request{}, err
 	}
+	if !s.Users.Open() {
+		err = caller.verify(s.Users, r, body)
+	}
+	// A stranger holds no memory while they wait for their refusal.
+	if arriving.release(); err != nil {
+		body = nil
+		share.Release()
+	}
+	s.Users.Attempted(r, caller.user)
 	return Request{caller.user, caller.region, body}, err
 }
 

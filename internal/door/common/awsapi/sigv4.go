@@ -128,15 +128,19 @@ func (c *authorization) checkScope(r *http.Request, service string, now time.Tim
 	return nil
 }
 
-func (c *authorization) verify(r *http.Request, body []byte) error {
-	key := []byte("AWS4" + c.user.Secret)
-	for _, part := range c.scope {
-		key = sign(key, part)
-	}
-	want := sign(key, strings.Join([]string{
+// verify leaves c with the user as they have logged in, which is with one of their secrets.
+func (c *authorization) verify(users *auth.Users, r *http.Request, body []byte) (err error) {
+	signed := strings.Join([]string{
 		signingAlgorithm, c.signedAt.Format(signingTime), strings.Join(c.scope, "/"), SHA256Hex(c.canonicalRequest(r, body)),
-	}, "\n"))
-	if !hmac.Equal(hex.AppendEncode(nil, want), []byte(c.signature)) {
+	}, "\n")
+	c.user, err = users.Prove(c.accessKey, func(secret string) bool {
+		key := []byte("AWS4" + secret)
+		for _, part := range c.scope {
+			key = sign(key, part)
+		}
+		return hmac.Equal(hex.AppendEncode(nil, sign(key, signed)), []byte(c.signature))
+	})
+	if err != nil {
 		return signatureMismatch.Errorf("The request signature we calculated does not match the signature you provided. Check your secret access key and signing method.")
 	}
 	return nil

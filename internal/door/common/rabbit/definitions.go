@@ -184,7 +184,7 @@ func (f *exportFile) byVhost() map[string]*Definitions {
 
 func (f *exportFile) omissions() (omitted []admin.Omission) {
 	for _, u := range f.Users {
-		omitted = append(omitted, admin.Omission{Kind: "user", Name: u.Name, Reason: `add it under "users" in the settings file`})
+		omitted = append(omitted, admin.Omission{Kind: "user", Name: u.Name, Reason: `make it with "waybill user create", or post the file to /api/definitions as a user`})
 	}
 	for _, p := range f.Permissions {
 		omitted = append(omitted, admin.Omission{Kind: "permission", Name: p.User + " in " + p.Vhost, Reason: "give the user a namespace and roles"})

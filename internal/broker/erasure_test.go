@@ -138,6 +138,26 @@ func TestErasureTakesHistoriesThatOutlivedTheirEvents(t *testing.T) {
 	equal(f, "the other key's rows", f.rowsWith("public"), "Ba")
 }
 
+func TestErasureGoesThroughManyRecordsWithManyAttempts(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", func(s *catalog.Subscription) { s.Ordered = false })
+	_, err := f.ns.Publish(f.Context(), broker.Publication{Subscription: "s", Events: numbered(0, 300, 2)})
+	f.ok(err)
+	for range 3 {
+		leased := f.receive("s", 300)
+		equal(f, "the deliveries", len(leased), 300)
+		for _, key := range []string{"k0", "k1"} {
+			its := slices.DeleteFunc(slices.Clone(leased), func(d delivery.Delivery) bool { return string(d.Event.Key) != key })
+			f.settle("s", ledger.Outcome{Action: ledger.Nack, Class: ledger.Rejected, Excerpt: "about " + key}, ledger.Accepted, its...)
+		}
+		f.advance(10 * time.Minute)
+	}
+	f.drain("s")
+	f.erase(f.erasureOf("k0"))
+	f.wantNoRowWith("about k0")
+	equal(f, "the other key's attempts", len(f.rowsWith("about k1")), 3*150)
+}
+
 func TestErasureTakesACopyThatWasForwardedAfterTheRequest(t *testing.T) {
 	f := start(t, broker.Options{})
 	f.subscribe("morgue", func(s *catalog.Subscription) { s.Bindings = nil })

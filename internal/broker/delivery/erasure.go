@@ -124,7 +124,8 @@ func (d *Dispatcher) eraseHistories(ctx context.Context, s *subscription, kind r
 		for i, row := range found {
 			seqs[i] = rows.Key(row.Key[:recordKeyBytes]).Last64()
 		}
-		seqs, from = slices.Compact(seqs), seqs[len(seqs)-1]+1
+		seqs = slices.Compact(seqs)
+		from = seqs[len(seqs)-1] + 1
 		pages, err := d.pagesHolding(ctx, s, seqs)
 		var orphans []uint64
 		for _, page := range pages {

@@ -113,7 +113,7 @@ func runRabbitHole(t *testing.T, b broker) {
 	missing, _ := errors.AsType[rabbithole.ErrorResponse](err)
 	want("a deleted queue", err, nil, missing.StatusCode == http.StatusNotFound)
 
-	sent(c.DeleteVhost(vhost))
+	sent(c.DeleteVhost(vhost)) //nolint:bodyclose // sent closes it
 	missing, _ = errors.AsType[rabbithole.ErrorResponse](errorOf(c.GetVhost(vhost)))
 	want("a deleted virtual host", missing, nil, missing.StatusCode == http.StatusNotFound)
 }

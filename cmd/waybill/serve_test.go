@@ -75,7 +75,7 @@ func (r *reloading) write(name, text string) {
 }
 
 func (r *reloading) writeUsers(users string) {
-	r.write("waybill.yaml", "tls: {cert: cert.pem, key: key.pem}\nusers: ["+users+"]\n")
+	r.write("waybill.yaml", "tls: {cert: cert.pem, key: key.pem}\nusers: ["+users+"]\nslow_failed_logins: false\n")
 }
 
 // renewCertificate writes a new self-signed pair, which is then the only one that clients trust.
@@ -169,7 +169,9 @@ func TestSIGHUPReloadsUsersAndTheCertificateAtEveryDoor(t *testing.T) {
 	r.reload(reloadedUsers, reloadedCertificate)
 	r.wantLogin("bob", "second", true)
 	r.wantLogin("ann", "first", false)
-	if _, err := open.Channel(); err == nil {
+	select {
+	case <-open.NotifyClose(make(chan *amqp.Error, 1)):
+	case <-time.After(30 * time.Second):
 		t.Error("the connection of a user who was removed is still open")
 	}
 

@@ -78,7 +78,7 @@ func TestAFloodOfRefusalsIsCountedAndHidesNothingElse(t *testing.T) {
 		"TLS handshake error":       speakPlainly("http"),
 	} {
 		settings := LocalSettings(t.TempDir())
-		settings.AdminSecret = "right"
+		settings.AdminSecret, settings.SlowFailedLogins = "right", false
 		settings.TLS, _ = writeCertificate(t, t.TempDir())
 		settings.TLS.Doors = []string{"http", "kafka"}
 		log := keepLog(settings)

@@ -40,7 +40,8 @@ type Settings struct {
 	Users     []UserSettings `yaml:"users"`
 	Log       LogSettings    `yaml:"log"`
 
-	Encryption EncryptionSettings `yaml:"encryption"`
+	Encryption       EncryptionSettings `yaml:"encryption"`
+	SlowFailedLogins bool               `yaml:"slow_failed_logins"`
 
 	Backup BackupSettings `yaml:"backup"`
 	// NoOutbound keeps the server from changing or sending to any other system, so that a restored copy is safe to try.
@@ -92,6 +93,7 @@ func DefaultSettings() *Settings {
 		Memory:             memoryWithin(cgroupLimit(os.DirFS("/"))),
 		DiskReserve:        512 * units.MiB,
 		MaxHTTPConnections: 10_000,
+		SlowFailedLogins:   true,
 		ShutdownTimeout:    10 * time.Second,
 		Version:            "unknown",
 	}

@@ -53,8 +53,10 @@ func (s *Settings) mayHaveStoredUsers() bool {
 
 // openAccounts adds the stored users to those of the settings.
 func (s *Server) openAccounts() (err error) {
-	s.Users.OnSlowed = func(address string) {
-		s.Logger.Warn("slowing down the logins from an address after repeated failures", "address", address)
+	if s.Settings.SlowFailedLogins {
+		s.Users.OnSlowed = func(address string) {
+			s.Logger.Warn("slowing down the logins from an address after repeated failures", "address", address)
+		}
 	}
 	if s.accounts, err = accounts.Open(s.life, s.Users, s.global, s.Logger); err == nil && s.Users.Open() {
 		return s.exposed

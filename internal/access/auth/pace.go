@@ -47,13 +47,13 @@ type userAt struct {
 // Pace takes the outcome of a login from a client's HOST:PORT, which is nil if it failed, and returns when
 // the client may be answered.
 func (s *Users) Pace(ctx context.Context, remote string, user *User) {
-	if s.Open() {
+	if s.Open() || s.OnSlowed == nil {
 		return
 	}
 	var pause time.Duration
 	if user != nil {
 		pause = s.pacer.succeeded(time.Now(), remote, user.Name)
-	} else if pause = s.pacer.failed(time.Now(), remote); pause == firstPause && s.OnSlowed != nil {
+	} else if pause = s.pacer.failed(time.Now(), remote); pause == firstPause {
 		s.OnSlowed(sourceOf(remote).String())
 	}
 	if pause > 0 {

@@ -30,7 +30,7 @@ const Anonymous = "anonymous"
 // admin of all namespaces. A set that is not open never becomes so, which is what makes it safe to
 // ask Open first and check credentials afterwards.
 type Users struct {
-	// OnSlowed, if set before the set is in use, is told when an address has failed to log in too often.
+	// OnSlowed, if set before the set is in use, turns Pace on. It is told when an address has failed too often.
 	OnSlowed func(address string)
 
 	// roster never changes once it is in use, since callers keep pointers into it.

@@ -223,14 +223,16 @@ func (c *call) importUsers(file []byte) error {
 		if u, err := c.config.Users.Lookup(name); err == nil && !u.Stored {
 			c.warn([]string{fmt.Sprintf("user %s: a user of the settings is left as they are", name)})
 		} else {
-			edits = append(edits, accounts.Edit{Name: name, Change: byName[name].apply})
+			edits = append(edits, accounts.Edit{Name: name, Change: func(a *accounts.Account, exists bool) error {
+				return byName[name].apply(c.user, a, exists)
+			}})
 		}
 	}
 	return c.changeEach(edits)
 }
 
 // apply is for the definitions of one user.
-func (defs *userDefinitions) apply(a *accounts.Account, exists bool) error {
+func (defs *userDefinitions) apply(caller *auth.User, a *accounts.Account, exists bool) error {
 	switch {
 	case len(defs.TopicPermissions) > 0:
 		return badRequest("topic permissions are not supported")
@@ -252,7 +254,11 @@ func (defs *userDefinitions) apply(a *accounts.Account, exists bool) error {
 		if f.err != nil {
 			return f.err
 		}
-		if err := permit(a, rabbit.NamespaceOf(vhost), given); err != nil {
+		namespace, err := caller.Resolve(rabbit.NamespaceOf(vhost))
+		if err == nil {
+			err = permit(a, namespace, given)
+		}
+		if err != nil {
 			return err
 		}
 	}

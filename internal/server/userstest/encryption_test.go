@@ -45,7 +45,7 @@ func TestSecretsAreEncryptedAndTheKeyCanChange(t *testing.T) {
 	s := start(t, under(dir, ""))
 	secret := s.add("ann", "", "view")
 	// Nothing is published, so the endpoint, which is this server, is never called.
-	s.ask("admin", rootSecret, "PUT /v1/subscriptions/hook", `{"push": {"url": "`+s.URL()+`/hook", "headers": {"X-Key": "header-value"}}}`, http.StatusOK)
+	s.ask("admin", rootSecret, "PUT /v1/subscriptions/hook", `{"push": {"url": "`+s.URL()+`/hook", "secret": "whsec_c2lnbmluZy1zZWNyZXQtb2YtYS1ob29r", "headers": {"X-Key": "header-value"}}}`, http.StatusOK)
 	s.ask("admin", rootSecret, "PUT /v1/topics/in", `{}`, http.StatusOK)
 	s.ask("admin", rootSecret, "PUT /v1/sources/old", `{"topic": "in", "paused": true, "rabbitmq": {"url": "amqp://u:url-password@`+s.Addr(broker.DoorAMQP)+`", "queue": "q"}}`, http.StatusOK)
 	session := &snstest.Session{T: t, Client: snstest.GoSDK("http://"+s.Addr(broker.DoorSQS), "admin", rootSecret, nil), Patience: patience}

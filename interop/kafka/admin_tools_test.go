@@ -48,7 +48,7 @@ func TestKafkasAdminTools(t *testing.T) {
 		{command: configs + "--describe --entity-type users", want: `'shop' are SCRAM-SHA-256=iterations=4096, SCRAM-SHA-512=iterations=4096`},
 		{command: configs + "--describe --entity-type clients", want: `^\s*$`},
 		{command: configs + "--alter --client shop --add-config producer_byte_rate=1024", want: `no client quotas`, fails: true},
-		{command: configs + "--alter --user shop --delete-config SCRAM-SHA-256", want: `they are in its settings`, fails: true},
+		{command: configs + "--alter --user shop --delete-config SCRAM-SHA-256", want: `waybill user`, fails: true},
 	}
 	var input strings.Builder
 	for _, step := range steps {

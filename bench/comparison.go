@@ -52,6 +52,8 @@ var comparisons = append([]comparison{
 	compareKeySearch(),
 	compareKeyIndexSpeed(),
 	compareKeyIndexDisk(),
+	compareArchiveSmallDisk(),
+	compareArchiveColdRead(),
 }, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.

@@ -7,7 +7,7 @@ import (
 )
 
 // Topic is a partitioned log and a way of routing. In a put, what is left unset takes its
-// default, but for Routing, Partitions and the settings of compaction, which stay as they are.
+// default, but for Routing, Partitions, LocalRetention and the settings of compaction, which stay as they are.
 type Topic struct {
 	Name           string    `json:"name,omitempty" readOnly:"true"`
 	Routing        string    `json:"routing,omitempty" enum:"topic,direct,fanout,headers,hash" doc:"How bindings match: topic by default. It cannot change."`
@@ -27,6 +27,8 @@ type Topic struct {
 	TombstoneRetention *Duration `json:"tombstone_retention,omitempty" doc:"How long a tombstone outlives the older events of its key: 1d by default."`
 	MinCompactionLag   *Duration `json:"min_compaction_lag,omitempty" doc:"How long an event is safe from compaction."`
 	MaxCompactionLag   *Duration `json:"max_compaction_lag,omitempty" doc:"How old an event may be before it starts a compaction, however little there is to gain."`
+
+	LocalRetention *Duration `json:"local_retention,omitempty" doc:"On a server with an archive, how long a closed stretch of log also stays in the store: 1d by default, or forever."`
 
 	CreatedAt time.Time   `json:"created_at,omitzero" readOnly:"true"`
 	Stats     *TopicStats `json:"stats,omitempty" readOnly:"true"`

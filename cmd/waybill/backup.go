@@ -26,7 +26,7 @@ It holds events and push secrets unencrypted.`,
 		Example: `  waybill backup monday.waybill
   waybill backup --data ./waybill-data before-upgrade.waybill`,
 	}
-	loadSettings := addSettingsFlags(cmd, "data", "store")
+	loadSettings := addSettingsFlags(cmd, "data", "store", "archive")
 	force := cmd.Flags().Bool("force", false, "replace FILE if it exists")
 	return local(cmd, func(cmd *cobra.Command, args []string) error {
 		path := args[0]

@@ -34,7 +34,7 @@ the references between rows. The exit status is 1 if anything is wrong. Nothing 
 A data directory must not be in use. A PostgreSQL store may be.`,
 		Example: `  waybill check --data ./waybill-data`,
 	}
-	loadSettings := addSettingsFlags(cmd, "data", "store")
+	loadSettings := addSettingsFlags(cmd, "data", "store", "archive")
 	return local(cmd, func(cmd *cobra.Command, _ []string) error {
 		settings, err := loadSettings()
 		if err != nil {

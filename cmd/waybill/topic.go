@@ -17,6 +17,7 @@ var topicFlags = []settingFlag{
 	{"partitions", "partitions", asCount, "`number` of partitions, which can only grow (default 1)"},
 	{"retention", "retention", asDuration, "`duration` to keep events: 7d (default), 0s to delete on ack, or forever"},
 	{"retention-bytes", "retention_bytes", asSize, "`size` to keep of each partition, such as 10GiB"},
+	{"local-retention", "local_retention", asDuration, "`duration` after which events are only in the server's archive (default 1d)"},
 	{"dedup-window", "dedup_window", asDuration, "`duration` to remember a dedup key (default 1d)"},
 	{"tombstone-retention", "tombstone_retention", asDuration, "`duration` that a tombstone outlives the older events of its key (default 1d)"},
 	{"min-compaction-lag", "min_compaction_lag", asDuration, "`duration` for which an event is safe from compaction"},

@@ -38,6 +38,8 @@ func TopicWarnings(ns *broker.Namespace, t catalog.Topic) []string {
 	w.field("hash_by", t.HashBy)
 	w.retention("", t.Retention)
 	w.compaction(t)
+	_, hasArchive := ns.Logs.Archive()
+	w.addIf(t.LocalRetention != nil && !hasArchive && !ns.IsStandIn(), "local_retention: it has no effect, because the server was started without --archive")
 	if t.Alternate != "" && t.Alternate != t.Name {
 		_, err := ns.Topics.Settings(t.Alternate)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))

@@ -29,6 +29,7 @@ type engine struct {
 
 	compactor    *log.Compactor
 	indexer      *log.Indexer
+	archiver     *log.Archiver
 	transactions *transactions.Coordinator
 
 	quotas       *quotas.Keeper
@@ -98,6 +99,7 @@ func (e *engine) run(ctx context.Context) error {
 	workers.Go(func() { e.keepHouse(background) })
 	workers.Go(func() { e.compactor.Run(background) })
 	workers.Go(func() { e.indexer.Run(background) })
+	workers.Go(func() { e.archiver.Run(background) })
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-background.Done():

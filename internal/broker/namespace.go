@@ -23,6 +23,7 @@ import (
 	"waybill/internal/broker/transactions"
 	"waybill/internal/core/ledger"
 	"waybill/internal/store"
+	"waybill/internal/store/tier"
 )
 
 // Defaults of Options.
@@ -47,6 +48,8 @@ type Options struct {
 	CompactionMemory *log.CompactionMemory
 	// Keys encrypt the rows that may hold a secret.
 	Keys *encryption.Keys
+	// Archive, if set, takes the old parts of the logs of all the namespaces that share it.
+	Archive *tier.Archive
 	// StretchEvents is how many events the key index takes at a time, if not the default.
 	StretchEvents int
 	// Now is the wall clock. A test that moves it calls Tick afterwards.
@@ -103,6 +106,8 @@ type Namespace struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 	standIn bool
+	// tier is under the store that was opened last, if there is an archive. Only load reads it.
+	tier *tier.Store
 	// shared holds the values of Shared, by type.
 	shared sync.Map
 	// settingQuota admits one SetQuota at a time.
@@ -114,11 +119,11 @@ type Namespace struct {
 func Open(ctx context.Context, name string, open store.Opener, opts Options) (*Namespace, error) {
 	opts = opts.withDefaults()
 	opts.Logger = opts.Logger.With("namespace", name)
-	open = opts.Keys.Opener(open)
 	if opts.TracerOf != nil {
 		opts.tracer = opts.TracerOf(name)
 	}
 	n := &Namespace{Quotas: opts.quotas, name: name, opts: opts, lock: commit.NewLock(opts.Now), stopped: make(chan struct{})}
+	open = opts.Keys.Opener(withArchive(open, opts.Archive, name, func(s *tier.Store) { n.tier = s }))
 	dispatcher := func() *delivery.Dispatcher { return n.engine.Load().delivery }
 	n.Topics.Current = func() *catalog.Catalog { return n.engine.Load().catalog }
 	n.Logs.Current = func() *log.Log { return n.engine.Load().log }
@@ -153,6 +158,7 @@ func (n *Namespace) load(ctx context.Context, open store.Opener) error {
 		_ = s.Close()
 		return err
 	}
+	e.archiver = e.log.NewArchiver(n.tier)
 	return e.commits.Locked(func() error {
 		e.start()
 		n.engine.Store(e)
@@ -210,8 +216,8 @@ func (n *Namespace) DiskShort() bool { return n.opts.DiskShort != nil && n.opts.
 func (n *Namespace) Changed() <-chan struct{} { return n.lock.Changed() }
 
 // Tick does, durably, everything that is due by the clock: timers, paging, catching up,
-// forwarding, compaction, retention and indexing. The namespace does these by itself; Tick is for a clock that jumps.
+// forwarding, compaction, retention, indexing and archiving. The namespace does these by itself; Tick is for a clock that jumps.
 func (n *Namespace) Tick(ctx context.Context) error {
 	e := n.engine.Load()
-	return cmp.Or(e.delivery.FinishChores(ctx), e.compactor.Finish(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx), e.indexer.Finish(ctx))
+	return cmp.Or(e.delivery.FinishChores(ctx), e.compactor.Finish(ctx), e.tidyUp(ctx), e.delivery.FinishChores(ctx), e.indexer.Finish(ctx), e.archiver.Finish(ctx))
 }

@@ -20,7 +20,7 @@ func StandIn(ctx context.Context, name string, opts Options, prepare func(contex
 		return nil, err
 	}
 	empty := &emptyStore{}
-	opts.Logger, opts.TracerOf = nil, nil
+	opts.Logger, opts.TracerOf, opts.Archive = nil, nil, nil
 	n, err := Open(ctx, name, func(context.Context) (store.Store, error) { return empty, nil }, opts)
 	if err != nil {
 		return nil, err

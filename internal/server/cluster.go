@@ -17,6 +17,7 @@ import (
 	"waybill/internal/door/kafka"
 	"waybill/internal/store"
 	"waybill/internal/store/postgres"
+	"waybill/internal/store/tier"
 )
 
 // leaveAfter is how long the doors may drain before a stopping node hands its namespaces over
@@ -53,6 +54,7 @@ func (c ClusterSettings) Validate() error {
 type clustered struct {
 	*cluster.Node
 	databases *postgres.Group
+	tier      *tier.Archive
 }
 
 func (c *clustered) Close() error {
@@ -61,7 +63,7 @@ func (c *clustered) Close() error {
 }
 
 // Database is the store under the namespaces, those of other nodes too.
-func (c *clustered) Database() store.Database { return c.databases.AsServed() }
+func (c *clustered) Database() store.Database { return c.tier.Snapshots(c.databases.AsServed()) }
 
 func openDatabases(ctx context.Context, settings *Settings, opts postgres.Options) (*postgres.Group, error) {
 	return postgres.OpenGroup(ctx, settings.Store, settings.Cluster.NamespaceStores, opts)
@@ -75,12 +77,17 @@ func (s *Server) openCluster(ctx context.Context) (storage, error) {
 	if config.Databases, err = openDatabases(ctx, s.Settings, postgres.Options{Logger: s.Logger}); err != nil {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
+	if s.tier != nil {
+		if s.tier.StoreID, err = config.Databases.Main.Identity(ctx); err != nil {
+			return nil, errors.Join(err, config.Listener.Close(), config.Databases.Close())
+		}
+	}
 	node, err := cluster.New(config)
 	if err != nil {
 		return nil, errors.Join(err, config.Listener.Close(), config.Databases.Close())
 	}
 	context.AfterFunc(s.life, func() { time.AfterFunc(leaveAfter, node.Leave) })
-	return &clustered{Node: node, databases: config.Databases}, nil
+	return &clustered{Node: node, tier: s.tier, databases: config.Databases}, nil
 }
 
 // nodeConfig binds the node's listener, and leaves Databases to the caller.

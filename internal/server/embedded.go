@@ -10,12 +10,14 @@ import (
 	"waybill/internal/store"
 	"waybill/internal/store/backup"
 	"waybill/internal/store/pebble"
+	"waybill/internal/store/tier"
 )
 
 // embedded serves every namespace of a data directory.
 type embedded struct {
 	*broker.Registry
 	db        *pebble.DB
+	tier      *tier.Archive
 	dir       string
 	diskShort func() bool
 	// rows is db as every commit must reach it, so that continuous backup sees them all.
@@ -31,6 +33,12 @@ func (s *Server) openEmbedded() (storage, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: choose another directory with --data", err)
 	}
+	if s.tier != nil {
+		if s.tier.StoreID, err = db.Identity(); err != nil {
+			return nil, errors.Join(err, db.Close())
+		}
+		s.relieveDisk(db.DiskSpace, db.WantSpace)
+	}
 	rows, err := s.startBackup(db, dir)
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -41,7 +49,7 @@ func (s *Server) openEmbedded() (storage, error) {
 	registry := broker.NewRegistry(opener, options, func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop = s.startWorkers(ns) })
 	registry.BeforeDelete = func(ns *broker.Namespace) { broker.Shared[runningWorkers](ns).stop() }
 	registry.PrepareStandIn = s.createSystemTopic
-	return &embedded{Registry: registry, db: db, dir: dir, diskShort: options.DiskShort, rows: rows, stopBackup: s.stopBackup}, nil
+	return &embedded{Registry: registry, db: db, tier: s.tier, dir: dir, diskShort: options.DiskShort, rows: rows, stopBackup: s.stopBackup}, nil
 }
 
 // Start opens every stored namespace, since each may have pushes and timers due.
@@ -79,4 +87,4 @@ func (e *embedded) Close() error {
 }
 
 // Database is the store under the namespaces.
-func (e *embedded) Database() store.Database { return e.rows }
+func (e *embedded) Database() store.Database { return e.tier.Snapshots(e.rows) }

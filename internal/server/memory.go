@@ -14,6 +14,7 @@ import (
 	"waybill/internal/observe/metrics"
 	"waybill/internal/store/continuous"
 	"waybill/internal/store/pebble"
+	"waybill/internal/store/tier"
 	"waybill/internal/text/units"
 )
 
@@ -31,11 +32,15 @@ const (
 func memoryWithin(limit units.Size) units.Size { return max(min(limit/8*7, defaultMemory), minMemory) }
 
 // shares is how Memory is divided. What they leave is the collector's room to work in.
-type shares struct{ windows, buffers, cache, compaction, writeBuffer, backup units.Size }
+type shares struct{ windows, buffers, cache, compaction, writeBuffer, backup, archive units.Size }
 
 func (s *Settings) shares() shares {
 	share := func(atDefault units.Size) units.Size {
 		return units.Size(float64(atDefault) * float64(s.Memory-fixedBytes) / float64(defaultMemory-fixedBytes))
+	}
+	var archive units.Size
+	if s.Archive != "" {
+		archive = share(tier.DefaultMemoryBytes)
 	}
 	var backup units.Size
 	if s.backsUp() {
@@ -43,9 +48,10 @@ func (s *Settings) shares() shares {
 	}
 	return shares{
 		backup:  backup,
-		windows: share(96*units.MiB) - backup,
+		windows: share(96*units.MiB) - backup - archive*3/5,
+		archive: archive,
 		buffers: share(buffers.DefaultBytes),
-		cache:   min(share(48*units.MiB), cmp.Or(s.CacheSize, s.Memory)),
+		cache:   min(share(48*units.MiB)-archive*2/5, cmp.Or(s.CacheSize, s.Memory)),
 		// It is borrowed from the cache, while a partition is being compacted.
 		compaction: share(broker.DefaultCompactionBytes),
 		// A larger one lengthens a restart, so it grows only if asked to.
@@ -59,6 +65,8 @@ type memory struct {
 	windows    *ledger.Pool
 	cache      *log.Cache
 	compaction *log.CompactionMemory
+	// archive is nil without one.
+	archive *tier.Archive
 	// buffers is made once the store is open, whose disk it uses.
 	buffers *buffers.Budget
 }
@@ -84,11 +92,15 @@ func (s *Server) openBuffers() {
 
 func (m *memory) use() metrics.MemoryUse {
 	use := m.buffers.Use()
-	return metrics.MemoryUse{WaitingForBuffers: use.Waiting, SpooledBytes: use.DiskBytes, Parts: []metrics.MemoryPart{
+	all := metrics.MemoryUse{WaitingForBuffers: use.Waiting, SpooledBytes: use.DiskBytes, Parts: []metrics.MemoryPart{
 		{Name: "buffers", Bytes: use.Bytes, ShareBytes: int64(m.shares.buffers)},
 		{Name: "windows", Bytes: m.windows.Bytes(), ShareBytes: int64(m.shares.windows)},
 		{Name: "cache", Bytes: int64(m.cache.Bytes()), ShareBytes: int64(m.shares.cache)},
 	}}
+	if m.archive != nil {
+		all.Parts = append(all.Parts, metrics.MemoryPart{Name: "archive", Bytes: int64(m.archive.MemoryBytes()), ShareBytes: int64(m.shares.archive)})
+	}
+	return all
 }
 
 // LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT overrides it.

@@ -15,18 +15,22 @@ import (
 // OpenToRead opens the existing store that the settings name, with no server on top, and leaves its
 // format as it is. A data directory must not be in use; a PostgreSQL store may be.
 func OpenToRead(ctx context.Context, settings *Settings) (backup.Offline, error) {
+	archive, err := settings.tierToRead(ctx)
+	if err != nil {
+		return backup.Offline{}, err
+	}
 	if settings.Store == "" {
 		db, err := openDirectory(settings, pebble.Options{MustExist: true})
 		if err != nil {
 			return backup.Offline{}, err
 		}
-		return backup.Offline{Database: db, Format: db.Format}, nil
+		return backup.Offline{Database: archive.Snapshots(db), Format: db.Format}, nil
 	}
 	databases, err := openDatabases(ctx, settings, postgres.Options{MustExist: true})
 	if err != nil {
 		return backup.Offline{}, err
 	}
-	return backup.Offline{Database: databases.AsServed(), Format: databases.Format}, nil
+	return backup.Offline{Database: archive.Snapshots(databases.AsServed()), Format: databases.Format}, nil
 }
 
 // OpenToRestore opens or makes the store that the settings name, unless a server is using it or it

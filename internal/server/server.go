@@ -29,6 +29,7 @@ import (
 	"waybill/internal/observe/tracing"
 	"waybill/internal/store/archive"
 	"waybill/internal/store/continuous"
+	"waybill/internal/store/tier"
 )
 
 // errClosed is the cause of a stop that was asked for.
@@ -53,6 +54,7 @@ type Server struct {
 	storage storage
 	// bucket is nil without an archive.
 	bucket *archive.Bucket
+	tier   *tier.Archive
 	keys   *encryption.Keys
 	global *global.Documents
 	// backup is nil unless a data directory is being backed up to the archive.
@@ -120,6 +122,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if s.bucket, err = s.Settings.OpenArchive(ctx); err != nil {
 		return err
 	}
+	s.tier = s.newTier()
 	if s.storage, err = s.openStorage(ctx); err != nil {
 		return err
 	}
@@ -147,7 +150,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	exporter.Sources = append(exporter.Sources, metrics.Quotas(&s.connections))
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
-	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Quotas)
+	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Quotas, alert.Archive)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, s.outboundWorkers(sources, outbound)...)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
@@ -158,6 +161,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	s.background(s.scrubEarlierSecrets)
 
 	s.answerOtherNodes()
+	s.sweepArchive()
 	s.serve(broker.DoorAMQP, s.amqpDoor)
 	management := s.managementAPI()
 	s.serve(broker.DoorManagement, func() door { return s.httpDoor(broker.DoorManagement, management) })

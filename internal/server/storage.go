@@ -45,6 +45,7 @@ func (s *Server) brokerOptions() broker.Options {
 		Window: s.Settings.Window, Pool: s.memory.windows, Cache: s.memory.cache, Now: s.Settings.Clock,
 		CompactionMemory: s.memory.compaction,
 		Keys:             s.keys,
+		Archive:          s.tier,
 		TracerOf:         s.tracerOf,
 		SystemTopics:     []string{alert.Topic, bridge.SetAsideTopic},
 		ReservedTopics:   s.Settings.Alerts.reservedTopics(),

@@ -52,6 +52,9 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 	if expect != nil && count > *expect {
 		return errs.MoreThanExpected(count, *expect)
 	}
+	if err := ns.Logs.AbandonArchive(ctx); err != nil {
+		return fmt.Errorf("%w: nothing was deleted, because the archive could not be told: %s", errs.ErrUnavailable, err.Error())
+	}
 	a.Count = count
 	entry := audit.NewEntry(ns.Now(), a)
 	record := func(detail string) error {

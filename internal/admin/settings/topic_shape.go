@@ -20,6 +20,7 @@ func topicShape(t catalog.Topic) client.Topic {
 		Retention: showDuration(t.Retention.Age), RetentionBytes: t.Retention.Bytes, DedupWindow: showDuration(t.Retention.DedupWindow),
 		Bindings: lists.Map(t.Bindings, bindingShape), Collect: t.Collect, Alternate: t.Alternate,
 		Internal: t.Internal, Transient: t.Transient, AutoDelete: t.AutoDelete,
+		LocalRetention:     (*client.Duration)(t.LocalRetention),
 		TombstoneRetention: (*client.Duration)(t.Compaction.TombstoneRetention),
 		MinCompactionLag:   (*client.Duration)(t.Compaction.MinLag), MaxCompactionLag: (*client.Duration)(t.Compaction.MaxLag),
 	}
@@ -35,6 +36,9 @@ func applyTopic(t *catalog.Topic, shape client.Topic, _ bool, req Request) (err 
 	t.Retention = catalog.NewTopic(t.Name).Retention
 	if applyCompaction(t, shape, req); t.Compact {
 		t.Retention.Age = catalog.Forever
+	}
+	if shape.LocalRetention != nil || !req.keeps("local_retention") {
+		t.LocalRetention = (*time.Duration)(shape.LocalRetention)
 	}
 	t.Retention.Bytes = shape.RetentionBytes
 	override(&t.Retention.Age, shape.Retention)

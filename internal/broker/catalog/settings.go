@@ -41,6 +41,8 @@ type Topic struct {
 	// Compact removes the events that a later one of their key has superseded. Retention applies as well.
 	Compact    bool       `json:"compact,omitempty"`
 	Compaction Compaction `json:"compaction,omitzero"`
+	// LocalRetention is how long a closed stretch of log stays in the store if there is an archive. It may be Forever.
+	LocalRetention *time.Duration `json:"local_retention,omitempty"`
 	// HashBy is what a hash topic spreads by; the key if empty, or the type of an event with no key.
 	HashBy event.Field `json:"hash_by,omitempty"`
 
@@ -61,6 +63,9 @@ type Topic struct {
 	// Notes is for a door's own bookkeeping, under keys that start with its name.
 	Notes map[string]string `json:"notes,omitempty"`
 }
+
+// DefaultLocalRetention is for a topic that sets none.
+const DefaultLocalRetention = 24 * time.Hour
 
 // NewTopic returns a topic with the default settings.
 func NewTopic(name string) Topic {

@@ -61,6 +61,8 @@ func (t Topic) Preflight(was Topic, existed bool) error {
 		return errs.Invalid("routing must be topic, direct, fanout, headers or hash, not %q", t.Routing)
 	case t.Partitions < 1 || t.Partitions > MaxPartitions:
 		return errs.Invalid("partitions must be from 1 to %d, not %d", MaxPartitions, t.Partitions)
+	case t.LocalRetention != nil && *t.LocalRetention < 0 && *t.LocalRetention != Forever:
+		return errs.Invalid("local_retention cannot be negative")
 	case existed && t.Routing != was.Routing:
 		return errs.Conflict("topic %q routes by %s, which cannot change", t.Name, was.Routing)
 	case existed && t.Partitions < was.Partitions:

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/ledger"
+	"waybill/internal/store/tier"
 )
 
 // chore is a slice of work that reads the store.
@@ -89,6 +90,8 @@ func (d *Dispatcher) nextInLine(upkeepLead time.Duration) (line int, s *subscrip
 
 // doChores gives each subscription a slice in turn, so that one long replay starves no other.
 func (d *Dispatcher) doChores(ctx context.Context) {
+	d.asideTurns = make(chan struct{}, maxAside)
+	defer d.asides.Wait()
 	upkeepLead := maxUpkeepLead
 	for {
 		d.commits.Lock()
@@ -106,19 +109,31 @@ func (d *Dispatcher) doChores(ctx context.Context) {
 			// The only error is that the engine has stopped, and its chores with it.
 			_ = d.commits.Locked(func() error { s.inLine[line] = false; d.queueChores(s); return nil })
 		}
+		if s.aside.Load() {
+			const asidePoll = 20 * time.Millisecond
+			time.AfterFunc(asidePoll, requeue)
+			continue
+		}
 		began := time.Now()
-		err := d.choreSlice(ctx, line, s)
+		err := d.choreSlice(tier.LocalOnly(ctx), line, s)
 		if line == upkeepLine {
 			upkeepLead = min(upkeepLead+time.Since(began), maxUpkeepLead)
 		} else {
 			upkeepLead = max(upkeepLead-time.Since(began), -maxUpkeepLead)
 		}
-		if err != nil {
-			d.commits.Complain(ctx, "background work on a subscription failed and will be tried again", err)
-			_ = d.commits.Locked(func() error { s.failUndecided(err); return nil })
-			time.AfterFunc(time.Second, requeue)
+		done := func(err error) {
+			if err != nil {
+				d.commits.Complain(ctx, "background work on a subscription failed and will be tried again", err)
+				_ = d.commits.Locked(func() error { s.failUndecided(err); return nil })
+				time.AfterFunc(time.Second, requeue)
+			} else {
+				requeue()
+			}
+		}
+		if errors.Is(err, tier.ErrNotLocal) {
+			d.setAside(ctx, line, s, done)
 		} else {
-			requeue()
+			done(err)
 		}
 	}
 }

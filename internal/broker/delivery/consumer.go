@@ -3,11 +3,14 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
+	"waybill/internal/store/tier"
 )
 
 // Workers is a namespace as those who take and settle its deliveries see it.
@@ -121,7 +124,7 @@ func (h *leaseHolder) LeaseEnded() {
 
 // Next waits for deliveries, and returns at most MaxReceiveBytes of them. It gives ErrNotFound
 // once the subscription is deleted, and ErrUnavailable after Detach or if the namespace reloads
-// or closes. One goroutine calls it.
+// or closes. While the archive cannot be read it returns nothing, to be called again. One goroutine calls it.
 func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 	d := c.dispatcher
 	for {
@@ -138,7 +141,12 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			}
 			continue
 		}
-		if deliveries, err := c.read(ctx, leases); err != nil || len(deliveries) > 0 {
+		if deliveries, err := c.read(ctx, leases); errors.Is(err, tier.ErrUnreadable) {
+			// An error would end the connection, with its other consumers.
+			const archiveRetry = 250 * time.Millisecond
+			time.Sleep(archiveRetry)
+			return nil, ctx.Err()
+		} else if err != nil || len(deliveries) > 0 {
 			return deliveries, err
 		}
 	}

@@ -106,14 +106,13 @@ func (d *Dispatcher) endCursor(s *subscription) {
 
 // hurryCursor does the first slices itself, so that a caller sees a short replay complete.
 func (d *Dispatcher) hurryCursor(ctx context.Context, s *subscription) error {
-	s.working.Lock()
-	defer s.working.Unlock()
-	for range 16 {
-		if err := d.cursorSlice(ctx, s); err != nil {
-			return err
+	_, err := unlessArchived(ctx, s, func(ctx context.Context, s *subscription) (err error) {
+		for i := 0; i < 16 && err == nil; i++ {
+			err = d.cursorSlice(ctx, s)
 		}
-	}
-	return nil
+		return err
+	})
+	return err
 }
 
 // The bits of a stored cursor. One that is narrowed has its end and its key before its sources.

@@ -67,6 +67,9 @@ type Dispatcher struct {
 
 	chores     [choreLines][]*subscription
 	choresWake chan struct{}
+	// asides has the slices that wait for the archive, of which asideTurns admits a few.
+	asides     sync.WaitGroup
+	asideTurns chan struct{}
 	// toSurvey holds the subscriptions whose large backlogs are to be counted.
 	toSurvey    []*subscription
 	surveysWake chan struct{}

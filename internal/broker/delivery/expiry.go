@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
+	"waybill/internal/store/tier"
 )
 
 // reviewers is how many subscriptions have their pages reviewed at once. Each may have to wait for a commit.
@@ -93,8 +94,9 @@ func (d *Dispatcher) findRemoved(ctx context.Context, pages []ledger.Page, remov
 	reader := &log.Reader{}
 	for i := 0; i < len(pages) && d.log.HasGaps(); i++ {
 		for _, r := range pages[i].Records {
-			gone, err := d.log.Gone(ctx, reader, r.Event)
-			if err != nil {
+			// Housekeeping does not wait for the archive. An event there is taken to be kept.
+			gone, err := d.log.Gone(tier.LocalOnly(ctx), reader, r.Event)
+			if err != nil && !errors.Is(err, tier.ErrNotLocal) {
 				return err
 			} else if !gone {
 				break

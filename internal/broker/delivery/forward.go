@@ -29,7 +29,16 @@ const forwardsAwaited = 16
 // When they are many thousands, it leaves the rest to the background.
 func (ws Workers) FinishForwards(ctx context.Context) error {
 	d := ws.Current()
-	return d.forwardNow(ctx, func() *subscription {
+	slice := func(ctx context.Context, s *subscription) error {
+		left, err := unlessArchived(ctx, s, d.forwardSlice)
+		if left {
+			d.commits.Lock()
+			defer d.commits.Unlock()
+			delete(d.forwarding, s)
+		}
+		return err
+	}
+	return d.forwardNow(ctx, slice, func() *subscription {
 		for s := range d.forwarding {
 			if s.hasForwards() {
 				return s
@@ -43,7 +52,7 @@ func (ws Workers) FinishForwards(ctx context.Context) error {
 // forwardBeforeDeleting keeps a deletion from taking the dead letters that are already on their way.
 func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
 	// One that cannot be read must not make its subscription impossible to delete.
-	_ = d.forwardNow(ctx, func() *subscription {
+	_ = d.forwardNow(ctx, d.forwardInTurn, func() *subscription {
 		if s, _ := d.named(name); s != nil && s.isForwarding() {
 			return s
 		}
@@ -53,7 +62,7 @@ func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
 
 // forwardBeforeAutoDelete is forwardBeforeDeleting for the consumer whose leaving deletes its subscription.
 func (c *Consumer) forwardBeforeAutoDelete() {
-	_ = c.dispatcher.forwardNow(context.Background(), func() *subscription {
+	_ = c.dispatcher.forwardNow(context.Background(), c.dispatcher.forwardInTurn, func() *subscription {
 		if s := c.subscription; c.ended == nil && s.AutoDelete && len(s.consumers) == 1 && s.isForwarding() {
 			return s
 		}
@@ -61,16 +70,20 @@ func (c *Consumer) forwardBeforeAutoDelete() {
 	})
 }
 
+func (d *Dispatcher) forwardInTurn(ctx context.Context, s *subscription) error {
+	s.working.Lock()
+	defer s.working.Unlock()
+	return d.forwardSlice(ctx, s)
+}
+
 // forwardNow does a slice for each subscription that next gives, under the lock, until it gives nil.
-func (d *Dispatcher) forwardNow(ctx context.Context, next func() *subscription) error {
+func (d *Dispatcher) forwardNow(ctx context.Context, slice chore, next func() *subscription) error {
 	for range forwardsAwaited {
 		s, err := commit.View(d.commits, func() (*subscription, error) { return next(), nil })
 		if s == nil {
 			return err
 		}
-		s.working.Lock()
-		err = d.forwardSlice(ctx, s)
-		if s.working.Unlock(); err != nil {
+		if err := slice(ctx, s); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
@@ -51,6 +52,8 @@ type subscription struct {
 	reading sync.Mutex
 	// working admits one slice of chores at a time.
 	working sync.Mutex
+	// aside is set while a slice waits for the archive.
+	aside atomic.Bool
 	// clearedTo is how far the records of a deleted subscription are discarded. working guards it.
 	clearedTo uint64
 

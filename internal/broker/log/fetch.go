@@ -2,12 +2,14 @@ package log
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/event"
 	"waybill/internal/store"
+	"waybill/internal/store/tier"
 )
 
 // Workers that drain one backlog miss the cache at the same moment, in the same chunk. So reads within
@@ -60,7 +62,25 @@ func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*
 	if err != nil {
 		return nil, err
 	}
-	defer done()
+	chunk, err := p.readChunk(tier.LocalOnly(ctx), offset, readAhead)
+	// Its neighbours may be local, so a read of the archive holds no turn.
+	if done(); errors.Is(err, tier.ErrNotLocal) {
+		chunk, err = p.readChunk(ctx, offset, readAhead)
+	}
+	if errors.Is(err, errs.ErrDamaged) {
+		_, rewrites := l.cache.get(p, offset)
+		if spare, spareErr := p.spareChunk(ctx, offset); spare != nil {
+			l.cache.addRead(p, spare, rewrites)
+			return spare, nil
+		} else if spareErr != nil {
+			return nil, spareErr // The chunk is not lost while the archive may have it.
+		}
+	}
+	return chunk, err
+}
+
+func (p *Partition) readChunk(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
+	l := p.log
 	cached, rewrites := l.cache.get(p, offset)
 	if cached != nil {
 		return cached, nil

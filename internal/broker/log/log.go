@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
 	"waybill/internal/event"
+	"waybill/internal/store/tier"
 )
 
 // Log is the events of one load of a namespace. Here and in a Partition, methods that take a context
@@ -29,6 +30,8 @@ type Log struct {
 	// topics also holds those that are hidden, or deleted but still needed.
 	topics map[uint32]*Topic
 	cache  *Cache
+	// tier is nil without an archive.
+	tier *tier.Store
 
 	// touched and filling belong to the open commit; sealed and ends to the one that is syncing.
 	touched         []*Partition

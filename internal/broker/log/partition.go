@@ -26,9 +26,10 @@ type Partition struct {
 
 	holds []*Hold
 	// oldestAt is the time of the first retained chunk, or zero if that must be looked up.
-	oldestAt int64
-	schedule schedule
-	progress progress
+	oldestAt  int64
+	schedule  schedule
+	progress  progress
+	archiving archiving
 	// cached is in order of offset. rewrites counts the commits that have replaced chunks. The cache's lock guards both.
 	cached   []*cachedChunk
 	rewrites uint64

@@ -164,7 +164,7 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 	var shortening string
 	err := r.changeTopic(name, validateOnly, func(t *catalog.Topic) error {
 		was := *t
-		err := applyConfigs(t, changes)
+		err := r.applyTopicConfigs(t, changes)
 		shortening = strings.Trim(describeShortening(was.Retention, t.Retention)+", "+describeCompacting(&was, t), ", ")
 		return err
 	})

@@ -95,7 +95,7 @@ func TestMissingFeaturesAreRefusedByName(t *testing.T) {
 	admin := kadm.NewClient(r.client())
 	for name, value := range map[string]string{"remote.storage.enable": "true"} {
 		created, _ := admin.CreateTopic(t.Context(), 1, 1, map[string]*string{name: &value}, "special")
-		if created.Err == nil || !strings.Contains(created.ErrMessage, "does not support "+topicConfigs[name].without) {
+		if created.Err == nil || !strings.Contains(created.ErrMessage, "does not support tiered storage") {
 			t.Errorf("%s: got %+v", name, created)
 		}
 	}

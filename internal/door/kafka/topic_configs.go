@@ -27,12 +27,10 @@ const (
 type topicConfig struct {
 	kind     kmsg.ConfigType
 	standard string
-	// without, if set, is the feature that any other value than the standard one would need.
-	without string
 }
 
 // topicConfigs lists Kafka's. Those not named by a constant tune things that Waybill does not have, and are
-// only remembered, unless they would change what is kept: those are refused.
+// only remembered.
 var topicConfigs = map[string]topicConfig{
 	retentionMs:    {kind: kmsg.ConfigTypeLong, standard: strconv.FormatInt(catalog.NewTopic("").Retention.Age.Milliseconds(), 10)},
 	retentionBytes: {kind: kmsg.ConfigTypeLong, standard: "-1"},
@@ -49,7 +47,8 @@ var topicConfigs = map[string]topicConfig{
 	timestampAfterMaxMs:  {kind: kmsg.ConfigTypeLong, standard: longestInt},
 	timestampBeforeMaxMs: {kind: kmsg.ConfigTypeLong, standard: longestInt},
 
-	"remote.storage.enable": {kmsg.ConfigTypeBoolean, "false", "tiered storage"},
+	remoteStorage:    {kind: kmsg.ConfigTypeBoolean, standard: "false"},
+	localRetentionMs: {kind: kmsg.ConfigTypeLong, standard: "-2"},
 
 	"compression.type":                        {kind: kmsg.ConfigTypeString, standard: "producer"},
 	"compression.gzip.level":                  {kind: kmsg.ConfigTypeInt, standard: "-1"},
@@ -62,7 +61,6 @@ var topicConfigs = map[string]topicConfig{
 	"index.interval.bytes":                    {kind: kmsg.ConfigTypeInt, standard: "4096"},
 	"leader.replication.throttled.replicas":   {kind: kmsg.ConfigTypeList},
 	"local.retention.bytes":                   {kind: kmsg.ConfigTypeLong, standard: "-2"},
-	"local.retention.ms":                      {kind: kmsg.ConfigTypeLong, standard: "-2"},
 	"message.downconversion.enable":           {kind: kmsg.ConfigTypeBoolean, standard: "false"},
 	"min.insync.replicas":                     {kind: kmsg.ConfigTypeInt, standard: "1"},
 	"preallocate":                             {kind: kmsg.ConfigTypeBoolean, standard: "false"},
@@ -91,6 +89,8 @@ func configValue(t *catalog.Topic, name string) (value string, set bool) {
 	switch {
 	case tunesCompaction(t, name):
 		return compactionValue(t, name)
+	case name == localRetentionMs && tiered(t):
+		value = localRetentionValue(t, value)
 	case name == cleanupPolicy:
 		value = strings.Join(policyOf(t), ",")
 	case (name == retentionMs || name == retentionBytes) && !appliesRetention(t):
@@ -199,8 +199,6 @@ func setConfig(t *catalog.Topic, name string, config topicConfig, value string) 
 	switch {
 	case err != nil, len(value) > maxValueBytes, !validForRecords(name, value, number), name == retentionMs && number < noLimit, name == maxMessageSize && number < 0:
 		return refuse(kerr.InvalidConfig, "%s cannot be %q", name, value)
-	case config.without != "" && !strings.EqualFold(value, config.standard):
-		return refuse(kerr.InvalidConfig, "Waybill does not support %s: %s must be %s", config.without, name, config.standard)
 	case name == cleanupPolicy:
 		return setPolicy(t, value)
 	case (name == retentionMs || name == retentionBytes) && appliesRetention(t):

@@ -108,7 +108,7 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 		changes := lists.Map(asked.Configs, func(c kmsg.CreateTopicsRequestTopicConfig) configChange {
 			return configChange{Name: c.Name, Value: c.Value}
 		})
-		if err = applyConfigs(t, changes); err == nil {
+		if err = r.applyTopicConfigs(t, changes); err == nil {
 			t.Partitions, err = r.partitionsAskedFor(asked)
 		}
 		return err

@@ -120,7 +120,7 @@ func (s *scrape) Collect(metrics chan<- prometheus.Metric) {
 		}
 	}
 
-	sources := append([]Source{namespaceSeries, subscriptionSeries, compactionSeries, trafficSeries, alertSeries}, s.exporter.Sources...)
+	sources := append([]Source{namespaceSeries, subscriptionSeries, compactionSeries, archiveSeries, trafficSeries, alertSeries}, s.exporter.Sources...)
 	for _, ns := range s.namespaces {
 		out := Samples{ns.Name(), metrics, s.viewer}
 		failing := 0.0

@@ -15,12 +15,8 @@ import (
 	"waybill/internal/event/pack"
 )
 
-// RenewInterval is how often a running store renews its claim. A store that has only just started waits for
-// Probation before it deletes what it found there: it may be a clone, whose original has yet to notice.
-const (
-	RenewInterval = time.Minute
-	Probation     = 3 * RenewInterval
-)
+// RenewInterval is how often a running store renews its claim.
+const RenewInterval = time.Minute
 
 // Bucket is what a claim needs of an archive.Bucket.
 type Bucket interface {

@@ -1,0 +1,10 @@
+export { Client, type ReceiveOptions, type Transaction } from "./client.js";
+export type { ConsumeOptions, Handler, Processor } from "./consumer.js";
+export { Duplicate, type ErrorClass, Failure, WaybillError } from "./errors.js";
+export { Keys, type KeysOptions, type Pool, type PoolClient, type Queryable } from "./keys.js";
+export { Output } from "./output.js";
+export type { Publisher, PublisherOptions } from "./publisher.js";
+export { Verifier } from "./push.js";
+export { toBytes } from "./text.js";
+export { type ClientOptions, DEFAULT_SERVER, path } from "./transport.js";
+export type { Delivery, Event, Placement, Transacted } from "./types.js";

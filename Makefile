@@ -1,6 +1,7 @@
 export CGO_ENABLED ?= 0
 export AWS_EC2_METADATA_DISABLED = true
 TOOLS := $(or $(WAYBILL_TOOLS),$(HOME)/.cache/waybill-tools)
+SDK_MODULES := $(TOOLS)/sdk/node/node_modules
 MODULES := . interop bench
 
 .PHONY: build test race tools interop soak lint bench dist
@@ -35,8 +36,10 @@ lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: export PATH := $(TOOLS)/lint/bin:$(TOOLS)/lint/node_modules/.bin:$(PATH)
 lint:
 	set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff && golangci-lint run ./...); done
-	ruff check --no-cache interop
-	NODE_PATH=$(TOOLS)/lint/node_modules eslint --config .ci/eslint.config.cjs $$(git ls-files '*.js' '*.mjs' '*.cjs')
+	ruff check --no-cache interop bench sdk examples
+	cd sdk/python && $(TOOLS)/sdk/python/bin/mypy --cache-dir $(CURDIR)/bin/mypy-cache waybill
+	NODE_PATH=$(TOOLS)/lint/node_modules:$(SDK_MODULES) eslint --config .ci/eslint.config.cjs $$(git ls-files '*.js' '*.mjs' '*.cjs' '*.ts' '*.mts')
+	$(SDK_MODULES)/.bin/tsc --project sdk/typescript --noEmit --typeRoots $(SDK_MODULES)/@types
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
 # make bench ONLY=peers, ONLY=growth or ONLY="client amqp" runs some of the comparisons.

@@ -2,6 +2,9 @@ module waybill
 
 go 1.26.0
 
+// Some npm packages hold Go files, which ./... must not find.
+ignore node_modules
+
 require (
 	cel.dev/cel-go v0.33.4
 	code.dny.dev/ssrf v0.3.0

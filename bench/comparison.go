@@ -14,6 +14,8 @@ var comparisons = append([]comparison{
 	compareClientGrants(),
 	compareClientFanout(),
 	compareClientOrdered(),
+	comparePython(),
+	compareTypeScript(),
 	compareAMQP(),
 	compareAMQPFanout(),
 	compareAMQPConfirm(),

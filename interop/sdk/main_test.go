@@ -22,7 +22,7 @@ var nodeDir string
 var nodeProject = sync.OnceValues(func() (string, error) {
 	return nodeDir, errors.Join(
 		NodeProject(context.Background(), nodeDir, "sdk/node/node_modules/express", "sdk/node/node_modules/pg"),
-		CopyInto(nodeDir, "drivers/driver.mjs"), CopyInto(nodeDir, "drivers/keys.mjs"))
+		CopyInto(nodeDir, "drivers/driver.mjs"), CopyInto(nodeDir, "drivers/keys.mjs"), CopyInto(nodeDir, "drivers/own.mjs"))
 })
 
 func TestMain(m *testing.M) {

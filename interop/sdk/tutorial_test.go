@@ -109,8 +109,7 @@ func (r *reader) run(commands, shown string) {
 	}
 	cmd := exec.Command("bash", "-e", "-c", "source \"$STATE\"\n"+script)
 	cmd.Dir, cmd.Env = r.home, r.env
-	began := time.Now()
-	process, err := harness.StartProcess(cmd, filepath.Join(r.home, "log"))
+	process, err := harness.StartProcess(cmd, filepath.Join(r.TempDir(), "log"))
 	check(r.T, err)
 	r.Cleanup(process.Kill)
 
@@ -132,7 +131,6 @@ func (r *reader) run(commands, shown string) {
 	if err := process.Wait(); err != nil {
 		r.Fatalf("%s: %v\n%s", commands, err, process.Log())
 	}
-	r.Logf("%.1f s: %.60q", time.Since(began).Seconds(), commands)
 	if got := process.Log(); lasting && linesByKey(got) != linesByKey(shown) || !lasting && !shows(got, shown) {
 		r.Fatalf("%s printed\n%s\nand the page shows\n%s", commands, got, shown)
 	}

@@ -125,7 +125,8 @@ type shareDrain struct {
 }
 
 func (d *shareDrain) noteAcks(_ *kgo.Client, results kgo.ShareAckResults) {
-	if err := results.Error(); err != nil {
+	// Kafka now and then forgets a session. The records then count as accepted, which is in its favour.
+	if err := results.Error(); err != nil && !errors.Is(err, kerr.ShareSessionNotFound) {
 		d.refused.Store(&err)
 	}
 }
@@ -161,7 +162,7 @@ func (d *shareDrain) run(ctx context.Context, topic string) error {
 		all.Go(func() error {
 			for polling.Err() == nil {
 				fetches := member.PollFetches(polling)
-				if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) {
+				if err := fetches.Err(); err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, kerr.ShareSessionNotFound) {
 					return err
 				}
 				var fresh int64

@@ -63,7 +63,7 @@ func (u *User) CheckSome(anyOf Role, kinds ...Kind) error {
 	if u.MaySome(anyOf, kinds...) {
 		return nil
 	}
-	return u.Refusal(anyOf, "what this concerns")
+	return u.Refusal(anyOf, "anything of this kind")
 }
 
 // Refusal words the lack of a right on something.

@@ -110,6 +110,8 @@ type program struct {
 	source string
 	root   interpreter.InterpretableV2
 	gives  *types.Type
+	// headerTest is set if that is all that the expression is.
+	headerTest *headerTest
 }
 
 func compile(source string) (*program, error) {
@@ -137,7 +139,7 @@ func compile(source string) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &program{l, source, root, tree.GetType(tree.Expr().ID())}, nil
+	return &program{l, source, root, tree.GetType(tree.Expr().ID()), headerTestOf(tree.Expr())}, nil
 }
 
 func describeFault(fault *common.Error) error {

@@ -214,3 +214,19 @@ func BenchmarkMatch(b *testing.B) {
 		})
 	}
 }
+
+func TestAHeaderTestAgreesWithTheInterpreter(t *testing.T) {
+	for source, short := range map[string]bool{
+		`headers["REGION"] == "eu"`: true, `headers.region != "eu"`: true, `headers.region == "us"`: true, `headers.tenant != "a"`: true,
+		`body.note == "eu"`: false, `headers[key] == "eu"`: false, `headers.region == key`: false, `has(headers.region) == true`: false, `true`: false,
+	} {
+		f, err := CompileFilter(source)
+		if err != nil || (f.program.headerTest != nil) != short {
+			t.Fatalf("%s: %v, %+v", source, err, f.program)
+		}
+		got := fmt.Sprint(match(t, source, order(orderJSON)))
+		if want := fmt.Sprint(match(t, "!!("+source+") && size(key) > 0", order(orderJSON))); got != want {
+			t.Errorf("%s gave %s, and the interpreter %s", source, got, want)
+		}
+	}
+}

@@ -32,6 +32,12 @@ var errNotBool = errors.New("it gave something other than true or false")
 
 // Match runs the filter within FilterCost.
 func (f Filter) Match(in *filter.Input) (passes bool, _ error) {
+	if test := f.program.headerTest; test != nil {
+		// The interpreter words the failure for a header that is missing.
+		if value, found := in.Event.Header(test.name); found {
+			return (string(value) == test.value) == test.equal, nil
+		}
+	}
 	err := f.program.run(in, FilterCost, func(result ref.Val) error {
 		verdict, isBool := result.(types.Bool)
 		if passes = bool(verdict); !isBool {

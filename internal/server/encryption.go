@@ -9,6 +9,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/encryption"
+	"waybill/internal/broker/global"
 )
 
 // These stand in for encryption.key and encryption.previous_keys. The second is a list with commas.
@@ -86,18 +87,42 @@ func (s *Server) logEncryption() {
 	}
 }
 
-// scrubEarlierSecrets clears a data directory's files of what the start has encrypted anew. A scrub of
-// one namespace covers them all. PostgreSQL's files are out of reach.
-func (s *Server) scrubEarlierSecrets(ctx context.Context) {
-	if _, onDisk := s.storage.(*embedded); !onDisk || !s.keys.Rewrote() || s.keys.ID() == "" {
-		return
+// scrubOwedKind has one global document while the files may hold secrets as they were before a start
+// encrypted them anew. A scrub takes seconds, and the next start would have nothing to rewrite.
+const scrubOwedKind = "scrub-owed"
+
+// scrubEarlierSecrets notes a scrub that this start has made due, and does in the background one that is owed.
+// PostgreSQL's files are out of reach.
+func (s *Server) scrubEarlierSecrets(ctx context.Context) error {
+	if _, onDisk := s.storage.(*embedded); !onDisk || s.keys.ID() == "" {
+		return nil
 	}
+	if s.keys.Rewrote() {
+		if err := s.noteScrubOwed(ctx, []byte("{}")); err != nil {
+			return err
+		}
+	}
+	if s.global.View().Get(scrubOwedKind, "") != nil {
+		s.background(s.scrubFiles)
+	}
+	return nil
+}
+
+func (s *Server) noteScrubOwed(ctx context.Context, note []byte) error {
+	return s.global.Update(ctx, func(c *global.Change) error { c.Put(scrubOwedKind, "", note); return nil })
+}
+
+// scrubFiles asks one namespace, whose scrub covers them all.
+func (s *Server) scrubFiles(ctx context.Context) {
 	ns, err := s.Directory.Namespace(ctx, broker.DefaultNamespace)
 	if err == nil {
 		err = ns.Scrub(ctx)
 	}
+	if err == nil {
+		err = s.noteScrubOwed(ctx, nil)
+	}
 	if err != nil {
-		s.Logger.Warn("the data directory's files may hold earlier copies of the secrets until that space is used again", "error", err)
+		s.Logger.Warn("the data directory's files may hold earlier copies of the secrets: the next start tries again to remove them", "error", err)
 		return
 	}
 	s.Logger.Info("removed the earlier copies of the secrets from the data directory's files")

@@ -158,7 +158,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}
-	s.background(s.scrubEarlierSecrets)
+	if err := s.scrubEarlierSecrets(ctx); err != nil {
+		return err
+	}
 
 	s.answerOtherNodes()
 	s.sweepArchive()

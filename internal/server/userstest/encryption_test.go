@@ -2,14 +2,18 @@ package userstest
 
 import (
 	"bytes"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"waybill/client"
 	"waybill/internal/broker"
 	"waybill/internal/broker/encryption"
 	"waybill/internal/door/sns/snstest"
@@ -46,6 +50,22 @@ func TestSecretsAreEncryptedAndTheKeyCanChange(t *testing.T) {
 	secret := s.add("ann", "", "view")
 	// Nothing is published, so the endpoint, which is this server, is never called.
 	s.ask("admin", rootSecret, "PUT /v1/subscriptions/hook", `{"push": {"url": "`+s.URL()+`/hook", "secret": "whsec_c2lnbmluZy1zZWNyZXQtb2YtYS1ob29r", "headers": {"X-Key": "header-value"}}}`, http.StatusOK)
+	partner := httptest.NewTLSServer(http.NotFoundHandler())
+	defer partner.Close()
+	own := partner.TLS.Certificates[0]
+	key := string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(own.PrivateKey))}))
+	keyLine := strings.Fields(key)[5]
+	must(s.root.PutSubscription(t.Context(), client.Subscription{Name: "partner", Push: &client.Push{
+		URL: partner.URL, OAuth2: &client.OAuth2{TokenURL: partner.URL, ClientID: "id", ClientSecret: "client-secret"},
+		TLS: &client.TLS{Cert: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: own.Certificate[0]})), Key: key},
+	}}))
+	for _, path := range []string{
+		"/v1/subscriptions", "/v1/subscriptions/partner", "/v1/subscriptions/partner/diagnosis", "/v1/status", "/v1/actions", "/api/queues", "/api/definitions",
+	} {
+		if text := s.ask("admin", rootSecret, "GET "+path, "", http.StatusOK); strings.Contains(text, keyLine) || strings.Contains(text, "client-secret") {
+			t.Errorf("%s shows a secret: %s", path, text)
+		}
+	}
 	s.ask("admin", rootSecret, "PUT /v1/topics/in", `{}`, http.StatusOK)
 	s.ask("admin", rootSecret, "PUT /v1/sources/old", `{"topic": "in", "paused": true, "rabbitmq": {"url": "amqp://u:url-password@`+s.Addr(broker.DoorAMQP)+`", "queue": "q"}}`, http.StatusOK)
 	session := &snstest.Session{T: t, Client: snstest.GoSDK("http://"+s.Addr(broker.DoorSQS), "admin", rootSecret, nil), Patience: patience}
@@ -59,7 +79,7 @@ func TestSecretsAreEncryptedAndTheKeyCanChange(t *testing.T) {
 	wantPlain := func(dir string, plain bool) {
 		t.Helper()
 		stored := storedIn(t, dir)
-		for _, text := range []string{secret, "header-value", "url-password", "whsec_", "PRIVATE KEY"} {
+		for _, text := range []string{secret, "header-value", "url-password", "whsec_", "PRIVATE KEY", keyLine, "client-secret"} {
 			if bytes.Contains(stored, []byte(text)) != plain {
 				t.Errorf("%s is stored plain: %v", text, !plain)
 			}
@@ -80,6 +100,7 @@ func TestSecretsAreEncryptedAndTheKeyCanChange(t *testing.T) {
 		}
 	}
 	wantPlain(dir, true)
+	ok(t, start(t, under(dir, first)).Close()) // It stops before it has scrubbed the files.
 	s = start(t, under(dir, first))
 	s.await("no file holds a plain secret", func() bool {
 		return !slices.ContainsFunc(must(filepath.Glob(filepath.Join(dir, "*"))), func(path string) bool {

@@ -63,6 +63,13 @@ func TestFiltersRouteAndCountTheirFailures(t *testing.T) {
 	topic, err := c.Topic(t.Context(), "large")
 	succeed(t, err)
 	wantText(t, topic.Stats.FilterFailures, "map[the body is not JSON:1]")
+	scrape, err := c.Open(t.Context(), http.MethodGet, "/metrics", nil, nil)
+	succeed(t, err)
+	defer scrape.Body.Close()
+	const series = `waybill_topic_filter_failures_total{namespace="default",reason="the body is not JSON",topic="large"} 1`
+	if text, _ := io.ReadAll(scrape.Body); !strings.Contains(string(text), series) {
+		t.Errorf("the metrics lack %s", series)
+	}
 
 	broken := []client.Binding{{Topic: "orders", Filter: "total > 1"}}
 	for _, suffix := range []string{"", "/plan"} {

@@ -14,10 +14,11 @@ import (
 const MaxLogs = 1000
 
 var (
-	topicEvents   = NewCounter("topic_published_events_total", "Events added to a topic's log.", "topic")
-	topicBytes    = NewCounter("topic_published_bytes_total", "Bytes added to a topic's log.", "topic")
-	topicUnrouted = NewCounter("topic_unrouted_events_total", "Published events that no binding took.", "topic")
-	topicStored   = NewGauge("topic_stored_bytes", "A topic's retained log, and what unsettled records keep beyond it.", "topic")
+	topicEvents       = NewCounter("topic_published_events_total", "Events added to a topic's log.", "topic")
+	topicBytes        = NewCounter("topic_published_bytes_total", "Bytes added to a topic's log.", "topic")
+	topicUnrouted     = NewCounter("topic_unrouted_events_total", "Published events that no binding took.", "topic")
+	topicStored       = NewGauge("topic_stored_bytes", "A topic's retained log, and what unsettled records keep beyond it.", "topic")
+	topicFilterFailed = NewCounter("topic_filter_failures_total", "Events on which a filter of a topic's own bindings failed, and so did not match.", "topic", "reason")
 
 	directEvents = NewCounter("direct_published_events_total", "Events sent straight to a subscription.", subscription)
 	directBytes  = NewCounter("direct_published_bytes_total", "Bytes sent straight to a subscription.", subscription)
@@ -53,6 +54,9 @@ func trafficSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
 		out.Add(topicBytes, float64(a.Published.Bytes), a.Topic)
 		out.Add(topicUnrouted, float64(a.Published.Unrouted), a.Topic)
 		out.Add(topicStored, float64(a.StoredBytes), a.Topic)
+		for reason, count := range ns.Topics.FilterFailures(a.Topic) {
+			out.Add(topicFilterFailed, float64(count), a.Topic, reason)
+		}
 	}
 	return nil
 }

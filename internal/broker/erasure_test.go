@@ -14,6 +14,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
 	"waybill/internal/store"
 )
@@ -239,4 +240,42 @@ func TestErasureAndCompactionShareATopic(t *testing.T) {
 		left = append(left, string(e.Body))
 	}
 	equal(f, "the log", fmt.Sprint(left), "[b2 c2]")
+}
+
+func TestErasureTakesCollectedCopiesAlsoOfALaterForward(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.topic("dead", nil)
+	f.topic("copies", func(t *catalog.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "t"}, {Topic: "dead"}} })
+	f.subscribe("reader", func(s *catalog.Subscription) { s.Bindings, s.Ordered = []route.Binding{{Topic: "copies"}}, false })
+	f.subscribe("s", func(s *catalog.Subscription) { s.Forward = &catalog.Forward{Topic: "dead"} })
+	f.publish("a-private", "b1")
+	erasure := f.erasureOf("a")
+	f.nack("s", ledger.InvalidPayload, f.expect("s", "a-private", "b1")...)
+	f.advance(0)
+	equal(f, "the discarded", f.erase(erasure), 2)
+	f.wantNoRowWith("private")
+	f.expect("reader", "b1", "b1")
+}
+
+func TestACompactionBesideAnErasureBringsNothingBack(t *testing.T) {
+	f := startCompacted(t, broker.Options{})
+	for round := range 10 {
+		for range 20 {
+			f.publish("a-private", "b-old", fmt.Sprint("c", round))
+		}
+		f.publish("b-new")
+		erasure, compacted := f.erasureOf("a"), make(chan error, 1)
+		f.clock.Advance(time.Hour)
+		go func() { compacted <- f.ns.Tick(f.Context()) }()
+		f.erase(erasure)
+		f.ok(<-compacted)
+		f.wantNoRowWith("private")
+	}
+	f.publish("c-last")
+	f.advance(30 * 24 * time.Hour)
+	var left []string
+	for _, e := range f.logged(log.Query{}) {
+		left = append(left, string(e.Body))
+	}
+	equal(f, "the log", fmt.Sprint(left), "[b-new c-last]")
 }

@@ -37,7 +37,11 @@ func TestNoRowOfPostgresHoldsAnErasedKey(t *testing.T) {
 
 	_, err = erasure.Begin(t.Context(), admin.Operator{Namespace: ns, Logger: slog.New(slog.DiscardHandler)}, []byte("ann"), nil, admin.Terms{})
 	must(t, err)
-	must(t, erasure.Worker{}.Finish(t.Context(), ns))
+	// Another node takes the namespace over, and finds the erasure in its rows.
+	next, err := broker.Open(t.Context(), "default", openDB(t, url).Opener("default"), broker.Options{})
+	must(t, err)
+	defer next.Close()
+	must(t, erasure.Worker{}.Finish(t.Context(), next))
 	if erased, others := rowsWith("private")+rowsWith(`"key":`), rowsWith("neighbour"); erased != 0 || others != 1 {
 		t.Fatalf("%d rows hold the key or its events, and %d its neighbour", erased, others)
 	}

@@ -34,7 +34,8 @@ func newNamespaceCommand() *cobra.Command {
 	remove := deleteCommand("namespaces", "NAMESPACE", "Delete a namespace with all that it holds, and close its connections", "events and records", weighNamespace)
 	remove.Long = remove.Short + `.
 
-Its users stay. Remove them first, or one that reconnects makes the namespace again, with no quota.`
+Its stored users lose their roles and grants. Take its users out of the settings file first, or one
+that reconnects makes the namespace again, with no quota.`
 	return parentCommand(&cobra.Command{Use: "namespace", Aliases: []string{"namespaces", "ns"}, Short: "Make, list and delete namespaces, and set their quotas"},
 		putNamespaceCommand("create", "Make a namespace, with a quota or without", false),
 		putNamespaceCommand("update", "Change a namespace's quota", true),

@@ -15,7 +15,7 @@ func (s *Server) answerOtherNodes() {
 	if !ok {
 		return
 	}
-	served := namespaces.Server{Directory: s.Directory, Connections: &s.connections, Logger: s.Logger}
+	served := namespaces.Server{Directory: s.Directory, Accounts: s.accounts, Connections: &s.connections, Logger: s.Logger}
 	s.background(func(ctx context.Context) {
 		// It fails only once the node has closed the listener.
 		_ = accept.Loop(ctx, node.Listener(broker.DoorNamespaces), s.Logger, func(conn net.Conn) {

@@ -18,8 +18,8 @@ func (o Operator) MayDelete(name string) error {
 	return errs.Conflict("the namespace %q cannot be deleted: it holds the record of the others' deletions", name)
 }
 
-// Delete removes a namespace with all that it holds, and closes its connections. expect counts its
-// events and its records together.
+// Delete removes a namespace with all that it holds, takes the rights of its stored users, and closes its
+// connections. expect counts its events and its records together.
 func (o Operator) Delete(ctx context.Context, name string, expect *int64) error {
 	if err := o.MayDelete(name); err != nil {
 		return err
@@ -64,6 +64,9 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 	}
 	if err := record("begun, and not known to have finished: " + loss); err != nil {
 		return fmt.Errorf("%w: nothing was deleted, because it could not be recorded: %s", errs.ErrUnavailable, err.Error())
+	}
+	if err := s.Accounts.Evict(ctx, ns.Name(), a.User, a.Via); err != nil {
+		return fmt.Errorf("nothing was deleted, because its users' rights could not be taken away: %w", err)
 	}
 	s.Connections.CloseAll(ctx, ns.Name(), fmt.Sprintf("namespace %q was deleted", ns.Name()))
 	if err := deleter.Delete(ctx, ns.Name()); err != nil {

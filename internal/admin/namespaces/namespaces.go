@@ -16,6 +16,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
+	"waybill/internal/admin/accounts"
 	"waybill/internal/admin/audit"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
@@ -30,6 +31,7 @@ const describedAtOnce = 8
 // Server is the namespaces of a server or a cluster.
 type Server struct {
 	Directory   broker.Directory
+	Accounts    *accounts.Directory
 	Connections *connections.Registry
 	Logger      *slog.Logger
 }

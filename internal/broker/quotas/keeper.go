@@ -155,6 +155,21 @@ func (k *Keeper) Connect(c Client) error {
 	return k.refuseAnother(quota.Connections)
 }
 
+// MayHoldBack counts a client that publishes, if there is room, and reports whether RoomFor could refuse it.
+func (k *Keeper) MayHoldBack(c Client) bool {
+	return !c.CountAsPublisher(k.Limits()[quota.Connections]) || k.LimitsPublishing()
+}
+
+// RoomFor is Connect and Room, for a client that waits where others are refused.
+func (k *Keeper) RoomFor(c Client, repeat bool) (bytes int64, _ error) {
+	if c.CountAsPublisher(k.Limits()[quota.Connections]) {
+		return k.Room(repeat)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return 0, k.refuse(quota.Connections, recheckAfter, repeat)
+}
+
 // AdmitPublisher is Connect and MayPublish, for a door to call before it reads what a client publishes.
 func (k *Keeper) AdmitPublisher(c Client) error {
 	if err := k.Connect(c); err != nil {

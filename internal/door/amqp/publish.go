@@ -109,7 +109,7 @@ func (ch *channel) publishLarge(spool *buffers.Spool) error {
 	defer spool.Close()
 	defer c.share.Release()
 	err := c.flushWhatFits()
-	if err == nil && ch.tx == nil && spool.Len() > batchBytes/2 && c.ns.Quotas.LimitsPublishing() {
+	if err == nil && ch.tx == nil && spool.Len() > batchBytes/2 && c.ns.Quotas.MayHoldBack(c.counted()) {
 		// It is too large to wait for a quota in the batch, so it waits in its spool.
 		if err = c.flush(); err == nil {
 			err = c.awaitQuota()

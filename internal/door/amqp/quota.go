@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/access/connections"
 	"waybill/internal/base/wait"
 	"waybill/internal/broker/quotas"
 	"waybill/internal/protocol/amqp/wire"
@@ -34,13 +35,21 @@ var passesPublishes = map[wire.Method]bool{
 	wire.BasicGet: true, wire.BasicRecover: true, wire.BasicRecoverAsync: true,
 }
 
-// countAgainstQuota passes over a user who cannot publish, and an operator of the whole server.
-func (c *connection) countAgainstQuota() error {
-	isOperator := c.user.Namespace == auth.AllNamespaces && !c.server.config.Users.Open()
-	if isOperator || !c.user.MaySome(auth.Publish, auth.Topic, auth.Subscription) {
+// counted is the connection as the quota of connections sees it. An operator of the whole server is never counted.
+func (c *connection) counted() *connections.Connection {
+	if c.user.Namespace == auth.AllNamespaces && !c.server.config.Users.Open() {
 		return nil
 	}
-	if refusal, refused := errors.AsType[*quotas.Refusal](c.ns.Quotas.Connect(c.listed)); refused {
+	return c.listed
+}
+
+// countAgainstQuota is for a login. It can refuse only a user who may publish and not consume. Any other
+// may have come to consume, and is counted from their first publish.
+func (c *connection) countAgainstQuota() error {
+	if !c.user.MaySome(auth.Publish, auth.Topic, auth.Subscription) || c.user.MaySome(auth.Consume, auth.Subscription) {
+		return nil
+	}
+	if refusal, refused := errors.AsType[*quotas.Refusal](c.ns.Quotas.Connect(c.counted())); refused {
 		return asException(notAllowed.because("access to vhost '%s' refused for user '%s': connection limit (%d) is reached",
 			c.vhost, c.user.Name, refusal.Limit), wire.ConnectionOpen)
 	}
@@ -69,7 +78,7 @@ func (c *connection) flush() error {
 // flushWhatFits hands over all the acks, and the publishes that the quotas have room for.
 func (c *connection) flushWhatFits() error {
 	b, t := &c.batch, &c.throttle
-	if len(b.messages) == 0 || !t.blocked && !c.ns.Quotas.LimitsPublishing() {
+	if len(b.messages) == 0 || !t.blocked && !c.ns.Quotas.MayHoldBack(c.counted()) {
 		return c.flushFirst(len(b.messages))
 	}
 	for {
@@ -88,7 +97,7 @@ func (c *connection) countWhatFits() (count int, refusal error) {
 	if c.throttle.admitted {
 		return len(messages), nil
 	}
-	room, refusal := c.ns.Quotas.Room(c.throttle.blocked)
+	room, refusal := c.ns.Quotas.RoomFor(c.counted(), c.throttle.blocked)
 	for ; refusal == nil && count < len(messages) && room >= 0; count++ {
 		room -= int64(messages[count].Size())
 	}
@@ -106,7 +115,7 @@ func (c *connection) flushAheadOf(method wire.Method) error {
 // awaitQuota holds the connection, unread, until it may publish what cannot be split.
 func (c *connection) awaitQuota() error {
 	for {
-		_, refusal := c.ns.Quotas.Room(c.throttle.blocked)
+		_, refusal := c.ns.Quotas.RoomFor(c.counted(), c.throttle.blocked)
 		if c.showBlocked(refusal); refusal == nil {
 			return nil
 		}

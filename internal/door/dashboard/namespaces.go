@@ -33,7 +33,7 @@ var quotaLabels = map[quota.Kind]string{
 
 func (v *Visit) overNamespaces() namespaces.Operator {
 	config := v.dashboard.config
-	return namespaces.Server{Directory: config.Directory, Connections: config.Connections, Logger: config.Logger}.As(v.User, config.Users, audit.ViaDashboard)
+	return namespaces.Server{Directory: config.Directory, Accounts: config.Accounts, Connections: config.Connections, Logger: config.Logger}.As(v.User, config.Users, audit.ViaDashboard)
 }
 
 type quotaCell struct {

@@ -56,7 +56,8 @@ func namespaceRoutes(s *Server) {
 }
 
 func (s *Server) overNamespaces(c *Caller) namespaces.Operator {
-	return namespaces.Server{Directory: s.config.Directory, Connections: s.config.Connections, Logger: s.logger}.As(c.User, s.config.Users, audit.ViaAPI)
+	served := namespaces.Server{Directory: s.config.Directory, Accounts: s.config.Accounts, Connections: s.config.Connections, Logger: s.logger}
+	return served.As(c.User, s.config.Users, audit.ViaAPI)
 }
 
 // quotaChange reads the body again, because a parsed one cannot tell a null from what was left out.

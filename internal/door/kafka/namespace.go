@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
@@ -58,6 +59,17 @@ type operator interface {
 	DetachShareGroup(ctx context.Context, name string, topic catalog.Topic) error
 }
 
+// mayOpen keeps a user with no rights, such as one of a deleted namespace, from making it by a request that is then refused.
+func (c *conn) mayOpen(name string) bool {
+	if c.user.MaySome(auth.AnyRole, auth.Kinds...) {
+		return true
+	}
+	ctx, cancel := context.WithCancel(c.working)
+	defer cancel()
+	ns, err := c.cfg.Directory.Peek(ctx, name)
+	return err != nil || !ns.IsStandIn()
+}
+
 func (r *request) openNamespace(req kmsg.Request) error {
 	name, err := r.user.Resolve("")
 	if err != nil {
@@ -67,6 +79,8 @@ func (r *request) openNamespace(req kmsg.Request) error {
 	if r.onlyReads(req) {
 		ctx, r.endRead = context.WithCancel(ctx)
 		open = r.cfg.Directory.Peek
+	} else if !r.mayOpen(name) {
+		return r.user.Refusal(auth.AnyRole, "the namespace")
 	}
 	ns, err := open(ctx, name)
 	if err != nil {

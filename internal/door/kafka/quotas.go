@@ -40,12 +40,15 @@ func (c *conn) awaitRate() error {
 	return nil
 }
 
-// keeper is nil if this node does not serve the namespace. The request itself then finds out why.
+// keeper is nil if this node does not serve the namespace to the user. The request itself then finds out why.
 func (c *conn) keeper() *quotas.Keeper {
 	if c.latest != nil {
 		return c.latest.Quotas
 	}
 	name, _ := c.user.Resolve("")
+	if !c.mayOpen(name) {
+		return nil
+	}
 	if ns, err := c.cfg.Directory.Namespace(c.working, name); err == nil {
 		return ns.Quotas
 	}

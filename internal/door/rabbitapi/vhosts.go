@@ -100,7 +100,7 @@ func (c *call) makeVhost() error {
 }
 
 func deleteVhost(c *call) (any, error) {
-	server := namespaces.Server{Directory: c.config.Directory, Connections: c.config.Connections, Logger: c.config.Logger}
+	server := namespaces.Server{Directory: c.config.Directory, Accounts: c.config.Accounts, Connections: c.config.Connections, Logger: c.config.Logger}
 	name := cmp.Or(rabbit.NamespaceOf(c.path["name"]), ownNamespace(c.user))
 	return done, orNotFound(server.As(c.user, c.config.Users, broker.DoorManagement).Delete(c.ctx, name, nil))
 }

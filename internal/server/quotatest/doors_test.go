@@ -122,8 +122,8 @@ func TestTheAWSClientsKnowARefusalForThrottling(t *testing.T) {
 
 func TestAtItsLimitOfConnectionsANamespaceAdmitsConsumersAndOperators(t *testing.T) {
 	s := start(t, client.Quota{Connections: limit(1)})
-	first := sure(s.dialAMQP("owner"))
-	_, err := s.dialAMQP("owner")
+	first := sure(s.dialAMQP("sender"))
+	_, err := s.dialAMQP("sender")
 	s.wantText(err, "(530)", "connection limit (1) is reached")
 	s.wantStatus(s.publish(s.owner, 1), http.StatusTooManyRequests, "connections is 1")
 	sure(s.dialAMQP("worker"))
@@ -134,8 +134,29 @@ func TestAtItsLimitOfConnectionsANamespaceAdmitsConsumersAndOperators(t *testing
 	}
 	s.check(first.Close())
 	s.check(s.publish(s.owner, 1))
-	_, err = s.dialAMQP("owner")
+	_, err = s.dialAMQP("sender")
 	s.wantText(err, "(530)", "connection limit (1) is reached")
+}
+
+func TestAtItsLimitOfConnectionsAnAMQPUserWhoMayDoBothConsumesAndWaitsToPublish(t *testing.T) {
+	s := start(t, client.Quota{Connections: limit(1)})
+	s.call("owner", "POST /v1/topics/orders/events", "job", 200)
+	s.eventually("that connection has gone", func() bool { return s.shop().Usage.Connections == 0 })
+	first := sure(s.dialAMQP("sender"))
+	conn := sure(s.dialAMQP("owner"))
+	blocked, ch := conn.NotifyBlocked(make(chan amqp.Blocking, 10)), sure(conn.Channel())
+	s.check(ch.Confirm(false))
+	held := sure(ch.PublishWithDeferredConfirm("orders", "", false, false, amqp.Publishing{}))
+	if b := receive(s, blocked); !strings.Contains(b.Reason, "connections is 1") {
+		t.Fatalf("got %+v", b)
+	}
+	if job := receive(s, sure(ch.Consume("jobs", "", false, false, false, false, nil))); string(job.Body) != "job" || s.shop().Usage.Events != 1 {
+		t.Errorf("it consumed %q, and the usage is %+v", job.Body, s.shop().Usage)
+	}
+	s.check(first.Close())
+	if receive(s, held.Done()); !held.Acked() || s.shop().Usage.Connections != 1 {
+		t.Errorf("acked: %v, and the usage is %+v", held.Acked(), s.shop().Usage)
+	}
 }
 
 func TestABlockedAMQPConnectionGoesOnConsumingAndLosesNothing(t *testing.T) {

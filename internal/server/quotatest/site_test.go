@@ -20,7 +20,7 @@ import (
 )
 
 // site is a server whose clock stands still, with the namespace shop. That has a topic orders, and
-// a subscription jobs that takes it. root is an admin of all, owner of shop, and worker only consumes.
+// a subscription jobs that takes it. root is an admin of all, owner of shop, sender only publishes and worker only consumes.
 type site struct {
 	*testing.T
 	*server.Server
@@ -47,6 +47,7 @@ func start(t *testing.T, q client.Quota) *site {
 	settings.Users = []server.UserSettings{
 		{Name: "root", Secret: secretOf("root"), Namespace: auth.AllNamespaces, Roles: []auth.Role{auth.Admin}},
 		{Name: "owner", Secret: secretOf("owner"), Namespace: "shop", Roles: []auth.Role{auth.Admin}},
+		{Name: "sender", Secret: secretOf("sender"), Namespace: "shop", Roles: []auth.Role{auth.Publish}},
 		{Name: "worker", Secret: secretOf("worker"), Namespace: "shop", Roles: []auth.Role{auth.Consume}},
 	}
 	s.serve(settings)

@@ -56,6 +56,8 @@ var comparisons = append([]comparison{
 	compareKeyIndexDisk(),
 	compareArchiveSmallDisk(),
 	compareArchiveColdRead(),
+	compareArchiveCPU("archive-cpu", "publish, receive and ack with the Go client", pacedByClient),
+	compareArchiveCPU("archive-cpu-kafka", "produce and fetch with a Kafka client", pacedByKafka),
 }, compareMemory()...)
 
 // A comparison is one piece of work done by several contenders, whose runs are interleaved.

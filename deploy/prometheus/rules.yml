@@ -68,6 +68,12 @@ groups:
         annotations:
           summary: "The source {{ $labels.source }} has set a message aside."
 
+      - alert: WaybillBackupLag
+        expr: waybill_backup_lag_seconds > 30
+        labels: {severity: critical}
+        annotations:
+          summary: "A restore of {{ $labels.instance }} would miss the last {{ $value | humanizeDuration }}."
+
       - alert: WaybillLowDisk
         expr: >
           waybill_disk_free_bytes < 2 * waybill_disk_reserve_bytes

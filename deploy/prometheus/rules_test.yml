@@ -78,6 +78,18 @@ tests:
           - exp_labels: {severity: info, subscription: email}
             exp_annotations: {summary: The receiver of email is suppressing many duplicates.}
 
+  - name: a backup that is a second behind is not late
+    interval: 1m
+    input_series:
+      - {series: 'waybill_backup_lag_seconds{instance="late"}', values: 0+60x3}
+      - {series: 'waybill_backup_lag_seconds{instance="well"}', values: 1x3}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: WaybillBackupLag
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: late}
+            exp_annotations: {summary: A restore of late would miss the last 2m 0s.}
+
   - name: a large disk is not low at a twentieth
     interval: 1m
     input_series:

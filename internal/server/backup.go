@@ -46,7 +46,7 @@ func (s *Server) warnOfIdleBackupSettings() {
 // startBackup returns the database through which every commit must go.
 func (s *Server) startBackup(db *pebble.DB, dir string) (store.Database, error) {
 	if !s.Settings.backsUp() {
-		return continuous.Suspended(db, dir), nil
+		return continuous.Suspended(db, dir)
 	}
 	id, err := db.Identity()
 	if err != nil {

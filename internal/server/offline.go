@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/store"
 	"waybill/internal/store/backup"
+	"waybill/internal/store/continuous"
 	"waybill/internal/store/pebble"
 	"waybill/internal/store/postgres"
 )
@@ -42,6 +43,9 @@ func OpenToRestore(ctx context.Context, settings *Settings, only string) (store.
 		return nil, err
 	}
 	if settings.Store == "" {
+		if err := continuous.Interrupt(cmp.Or(settings.Data, DefaultData)); err != nil {
+			return nil, err
+		}
 		return openDirectory(settings, pebble.Options{})
 	}
 	return openDatabases(ctx, settings, postgres.Options{})

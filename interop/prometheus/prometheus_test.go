@@ -88,7 +88,12 @@ func TestRules(t *testing.T) {
 }
 
 func TestMetricsAreWellFormedAndHaveAllThatTheRulesName(t *testing.T) {
-	w := harness.StartForTest(t, harness.Options{})
+	// The backup has its series even while its archive refuses everything.
+	refusing := httptest.NewServer(http.NotFoundHandler())
+	defer refusing.Close()
+	w := harness.StartForTest(t, harness.Options{Flags: []string{"--archive", "s3://waybill"}, Env: []string{
+		"AWS_ENDPOINT_URL=" + refusing.URL, "AWS_ENDPOINT_URL_S3=" + refusing.URL, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_EC2_METADATA_DISABLED=true",
+	}})
 	c, _ := startOutage(t, w)
 	_, err := c.PutSource(t.Context(), client.Source{Name: "in", Topic: "waybill.alerts", RabbitMQ: &client.RabbitMQSource{URL: "amqp://" + w.AMQP, Queue: "missing"}})
 	must(t, err)

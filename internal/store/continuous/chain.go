@@ -28,6 +28,7 @@ const (
 type chain struct {
 	dir, id                string
 	maxBytes, segmentBytes int
+	life                   context.Context
 	end                    context.CancelCauseFunc
 	buffers                sync.Pool
 
@@ -37,11 +38,10 @@ type chain struct {
 	segments               []*segment
 	nextNumber             int64
 	memoryBytes, diskBytes int
-	addedBytes             int64
 	clock                  time.Time
-	hasSnapshot            bool
-	// newest names the manifest of the latest snapshot.
-	newest string
+	// newest is the latest snapshot, and addedBytes counts the commits since it began.
+	newest     manifest
+	addedBytes int64
 }
 
 // segment is some whole commits. They are in body, or in file once spilled.
@@ -58,12 +58,15 @@ type segment struct {
 	fileBytes   int
 }
 
-func newChain(dir string, maxBytes int, end context.CancelCauseFunc) *chain {
+func newChain(ctx context.Context, dir string, maxBytes int) *chain {
+	life, end := context.WithCancelCause(ctx)
 	return &chain{
-		dir: dir, id: claim.RandomName(), maxBytes: maxBytes, segmentBytes: maxBytes / segmentsInMemory, end: end,
+		dir: dir, id: claim.RandomName(), maxBytes: maxBytes, segmentBytes: maxBytes / segmentsInMemory, life: life, end: end,
 		shippable: make(chan struct{}, 1), spillable: make(chan struct{}, 1), cutWanted: make(chan struct{}, 1),
 	}
 }
+
+func (c *chain) hasSnapshot() bool { return c.newest.ID != "" }
 
 // now never goes back, so that the commits up to any time are the start of the chain.
 func (c *chain) now() time.Time {

@@ -219,6 +219,43 @@ func TestARestoreGoesToATimeAcrossRestarts(t *testing.T) {
 	}
 }
 
+func TestARestartNeedsASnapshotOnlyIfTheArchiveMayLackACommit(t *testing.T) {
+	t.Parallel()
+	s3 := archivetest.Start(t)
+	s := newSite(t, s3).start()
+	s.catchUp()
+	restart := func(how string, wantSnapshots int) {
+		t.Helper()
+		s.start().set(how, "after")
+		s.catchUp()
+		if wantRestored(t, s3, time.Time{}, s.rows()); len(named(s3, "/snapshots/")) != wantSnapshots {
+			t.Errorf("after %s, the snapshots are %q", how, named(s3, "/snapshots/"))
+		}
+	}
+	s.set("k", "just before the stop")
+	s.Stop(t.Context())
+	restart("a clean stop", 1)
+
+	s3.Set(faulty.Down)
+	s.set("k", "not shipped")
+	s.crash()
+	s3.Set(faulty.None)
+	restart("a crash", 2)
+
+	s.Stop(t.Context())
+	suspended, err := continuous.Suspended(s.config.Database, s.config.Dir)
+	must(t, err)
+	opened, err := suspended.Opener("a")(t.Context())
+	must(t, err)
+	must(t, errors.Join(opened.Commit(t.Context(), &store.Batch{Writes: []store.Write{{Key: []byte("unseen")}}}), opened.Close()))
+	restart("a run with no backup", 3)
+
+	s.Stop(t.Context())
+	s3 = archivetest.Start(t)
+	s.config.Bucket = s3.Open()
+	restart("a move to another archive", 1)
+}
+
 func TestAFaultShowsAsLagAndPasses(t *testing.T) {
 	for _, fault := range faulty.Faults {
 		t.Run(string(fault), func(t *testing.T) {
@@ -308,7 +345,9 @@ func TestAScrubEndsTheRestorePointsOfAStoreAndOfTheOneThatItReplaced(t *testing.
 	lost.crash()
 	s := wantRestored(t, s3, time.Time{}, map[string]string{"a/k": "a secret"})
 
-	idle, err := continuous.Suspended(s.config.Database, s.config.Dir).Opener("a")(t.Context())
+	suspended, err := continuous.Suspended(s.config.Database, s.config.Dir)
+	must(t, err)
+	idle, err := suspended.Opener("a")(t.Context())
 	must(t, err)
 	if err := idle.Scrub(t.Context()); err == nil || idle.Close() != nil {
 		t.Error("a store that is not backed up says that its restore points have ended")

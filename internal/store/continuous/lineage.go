@@ -32,6 +32,7 @@ type note struct {
 	// Ancestors are the directories of the stores that this one was restored or copied from, the oldest first.
 	Ancestors   []string  `json:"ancestors,omitempty"`
 	BehindSince time.Time `json:"behind_since,omitzero"`
+	Pause       *pause    `json:"pause,omitempty"`
 }
 
 // heartbeat tells a restore when a store was running, and which others' restore points come before its own.
@@ -214,7 +215,10 @@ func (s *Shipper) renew(ctx context.Context, c *chain) error {
 	newest := func() string {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return c.newest
+		if !c.hasSnapshot() {
+			return ""
+		}
+		return c.newest.name(c.dir)
 	}
 	if name := newest(); err == nil && !isLost && name != "" {
 		if _, err = getDocument[manifest](ctx, s.config.Bucket, name); errors.Is(err, fs.ErrNotExist) {

@@ -17,7 +17,7 @@ func (s *Shipper) ship(ctx context.Context, c *chain) {
 		var due <-chan time.Time
 		s.mu.Lock()
 		if open := c.open(); open != nil {
-			if left := s.config.Interval - time.Since(open.first); left <= 0 || left > s.config.Interval || s.isClosing {
+			if left := s.config.Interval - time.Since(open.first); left <= 0 || left > s.config.Interval {
 				c.seal()
 			} else {
 				due = time.After(left)

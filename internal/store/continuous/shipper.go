@@ -62,11 +62,13 @@ type Shipper struct {
 	gapSince time.Time
 	// committing counts the commits that have begun since it was last replaced, and are not yet in the chain.
 	committing *sync.WaitGroup
-	oldest     time.Time
+	// awaiting admits one at a time of those who replace it. It is taken before mu.
+	awaiting sync.Mutex
+	oldest   time.Time
 	// A cut is a new snapshot, and the end of every restore point before it.
 	cutsWanted, cutsDone int
-	// isClosing has segments sent without waiting for them to fill.
-	isClosing bool
+	// isStopped refuses commits, which a paused chain would miss.
+	isStopped bool
 	troubles  map[string]trouble
 }
 
@@ -92,7 +94,14 @@ func Start(config Config) (*Shipper, error) {
 		Database: config.Database, config: config, lineage: lineage, stop: stop,
 		gapSince: cmp.Or(lineage.current().BehindSince, time.Now()), committing: &sync.WaitGroup{}, troubles: map[string]trouble{},
 	}
-	s.running.Go(func() { s.runChains(ctx) })
+	resumed, err := s.resume(ctx)
+	if err != nil {
+		stop()
+		return nil, err
+	} else if resumed != nil {
+		s.chain, s.gapSince = resumed, time.Time{}
+	}
+	s.running.Go(func() { s.runChains(ctx, resumed) })
 	s.running.Go(func() {
 		for wait.Sleep(ctx, config.Heartbeat) {
 			s.noteLag(config.Heartbeat)
@@ -102,28 +111,35 @@ func Start(config Config) (*Shipper, error) {
 }
 
 // runChains begins a chain only when the archive has answered, so a long outage costs nothing once it has ended one.
-func (s *Shipper) runChains(ctx context.Context) {
-	for ctx.Err() == nil {
-		var dir string
-		if !s.persist(ctx, "reach the archive", func() (err error) { dir, err = s.lineage.begin(ctx); return err }) {
-			return
-		}
-		chainCtx, end := context.WithCancelCause(ctx)
-		c := newChain(dir, s.config.MemoryBytes, end)
+func (s *Shipper) runChains(ctx context.Context, resumed *chain) {
+	const job = "reach the archive"
+	if c := resumed; c != nil {
+		s.run(ctx, c, func() bool { return s.persist(c.life, job, func() error { return s.renew(c.life, c) }) })
+	}
+	var dir string
+	for ctx.Err() == nil && s.persist(ctx, job, func() (err error) { dir, err = s.lineage.begin(ctx); return err }) {
+		c := newChain(ctx, dir, s.config.MemoryBytes)
 		s.mu.Lock()
 		s.chain = c
 		s.mu.Unlock()
-		var jobs sync.WaitGroup
-		for _, job := range []func(context.Context, *chain){s.ship, s.spill, s.tend, s.beat} {
-			jobs.Go(func() { job(chainCtx, c) })
+		s.run(ctx, c, func() bool { return true })
+	}
+}
+
+// run returns when the chain has ended. It sends nothing until confirm has returned true.
+func (s *Shipper) run(ctx context.Context, c *chain, confirm func() bool) {
+	var jobs sync.WaitGroup
+	jobs.Go(func() { s.spill(c.life, c) })
+	if confirm() {
+		for _, job := range []func(context.Context, *chain){s.ship, s.tend, s.beat} {
+			jobs.Go(func() { job(c.life, c) })
 		}
-		jobs.Wait()
-		end(nil)
-		c.release()
-		if ctx.Err() == nil {
-			s.config.Logger.Warn("continuous backup starts again with a new snapshot", "reason", context.Cause(chainCtx))
-			wait.Sleep(ctx, s.config.Interval)
-		}
+	}
+	jobs.Wait()
+	c.release()
+	if ctx.Err() == nil {
+		s.config.Logger.Warn("continuous backup starts again with a new snapshot", "reason", context.Cause(c.life))
+		wait.Sleep(ctx, s.config.Interval)
 	}
 }
 
@@ -215,16 +231,22 @@ func (s *Shipper) noteLag(least time.Duration) {
 	if status.Lag() <= least {
 		status.BehindSince = time.Time{}
 	}
+	var err error
 	if !s.lineage.current().BehindSince.Equal(status.BehindSince) {
-		s.report("note its lag", s.lineage.change(func(n *note) { n.BehindSince = status.BehindSince }))
+		err = s.lineage.change(func(n *note) { n.BehindSince = status.BehindSince })
 	}
+	s.report("note its lag", err)
 }
 
 // Stop ships what is left, unless that fails or outlasts ctx. It leaves the database open.
 func (s *Shipper) Stop(ctx context.Context) {
 	s.mu.Lock()
-	if s.isClosing = true; s.chain != nil {
-		wait.Wake(s.chain.shippable)
+	s.isStopped = true
+	s.mu.Unlock()
+	s.awaitCommits()
+	s.mu.Lock()
+	if s.chain != nil {
+		s.chain.seal()
 	}
 	s.mu.Unlock()
 	status := s.Status()
@@ -234,7 +256,8 @@ func (s *Shipper) Stop(ctx context.Context) {
 	if !status.BehindSince.IsZero() {
 		s.config.Logger.Warn("the archive lacks the latest commits", "since", status.BehindSince)
 	}
-	s.noteLag(0)
 	s.stop()
 	s.running.Wait()
+	s.noteLag(0)
+	s.pause()
 }

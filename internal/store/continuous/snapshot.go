@@ -21,24 +21,17 @@ const (
 
 // tend takes the chain's snapshots and lets old ones go. One goroutine does both, so a sweep never meets half a snapshot.
 func (s *Shipper) tend(ctx context.Context, c *chain) {
-	var newest manifest
-	var addedBefore, dueAfterBytes int64
 	var sweptAt time.Time
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		cut, isCut, added := s.cutsWanted, s.cutsWanted > s.cutsDone, c.addedBytes
+		cut, isCut, newest, isDue := s.cutsWanted, s.cutsWanted > s.cutsDone, c.newest, s.isSnapshotDue(c)
 		s.mu.Unlock()
-		isOld := added > addedBefore && time.Since(newest.Ready) >= s.config.Retention/snapshotsPerRetention
-		if newest.ID == "" || isCut || isOld || added-addedBefore >= dueAfterBytes {
+		if isCut || isDue {
 			var ok bool
 			if newest, ok = s.snapshot(ctx, c); !ok {
 				return
 			}
-			addedBefore, dueAfterBytes, sweptAt = added, 0, time.Time{}
-			for _, size := range newest.PartBytes {
-				dueAfterBytes += commitsPerSnapshotByte * size
-			}
-			dueAfterBytes = max(dueAfterBytes, leastCommitBytes)
+			sweptAt = time.Time{}
 		}
 		if isCut {
 			s.cut(ctx, c, newest, cut)
@@ -60,11 +53,21 @@ func (s *Shipper) tend(ctx context.Context, c *chain) {
 	}
 }
 
+func (s *Shipper) isSnapshotDue(c *chain) bool {
+	var snapshotBytes int64
+	for _, size := range c.newest.PartBytes {
+		snapshotBytes += size
+	}
+	isOld := c.addedBytes > 0 && time.Since(c.newest.Ready) >= s.config.Retention/snapshotsPerRetention
+	return !c.hasSnapshot() || isOld || c.addedBytes >= max(commitsPerSnapshotByte*snapshotBytes, leastCommitBytes)
+}
+
 // snapshot fails only if the chain ends. After an outage it goes on from the part that it was sending.
 func (s *Shipper) snapshot(ctx context.Context, c *chain) (_ manifest, ok bool) {
 	const job = "take a snapshot"
 	s.mu.Lock()
 	m := manifest{Format: store.FormatVersion, ID: claim.RandomName(), Chain: c.id, First: c.seal(), Began: c.now()}
+	addedBefore := c.addedBytes
 	s.mu.Unlock()
 
 	var names []string
@@ -115,7 +118,7 @@ func (s *Shipper) snapshot(ctx context.Context, c *chain) (_ manifest, ok bool) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.chain == c {
-		c.hasSnapshot, c.newest, s.gapSince = true, m.name(c.dir), time.Time{}
+		c.newest, c.addedBytes, s.gapSince = m, c.addedBytes-addedBefore, time.Time{}
 	}
 	return m, s.chain == c
 }

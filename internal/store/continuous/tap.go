@@ -45,6 +45,10 @@ func (t tap) Commit(ctx context.Context, batch *store.Batch) error {
 	}
 	s := t.shipper
 	s.mu.Lock()
+	if s.isStopped {
+		s.mu.Unlock()
+		return store.ErrClosed
+	}
 	committing := s.committing
 	committing.Add(1)
 	s.mu.Unlock()
@@ -58,7 +62,7 @@ func (t tap) Commit(ctx context.Context, batch *store.Batch) error {
 	} else if c != nil && !c.add(t.namespace, batch) {
 		s.abandon(c, errTooMuch)
 	}
-	if s.chain == nil || !s.chain.hasSnapshot {
+	if s.chain == nil || !s.chain.hasSnapshot() {
 		s.gapSince = cmp.Or(s.gapSince, time.Now())
 	}
 	return err
@@ -66,6 +70,8 @@ func (t tap) Commit(ctx context.Context, batch *store.Batch) error {
 
 // awaitCommits returns once the chain has every commit that a read could have seen.
 func (s *Shipper) awaitCommits() {
+	s.awaiting.Lock()
+	defer s.awaiting.Unlock()
 	s.mu.Lock()
 	begun := s.committing
 	s.committing = &sync.WaitGroup{}
@@ -103,8 +109,8 @@ func (t tap) Scrub(ctx context.Context) error {
 
 // Suspended is the database of a data directory that is not being backed up. If it has restore points from
 // another time, it cannot end them, and so no Scrub succeeds.
-func Suspended(db store.Database, dir string) store.Database {
-	return suspended{db, filepath.Join(dir, noteFile)}
+func Suspended(db store.Database, dir string) (store.Database, error) {
+	return suspended{db, filepath.Join(dir, noteFile)}, Interrupt(dir)
 }
 
 type suspended struct {

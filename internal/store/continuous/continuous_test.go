@@ -390,6 +390,29 @@ func TestACopyLeavesARunningOriginalAlone(t *testing.T) {
 	wantRestored(t, s3, before, map[string]string{"a/k": "original"})
 }
 
+func TestAServerOnAnEmptyDiskIsNotTakenForTheOneThatWasLost(t *testing.T) {
+	t.Parallel()
+	s3 := archivetest.Start(t)
+	lost := newSite(t, s3).start()
+	lost.set("k", "v")
+	lost.catchUp()
+	lost.crash()
+	moment()
+	newSite(t, s3).start().catchUp()
+	if _, err := restore(t, s3, time.Time{}); err == nil || !strings.Contains(err.Error(), "--from") {
+		t.Errorf("a restore gives %v", err)
+	}
+	servers, err := continuous.Servers(t.Context(), s3.Direct)
+	must(t, err)
+	point, err := continuous.Find(t.Context(), s3.Direct, servers[1].ID, time.Time{})
+	must(t, err)
+	restored := newSite(t, s3)
+	_, err = point.Restore(t.Context(), restored.config.Database, "a", func(int64) {})
+	if must(t, err); !maps.Equal(restored.rows(), lost.rows()) {
+		t.Errorf("the server that was chosen has %q", restored.rows())
+	}
+}
+
 func TestABackupThatWasDeletedIsMadeAgain(t *testing.T) {
 	t.Parallel()
 	s3 := archivetest.Start(t)

@@ -94,8 +94,8 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// choose takes the server that was seen last, unless it began while an older one was still running. It may then
-// be a trial copy or the older one's replacement, and only a person knows which.
+// choose takes the server that was seen last, if it is older than each of the others or replaced them. Otherwise it
+// may be a trial copy, or one that was started on an empty disk after a loss, and only a person knows.
 func choose(servers []Server, id string) (Server, error) {
 	if id != "" {
 		if i := slices.IndexFunc(servers, func(s Server) bool { return s.ID == id }); i >= 0 {
@@ -105,8 +105,9 @@ func choose(servers []Server, id string) (Server, error) {
 	}
 	last := servers[0]
 	for _, other := range servers[1:] {
-		if other.LastSeen.After(last.born) && !last.born.Before(other.born) {
-			return Server{}, fmt.Errorf("servers %s and %s were backed up here at the same time: see them with --list, and choose one with --from", other.ID, last.ID)
+		wasReplaced := slices.Contains(last.ancestors, other.dir) && !other.LastSeen.After(last.born)
+		if !wasReplaced && !last.born.Before(other.born) {
+			return Server{}, fmt.Errorf("servers %s and %s both have restore points here: see them with --list, and choose one with --from", other.ID, last.ID)
 		}
 	}
 	return last, nil

@@ -73,7 +73,7 @@ func (s *server) measurePaced(ctx context.Context, load pacedLoad, messages int)
 	// A backup that has given up would cost nothing.
 	status, err := s.client.Status(ctx)
 	if b := status.Backup; b != nil && (b.Failing || b.LagSeconds > settling.Seconds()) {
-		return nil, fmt.Errorf("the backup did not keep up: %+v", b)
+		return nil, fmt.Errorf("the backup did not keep up: %+v\n%s", b, s.Log())
 	}
 	return measured, err
 }

@@ -30,7 +30,8 @@ func compareArchiveCPU(name, how string, load pacedLoad) comparison {
 	const plain, archived = "no archive", "archive and backup"
 	prepare := func(ctx context.Context, s *server) (runner, error) {
 		run := func(ctx context.Context, messages int) (figures, error) { return s.measurePaced(ctx, load, messages) }
-		return run, s.client.Do(ctx, http.MethodPut, "/v1/topics/"+backedUpTopic, map[string]any{"local_retention": "0s"}, nil)
+		err := s.client.Do(ctx, http.MethodPut, "/v1/topics/"+backedUpTopic, map[string]any{"local_retention": "0s"}, nil)
+		return run, errors.Join(err, s.awaitFirstSnapshot(ctx))
 	}
 	withArchive := func(ctx context.Context) (runner, func(), error) {
 		seaweed, err := peers.StartSeaweed(ctx)
@@ -51,6 +52,21 @@ func compareArchiveCPU(name, how string, load pacedLoad) comparison {
 			{name: archived, durability: syncsAlways, start: withArchive},
 		},
 		targets: []target{{unit: cpuPerMillion, of: archived, over: plain, atMost: 1.25}},
+	}
+}
+
+// awaitFirstSnapshot keeps the archive's own start out of the runs.
+func (s *server) awaitFirstSnapshot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		status, err := s.client.Status(ctx)
+		if err != nil || status.Backup == nil || !status.Backup.Oldest.IsZero() {
+			return err
+		}
+		if err := rest(ctx, 100*time.Millisecond); err != nil {
+			return fmt.Errorf("await the first snapshot: %w\n%s", err, s.Log())
+		}
 	}
 }
 

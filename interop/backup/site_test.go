@@ -67,7 +67,9 @@ func start(t *testing.T) *site {
 		Env:      append(seaweed.Env(endpoint), "WAYBILL_ARCHIVE="+url),
 	})
 	s.must(s.client.Do(t.Context(), http.MethodPut, "/v1/topics/"+topic, map[string]any{"local_retention": "0s"}, nil))
+	began := time.Now()
 	s.catchUp()
+	s.Log("the first snapshot took", time.Since(began))
 	return s
 }
 

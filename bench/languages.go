@@ -37,7 +37,7 @@ func comparePython() comparison {
 }
 
 func compareTypeScript() comparison {
-	return compareLanguage("typescript", "Node", "amqplib", 60_000, 1.5, func(ctx context.Context, dir string) (*exec.Cmd, error) {
+	return compareLanguage("typescript", "Node", "amqplib", 100_000, 1.5, func(ctx context.Context, dir string) (*exec.Cmd, error) {
 		root, err := harness.RepoRoot()
 		return exec.Command("node", filepath.Join(dir, "load.mjs")), errors.Join(err,
 			sdk.NodeProject(ctx, dir, "amqp-clients/node/node_modules/amqplib"), sdk.CopyInto(dir, filepath.Join(root, "bench", "clients", "load.mjs")))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -33,7 +34,9 @@ func newStatusCommand() *cobra.Command {
 			return err
 		}
 		sources, err := s.client.Sources(ctx)
-		if err != nil {
+		if client.StatusOf(err) == http.StatusForbidden {
+			sources = []client.Source{} // No grant covers sources, so a user with only grants has none to see.
+		} else if err != nil {
 			return err
 		}
 		traffic, err := trafficForStatus(ctx, s.client)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -26,7 +27,9 @@ func newTraceCommand() *cobra.Command {
 			return byKey.run(ctx, s)
 		}
 		records, err := s.client.Trace(ctx, args[0])
-		if err != nil {
+		if client.StatusOf(err) == http.StatusNotFound {
+			return fmt.Errorf("%w; to search for a key, use --key", err)
+		} else if err != nil {
 			return err
 		}
 		event, err := storedEvent(ctx, s.client, args[0])

@@ -338,4 +338,6 @@ func TestADamagedChunkIsFetchedFromItsCopy(t *testing.T) {
 		f.ok(s.Commit(t.Context(), &batch))
 	})
 	f.wantWholeLog()
+	f.advance(0)
+	equal(f.fixture, "the events checked", f.check().Events, archivedEvents)
 }

@@ -1,12 +1,14 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"waybill/internal/base/wait"
 	"waybill/internal/store/archive"
 	"waybill/internal/store/backup"
+	"waybill/internal/store/continuous"
 	"waybill/internal/store/tier"
 	"waybill/internal/text/units"
 )
@@ -20,6 +22,9 @@ func (s *Server) newTier() *tier.Archive {
 	a.Logger, s.memory.archive = s.Logger, a
 	if s.Settings.backsUp() {
 		a.OldestRestorePoint = func() time.Time { return s.backup.Status().Oldest }
+	} else if s.Settings.Store == "" && continuous.HasRestorePoints(cmp.Or(s.Settings.Data, DefaultData)) {
+		s.Logger.Warn("continuous backup is off, so its restore points do not expire, and no archived object that they may need is deleted")
+		a.OldestRestorePoint = func() time.Time { return time.Time{} }
 	}
 	return a
 }

@@ -14,8 +14,12 @@ var (
 )
 
 func archiveSeries(_ context.Context, ns *broker.Namespace, out Samples) error {
-	if status, has := ns.Logs.Archive(); has {
+	status, has := ns.Logs.Archive()
+	if has {
 		out.Add(archiveUp, oneIf(status.Failure == nil))
+	}
+	// A zero that is only a guess could have an operator delete the original's objects.
+	if status.Counted {
 		out.Add(archiveObjects, float64(status.Objects))
 		out.Add(archiveBytes, float64(status.Bytes))
 		out.Add(archiveInherited, float64(status.InheritedBytes))

@@ -113,6 +113,12 @@ func Suspended(db store.Database, dir string) (store.Database, error) {
 	return suspended{db, filepath.Join(dir, noteFile)}, Interrupt(dir)
 }
 
+// HasRestorePoints reports whether a data directory that is not being backed up may have some from another time.
+func HasRestorePoints(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, noteFile))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 type suspended struct {
 	store.Database
 	notePath string

@@ -31,6 +31,7 @@ func (s *Store) Collect(ctx context.Context, paced bool) (more bool, _ error) {
 		var idle, changed bool
 		s.locked(func() { idle, changed = len(s.groups) == 0, len(s.changedGroups()) > 0 })
 		if idle {
+			s.setUsage(Status{Counted: true})
 			return nil
 		} else if err := s.renew(ctx); err != nil {
 			return err
@@ -119,7 +120,7 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 		}
 		return !at.After(now)
 	}
-	var usage Status
+	usage := Status{Counted: true}
 	var doomed []*object
 	inUse := map[string]bool{}
 	err := eachObject(ctx, s.Store, under(objectPrefix), func(o *object) (bool, error) {
@@ -154,11 +155,7 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 	if s.restUntil = time.Now().Add(min(restFactor*time.Since(began), time.Minute)); err != nil {
 		return false, err
 	}
-	s.mu.Lock()
-	inherited := s.usage.InheritedBytes
-	s.usage = usage
-	s.mu.Unlock()
-	if inherited > 0 && usage.InheritedBytes == 0 {
+	if s.setUsage(usage).InheritedBytes > 0 && usage.InheritedBytes == 0 {
 		a.Logger.Info("this namespace needs no other store's objects any more", "namespace", s.namespace)
 	}
 	for _, o := range doomed {

@@ -78,6 +78,14 @@ type failing struct {
 
 func (failing) Scrub(context.Context) error { return nil }
 
+func (f failing) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {
+	found, err := f.Store.Scan(ctx, r)
+	if bytes.HasPrefix(r.From, []byte("c")) && r.MaxRows > 1 && f.m.afterRead != nil {
+		f.m.afterRead()
+	}
+	return found, err
+}
+
 func (f failing) Commit(ctx context.Context, batch *store.Batch) error {
 	fails := f.m.faulty && f.m.random.IntN(25) == 0
 	if fails && f.m.random.IntN(2) == 0 {
@@ -92,14 +100,15 @@ func (f failing) Commit(ctx context.Context, batch *store.Batch) error {
 // model holds a store with a tier to a map. Each value has its time and a number that no other has.
 type model struct {
 	*testing.T
-	random   *rand.Rand
-	db       store.Database
-	bucket   *bucket
-	archive  *tier.Archive
-	store    *tier.Store
-	progress tier.Progress
-	now      atomic.Int64
-	faulty   bool
+	random    *rand.Rand
+	db        store.Database
+	bucket    *bucket
+	archive   *tier.Archive
+	store     *tier.Store
+	progress  tier.Progress
+	now       atomic.Int64
+	faulty    bool
+	afterRead func()
 
 	rows         map[string][]byte
 	end, written int64
@@ -289,4 +298,23 @@ func TestRowsSurviveMovesAmidWritesAndFailures(t *testing.T) {
 			m.must(m.store.Close())
 		})
 	}
+}
+
+func TestARowThatIsReplacedWhileTheFirstObjectIsReadStaysReplaced(t *testing.T) {
+	m := newModel(t, 1)
+	m.faulty = false
+	m.write()
+	m.afterRead = func() {
+		m.afterRead = nil
+		replaced := append(m.rows[string(key(0))][:8:8], "replaced"...)
+		var batch store.Batch
+		batch.Set(key(0), replaced)
+		m.rows[string(key(0))] = replaced
+		m.must(m.store.Commit(t.Context(), &batch))
+	}
+	if m.settle(); m.afterRead != nil {
+		t.Fatal("no row was read")
+	}
+	m.verify()
+	m.must(m.store.Close())
 }

@@ -126,17 +126,20 @@ func (m *move) firstCopy(ctx context.Context) (_ *object, manifest []byte, _ err
 
 // evict replaces the rows of a copied object with stubs.
 func (m *move) evict(ctx context.Context) (evicted bool, _ error) {
-	g := m.g
-	if g.copyNewest > m.leaving {
+	g, spared := m.g, m.g.spared.Load()
+	if g.copyNewest > m.leaving && spared == 0 {
 		return false, nil
 	}
 	o, manifest, err := m.firstCopy(ctx)
 	if err != nil {
 		return false, err
-	} else if o == nil {
+	} else if o == nil || o.id > spared {
+		g.spared.CompareAndSwap(spared, 0)
+	}
+	if o == nil {
 		g.copyNewest = math.MaxInt64
 		return false, nil
-	} else if g.copyNewest = o.newest; o.newest > m.leaving {
+	} else if g.copyNewest = o.newest; o.newest > m.leaving && o.id > spared {
 		return false, nil
 	}
 	// It was verified when it was put, but someone may have emptied the bucket since, or named another.

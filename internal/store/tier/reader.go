@@ -181,6 +181,7 @@ func (s *Store) Spare(ctx context.Context, from []byte) (key, value []byte, _ er
 	rows, _ := holder.decodeManifest(manifest[0])
 	for _, row := range rows {
 		if bytes.Compare(row.key, from) >= 0 {
+			g.spared.Store(max(g.spared.Load(), holder.id))
 			value, err = s.resolve(ctx, row.key, row.stub, false)
 			return row.key, value, err
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"waybill/internal/event/pack"
 	"waybill/internal/store"
@@ -237,6 +238,8 @@ type group struct {
 	leftBytes, leftSince int64
 	// leftOldest and copyNewest spare a look at what is not due: the first row of left, and the first copied object.
 	leftOldest, copyNewest int64
+	// spared is a copied object that has stood in for a damaged row, or zero. It is evicted at once, before any change can drop it.
+	spared atomic.Uint64
 }
 
 func (g *group) key() []byte { return []byte(groupPrefix + g.prefix) }

@@ -24,7 +24,7 @@ type Store struct {
 	commits sync.Mutex
 	// broken is set once a commit's outcome is unknown. The engine meets it, and loads again.
 	broken error
-	// kinds marks the first bytes of the groups' keys, so that other rows cost a commit nothing.
+	// kinds marks the first bytes of the keys of groups and watches, so that other rows cost a commit nothing.
 	kinds [256]bool
 	watch *watch
 
@@ -193,6 +193,7 @@ func (s *Store) renew(ctx context.Context) error {
 			a.Logger.Warn("this store is a copy, so it copies the objects that it needs to a directory of its own, and deletes none in the old one",
 				"namespace", s.namespace, "old", a.bucket.String()+was, "new", a.bucket.String()+next.Dir)
 			s.collectAt = time.Time{}
+			s.setUsage(Status{})
 		}
 		s.claim = next
 		return s.change(ctx, func(b *store.Batch) { b.Set([]byte(claimKey), next.Encode()) })
@@ -205,6 +206,8 @@ func (s *Store) renew(ctx context.Context) error {
 
 // Status is a namespace's part of the archive, as of the last pass of collection.
 type Status struct {
+	// Counted is false until there has been one, and the three counts then say nothing.
+	Counted        bool
 	Objects, Bytes int64
 	// InheritedBytes are in another store's directory, and have yet to be copied.
 	InheritedBytes int64
@@ -222,6 +225,13 @@ func (s *Store) Status() Status {
 		status.Failure, status.FailingSince = worst.err, worst.since
 	}
 	return status
+}
+
+func (s *Store) setUsage(usage Status) (was Status) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was, s.usage = s.usage, usage
+	return was
 }
 
 // Report takes the outcome of a round of background work.

@@ -49,7 +49,7 @@ func (s *Store) upload(ctx context.Context, u *upload) (made bool, _ error) {
 		}
 		u.content, u.group = *buffer, u.span.from[:groupBytes]
 		w := &watch{span: u.span, written: map[string]bool{}}
-		s.locked(func() { s.watch = w })
+		s.locked(func() { s.watch, s.kinds[u.group[0]] = w, true })
 		defer s.locked(func() { s.watch = nil })
 		if err = u.gather(ctx, s.Store, a.objectBytes); err == nil && len(u.rows) > 0 && (u.wanted == nil || u.wanted()) {
 			s.locked(func() { w.span = u.object.span })
@@ -104,7 +104,7 @@ func (s *Store) put(ctx context.Context, u *upload) error {
 		if g = s.groups[o.group]; g == nil {
 			g = &group{prefix: o.group}
 			s.mu.Lock()
-			s.groups[g.prefix], s.kinds[g.prefix[0]] = g, true
+			s.groups[g.prefix] = g
 			s.mu.Unlock()
 		}
 		// Going by the clock keeps a group that was forgotten from using an id again.

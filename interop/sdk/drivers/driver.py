@@ -98,7 +98,7 @@ class Endpoint(BaseHTTPRequestHandler):
         verifier = waybill.Verifier("an old secret", job["secret"])
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if use_asyncio:
-            answer = asyncio.run(verifier.answer_async(self.headers, body, handle_async))
+            answer = asyncio.run(verifier.answer_async(self.headers, body, handle_async if len(body) % 2 else handle))
         else:
             answer = verifier.answer(self.headers, body, handle)
         self.send_response(answer.status)

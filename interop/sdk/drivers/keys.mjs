@@ -20,6 +20,13 @@ for (const [table, handleReplays] of [["public.plain", false], ["replayed", true
 const keys = new Keys();
 const delivery = { idempotencyKey: "alone:work", generation: 0 };
 await assert.rejects(keys.record(pool, delivery), /in a transaction/);
+const connection = await pool.connect();
+await assert.rejects(keys.record(connection, delivery), /in a transaction/);
+await connection.query("BEGIN");
+await keys.record(connection, delivery);
+await assert.rejects(keys.record(connection, delivery), Duplicate);
+await connection.query("ROLLBACK");
+connection.release();
 await assert.rejects(keys.once(pool, (tx) => tx.query("SELECT 1/0").catch(() => {}))(delivery), /rolled back/);
 await keys.once(pool, () => {})(delivery);
 await pool.end();

@@ -30,5 +30,9 @@ class KeysTest(unittest.TestCase):
         with self.assertRaisesRegex(ValueError, "autocommit"):
             waybill.Keys().record(self.db.cursor(), waybill.Delivery("alone", "alone:work"))
 
+    def test_an_unknown_row_count_is_not_taken_for_a_new_key(self):
+        with self.db.pipeline(), self.assertRaisesRegex(ValueError, "row count"):
+            self.takes_effect(waybill.Keys(), 0)
+
 
 unittest.main()

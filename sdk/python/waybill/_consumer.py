@@ -85,17 +85,21 @@ class Consumer:
         handled = [self._start(self._handle()) for _ in range(self._concurrency)]
         cancel_handlers = self._cancels[first_handler:]
         fetched = self._start(self._fetch())
+        interrupted = True
         try:
             while not self._should_stop():
                 await self._stopping.wait(TICK_SECONDS)
+            interrupted = False
         finally:
-            # Ctrl-C and the cancellation of a task come here too, and so stop as gracefully.
+            # Ctrl-C and the cancellation of this task come here too, and so stop as gracefully.
             try:
                 await self._wind_down(fetched, handled, cancel_handlers, reported)
             finally:
                 self._ended.set()
                 for cancel in self._cancels:
                     cancel()
+            if interrupted and self._failure:
+                self._warn(self._failure)  # The interruption is what is raised.
         if self._failure:
             raise self._failure
 

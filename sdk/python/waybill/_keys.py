@@ -52,14 +52,19 @@ CREATE INDEX IF NOT EXISTS "{name[1]}_handled_at" ON {quoted} (handled_at);
         Call it first in the transaction. A concurrent repeat then waits here, and takes over if this attempt fails.
         """
         refuse_awaitable(cursor.execute(self._insert, _parameters(cursor, delivery)))
-        if cursor.rowcount == 0:
-            raise Duplicate(delivery.idempotency_key)
+        _check_stored(cursor.rowcount, delivery)
 
     async def record_async(self, cursor: AsyncCursor, delivery: Delivery) -> None:
         """The same for an async cursor."""
         await cursor.execute(self._insert, _parameters(cursor, delivery))
-        if cursor.rowcount == 0:
-            raise Duplicate(delivery.idempotency_key)
+        _check_stored(cursor.rowcount, delivery)
+
+
+def _check_stored(rows: int, delivery: Delivery) -> None:
+    if rows == 0:
+        raise Duplicate(delivery.idempotency_key)
+    if rows != 1:
+        raise ValueError("the cursor does not tell its row count, as in pipeline mode, so a repeat cannot be recognised")
 
 
 def _parameters(cursor: Any, delivery: Delivery) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import binascii
 import hashlib
 import hmac
+import inspect
 import logging
 import math
 import time
@@ -77,7 +78,9 @@ class Verifier:
     ) -> Answer:
         """The same for an async handler. A body that is given as a stream is read only up to the limit of an event."""
         try:
-            await handler(self.verify(headers, body if isinstance(body, bytes) else await _read(body)))
+            returned: object = handler(self.verify(headers, body if isinstance(body, bytes) else await _read(body)))
+            if inspect.isawaitable(returned):
+                await returned
         except Exception as error:  # noqa: BLE001 - The answer reports it.
             return _answer_to(error)
         return Answer()

@@ -23,26 +23,32 @@ class Lease:
         self.error: BaseException | None = None
 
 
+def _sending(leases: list[Lease]) -> list[str]:
+    """Return the receipts. A lease is extended until its own request goes, which may be after many others."""
+    for lease in leases:
+        lease.reported = True
+    return [lease.receipt for lease in leases]
+
+
 class Reporter:
     def __init__(self, api: Api, subscription: str, warn: Callable[[BaseException], None]) -> None:
         self._api, self._subscription, self._warn = api, subscription, warn
 
     async def report(self, leases: Sequence[Lease]) -> None:
         """Send every result that can be sent, and then raise the first error."""
-        receipts: dict[str, list[str]] = defaultdict(list)
-        failed: dict[tuple[str, str, float], tuple[Failure, list[str]]] = {}
+        settled: dict[str, list[Lease]] = defaultdict(list)
+        failed: dict[tuple[str, str, float], tuple[Failure, list[Lease]]] = {}
         transactions: list[list[Lease]] = []
         room = 0
         for lease in leases:
-            lease.reported = True
             if not lease.started:
                 if not lease.lost:
-                    receipts["release"].append(lease.receipt)
+                    settled["release"].append(lease)
             elif isinstance(lease.error, Duplicate):
-                receipts["duplicate"].append(lease.receipt)
+                settled["duplicate"].append(lease)
             elif lease.error is not None:
                 f = failure_of(lease.error)
-                failed.setdefault((f.error_class, f.excerpt, f.retry_after), (f, []))[1].append(lease.receipt)
+                failed.setdefault((f.error_class, f.excerpt, f.retry_after), (f, []))[1].append(lease)
             elif entries := entries_of(lease.output):
                 size = sum(map(len, entries))
                 if size > room:
@@ -51,9 +57,9 @@ class Reporter:
                 transactions[-1].append(lease)
                 room -= size
             else:
-                receipts["ack"].append(lease.receipt)
+                settled["ack"].append(lease)
 
-        requests = [self._settle(verb, group) for verb, group in receipts.items()]
+        requests = [self._settle(verb, group) for verb, group in settled.items()]
         requests += [self._commit(group) for group in transactions]
         requests += [self._nack(*group) for group in failed.values()]
         errors = []
@@ -69,14 +75,15 @@ class Reporter:
         if errors:
             raise WaybillError(f"results could not be reported, so their deliveries may come again: {errors[0]}") from errors[0]
 
-    async def _settle(self, verb: str, receipts: list[str]) -> None:
+    async def _settle(self, verb: str, leases: list[Lease]) -> None:
+        receipts = _sending(leases)
         if verb == "release":
             await self._api.release(self._subscription, receipts)
         else:
             self._note_stale(await self._api.ack(self._subscription, receipts, verb == "duplicate"))
 
-    async def _nack(self, failure: Failure, receipts: list[str]) -> None:
-        self._note_stale(await self._api.nack(self._subscription, receipts, failure))
+    async def _nack(self, failure: Failure, leases: list[Lease]) -> None:
+        self._note_stale(await self._api.nack(self._subscription, _sending(leases), failure))
 
     def _note_stale(self, accepted: list[bool]) -> None:
         if not all(accepted):
@@ -84,7 +91,7 @@ class Reporter:
 
     async def _commit(self, leases: list[Lease]) -> None:
         """Narrow a refusal down to the deliveries that cause it. That is safe because a receipt commits only once."""
-        receipts = [lease.receipt for lease in leases]
+        receipts = _sending(leases)
         try:
             done = await self._api.transact({self._subscription: receipts}, [e for x in leases for e in entries_of(x.output)])
         except WaybillError as error:
@@ -100,7 +107,7 @@ class Reporter:
             else:
                 failure = Failure("auth" if error.status in (401, 403) else "rejected", f"its results were refused: {error}")
                 self._warn(failure)
-                await self._nack(failure, receipts)
+                await self._nack(failure, leases)
         else:
             if overflowed := sum(placed.overflowed for placed in done.placements):
                 self._warn(WaybillError(f"a subscription at its length limit rejected {overflowed} results"))

@@ -1,7 +1,7 @@
 // Suppresses duplicates in the caller's own PostgreSQL transaction. The interfaces are the parts of pg that it uses.
 
 import type { Handler } from "./consumer.js";
-import { asError, Duplicate, Failure } from "./errors.js";
+import { asError, codesOf, Duplicate, Failure } from "./errors.js";
 import type { Delivery } from "./types.js";
 
 export interface Queryable {
@@ -51,10 +51,18 @@ CREATE INDEX IF NOT EXISTS "${name}_handled_at" ON ${quoted} (handled_at);
    *
    * Call it first in the transaction. A concurrent repeat then waits here, and takes over if this attempt fails.
    */
-  async record(tx: Queryable, { idempotencyKey, generation }: Delivery): Promise<void> {
-    if (!idempotencyKey) throw new TypeError("the delivery has no idempotency key");
+  async record(tx: Queryable, delivery: Delivery): Promise<void> {
     // A key that committed alone would make a duplicate of the retry of work that then failed.
-    if ("idleCount" in tx) throw new TypeError("the key must be recorded in a transaction, and this is a pool");
+    // PostgreSQL refuses a savepoint outside a transaction.
+    await tx.query("SAVEPOINT waybill").catch((cause: unknown) => {
+      throw codesOf(cause).includes("25P01") ? new TypeError("the key must be recorded in a transaction: send BEGIN first", { cause }) : cause;
+    });
+    await tx.query("RELEASE waybill");
+    await this.#store(tx, delivery);
+  }
+
+  async #store(tx: Queryable, { idempotencyKey, generation }: Delivery): Promise<void> {
+    if (!idempotencyKey) throw new TypeError("the delivery has no idempotency key");
     if ((await tx.query(this.#insert, [idempotencyKey, generation])).rowCount === 0) throw new Duplicate(idempotencyKey);
   }
 
@@ -68,7 +76,7 @@ CREATE INDEX IF NOT EXISTS "${name}_handled_at" ON ${quoted} (handled_at);
       tx.on("error", markBroken);
       try {
         await tx.query("BEGIN").catch(unavailable);
-        await this.record(tx, delivery).catch(unavailable);
+        await this.#store(tx, delivery).catch(unavailable);
         await work(tx, delivery, signal);
         // A commit that fails may have happened. The next attempt finds out, by the key.
         const { command } = await tx.query("COMMIT").catch(unavailable);

@@ -20,6 +20,12 @@ export interface Lease {
   error: Error | undefined;
 }
 
+/** Returns the receipts. A lease is extended until its own request goes, which may be after many others. */
+function sending(leases: Lease[]): string[] {
+  for (const lease of leases) lease.reported = true;
+  return leases.map((lease) => lease.receipt);
+}
+
 export class Reporter {
   constructor(
     readonly api: Api,
@@ -29,21 +35,20 @@ export class Reporter {
 
   /** Sends every result that can be sent, and then throws the first error. */
   async report(leases: Lease[]): Promise<void> {
-    const [acks, duplicates, releases]: [string[], string[], string[]] = [[], [], []];
-    const failed = new Map<string, { failure: Failure; receipts: string[] }>();
+    const [acks, duplicates, releases]: [Lease[], Lease[], Lease[]] = [[], [], []];
+    const failed = new Map<string, { failure: Failure; group: Lease[] }>();
     const transactions: Lease[][] = [];
     let room = 0;
     for (const lease of leases) {
-      lease.reported = true;
       if (!lease.started) {
-        if (!lease.lost) releases.push(lease.receipt);
+        if (!lease.lost) releases.push(lease);
       } else if (lease.error instanceof Duplicate) {
-        duplicates.push(lease.receipt);
+        duplicates.push(lease);
       } else if (lease.error) {
         const failure = failureOf(lease.error);
         const sameness = `${failure.errorClass} ${failure.retryAfterMs} ${failure.excerpt}`;
-        if (!failed.has(sameness)) failed.set(sameness, { failure, receipts: [] });
-        failed.get(sameness)?.receipts.push(lease.receipt);
+        if (!failed.has(sameness)) failed.set(sameness, { failure, group: [] });
+        failed.get(sameness)?.group.push(lease);
       } else if (lease.results.length > 0) {
         const size = lease.results.reduce((sum, entry) => sum + entry.length, 0);
         if (size > room) {
@@ -53,17 +58,17 @@ export class Reporter {
         transactions.at(-1)?.push(lease);
         room -= size;
       } else {
-        acks.push(lease.receipt);
+        acks.push(lease);
       }
     }
 
     let first: unknown;
     const note = (error: unknown) => (first ??= error);
-    if (acks.length > 0) await this.#settle(this.api.ack(this.subscription, acks, false)).catch(note);
-    if (duplicates.length > 0) await this.#settle(this.api.ack(this.subscription, duplicates, true)).catch(note);
-    if (releases.length > 0) await this.api.release(this.subscription, releases).catch(note);
+    if (acks.length > 0) await this.#settle(this.api.ack(this.subscription, sending(acks), false)).catch(note);
+    if (duplicates.length > 0) await this.#settle(this.api.ack(this.subscription, sending(duplicates), true)).catch(note);
+    if (releases.length > 0) await this.api.release(this.subscription, sending(releases)).catch(note);
     for (const group of transactions) await this.#commit(group).catch(note);
-    for (const { failure, receipts } of failed.values()) await this.#settle(this.api.nack(this.subscription, receipts, failure)).catch(note);
+    for (const { failure, group } of failed.values()) await this.#settle(this.api.nack(this.subscription, sending(group), failure)).catch(note);
     if (first) throw new WaybillError(`results could not be reported, so their deliveries may come again: ${String(first)}`, { cause: first });
   }
 
@@ -73,7 +78,7 @@ export class Reporter {
 
   /** Narrows a refusal down to the deliveries that cause it. That is safe because a receipt commits only once. */
   async #commit(leases: Lease[]): Promise<void> {
-    const receipts = leases.map((lease) => lease.receipt);
+    const receipts = sending(leases);
     try {
       const done = await this.api.transact({ [this.subscription]: receipts }, leases.flatMap((lease) => lease.results));
       const overflowed = done.placements.filter((placed) => placed.overflowed).length;

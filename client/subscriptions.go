@@ -45,6 +45,9 @@ type Subscription struct {
 
 	ShareGroup bool `json:"share_group,omitempty" readOnly:"true" doc:"It is a Kafka share group, and takes every record of the topics that it is bound to."`
 
+	MadeBy       string   `json:"made_by,omitempty" readOnly:"true" doc:"The door that made it: amqp, kafka, sqs or sns. Missing if an operator did."`
+	DoorSettings []string `json:"door_settings,omitempty" readOnly:"true" doc:"Names the settings that it has and that only a door can express. A put keeps them."`
+
 	CreatedAt time.Time `json:"created_at,omitzero" readOnly:"true"`
 	UpdatedAt time.Time `json:"updated_at,omitzero" readOnly:"true"`
 	Stats     *Stats    `json:"stats,omitempty" readOnly:"true"`

@@ -30,6 +30,9 @@ type Topic struct {
 
 	LocalRetention *Duration `json:"local_retention,omitempty" doc:"On a server with an archive, how long a closed stretch of log also stays in the store: 1d by default, or forever."`
 
+	MadeBy       string   `json:"made_by,omitempty" readOnly:"true" doc:"The door that made it: amqp, kafka, sqs or sns. Missing if an operator did."`
+	DoorSettings []string `json:"door_settings,omitempty" readOnly:"true" doc:"Names the settings that it has and that only a door can express. A put keeps them."`
+
 	CreatedAt time.Time   `json:"created_at,omitzero" readOnly:"true"`
 	Stats     *TopicStats `json:"stats,omitempty" readOnly:"true"`
 	Warnings  []string    `json:"warnings,omitempty" readOnly:"true" doc:"In the answer to a put or a patch: settings that will not do what they seem to."`

@@ -45,14 +45,22 @@ func newApplyCommand() *cobra.Command {
 		Long: `Make topics, subscriptions, sources and users match a YAML file. The whole file is checked before
 anything changes. A setting that an item leaves out takes its default, but a secret, fair_by, a filter,
 a push's transform, tls or oauth2, or a setting of compaction is kept unless the file gives null for
-it. Filters and transforms are tried on recent events. Nothing is ever deleted.`,
-		Example: "  waybill apply -f topology.yaml --dry-run",
+it. Filters and transforms are tried on recent events. Nothing is deleted without --prune.
+
+With --prune, the topics, subscriptions and sources that the file does not name are deleted once it has
+been applied, and so are users if it lists any. It shows what that loses, and asks first. It spares what
+a door or the server made, what is used by something that stays, admins and namespaces.`,
+		Example: "  waybill apply -f topology.yaml --dry-run\n  waybill apply -f topology.yaml --prune",
 	}
 	path := cmd.Flags().StringP("file", "f", "", "topology `file`, or - for standard input")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only show what would change")
+	prune := addPruner(cmd)
 	return remote(cmd, func(ctx context.Context, s *session, _ []string) error {
 		if *path == "" {
 			return misuse("name the topology with -f FILE")
+		}
+		if err := prune.checkFlags(); err != nil {
+			return err
 		}
 		input, name, err := openInput(cmd, *path)
 		if err != nil {
@@ -67,12 +75,29 @@ it. Filters and transforms are tried on recent events. Nothing is ever deleted.`
 		if err != nil {
 			return err
 		}
+		if err := prune.prepare(ctx, s.client, t, *dryRun); err != nil {
+			return err
+		}
+		var pruneErr error
 		if !*dryRun {
 			if err := t.apply(ctx, s.client, changes); err != nil {
 				return err
 			}
+			pruneErr = prune.delete(ctx, s.client, t)
 		}
-		return s.show(map[string]any{"changes": changes, "dry_run": *dryRun}, func() { printChanges(s.output, changes, *dryRun) })
+		result := map[string]any{"changes": changes, "dry_run": *dryRun}
+		if prune.enabled {
+			result["pruned"], result["spared"] = prune.deletions, prune.spared
+		}
+		// What was done is shown even if pruning stopped, since a new user's secret is shown only now.
+		return errors.Join(pruneErr, s.show(result, func() {
+			printChanges(s.output, changes, *dryRun)
+			if *dryRun {
+				prune.print(s.output, "would delete")
+			} else {
+				prune.print(s.output, "not deleted")
+			}
+		}))
 	})
 }
 
@@ -88,6 +113,9 @@ func openInput(cmd *cobra.Command, path string) (_ io.ReadCloser, name string, e
 // plan asks the server about every item, and reports all that it refuses.
 func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error) {
 	if err := t.refuseFirstUser(ctx, c); err != nil {
+		return nil, err
+	}
+	if err := t.findSNSBindings(ctx, c); err != nil {
 		return nil, err
 	}
 	existing, err := c.Topics(ctx)
@@ -121,6 +149,7 @@ func (t *topology) plan(ctx context.Context, c *client.Client) ([]change, error)
 		}
 	}
 	t.foresee(changes)
+	warnOfLookalikes(changes)
 	return changes, errors.Join(refusals...)
 }
 
@@ -133,6 +162,7 @@ func (t *topology) send(ctx context.Context, c *client.Client, method string, it
 	for _, path := range t.file.Nulls(item.field) {
 		setNull(body, path)
 	}
+	t.keepSNSBindings(item, body)
 	return c.Do(ctx, method, client.Path("v1", item.Kind+"s", item.Name)+suffix, body, answer)
 }
 
@@ -169,6 +199,10 @@ func isAboutTheItem(err error) bool {
 func (t *topology) apply(ctx context.Context, c *client.Client, changes []change) error {
 	stopped := func(field string, err error) error {
 		return fmt.Errorf("%w\nThe items before it were applied; run apply again once this is put right", t.file.Within(field, err))
+	}
+	// Someone may have subscribed while a question waited for its answer.
+	if err := t.findSNSBindings(ctx, c); err != nil {
+		return err
 	}
 	// A quota may have to rise before the rest fits.
 	for _, change := range changes {

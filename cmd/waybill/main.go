@@ -69,7 +69,7 @@ func newRootCommand() *cobra.Command {
 	}
 	under("Run", newServeCommand(), newDemoCommand(), newLabCommand(), newBenchCommand(), newVersionCommand())
 	under("Define", newTopicCommand(), newSubCommand(), newSourceCommand(), newNamespaceCommand(), newUserCommand(),
-		newApplyCommand(), newImportCommand(), newOutboxCommand())
+		newApplyCommand(), newExportTopologyCommand(), newImportCommand(), newOutboxCommand())
 	under("Publish and consume", newPublishCommand(), newConsumeCommand(), newTransactCommand(), newTailCommand())
 	under("Operate", newStatusCommand(), newDiagnoseCommand(), newBlockedCommand(),
 		newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),

@@ -32,7 +32,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": scriptServe, "capture": scriptCapture, "bytes": scriptBytes, "eventually": scriptEventually,
-			"meanwhile": scriptMeanwhile,
+			"meanwhile": scriptMeanwhile, "late": scriptLate,
 		},
 	})
 }

@@ -4,10 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"reflect"
-	"regexp"
-	"strings"
 
 	"waybill/client"
 	"waybill/internal/text/yamlfile"
@@ -15,13 +11,15 @@ import (
 
 // topology is the file that apply reads. Its items have the fields of the HTTP API.
 type topology struct {
-	Topics        []client.Topic        `yaml:"topics"`
-	Subscriptions []client.Subscription `yaml:"subscriptions"`
-	Sources       []client.Source       `yaml:"sources"`
-	Namespaces    []declaredNamespace   `yaml:"namespaces"`
-	Users         []client.User         `yaml:"users"`
+	Topics        []client.Topic        `json:"topics"`
+	Subscriptions []client.Subscription `json:"subscriptions,omitempty"`
+	Sources       []client.Source       `json:"sources,omitempty"`
+	Namespaces    []declaredNamespace   `json:"namespaces,omitempty"`
+	Users         []client.User         `json:"users,omitempty"`
 
 	file *yamlfile.File
+	// stored holds the present bindings of the subscriptions that have SNS subscriptions.
+	stored map[string][]client.Binding
 }
 
 // items lists topics first, and sources last, so that their first events find the subscriptions there.
@@ -50,7 +48,8 @@ func readTopology(name string, r io.Reader) (t *topology, err error) {
 	if t.file, err = yamlfile.Decode(name, r, t); err != nil {
 		return nil, err
 	}
-	if len(t.items()) == 0 {
+	// Only "topics: []" declares nothing on purpose. A file that has lost its content must not prune everything.
+	if len(t.items()) == 0 && t.Topics == nil {
 		return nil, fmt.Errorf("%s declares no topics, subscriptions or sources", name)
 	}
 	var errs []error
@@ -63,57 +62,12 @@ func readTopology(name string, r io.Reader) (t *topology, err error) {
 			errs = append(errs, t.file.At(item.field+".name", fmt.Errorf("%q is declared twice", item.Name)))
 		}
 		seen[id] = true
-		switch settings := item.settings.(type) {
-		case *client.User:
-			errs = append(errs, t.expand(item.field+".secret", reflect.ValueOf(&settings.Secret)))
-		case *client.Source:
-			errs = append(errs, t.expand(item.field, reflect.ValueOf(settings)))
-		case *client.Subscription:
-			errs = append(errs, t.expand(item.field+".push", reflect.ValueOf(settings.Push)))
-			if settings.Start != "" {
-				if err := (*point)(&settings.Start).Set(settings.Start); err != nil {
-					errs = append(errs, t.file.At(item.field+".start", err))
-				}
+		errs = append(errs, t.expand(item))
+		if sub, ok := item.settings.(*client.Subscription); ok && sub.Start != "" {
+			if err := (*point)(&sub.Start).Set(sub.Start); err != nil {
+				errs = append(errs, t.file.At(item.field+".start", err))
 			}
 		}
 	}
 	return t, errors.Join(errs...)
-}
-
-var variableReference = regexp.MustCompile(`\$\{\w+\}`)
-
-// expand replaces ${NAME} in every text of settings that reach another system, so that the file
-// need hold no secret.
-func (t *topology) expand(field string, settings reflect.Value) error {
-	var errs []error
-	switch settings.Kind() {
-	case reflect.Pointer:
-		return t.expand(field, settings.Elem())
-	case reflect.Struct:
-		for i := range settings.NumField() {
-			if name, _, _ := strings.Cut(settings.Type().Field(i).Tag.Get("json"), ","); name != "" && name != "name" {
-				errs = append(errs, t.expand(field+"."+name, settings.Field(i)))
-			}
-		}
-	case reflect.Slice:
-		for i := range settings.Len() {
-			errs = append(errs, t.expand(fmt.Sprintf("%s[%d]", field, i), settings.Index(i)))
-		}
-	case reflect.Map:
-		for _, name := range settings.MapKeys() {
-			value := reflect.New(settings.Type().Elem()).Elem()
-			value.Set(settings.MapIndex(name))
-			errs = append(errs, t.expand(field+"."+name.String(), value))
-			settings.SetMapIndex(name, value)
-		}
-	case reflect.String:
-		settings.SetString(variableReference.ReplaceAllStringFunc(settings.String(), func(reference string) string {
-			value := os.ExpandEnv(reference)
-			if value == "" {
-				errs = append(errs, t.file.At(field, fmt.Errorf("the variable %s is not set", reference)))
-			}
-			return value
-		}))
-	}
-	return errors.Join(errs...)
 }

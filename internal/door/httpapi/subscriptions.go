@@ -63,6 +63,7 @@ func showSubscription(c *Caller, s catalog.Subscription) (client.Subscription, e
 		shape.Push.URL = settings.URLForViewers(shape.Push.URL)
 	}
 	shape.ShareGroup = s.ShareGroup
+	shape.MadeBy, shape.DoorSettings = admin.SubscriptionMaker(&s), admin.SubscriptionDoorSettings(&s)
 	stats, err := c.Namespace.Subscriptions.Stats(s.Name)
 	shape.Name, shape.CreatedAt, shape.UpdatedAt, shape.Stats = s.Name, s.CreatedAt.UTC(), s.UpdatedAt.UTC(), new(admin.StatsShape(stats))
 	return shape, err

@@ -6,6 +6,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/admin/settings"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/log"
@@ -40,6 +41,7 @@ func listTopics(_ context.Context, c *Caller, in *PageQuery) (page client.TopicP
 func showTopic(c *Caller, t catalog.Topic) (client.Topic, error) {
 	shape := settings.Topics.Shape(t)
 	shape.Name, shape.CreatedAt, shape.Stats = t.Name, t.CreatedAt.UTC(), &client.TopicStats{}
+	shape.MadeBy, shape.DoorSettings = admin.TopicMaker(&t), admin.TopicDoorSettings(&t)
 	shape.Stats.FilterFailures = c.Namespace.whole.Topics.FilterFailures(t.Name)
 	partitions, err := c.Namespace.Logs.Partitions(t.Name)
 	for i, p := range partitions {

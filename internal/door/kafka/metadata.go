@@ -7,7 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/observe/alert"
@@ -75,7 +77,7 @@ func (c *conn) mayAutoCreate(req *kmsg.MetadataRequest) bool {
 func (r *request) autoCreate(name string) (catalog.Topic, error) {
 	return r.ns.Topics.PutSettings(r.working, name, func(t *catalog.Topic, exists bool) error {
 		if !exists {
-			t.Partitions = r.cfg.DefaultPartitions
+			t.Partitions, t.Notes = r.cfg.DefaultPartitions, admin.MadeBy(client.Kafka, t.Notes)
 		}
 		return nil
 	})

@@ -9,7 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"waybill/client"
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
@@ -105,6 +107,7 @@ func (r *request) createTopic(asked kmsg.CreateTopicsRequestTopic, validateOnly 
 		if exists {
 			return refuse(kerr.TopicAlreadyExists, "Topic '%s' already exists.", asked.Topic)
 		}
+		t.Notes = admin.MadeBy(client.Kafka, t.Notes)
 		changes := lists.Map(asked.Configs, func(c kmsg.CreateTopicsRequestTopicConfig) configChange {
 			return configChange{Name: c.Name, Value: c.Value}
 		})

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"strings"
 
+	"waybill/client"
 	"waybill/internal/access/auth"
 	"waybill/internal/admin"
 	"waybill/internal/admin/scope"
@@ -44,6 +45,7 @@ func (c *call) createQueue(in *createQueueInput) (*queueURLResult, error) {
 			return queueDeletedRecently.errorf("You must wait 60 seconds after deleting a queue before you can create another with the same name.")
 		}
 		*s = fresh.Subscription
+		s.Notes = admin.MadeBy(client.SQS, s.Notes)
 		return cmp.Or(c.user.Check(auth.Admin, auth.Subscription, in.QueueName), scope.Forward(c.user, s.Forward))
 	})
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package yamlfile reads a hand-written YAML file into a struct, strictly.
+// Package yamlfile reads a hand-written YAML file into a struct, strictly, and writes one that it can read.
 //
 // It walks the syntax tree itself for two reasons. Every error, also one found after reading, must
 // give a line and a field. And a value is read as its field's type, not as YAML's guess, so that

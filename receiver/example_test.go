@@ -64,7 +64,7 @@ func ExampleVerifier_Verify() {
 	// Output: true
 }
 
-// This and the examples below need PostgreSQL. The program in examples/shipments runs the same code.
+// This and the examples below need PostgreSQL. The program in examples/shop runs the same code.
 func ExampleKeys_Middleware() {
 	db := must(sql.Open("pgx", os.Getenv("DATABASE_URL")))
 	keys := must(receiver.New(db, receiver.Options{}))

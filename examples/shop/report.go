@@ -43,7 +43,7 @@ func outstanding(ctx context.Context, c *client.Client, db *sql.DB) (string, err
 		}
 		return fmt.Sprintf("%d rows in the outbox, whose source is %s. %s", rows, s.Stats.State, s.Stats.LastError), nil
 	}
-	for _, name := range []string{warehouse, billing} {
+	for _, name := range subscriptions {
 		if s, err := c.Subscription(ctx, name); err != nil {
 			return "", err
 		} else if s.Stats.Pending > 0 {
@@ -54,18 +54,25 @@ func outstanding(ctx context.Context, c *client.Client, db *sql.DB) (string, err
 }
 
 func report(ctx context.Context, c *client.Client, db *sql.DB) error {
-	var orders, owed, parcels, charges, charged int64
+	var orders, owed, parcels, charges, charged, awards, points int64
 	err := db.QueryRowContext(ctx, `SELECT * FROM
 		(SELECT count(*), coalesce(sum(cents), 0) FROM orders) o,
 		(SELECT count(*) FROM parcels WHERE steps = '{placed,packed,shipped}') p,
-		(SELECT count(*), coalesce(sum(cents), 0) FROM charges) c`).Scan(&orders, &owed, &parcels, &charges, &charged)
+		(SELECT count(*), coalesce(sum(cents), 0) FROM charges) c,
+		(SELECT count(*), coalesce(sum(points), 0) FROM points) l`).Scan(&orders, &owed, &parcels, &charges, &charged, &awards, &points)
+	if err != nil {
+		return err
+	}
+	receipts, err := c.Topic(ctx, mail)
 	if err != nil {
 		return err
 	}
 	fmt.Printf("orders:    %d, worth %d cents\n", orders, owed)
 	fmt.Printf("warehouse: %d parcels placed, packed and shipped, once each and in that order\n", parcels)
 	fmt.Printf("billing:   %d charges, worth %d cents\n", charges, charged)
-	for _, name := range []string{warehouse, billing} {
+	fmt.Printf("loyalty:   %d awards, worth %d points\n", awards, points)
+	fmt.Printf("receipts:  %d published\n", receipts.Stats.Events)
+	for _, name := range subscriptions {
 		s, err := c.Subscription(ctx, name)
 		if err != nil {
 			return err

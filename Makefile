@@ -38,8 +38,10 @@ lint:
 	set -e; for module in $(MODULES); do (cd $$module && go mod tidy -diff && golangci-lint run ./...); done
 	ruff check --no-cache interop bench sdk examples
 	cd sdk/python && $(TOOLS)/sdk/python/bin/mypy --cache-dir $(CURDIR)/bin/mypy-cache waybill
+	MYPYPATH=sdk/python $(TOOLS)/sdk/python/bin/mypy --config-file sdk/python/pyproject.toml --cache-dir bin/mypy-cache examples/shop/loyalty
 	NODE_PATH=$(TOOLS)/lint/node_modules:$(SDK_MODULES) eslint --config .ci/eslint.config.cjs $$(git ls-files '*.js' '*.mjs' '*.cjs' '*.ts' '*.mts')
 	$(SDK_MODULES)/.bin/tsc --project sdk/typescript --noEmit --typeRoots $(SDK_MODULES)/@types
+	$(SDK_MODULES)/.bin/tsc --project .ci/tsconfig.examples.json --typeRoots $(SDK_MODULES)/@types
 	shellcheck .ci/run $$(git ls-files '*.sh')
 
 # make bench ONLY=peers, ONLY=growth or ONLY="client amqp" runs some of the comparisons.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,7 +23,8 @@ func newExportTopologyCommand() *cobra.Command {
 		Long: `Print a namespace's topics, subscriptions and sources, with the users and the quotas that you
 manage, as the YAML file that apply reads. Settings that have their defaults are left out. Each secret
 is written as ${NAME}, and the top of the file lists those variables. Whatever a file cannot hold
-is named on standard error.`,
+is named on standard error. A token in the path or the query of a URL is not known to be a secret,
+and is written as it is.`,
 		Example: "  waybill export > topology.yaml",
 	}
 	keepSecrets := cmd.Flags().Bool("keep-secrets", false, "use no variables: the file then keeps the secrets that this server has stored")
@@ -82,8 +84,8 @@ func (e *exporter) addNamespaceContents(in *inventory) {
 		if slices.ContainsFunc(sub.Bindings, isSNS) {
 			e.warnf("%s: its SNS subscriptions are left out: on another server, subscribe again through SNS", id)
 		}
-		if sub.Push != nil && strings.Contains(sub.Push.URL, "?") {
-			e.warnf("%s: push.url is written with its query: if that holds a token, put a variable in its place", id)
+		if p := sub.Push; p != nil && (mayHoldToken.MatchString(p.URL) || p.OAuth2 != nil && mayHoldToken.MatchString(p.OAuth2.TokenURL)) {
+			e.warnf("%s: a URL of its push is written with its path and query: if those hold a token, put a variable in its place", id)
 		}
 		sub = declaredSubscription(sub)
 		e.Subscriptions, needed = append(e.Subscriptions, sub), append(needed, needsOf(&sub)...)
@@ -130,6 +132,9 @@ func (e *exporter) warnOfDoorSettings(id itemID, names []string) {
 		e.warnf("%s: on another server, let its AMQP client declare it before you apply the file", id)
 	}
 }
+
+// mayHoldToken finds a URL with a query, or with a long part in its path.
+var mayHoldToken = regexp.MustCompile(`\?|://.*/[^/]{16}`)
 
 func isSNS(b client.Binding) bool { return b.SNS != nil }
 

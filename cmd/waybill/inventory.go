@@ -23,6 +23,8 @@ type inventory struct {
 	namespace string
 	// firstRelease says that the server has no stored users or quotas, and does not tell what a door made.
 	firstRelease bool
+	// notAdmin says that the caller lacks that role, and so may have been shown only a part.
+	notAdmin bool
 }
 
 func takeInventory(ctx context.Context, c *client.Client) (*inventory, error) {
@@ -47,6 +49,7 @@ func takeInventory(ctx context.Context, c *client.Client) (*inventory, error) {
 		return nil, err
 	}
 	in.users, err = c.Users(ctx)
+	in.notAdmin = client.StatusOf(err) == http.StatusForbidden
 	in.users = slices.DeleteFunc(in.users, func(u client.User) bool { return u.FromSettings })
 	return in, unlessForbidden(err)
 }

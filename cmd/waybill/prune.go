@@ -71,7 +71,7 @@ func (p *pruner) prepare(ctx context.Context, c *client.Client, t *topology, dry
 	if preview.err != nil {
 		return preview.err
 	}
-	return p.confirm.ask("apply the file, and delete the %s shown above", counted(count, "item"))
+	return p.confirm.ask("apply the file to the namespace %s, and delete the %s shown above", p.namespace, counted(count, "item"))
 }
 
 // delete comes after the file has been applied. It plans again, since clients went on meanwhile, and takes

@@ -16,6 +16,7 @@ type pruning struct {
 	deletions []*candidate
 	spared    []*candidate
 	exists    map[itemID]bool
+	namespace string
 }
 
 // candidate is something on the server that the file does not name.
@@ -43,7 +44,10 @@ func planPruning(ctx context.Context, c *client.Client, t *topology, also map[st
 	if in.firstRelease && !also["all"] {
 		return pruning{}, errors.New("the server is older than this program, and cannot tell what a door made: upgrade it, or add --also-made-by all")
 	}
-	p := pruning{deletions: []*candidate{}, spared: []*candidate{}, exists: map[itemID]bool{}}
+	if in.notAdmin {
+		return pruning{}, errors.New("--prune needs the role admin, because it must see all that uses what it deletes")
+	}
+	p := pruning{namespace: in.namespace, deletions: []*candidate{}, spared: []*candidate{}, exists: map[itemID]bool{}}
 	named, looksNamed := map[itemID]bool{}, map[itemID]bool{}
 	var staying []*candidate
 	for _, item := range t.items() {

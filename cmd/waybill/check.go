@@ -31,10 +31,15 @@ func newCheckCommand() *cobra.Command {
 		Long: `Read every row of every namespace, or of the one named by --namespace, and verify the checksums and
 the references between rows. The exit status is 1 if anything is wrong. Nothing is repaired.
 
+With --salvage, copy all that can be read of a data directory into a new one, list what is lost, and check
+the copy. The original is not changed.
+
 A data directory must not be in use. A PostgreSQL store may be.`,
-		Example: `  waybill check --data ./waybill-data`,
+		Example: `  waybill check --data ./waybill-data
+  waybill check --data ./waybill-data --salvage ./salvaged`,
 	}
 	loadSettings := addSettingsFlags(cmd, "data", "store", "archive")
+	target := cmd.Flags().String("salvage", "", "new `directory` to copy all that is readable into")
 	return local(cmd, func(cmd *cobra.Command, _ []string) error {
 		settings, err := loadSettings()
 		if err != nil {
@@ -43,6 +48,9 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 		keys, err := settings.EncryptionKeys()
 		if err != nil {
 			return err
+		}
+		if cmd.Flags().Changed("salvage") {
+			return salvage(cmd, settings, keys, *target)
 		}
 		db, err := server.OpenToRead(cmd.Context(), settings)
 		if err != nil {
@@ -90,14 +98,20 @@ func checkNamespace(ctx context.Context, db store.Database, name string) (broker
 	return broker.Check(ctx, snapshot, rabbit.CheckDocuments)
 }
 
+func allSound(verdicts []verdict) bool {
+	return !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.Fault != "" })
+}
+
+func listVerdicts(out *output, verdicts []verdict) {
+	table := out.table("NAMESPACE", "TOPICS", "SUBSCRIPTIONS", "EVENTS", "RECORDS", "PENDING", "DEAD LETTERS", "RESULT")
+	for _, v := range verdicts {
+		table.row(v.Namespace, v.Topics, v.Subscriptions, v.Events, v.Records, v.Pending, v.DeadLetters, cmp.Or(v.Fault, "ok"))
+	}
+}
+
 func showVerdicts(out *output, verdicts []verdict) error {
-	sound := !slices.ContainsFunc(verdicts, func(v verdict) bool { return v.Fault != "" })
-	err := out.show(map[string]any{"ok": sound, "namespaces": verdicts}, func() {
-		table := out.table("NAMESPACE", "TOPICS", "SUBSCRIPTIONS", "EVENTS", "RECORDS", "PENDING", "DEAD LETTERS", "RESULT")
-		for _, v := range verdicts {
-			table.row(v.Namespace, v.Topics, v.Subscriptions, v.Events, v.Records, v.Pending, v.DeadLetters, cmp.Or(v.Fault, "ok"))
-		}
-	})
+	sound := allSound(verdicts)
+	err := out.show(map[string]any{"ok": sound, "namespaces": verdicts}, func() { listVerdicts(out, verdicts) })
 	if err == nil && !sound {
 		return exitFailure
 	}

@@ -105,11 +105,8 @@ func TestCleanUpStepsOverDamageAndTriesAgainLater(t *testing.T) {
 	f.keepFor(time.Minute)
 	f.send(withDedupKeys(0, 2000)...)
 	f.drain("s")
-	var page store.Row
 	f.offline(func(s store.Store) {
 		var damage store.Batch
-		page = f.rowsOf(s, rows.Page)[3]
-		damage.Set(page.Key, []byte("garbage"))
 		first := func() rows.Key { return rows.Cleanup.All().Add64(1) }
 		damage.Set(first(), []byte{})
 		damage.Set(append(first(), '?').Add32(1).Add64(1), []byte{})
@@ -118,19 +115,14 @@ func TestCleanUpStepsOverDamageAndTriesAgainLater(t *testing.T) {
 	})
 	f.open()
 	f.advance(2 * time.Minute)
-	for _, line := range []string{"fails its checksum", "key is malformed", "of no known kind", "task is malformed"} {
+	for _, line := range []string{"key is malformed", "of no known kind", "task is malformed"} {
 		if logged.count(line) == 0 {
 			t.Errorf("the log does not say %q", line)
 		}
 	}
 	f.advance(time.Minute)
-	equal(f, "lines about the page before its retry", logged.count("fails its checksum"), 1)
-	f.wantRows("beside the damage", map[rows.Kind]int{rows.Dedup: 0, rows.Page: 1, rows.Cleanup: 4})
-
-	f.offline(func(s store.Store) {
-		f.ok(s.Commit(t.Context(), &store.Batch{Writes: []store.Write{{Key: page.Key, Value: page.Value}}}))
-	})
-	f.open()
+	equal(f, "lines about a task before its retry", logged.count("of no known kind"), 1)
+	f.wantRows("beside the damage", map[rows.Kind]int{rows.Dedup: 0, rows.Page: 0, rows.Cleanup: 3})
 	f.advance(time.Hour)
-	f.wantRows("once the page is mended", map[rows.Kind]int{rows.Page: 0, rows.Cleanup: 3})
+	equal(f, "lines about a task after its retry", logged.count("of no known kind"), 2)
 }

@@ -42,10 +42,21 @@ type engine struct {
 }
 
 // load builds the parts from a store, each on those before it. Nobody else knows them yet, so it needs no lock.
-func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (_ *engine, err error) {
+func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (*engine, error) {
+	e, subscriptions, err := loadLog(ctx, lock, s, opts)
+	if err == nil {
+		if err = e.delivery.Load(ctx, subscriptions); err != nil {
+			e.delivery.Stop()
+		}
+	}
+	return e, err
+}
+
+// loadLog is load without the subscriptions' records.
+func loadLog(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (_ *engine, subscriptions []*catalog.SubscriptionEntry, err error) {
 	e := &engine{store: s, quotas: opts.quotas, systemTopics: opts.SystemTopics}
 	if e.commits, err = commit.Load(ctx, lock, s, opts.Logger); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	e.catalog = catalog.New(e.commits, opts.ReservedTopics)
 	e.catalog.MayAddTopic, e.catalog.MayAddSubscription = e.mayAddTopic, e.mayAddSubscription
@@ -54,11 +65,10 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	e.compactor = e.log.NewCompactor(opts.CompactionMemory)
 	e.indexer = e.log.NewIndexer(opts.StretchEvents)
 	e.delivery = delivery.New(e.commits, e.catalog, e.log, e.cleanup,
-		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward, Tracer: opts.tracer})
+		delivery.Options{Window: opts.Window, Pool: opts.Pool, FailureLogRate: opts.FailureLogRate, Forward: e.forward, Tracer: opts.tracer, AskToMend: opts.askToMend})
 	e.transactions = transactions.New(e.commits, e.catalog, e.log, e.delivery)
 
 	limits, err := quotas.Load(ctx, documents.Stored{Rows: e.commits.Store})
-	var subscriptions []*catalog.SubscriptionEntry
 	if err == nil {
 		e.quotas.Enforce(limits)
 		subscriptions, err = e.catalog.Load(ctx)
@@ -69,13 +79,7 @@ func load(ctx context.Context, lock *commit.Lock, s store.Store, opts Options) (
 	if err == nil {
 		err = e.transactions.Load(ctx)
 	}
-	if err == nil {
-		err = e.delivery.Load(ctx, subscriptions)
-	}
-	if err != nil {
-		e.delivery.Stop()
-	}
-	return e, err
+	return e, subscriptions, err
 }
 
 // start makes the changes that each load begins with. The lock is held.

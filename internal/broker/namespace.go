@@ -68,7 +68,9 @@ type Options struct {
 	// TracerOf, if set, gives a namespace its tracer, which may be nil.
 	TracerOf func(namespace string) Tracer
 	tracer   Tracer
-	quotas   *quotas.Keeper
+
+	askToMend func() bool
+	quotas    *quotas.Keeper
 }
 
 func (o Options) withDefaults() Options {
@@ -106,6 +108,7 @@ type Namespace struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 	standIn bool
+	mender  mender
 	// tier is under the store that was opened last, if there is an archive. Only load reads it.
 	tier *tier.Store
 	// shared holds the values of Shared, by type.
@@ -148,7 +151,7 @@ func (n *Namespace) load(ctx context.Context, open store.Opener) error {
 	if err != nil {
 		return rows.StoreError(err)
 	}
-	e, err := load(ctx, n.lock, s, n.opts)
+	e, err := n.mender.load(ctx, n.lock, s, n.opts)
 	if err == nil {
 		if err = e.catalog.MoveBindings(ctx, s); err != nil {
 			e.delivery.Stop()
@@ -173,8 +176,9 @@ func (n *Namespace) supervise(ctx context.Context, open store.Opener) {
 	defer close(n.stopped)
 	const firstPause, longestPause = 10 * time.Millisecond, time.Second
 	for {
-		err := n.engine.Load().run(ctx)
-		if ctx.Err() != nil {
+		running, stop := n.mender.watch(ctx)
+		err := cmp.Or(n.engine.Load().run(running), context.Cause(running))
+		if stop(nil); ctx.Err() != nil {
 			return
 		}
 		for pause := firstPause; err != nil; pause = min(2*pause, longestPause) {

@@ -253,8 +253,7 @@ func TestDamageIsNamed(t *testing.T) {
 				_, err = broker.Check(f.Context(), s)
 				f.fails(err, errs.ErrDamaged)
 				f.open()
-				_, err = f.ns.Workers.Receive(f.Context(), "s", delivery.ReceiveOptions{})
-				f.fails(err, errs.ErrDamaged)
+				f.wantDeadLetters("s", 1)
 			})
 		}
 	}

@@ -150,7 +150,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	exporter.Sources = append(exporter.Sources, metrics.Quotas(&s.connections))
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
-	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Quotas, alert.Archive)
+	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Damage, alert.Quotas, alert.Archive)
 	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves)
 	s.namespaceWorkers = append(s.namespaceWorkers, s.outboundWorkers(sources, outbound)...)
 	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)

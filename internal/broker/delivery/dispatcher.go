@@ -28,6 +28,8 @@ type Options struct {
 	// Forward publishes a dead letter and settles its record, under the lock. It gives an error, and
 	// does neither, if nothing would keep the event or the screening is undecided. letter has one event.
 	Forward func(letter []event.Event, to *catalog.Forward, settlement Settlement, screening *catalog.Screening) error
+	// AskToMend reports whether the namespace will stop, and be loaded again after a Mend.
+	AskToMend func() bool
 	// Tracer may be nil.
 	Tracer Tracer
 }

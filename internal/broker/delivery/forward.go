@@ -131,7 +131,8 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 				if letter.Event != nil {
 					d.forward(s, &letter, &outgoing[i], screening)
 				} else if r := s.ledger.Window.Find(letter.Receipt.Seq); r != nil && r.ForwardDue() && letter.partition.Keeps(letter.offset) {
-					return letter.partition.Missing(letter.offset)
+					s.ledger.CancelForward(d.commits.Now, r) // Its event has been written off.
+					d.touch(s)
 				}
 			}
 			return nil

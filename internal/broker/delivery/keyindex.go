@@ -115,7 +115,7 @@ func (d *Dispatcher) readSegment(ctx context.Context, s *subscription, from uint
 		values, err = d.pageRows(ctx, s, firsts[i:min(i+ledger.SlicePages, read.pages)])
 		for j, value := range values {
 			if value != nil && ledger.VisitPage(firsts[i+j], value, func(r *ledger.Record) { post(postings, r) }) != nil {
-				return segment{}, damagedPage(s, firsts[i+j])
+				return segment{}, d.pageError(s, damagedPage(s, firsts[i+j]))
 			}
 		}
 	}

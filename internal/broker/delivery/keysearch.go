@@ -3,10 +3,12 @@ package delivery
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"math"
 	"slices"
 
+	"waybill/internal/broker/errs"
 	"waybill/internal/core/keyindex"
 	"waybill/internal/core/ledger"
 	"waybill/internal/store"
@@ -100,6 +102,9 @@ func (k *keySearch) runsOf(ctx context.Context, queries []ledger.KeyQuery, askin
 		found, err = k.d.commits.Store.Scan(ctx, store.Range{
 			From: k.s.bucketKey(inUse, buckets[0]).Add64(from), To: k.s.bucketKey(inUse, buckets[len(buckets)-1]+1), MaxRows: math.MaxInt32,
 		})
+		if errors.Is(err, errs.ErrDamaged) {
+			err = errors.Join(errKeyIndexDamaged, err)
+		}
 	}
 	for _, bucket := range buckets {
 		if row := k.recent.ByBucket[bucket]; row != nil {

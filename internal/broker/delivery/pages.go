@@ -143,7 +143,8 @@ func (d *Dispatcher) pageRows(ctx context.Context, sub *subscription, firsts []u
 	for i, first := range firsts {
 		keys[i] = sub.key(rows.Page, first)
 	}
-	return d.commits.Store.Get(ctx, keys...)
+	values, err := d.commits.Store.Get(ctx, keys...)
+	return values, d.pageError(sub, err)
 }
 
 // lookUpPages returns those of the pages that are stored.
@@ -156,7 +157,7 @@ func (d *Dispatcher) lookUpPages(ctx context.Context, sub *subscription, firsts 
 		}
 		page, err := decodePage(sub, firsts[i], value)
 		if err != nil {
-			return nil, err
+			return nil, d.pageError(sub, err)
 		}
 		pages = append(pages, page)
 	}
@@ -167,7 +168,7 @@ func (d *Dispatcher) lookUpPages(ctx context.Context, sub *subscription, firsts 
 func (d *Dispatcher) readPages(ctx context.Context, sub *subscription, firsts []uint64) ([]ledger.Page, error) {
 	pages, err := d.lookUpPages(ctx, sub, firsts)
 	if err == nil && len(pages) < len(firsts) {
-		err = errs.Damaged("subscription %d is missing a page of pending records from %d on", sub.id, firsts[0])
+		err = d.pageError(sub, errs.Damaged("subscription %d is missing a page of pending records from %d on", sub.id, firsts[0]))
 	}
 	return pages, err
 }
@@ -178,10 +179,10 @@ func (d *Dispatcher) scanPages(ctx context.Context, sub *subscription, from, to 
 	pages := make([]ledger.Page, len(found))
 	for i, row := range found {
 		if pages[i], err = decodePage(sub, rows.Key(row.Key).Last64(), row.Value); err != nil {
-			return nil, err
+			return nil, d.pageError(sub, err)
 		}
 	}
-	return pages, err
+	return pages, d.pageError(sub, err)
 }
 
 // pageAt returns the one page that could hold seq, if there is one.

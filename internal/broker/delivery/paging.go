@@ -179,7 +179,7 @@ func (d *Dispatcher) wantedPages(ctx context.Context, s *subscription, want *led
 		}
 		// A head that the store does not have would be asked for again and again.
 		if stretch.From.First != 0 && (len(entries) == 0 || entries[0] != stretch.From) {
-			return nil, errs.Damaged("subscription %d has lost the entry of parked page %d", s.id, stretch.From.First)
+			return nil, d.pageError(s, errs.Damaged("subscription %d has lost the entry of parked page %d", s.id, stretch.From.First))
 		}
 		for _, e := range entries {
 			if e.Key <= stretch.ToKey {

@@ -96,11 +96,18 @@ func (ws Workers) Receive(ctx context.Context, subscription string, opts Receive
 	if err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	leases, err := d.await(ctx, c, firstLook, opts.Wait)
 	if err != nil || len(leases) == 0 {
 		return nil, err
 	}
-	return c.read(ctx, leases)
+	deliveries, err := c.read(ctx, leases)
+	if err == nil && len(deliveries) == 0 && opts.Scope == nil {
+		// Their events were lost, and an answer of "nothing" would hide those that follow.
+		opts.Wait -= time.Since(began)
+		return ws.Receive(ctx, subscription, opts)
+	}
+	return deliveries, err
 }
 
 // enlist adds a receive to those waiting, and returns the first commit that can serve it.
@@ -206,13 +213,7 @@ func (d *Dispatcher) deliveries(ctx context.Context, s *subscription, leases []l
 		l := &leases[i]
 		ev, err := reader.Read(ctx, l.partition, l.offset, len(leases)-i)
 		if err == nil && ev == nil {
-			// A purge may have come since the lease. If none did, the store has lost the event.
-			err = d.commits.Locked(func() error {
-				if r := s.ledger.Window.Find(l.Receipt.Seq); r != nil && !r.Settled() && r.Generation == l.Generation {
-					return l.partition.Missing(l.offset)
-				}
-				return nil
-			})
+			err = d.commits.Locked(func() error { d.failIfLost(s, l); return nil })
 		}
 		if ev != nil && l.corrected {
 			ev, err = d.withCorrectedBody(ctx, s, ev)

@@ -97,6 +97,7 @@ func (a *Archiver) round(ctx context.Context, paced bool) (more bool, _ error) {
 		p := partitions[i]
 		advanced, stepErr := p.archive(ctx)
 		if more = more || advanced; stepErr != nil {
+			p.mendAfter(ctx, stepErr)
 			err = fmt.Errorf("topic %d, partition %d: %w", p.Topic.ID, p.Index, stepErr)
 		}
 	}

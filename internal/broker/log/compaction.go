@@ -120,7 +120,7 @@ func (s *pass) outcomesOf(ctx context.Context, chunks []storedChunk) (Outcomes, 
 // clean has each chunk that begins below end judged and rewritten.
 func (s *pass) clean(ctx context.Context, cleaner *topic.Cleaner, end, goal int64, wanted func() bool) error {
 	p, commits := s.partition, s.partition.log.commits
-	w := rewrite{partition: p, wanted: wanted, joinWithin: math.MaxInt64}
+	w := rewrite{partition: p, wanted: wanted, writeOffs: p.writeOffs.Load(), joinWithin: math.MaxInt64}
 	commits.Lock()
 	w.start = p.books.Start.Offset
 	cleaner.Judged, cleaner.TombstoneRetention = topic.Span{First: w.start, End: end}, s.rules.TombstoneRetention

@@ -7,7 +7,6 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
-	"waybill/internal/store"
 )
 
 // cutChunk is a chunk without some events that no record needs. Unlike a rewrite's replacement, it is
@@ -58,12 +57,8 @@ func (p *Partition) cut(ctx context.Context, offsets []int64) (left []int64, _ e
 
 // cutNext returns nil if the chunk of the first offset is no longer stored.
 func (p *Partition) cutNext(ctx context.Context, offsets []int64) (_ *cutChunk, left []int64, _ error) {
-	found, err := p.log.commits.Store.Scan(ctx, store.Range{From: p.key(rows.Chunk, offsets[0]), To: p.rowsOf(rows.Chunk).End(), MaxRows: 1})
-	if len(found) == 0 {
-		return nil, nil, err
-	}
-	old, err := decodeChunk(found[0].Key, found[0].Value)
-	if err != nil {
+	old, err := p.chunkAsItIs(ctx, offsets[0])
+	if old == nil {
 		return nil, nil, err
 	}
 	first, _ := slices.BinarySearch(offsets, old.First())

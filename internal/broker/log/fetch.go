@@ -62,46 +62,30 @@ func (p *Partition) ChunkAt(ctx context.Context, offset int64, readAhead int) (*
 	if err != nil {
 		return nil, err
 	}
-	chunk, err := p.readChunk(tier.LocalOnly(ctx), offset, readAhead)
+	chunks, err := p.readChunks(tier.LocalOnly(ctx), offset, readAhead)
 	// Its neighbours may be local, so a read of the archive holds no turn.
 	if done(); errors.Is(err, tier.ErrNotLocal) {
-		chunk, err = p.readChunk(ctx, offset, readAhead)
+		chunks, err = p.readChunks(ctx, offset, readAhead)
 	}
-	if errors.Is(err, errs.ErrDamaged) {
-		_, rewrites := l.cache.get(p, offset)
-		if spare, spareErr := p.spareChunk(ctx, offset); spare != nil {
-			l.cache.addRead(p, spare, rewrites)
-			return spare, nil
-		} else if spareErr != nil {
-			return nil, spareErr // The chunk is not lost while the archive may have it.
-		}
+	if chunks, err = p.orMended(ctx, offset, chunks, err); len(chunks) == 0 || chunks[0].First() > offset {
+		return nil, err
 	}
-	return chunk, err
+	return chunks[0], nil
 }
 
-func (p *Partition) readChunk(ctx context.Context, offset int64, readAhead int) (*event.Chunk, error) {
+func (p *Partition) readChunks(ctx context.Context, offset int64, readAhead int) ([]*event.Chunk, error) {
 	l := p.log
 	cached, rewrites := l.cache.get(p, offset)
 	if cached != nil {
-		return cached, nil
+		return []*event.Chunk{cached}, nil
 	}
-	found, err := l.commits.Store.Scan(ctx, store.Range{
+	chunks, err := p.scanChunks(ctx, store.Range{
 		From: p.key(rows.Chunk, offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: max(1, min(readAhead, 256)), MaxBytes: chunkBytes / 2,
 	})
-	var holder *event.Chunk
-	for i, row := range found {
-		chunk, err := decodeChunk(row.Key, row.Value)
-		if err != nil && i > 0 {
-			break // not what was asked for
-		}
-		if err != nil || (i == 0 && chunk.First() > offset) {
-			return nil, err
-		}
-		if l.cache.addRead(p, chunk, rewrites); i == 0 {
-			holder = chunk
-		}
+	for i := 0; i < len(chunks) && chunks[0].First() <= offset; i++ {
+		l.cache.addRead(p, chunks[i], rewrites)
 	}
-	return holder, err
+	return chunks, err
 }
 
 func decodeChunk(k rows.Key, row []byte) (*event.Chunk, error) {

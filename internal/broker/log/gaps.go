@@ -65,8 +65,8 @@ func (p *Partition) gapsFrom(ctx context.Context, offset int64) (topic.Gaps, err
 				gaps.Removed = gaps.Minus(entry.Removed)
 				continue
 			}
-			chunk, err := p.ChunkAt(ctx, offset, 1)
-			if chunk == nil {
+			chunk, err := p.chunkAsItIs(ctx, offset)
+			if chunk == nil || chunk.First() > offset {
 				return gaps, cmp.Or(err, p.Missing(offset))
 			}
 			before, err := offsetsIn(chunk.Batches, offset)

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/commit"
+	"waybill/internal/broker/damage"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
 	"waybill/internal/event"
@@ -32,6 +33,9 @@ type Log struct {
 	cache  *Cache
 	// tier is nil without an archive.
 	tier *tier.Store
+	// serving is set by Start. Until then no commit ends, so damage is only reported.
+	serving atomic.Bool
+	damage  damage.Register
 
 	// touched and filling belong to the open commit; sealed and ends to the one that is syncing.
 	touched         []*Partition
@@ -116,6 +120,7 @@ func (l *Log) Load(ctx context.Context) error {
 		})
 	}
 	return cmp.Or(
+		l.damage.Load(ctx, l.commits),
 		load(rows.Partition, func(p *Partition, _ rows.Key, value []byte) error {
 			err := p.books.Decode(value)
 			p.durableEnd, p.transactions.lastMarkers = p.books.End, p.books.Markers.BeforeEnd
@@ -136,6 +141,7 @@ func (l *Log) Load(ctx context.Context) error {
 
 // Start begins a new epoch, and applies retentions of zero. That must wait until each Hold is restored.
 func (l *Log) Start() {
+	l.serving.Store(true)
 	// Readers of a topic learn the epoch, so it is stored at once: the clock may be set back before the next load.
 	l.commits.Epoch = topic.NextEpoch(l.commits.Epoch, l.commits.Now)
 	if topics, _ := l.catalog.Count(); topics > 0 {

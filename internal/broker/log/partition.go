@@ -1,6 +1,9 @@
 package log
 
 import (
+	"sync/atomic"
+	"time"
+
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
@@ -34,6 +37,10 @@ type Partition struct {
 	cached   []*cachedChunk
 	rewrites uint64
 	readers  readTurns
+
+	// writeOffs counts the chunks given up as damaged. blindAt is when a bad block of keys was last met; trimming guards it.
+	writeOffs atomic.Uint64
+	blindAt   time.Time
 }
 
 func (p *Partition) rowsOf(kind rows.Kind) rows.Key {

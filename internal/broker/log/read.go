@@ -88,6 +88,8 @@ func (p *Partition) read(ctx context.Context, bounds Bounds, offset, end int64, 
 		case chunk == nil:
 			return nil, p.boundsNow(), cmp.Or(err, errs.ErrOffsetOutOfRange)
 		}
+		// A Kafka consumer that is told of an abort drops its producer's batches up to the marker, or else to the end of the answer.
+		last := p.mayHaveLostAbort(chunk)
 		for _, batch := range chunk.From(offset) {
 			batches, offset = append(batches, batch), batch.End()
 			if batch.Kafka == nil {
@@ -96,6 +98,9 @@ func (p *Partition) read(ctx context.Context, bounds Bounds, offset, end int64, 
 			if bytes += batch.Size(); full() || offset >= end {
 				break
 			}
+		}
+		if last {
+			break
 		}
 	}
 	return batches, bounds, nil

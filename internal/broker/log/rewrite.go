@@ -31,10 +31,10 @@ type storedChunk struct {
 // readStored returns a slice of chunks, from the one that holds span.First. The span ends where
 // a chunk does. It goes past the cache, which would lose what subscribers need to a walk of the whole log.
 func (p *Partition) readStored(ctx context.Context, span topic.Span) ([]storedChunk, error) {
-	found, err := p.log.commits.Store.Scan(ctx, store.Range{
+	found, err := p.scanChunks(ctx, store.Range{
 		From: p.key(rows.Chunk, span.First), To: p.key(rows.Chunk, span.End), MaxRows: rewriteChunks, MaxBytes: rewriteBytes,
 	})
-	if err != nil {
+	if found, err = p.orMended(ctx, span.First, found, err); err != nil {
 		return nil, err
 	}
 	entries, err := p.entries(ctx, span.First, max(len(found), 1))
@@ -44,10 +44,7 @@ func (p *Partition) readStored(ctx context.Context, span topic.Span) ([]storedCh
 	var chunks []storedChunk
 	next := span.First
 	for i := range min(len(found), len(entries)) {
-		chunk, err := decodeChunk(found[i].Key, found[i].Value)
-		if err != nil {
-			return nil, err
-		}
+		chunk := found[i]
 		if chunk.First() > next || entries[i].Span() != (topic.Span{First: chunk.First(), End: chunk.End()}) {
 			break
 		}
@@ -74,6 +71,8 @@ type rewrite struct {
 	joinWithin int64
 	// wanted is asked under the lock before each commit.
 	wanted func() bool
+	// writeOffs is the partition's count of them when the rewrite began.
+	writeOffs uint64
 
 	// run is the replacement that may still grow, and ready those that wait for a commit.
 	run                     *replacement
@@ -208,7 +207,7 @@ func (w *rewrite) commit(ctx context.Context) error {
 func (w *rewrite) canSwap(ready []*replacement) bool {
 	p := w.partition
 	start, held := p.books.Start.Offset, p.heldFrom()
-	if p.Topic.Deleted || !w.wanted() || start != w.start && start > ready[0].entry.Start.Offset {
+	if p.Topic.Deleted || !w.wanted() || p.writeOffs.Load() != w.writeOffs || start != w.start && start > ready[0].entry.Start.Offset {
 		return false
 	}
 	for _, r := range ready {

@@ -65,19 +65,14 @@ func (p *Partition) chunksOver(ctx context.Context, span topic.Span) (chunks []*
 		return []*event.Chunk{cached}, nil
 	}
 	// A chunk is stored under its last offset, so the one that the span ends in takes a read of its own.
-	var found []store.Row
-	from, stored := p.key(rows.Chunk, span.First), p.log.commits.Store
+	from := p.key(rows.Chunk, span.First)
 	if span.Len() > 1 {
-		found, err = stored.Scan(ctx, store.Range{From: from, To: p.key(rows.Chunk, span.End), MaxRows: rewriteChunks, MaxBytes: chunkBytes})
+		chunks, err = p.scanChunks(ctx, store.Range{From: from, To: p.key(rows.Chunk, span.End), MaxRows: rewriteChunks, MaxBytes: chunkBytes})
 	}
-	if len(found) == 0 && err == nil {
-		found, err = stored.Scan(ctx, store.Range{From: from, To: p.rowsOf(rows.Chunk).End(), MaxRows: 1})
+	if len(chunks) == 0 && err == nil {
+		chunks, err = p.scanChunks(ctx, store.Range{From: from, To: p.rowsOf(rows.Chunk).End(), MaxRows: 1})
 	}
-	chunks = make([]*event.Chunk, len(found))
-	for i := 0; i < len(found) && err == nil; i++ {
-		chunks[i], err = decodeChunk(found[i].Key, found[i].Value)
-	}
-	return chunks, err
+	return p.orMended(ctx, span.First, chunks, err)
 }
 
 func walkBatch(b *event.Batch, span topic.Span, visit func(*event.Batch, keyed) bool) (more bool, err error) {

@@ -2,8 +2,11 @@ package pebble
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"io/fs"
 	"strings"
 	"sync/atomic"
@@ -11,7 +14,6 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/blob"
-	"github.com/cockroachdb/pebble/v2/sstable/block"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"waybill/internal/store"
@@ -61,6 +63,11 @@ func (g *blobGuard) damaged(path, cause string) error {
 	if !g.hasDamage.Swap(true) {
 		g.health.Errorf("%v", errors.Join(err, writeFile(g.FS, g.dir, damageFile, []byte(g.PathBase(path)))))
 	}
+	return g.failed(path, err)
+}
+
+// failed is for every error of a read, none of which a rewrite may see.
+func (g *blobGuard) failed(path string, err error) error {
 	if g.rewriting.Load() == g.PathBase(path) {
 		g.health.halt(err)
 	}
@@ -100,15 +107,17 @@ type guardedBlob struct {
 
 func (f *guardedBlob) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.File.ReadAt(p, offset)
-	if err != nil && n < len(p) {
-		return 0, f.guard.damaged(f.path, err.Error())
+	if n < len(p) && errors.Is(err, io.EOF) {
+		return 0, f.guard.damaged(f.path, "it has been cut short")
+	} else if n < len(p) {
+		return 0, f.guard.failed(f.path, err) // The next read may work, so this is no damage.
 	}
 	if offset+int64(n) == f.size {
 		return n, err
 	}
-	handle := block.Handle{Offset: uint64(offset), Length: uint64(n - block.TrailerLen)}
-	if err := block.ValidateChecksum(block.ChecksumTypeCRC32c, p, handle); err != nil {
-		return 0, f.guard.damaged(f.path, err.Error())
+	// The engine's own check goes on to search a bad block for a flipped bit, which takes it seconds.
+	if sumAt := n - crc32.Size; sumAt < 0 || engineChecksum(p[:sumAt]) != binary.LittleEndian.Uint32(p[sumAt:]) {
+		return 0, f.guard.damaged(f.path, fmt.Sprintf("the %d bytes at %d fail their checksum", n, offset))
 	}
 	return n, nil
 }

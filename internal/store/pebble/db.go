@@ -45,6 +45,9 @@ type Options struct {
 	// OnFatal is called once if the disk fails in a way that only a restart can recover from.
 	// By then every call fails. It must not block.
 	OnFatal func(error)
+
+	// still keeps the engine from compacting and collecting, which would meet any damage.
+	still bool
 }
 
 // DB is one data directory. All its methods may be called concurrently.
@@ -114,6 +117,9 @@ func Open(dir string, opts Options) (*DB, error) {
 			_, _ = marks.file.Close(), lock.Close()
 		}
 		return nil, fmt.Errorf("open %s: %w", dir, nameCorruption(err))
+	}
+	if db.stopReclaim = func() {}; opts.still {
+		return db, nil
 	}
 	compactions.start()
 	db.spaceWanted, db.scrubTurn = make(chan struct{}, 1), make(chan struct{}, 1)

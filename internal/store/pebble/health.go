@@ -117,7 +117,7 @@ func nameCorruption(err error) error {
 		return err
 	}
 	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
-		return fmt.Errorf("%w: %s: %w", store.ErrCorrupt, info.Path, err)
+		return fmt.Errorf("%w: %s: %w", store.ErrCorrupt, info.Path, info.Details)
 	}
 	return fmt.Errorf("%w: %w", store.ErrCorrupt, err)
 }

@@ -123,7 +123,9 @@ func (s *namespaceStore) Scan(ctx context.Context, r store.Range) ([]store.Row, 
 	valueBytes := 0
 	for ok := first(); ok; ok = next() {
 		row := store.Row{Key: bytes.Clone(iter.Key()[len(s.prefix):])}
-		row.Value, err = s.valueAt(iter)
+		if row.Value, err = s.valueAt(iter); errors.Is(nameCorruption(err), store.ErrCorrupt) {
+			err = &store.CorruptValue{Key: row.Key, Err: nameCorruption(err)}
+		}
 		rows = append(rows, row)
 		valueBytes += len(row.Value)
 		if err != nil || len(rows) == r.MaxRows || (r.MaxBytes > 0 && valueBytes >= r.MaxBytes) {

@@ -1,4 +1,4 @@
-# CI has no container runtime, so it does not build this file.
+# CI has no container runtime. packaging/image.sh builds the same image without one, from the second stage's settings.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY . .

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs Waybill outside the checkout, from a release archive and from a clone of HEAD, and
+# Installs Waybill outside the checkout, from a release archive, in an image and from a clone of HEAD, and
 # runs the demo with each.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -14,6 +14,7 @@ shasum -a 256 --check SHA256SUMS
 tar -xzf waybill-smoke-*.tar.gz --strip-components=1
 ./waybill version | grep 'waybill smoke '
 ./waybill demo
+"$checkout/packaging/image-smoke.sh" ./waybill
 
 git clone --quiet "file://$checkout" "$scratch/clone"
 # The archive's flags, so that its compiled packages are used again.

@@ -54,6 +54,7 @@ var comparisons = append([]comparison{
 	compareKeySearch(),
 	compareKeyIndexSpeed(),
 	compareKeyIndexDisk(),
+	compareCost(),
 	compareArchiveSmallDisk(),
 	compareArchiveColdRead(),
 	compareArchiveCPU("archive-cpu", "publish, receive and ack with the Go client", pacedByClient),

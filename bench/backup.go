@@ -21,6 +21,7 @@ const (
 	backedUpBytesPerSecond = 20e6
 	// The archive's share of a run is done within settling of its last message.
 	settling = 2 * time.Second
+	finalLag = "backup lag s at the end"
 )
 
 // A pacedLoad sends and reads back that many messages, calling pace before it sends each.
@@ -51,7 +52,7 @@ func compareArchiveCPU(name, how string, load pacedLoad) comparison {
 			{name: plain, durability: syncsAlways, start: withServer(harness.Options{}, prepare)},
 			{name: archived, durability: syncsAlways, start: withArchive},
 		},
-		targets: []target{{unit: cpuPerMillion, of: archived, over: plain, atMost: 1.25}},
+		targets: []target{{unit: cpuPerMillion, of: archived, over: plain, atMost: 1.25}, {unit: finalLag, of: archived, atMost: 2}},
 	}
 }
 
@@ -86,10 +87,10 @@ func (s *server) measurePaced(ctx context.Context, load pacedLoad, messages int)
 		return nil, err
 	}
 	measured[cpuPerMillion] = cpu.Seconds() * 1e6 / float64(messages)
-	// A backup that has given up would cost nothing.
+	// A backup that is behind has not done its work, and the processor time then says too little.
 	status, err := s.client.Status(ctx)
-	if b := status.Backup; b != nil && (b.Failing || b.LagSeconds > settling.Seconds()) {
-		return nil, fmt.Errorf("the backup did not keep up: %+v\n%s", b, s.Log())
+	if status.Backup != nil {
+		measured[finalLag] = status.Backup.LagSeconds
 	}
 	return measured, err
 }

@@ -61,6 +61,7 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	}
 	return out.show(map[string]any{"as_of": asOf.UTC(), "bytes": point.Bytes()}, func() {
 		out.linef("%s the store as of %s, from %s", did, timestamp(asOf), bucket)
+		out.linef("Events that are only in the archive were not read. To verify them, run waybill check --archive on the restored store.")
 	})
 }
 

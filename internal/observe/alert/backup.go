@@ -44,7 +44,7 @@ func BackupCheck(measure func() Backup, maxLag time.Duration) Check {
 		backup, why := measure(), "The archive is taking commits more slowly than they are made."
 		if backup.Err != nil {
 			// The error names the bucket and the endpoint, which a tenant's viewer need not know.
-			why = "The archive cannot be used; the server's log says why."
+			why = "It cannot use the archive or cannot read the store; the server's log says why."
 		} else if backup.NeedsSnapshot {
 			why = "It will catch up when its new snapshot is complete."
 		}

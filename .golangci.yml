@@ -20,7 +20,7 @@ linters:
         bottom:
           files: ["**/internal/{base,event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
           list-mode: lax
-          allow: [waybill/internal/core/filter, waybill/internal/core/keyindex, waybill/internal/event, waybill/internal/protocol/amqp/wire, waybill/internal/protocol/sqs]
+          allow: [waybill/internal/core/filter, waybill/internal/core/keyindex, waybill/internal/core/topic, waybill/internal/event, waybill/internal/protocol/amqp/wire, waybill/internal/protocol/sqs]
           deny:
             - {pkg: waybill/, desc: the core and the formats know nothing above them and no store}
         store:
@@ -33,6 +33,7 @@ linters:
           files: ["**/internal/broker/**", "!$test"]
           list-mode: lax
           allow:
+            - waybill/internal/base
             - waybill/internal/broker
             - waybill/internal/core
             - waybill/internal/event

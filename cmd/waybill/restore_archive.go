@@ -47,7 +47,8 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	if err != nil {
 		return err
 	}
-	did, asOf := "Verified", time.Time{}
+	did := "Verified"
+	var asOf time.Time
 	bar := newProgressBar(cmd.ErrOrStderr(), "Reading", point.Bytes(), progressbar.OptionShowBytes(true))
 	progress := func(bytes int64) { _ = bar.Add64(bytes) }
 	if dryRun {

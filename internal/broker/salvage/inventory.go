@@ -42,9 +42,10 @@ func (n *inventory) add(row store.Row) (sound bool) {
 		n.hasBindings[key.Owner()] = true
 	case rows.Partition, rows.Epochs, rows.Chunk, rows.ChunkEntry, rows.Pin, rows.Producer, rows.OpenTransaction, rows.Abort:
 		n.addEvent(event.ID{Topic: key.Owner(), Partition: key.Partition()})
-		if kind == rows.Producer {
+		switch kind {
+		case rows.Producer:
 			n.highest.ProducerID = max(n.highest.ProducerID, int64(key.Last64()))
-		} else if kind == rows.Chunk {
+		case rows.Chunk:
 			chunk, err := event.DecodeChunk(row.Value)
 			if err != nil {
 				return false

@@ -171,7 +171,7 @@ func (r *request) shareGroupHeartbeat(req *kmsg.ShareGroupHeartbeatRequest, resp
 	}
 	if errors.Is(err, kerr.GroupIDNotFound) && req.MemberEpoch == shareOpens {
 		// Clients try again without a word, so this is the only place where anyone is told.
-		r.cfg.Logger.Warn("a share consumer cannot join", "namespace", r.ns.engine.Name(), "group", req.GroupID, "reason", err)
+		r.cfg.Logger.Warn("a share consumer cannot join", "namespace", r.ns.Name(), "group", req.GroupID, "reason", err)
 	}
 	if errors.Is(err, group.ErrShareEpoch) {
 		err = refuse(kerr.FencedMemberEpoch, "%v", err)

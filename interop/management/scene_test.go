@@ -194,6 +194,8 @@ func (s scene) fieldDifferences(path string, rabbit, waybill map[string]any) (fo
 		case ours == nil && name == "internal" && rabbit["exclusive"] != nil:
 		case ours == nil && name == "message_stats" && rabbit["connection_details"] != nil:
 		case ours == nil && strings.HasSuffix(name, "_details") && rabbit["type"] == "stream":
+		// An exported user carries the rights that RabbitMQ's fields cannot express.
+		case theirs == nil && path == ".users" && name == "waybill":
 		// RabbitMQ has no figure for what has not happened yet, and tools read that as zero.
 		case theirs == nil && isZero(ours), ours == nil && name == "message_stats" && isZero(theirs):
 		default:

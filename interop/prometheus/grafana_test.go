@@ -125,6 +125,14 @@ func TestEveryQueryOfTheGrafanaDashboardReturnsData(t *testing.T) {
 		must(t, err)
 	}
 	commitOffset(t, w, "reports", "shipments")
+	// A receive counts as a consumer only while it waits.
+	_, err = c.PutSubscription(ctx, client.Subscription{Name: "empty"})
+	must(t, err)
+	go func() {
+		for err := error(nil); err == nil; {
+			_, err = c.Receive(ctx, "empty", client.ReceiveOptions{Wait: client.Duration(20 * time.Second)})
+		}
+	}()
 
 	// Each round publishes, delivers, fails and leaves unrouted a little more, so that every rate is above zero.
 	work := func() {

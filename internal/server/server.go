@@ -144,17 +144,15 @@ func (s *Server) start(ctx context.Context) (err error) {
 	sources := &bridge.Sources{Readers: sourceReaders(outbound.identity), Dial: guardedDial(guard), Buffers: s.memory.buffers, Logger: s.Logger}
 	exporter := &metrics.Exporter{
 		Disk: s.measureDisk, StoreUp: s.storage.StoreUp, Memory: s.memory.use, Backup: s.measureBackup(),
-		Sources: []metrics.Source{sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners)))},
+		Sources: []metrics.Source{
+			sources.Metrics, kafka.GroupMetrics, metrics.Connections(&s.connections, slices.Collect(maps.Keys(s.listeners))), metrics.Quotas(&s.connections),
+		},
 	}
-
-	exporter.Sources = append(exporter.Sources, metrics.Quotas(&s.connections))
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Damage, alert.Quotas, alert.Archive)
-	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves, rabbit.RunPolicies, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
 	s.namespaceWorkers = append(s.namespaceWorkers, s.outboundWorkers(sources, outbound)...)
-	s.namespaceWorkers = append(s.namespaceWorkers, rabbit.RunPolicies)
-	s.namespaceWorkers = append(s.namespaceWorkers, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
 	if err := s.storage.Start(ctx); err != nil {
 		return err
 	}

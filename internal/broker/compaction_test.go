@@ -282,6 +282,9 @@ func TestWhatIsStoredFollowsTheKeysAndNotTheChanges(t *testing.T) {
 	}
 	equal(f, "deliveries", len(f.drain("s")), chunks*each)
 	before := f.storedBytes()
+	// Compaction comes first. In one jump the background could review the pages before it, and not again for long.
+	f.advance(time.Minute)
+	equal(f, "events", f.bounds().Events(), keys)
 	f.advance(25 * time.Hour)
 	report, rows := f.stored()
 	if after := f.storedBytes(); report.Events != keys || report.Records > 2*128 || rows > 20 || after > before/20 {

@@ -4,32 +4,16 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/door/common/awsapi"
-	"waybill/internal/protocol/sqs"
 )
 
-const (
-	tagPrefix        = notePrefix + "tag."
-	maxTags          = 50
-	maxTagKeyRunes   = 128
-	maxTagValueRunes = 256
-)
+const tagPrefix = notePrefix + "tag."
 
 type tag struct{ Key, Value string }
 
-func (t *topic) tags() map[string]string {
-	all := map[string]string{}
-	for name, value := range t.Notes {
-		if key, ok := strings.CutPrefix(name, tagPrefix); ok {
-			all[key] = value
-		}
-	}
-	return all
-}
+func (t *topic) tags() map[string]string { return awsapi.TagsIn(t.Notes, tagPrefix) }
 
 func (t *topic) addTags(added []tag) error {
 	if t.Notes == nil {
@@ -38,15 +22,14 @@ func (t *topic) addTags(added []tag) error {
 	seen := map[string]bool{}
 	for _, tag := range added {
 		switch {
-		case tag.Key == "" || utf8.RuneCountInString(tag.Key) > maxTagKeyRunes || utf8.RuneCountInString(tag.Value) > maxTagValueRunes ||
-			!sqs.IsText(tag.Key) || !sqs.IsText(tag.Value):
-			return invalid("Tags Reason: The tag %s needs a key of 1 to %d characters, and a value of at most %d", awsapi.Quoted(tag.Key), maxTagKeyRunes, maxTagValueRunes)
+		case !awsapi.IsTag(tag.Key, tag.Value):
+			return invalid("Tags Reason: The tag %s needs a key of 1 to %d characters, and a value of at most %d", awsapi.Quoted(tag.Key), awsapi.MaxTagKeyRunes, awsapi.MaxTagValueRunes)
 		case seen[tag.Key]:
 			return invalid("Duplicated keys are not allowed.")
 		}
 		seen[tag.Key], t.Notes[tagPrefix+tag.Key] = true, tag.Value
 	}
-	if len(t.tags()) > maxTags {
+	if len(t.tags()) > awsapi.MaxTags {
 		return tagLimitExceeded.Errorf("Could not complete request: tag quota of per resource exceeded")
 	}
 	return nil

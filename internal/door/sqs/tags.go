@@ -2,19 +2,11 @@ package sqs
 
 import (
 	"encoding/xml"
-	"strings"
-	"unicode/utf8"
 
 	"waybill/internal/door/common/awsapi"
-	"waybill/internal/protocol/sqs"
 )
 
-const (
-	tagPrefix        = notePrefix + "tag."
-	maxTags          = 50
-	maxTagKeyRunes   = 128
-	maxTagValueRunes = 256
-)
+const tagPrefix = notePrefix + "tag."
 
 // tags is a map that the Query protocol spells as a list of Key and Value.
 type tags map[string]string
@@ -23,27 +15,18 @@ func (t tags) MarshalXML(e *xml.Encoder, start xml.StartElement) error {
 	return awsapi.EncodePairs(e, start, "Key", t)
 }
 
-func (q *queue) tags() tags {
-	all := tags{}
-	for name, value := range q.Notes {
-		if key, ok := strings.CutPrefix(name, tagPrefix); ok {
-			all[key] = value
-		}
-	}
-	return all
-}
+func (q *queue) tags() tags { return awsapi.TagsIn(q.Notes, tagPrefix) }
 
 func (q *queue) addTags(added tags) error {
 	for key, value := range added {
-		if key == "" || utf8.RuneCountInString(key) > maxTagKeyRunes || utf8.RuneCountInString(value) > maxTagValueRunes ||
-			!sqs.IsText(key) || !sqs.IsText(value) {
+		if !awsapi.IsTag(key, value) {
 			return invalidParameterValue.errorf("The tag %s is invalid. Reason: A key has 1 to %d characters, and a value at most %d.",
-				quoted(key), maxTagKeyRunes, maxTagValueRunes)
+				quoted(key), awsapi.MaxTagKeyRunes, awsapi.MaxTagValueRunes)
 		}
 		q.Notes[tagPrefix+key] = value
 	}
-	if len(q.tags()) > maxTags {
-		return invalidParameterValue.errorf("Too many tags added for queue %s: the limit is %d.", quoted(q.Name), maxTags)
+	if len(q.tags()) > awsapi.MaxTags {
+		return invalidParameterValue.errorf("Too many tags added for queue %s: the limit is %d.", quoted(q.Name), awsapi.MaxTags)
 	}
 	return nil
 }
@@ -68,8 +51,8 @@ type untagInput struct {
 }
 
 func (c *call) untagQueue(in *untagInput) error {
-	if len(in.TagKeys) == 0 || len(in.TagKeys) > maxTags {
-		return invalidParameterValue.errorf("TagKeys must hold 1 to %d keys.", maxTags)
+	if len(in.TagKeys) == 0 || len(in.TagKeys) > awsapi.MaxTags {
+		return invalidParameterValue.errorf("TagKeys must hold 1 to %d keys.", awsapi.MaxTags)
 	}
 	return c.editQueue(func(q *queue) error {
 		for _, key := range in.TagKeys {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -53,7 +54,7 @@ func (a *Archiver) idle() bool { return a.log.tier == nil || a.log.tier.ReadOnly
 
 // Run archives in the background until ctx ends.
 func (a *Archiver) Run(ctx context.Context) {
-	for pause := archiveInterval; !a.idle() && sleep(ctx, pause); {
+	for pause := archiveInterval; !a.idle() && wait.Sleep(ctx, pause); {
 		switch more, err := a.round(ctx, true); {
 		case err != nil:
 			a.log.commits.Complain(ctx, "archiving failed and will be tried again", err)

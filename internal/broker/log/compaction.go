@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/topic"
@@ -187,7 +188,7 @@ func (s *pass) rest(ctx context.Context) error {
 	s.nextSeq = commits.NextSeq
 	commits.Unlock()
 	if s.worked += took; s.paced && publishing {
-		sleep(ctx, min(sliceRestFactor*took, time.Second))
+		wait.Sleep(ctx, min(sliceRestFactor*took, time.Second))
 	}
 	s.sliceBegan = time.Now()
 	return ctx.Err()

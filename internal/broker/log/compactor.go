@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/topic"
 )
@@ -56,7 +57,7 @@ func (l *Log) NewCompactor(memory *CompactionMemory) *Compactor {
 
 // Run compacts in the background until ctx ends.
 func (c *Compactor) Run(ctx context.Context) {
-	for pause := compactionInterval; sleep(ctx, pause); {
+	for pause := compactionInterval; wait.Sleep(ctx, pause); {
 		passed, err := c.round(ctx, true)
 		if err != nil {
 			c.log.commits.Complain(ctx, "compaction failed and will be tried again", err)
@@ -73,14 +74,6 @@ func (c *Compactor) Finish(ctx context.Context) (err error) {
 		again, err = c.round(ctx, false)
 	}
 	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 func acquire(ctx context.Context, turn chan<- struct{}) error {

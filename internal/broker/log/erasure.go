@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/keyindex"
 	"waybill/internal/core/topic"
@@ -81,7 +82,7 @@ func (l *Log) Erase(ctx context.Context, e *Erasure, c *Compactor, x *Indexer, r
 		for len(offsets) > 0 && err == nil {
 			began := time.Now()
 			if offsets, err = p.cut(ctx, offsets); len(offsets) > 0 {
-				sleep(ctx, min(time.Since(began), time.Second)) // Publishers keep half of the commits.
+				wait.Sleep(ctx, min(time.Since(began), time.Second)) // Publishers keep half of the commits.
 			}
 		}
 		return err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/keyindex"
@@ -60,7 +61,7 @@ func (x *Indexer) Run(ctx context.Context) {
 		}
 		if err := x.finish(ctx, true); err != nil {
 			x.log.commits.Complain(ctx, "indexing keys failed and will be tried again", err)
-			sleep(ctx, indexInterval)
+			wait.Sleep(ctx, indexInterval)
 		}
 	}
 }
@@ -172,7 +173,7 @@ func (x *Indexer) step(ctx context.Context, p *Partition, paced, onlyTail bool) 
 	err = work()
 	<-x.log.cache.indexTurn
 	if paced && rest > 0 && !shortHole {
-		sleep(ctx, min(rest, indexInterval)) // Reading a whole log takes half of one core at most.
+		wait.Sleep(ctx, min(rest, indexInterval)) // Reading a whole log takes half of one core at most.
 	}
 	return err == nil, false, err
 }

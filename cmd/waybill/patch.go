@@ -62,6 +62,15 @@ func (p patch) addFlags(cmd *cobra.Command, flags []settingFlag) {
 	}
 }
 
+// addSwitch adds a flag that needs no value, and sets a field to true or false.
+func (p patch) addSwitch(cmd *cobra.Command, name, path, usage string) {
+	cmd.Flags().BoolFunc(name, usage, func(text string) error {
+		on, err := strconv.ParseBool(text)
+		p.set(path, on)
+		return err
+	})
+}
+
 // addResetFlag is for an update.
 func (p patch) addResetFlag(cmd *cobra.Command, example string) {
 	cmd.Flags().Func("reset", "put a `field` back to its default, such as "+example+" (repeatable)", func(path string) error {

@@ -78,11 +78,7 @@ func addSourceFlags(cmd *cobra.Command) patch {
 		}
 		return err
 	})
-	cmd.Flags().BoolFunc("server-identity", "reach SQS with the server's own AWS identity, in place of keys", func(value string) error {
-		on, err := strconv.ParseBool(value)
-		changes.set("sqs.server_identity", on)
-		return err
-	})
+	changes.addSwitch(cmd, "server-identity", "sqs.server_identity", "reach SQS with the server's own AWS identity, in place of keys")
 	offer(cmd, "start", client.Earliest, client.Latest)
 	offer(cmd, "sasl-mechanism", settings.Plain, settings.ScramSHA256, settings.ScramSHA512)
 	return changes

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,11 +26,7 @@ var topicFlags = []settingFlag{
 }
 
 func addCompactFlag(cmd *cobra.Command, settings patch) {
-	cmd.Flags().BoolFunc("compact", "keep only the latest event of each key; a new topic then keeps them forever", func(text string) error {
-		on, err := strconv.ParseBool(text)
-		settings.set("compact", on)
-		return err
-	})
+	settings.addSwitch(cmd, "compact", "compact", "keep only the latest event of each key; a new topic then keeps them forever")
 }
 
 func newTopicCommand() *cobra.Command {

@@ -29,7 +29,7 @@ func compareAMQP() comparison {
 		name: "amqp", work: "AMQP, one queue: confirm window 1,000, prefetch 500, single acks", messages: 100_000,
 		contenders: amqpContenders(amqpThroughput(1)),
 		targets: []target{
-			{unit: perSecond, of: amqpWaybill, over: amqpRabbitMQ, atLeast: 2.5},
+			{unit: perSecond, of: amqpWaybill, over: amqpRabbitMQ, atLeast: 3},
 			{unit: cpuPerMillion, of: amqpWaybill, over: amqpRabbitMQ, atMost: 1.0 / 3},
 		},
 	}

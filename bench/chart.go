@@ -16,6 +16,7 @@ type bar struct {
 	label  string
 	ratio  float64
 	target target
+	met    bool
 }
 
 // drawChart shows each ratio of rates that has a target, as a bar with a tick at the target.
@@ -24,8 +25,11 @@ func drawChart(results []result) []byte {
 	longest := 1.0
 	for _, r := range results {
 		for _, t := range r.targets {
+			if t.or != nil && !r.meets(t) && r.meets(*t.or) {
+				t = *t.or
+			}
 			if !r.growth && t.unit == perSecond && t.over != "" && t.atLeast > 0 {
-				bars = append(bars, bar{r.Name + " against " + t.over, r.value(t), t})
+				bars = append(bars, bar{r.Name + " against " + t.over, r.value(t), t, r.meets(t)})
 				longest = max(longest, r.value(t), t.atLeast)
 			}
 		}
@@ -43,7 +47,7 @@ func drawChart(results []result) []byte {
 	line(`<text x="%.1f" y="%d" text-anchor="middle" fill="#5b6675">1x</text>`, x(1), bottom+20)
 	for i, b := range bars {
 		y, colour := chartTop+i*chartRow, "#2563c9"
-		if !b.target.met(b.ratio) {
+		if !b.met {
 			colour = "#e0821f"
 		}
 		line(`<text x="%d" y="%d" text-anchor="end">%s</text>`, barsLeft-10, y+19, html.EscapeString(b.label))

@@ -10,7 +10,7 @@ func compareClient() comparison {
 	return comparison{
 		name: "client", work: "publish, receive and ack through each system's Go client", messages: 300_000,
 		contenders: []contender{goClient("Waybill", loadgen.Options{}), jetStream(1)},
-		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 2}},
+		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 3}},
 	}
 }
 

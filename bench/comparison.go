@@ -19,8 +19,8 @@ var comparisons = append([]comparison{
 	compareAMQP(),
 	compareAMQPFanout(),
 	compareAMQPConfirm(),
-	compareKafka(kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}),
-	compareKafka(kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}),
+	compareKafka(),
+	compareKafkaSmallBatches(),
 	compareShare(),
 	compareTransactions("kafka-transactions-1", 1),
 	compareTransactions("kafka-transactions-8", 8),
@@ -116,4 +116,6 @@ const (
 type target struct {
 	unit, of, over  string
 	atLeast, atMost float64
+	// or, if set, is a second way to meet the target.
+	or *target
 }

@@ -36,7 +36,7 @@ func compareFootprint() comparison {
 			}),
 			footprintOf("RabbitMQ", nil, launchRabbitMQ),
 		},
-		targets: []target{{unit: idleMemory, of: "Waybill", atMost: 50}, {unit: startSeconds, of: "Waybill", atMost: 0.3}},
+		targets: []target{{unit: idleMemory, of: "Waybill", atMost: 45}, {unit: startSeconds, of: "Waybill", atMost: 0.1}},
 	}
 }
 

@@ -24,8 +24,23 @@ type kafkaWork struct {
 	messages      int
 }
 
-func compareKafka(work kafkaWork) comparison {
+// compareKafka has two ways to meet its target, because no broker that syncs can outrun the disk.
+func compareKafka() comparison {
+	c := kafkaWork{"kafka", "1 MB, franz-go's default", 1_000_012, 500_000}.compare(target{
+		atLeast: 1.1, or: &target{unit: perSecond, of: "Waybill", over: syncedDisk.name, atLeast: 0.9},
+	})
+	c.contenders = append(c.contenders, syncedDisk)
+	return c
+}
+
+func compareKafkaSmallBatches() comparison {
+	return kafkaWork{"kafka-small-batches", "16 KiB, the Java client's default", 16 << 10, 200_000}.compare(target{atLeast: 2})
+}
+
+// compare takes the bounds of Waybill's rate over that of the Kafka that does not sync.
+func (work kafkaWork) compare(overLazy target) comparison {
 	const waybill, lazy, synced = "Waybill", "Apache Kafka", "Apache Kafka, flush.messages=1"
+	overLazy.unit, overLazy.of, overLazy.over = perSecond, waybill, lazy
 	run := kafkaRun(work.run)
 	return comparison{
 		name: work.name, messages: work.messages,
@@ -35,10 +50,7 @@ func compareKafka(work kafkaWork) comparison {
 			{name: lazy, durability: "does not sync", start: run.onApacheKafka()},
 			{name: synced, durability: "syncs every batch", start: run.onApacheKafka("log.flush.interval.messages=1")},
 		},
-		targets: []target{
-			{unit: perSecond, of: waybill, over: synced, atLeast: 1},
-			{unit: perSecond, of: waybill, over: lazy, atLeast: 1},
-		},
+		targets: []target{{unit: perSecond, of: waybill, over: synced, atLeast: 1}, overLazy},
 	}
 }
 

@@ -37,7 +37,7 @@ func comparePostgres() comparison {
 			{name: "Waybill", durability: durability, start: database.startWaybill},
 			{name: "River", durability: durability, start: database.startRiver},
 		},
-		targets: []target{{unit: perSecond, of: "Waybill", over: "River", atLeast: 4}},
+		targets: []target{{unit: perSecond, of: "Waybill", over: "River", atLeast: 7}},
 	}
 }
 

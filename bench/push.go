@@ -28,7 +28,7 @@ func comparePush() comparison {
 			{name: waybill, durability: "signed; every lease and ack synced", start: withServer(harness.Options{}, preparePushing)},
 			{name: bare, durability: "unsigned; stores nothing", start: startBarePosting},
 		},
-		targets: []target{{unit: perSecond, of: waybill, over: bare, atLeast: 0.6}},
+		targets: []target{{unit: perSecond, of: waybill, over: bare, atLeast: 0.75}},
 	}
 }
 

@@ -73,13 +73,20 @@ func (r result) print(out io.Writer) {
 	}
 	_ = table.Flush()
 	for _, t := range r.targets {
-		if value := r.value(t); t.over == "" {
-			fmt.Fprintf(out, "  %s, %s: %s%s\n", t.of, t.unit, figure(value), t.verdict(value))
-		} else {
-			fmt.Fprintf(out, "  %s / %s, %s: %.2fx%s%s\n", t.of, t.over, t.unit, value, t.verdict(value), r.ratioSpread(t))
+		fmt.Fprintln(out, " ", r.describe(t))
+		if t.or != nil {
+			fmt.Fprintln(out, "    or", r.describe(*t.or))
 		}
 	}
 	fmt.Fprintln(out)
+}
+
+func (r result) describe(t target) string {
+	value := r.value(t)
+	if t.over == "" {
+		return fmt.Sprintf("%s, %s: %s%s", t.of, t.unit, figure(value), r.verdict(t))
+	}
+	return fmt.Sprintf("%s / %s, %s: %.2fx%s%s", t.of, t.over, t.unit, value, r.verdict(t), r.ratioSpread(t))
 }
 
 // value is what a target bounds.
@@ -90,11 +97,12 @@ func (r result) value(t target) float64 {
 	return r.median(t.of, t.unit) / r.median(t.over, t.unit)
 }
 
-func (t target) met(value float64) bool {
+func (r result) meets(t target) bool {
+	value := r.value(t)
 	return value >= t.atLeast && (t.atMost == 0 || value <= t.atMost)
 }
 
-func (t target) verdict(value float64) string {
+func (r result) verdict(t target) string {
 	bound := "at least " + figure(t.atLeast)
 	switch {
 	case t.atMost > 0:
@@ -102,8 +110,11 @@ func (t target) verdict(value float64) string {
 	case t.atLeast == 0:
 		return ""
 	}
-	if t.met(value) {
+	switch {
+	case r.meets(t):
 		return " (target " + bound + ": met)"
+	case t.or != nil && r.meets(*t.or):
+		return " (target " + bound + ": met in the other way)"
 	}
 	return " (target " + bound + ": MISSED)"
 }

@@ -36,7 +36,7 @@ func compareSQS() comparison {
 			{name: "ElasticMQ", durability: "in memory", start: startElasticMQ},
 		},
 		targets: []target{
-			{unit: perSecond, of: "Waybill", over: "ElasticMQ", atLeast: 1},
+			{unit: perSecond, of: "Waybill", over: "ElasticMQ", atLeast: 2},
 			{unit: cpuPerMillion, of: "Waybill", over: "ElasticMQ"},
 		},
 	}

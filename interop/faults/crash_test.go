@@ -4,15 +4,11 @@ package faults_test
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"waybill/interop/history"
+	"waybill/interop/workload"
 )
 
 var (
@@ -22,6 +18,8 @@ var (
 
 // crashesPerRound bounds a history, and so what a failure takes to run again.
 const crashesPerRound = 25
+
+const pace = workload.Pace
 
 // occasion is what the server is made to be doing when it is struck.
 type occasion string
@@ -34,36 +32,16 @@ const (
 	inRetention occasion = "in retention"
 )
 
-// counts is what a run did, by name.
-type counts struct {
-	mu sync.Mutex
-	of map[string]int
-}
-
-func (c *counts) add(n int, name ...any) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.of[strings.TrimSpace(fmt.Sprintln(name...))] += n
-}
-
-func (c *counts) String() string {
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(c.of)) {
-		fmt.Fprintf(&text, "\n%8d  %s", c.of[name], name)
-	}
-	return text.String()
-}
-
 // round is one data directory's life. The seed fixes the faults and the events, not the timing.
 type round struct {
-	*load
+	*workload.Load
 	machine *machine
 	random  *rand.Rand
-	counts  *counts
+	t       *testing.T
 }
 
 func TestPromisesHoldThroughCrashes(t *testing.T) {
-	total := &counts{of: map[string]int{}}
+	total := &workload.Counts{}
 	t.Cleanup(func() { t.Log(total) })
 	for i := 0; i*crashesPerRound < *crashes; i++ {
 		seed := *firstSeed + uint64(i)
@@ -71,32 +49,28 @@ func TestPromisesHoldThroughCrashes(t *testing.T) {
 			t.Parallel()
 			m := newMachine(t)
 			m.start()
-			r := round{newLoad(t, m.doors, nil), m, rand.New(rand.NewPCG(seed, 0)), total}
-			r.run(seed)
+			r := round{workload.New(t, workload.Config{Seed: seed, Doors: m.addresses, Parts: workload.Parts, Counts: total}), m, rand.New(rand.NewPCG(seed, 0)), t}
+			r.run()
 		})
 	}
 }
 
-func (r *round) run(seed uint64) {
-	r.startConsumers()
-	r.startProducers(seed)
-	r.startTransactions(seed)
-	r.awaitConfirms(5)
+func (r *round) run() {
+	r.Start()
 	r.machine.Kill()
 	for range crashesPerRound {
 		r.liveAndCrash()
 	}
 	// No crash follows, so the server must get over these by itself.
 	r.machine.start()
-	for _, trouble := range []trouble{stalled, answersLost, cut, halfOpen} {
-		r.awaitConfirms(2)
+	for _, trouble := range []workload.Trouble{workload.Stalled, workload.AnswersLost, workload.Cut, workload.HalfOpen} {
+		r.AwaitConfirms(2)
 		r.troubleNetwork(trouble)
 	}
-	r.awaitConfirms(2)
-	r.wantNoViolations()
+	r.AwaitConfirms(2)
+	r.Verify()
 	r.machine.Kill()
 	r.machine.start() // which verifies every row
-	r.countHistory()
 }
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -128,8 +102,8 @@ func (r *round) liveAndCrash() {
 		r.t.Fatal("the server does not start")
 	}
 	r.machine.awaitEnd(want)
-	r.counts.add(1, "crashes")
-	r.counts.add(1, "crashes by", p.Ending, when)
+	r.Counts.Add(1, "crashes")
+	r.Counts.Add(1, "crashes by", p.Ending, when)
 }
 
 // serve lets the clients work for a while, and troubles the clock and the network meanwhile.
@@ -137,26 +111,26 @@ func (r *round) serve() {
 	if r.random.IntN(4) == 0 {
 		offset := pick(r.random, time.Second, time.Minute, time.Hour, 24*time.Hour) * time.Duration(pick(r.random, -1, 1))
 		if offset != r.machine.clockOffset {
-			r.counts.add(1, "clock jumps", map[bool]string{true: "forwards", false: "backwards"}[offset > r.machine.clockOffset])
+			r.Counts.Add(1, "clock jumps", map[bool]string{true: "forwards", false: "backwards"}[offset > r.machine.clockOffset])
 		}
 		r.machine.clockOffset = offset
 		r.machine.tell(order{ClockOffset: &offset})
 	}
 	if r.random.IntN(8) == 0 {
-		r.replay(r.consuming)
+		r.Replay(r.Context())
 	}
-	r.awaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", transactDoor, kafkaTransactionDoor))
+	r.AwaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", "transact", "kafka-transaction"))
 	if r.random.IntN(4) == 0 {
-		r.troubleNetwork(pick(r.random, cut, stalled, answersLost, halfOpen))
+		r.troubleNetwork(pick(r.random, workload.Cut, workload.Stalled, workload.AnswersLost, workload.HalfOpen))
 	}
 	time.Sleep(time.Duration(r.random.Int64N(int64(4 * pace))))
 }
 
-func (r *round) troubleNetwork(trouble trouble) {
+func (r *round) troubleNetwork(trouble workload.Trouble) {
 	// Some stalls outlast a lease.
 	lasting := pick(r.random, 3*pace, 3*pace, 3*pace, 500*time.Millisecond)
-	r.network.strike(trouble, lasting)
-	r.counts.add(1, "network:", trouble)
+	r.Network.Strike(trouble, lasting)
+	r.Counts.Add(1, "network:", trouble)
 }
 
 // provoke sets the strike a few disk operations ahead, and starts the work that it should land in.
@@ -169,26 +143,8 @@ func (r *round) provoke(when occasion) {
 	r.machine.tell(o)
 	switch when {
 	case inReplay:
-		r.replay(r.consuming)
+		r.Replay(r.Context())
 	case inRedrive:
-		r.redrive(r.consuming)
+		r.Redrive(r.Context())
 	}
-}
-
-func (r *round) countHistory() {
-	outcomes := map[history.Outcome]string{history.Done: "done", history.Failed: "failed", history.Unknown: "unknown"}
-	for _, p := range r.Publishes {
-		r.counts.add(1, "publishes", outcomes[p.Outcome])
-		r.counts.add(1, "publishes by", p.Door, outcomes[p.Outcome])
-	}
-	for _, t := range r.Transactions {
-		r.counts.add(1, "transactions by", t.Door, outcomes[t.Outcome])
-	}
-	for _, a := range r.Acks {
-		r.counts.add(1, "acks", outcomes[a.Outcome])
-	}
-	for _, replay := range r.Replays {
-		r.counts.add(1, "replays", outcomes[replay.Outcome])
-	}
-	r.counts.add(len(r.Deliveries), "deliveries")
 }

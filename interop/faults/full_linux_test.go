@@ -14,28 +14,29 @@ import (
 
 	"waybill/client"
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
 const smallDiskSettings = "disk_reserve: 24MiB\nwrite_buffer: 1MiB\n"
 
 // startOnSmallDisk runs the real program, with the usual load, on a file system of 64 MiB. Mounting it needs root.
-func startOnSmallDisk(t *testing.T) (*load, *harness.Waybill, string) {
+func startOnSmallDisk(t *testing.T) (*workload.Load, *harness.Waybill, string) {
 	mount := t.TempDir()
 	if err := syscall.Mount("tmpfs", mount, "tmpfs", 0, "size=64m"); err != nil {
 		t.Fatalf("mount a tmpfs, which needs root: %v", err)
 	}
 	t.Cleanup(func() { must(t, syscall.Unmount(mount, syscall.MNT_DETACH)) })
 	w := harness.StartForTest(t, harness.Options{Settings: smallDiskSettings, Flags: []string{"--data", filepath.Join(mount, "data")}})
-	l := newLoad(t, doors{w.HTTP, w.AMQP, w.Kafka, w.SQS}, nil)
-	l.startProducers(1)
-	l.awaitConfirms(10)
+	l := workload.New(t, workload.Config{Seed: 1, Doors: workload.DoorsOf(w)})
+	l.StartProducers()
+	l.AwaitConfirms(10)
 	return l, w, mount
 }
 
-func (l *load) awaitDiskShort() {
-	l.t.Helper()
-	eventually(l.t, func() error {
-		if status, err := l.admin.Status(l.consuming); err != nil || !status.DiskShort {
+func awaitDiskShort(t *testing.T, l *workload.Load) {
+	t.Helper()
+	workload.Eventually(t, func() error {
+		if status, err := l.Admin.Status(l.Context()); err != nil || !status.DiskShort {
 			return errors.Join(errors.New("the disk is not short"), err)
 		}
 		return nil
@@ -45,37 +46,37 @@ func (l *load) awaitDiskShort() {
 func TestBacklogFillsTheDiskAndDrainingFreesIt(t *testing.T) {
 	t.Parallel()
 	l, w, mount := startOnSmallDisk(t)
-	_, err := l.admin.PutSubscription(l.consuming, client.Subscription{Name: "bulk"})
+	_, err := l.Admin.PutSubscription(l.Context(), client.Subscription{Name: "bulk"})
 	must(t, err)
 	bulk, stored := client.Event{Body: bytes.Repeat([]byte("bulk"), 64<<10)}, 0
-	for ; err == nil && rest(l.consuming); stored++ {
-		_, err = l.admin.Enqueue(l.consuming, "bulk", bulk)
+	for ; err == nil && l.Rest(); stored++ {
+		_, err = l.Admin.Enqueue(l.Context(), "bulk", bulk)
 	}
-	if stored--; client.StatusOf(err) != http.StatusServiceUnavailable || !strings.Contains(err.Error(), diskShortText) || stored < 80 {
+	if stored--; client.StatusOf(err) != http.StatusServiceUnavailable || !strings.Contains(err.Error(), workload.DiskShortText) || stored < 80 {
 		t.Fatalf("after %d events: %v", stored, err)
 	}
 	// A crash on a short disk changes nothing.
 	must(t, w.Restart(t.Context()))
-	l.startConsumers()
-	eventually(t, func() error { return l.hasDelivered(httpQueue, 30) })
+	l.StartConsumers()
+	workload.Eventually(t, func() error { return hasDelivered(l, workload.HTTPQueue, 30) })
 
 	for range stored {
-		got, err := l.admin.Receive(l.consuming, "bulk", client.ReceiveOptions{})
+		got, err := l.Admin.Receive(l.Context(), "bulk", client.ReceiveOptions{})
 		if err != nil || len(got) != 1 || !bytes.Equal(got[0].Body, bulk.Body) {
 			t.Fatalf("%d deliveries, %v", len(got), err)
 		}
-		_, err = l.admin.Ack(l.consuming, "bulk", got[0].Receipt)
+		_, err = l.Admin.Ack(l.Context(), "bulk", got[0].Receipt)
 		must(t, err)
 	}
-	eventually(t, func() error {
+	workload.Eventually(t, func() error {
 		var disk syscall.Statfs_t
 		if err := syscall.Statfs(mount, &disk); err != nil || disk.Bavail < disk.Blocks/2 {
 			return errors.Join(errors.New("the space does not come back"), err)
 		}
 		return nil
 	})
-	l.awaitConfirms(10)
-	l.wantNoViolations()
+	l.AwaitConfirms(10)
+	l.Verify()
 }
 
 func TestAnotherProgramFillsTheDisk(t *testing.T) {
@@ -87,41 +88,41 @@ func TestAnotherProgramFillsTheDisk(t *testing.T) {
 
 	_, err = neighbour.Write(make([]byte, 48<<20))
 	must(t, err)
-	l.awaitDiskShort()
-	l.healed.Store(true)
-	l.startConsumers()
-	eventually(t, l.drained)
-	before := l.totalConfirmed()
+	awaitDiskShort(t, l)
+	l.Heal()
+	l.StartConsumers()
+	workload.Eventually(t, l.Drained)
+	before := totalConfirmed(l)
 	for range 20 {
-		rest(l.consuming)
+		l.Rest()
 	}
 	// Each producer may have had one publish under way.
-	if after := l.totalConfirmed(); after > before+int64(len(l.confirmed)) {
+	if after := totalConfirmed(l); after > before+int64(len(l.Confirmed())) {
 		t.Fatalf("%d publishes were confirmed on a short disk", after-before)
 	}
 
 	// With not a byte left, the next table or log has to wait.
-	eventually(t, func() error {
+	workload.Eventually(t, func() error {
 		_, _ = neighbour.Write(make([]byte, 64<<20))
 		go func() {
-			_ = l.admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/large", object{"bindings": manyBindings()}, nil)
+			_ = l.Admin.Do(l.Context(), http.MethodPut, "/v1/subscriptions/large", object{"bindings": manyBindings()}, nil)
 		}()
 		if !strings.Contains(w.Log(), "no space left on device") {
 			return errors.New("the server has not run out of space")
 		}
 		return nil
 	})
-	if _, err := l.admin.Publish(l.consuming, ordersTopic, client.Event{}); !strings.Contains(fmt.Sprint(err), diskShortText) {
+	if _, err := l.Admin.Publish(l.Context(), workload.OrdersTopic, client.Event{}); !strings.Contains(fmt.Sprint(err), workload.DiskShortText) {
 		t.Fatalf("a publish on a full disk: %v", err)
 	}
 	must(t, neighbour.Truncate(0))
-	l.awaitConfirms(10)
-	l.wantNoViolations()
+	l.AwaitConfirms(10)
+	l.Verify()
 }
 
-func (l *load) totalConfirmed() (total int64) {
-	for _, confirmed := range l.confirmed {
-		total += confirmed.Load()
+func totalConfirmed(l *workload.Load) (total int64) {
+	for _, confirmed := range l.Confirmed() {
+		total += confirmed
 	}
 	return total
 }
@@ -129,7 +130,7 @@ func (l *load) totalConfirmed() (total int64) {
 // manyBindings makes a large write that is no publish. They match nothing.
 func manyBindings() (bindings []object) {
 	for range 500 {
-		bindings = append(bindings, object{"topic": ordersTopic, "pattern": fmt.Sprint(strings.Repeat("x", 200), rand.Int())})
+		bindings = append(bindings, object{"topic": workload.OrdersTopic, "pattern": fmt.Sprint(strings.Repeat("x", 200), rand.Int())})
 	}
 	return bindings
 }

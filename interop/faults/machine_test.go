@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
 // machine runs one victim after another, on the same data and ports.
@@ -18,13 +19,13 @@ type machine struct {
 	*harness.Process
 	t           *testing.T
 	dir         string
-	doors       doors
+	doors       workload.Doors
 	clockOffset time.Duration
 	orders      io.Writer
 }
 
 func newMachine(t *testing.T) *machine {
-	m := &machine{t: t, dir: t.TempDir(), doors: doors{harness.FreeAddr(), harness.FreeAddr(), harness.FreeAddr(), harness.FreeAddr()}}
+	m := &machine{t: t, dir: t.TempDir(), doors: workload.Doors{HTTP: harness.FreeAddr(), AMQP: harness.FreeAddr(), Kafka: harness.FreeAddr(), SQS: harness.FreeAddr()}}
 	t.Cleanup(func() {
 		if m.Process == nil {
 			return
@@ -36,13 +37,24 @@ func newMachine(t *testing.T) *machine {
 	return m
 }
 
+type object = map[string]any
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (m *machine) addresses() workload.Doors { return m.doors }
+
 func (m *machine) data() string { return filepath.Join(m.dir, "data") }
 
 // boot reports whether the victim lived to be ready.
 func (m *machine) boot(p plan) bool {
 	m.t.Helper()
 	p.Data, p.ClockOffset = m.data(), m.clockOffset
-	p.Listen = map[string]string{"http": m.doors.http, "amqp": m.doors.amqp, "kafka": m.doors.kafka, "sqs": m.doors.sqs}
+	p.Listen = map[string]string{"http": m.doors.HTTP, "amqp": m.doors.AMQP, "kafka": m.doors.Kafka, "sqs": m.doors.SQS}
 	text, err := json.Marshal(p)
 	must(m.t, err)
 	program, err := os.Executable()
@@ -81,7 +93,7 @@ func (m *machine) awaitEnd(want *regexp.Regexp) {
 	m.t.Helper()
 	select {
 	case <-m.Exited():
-	case <-time.After(patience):
+	case <-time.After(workload.Patience):
 		m.t.Fatal("the victim lives on")
 	}
 	if log := m.Log(); crashed.MatchString(log) || (want != nil && !want.MatchString(log)) {

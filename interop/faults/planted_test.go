@@ -13,6 +13,7 @@ import (
 	"waybill/internal/store"
 	"waybill/internal/store/pebble"
 	"waybill/interop/history"
+	"waybill/interop/workload"
 )
 
 // plant is a fault put into a running system, to prove that the checker can fail. The history is never edited.
@@ -25,31 +26,14 @@ type plant struct {
 	keyOf func(http.Header) string
 	// readsUncommitted is for the Kafka consumer of the transactional load.
 	readsUncommitted bool
+	parts            []workload.Part
 	// run is the clients' life, if it is not the usual one.
-	run func(*load, *machine)
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-func (p *plant) transport(next http.RoundTripper) http.RoundTripper {
-	if p == nil || p.intercept == nil {
-		return next
-	}
-	return roundTripper(func(r *http.Request) (*http.Response, error) { return p.intercept(r, next) })
-}
-
-func (p *plant) pushedKey(h http.Header) string {
-	if p == nil || p.keyOf == nil {
-		return h.Get("Idempotency-Key")
-	}
-	return p.keyOf(h)
+	run func(*workload.Load, *machine)
 }
 
 // isPublish leaves out the spoiled ones, which have no idempotency key.
 func isPublish(r *http.Request) bool {
-	return strings.HasSuffix(r.URL.Path, ordersTopic+"/batch") && r.Header.Get("Idempotency-Key") != ""
+	return strings.HasSuffix(r.URL.Path, workload.OrdersTopic+"/batch") && r.Header.Get("Idempotency-Key") != ""
 }
 
 // isSome picks the publishes with long bodies.
@@ -65,11 +49,11 @@ func edited(r *http.Request, from, to byte) *http.Request {
 	return r
 }
 
-func runBriefly(l *load, _ *machine) {
-	l.startConsumers()
-	l.startProducers(1)
-	l.awaitConfirms(40)
-	l.drain()
+func runBriefly(l *workload.Load, _ *machine) {
+	l.StartConsumers()
+	l.StartProducers()
+	l.AwaitConfirms(40)
+	l.Drain()
 }
 
 var plants = []plant{
@@ -77,23 +61,22 @@ var plants = []plant{
 	{
 		name:  "the disk ignores syncs, and the power fails",
 		finds: []history.Kind{history.Lost, history.OffsetReused, history.AckUndone},
-		run: func(l *load, m *machine) {
-			l.startProducers(1)
-			l.awaitConfirms(10)
+		run: func(l *workload.Load, m *machine) {
+			l.StartProducers()
+			l.AwaitConfirms(10)
 			m.Kill()
 			if !m.boot(plan{Ending: powerLost, IgnoresSyncs: true}) {
-				l.t.Fatal("the server does not start")
+				m.t.Fatal("the server does not start")
 			}
-			l.startConsumers()
-			l.awaitConfirms(20)
-			eventually(l.t, func() error { return l.hasDelivered(httpQueue, 40) })
+			l.StartConsumers()
+			l.AwaitConfirms(20)
+			workload.Eventually(m.t, func() error { return hasDelivered(l, workload.HTTPQueue, 40) })
 			m.tell(order{StrikeAfter: 1})
 			m.awaitEnd(struck)
 			m.start()
-			l.awaitConfirms(20)
-			// The Kafka consumer's count is of another log now.
-			l.kafkaRead.Add(1 << 40)
-			l.drain()
+			l.AwaitConfirms(20)
+			l.ExcuseKafkaReader()
+			l.Drain()
 		},
 	},
 	{
@@ -134,62 +117,62 @@ var plants = []plant{
 	{
 		name:  "key order is off",
 		finds: []history.Kind{history.OutOfOrder},
-		run: func(l *load, _ *machine) {
-			_, err := l.admin.PatchSubscription(l.consuming, httpQueue, object{"order": "none"})
-			must(l.t, err)
-			l.startProducers(1)
-			l.awaitConfirms(20)
-			l.startConsumers()
-			l.drain()
+		run: func(l *workload.Load, m *machine) {
+			_, err := l.Admin.PatchSubscription(l.Context(), workload.HTTPQueue, object{"order": "none"})
+			must(m.t, err)
+			l.StartProducers()
+			l.AwaitConfirms(20)
+			l.StartConsumers()
+			l.Drain()
 		},
 	},
 	{
 		name:  "the idempotency key has the attempt in it",
 		finds: []history.Kind{history.KeyChanged},
 		keyOf: func(h http.Header) string { return h.Get("Idempotency-Key") + h.Get("Waybill-Attempt") },
-		run: func(l *load, _ *machine) {
-			l.startConsumers()
-			l.startProducers(1)
-			eventually(l.t, func() error {
-				s, err := l.admin.Subscription(l.consuming, pushQueue)
+		run: func(l *workload.Load, m *machine) {
+			l.StartConsumers()
+			l.StartProducers()
+			workload.Eventually(m.t, func() error {
+				s, err := l.Admin.Subscription(l.Context(), workload.PushQueue)
 				if err == nil && s.Stats.Retries == 0 {
 					err = errors.New("no push was retried")
 				}
 				return err
 			})
-			l.drain()
+			l.Drain()
 		},
 	},
 	{
 		name:  "a replay starts late",
 		finds: []history.Kind{history.ReplayIncomplete},
-		run: func(l *load, m *machine) {
+		run: func(l *workload.Load, m *machine) {
 			runBriefly(l, m)
-			replay := l.BeginReplay(replayedQueue)
-			_, err := l.admin.Replay(l.consuming, replayedQueue, "2200-01-01T00:00:00Z", false)
-			l.End(&replay.Span, outcomeOf(err))
+			replay := l.BeginReplay(workload.ReplayedQueue)
+			_, err := l.Admin.Replay(l.Context(), workload.ReplayedQueue, "2200-01-01T00:00:00Z", false)
+			l.End(&replay.Span, workload.OutcomeOf(err))
 		},
 	},
 	{
 		name:  "the counters' rows are lost",
 		finds: []history.Kind{history.CountersWrong},
-		run: func(l *load, m *machine) {
+		run: func(l *workload.Load, m *machine) {
 			runBriefly(l, m)
 			m.Kill()
 			db, err := pebble.Open(m.data(), pebble.Options{})
-			must(l.t, err)
-			s, err := db.Opener(broker.DefaultNamespace)(l.consuming)
-			must(l.t, err)
+			must(m.t, err)
+			s, err := db.Opener(broker.DefaultNamespace)(l.Context())
+			must(m.t, err)
 			var batch store.Batch
 			batch.DeleteRange([]byte("h"), []byte("i"))
-			must(l.t, errors.Join(s.Commit(l.consuming, &batch), db.Close()))
+			must(m.t, errors.Join(s.Commit(l.Context(), &batch), db.Close()))
 			m.start()
 		},
 	},
 }
 
-func (l *load) hasDelivered(queue string, count int64) error {
-	s, err := l.admin.Subscription(l.consuming, queue)
+func hasDelivered(l *workload.Load, queue string, count int64) error {
+	s, err := l.Admin.Subscription(l.Context(), queue)
 	if err == nil && s.Stats.Delivered < count {
 		return errors.New(queue + " is not being consumed")
 	}
@@ -202,12 +185,15 @@ func TestCheckerFindsPlantedFaults(t *testing.T) {
 			t.Parallel()
 			m := newMachine(t)
 			m.start()
-			l := newLoad(t, m.doors, &p)
+			l := workload.New(t, workload.Config{
+				Seed: 1, Doors: m.addresses, Parts: p.parts,
+				Tamper: workload.Tamper{HTTP: p.intercept, PushedKey: p.keyOf, ReadsUncommitted: p.readsUncommitted},
+			})
 			if p.run == nil {
 				p.run = runBriefly
 			}
 			p.run(l, m)
-			violations := l.audit()
+			violations := l.Audit()
 			for _, kind := range p.finds {
 				if !slices.ContainsFunc(violations, func(v history.Violation) bool { return v.Kind == kind }) {
 					t.Errorf("not found: %s; found %.500v", kind, violations[:min(len(violations), 5)])

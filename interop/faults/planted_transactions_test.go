@@ -7,10 +7,9 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"waybill/client"
 	"waybill/interop/history"
+	"waybill/interop/workload"
 )
 
 var transactionPlants = []plant{
@@ -53,17 +52,11 @@ const transactPath = "/v1/transact"
 // refusals paces the one plant that turns answers round.
 var refusals atomic.Int64
 
-func (p *plant) isolation() kgo.IsolationLevel {
-	if p != nil && p.readsUncommitted {
-		return kgo.ReadUncommitted()
-	}
-	return kgo.ReadCommitted()
-}
-
-func runTransactions(l *load, _ *machine) {
-	l.startTransactions(1)
-	l.awaitConfirms(15)
-	l.drain()
+func runTransactions(l *workload.Load, _ *machine) {
+	l.Parts = []workload.Part{workload.Transactions}
+	l.StartParts()
+	l.AwaitConfirms(15)
+	l.Drain()
 }
 
 // tamper changes every third transaction on its way to the server.

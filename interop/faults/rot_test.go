@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
 // The tests of internal/store/pebble damage every file in many ways. This holds the whole program
@@ -17,12 +18,12 @@ import (
 func TestDamagedFilesAreNamed(t *testing.T) {
 	t.Parallel()
 	w := harness.StartForTest(t, harness.Options{Settings: "write_buffer: 256KiB\n"}) // so that the larger bodies go to bulk files
-	l := newLoad(t, doors{w.HTTP, w.AMQP, w.Kafka, w.SQS}, nil)
-	l.startProducers(1)
-	l.awaitConfirms(20)
+	l := workload.New(t, workload.Config{Seed: 1, Doors: workload.DoorsOf(w)})
+	l.StartProducers()
+	l.AwaitConfirms(20)
 	must(t, w.Restart(t.Context()))
-	l.awaitConfirms(5)
-	l.stopProducing()
+	l.AwaitConfirms(5)
+	l.StopProducing()
 	w.Kill()
 	sound := w.DataDir + ".sound"
 	must(t, os.Rename(w.DataDir, sound))
@@ -69,8 +70,8 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 
 	restore()
 	must(t, w.Restart(t.Context()))
-	l.startConsumers()
-	l.wantNoViolations()
+	l.StartConsumers()
+	l.Verify()
 }
 
 func newestOf(t *testing.T, pattern string) string {

@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"context"
@@ -19,10 +19,10 @@ type amqpSession struct {
 }
 
 // dialAMQP returns nil once ctx ends.
-func (l *load) dialAMQP(ctx context.Context) *amqpSession {
+func (l *Load) dialAMQP(ctx context.Context) *amqpSession {
 	for ctx.Err() == nil {
 		// The server has only heartbeats to notice that a connection is half open.
-		conn, err := amqp.DialConfig("amqp://"+l.routed.amqp, amqp.Config{Heartbeat: time.Second, Dial: amqp.DefaultDial(callTimeout)})
+		conn, err := amqp.DialConfig("amqp://"+l.routed.AMQP, amqp.Config{Heartbeat: time.Second, Dial: amqp.DefaultDial(l.CallTimeout)})
 		if err == nil {
 			closeNow := func() { _ = conn.CloseDeadline(time.Now()) }
 			stop := context.AfterFunc(ctx, closeNow)
@@ -32,13 +32,13 @@ func (l *load) dialAMQP(ctx context.Context) *amqpSession {
 			}
 			s.hangUp()
 		}
-		rest(ctx)
+		l.rest(ctx)
 	}
 	return nil
 }
 
 // amqpSender never tries twice, as AMQP has no dedup key. A nack is no refusal: a failed commit gives one too.
-func (l *load) amqpSender() sender {
+func (l *Load) amqpSender() sender {
 	var s *amqpSession
 	var closed chan *amqp.Error
 	return func(p parcel) history.Outcome {
@@ -67,14 +67,14 @@ func (l *load) amqpSender() sender {
 	}
 }
 
-func (l *load) workAMQP() {
+func (l *Load) workAMQP() {
 	for s := l.dialAMQP(l.consuming); s != nil; s = l.dialAMQP(l.consuming) {
 		l.consumeAMQP(s)
 		s.hangUp()
 	}
 }
 
-func (l *load) consumeAMQP(s *amqpSession) {
+func (l *Load) consumeAMQP(s *amqpSession) {
 	asked := l.Now()
 	if s.Qos(8, 0, false) != nil {
 		return

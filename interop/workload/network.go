@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"net"
@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-// trouble is what can happen to a connection.
-type trouble string
+// Trouble is what can happen to a connection.
+type Trouble string
 
 const (
-	// cut resets both ends.
-	cut trouble = "connections cut"
-	// stalled holds the bytes of both ways for a while, and then delivers them.
-	stalled trouble = "connections stalled"
-	// answersLost lets requests through, drops what comes back, and then cuts.
-	answersLost trouble = "answers lost"
-	// halfOpen resets the client's end, and leaves the server's open and silent for good.
-	halfOpen trouble = "connections half open"
+	// Cut resets both ends.
+	Cut Trouble = "connections cut"
+	// Stalled holds the bytes of both ways for a while, and then delivers them.
+	Stalled Trouble = "connections stalled"
+	// AnswersLost lets requests through, drops what comes back, and then cuts.
+	AnswersLost Trouble = "answers lost"
+	// HalfOpen resets the client's end, and leaves the server's open and silent for good.
+	HalfOpen Trouble = "connections half open"
 )
 
-// network carries every connection between the clients and the server, pushes included.
-type network struct {
+// Network carries every connection between the clients and the server, pushes included.
+type Network struct {
 	t     *testing.T
 	mu    sync.Mutex
 	wires map[*wire]struct{}
@@ -34,13 +34,13 @@ type wire struct {
 	client, server *net.TCPConn
 
 	mu                 sync.Mutex
-	trouble            trouble
+	trouble            Trouble
 	stalledUntil       time.Time
 	dialledByTheClient bool
 }
 
-func newNetwork(t *testing.T) *network {
-	n := &network{t: t, wires: map[*wire]struct{}{}}
+func newNetwork(t *testing.T) *Network {
+	n := &Network{t: t, wires: map[*wire]struct{}{}}
 	t.Cleanup(func() {
 		for _, w := range n.all() {
 			w.reset()
@@ -50,7 +50,7 @@ func newNetwork(t *testing.T) *network {
 }
 
 // route returns an address that leads to target, which is the server's unless it is a push receiver.
-func (n *network) route(target string, toServer bool) string {
+func (n *Network) route(target func() string, toServer bool) string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(n.t, err)
 	n.t.Cleanup(func() { _ = listener.Close() })
@@ -60,13 +60,13 @@ func (n *network) route(target string, toServer bool) string {
 			if err != nil {
 				return
 			}
-			go n.connect(caller.(*net.TCPConn), target, toServer)
+			go n.connect(caller.(*net.TCPConn), target(), toServer)
 		}
 	}()
 	return listener.Addr().String()
 }
 
-func (n *network) connect(caller *net.TCPConn, target string, toServer bool) {
+func (n *Network) connect(caller *net.TCPConn, target string, toServer bool) {
 	called, err := net.Dial("tcp", target)
 	if err != nil {
 		reset(caller)
@@ -98,7 +98,7 @@ func (w *wire) pump(from, to *net.TCPConn) {
 		trouble, stalledUntil := w.trouble, w.stalledUntil
 		w.mu.Unlock()
 		time.Sleep(time.Until(stalledUntil))
-		dropped := trouble == halfOpen || (trouble == answersLost && isAnswer)
+		dropped := trouble == HalfOpen || (trouble == AnswersLost && isAnswer)
 		if !dropped {
 			_, _ = to.Write(buffer[:n]) // The other pump sees a broken connection.
 		}
@@ -121,7 +121,7 @@ func (w *wire) reset() {
 	reset(w.server)
 }
 
-func (n *network) all() (wires []*wire) {
+func (n *Network) all() (wires []*wire) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for w := range n.wires {
@@ -130,19 +130,19 @@ func (n *network) all() (wires []*wire) {
 	return wires
 }
 
-// strike troubles the connections that exist now, and returns at once. New ones work.
-func (n *network) strike(trouble trouble, lasting time.Duration) {
+// Strike troubles the connections that exist now, and returns at once. New ones work.
+func (n *Network) Strike(trouble Trouble, lasting time.Duration) {
 	for _, w := range n.all() {
 		w.mu.Lock()
-		if w.trouble != halfOpen {
+		if w.trouble != HalfOpen {
 			switch w.trouble = trouble; trouble {
-			case cut:
+			case Cut:
 				w.reset()
-			case stalled:
+			case Stalled:
 				w.stalledUntil = time.Now().Add(lasting)
-			case answersLost:
+			case AnswersLost:
 				time.AfterFunc(lasting, w.reset)
-			case halfOpen:
+			case HalfOpen:
 				reset(w.client)
 			}
 		}

@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"context"
@@ -12,43 +12,44 @@ import (
 	"waybill/interop/history"
 )
 
-// diskShortText is in the one 503 that is sure to have stored nothing.
-const diskShortText = "the disk is nearly full"
+// DiskShortText is in the one 503 that is sure to have stored nothing.
+const DiskShortText = "the disk is nearly full"
 
-func (l *load) sendHTTP(p parcel) history.Outcome {
+func (l *Load) sendHTTP(p parcel) history.Outcome {
 	if p.spoiled {
 		// A batch is all or none, and its second event is over a limit.
 		events := []client.Event{{Key: p.key, Type: p.kind, Body: p.body}, {Type: strings.Repeat("x", 2000)}}
-		return outcomeOf(l.http.Do(l.producing, http.MethodPost, "/v1/topics/"+p.topic+"/batch", object{"events": events}, nil))
+		return OutcomeOf(l.http.Do(l.producing, http.MethodPost, "/v1/topics/"+p.topic+"/batch", object{"events": events}, nil))
 	}
 	for try := 1; ; try++ {
 		placed, err := l.http.Publish(l.producing, p.topic, client.Event{Key: p.key, Type: p.kind, DedupKey: p.name, Body: p.body})
-		switch outcome := outcomeOf(err); {
+		switch outcome := OutcomeOf(err); {
 		case outcome == history.Done:
 			l.See(history.Sighting{Position: history.Position{Topic: p.topic, Partition: placed.Partition, Offset: placed.Offset}, Body: p.name})
 			return outcome
 		case outcome == history.Failed && try == 1:
 			return outcome
-		case !rest(l.producing):
+		case !l.rest(l.producing):
 			return history.Unknown
 		}
 	}
 }
 
-func outcomeOf(err error) history.Outcome {
+// OutcomeOf is what the error of an HTTP call says of its effect.
+func OutcomeOf(err error) history.Outcome {
 	switch status := client.StatusOf(err); {
 	case err == nil:
 		return history.Done
-	case status/100 == 4, status != 0 && strings.Contains(err.Error(), diskShortText):
+	case status/100 == 4, status != 0 && strings.Contains(err.Error(), DiskShortText):
 		return history.Failed
 	}
 	return history.Unknown
 }
 
 // receiveHTTP returns deliveries and their places in the history, or none after an error.
-func (l *load) receiveHTTP(queue string) (deliveries []client.Delivery, got []history.Delivery) {
+func (l *Load) receiveHTTP(queue string) (deliveries []client.Delivery, got []history.Delivery) {
 	asked := l.Now()
-	deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(callTimeout / 2)})
+	deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(l.CallTimeout / 2)})
 	if err != nil {
 		return nil, nil
 	}
@@ -61,8 +62,8 @@ func (l *load) receiveHTTP(queue string) (deliveries []client.Delivery, got []hi
 	return deliveries, got
 }
 
-func (l *load) workHTTP(queue string) {
-	for rest(l.consuming) {
+func (l *Load) workHTTP(queue string) {
+	for l.rest(l.consuming) {
 		deliveries, got := l.receiveHTTP(queue)
 		var acks []*history.Ack
 		var done, failed []string
@@ -87,7 +88,7 @@ func (l *load) workHTTP(queue string) {
 }
 
 // startReceiver returns the URL to push to. The server never answers a 2xx, so each is an ack of unknown outcome.
-func (l *load) startReceiver() string {
+func (l *Load) startReceiver() string {
 	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
@@ -95,7 +96,7 @@ func (l *load) startReceiver() string {
 		}
 		attempt, _ := strconv.Atoi(r.Header.Get("Waybill-Attempt"))
 		d := l.Receive(history.Delivery{
-			Subscription: pushQueue, Body: nameOf(body), IdempotencyKey: l.plant.pushedKey(r.Header), Attempt: uint32(attempt),
+			Subscription: PushQueue, Body: nameOf(body), IdempotencyKey: l.Tamper.pushedKey(r.Header), Attempt: uint32(attempt),
 		})
 		if l.fumbles() {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -104,16 +105,17 @@ func (l *load) startReceiver() string {
 		}
 	}))
 	l.t.Cleanup(func() { receiver.CloseClientConnections(); receiver.Close() })
-	return "http://" + l.network.route(receiver.Listener.Addr().String(), false)
+	return "http://" + l.Network.route(receiver.Listener.Addr().String, false)
 }
 
-func (l *load) replay(ctx context.Context) {
-	replay := l.BeginReplay(replayedQueue)
-	_, err := l.admin.Replay(ctx, replayedQueue, client.Earliest, false)
-	l.End(&replay.Span, outcomeOf(err))
+// Replay asks for all the events of ReplayedQueue again.
+func (l *Load) Replay(ctx context.Context) {
+	replay := l.BeginReplay(ReplayedQueue)
+	_, err := l.Admin.Replay(ctx, ReplayedQueue, client.Earliest, false)
+	l.End(&replay.Span, OutcomeOf(err))
 }
 
-// redrive has no history: one that is lost leaves dead letters, which the next takes.
-func (l *load) redrive(ctx context.Context) {
-	_, _ = l.admin.Redrive(ctx, pickyQueue, client.Selection{All: true})
+// Redrive has no history: one that is lost leaves dead letters, which the next takes.
+func (l *Load) Redrive(ctx context.Context) {
+	_, _ = l.Admin.Redrive(ctx, pickyQueue, client.Selection{All: true})
 }

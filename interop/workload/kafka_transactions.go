@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"context"
@@ -16,16 +16,16 @@ const kafkaTransactionDoor = "kafka-transaction"
 
 // startKafkaTransactions has one producer after another under one transactional id. Each lives until its first
 // error, and leaves what it had open for the next to fence.
-func (l *load) startKafkaTransactions(seed uint64) {
-	committed, random := &atomic.Int64{}, rand.New(rand.NewPCG(seed, 1<<32))
+func (l *Load) startKafkaTransactions() {
+	committed, random := &atomic.Int64{}, rand.New(rand.NewPCG(l.Seed, 1<<32))
 	l.confirmed[kafkaTransactionDoor] = committed
 	l.producers.Go(func() {
 		for n := 0; l.producing.Err() == nil; {
 			life, end := context.WithCancel(l.consuming)
 			c := l.kafkaClient(life, kgo.TransactionalID("transfers"), kgo.TransactionTimeout(2*time.Second),
-				kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1), kgo.AlwaysRetryEOF(), kgo.ConcurrentTransactionsBackoff(pace))
-			for sound := true; sound && rest(l.producing); n++ {
-				patience := time.AfterFunc(callTimeout, end)
+				kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1), kgo.AlwaysRetryEOF(), kgo.ConcurrentTransactionsBackoff(Pace))
+			for sound := true; sound && l.rest(l.producing); n++ {
+				patience := time.AfterFunc(l.CallTimeout, end)
 				first := random.IntN(keysPerProducer)
 				keys := []string{fmt.Sprint("kafka", first), fmt.Sprint("kafka", (first+1)%keysPerProducer)}
 				var outcome history.Outcome
@@ -40,7 +40,7 @@ func (l *load) startKafkaTransactions(seed uint64) {
 }
 
 // kafkaTransaction aborts one in four, and walks away from one in sixteen. It reports whether the client is fit for another.
-func (l *load) kafkaTransaction(ctx context.Context, c *kgo.Client, keys []string, n int) (outcome history.Outcome, sound bool) {
+func (l *Load) kafkaTransaction(ctx context.Context, c *kgo.Client, keys []string, n int) (outcome history.Outcome, sound bool) {
 	t, parcels := l.beginTransfers(kafkaTransactionDoor, keys, nil)
 	defer func() { l.EndTransaction(t, outcome) }()
 	var records []*kgo.Record
@@ -51,7 +51,7 @@ func (l *load) kafkaTransaction(ctx context.Context, c *kgo.Client, keys []strin
 		return history.Failed, false
 	}
 	// Readers get the time to see what they must not.
-	switch rest(ctx); {
+	switch l.rest(ctx); {
 	case n%16 == 7:
 		return history.Failed, false
 	case n%4 == 1:

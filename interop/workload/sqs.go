@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"errors"
@@ -14,16 +14,16 @@ import (
 	"waybill/interop/history"
 )
 
-func (l *load) sqsClient() (c *sqs.Client, queueURL *string) {
+func (l *Load) sqsClient() (c *sqs.Client, queueURL *string) {
 	return sqs.New(sqs.Options{
-		BaseEndpoint: aws.String("http://" + l.routed.sqs), Region: "us-east-1", Retryer: aws.NopRetryer{},
+		BaseEndpoint: aws.String("http://" + l.routed.SQS), Region: "us-east-1", Retryer: aws.NopRetryer{},
 		Credentials: credentials.NewStaticCredentialsProvider("any", "any", ""),
-		HTTPClient:  &http.Client{Transport: &http.Transport{}, Timeout: callTimeout},
-	}), aws.String("http://" + l.routed.sqs + "/000000000000/" + sqsQueue)
+		HTTPClient:  &http.Client{Transport: &http.Transport{}, Timeout: l.CallTimeout},
+	}), aws.String("http://" + l.routed.SQS + "/000000000000/" + sqsQueue)
 }
 
 // declareSQS makes a FIFO queue, since a standard one answers a stale delete with success.
-func (l *load) declareSQS() {
+func (l *Load) declareSQS() {
 	c, _ := l.sqsClient()
 	_, err := c.CreateQueue(l.consuming, &sqs.CreateQueueInput{
 		QueueName: aws.String(sqsQueue), Attributes: map[string]string{"FifoQueue": "true", "VisibilityTimeout": "1"},
@@ -31,7 +31,7 @@ func (l *load) declareSQS() {
 	must(l.t, err)
 }
 
-func (l *load) sqsSender() sender {
+func (l *Load) sqsSender() sender {
 	c, queueURL := l.sqsClient()
 	return func(p parcel) history.Outcome {
 		message := &sqs.SendMessageInput{QueueUrl: queueURL, MessageBody: aws.String(string(p.body)), MessageGroupId: &p.key, MessageDeduplicationId: &p.name}
@@ -45,7 +45,7 @@ func (l *load) sqsSender() sender {
 				return history.Done
 			case answered && refusal.HTTPStatusCode() == http.StatusBadRequest:
 				return history.Failed
-			case !rest(l.producing):
+			case !l.rest(l.producing):
 				return history.Unknown
 			}
 		}
@@ -53,17 +53,17 @@ func (l *load) sqsSender() sender {
 }
 
 // workSQS handles a receive in order, as it may hold a run of one key.
-func (l *load) workSQS() {
+func (l *Load) workSQS() {
 	c, queueURL := l.sqsClient()
 	const receiveCount = types.MessageSystemAttributeNameApproximateReceiveCount
 	for l.consuming.Err() == nil {
 		asked := l.Now()
 		got, err := c.ReceiveMessage(l.consuming, &sqs.ReceiveMessageInput{
-			QueueUrl: queueURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 5,
+			QueueUrl: queueURL, MaxNumberOfMessages: 10, WaitTimeSeconds: int32(l.CallTimeout.Seconds() / 2),
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{receiveCount},
 		})
 		if err != nil || len(got.Messages) < 10 {
-			rest(l.consuming)
+			l.rest(l.consuming)
 		}
 		if err != nil || len(got.Messages) == 0 {
 			continue

@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"fmt"
@@ -38,35 +38,35 @@ type transfers struct {
 }
 
 // startTransactions adds the transactional load, both its writers and its readers.
-func (l *load) startTransactions(seed uint64) {
+func (l *Load) startTransactions() {
 	l.transfers = &transfers{}
 	for _, topic := range append(transferTopics, paymentsTopic) {
-		must(l.t, l.admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+topic,
+		must(l.t, l.Admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+topic,
 			object{"partitions": 2, "retention": "forever", "dedup_window": longerThanAnyJump}, nil))
 	}
 	for name, bindings := range map[string][]object{
 		clearingQueue: {{"topic": paymentsTopic}}, accountsQueue: {{"topic": debitsTopic}, {"topic": creditsTopic}},
 	} {
-		must(l.t, l.admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/"+name, object{
+		must(l.t, l.Admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/"+name, object{
 			"bindings": bindings, "lease": "400ms", "retry": object{"initial": "2ms", "max": "10ms", "max_age": "forever"},
 			"record_retention": longerThanAnyJump, "inbox": object{"dedup_window": longerThanAnyJump},
 		}, nil))
 	}
-	l.startKafkaTransactions(seed)
-	l.produce(seed, "payer", paymentsTopic, l.sendHTTP)
+	l.startKafkaTransactions()
+	l.produce("payer", paymentsTopic, l.sendHTTP)
 	cleared := &atomic.Int64{}
 	l.confirmed[transactDoor] = cleared
 	for range 2 {
 		l.consumers.Go(func() { l.clearPayments(cleared) })
 	}
 	l.consumers.Go(func() { l.workHTTP(accountsQueue) })
-	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(l.plant.isolation()),
+	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(l.Tamper.isolation()),
 		kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
 	l.consumers.Go(func() { l.readKafka(reader, committedReader, &l.transfers.read) })
 }
 
 // beginTransfers records a transaction that has a debit and a credit for each key.
-func (l *load) beginTransfers(door string, keys []string, acks []*history.Ack) (t *history.Transaction, parcels []parcel) {
+func (l *Load) beginTransfers(door string, keys []string, acks []*history.Ack) (t *history.Transaction, parcels []parcel) {
 	var writes []history.Publish
 	for _, topic := range transferTopics {
 		for _, key := range keys {
@@ -81,8 +81,8 @@ func (l *load) beginTransfers(door string, keys []string, acks []*history.Ack) (
 }
 
 // clearPayments makes one transaction of each receive, in which key order allows no key twice.
-func (l *load) clearPayments(cleared *atomic.Int64) {
-	for rest(l.consuming) {
+func (l *Load) clearPayments(cleared *atomic.Int64) {
+	for l.rest(l.consuming) {
 		deliveries, got := l.receiveHTTP(clearingQueue)
 		if len(deliveries) == 0 {
 			continue
@@ -112,10 +112,10 @@ func (l *load) clearPayments(cleared *atomic.Int64) {
 
 // transact repeats a call until it is answered. A refusal of a repeat holds for the tries before it
 // too, because one that had committed would make it a duplicate.
-func (l *load) transact(call client.Transaction) history.Outcome {
+func (l *Load) transact(call client.Transaction) history.Outcome {
 	for {
 		_, err := l.http.Transact(l.consuming, call)
-		if outcome := outcomeOf(err); outcome != history.Unknown || !rest(l.consuming) {
+		if outcome := OutcomeOf(err); outcome != history.Unknown || !l.rest(l.consuming) {
 			return outcome
 		}
 	}
@@ -123,11 +123,11 @@ func (l *load) transact(call client.Transaction) history.Outcome {
 
 // transfersAreRead is part of being drained. A transaction that was left open hides the rest of its
 // partitions from readers of the log until it times out, though not from a subscription.
-func (l *load) transfersAreRead() error {
+func (l *Load) transfersAreRead() error {
 	if l.transfers == nil {
 		return nil
 	}
-	accounts, err := l.admin.Subscription(l.consuming, accountsQueue)
+	accounts, err := l.Admin.Subscription(l.consuming, accountsQueue)
 	if err != nil {
 		return err
 	}

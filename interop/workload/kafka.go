@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"context"
@@ -14,12 +14,15 @@ import (
 	"waybill/interop/history"
 )
 
-func (l *load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
+func (l *Load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
 	c, err := kgo.NewClient(append(opts,
-		kgo.SeedBrokers(l.routed.kafka), kgo.MetadataMinAge(pace), kgo.RetryBackoffFn(func(int) time.Duration { return pace }),
-		// Metadata names the server's own address, which would go around the network.
-		kgo.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, l.routed.kafka)
+		kgo.SeedBrokers(l.routed.Kafka), kgo.MetadataMinAge(Pace), kgo.RetryBackoffFn(func(int) time.Duration { return l.pacing.Load().rest }),
+		kgo.RequestTimeoutOverhead(l.CallTimeout), kgo.DisableClientMetrics(),
+		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			if !l.FollowKafkaMetadata {
+				address = l.routed.Kafka
+			}
+			return (&net.Dialer{Timeout: l.CallTimeout}).DialContext(ctx, network, address)
 		}),
 	)...)
 	must(l.t, err)
@@ -32,7 +35,7 @@ func positionOf(r *kgo.Record) history.Position {
 }
 
 // kafkaSender leaves retries to the client's idempotent producer.
-func (l *load) kafkaSender() sender {
+func (l *Load) kafkaSender() sender {
 	c := l.kafkaClient(l.producing, kgo.ProducerLinger(0), kgo.UnknownTopicRetries(-1), kgo.AlwaysRetryEOF())
 	return func(p parcel) history.Outcome {
 		if p.spoiled {
@@ -50,12 +53,12 @@ func (l *load) kafkaSender() sender {
 	}
 }
 
-func (l *load) kafkaConsumer() *kgo.Client {
-	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(ordersTopic), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
+func (l *Load) kafkaConsumer() *kgo.Client {
+	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(OrdersTopic), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
 }
 
-func (l *load) readKafka(c *kgo.Client, reader string, read *atomic.Int64) {
-	for rest(l.consuming) {
+func (l *Load) readKafka(c *kgo.Client, reader string, read *atomic.Int64) {
+	for l.rest(l.consuming) {
 		c.PollFetches(l.consuming).EachRecord(func(record *kgo.Record) {
 			l.See(history.Sighting{Position: positionOf(record), Body: nameOf(record.Value), Reader: reader})
 			read.Add(1)

@@ -1,4 +1,4 @@
-package faults_test
+package workload
 
 import (
 	"errors"
@@ -11,8 +11,8 @@ import (
 	"waybill/interop/history"
 )
 
-// patience is how long a healthy server on a busy machine may take over anything.
-const patience = 90 * time.Second
+// Patience is how long a healthy server on a busy machine may take over anything.
+const Patience = 90 * time.Second
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -21,9 +21,10 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func eventually(t *testing.T, check func() error) {
+// Eventually waits for check to pass, for as long as Patience.
+func Eventually(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(pace) {
+	for deadline := time.Now().Add(Patience); ; time.Sleep(Pace) {
 		if err := check(); err == nil {
 			return
 		} else if time.Now().After(deadline) {
@@ -32,8 +33,15 @@ func eventually(t *testing.T, check func() error) {
 	}
 }
 
-// awaitConfirms waits until each of the producers, or else all, has had count more publishes confirmed.
-func (l *load) awaitConfirms(count int64, producers ...string) {
+// insist repeats a call that fails, since even a healed cluster can lose a lease on a busy machine.
+func insist[T any](t *testing.T, call func() (T, error)) (answer T) {
+	t.Helper()
+	Eventually(t, func() (err error) { answer, err = call(); return err })
+	return answer
+}
+
+// AwaitConfirms waits until each of the producers, or else all, has had count more publishes confirmed.
+func (l *Load) AwaitConfirms(count int64, producers ...string) {
 	l.t.Helper()
 	wanted := map[string]int64{}
 	for door, confirmed := range l.confirmed {
@@ -41,7 +49,7 @@ func (l *load) awaitConfirms(count int64, producers ...string) {
 			wanted[door] = confirmed.Load() + count
 		}
 	}
-	eventually(l.t, func() error {
+	Eventually(l.t, func() error {
 		for door, want := range wanted {
 			if l.confirmed[door].Load() < want {
 				return fmt.Errorf("the %s producer is stuck", door)
@@ -51,17 +59,28 @@ func (l *load) awaitConfirms(count int64, producers ...string) {
 	})
 }
 
-// drain stops the producers and waits until the workers have settled everything.
-func (l *load) drain() {
-	l.t.Helper()
-	l.healed.Store(true)
-	l.stopProducing()
-	eventually(l.t, l.drained)
+// Confirmed is how much each producer has had confirmed so far, by its name.
+func (l *Load) Confirmed() map[string]int64 {
+	counts := map[string]int64{}
+	for producer, confirmed := range l.confirmed {
+		counts[producer] = confirmed.Load()
+	}
+	return counts
 }
 
-func (l *load) drained() error {
-	l.redrive(l.consuming)
-	status, err := l.admin.Status(l.consuming)
+// Drain stops the producers and waits until the workers have settled everything.
+func (l *Load) Drain() {
+	l.t.Helper()
+	l.Heal()
+	l.SetPace(Pace)
+	l.StopProducing()
+	Eventually(l.t, l.Drained)
+}
+
+// Drained says what is still to be settled or read, if anything is.
+func (l *Load) Drained() error {
+	l.Redrive(l.consuming)
+	status, err := l.Admin.Status(l.consuming)
 	for _, s := range status.Subscriptions {
 		if s.Pending+s.DeadLettered > 0 || s.CatchingUp {
 			return fmt.Errorf("%s does not drain: %+v", s.Name, s.Stats)
@@ -70,7 +89,7 @@ func (l *load) drained() error {
 	if err != nil {
 		return err
 	}
-	topic, err := l.admin.Topic(l.consuming, ordersTopic)
+	topic, err := l.Admin.Topic(l.consuming, OrdersTopic)
 	if err == nil && l.kafkaRead.Load() < topic.Stats.Events {
 		return fmt.Errorf("the Kafka consumer has read %d events of %d", l.kafkaRead.Load(), topic.Stats.Events)
 	}
@@ -80,23 +99,23 @@ func (l *load) drained() error {
 	return l.transfersAreRead()
 }
 
-// audit reads the log and the books of a drained server, and returns what the checker finds.
-func (l *load) audit() []history.Violation {
+// Audit reads the log and the books of a drained server, and returns what the checker finds.
+func (l *Load) Audit() []history.Violation {
 	l.t.Helper()
 	var sightings []history.Sighting
 	var books []history.Books
-	topics, queues := []string{ordersTopic}, []string{httpQueue, amqpQueue, sqsQueue, pushQueue, pickyQueue, replayedQueue}
+	topics, queues := []string{OrdersTopic}, []string{HTTPQueue, amqpQueue, sqsQueue, PushQueue, pickyQueue, ReplayedQueue}
 	if l.transfers != nil {
 		topics, queues = append(topics, transferTopics...), append(queues, clearingQueue, accountsQueue)
 	}
 	// A request whose client gave up may still land, so the reading counts only if nothing moved under it.
-	eventually(l.t, func() error {
+	Eventually(l.t, func() error {
 		before := l.settled.Load()
 		sightings, books = l.readLogs(topics...), nil
 		for _, queue := range queues {
 			books = append(books, l.readBooks(queue))
 		}
-		if err := l.drained(); err != nil || l.settled.Load() == before {
+		if err := l.Drained(); err != nil || l.settled.Load() == before {
 			return err
 		}
 		return errors.New("deliveries keep coming")
@@ -111,17 +130,16 @@ func (l *load) audit() []history.Violation {
 	return l.Check()
 }
 
-func (l *load) readLogs(topics ...string) (sightings []history.Sighting) {
+func (l *Load) readLogs(topics ...string) (sightings []history.Sighting) {
 	for _, topic := range topics {
 		sightings = append(sightings, l.readLog(topic)...)
 	}
 	return sightings
 }
 
-func (l *load) readLog(topic string) (sightings []history.Sighting) {
+func (l *Load) readLog(topic string) (sightings []history.Sighting) {
 	for query := (client.EventQuery{Limit: 1000}); ; {
-		page, err := l.admin.Events(l.consuming, topic, query)
-		must(l.t, err)
+		page := insist(l.t, func() (client.EventPage, error) { return l.Admin.Events(l.consuming, topic, query) })
 		for _, e := range page.Events {
 			at := history.Position{Topic: topic, Partition: e.Partition, Offset: e.Offset}
 			sightings = append(sightings, history.Sighting{Position: at, Body: nameOf(e.Body), Reader: finalReader})
@@ -132,15 +150,15 @@ func (l *load) readLog(topic string) (sightings []history.Sighting) {
 	}
 }
 
-func (l *load) readBooks(queue string) history.Books {
-	s, err := l.admin.Subscription(l.consuming, queue)
-	must(l.t, err)
+func (l *Load) readBooks(queue string) history.Books {
+	s := insist(l.t, func() (client.Subscription, error) { return l.Admin.Subscription(l.consuming, queue) })
 	books := history.Books{
 		Subscription: queue, Pending: s.Stats.Pending, DeadLettered: s.Stats.DeadLettered, Delivered: s.Stats.Delivered, Attempts: s.Stats.Attempts,
 	}
 	for cursor := ""; ; {
-		page, err := l.admin.Records(l.consuming, queue, client.Filter{}, cursor, 1000)
-		must(l.t, err)
+		page := insist(l.t, func() (client.RecordPage, error) {
+			return l.Admin.Records(l.consuming, queue, client.Filter{}, cursor, 1000)
+		})
 		for _, r := range page.Deliveries {
 			books.Records = append(books.Records, history.Record{
 				IdempotencyKey: r.IdempotencyKey, State: string(r.State), Attempt: r.Attempt, Generation: r.Generation,
@@ -152,10 +170,12 @@ func (l *load) readBooks(queue string) history.Books {
 	}
 }
 
-func (l *load) wantNoViolations() {
+// Verify drains a server that is healthy again, and fails the test if the checker finds anything.
+func (l *Load) Verify() {
 	l.t.Helper()
-	l.drain()
-	violations := l.audit()
+	l.Drain()
+	violations := l.Audit()
+	l.countHistory()
 	for _, v := range violations[:min(len(violations), 20)] {
 		l.t.Error(v)
 	}

@@ -40,6 +40,7 @@ both win over the settings file. With no users, the server listens on loopback o
 		if err != nil {
 			return err
 		}
+		server.ReleaseProgramPages()
 		// Nothing waits for this goroutine, so a file that blocks its reader cannot hold up a stop.
 		go func() {
 			for range hangups {

@@ -3,6 +3,7 @@ package server
 import (
 	"fmt"
 	"net/http"
+	"sync"
 
 	"waybill/internal/admin"
 	"waybill/internal/bridge"
@@ -21,12 +22,15 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 	if s.Settings.Advertise != "" {
 		guard.Hosts = []string{s.Settings.Advertise}
 	}
-	api := httpapi.New(httpapi.Config{
-		Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
-		Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
-		Push: testPush, Connections: &s.connections, Accounts: s.accounts,
-		Describe: s.describe,
-	})
+	// Deriving the API's schemas takes time and memory, and a server for other protocols may never need them.
+	api := lazyAPI(sync.OnceValue(func() *httpapi.Server {
+		return httpapi.New(httpapi.Config{
+			Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
+			Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
+			Push: testPush, Connections: &s.connections, Accounts: s.accounts,
+			Describe: s.describe,
+		})
+	}))
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }
 	pages := dashboard.New(dashboard.Config{Directory: s.Directory, Users: s.Users, Accounts: s.accounts, Logger: s.Logger, Hosts: guard.Hosts, Sources: sources, Push: testPush, Connections: &s.connections, NoOutbound: s.Settings.NoOutbound})
 	s.background(pages.Run)
@@ -47,3 +51,10 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 	})
 	return guard.Protect(mux)
 }
+
+// lazyAPI is an HTTP API that its first request builds.
+type lazyAPI func() *httpapi.Server
+
+func (api lazyAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) { api().ServeHTTP(w, r) }
+
+func (api lazyAPI) NamespaceOf(r *http.Request) (string, bool) { return api().NamespaceOf(r) }

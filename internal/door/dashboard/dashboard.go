@@ -62,7 +62,7 @@ type Dashboard struct {
 	guard     httpguard.Guard
 	pages     map[string]*servedPage
 	nav       []navEntry
-	errorPage *template.Template
+	errorPage func() *template.Template
 	history   history
 	submitted submissions
 }
@@ -81,7 +81,7 @@ func New(config Config) *Dashboard {
 		config:    config,
 		guard:     httpguard.Guard{Directory: config.Directory, Users: config.Users, Hosts: config.Hosts},
 		pages:     map[string]*servedPage{},
-		errorPage: parseTemplate("error.html"),
+		errorPage: lazyTemplate("error.html"),
 		submitted: submissions{byForm: map[formID]*submission{}},
 	}
 	for _, p := range pagesOf(config) {

@@ -97,7 +97,7 @@ func (d *Dashboard) refuse(w http.ResponseWriter, r *http.Request, v *Visit, err
 	}
 	f := d.frame(r, v)
 	f.Data = errorPage{http.StatusText(status), detail, f.Home, status == http.StatusForbidden && !d.config.Users.Open()}
-	d.render(w, status, d.errorPage, f)
+	d.render(w, status, d.errorPage(), f)
 }
 
 type errorPage struct {

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package server
+
+// ReleaseProgramPages does something only on Linux.
+func ReleaseProgramPages() {}

@@ -35,7 +35,7 @@ func newNamespaceCommand() *cobra.Command {
 	remove.Long = remove.Short + `.
 
 Its stored users lose their roles and grants. Take its users out of the settings file first, or one
-that reconnects makes the namespace again, with no quota.`
+that reconnects makes the namespace again, empty and with the quota that it had.`
 	return parentCommand(&cobra.Command{Use: "namespace", Aliases: []string{"namespaces", "ns"}, Short: "Make, list and delete namespaces, and set their quotas"},
 		putNamespaceCommand("create", "Make a namespace, with a quota or without", false),
 		putNamespaceCommand("update", "Change a namespace's quota", true),

@@ -27,6 +27,9 @@ type namespaceWorker func(context.Context, *broker.Namespace)
 // the server runs calls stop first, which returns once the workers have.
 func (s *Server) startWorkers(ns *broker.Namespace) (stop func()) {
 	ctx, cancel := context.WithCancel(s.life)
+	if err := s.namespaces().RestoreQuota(ctx, ns); err != nil && ctx.Err() == nil {
+		s.Logger.Error("a namespace that was made again may lack the quota that it had", "namespace", ns.Name(), "error", err)
+	}
 	s.createSystemTopic(ctx, ns)
 	var running sync.WaitGroup
 	for _, worker := range s.namespaceWorkers {

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/global"
+	"waybill/internal/core/quota"
 )
 
 const (
@@ -58,8 +59,11 @@ func load(v global.View) (map[string]Account, error) {
 	return all, err
 }
 
-// Check verifies the stored users. A fault is ErrDamaged.
+// Check verifies the stored users, and the quotas that are kept for those of the settings. A fault is ErrDamaged.
 func Check(v global.View) error {
+	if _, err := global.Decode[quota.Amounts](v, keptQuotaKind); err != nil {
+		return err
+	}
 	all, err := load(v)
 	for name, a := range all {
 		if err := a.User(name).Validate(); err != nil {

@@ -65,7 +65,7 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 	if err := record("begun, and not known to have finished: " + loss); err != nil {
 		return fmt.Errorf("%w: nothing was deleted, because it could not be recorded: %s", errs.ErrUnavailable, err.Error())
 	}
-	if err := s.Accounts.Evict(ctx, ns.Name(), a.User, a.Via); err != nil {
+	if err := s.Accounts.Evict(ctx, ns.Name(), ns.Quotas.Limits(), a.User, a.Via); err != nil {
 		return fmt.Errorf("nothing was deleted, because its users' rights could not be taken away: %w", err)
 	}
 	s.Connections.CloseAll(ctx, ns.Name(), fmt.Sprintf("namespace %q was deleted", ns.Name()))
@@ -77,4 +77,17 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 		s.Logger.Error("the end of a namespace's deletion was not recorded", "namespace", ns.Name(), "error", err)
 	}
 	return nil
+}
+
+// RestoreQuota is for a namespace that is opening. If a user of the settings is making it again after its
+// deletion, it gets the quota that it had.
+func (s Server) RestoreQuota(ctx context.Context, ns *broker.Namespace) error {
+	limits, err := s.Accounts.KeptQuota(ns.Name())
+	if limits != nil {
+		_, err = ns.SetQuota(ctx, limits)
+	}
+	if err != nil {
+		return err
+	}
+	return s.Accounts.ForgetQuota(ctx, ns.Name())
 }

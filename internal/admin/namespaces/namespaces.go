@@ -131,6 +131,10 @@ func (o Operator) Put(ctx context.Context, name string, change quota.Amounts) (c
 	if err != nil {
 		return client.Namespace{}, err
 	}
+	// What an operator gives takes the place of the quota from before a deletion.
+	if err := o.Accounts.ForgetQuota(ctx, name); err != nil {
+		return client.Namespace{}, err
+	}
 	action := o.action(audit.Update, name)
 	if plan.Action == "create" {
 		action.Verb = audit.Create

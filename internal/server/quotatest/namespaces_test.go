@@ -59,8 +59,24 @@ func TestADeletedNamespaceLeavesOnlyItsRecord(t *testing.T) {
 	}
 	s.call("root", "GET /v1/actions", "", 200, `"user":"root"`, `"subject":"namespace shop"`, `"detail":"topics 1, events 1, subscriptions 1,`, `"count":2`)
 	sure(s.owner.PutTopic(ctx, client.Topic{Name: "orders"}))
-	if n := s.shop(); *n.Usage != (client.Usage{Topics: 1}) || n.Quota != (client.Quota{}) {
-		t.Errorf("made again, it has %+v and %+v", n.Usage, n.Quota)
+	if n := s.shop(); *n.Usage != (client.Usage{Topics: 1}) || n.Quota.Topics == nil || *n.Quota.Topics != 5 {
+		t.Errorf("made again by a user of the settings, it has %+v and %+v", n.Usage, n.Quota)
+	}
+}
+
+func TestADeletedNamespacesQuotaBindsItsUsersAndNotAnOperator(t *testing.T) {
+	s, ctx := start(t, client.Quota{Topics: limit(1)}), t.Context()
+	s.check(s.root.DeleteNamespace(ctx, "shop", nil))
+	sure(s.owner.PutTopic(ctx, client.Topic{Name: "orders"}))
+	if _, err := s.owner.PutTopic(ctx, client.Topic{Name: "more"}); err == nil || !strings.Contains(err.Error(), "topics is 1") {
+		t.Errorf("a topic past the quota got %v", err)
+	}
+
+	s.check(s.root.DeleteNamespace(ctx, "shop", nil))
+	s.setQuota(client.Quota{})
+	s.restart()
+	if n := s.shop(); n.Quota != (client.Quota{}) {
+		t.Errorf("made again by an operator, it has %+v", n.Quota)
 	}
 }
 

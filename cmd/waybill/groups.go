@@ -49,6 +49,22 @@ func printGroups(out *output, groups []client.Group) {
 	}
 }
 
+// groupsInStatus keeps the subscriptions on the screen.
+const groupsInStatus = 10
+
+// printGroupsInStatus shows those that are furthest behind.
+func printGroupsInStatus(out *output, groups []client.Group) {
+	if len(groups) == 0 {
+		return
+	}
+	groups = slices.SortedStableFunc(slices.Values(groups), func(a, b client.Group) int { return cmp.Compare(b.Lag, a.Lag) })
+	out.linef("")
+	printGroups(out, groups[:min(len(groups), groupsInStatus)])
+	if len(groups) > groupsInStatus {
+		out.linef("These are the furthest behind. See all %d with: waybill group list", len(groups))
+	}
+}
+
 func printGroup(out *output, g client.Group) {
 	out.linef("%s is %s, with %s.", g.Name, g.State, counted(len(g.Members), "member"))
 	out.linef("")

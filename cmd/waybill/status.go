@@ -19,7 +19,7 @@ import (
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [SUBSCRIPTION]",
-		Short: "Show alerts, subscriptions and sources; or why one subscription is behind",
+		Short: "Show alerts, subscriptions, groups and sources; or why one subscription is behind",
 	}
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
 		if len(args) == 1 {
@@ -39,6 +39,10 @@ func newStatusCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
+		groups, err := s.client.Groups(ctx)
+		if unlessForbidden(err) != nil {
+			return err
+		}
 		traffic, err := trafficForStatus(ctx, s.client)
 		if err != nil {
 			return err
@@ -47,11 +51,13 @@ func newStatusCommand() *cobra.Command {
 			client.Status
 			Alerts  []client.Alert  `json:"alerts"`
 			Sources []client.Source `json:"sources"`
+			Groups  []client.Group  `json:"groups,omitempty"`
 			Traffic *client.Traffic `json:"traffic,omitempty"`
-		}{status, alerts, sources, traffic}, func() {
+		}{status, alerts, sources, groups, traffic}, func() {
 			printAlerts(s.output, alerts)
 			printQuotas(s.output, status.Quotas)
 			printOverview(s.output, status)
+			printGroupsInStatus(s.output, groups)
 			if len(sources) > 0 {
 				s.linef("")
 				printSources(s.output, sources)

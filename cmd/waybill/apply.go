@@ -13,6 +13,7 @@ import (
 
 	"waybill/client"
 	"waybill/internal/admin"
+	"waybill/internal/base/lists"
 )
 
 // The actions of a client.Plan.
@@ -81,7 +82,7 @@ a door or the server made, what is used by something that stays, admins and name
 		var pruneErr error
 		if !*dryRun {
 			if err := t.apply(ctx, s.client, changes); err != nil {
-				return err
+				return errors.Join(err, showNewSecrets(s.output, changes))
 			}
 			pruneErr = prune.delete(ctx, s.client, t)
 		}
@@ -233,6 +234,15 @@ func (t *topology) apply(ctx context.Context, c *client.Client, changes []change
 		changes[i].Secret = answer.Secret
 	}
 	return nil
+}
+
+// showNewSecrets is for an apply that has stopped. The next would find those users there, and could not show their secrets.
+func showNewSecrets(out *output, changes []change) error {
+	made := lists.Filter(changes, func(c change) bool { return c.Secret != "" })
+	if len(made) == 0 {
+		return nil
+	}
+	return out.show(map[string]any{"changes": made, "dry_run": false}, func() { printChanges(out, made, false) })
 }
 
 func printChanges(out *output, changes []change, dryRun bool) {

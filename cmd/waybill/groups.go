@@ -104,6 +104,7 @@ func newGroupResetCommand() *cobra.Command {
 		if (to == "") == (reset.Offset == nil) {
 			return misuse("give one of --to and --offset")
 		}
+		warnIfEmpty(cmd, "topic", reset.Topic)
 		moved, err := s.client.ResetGroup(ctx, args[0], reset)
 		if err == nil && !*dryRun {
 			if err = confirm.ask("move %s in %s", args[0], counted(len(moved.Positions), "partition")); err == nil {

@@ -65,6 +65,13 @@ func notEmpty(value *string) func(string) error {
 	}
 }
 
+// warnIfEmpty is in place of notEmpty for the flags that scripts have always been able to leave empty.
+func warnIfEmpty(cmd *cobra.Command, flag, value string) {
+	if cmd.Flags().Changed(flag) && value == "" {
+		printWarnings("", []string{"--" + flag + " is empty, so it leaves nothing out"})
+	}
+}
+
 // matchingRecords yields every match, a page at a time. An error is the last thing yielded.
 func matchingRecords(ctx context.Context, c *client.Client, subscription string, f client.Filter) iter.Seq2[client.Record, error] {
 	return func(yield func(client.Record, error) bool) {

@@ -73,6 +73,8 @@ func (r *repair) run(ctx context.Context, s *session, args []string) error {
 	if narrowed == r.all || slices.Contains(events, "") {
 		return misuse("say which to %s: either --all, or event ids or filters such as --class, --key, --type and --from", r.verb)
 	}
+	warnIfEmpty(r.confirm.cmd, "key", r.filter.Key+string(r.filter.KeyBase64))
+	warnIfEmpty(r.confirm.cmd, "class", string(r.filter.Class))
 	count, err := r.sendEach(ctx, s.client, subscription, events, r.dryRun || !r.confirm.yes, r.confirm.expect)
 	if err == nil && !r.dryRun && !r.confirm.yes && count > 0 {
 		err = r.confirm.askAbout(count, fmt.Sprintf("%s %s of %s", r.verb, counted(count, r.noun), subscription), func(expect *int64) (err error) {

@@ -23,6 +23,7 @@ import (
 	"waybill/internal/core/ledger"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
+	"waybill/internal/store"
 )
 
 const interval = 3 * time.Second
@@ -33,8 +34,10 @@ type rig struct {
 	ns        *broker.Namespace
 	advance   func(time.Duration)
 	diskShort atomic.Bool
-	config    Config
-	watcher   *Watcher
+	// logBreaksAt, unless it is zero, is the Unix time from which the log cannot be read.
+	logBreaksAt atomic.Int64
+	config      Config
+	watcher     *Watcher
 	// reload is a restart of the engine too.
 	reload func()
 }
@@ -44,8 +47,14 @@ func newRig(t *testing.T, config Config) *rig {
 	r := &rig{t: t, advance: func(d time.Duration) { clock.Advance(d) }, config: config}
 	db := brokertest.OpenDB(t, vfs.NewMem())
 	var registry *broker.Registry
+	opener := func(namespace string) store.Opener {
+		return func(ctx context.Context) (store.Store, error) {
+			s, err := db.Opener(namespace)(ctx)
+			return unreadableLog{s, func() bool { at := r.logBreaksAt.Load(); return at != 0 && clock.Now().Unix() >= at }}, err
+		}
+	}
 	open := func() {
-		registry = broker.NewRegistry(db.Opener, broker.Options{Now: clock.Now, DiskShort: r.diskShort.Load}, nil)
+		registry = broker.NewRegistry(opener, broker.Options{Now: clock.Now, DiskShort: r.diskShort.Load}, nil)
 		var err error
 		r.ns, err = registry.Namespace(t.Context(), broker.DefaultNamespace)
 		r.must(err)

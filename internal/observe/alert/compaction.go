@@ -27,7 +27,7 @@ func Compaction(_ context.Context, ns *broker.Namespace) (conditions []Condition
 		case log.CompactionFailing:
 			patience, why = compactionFailsFor, fmt.Sprintf("It fails: %v.", p.Failure)
 		case log.CompactionAwaitsReplay:
-			why = "It waits for a replay or a late start to pass, so see whether that subscription is paused."
+			why = "It waits for a replay or a late start to pass, so look for a subscription that is catching up."
 		}
 		if p.DueSince.IsZero() || ns.Now().Sub(p.DueSince) < patience || len(conditions) > 0 && conditions[len(conditions)-1].Subject == p.Topic {
 			continue

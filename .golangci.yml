@@ -18,7 +18,7 @@ linters:
       # Each layer lists what it may import, so a new package is out of its reach until it is added.
       rules:
         bottom:
-          files: ["**/internal/{base,event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
+          files: ["**/internal/{base,buffers,event,core,protocol,access,text/units,door/common/accept,door/common/jsoncheck}/**", "!$test"]
           list-mode: lax
           allow: [waybill/internal/core/filter, waybill/internal/core/keyindex, waybill/internal/core/topic, waybill/internal/event, waybill/internal/protocol/amqp/wire, waybill/internal/protocol/sqs]
           deny:
@@ -72,11 +72,18 @@ linters:
           deny:
             - {pkg: waybill/internal/push, desc: admin lies below pushes and bridges}
             - {pkg: waybill/internal/bridge, desc: admin lies below pushes and bridges}
+            - {pkg: waybill/internal/observe, desc: alerts and metrics are made from admin's diagnosis}
+        observe:
+          files: ["**/internal/observe/**", "!$test"]
+          deny:
+            - {pkg: waybill/internal/push, desc: have server hand in a Check or a Source}
+            - {pkg: waybill/internal/bridge, desc: have server hand in a Check or a Source}
         cluster:
           files: ["**/internal/cluster/**", "!$test"]
+          list-mode: lax
+          allow: [waybill/internal/base, waybill/internal/broker, waybill/internal/store]
           deny:
-            - {pkg: waybill/internal/door, desc: what runs an engine knows no door}
-            - {pkg: waybill/internal/server, desc: wiring imports the parts and not the reverse}
+            - {pkg: waybill/, desc: "what runs an engine knows no door, operator or wiring"}
 formatters:
   enable:
     - gofmt

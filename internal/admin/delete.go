@@ -35,7 +35,7 @@ func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, e
 	for _, p := range partitions {
 		action.Count += p.Events()
 	}
-	if err = cmp.Or(err, checkCount(action.Count, expect)); err != nil {
+	if err = cmp.Or(err, CheckCount(action.Count, expect)); err != nil {
 		return err
 	}
 	return o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Topics.Delete(ctx, name, ifUnused) })

@@ -12,6 +12,9 @@ import (
 	"waybill/internal/broker/errs"
 )
 
+// AlertsTopic is where the server publishes its alerts, in every namespace.
+const AlertsTopic = "waybill.alerts"
+
 // Operator is someone who acts on a namespace. The door has already checked that they may.
 type Operator struct {
 	Namespace *broker.Namespace
@@ -47,7 +50,8 @@ type Terms struct {
 	Mark uint64
 }
 
-func checkCount(count int64, expect *int64) error {
+// CheckCount refuses a count that is above what the operator expects.
+func CheckCount(count int64, expect *int64) error {
 	switch {
 	case expect == nil:
 	case *expect < 0:

@@ -71,7 +71,7 @@ func (o Operator) changeRecords(ctx context.Context, action audit.Action, change
 	}
 	if terms.DryRun || terms.Expect != nil {
 		done.Count, err = change(ctx, subscription, f, true)
-		if err = cmp.Or(err, checkCount(done.Count, terms.Expect)); err != nil || terms.DryRun {
+		if err = cmp.Or(err, CheckCount(done.Count, terms.Expect)); err != nil || terms.DryRun {
 			return done, err
 		}
 		// More may come to match between the count and the change.
@@ -102,7 +102,7 @@ func (o Operator) Replay(ctx context.Context, subscription string, r delivery.Re
 	}
 	r.From = cmp.Or(r.From, catalog.Earliest)
 	count, err := o.Namespace.Subscriptions.CountReplayPart(ctx, subscription, r)
-	if err = cmp.Or(err, checkCount(count, terms.Expect)); err != nil || terms.DryRun {
+	if err = cmp.Or(err, CheckCount(count, terms.Expect)); err != nil || terms.DryRun {
 		return count, err
 	}
 	action := audit.Action{Verb: audit.Replay, Subscription: subscription, Detail: audit.ReplayDetail(r), Count: count}

@@ -39,8 +39,8 @@ func Begin(ctx context.Context, o admin.Operator, key []byte, topics []string, t
 	if j.Count, err = ns.Logs.CountErasure(ctx, &j.Erasure); err != nil {
 		return none, err
 	}
-	if terms.Expect != nil && j.Count > *terms.Expect {
-		return none, errs.MoreThanExpected(j.Count, *terms.Expect)
+	if err := admin.CheckCount(j.Count, terms.Expect); err != nil {
+		return none, err
 	} else if terms.DryRun {
 		return client.Erasure{Count: j.Count, Topics: j.Topics, DryRun: true}, nil
 	}

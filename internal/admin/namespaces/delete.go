@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"waybill/client"
+	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
@@ -23,9 +24,6 @@ func (o Operator) MayDelete(name string) error {
 func (o Operator) Delete(ctx context.Context, name string, expect *int64) error {
 	if err := o.MayDelete(name); err != nil {
 		return err
-	}
-	if expect != nil && *expect < 0 {
-		return errs.Invalid("expect cannot be negative")
 	}
 	_, err := o.onOwner(context.WithoutCancel(ctx), step{Verb: deleteStep, Namespace: name, Expect: expect, Action: o.action(audit.Delete, name)})
 	return err
@@ -49,8 +47,8 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 		return err
 	}
 	loss, count := Loss(n.Usage)
-	if expect != nil && count > *expect {
-		return errs.MoreThanExpected(count, *expect)
+	if err := admin.CheckCount(count, expect); err != nil {
+		return err
 	}
 	if err := ns.Logs.AbandonArchive(ctx); err != nil {
 		return fmt.Errorf("%w: nothing was deleted, because the archive could not be told: %s", errs.ErrUnavailable, err.Error())

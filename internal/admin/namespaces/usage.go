@@ -6,10 +6,10 @@ import (
 
 	"waybill/client"
 	"waybill/internal/access/connections"
+	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/quota"
-	"waybill/internal/observe/alert"
 	"waybill/internal/text/units"
 )
 
@@ -104,7 +104,7 @@ func count(ns *broker.Namespace) (events, records int64, _ error) {
 		if err != nil && !errors.Is(err, errs.ErrNotFound) {
 			return 0, 0, err
 		}
-		for i := 0; i < len(partitions) && t.Name != alert.Topic; i++ {
+		for i := 0; i < len(partitions) && t.Name != admin.AlertsTopic; i++ {
 			events += partitions[i].Events()
 		}
 	}

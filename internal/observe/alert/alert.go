@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/admin"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
 )
@@ -17,7 +18,7 @@ import (
 // Topic is the system topic. It exists in every watched namespace, and gets one event when an
 // alert fires and one when it resolves. Those have the origin event.Server. Publishers may
 // write to it too, so the server never reads it: what is firing is in the records.
-const Topic = "waybill.alerts"
+const Topic = admin.AlertsTopic
 
 // The kinds that this package raises. A Check may add others.
 const (

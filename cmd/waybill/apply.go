@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -100,15 +98,6 @@ a door or the server made, what is used by something that stays, admins and name
 			}
 		}))
 	})
-}
-
-// openInput opens a file, or standard input for "-".
-func openInput(cmd *cobra.Command, path string) (_ io.ReadCloser, name string, err error) {
-	if path == "-" {
-		return io.NopCloser(cmd.InOrStdin()), "standard input", nil
-	}
-	file, err := os.Open(path)
-	return file, path, err
 }
 
 // plan asks the server about every item, and reports all that it refuses.

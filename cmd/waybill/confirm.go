@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"waybill/client"
-	"waybill/internal/base/wait"
 )
 
 // confirmation stands before whatever cannot be undone.
@@ -80,21 +78,3 @@ func (c *confirmation) ask(format string, args ...any) error {
 	}
 	return nil
 }
-
-// interruptibly lets a signal end the wait for a read of standard input. The read itself ends
-// with the program.
-func interruptibly[T any](ctx context.Context, read func() (T, error)) (value T, err error) {
-	var got T
-	var readErr error
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		got, readErr = read()
-	}()
-	if !wait.For(ctx, done) {
-		return value, errInterrupted
-	}
-	return got, readErr
-}
-
-var errInterrupted = errors.New("interrupted")

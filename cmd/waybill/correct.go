@@ -5,8 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -37,24 +35,15 @@ func (c *correction) body() ([]byte, error) {
 	if c.cmd.Flags().Changed("body") {
 		return []byte(c.text), nil
 	}
-	in := c.cmd.InOrStdin()
-	if c.file != "-" {
-		file, err := os.Open(c.file)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		in = file
-	}
-	body, err := interruptibly(c.cmd.Context(), func() ([]byte, error) { return io.ReadAll(io.LimitReader(in, event.MaxBodyBytes+1)) })
+	body, name, err := readInput(c.cmd, c.file, "the body", event.MaxBodyBytes)
 	switch {
 	case err != nil:
 		return nil, err
 	case len(body) > event.MaxBodyBytes:
-		return nil, fmt.Errorf("%s is larger than the limit of %s for a body", c.file, units.Size(event.MaxBodyBytes))
+		return nil, fmt.Errorf("%s is larger than the limit of %s for a body", name, units.Size(event.MaxBodyBytes))
 	case len(body) == 0:
 		// It is what a failed step of a pipeline leaves.
-		return nil, fmt.Errorf("%s is empty: if the body should be, use --body ''", c.file)
+		return nil, fmt.Errorf("%s is empty: if the body should be, use --body ''", name)
 	}
 	for _, mark := range []string{"\uFEFF", "\xff\xfe", "\xfe\xff"} {
 		if bytes.HasPrefix(body, []byte(mark)) {

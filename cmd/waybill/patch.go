@@ -83,6 +83,10 @@ func asText(text string) (any, error)     { return text, nil }
 func asWord(text string) (any, error)     { return strings.ToLower(text), nil }
 func asDuration(text string) (any, error) { return client.ParseDuration(text) }
 
+func asList(text string) (any, error) {
+	return strings.Fields(strings.ReplaceAll(text, ",", " ")), nil
+}
+
 func asCount(text string) (any, error) {
 	n, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -82,12 +81,7 @@ func addEventFlags(cmd *cobra.Command, e *client.Event) {
 }
 
 func readBody(cmd *cobra.Command) ([]byte, error) {
-	if isTerminal(cmd.InOrStdin()) {
-		cmd.PrintErrln("Type the body, and end it with Ctrl-D.")
-	}
-	body, err := interruptibly(cmd.Context(), func() ([]byte, error) {
-		return io.ReadAll(io.LimitReader(cmd.InOrStdin(), event.MaxBodyBytes+1))
-	})
+	body, _, err := readInput(cmd, "-", "the body", event.MaxBodyBytes)
 	if len(body) > event.MaxBodyBytes {
 		return nil, fmt.Errorf("standard input is longer than the limit on a body, %d bytes; for an event a line, use --file -", event.MaxBodyBytes)
 	}

@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -40,10 +39,6 @@ var sourceFlags = []settingFlag{
 	{"upstream-ca-file", "tls.ca", asPEMInFile, "`file` of certificates to trust upstream"},
 	{"upstream-cert-file", "tls.cert", asPEMInFile, "`file` with a client certificate"},
 	{"upstream-key-file", "tls.key", asPEMInFile, "`file` with its key"},
-}
-
-func asList(text string) (any, error) {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }), nil
 }
 
 // asPEMInFile reads enough for the server to refuse a file that is too large.

@@ -40,14 +40,10 @@ var subscriptionFlags = []settingFlag{
 	{"push-token-url", "push.oauth2.token_url", asText, "`URL` that gives OAuth 2 tokens for the pushes"},
 	{"push-client-id", "push.oauth2.client_id", asText, "OAuth 2 client `id`"},
 	{"push-client-secret-file", "push.oauth2.client_secret", asSecretInFile, "`file` with the OAuth 2 client secret"},
-	{"push-scopes", "push.oauth2.scopes", asWords, "OAuth 2 `scopes`, with commas between"},
+	{"push-scopes", "push.oauth2.scopes", asList, "OAuth 2 `scopes`, with commas between"},
 }
 
 func asSecretInFile(path string) (any, error) { return server.ReadSecret("", path, "") }
-
-func asWords(text string) (any, error) {
-	return strings.Fields(strings.ReplaceAll(text, ",", " ")), nil
-}
 
 func newSubCommand() *cobra.Command {
 	return parentCommand(&cobra.Command{Use: "sub", Aliases: []string{"subs", "subscription"}, Short: "Create, change and look at subscriptions"},

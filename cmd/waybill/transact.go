@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 
 	"github.com/spf13/cobra"
@@ -54,15 +53,7 @@ prints, see 'waybill consume --publish-to'.`,
 }
 
 func readTransaction(cmd *cobra.Command, path string) ([]byte, error) {
-	input, name, err := openInput(cmd, path)
-	if err != nil {
-		return nil, err
-	}
-	defer input.Close()
-	if path == "-" && isTerminal(cmd.InOrStdin()) {
-		cmd.PrintErrln("Type the transaction, and end it with Ctrl-D.")
-	}
-	body, err := interruptibly(cmd.Context(), func() ([]byte, error) { return io.ReadAll(io.LimitReader(input, maxTransactionBytes+1)) })
+	body, name, err := readInput(cmd, path, "the transaction", maxTransactionBytes)
 	if len(body) > maxTransactionBytes {
 		return nil, fmt.Errorf("%s is longer than the limit on a transaction, %d bytes", name, maxTransactionBytes)
 	}

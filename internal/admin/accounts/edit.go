@@ -12,6 +12,7 @@ import (
 
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/global"
@@ -69,10 +70,7 @@ func (o Operator) Edit(ctx context.Context, edits ...Edit) (outcomes []Outcome, 
 // slowGuessing is for the one refusal that tells an admin something about another's secret.
 func slowGuessing(ctx context.Context, outcomes []Outcome) {
 	if slices.ContainsFunc(outcomes, func(o Outcome) bool { return errors.Is(o.Err, errSecretTaken) }) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+		wait.Sleep(ctx, time.Second)
 	}
 }
 

@@ -82,13 +82,7 @@ var serial atomic.Uint64
 func Record(ctx context.Context, ns *broker.Namespace, a Action) error {
 	ctx = context.WithoutCancel(ctx)
 	a.At = ns.Now().UTC().Truncate(time.Millisecond)
-	a.Detail = shortened(a.Detail)
-	value, err := json.Marshal(a)
-	if err != nil {
-		return fmt.Errorf("encode action: %w", err)
-	}
-	name := nameAt(a.At)
-	if err := ns.Documents.Put(ctx, documents.Document{Kind: documentKind, Name: name, Value: value}); err != nil {
+	if err := (Entry{nameAt(a.At), a}).Put(ctx, ns); err != nil {
 		return fmt.Errorf("record action: %w", err)
 	}
 	if rand.N(actionsPerTrim) == 0 {

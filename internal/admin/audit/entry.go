@@ -26,6 +26,7 @@ func NewEntry(now time.Time, a Action) Entry {
 
 // Put stores the entry, in place of any earlier form of it.
 func (e Entry) Put(ctx context.Context, ns *broker.Namespace) error {
+	e.Action.Detail = shortened(e.Action.Detail)
 	value, err := json.Marshal(e.Action)
 	if err != nil {
 		return fmt.Errorf("encode action: %w", err)

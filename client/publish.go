@@ -91,7 +91,13 @@ func (c *Client) publishAll(ctx context.Context, path string, events []Event) ([
 		return nil, nil
 	}
 	var enc encoder
-	body := wire.Begin(nil, len(events))
+	// Growing to a megabyte would copy it about four times.
+	const usualFieldBytes = 32
+	size := 0
+	for i := range events {
+		size += len(events[i].Key) + len(events[i].Body) + usualFieldBytes
+	}
+	body := wire.Begin(make([]byte, 0, size), len(events))
 	for i := range events {
 		e, err := enc.convert(&events[i])
 		if err != nil {

@@ -24,6 +24,9 @@ SET default_transaction_isolation = 'read committed';
 SET idle_in_transaction_session_timeout = '30s';
 -- noteWarning must hear of a commit that the standby lacks.
 SET client_min_messages = warning;
+-- glibc keeps as much free memory as twice the largest block that it has freed. Without this one, the
+-- session would give back what each large value took, and have the kernel clear it again for the next.
+SELECT octet_length(repeat(repeat(' ', 1024), 2048));
 -- The tables stay the ones that were opened.
 SELECT set_config('search_path', current_setting('search_path'), false);
 -- With 'off', a commit returns before it is durable. Any other choice is the operator's.

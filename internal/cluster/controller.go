@@ -20,10 +20,9 @@ func (n *Node) interval() time.Duration { return min(n.config.Lease/6, time.Seco
 func (n *Node) roundTimeout() time.Duration { return min(n.config.Lease/2, 10*time.Second) }
 
 // controller is the one goroutine that keeps the lease, and brings the node into line with the membership.
-// It alone writes Node.id, so it may read that without the lock.
+// It alone writes Node.id and Node.renewedAt, so it may read those without the lock.
 type controller struct {
 	*Node
-	renewedAt time.Time
 	// expiry suspends the node when its lease ends, even if the goroutine is stuck in a call.
 	expiry *time.Timer
 	// inTouchSince is when the current run of good rounds began; zero after a bad one.
@@ -131,11 +130,14 @@ func (s *controller) keepLease(ctx context.Context) error {
 		s.suspend()
 		err = s.join(ctx)
 	}
-	if err == nil {
-		s.renewedAt = asked
-		s.expiry.Reset(time.Until(asked.Add(s.config.Lease)))
+	if err != nil {
+		return err
 	}
-	return err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewedAt = asked
+	s.expiry.Reset(time.Until(asked.Add(s.config.Lease)))
+	return nil
 }
 
 func (s *controller) join(ctx context.Context) error {
@@ -160,7 +162,7 @@ func (s *controller) look(ctx context.Context) (v view, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, listed := v.member(s.id); !listed || time.Since(s.renewedAt) >= s.config.Lease {
+	if _, listed := v.member(s.id); !listed || s.leaseHasEnded() {
 		return v, postgres.ErrLeaseLost
 	}
 	if !s.inTouch && len(s.view.members) > 0 {

@@ -75,6 +75,8 @@ type Node struct {
 	view view
 	// trouble is why nothing can be served, or nil while the lease holds.
 	trouble error
+	// renewedAt is when the node asked for the lease that it has.
+	renewedAt time.Time
 	// inTouch is whether the last round reached the database.
 	inTouch   bool
 	tenancies map[string]*tenancy
@@ -167,6 +169,9 @@ func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, err error
 	switch t := n.tenancies[name]; {
 	case n.trouble != nil:
 		err = n.trouble
+	case n.leaseHasEnded():
+		// After a freeze, the requests that have piled up may run before the timer that suspends the node.
+		err = errNoLease
 	case owned && owner.ID != n.id:
 		err = n.routeTo(name, owner).notOwner
 	case t != nil && !t.isEnding():
@@ -174,6 +179,9 @@ func (n *Node) lookUp(name string) (ns *broker.Namespace, listed bool, err error
 	}
 	return ns, listed, err
 }
+
+// leaseHasEnded needs n.mu.
+func (n *Node) leaseHasEnded() bool { return time.Since(n.renewedAt) >= n.config.Lease }
 
 func (n *Node) register(ctx context.Context, name string) error {
 	if err := catalog.ValidateName("namespace", name); err != nil {

@@ -21,7 +21,7 @@ import (
 const (
 	defaultMaxConns = 8
 	connectTimeout  = 3 * time.Second
-	// callTimeout ends a call whose answer is lost without the connection being reset.
+	// callTimeout ends a call whose answer is lost while the database's other connections work.
 	callTimeout = 30 * time.Second
 )
 
@@ -40,13 +40,14 @@ type Options struct {
 // All its methods may be called concurrently.
 type DB struct {
 	pool   *pgxpool.Pool
+	dialer *dialer
 	meta   meta
 	logger *slog.Logger
 	// life ends at Close, and with it every call in flight.
 	life context.Context
 	end  context.CancelFunc
-	// snapshots counts those whose connections, which are outside the pool, are still open.
-	snapshots sync.WaitGroup
+	// unpooled counts the connections outside the pool: the canary, and one for each snapshot.
+	unpooled sync.WaitGroup
 }
 
 var _ store.Database = (*DB)(nil)
@@ -57,7 +58,11 @@ func Open(ctx context.Context, url string, opts Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))}
+	db := &DB{logger: cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)), dialer: &dialer{sockets: map[*socket]struct{}{}}}
+	config.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) error {
+		db.dialer.prepare(ctx, conn)
+		return nil
+	}
 	db.life, db.end = context.WithCancel(context.Background())
 	if db.pool, err = newPool(db.life, config); err != nil {
 		return nil, err
@@ -66,6 +71,7 @@ func Open(ctx context.Context, url string, opts Options) (*DB, error) {
 		_ = db.Close()
 		return nil, fmt.Errorf("open %s: %w", db, err)
 	}
+	db.unpooled.Go(db.watchForSilence)
 	return db, nil
 }
 
@@ -134,7 +140,7 @@ func (db *DB) Knows(ctx context.Context, namespace string) (known bool, err erro
 func (db *DB) Close() error {
 	db.end()
 	db.pool.Close()
-	db.snapshots.Wait()
+	db.unpooled.Wait()
 	return nil
 }
 

@@ -57,9 +57,11 @@ func (r *Membership) exec(ctx context.Context, sql string, args ...any) (changed
 	return tag.RowsAffected() > 0, err
 }
 
-// Join adds a node and returns its ID.
+// Join adds a node and returns its ID. It replaces the row of an earlier try whose answer was lost:
+// the node answers at that row's address, so it would be given namespaces that it never opens.
 func (r *Membership) Join(ctx context.Context, m Member, lease time.Duration) (id int32, err error) {
 	err = r.pool.QueryRow(ctx, `
+		WITH earlier AS (DELETE FROM waybill_nodes WHERE name = $1 AND peer_address = $2)
 		INSERT INTO waybill_nodes (name, peer_address, doors, lease_ends_at) VALUES ($1, $2, $3, now() + $4) RETURNING id`,
 		m.Name, m.PeerAddress, m.Doors, lease).Scan(&id)
 	return id, err

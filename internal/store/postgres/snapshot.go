@@ -34,7 +34,7 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 	err := call(ctx, s.life, func(ctx context.Context) error {
 		return db.pool.AcquireFunc(ctx, func(pooled *pgxpool.Conn) error {
 			// Counted while the pool still holds the connection, and so before Close can be waiting.
-			db.snapshots.Add(1)
+			db.unpooled.Add(1)
 			s.conn = pooled.Hijack()
 			return nil
 		})
@@ -44,7 +44,7 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 		return nil, err
 	}
 	context.AfterFunc(s.life, func() {
-		defer db.snapshots.Done()
+		defer db.unpooled.Done()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		_ = s.conn.Close(s.life)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +15,8 @@ import (
 
 	"waybill/client"
 	"waybill/interop/harness"
+	"waybill/interop/history"
+	"waybill/interop/workload"
 )
 
 // troubled is a subscription that the load does not touch, with a record in each state.
@@ -23,13 +27,14 @@ func TestBackupUnderLoadRestoresIntoTheOtherStore(t *testing.T) {
 	for name, urls := range map[string][2]string{"to PostgreSQL": {"", newStoreURL(t)}, "from PostgreSQL": {newStoreURL(t), ""}} {
 		t.Run(name, func(t *testing.T) {
 			source, file := startNode(t, urls[0], ""), filepath.Join(t.TempDir(), "backup")
-			load := startLoad(t, fleet{source})
+			load := startLoad(t, source)
 			makeTrouble(t, source)
-			load.awaitProgress(t)
-			confirmed, records, offsets := load.confirmedNow(), troubledRecords(t, source), groupOffsets(t, source)
+			load.AwaitConfirms(3)
+			began, records, offsets := load.Now(), troubledRecords(t, source), groupOffsets(t, source)
 			mustRun(t, source, "backup", file)
-			load.awaitProgress(t)
-			load.stop()
+			load.AwaitConfirms(3)
+			load.StopProducing()
+			original := ordersOf(t, clientOf(t, source, client.Options{}))
 			wantRefusal(t, source, map[bool]string{true: "in use", false: "stop every node"}[urls[0] == ""], "restore", file)
 			must(t, source.Stop())
 			wantRefusal(t, source, "not empty", "restore", file)
@@ -46,7 +51,7 @@ func TestBackupUnderLoadRestoresIntoTheOtherStore(t *testing.T) {
 				t.Errorf("the group is at %d, not %d", got, offsets)
 			}
 			c := clientOf(t, target, client.Options{})
-			load.auditLog(t, c, confirmed)
+			wantOrdersConfirmedBefore(t, began, load.Publishes, original, ordersOf(t, c))
 			wantARecordForEveryEvent(t, c)
 		})
 	}
@@ -70,7 +75,7 @@ func makeTrouble(t *testing.T, node *harness.Waybill) {
 	must(t, err)
 
 	var offsets kadm.Offsets
-	offsets.AddOffset(loadTopic, 1, 7, -1)
+	offsets.AddOffset(workload.OrdersTopic, 1, 7, -1)
 	must(t, kafkaAdmin(t, node).CommitAllOffsets(t.Context(), "group", offsets))
 }
 
@@ -100,18 +105,47 @@ func kafkaAdmin(t *testing.T, node *harness.Waybill) *kadm.Client {
 func groupOffsets(t *testing.T, node *harness.Waybill) int64 {
 	offsets, err := kafkaAdmin(t, node).FetchOffsets(t.Context(), "group")
 	must(t, err)
-	offset, committed := offsets.Lookup(loadTopic, 1)
+	offset, committed := offsets.Lookup(workload.OrdersTopic, 1)
 	if !committed {
 		t.Fatalf("the group's offsets are %+v", offsets)
 	}
 	return offset.At
 }
 
+// ordersOf reads the load's log, and gives the name of the event at each position.
+func ordersOf(t *testing.T, c *client.Client) map[history.Position]string {
+	names := map[history.Position]string{}
+	for query := (client.EventQuery{Limit: 1000}); ; {
+		page, err := c.Events(t.Context(), workload.OrdersTopic, query)
+		must(t, err)
+		for _, e := range page.Events {
+			names[history.Position{Partition: e.Partition, Offset: e.Offset}], _, _ = strings.Cut(string(e.Body), " ")
+		}
+		if query.Cursor = page.Next; !page.More {
+			return names
+		}
+	}
+}
+
+func wantOrdersConfirmedBefore(t *testing.T, moment history.Moment, publishes []*history.Publish, original, restored map[history.Position]string) {
+	copies := map[string]int{}
+	for at, name := range restored {
+		if copies[name]++; name != original[at] {
+			t.Errorf("%v holds %s, and held %s", at, name, original[at])
+		}
+	}
+	for _, p := range publishes {
+		if p.Outcome == history.Done && p.Ended < moment && slices.Contains(p.Readers, workload.HTTPQueue) && copies[p.Body] != 1 {
+			t.Errorf("the log holds %d copies of the confirmed %s", copies[p.Body], p.Body)
+		}
+	}
+}
+
 // wantARecordForEveryEvent fails for a backup that mixes two moments.
 func wantARecordForEveryEvent(t *testing.T, c *client.Client) {
-	topic, err := c.Topic(t.Context(), loadTopic)
+	topic, err := c.Topic(t.Context(), workload.OrdersTopic)
 	must(t, err)
-	for _, name := range []string{httpQueue, amqpQueue} {
+	for _, name := range []string{workload.HTTPQueue, workload.PushQueue} {
 		s, err := c.Subscription(t.Context(), name)
 		must(t, err)
 		if records := s.Stats.Pending + s.Stats.Delivered; records != topic.Stats.Events {

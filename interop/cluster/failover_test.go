@@ -1,95 +1,117 @@
 package cluster_test
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
-	"syscall"
 	"testing"
+	"time"
 
 	"waybill/client"
+	"waybill/internal/cluster"
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
-// TestFailover runs with the default lease. With -v it reports, for each failure and each door,
-// the time until publishes were being confirmed again.
+const (
+	// statedMargin is from "What survives which failure" in docs/operations.md: service is back within
+	// that long, after the lease if the owner was lost without a word.
+	statedMargin = 4 * time.Second
+	// clientsMargin is added for the load's clients, which must also time out on a silent node and connect to another.
+	clientsMargin = 3 * callTimeout
+
+	probeTopic = "probes"
+	probePause = 40 * time.Millisecond
+	burstPace  = workload.Pace
+)
+
+// doors are the names of the load's publishers on each.
+var doors = []string{"http", "amqp", "kafka", "sqs"}
+
+// TestFailover runs with the default lease. With -v it reports how long each failure took to get over.
 func TestFailover(t *testing.T) {
 	t.Parallel()
-	primary := ownPostgres(t)
-	standby := standbyOf(t, primary)
-	var nodes fleet
-	var links []*link
-	for range 3 {
-		link := newLink(t, primary.Addr)
-		url := fmt.Sprintf("postgres://postgres@%s,%s/postgres?sslmode=disable", link.addr, standby.Addr)
-		nodes, links = append(nodes, startNode(t, url, "")), append(links, link)
+	r := newRig(t, cluster.DefaultLease, workload.Config{Seed: 1, Parts: []workload.Part{workload.Transactions}, FollowKafkaMetadata: true})
+	for _, f := range []fault{ownerKilled, ownerFrozen, ownerCutOff, ownerStopped, databaseCrashed, primaryCrashed, primaryVanished} {
+		served, everyDoor := r.suffer(f)
+		t.Logf("%s: served after %.1f s, and through every door after %.1f s", f.name, served.Seconds(), everyDoor.Seconds())
 	}
-	nodes.awaitAgreement(t)
-	load := startLoad(t, nodes)
-	load.awaitProgress(t)
+	r.verify()
+}
 
-	for _, failure := range []struct {
-		name          string
-		cause, repair func(owner *harness.Waybill)
-	}{
-		{
-			"the owner is killed",
-			func(owner *harness.Waybill) { owner.Kill() },
-			func(owner *harness.Waybill) { must(t, owner.Restart(t.Context())) },
-		},
-		{
-			"the owner is frozen",
-			func(owner *harness.Waybill) { owner.Signal(syscall.SIGSTOP) },
-			func(owner *harness.Waybill) { owner.Signal(syscall.SIGCONT) },
-		},
-		{
-			"the owner's link is cut, and a commit's answer lost",
-			func(owner *harness.Waybill) { <-links[slices.Index(nodes, owner)].cutAt(bodyPrefix, true) },
-			func(owner *harness.Waybill) {
-				awaitRefusals(t, owner)
-				links[slices.Index(nodes, owner)].restore()
-			},
-		},
-		{
-			"the owner gets SIGTERM",
-			func(owner *harness.Waybill) { owner.Signal(syscall.SIGTERM) },
-			func(owner *harness.Waybill) {
-				must(t, owner.Wait())
-				must(t, owner.Restart(t.Context()))
-			},
-		},
-		{
-			"PostgreSQL crashes and is back",
-			func(*harness.Waybill) {
-				primary.Crash()
-				awaitRefusals(t, nodes...)
-				must(t, primary.Start(t.Context()))
-			},
-			func(*harness.Waybill) {},
-		},
-		{
-			"the primary is lost and its standby promoted",
-			func(*harness.Waybill) {
-				primary.Crash()
-				must(t, standby.Promote(t.Context()))
-			},
-			func(*harness.Waybill) {},
-		},
-	} {
-		owner := nodes.awaitAgreement(t)["default"]
-		failure.cause(owner)
-		t.Logf("%s: %s", failure.name, load.awaitProgress(t))
-		failure.repair(owner)
-		load.awaitProgress(t)
-		load.awaitRead(t)
+// suffer strikes in a burst of work, holds the cluster to its stated time, and repairs it. It returns how long
+// it was until a publish was confirmed, and until the load's publishers on all four doors had one confirmed.
+func (r *rig) suffer(f fault) (served, everyDoor time.Duration) {
+	r.t.Helper()
+	owner := r.owner()
+	r.SetPace(burstPace)
+	time.Sleep(r.upTo(6 * burstPace))
+	r.note("%s (the owner is %s)", f.name, owner.HTTP)
+	o := r.strikeAndEase(f, owner)
+	since, stated := cmp.Or(o.since, time.Now()), statedMargin
+	if o.awaitsLease {
+		stated += r.lease
 	}
 
-	confirmed := load.confirmedNow()
-	load.awaitRead(t)
-	load.stop()
-	load.auditLog(t, clientOf(t, nodes[0], client.Options{}), confirmed)
-	t.Logf("confirmed: %v", confirmed)
-	mustRun(t, nodes[0], "check")
+	r.awaitService(o.gone)
+	served = time.Since(since)
+	r.note("a publish is confirmed")
+	r.takeOut(o.gone)
+	r.SetPace(easyPace)
+	r.AwaitConfirms(1, doors...)
+	everyDoor = time.Since(since)
+	r.note("every door confirms")
+	if served > stated {
+		r.t.Errorf("%s: the first publish was confirmed after %v, and the stated time is %v", f.name, served, stated)
+	}
+	if everyDoor > stated+clientsMargin {
+		r.t.Errorf("%s: the last door took %v to confirm a publish, and may take %v", f.name, everyDoor, stated+clientsMargin)
+	}
+	r.Counts.Add(1, "cluster faults")
+	r.Counts.Add(1, "cluster faults:", f.name)
+	r.Counts.Add(1, "cluster failovers:", f.name+":", within(served))
+	r.Counts.Add(1, "cluster failovers of every door:", within(everyDoor))
+
+	if o.repair != nil {
+		o.repair()
+	}
+	r.balancer.use(r.nodes)
+	r.note("repaired")
+	return served, everyDoor
+}
+
+// strikeAndEase ends the burst as the strike lands, and not when it returns, which may be seconds later.
+func (r *rig) strikeAndEase(f fault, owner *harness.Waybill) outage {
+	time.AfterFunc(3*burstPace, func() { r.SetPace(easyPace) })
+	return f.strike(r, owner)
+}
+
+// within names a time by the tenth of a second above it. Counts of such names add up over runs, as a median would not.
+func within(d time.Duration) string { return fmt.Sprintf("%04.1f s", math.Ceil(d.Seconds()*10)/10) }
+
+// awaitService publishes through one of the nodes that are left. It gives up on no try, so a node that
+// holds a request for too long fails the test too.
+func (r *rig) awaitService(gone fleet) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	left := r.nodes.without(gone...)
+	for node := left[r.random.IntN(len(left))]; ; time.Sleep(probePause) {
+		_, err := r.probes[node].Publish(ctx, probeTopic, client.Event{Body: []byte("probe")})
+		if err != nil && (ctx.Err() != nil || !client.IsRetryable(err)) {
+			r.t.Fatalf("%s: a publish through %s: %v", r.journal[len(r.journal)-1], node.HTTP, err)
+		}
+		if err != nil {
+			continue
+		}
+		// A node that is on its way out may still confirm.
+		if owner := r.ownerSeenBy(ctx, node); len(gone) == 0 || slices.ContainsFunc(left, func(n *harness.Waybill) bool { return n.HTTP == owner }) {
+			return
+		}
+	}
 }
 
 // awaitRefusals waits until each node says that it is not ready, and answers a publish with 503.
@@ -101,7 +123,7 @@ func awaitRefusals(t *testing.T, nodes ...*harness.Waybill) {
 			return client.StatusOf(c.Do(t.Context(), http.MethodGet, "/readyz", nil, nil)) == http.StatusServiceUnavailable
 		})
 		eventually(t, "the node refuses publishes", func() bool {
-			_, err := c.Publish(t.Context(), loadTopic, client.Event{Key: "probe", Body: []byte(bodyOf("probe", 1))})
+			_, err := c.Publish(t.Context(), probeTopic, client.Event{Body: []byte("probe")})
 			return client.StatusOf(err) == http.StatusServiceUnavailable
 		})
 	}

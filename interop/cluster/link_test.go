@@ -12,8 +12,9 @@ import (
 type link struct {
 	addr string
 
-	mu    sync.Mutex
-	conns []net.Conn
+	mu     sync.Mutex
+	target string
+	conns  []net.Conn
 	// down swallows everything, both ways.
 	down bool
 	// The first forgotten of conns swallow everything for good.
@@ -28,7 +29,7 @@ type link struct {
 func newLink(t *testing.T, target string) *link {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	l := &link{addr: listener.Addr().String()}
+	l := &link{addr: listener.Addr().String(), target: target}
 	t.Cleanup(func() {
 		_ = listener.Close()
 		l.restore()
@@ -39,19 +40,41 @@ func newLink(t *testing.T, target string) *link {
 			if err != nil {
 				return
 			}
-			server, err := net.Dial("tcp", target)
-			if err != nil {
-				_ = client.Close()
-				continue
-			}
-			l.mu.Lock()
-			l.conns = append(l.conns, client, server)
-			l.mu.Unlock()
-			go l.pump(client, server, l.passRequest)
-			go l.pump(server, client, l.passAnswer)
+			l.connect(client)
 		}
 	}()
 	return l
+}
+
+func (l *link) connect(client net.Conn) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.conns = append(l.conns, client)
+	if l.down {
+		return
+	}
+	server, err := net.Dial("tcp", l.target)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	l.conns = append(l.conns, server)
+	go l.pump(client, server, l.passRequest)
+	go l.pump(server, client, l.passAnswer)
+}
+
+// connections counts the ends of those made since the last restore.
+func (l *link) connections() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.conns)
+}
+
+// leadTo changes where new connections go.
+func (l *link) leadTo(target string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.target = target
 }
 
 func (l *link) pump(from, to net.Conn, pass func(from, to net.Conn, data []byte) bool) {
@@ -99,6 +122,13 @@ func (l *link) fall() {
 	close(l.fell)
 }
 
+// cut takes the link down now.
+func (l *link) cut() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.down, l.trap, l.doomed = true, nil, nil
+}
+
 // cutAt takes the link down at the next request that holds marker. If delivered, that request
 // arrives whole and only its answer is lost; otherwise it is cut off before the marker.
 func (l *link) cutAt(marker string, delivered bool) (fell <-chan struct{}) {
@@ -113,7 +143,17 @@ func (l *link) cutAt(marker string, delivered bool) (fell <-chan struct{}) {
 func (l *link) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.forgotten = len(l.conns)
+	l.forgotten, l.down = len(l.conns), false
+}
+
+// closeForgotten is TCP giving up at last, which frees the server's sessions.
+func (l *link) closeForgotten() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, conn := range l.conns[:l.forgotten] {
+		_ = conn.Close()
+	}
+	l.conns, l.forgotten = l.conns[l.forgotten:], 0
 }
 
 // restore resets the old connections and lets new ones through.

@@ -8,6 +8,7 @@ import (
 
 	"waybill/client"
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
 const (
@@ -80,8 +81,16 @@ func (nodes fleet) awaitAgreement(t *testing.T) (owners map[string]*harness.Wayb
 	return owners
 }
 
-func (nodes fleet) without(gone *harness.Waybill) fleet {
-	return slices.DeleteFunc(slices.Clone(nodes), func(node *harness.Waybill) bool { return node == gone })
+func (nodes fleet) without(gone ...*harness.Waybill) fleet {
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *harness.Waybill) bool { return slices.Contains(gone, node) })
+}
+
+// startLoad starts the clients of the four doors on one node, as its user.
+func startLoad(t *testing.T, node *harness.Waybill) *workload.Load {
+	load := workload.New(t, workload.Config{Doors: workload.DoorsOf(node), User: appUser, Secret: appSecret, FollowKafkaMetadata: true})
+	load.SetPace(4 * workload.Pace)
+	load.Start()
+	return load
 }
 
 // run runs the command line against a node, and returns all that it printed.

@@ -13,6 +13,7 @@ import (
 
 	"waybill/client"
 	"waybill/interop/harness"
+	"waybill/interop/workload"
 )
 
 // longLease outlasts a test, so whatever changes hands did not wait for a lease to end.
@@ -23,12 +24,10 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 	nodes := startFleet(t, 2, newStoreURL(t), longLease)
 	owner := nodes.awaitAgreement(t)["default"]
 	other := nodes.without(owner)
-	load := startLoad(t, other)
-	load.awaitProgress(t)
-	load.awaitRead(t)
+	load := startLoad(t, other[0])
 
 	admin := clientOf(t, other[0], client.Options{})
-	for page, want := range map[string]string{"/topics": loadTopic, "/nodes": owner.HTTP} {
+	for page, want := range map[string]string{"/topics": workload.OrdersTopic, "/nodes": owner.HTTP} {
 		answer, err := admin.Open(t.Context(), http.MethodGet, page, nil, nil)
 		must(t, err)
 		html, _ := io.ReadAll(answer.Body)
@@ -39,11 +38,11 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 	}
 	for _, action := range []string{"pause", "resume"} {
 		form := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
-		_, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+httpQueue)) //nolint:bodyclose // A redirect is an error, with no body.
+		_, err := admin.Open(t.Context(), http.MethodPost, "/"+action, form, strings.NewReader("name="+workload.HTTPQueue)) //nolint:bodyclose // A redirect is an error, with no body.
 		if client.StatusOf(err) != http.StatusSeeOther {
 			t.Fatalf("the page's %s: %v", action, err)
 		}
-		if s, err := admin.Subscription(t.Context(), httpQueue); err != nil || s.Stats.Paused != (action == "pause") {
+		if s, err := admin.Subscription(t.Context(), workload.HTTPQueue); err != nil || s.Stats.Paused != (action == "pause") {
 			t.Fatalf("after the page's %s: %+v, %v", action, s.Stats, err)
 		}
 	}
@@ -57,11 +56,11 @@ func TestEveryDoorWorksOnANodeThatOwnsNothing(t *testing.T) {
 		if got := nodes.awaitAgreement(t)["default"]; got != to {
 			t.Fatalf("the namespace is on %s, not %s", got.HTTP, to.HTTP)
 		}
-		load.awaitProgress(t)
+		load.AwaitConfirms(3)
 	}
 	must(t, owner.Stop())
-	load.awaitProgress(t)
-	load.awaitRead(t)
+	load.AwaitConfirms(3)
+	load.Verify()
 }
 
 // curl asks first, with Expect, for any body over a megabyte.

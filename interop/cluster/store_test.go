@@ -155,7 +155,7 @@ func TestStoreDropsItsIdleConnectionsAfterACommitWithNoAnswer(t *testing.T) {
 	t.Cleanup(link.restore) // Close waits for the silent connection.
 	s := takeStore(t, db)
 	eventually(t, "the pool is full", func() bool {
-		return queryNumber(t, admin, `SELECT count(*) FROM pg_stat_activity WHERE application_name = 'forgotten' AND state = 'idle' AND query <> ''`) == 16
+		return queryNumber(t, admin, `SELECT count(*) FROM pg_stat_activity WHERE application_name = 'forgotten' AND state = 'idle' AND query NOT IN ('', '-- ping')`) == 16
 	})
 	link.forget()
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)

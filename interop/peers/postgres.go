@@ -121,6 +121,9 @@ func (p *Postgres) Start(ctx context.Context) error {
 	return process.Await(ctx, func() error { return p.Exec(ctx, "SELECT") })
 }
 
+// Dir holds the log, postgres.log, and the directory data.
+func (p *Postgres) Dir() string { return p.dir }
+
 // URL is the address of one of the server's databases.
 func (p *Postgres) URL(database string) string {
 	return "postgres://postgres@" + p.Addr + "/" + database + "?sslmode=disable"

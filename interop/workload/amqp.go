@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -22,7 +23,8 @@ type amqpSession struct {
 func (l *Load) dialAMQP(ctx context.Context) *amqpSession {
 	for ctx.Err() == nil {
 		// The server has only heartbeats to notice that a connection is half open.
-		conn, err := amqp.DialConfig("amqp://"+l.routed.AMQP, amqp.Config{Heartbeat: time.Second, Dial: amqp.DefaultDial(l.CallTimeout)})
+		conn, err := amqp.DialConfig("amqp://"+cmp.Or(l.User, "guest")+":"+cmp.Or(l.Secret, "guest")+"@"+l.routed.AMQP,
+			amqp.Config{Heartbeat: time.Second, Dial: amqp.DefaultDial(l.CallTimeout)})
 		if err == nil {
 			closeNow := func() { _ = conn.CloseDeadline(time.Now()) }
 			stop := context.AfterFunc(ctx, closeNow)

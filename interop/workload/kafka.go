@@ -10,14 +10,18 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"waybill/interop/history"
 )
 
 func (l *Load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
+	if l.User != "" {
+		opts = append(opts, kgo.SASL(plain.Auth{User: l.User, Pass: l.Secret}.AsMechanism()))
+	}
 	c, err := kgo.NewClient(append(opts,
 		kgo.SeedBrokers(l.routed.Kafka), kgo.MetadataMinAge(Pace), kgo.RetryBackoffFn(func(int) time.Duration { return l.pacing.Load().rest }),
-		kgo.RequestTimeoutOverhead(l.CallTimeout), kgo.DisableClientMetrics(),
+		kgo.RequestTimeoutOverhead(l.CallTimeout), kgo.ProduceRequestTimeout(l.CallTimeout/2), kgo.DisableClientMetrics(),
 		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 			if !l.FollowKafkaMetadata {
 				address = l.routed.Kafka

@@ -58,8 +58,10 @@ func DoorsOf(w *harness.Waybill) func() Doors {
 type Config struct {
 	// Seed fixes the events, but not the timing.
 	Seed uint64
-	// Doors is asked for each new connection, as a load balancer would be. The server must have no users.
+	// Doors is asked for each new connection, as a load balancer would be.
 	Doors func() Doors
+	// User and Secret are for a server that has users. The clients of the four doors send them, and the parts may not.
+	User, Secret string
 	// Parts are what runs beside the clients of the four doors.
 	Parts []Part
 	// CallTimeout is how long a client waits on a silent connection. It is 10 s unless set, which is longer than any stall.
@@ -133,7 +135,7 @@ func New(t *testing.T, config Config) *Load {
 }
 
 func (l *Load) newClient(address string, transport http.RoundTripper) *client.Client {
-	c, err := client.New("http://"+address, client.Options{RetryFor: -1, HTTPClient: &http.Client{Transport: transport, Timeout: l.CallTimeout}})
+	c, err := client.New("http://"+address, client.Options{Secret: l.Secret, RetryFor: -1, HTTPClient: &http.Client{Transport: transport, Timeout: l.CallTimeout}})
 	must(l.t, err)
 	l.t.Cleanup(c.Close)
 	return c

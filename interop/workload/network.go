@@ -2,6 +2,7 @@ package workload
 
 import (
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -128,6 +129,15 @@ func (n *Network) all() (wires []*wire) {
 		wires = append(wires, w)
 	}
 	return wires
+}
+
+// CutTo resets the connections to some of the server's addresses, as a load balancer does to a node that it finds down.
+func (n *Network) CutTo(addresses ...string) {
+	for _, w := range n.all() {
+		if slices.Contains(addresses, w.server.RemoteAddr().String()) {
+			w.reset()
+		}
+	}
 }
 
 // Strike troubles the connections that exist now, and returns at once. New ones work.

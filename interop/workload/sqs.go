@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"strconv"
@@ -17,7 +18,7 @@ import (
 func (l *Load) sqsClient() (c *sqs.Client, queueURL *string) {
 	return sqs.New(sqs.Options{
 		BaseEndpoint: aws.String("http://" + l.routed.SQS), Region: "us-east-1", Retryer: aws.NopRetryer{},
-		Credentials: credentials.NewStaticCredentialsProvider("any", "any", ""),
+		Credentials: credentials.NewStaticCredentialsProvider(cmp.Or(l.User, "any"), cmp.Or(l.Secret, "any"), ""),
 		HTTPClient:  &http.Client{Transport: &http.Transport{}, Timeout: l.CallTimeout},
 	}), aws.String("http://" + l.routed.SQS + "/000000000000/" + sqsQueue)
 }

@@ -36,6 +36,7 @@ type Erasure struct {
 	Problem   string    `json:"problem,omitempty" doc:"Why its last try failed. It is tried again."`
 	StartedAt time.Time `json:"started_at,omitzero"`
 	DoneAt    time.Time `json:"done_at,omitzero"`
+	Unreached []string  `json:"unreached,omitempty" doc:"On a restored or copied server, where the events of an erasure that is done may still be, and how to remove them."`
 }
 
 // Erase begins to remove a key's events for good, and returns once the server is sure to finish that.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"waybill/internal/admin/accounts"
+	"waybill/internal/admin/origins"
 	"waybill/internal/broker/global"
 	"waybill/internal/store"
 )
@@ -14,7 +16,7 @@ func checkGlobal(ctx context.Context, s store.Store) error {
 	if err != nil {
 		return err
 	}
-	return accounts.Check(view)
+	return errors.Join(accounts.Check(view), origins.Check(view))
 }
 
 // namespaceLabel is how a stored namespace is shown.

@@ -54,7 +54,14 @@ Backups, and whatever was delivered, are beyond it.`,
 		return s.show(e, func() {
 			switch events := counted(e.Count, "event"); e.State {
 			case client.ErasureDone:
-				s.linef("Erased %s, and discarded %s. Erasure %s is done.", events, counted(e.Discarded, "unsettled record"), e.ID)
+				done := "done"
+				if len(e.Unreached) > 0 {
+					done = "done on this server only"
+				}
+				s.linef("Erased %s, and discarded %s. Erasure %s is %s.", events, counted(e.Discarded, "unsettled record"), e.ID, done)
+				for _, note := range e.Unreached {
+					s.linef("%s", note)
+				}
 			case client.ErasureRunning:
 				s.linef("Erasing %s. To wait for it: waybill erase --id %s", events, e.ID)
 			default:

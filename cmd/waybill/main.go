@@ -76,7 +76,7 @@ func newRootCommand() *cobra.Command {
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
 		newTrafficCommand(), newConnectionsCommand(),
 		newEraseCommand(),
-		newBackupCommand(), newRestoreCommand(), newCheckCommand(), newClusterCommand())
+		newBackupCommand(), newRestoreCommand(), newOriginCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }
 

@@ -25,7 +25,8 @@ only that namespace is restored, and only it must be absent. A backup of either 
 restores into either.
 
 With --archive in place of a file, it restores a continuous backup: to the latest moment, or --at
-a time. Try a restored copy with "waybill serve --no-outbound".`,
+a time. The exit status is 1 if the result lacks anything, such as objects of the archived log.
+Try a restored copy with "waybill serve --no-outbound".`,
 		Example: `  waybill restore --data ./restored monday.waybill
   waybill restore --store postgres://waybill@db/waybill monday.waybill
   waybill restore --dry-run monday.waybill

@@ -3,6 +3,9 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -12,6 +15,7 @@ import (
 	"waybill/internal/server"
 	"waybill/internal/store/archive"
 	"waybill/internal/store/continuous"
+	"waybill/internal/store/tier"
 )
 
 // archiveRestore is the flags of a restore that has no file.
@@ -34,7 +38,7 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	if err != nil {
 		return misuse("--at takes a time with its zone such as 2026-01-31T09:00:00Z, or a duration ago such as 2h")
 	}
-	ctx, out := cmd.Context(), newOutput(cmd)
+	ctx := cmd.Context()
 	settings.NoOutbound = true
 	bucket, err := settings.OpenArchive(ctx)
 	if err != nil {
@@ -47,23 +51,81 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	if err != nil {
 		return err
 	}
-	did := "Verified"
+	result := restoreResult{Server: point.Server, Bytes: point.Bytes(), ErasedAt: point.ErasedAt}
 	var asOf time.Time
 	bar := newProgressBar(cmd.ErrOrStderr(), "Reading", point.Bytes(), progressbar.OptionShowBytes(true))
 	progress := func(bytes int64) { _ = bar.Add64(bytes) }
 	if dryRun {
 		asOf, err = point.Verify(ctx, progress)
 	} else {
-		did = "Restored"
 		asOf, err = restorePoint(cmd, settings, point, progress)
 	}
 	if _ = bar.Close(); err != nil {
 		return err
 	}
-	return out.show(map[string]any{"as_of": asOf.UTC(), "bytes": point.Bytes()}, func() {
-		out.linef("%s the store as of %s, from %s", did, timestamp(asOf), bucket)
-		out.linef("Events that are only in the archive were not read. To verify them, run waybill check --archive on the restored store.")
-	})
+	only := flagOrVariable(cmd, "namespace")
+	isLeftOut := func(namespace string) bool { return only != "" && namespace != only }
+	needs := slices.DeleteFunc(point.Needs(), func(n tier.Need) bool { return isLeftOut(n.Namespace) })
+	result.AsOf, result.LogObjects = asOf.UTC(), len(needs)
+	result.Lost = slices.DeleteFunc(point.Lost, func(h continuous.Hole) bool { return isLeftOut(h.Namespace) })
+	if result.Missing, err = continuous.Missing(ctx, bucket, needs); err != nil {
+		return err
+	}
+	out := newOutput(cmd)
+	if err := out.show(result, func() { result.print(out, bucket, dryRun, only == "") }); err != nil {
+		return err
+	}
+	if !point.ErasedAt.IsZero() {
+		cmd.PrintErrf("Warning: a copy of server %s erased events at %s, and this restore point may hold them. Erase those keys again.\n", point.Server, timestamp(point.ErasedAt))
+	}
+	return result.shortfall(dryRun)
+}
+
+// restoreResult is what a restore from the archive gave, or would give.
+type restoreResult struct {
+	AsOf       time.Time         `json:"as_of"`
+	Bytes      int64             `json:"bytes"`
+	Server     string            `json:"server"`
+	ErasedAt   time.Time         `json:"erased_at,omitzero"`
+	LogObjects int               `json:"log_objects"`
+	Missing    []tier.Need       `json:"missing_objects,omitempty"`
+	Lost       []continuous.Hole `json:"lost_rows,omitempty"`
+}
+
+func (r restoreResult) print(out *output, bucket *archive.Bucket, dryRun, isWhole bool) {
+	did := "Restored"
+	if dryRun {
+		did = "Verified"
+	}
+	out.linef("%s the store as of %s, from %s", did, timestamp(r.AsOf), bucket)
+	if r.LogObjects > 0 && len(r.Missing) == 0 {
+		out.linef("The archive has the %s of log that it needs. To read them too, run waybill check --archive on the restored store.", counted(r.LogObjects, "object"))
+	}
+	for _, n := range r.Missing {
+		out.linef("Missing from namespace %s: %s%s, of %d bytes", n.Namespace, bucket, n.Name, n.Bytes)
+	}
+	for _, h := range r.Lost {
+		out.linef("Lost in namespace %s: the rows from key %x up to key %x", namespaceLabel(h.Namespace), h.From, h.To)
+	}
+	if id, _, _ := strings.Cut(r.Server, "/"); !dryRun && isWhole {
+		out.linef("If server %s is gone for good, start the restored one and then run: waybill origin replace %s", id, id)
+	}
+}
+
+func (r restoreResult) shortfall(dryRun bool) error {
+	subject := "the store was restored, but it lacks"
+	if dryRun {
+		subject = "the restore point lacks"
+	}
+	var missing, lost error
+	if len(r.Missing) > 0 {
+		missing = fmt.Errorf("%s %d of the %s of its archived log, which are gone or have another size: put them back, or their events cannot be read",
+			subject, len(r.Missing), counted(r.LogObjects, "object"))
+	}
+	if len(r.Lost) > 0 {
+		lost = fmt.Errorf("%s rows that were damaged on the server's disk: an earlier --at may have them, or else run waybill check --salvage on the restored directory", subject)
+	}
+	return errors.Join(missing, lost)
 }
 
 func restorePoint(cmd *cobra.Command, settings *server.Settings, point *continuous.Point, progress func(int64)) (asOf time.Time, _ error) {
@@ -72,12 +134,15 @@ func restorePoint(cmd *cobra.Command, settings *server.Settings, point *continuo
 	if err != nil {
 		return asOf, err
 	}
-	// A server that holds one namespace must not let go of the restore points of the others.
+	// The restore points of a whole server do not come before those of one that holds a single namespace of it.
 	if settings.Store == "" && only == "" {
 		err = point.Bequeath(cmp.Or(settings.Data, server.DefaultData))
 	}
 	if err == nil {
 		asOf, err = point.Restore(cmd.Context(), db, only, progress)
+	}
+	if err == nil {
+		err = server.NoteOrigins(cmd.Context(), db, point.Stores(), only != "")
 	}
 	return asOf, errors.Join(err, db.Close())
 }

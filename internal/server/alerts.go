@@ -69,7 +69,7 @@ func (s *Server) alertWatcher(checks ...alert.Check) namespaceWorker {
 		Alertmanagers: settings.Alertmanagers, Installation: settings.Installation, StuckAfter: settings.StuckAfter,
 		Disk: s.measureDisk, Checks: checks, Logger: s.Logger,
 	}
-	config.Checks = append(config.Checks, alert.BackupCheck(s.measureBackup(), s.Settings.Backup.MaxLag))
+	config.Checks = append(config.Checks, alert.BackupCheck(s.measureBackup(), s.Settings.Backup.MaxLag), alert.OriginCheck(s.origins.List))
 	if s.Settings.NoOutbound {
 		config.Alertmanagers = nil
 	}

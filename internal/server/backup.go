@@ -85,6 +85,7 @@ func (s *Server) measureBackup() func() alert.Backup {
 		return alert.Backup{
 			BehindSince: status.BehindSince, Lag: status.Lag(), NeedsSnapshot: status.NeedsSnapshot, Oldest: status.Oldest,
 			Err: status.Err, FailingSince: status.FailingSince, MemoryBytes: status.MemoryBytes, DiskBytes: status.DiskBytes,
+			DamagedAt: status.DamagedAt, LacksRows: status.LacksRows,
 		}
 	}
 }

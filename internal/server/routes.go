@@ -28,7 +28,7 @@ func (s *Server) routes(sources *bridge.Sources, exporter *metrics.Exporter, tes
 			Directory: s.Directory, Users: s.Users, Logger: s.Logger, Hosts: guard.Hosts, Buffers: s.memory.buffers,
 			Metrics: exporter, Sources: sources, ReadImport: rabbit.ReadImport,
 			Push: testPush, Connections: &s.connections, Accounts: s.accounts,
-			Describe: s.describe,
+			Describe: s.describe, Origins: s.origins,
 		})
 	}))
 	writeProblem := func(w http.ResponseWriter, _ *http.Request, err error) { httpguard.WriteError(w, err) }

@@ -16,6 +16,7 @@ import (
 	"waybill/internal/access/connections"
 	"waybill/internal/admin/accounts"
 	"waybill/internal/admin/erasure"
+	"waybill/internal/admin/origins"
 	"waybill/internal/bridge"
 	"waybill/internal/bridge/sqs"
 	"waybill/internal/broker"
@@ -59,6 +60,8 @@ type Server struct {
 	global *global.Documents
 	// backup is nil unless a data directory is being backed up to the archive.
 	backup *continuous.Shipper
+	// origins is nil without an archive.
+	origins *origins.Registry
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)
 	listeners   map[string]net.Listener
@@ -133,6 +136,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.openAccounts(); err != nil {
 		return err
 	}
+	if err := s.openOrigins(ctx); err != nil {
+		return err
+	}
 	s.openBuffers()
 
 	guard, err := s.dialGuard()
@@ -151,7 +157,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 
 	// Kafka's groups and SQS's move tasks outlive their doors, so they are tended while those are off.
 	alerts := s.alertWatcher(sources.Alerts, kafka.GroupAlerts, kafka.TransactionAlerts, alert.Compaction, alert.Damage, alert.Quotas, alert.Archive)
-	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves, rabbit.RunPolicies, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey}.Run)
+	s.namespaceWorkers = append(s.namespaceWorkers, alerts, aws.sqs.RunMoves, rabbit.RunPolicies, erasure.Worker{Logger: s.Logger, Wrapped: bridge.SetAsideWithKey, Origins: s.origins}.Run)
 	s.namespaceWorkers = append(s.namespaceWorkers, s.outboundWorkers(sources, outbound)...)
 	if err := s.storage.Start(ctx); err != nil {
 		return err

@@ -81,6 +81,7 @@ func TestACopyOnTheSamePrefixLeavesTheOriginalWhole(t *testing.T) {
 	at, objects := now(), s.objects("")
 	careless := s.restored(asReplacement)
 	careless.erase(published[7])
+	careless.wantRefusal("is running", "origin", "replace", careless.origin().ID, "--yes")
 	s.must(careless.server.Stop())
 
 	left := s.objects("")

@@ -29,7 +29,10 @@ const (
 	topic    = "orders"
 )
 
-var seaweed *peers.Seaweed
+var (
+	seaweed  *peers.Seaweed
+	postgres *peers.Postgres
+)
 
 func TestMain(m *testing.M) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -37,9 +40,12 @@ func TestMain(m *testing.M) {
 	if seaweed, err = peers.StartSeaweed(ctx); err != nil {
 		log.Fatal(err)
 	}
+	if postgres, err = peers.StartPostgres(ctx); err != nil {
+		log.Fatal(errors.Join(err, seaweed.Close()))
+	}
 	cancel()
 	code := m.Run()
-	if err := seaweed.Close(); err != nil {
+	if err := errors.Join(seaweed.Close(), postgres.Close()); err != nil {
 		log.Fatal(err)
 	}
 	os.Exit(code)
@@ -77,6 +83,12 @@ func (s *site) serve(options harness.Options) {
 	s.server = harness.StartForTest(s.T, options)
 	var err error
 	s.client, err = client.New(s.server.URL(), client.Options{RetryFor: -1})
+	s.must(err)
+}
+
+func (s *site) logIn(user client.User) {
+	var err error
+	s.client, err = client.New(s.server.URL(), client.Options{RetryFor: -1, Token: user.Secret})
 	s.must(err)
 }
 
@@ -197,7 +209,7 @@ func (s *site) awaitArchived() {
 	s.eventually("some of the log moved to the archive", func() bool { return len(s.objects("/log/")) > 1 })
 }
 
-func (s *site) erase(key string) {
+func (s *site) erase(key string) client.Erasure {
 	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), patience)
 	defer cancel()
@@ -207,6 +219,7 @@ func (s *site) erase(key string) {
 	if err != nil {
 		s.Fatalf("%v: %+v", err, erasure)
 	}
+	return erasure
 }
 
 // now is apart from every commit, since restore points are whole milliseconds.

@@ -118,6 +118,9 @@ func Get(ctx context.Context, ns *broker.Namespace, id string) (client.Erasure, 
 		if problem, ok := boardOf(ns).problems.Load(id); ok && shown.State == client.ErasureRunning {
 			shown.Problem = problem.(string)
 		}
+		if shown.State == client.ErasureDone {
+			shown.Unreached = boardOf(ns).origins.Load().Unreached(j.DoneAt)
+		}
 		return shown, nil
 	}
 	return client.Erasure{}, errs.NotFound("erasure", id)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/client"
+	"waybill/internal/admin/origins"
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
@@ -103,6 +105,7 @@ type board struct {
 	makingSecret sync.Mutex
 	// problems holds, by id, why a job's last try failed.
 	problems sync.Map
+	origins  atomic.Pointer[origins.Registry]
 }
 
 func boardOf(ns *broker.Namespace) *board {

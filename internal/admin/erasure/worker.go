@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/admin/audit"
+	"waybill/internal/admin/origins"
 	"waybill/internal/broker"
 	"waybill/internal/broker/documents"
 	"waybill/internal/event"
@@ -19,6 +20,8 @@ type Worker struct {
 	Logger *slog.Logger
 	// Wrapped, if set, finds the events before a mark that wrap a message with the key, under another key of their own.
 	Wrapped func(ctx context.Context, ns *broker.Namespace, key []byte, before uint64) ([]event.ID, error)
+	// Origins, if set, are the servers that the store is a copy of, whose objects may hold the events too.
+	Origins *origins.Registry
 }
 
 // A step is given every job that has come to it, so that they can share a costly one. It is run
@@ -41,7 +44,7 @@ func (w Worker) steps() []step {
 			return audit.ForgetKey(ctx, ns, j.Key, j.Digest)
 		})},
 		{"key", each(func(_ context.Context, _ *broker.Namespace, j *Job) error { j.Key, j.Also = nil, nil; return nil })},
-		{"files", func(ctx context.Context, ns *broker.Namespace, _ []*Job) error { return ns.Scrub(ctx) }},
+		{"files", w.scrub},
 	}
 }
 
@@ -69,6 +72,13 @@ func eraseEvents(ctx context.Context, ns *broker.Namespace, j *Job) error {
 	})
 }
 
+func (w Worker) scrub(ctx context.Context, ns *broker.Namespace, _ []*Job) error {
+	if err := w.Origins.Reach(ctx); err != nil {
+		return err
+	}
+	return ns.Scrub(ctx)
+}
+
 // Run works off a namespace's erasures until ctx ends.
 func (w Worker) Run(ctx context.Context, ns *broker.Namespace) {
 	const firstPause, longestPause = 100 * time.Millisecond, time.Minute
@@ -90,6 +100,7 @@ func (w Worker) Run(ctx context.Context, ns *broker.Namespace) {
 
 // Finish takes the erasures that are stored now as far as they will go. One call runs at a time.
 func (w Worker) Finish(ctx context.Context, ns *broker.Namespace) error {
+	boardOf(ns).origins.Store(w.Origins)
 	stored, err := ns.Documents.List(ctx, documents.Query{Kind: documentKind, Prefix: runningPrefix})
 	failures, steps := []error{err}, w.steps()
 	waiting := make([][]*Job, len(steps)+1)

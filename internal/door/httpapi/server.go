@@ -15,6 +15,7 @@ import (
 	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/admin/accounts"
+	"waybill/internal/admin/origins"
 	"waybill/internal/bridge"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
@@ -33,6 +34,8 @@ type Config struct {
 	Connections *connections.Registry
 	// Accounts changes the users. Without it they are fixed.
 	Accounts *accounts.Directory
+	// Origins is nil in a server with no archive.
+	Origins *origins.Registry
 	// Hosts is as in httpguard.Guard.
 	Hosts []string
 	// Metrics and Sources may be nil, in a server that has none running.
@@ -72,7 +75,7 @@ func New(config Config) *Server {
 		publishRoutes, deliveryRoutes, transactRoute, logRoutes, groupRoutes, kafkaTransactionRoutes,
 		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
 		testPushRoute,
-		backupRoute, clusterRoutes,
+		backupRoute, originRoutes, clusterRoutes,
 		trafficRoutes,
 		namespaceRoutes,
 		userRoutes,

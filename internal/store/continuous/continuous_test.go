@@ -335,7 +335,7 @@ func TestOldRestorePointsAreLetGo(t *testing.T) {
 	wantRestored(t, s3, time.Time{}, s.rows())
 }
 
-func TestAScrubEndsTheRestorePointsOfAStoreAndOfTheOneThatItReplaced(t *testing.T) {
+func TestAScrubEndsOnlyAStoresOwnRestorePointsAndAMarkGuardsTheOrigins(t *testing.T) {
 	t.Parallel()
 	s3 := archivetest.Start(t)
 	lost := newSite(t, s3).start()
@@ -356,9 +356,22 @@ func TestAScrubEndsTheRestorePointsOfAStoreAndOfTheOneThatItReplaced(t *testing.
 	s.start().set("k", "nothing")
 	s.catchUp()
 	wantRestored(t, s3, before, map[string]string{"a/k": "a secret"})
-	must(t, s.scrub())
-	if _, err := restore(t, s3, before); !errors.Is(err, continuous.ErrNoPoint) || holds(s3, "a secret") || len(named(s3, lost.config.StoreID)) > 0 {
-		t.Errorf("a restore gives %v, and the archive has %q", err, named(s3, ""))
+	objects := named(s3, lost.config.StoreID)
+	if must(t, s.scrub()); !slices.Equal(named(s3, lost.config.StoreID), objects) {
+		t.Errorf("the silent origin had %q, and has %q", objects, named(s3, lost.config.StoreID))
+	}
+
+	origin := continuous.Origin{Bucket: s3.Direct, ID: lost.config.StoreID}
+	must(t, origin.MarkErased(t.Context(), s.config.StoreID, moment()))
+	if _, err := restore(t, s3, before); !errors.Is(err, continuous.ErrNoPoint) {
+		t.Errorf("a restore to before the erasure gives %v", err)
+	}
+	if point, err := continuous.Find(t.Context(), s3.Direct, origin.ID, before); err != nil || point.ErasedAt.IsZero() {
+		t.Errorf("a restore of the origin by name gives %+v, %v", point, err)
+	}
+	must(t, origin.Delete(t.Context()))
+	if exists, err := origin.Exists(t.Context()); exists || err != nil || holds(s3, "a secret") {
+		t.Errorf("the archive has %q, %v", named(s3, ""), err)
 	}
 	wantRestored(t, s3, time.Time{}, map[string]string{"a/k": "nothing"})
 }
@@ -371,7 +384,6 @@ func TestACopyLeavesARunningOriginalAlone(t *testing.T) {
 	original.catchUp()
 	before, objects := moment(), named(s3, original.config.StoreID)
 	trial := wantRestored(t, s3, time.Time{}, original.rows())
-	trial.config.Heartbeat = 500 * time.Millisecond
 	trial.start().set("k", "trial")
 	must(t, trial.scrub())
 	if after := named(s3, original.config.StoreID); !slices.Equal(after, objects) {

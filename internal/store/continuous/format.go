@@ -8,6 +8,9 @@
 //	parts/ID/NUMBER              some rows of a snapshot, written as commits
 //	snapshots/TIME-ID            a snapshot's manifest, stored once all that it needs is
 //
+// A store changes no other's directory of its own accord. Beside its backups, erased/ID marks each origin whose
+// restore points hold something that the store has erased.
+//
 // A snapshot is read a page at a time while commits go on, so it is of no single moment and holds nothing back
 // in the store. A commit only sets and deletes, whatever was there before. So applying every commit from the
 // snapshot's beginning to its end, or further, gives exactly the store of that later moment.
@@ -48,6 +51,7 @@ type manifest struct {
 	End       int64     `json:"end"`
 	Began     time.Time `json:"began"`
 	Ready     time.Time `json:"ready"`
+	Holes     []Hole    `json:"holes,omitempty"`
 }
 
 func (m manifest) name(dir string) string {

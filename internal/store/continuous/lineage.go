@@ -18,12 +18,8 @@ import (
 	"waybill/internal/store/archive/claim"
 )
 
-const (
-	// noteFile is in a data directory that may have restore points. It is a file so that no backup has it.
-	noteFile = "WAYBILL_BACKUP"
-	// silentBeats is how many heartbeats an ancestor must miss before it counts as gone.
-	silentBeats = 4
-)
+// noteFile is in a data directory that may have restore points. It is a file so that no backup has it.
+const noteFile = "WAYBILL_BACKUP"
 
 // note is what a data directory remembers of its backups.
 type note struct {
@@ -43,22 +39,17 @@ type heartbeat struct {
 	Ancestors []string  `json:"ancestors,omitempty"`
 }
 
-// lineage knows which directories of the archive a store may change. Its own is one. An ancestor's becomes one when
-// that store has fallen silent, since nobody else would end its restore points. An ancestor that is heard from is a
-// server in its own right, and is forgotten.
+// lineage knows which directory of the archive is a store's own, and which come before it. It changes only the first.
 type lineage struct {
 	config Config
 
 	mu   sync.Mutex
 	note note
-	// heard is each ancestor's latest heartbeat, and silence how many looks in a row have found no new one.
-	heard   map[string]time.Time
-	silence int
 }
 
 func openLineage(config Config) (*lineage, error) {
 	n, err := readNote(config.Dir)
-	return &lineage{config: config, note: n, heard: map[string]time.Time{}}, err
+	return &lineage{config: config, note: n}, err
 }
 
 func readNote(dir string) (n note, _ error) {
@@ -119,7 +110,7 @@ func (l *lineage) begin(ctx context.Context) (dir string, _ error) {
 	renewed, err := l.current().Claim.Renew(ctx, l.config.Bucket, parent, func(next claim.Claim) error {
 		return l.change(func(n *note) {
 			if was := n.Claim.Dir; was != "" && was != next.Dir {
-				n.Ancestors, l.silence = append(slices.Clone(n.Ancestors), was), 0
+				n.Ancestors = append(slices.Clone(n.Ancestors), was)
 			}
 			// Two clones of a disk keep the same birth, so that a restore takes neither for the original.
 			if !strings.HasPrefix(n.Claim.Dir, parent) {
@@ -134,61 +125,10 @@ func (l *lineage) begin(ctx context.Context) (dir string, _ error) {
 	return renewed.Dir, l.beat(ctx)
 }
 
-// beat sends a heartbeat, and listens for those of the ancestors.
-func (l *lineage) beat(ctx context.Context) (err error) {
+func (l *lineage) beat(ctx context.Context) error {
 	n := l.current()
 	host, _ := os.Hostname() // It only helps a person to tell servers apart.
-	err = putDocument(ctx, l.config.Bucket, n.Claim.Dir+heartbeatName, heartbeat{n.Born, time.Now(), host, n.Ancestors})
-	for i := len(n.Ancestors) - 1; i >= 0 && err == nil; i-- {
-		var found heartbeat
-		if found, err = getDocument[heartbeat](ctx, l.config.Bucket, n.Ancestors[i]+heartbeatName); errors.Is(err, fs.ErrNotExist) {
-			err = nil
-		} else if err == nil && l.isNews(n.Ancestors[i], found.At) {
-			l.config.Logger.Warn("the server that this one was restored or copied from is running, so each keeps its own restore points", "host", found.Host)
-			return l.forget(n.Ancestors[:i+1]...)
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.silence++; err != nil {
-		l.silence = 0 // The outage may have silenced them too.
-	}
-	return err
-}
-
-func (l *lineage) isNews(ancestor string, at time.Time) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.heard[ancestor] = cmp.Or(l.heard[ancestor], at)
-	if l.heard[ancestor].Equal(at) {
-		return false
-	}
-	l.silence = 0
-	return true
-}
-
-func (l *lineage) forget(dirs ...string) error {
-	return l.change(func(n *note) {
-		n.Ancestors = slices.DeleteFunc(slices.Clone(n.Ancestors), func(dir string) bool { return slices.Contains(dirs, dir) })
-	})
-}
-
-// inherited lists the ancestors that are gone. It lists none while that is not yet known.
-func (l *lineage) inherited() (dirs []string, isKnown bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.silence > silentBeats {
-		return slices.Clone(l.note.Ancestors), true
-	}
-	return nil, len(l.note.Ancestors) == 0
-}
-
-// bury removes the last traces of an ancestor that has no restore point left.
-func (l *lineage) bury(ctx context.Context, dir string) error {
-	if err := errors.Join(l.config.Bucket.Delete(ctx, dir+heartbeatName), l.config.Bucket.Delete(ctx, dir+claim.TokenName)); err != nil {
-		return err
-	}
-	return l.forget(dir)
+	return putDocument(ctx, l.config.Bucket, n.Claim.Dir+heartbeatName, heartbeat{n.Born, time.Now(), host, n.Ancestors})
 }
 
 // beat keeps the chain's claim to its directory, and ends the chain if its snapshot has gone from there.

@@ -12,12 +12,13 @@ import (
 
 	"waybill/internal/store"
 	"waybill/internal/store/archive"
+	"waybill/internal/store/tier"
 )
 
 // ErrNoPoint means the archive has no restore point for the time that was asked for.
 var ErrNoPoint = errors.New("there is no restore point")
 
-// Server is a store that has restore points in an archive.
+// Server is a store that has restore points in an archive. Its ID is as an Origin's.
 type Server struct {
 	ID   string `json:"id"`
 	Host string `json:"host"`
@@ -47,6 +48,9 @@ func Servers(ctx context.Context, bucket *archive.Bucket) ([]Server, error) {
 			if server, err := describe(ctx, bucket, dir); err != nil {
 				return nil, err
 			} else if len(server.snapshots) > 0 {
+				if len(dirs) == 1 {
+					server.ID = storeOf(dir)
+				}
 				servers = append(servers, server)
 			}
 		}
@@ -75,7 +79,7 @@ func describe(ctx context.Context, bucket *archive.Bucket, dir string) (Server, 
 		return Server{}, err
 	}
 	server := Server{
-		ID: path.Base(dir), Host: beat.Host, Oldest: snapshots[0].ready, LastSeen: later(beat.At, snapshots[len(snapshots)-1].ready),
+		ID: strings.TrimSuffix(dir, "/"), Host: beat.Host, Oldest: snapshots[0].ready, LastSeen: later(beat.At, snapshots[len(snapshots)-1].ready),
 		dir: dir, born: beat.Born, ancestors: beat.Ancestors, snapshots: snapshots,
 	}
 	// Commits are more frequent than heartbeats.
@@ -115,12 +119,21 @@ func choose(servers []Server, id string) (Server, error) {
 
 // Point is a moment that can be restored.
 type Point struct {
+	// Server is the id of the one whose restore point it is.
+	Server string
+	// ErasedAt, unless it is zero, is when a copy of that server erased something that the point may hold.
+	ErasedAt time.Time
+	// Lost is the rows that were damaged when its snapshot was taken.
+	Lost []Hole
+
 	bucket *archive.Bucket
 	// lineage is the directories of the chosen server's ancestors, and last its own.
 	lineage []string
 	// objects are the snapshot's parts and then its segments, in which commits after until do not count.
 	objects      []archive.Object
 	ready, until time.Time
+	// needs is known once the point has been read.
+	needs tier.NeedTracker
 }
 
 // Find returns the latest restore point that is not after a time, or the latest of all if that is zero.
@@ -146,11 +159,29 @@ func Find(ctx context.Context, bucket *archive.Bucket, serverID string, at time.
 	}
 	for _, snapshot := range slices.Backward(snapshots) {
 		if at.IsZero() || !snapshot.ready.After(at) {
+			owner := servers[slices.IndexFunc(servers, func(s Server) bool { return s.dir == snapshot.dir })]
+			if err := p.mindErasures(ctx, owner, server, serverID); err != nil {
+				return nil, err
+			}
 			return p, p.plan(ctx, snapshot)
 		}
 	}
 	return nil, fmt.Errorf("%w that early: the oldest is at %s. Earlier ones have expired, or were ended by an erasure",
 		ErrNoPoint, snapshots[0].ready.UTC().Format(time.RFC3339Nano))
+}
+
+// mindErasures refuses a point that may hold what a copy has erased, unless its server was asked for by name, or
+// has run since. That one is no predecessor, and has the data itself.
+func (p *Point) mindErasures(ctx context.Context, owner, chosen Server, askedFor string) (err error) {
+	p.Server = owner.ID
+	if p.ErasedAt, err = lastErasure(ctx, p.bucket, owner.dir); err != nil || p.ErasedAt.IsZero() {
+		return err
+	}
+	if owner.dir == chosen.dir && (askedFor != "" || owner.LastSeen.After(p.ErasedAt)) {
+		return nil
+	}
+	return fmt.Errorf("%w for that time but one of server %s, which may hold what a copy of that server erased at %s. "+
+		"To restore it all the same, add --from %s, and then erase those keys again", ErrNoPoint, owner.ID, p.ErasedAt.UTC().Format(time.RFC3339), owner.ID)
 }
 
 func (p *Point) plan(ctx context.Context, snapshot listedSnapshot) error {
@@ -161,7 +192,7 @@ func (p *Point) plan(ctx context.Context, snapshot listedSnapshot) error {
 	if m.Format > store.FormatVersion {
 		return fmt.Errorf("%w: the backup has format %d, and this program reads up to %d", store.ErrNewerFormat, m.Format, store.FormatVersion)
 	}
-	p.ready = snapshot.ready
+	p.ready, p.Lost = snapshot.ready, m.lost()
 	for i, size := range m.PartBytes {
 		p.objects = append(p.objects, archive.Object{Name: partName(snapshot.dir, m.ID, i), Bytes: size})
 	}

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/base/wait"
 	"waybill/internal/store"
 	"waybill/internal/store/archive"
 	"waybill/internal/store/backup"
+	"waybill/internal/store/tier"
 )
 
 const (
@@ -31,19 +33,33 @@ func (p *Point) Bytes() (total int64) {
 
 // Verify reads all that Restore would, and returns the same time. progress is told each object's size.
 func (p *Point) Verify(ctx context.Context, progress func(bytes int64)) (time.Time, error) {
-	return p.read(ctx, progress, func(string, *store.Batch) error { return nil })
+	return p.read(ctx, progress, p.tracking(func(string, *store.Batch) error { return nil }))
 }
 
 // Restore writes the restore point into db, on the terms of backup.Restore. It returns the time of its last commit.
 func (p *Point) Restore(ctx context.Context, db store.Database, only string, progress func(bytes int64)) (asOf time.Time, _ error) {
 	err := backup.Replay(ctx, db, only, func(apply func(string, *store.Batch) error) (err error) {
-		asOf, err = p.read(ctx, progress, apply)
+		asOf, err = p.read(ctx, progress, p.tracking(apply))
 		return err
 	})
 	return asOf, err
 }
 
-// Bequeath tells a data directory whose restore points it comes from, so that its server can let them go in their turn.
+func (p *Point) tracking(apply func(string, *store.Batch) error) func(string, *store.Batch) error {
+	p.needs = tier.NeedTracker{}
+	return func(namespace string, batch *store.Batch) error {
+		p.needs.Apply(namespace, batch)
+		return apply(namespace, batch)
+	}
+}
+
+// Needs lists the objects of the archived log that the point refers to. It comes after Verify or Restore.
+func (p *Point) Needs() []tier.Need { return p.needs.Needs() }
+
+// Stores are the ids of the store that the point is of, and of those that this was made from.
+func (p *Point) Stores() []string { return slices.Compact(lists.Map(p.lineage, storeOf)) }
+
+// Bequeath tells a data directory whose restore points come before its own.
 func (p *Point) Bequeath(dataDir string) error {
 	n, err := readNote(dataDir)
 	if err != nil {

@@ -192,6 +192,9 @@ type Status struct {
 	FailingSince time.Time
 	// MemoryBytes and DiskBytes hold the commits that wait.
 	MemoryBytes, DiskBytes int
+	// DamagedAt is when the latest snapshot was taken, if it met damage. LacksRows says that it could not make up for that.
+	DamagedAt time.Time
+	LacksRows bool
 }
 
 // Lag is how long ago BehindSince was.
@@ -209,6 +212,9 @@ func (s *Shipper) Status() Status {
 	status := Status{BehindSince: s.behindSince(), NeedsSnapshot: !s.gapSince.IsZero(), Oldest: s.oldest}
 	if s.chain != nil {
 		status.MemoryBytes, status.DiskBytes = s.chain.memoryBytes, s.chain.diskBytes
+		if newest := s.chain.newest; len(newest.Holes) > 0 {
+			status.DamagedAt, status.LacksRows = newest.Began, len(newest.lost()) > 0
+		}
 	}
 	for _, t := range s.troubles {
 		if status.Err == nil || t.since.Before(status.FailingSince) {

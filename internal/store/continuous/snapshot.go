@@ -3,6 +3,7 @@ package continuous
 import (
 	"bytes"
 	"context"
+	"errors"
 	"time"
 
 	"waybill/internal/base/wait"
@@ -11,6 +12,9 @@ import (
 )
 
 const (
+	snapshotJob = "take a snapshot"
+	pageRows    = 4096
+
 	snapshotsPerRetention = 4
 	sweepsPerRetention    = 24
 	// A snapshot comes sooner once a restore would spend most of its time on commits. These keep the
@@ -64,55 +68,28 @@ func (s *Shipper) isSnapshotDue(c *chain) bool {
 
 // snapshot fails only if the chain ends. After an outage it goes on from the part that it was sending.
 func (s *Shipper) snapshot(ctx context.Context, c *chain) (_ manifest, ok bool) {
-	const job = "take a snapshot"
 	s.mu.Lock()
-	m := manifest{Format: store.FormatVersion, ID: claim.RandomName(), Chain: c.id, First: c.seal(), Began: c.now()}
-	addedBefore := c.addedBytes
+	w := &snapshotWriter{shipper: s, chain: c}
+	w.manifest = manifest{Format: store.FormatVersion, ID: claim.RandomName(), Chain: c.id, First: c.seal(), Began: c.now()}
+	previous, addedBefore := c.newest, c.addedBytes
 	s.mu.Unlock()
 
 	var names []string
-	var part []byte
-	flush := func() bool {
-		name := partName(c.dir, m.ID, len(m.PartBytes))
-		content := withChecksum(name, part)
-		m.PartBytes, part = append(m.PartBytes, int64(len(content))), content[:0]
-		return s.persist(ctx, job, func() error { return s.config.Bucket.Put(ctx, name, content) })
-	}
-	ok = s.persist(ctx, job, func() (err error) { names, err = s.Namespaces(); return err })
+	ok = s.persist(ctx, snapshotJob, func() (err error) { names, err = s.Namespaces(); return err })
 	for _, name := range names {
-		for page := (store.Range{MaxRows: 4096, MaxBytes: c.segmentBytes / 4}); ok; {
-			var rows []store.Row
-			if ok = s.persist(ctx, job, func() (err error) { rows, err = s.readPage(ctx, name, page); return err }); len(rows) == 0 {
-				break
-			}
-			var batch store.Batch
-			for _, row := range rows {
-				batch.Set(row.Key, row.Value)
-			}
-			page.From = append(bytes.Clone(rows[len(rows)-1].Key), 0)
-			if part = appendCommit(part, m.Began, name, &batch); len(part) >= c.segmentBytes {
-				ok = flush()
-			}
-		}
+		ok = ok && w.copyNamespace(ctx, name)
 	}
-	if !ok || !flush() {
-		return m, false
+	if !ok || len(w.Holes) > 0 && !w.fillHoles(ctx, previous) || !w.flush(ctx) {
+		return manifest{}, false
 	}
 
+	m := w.manifest
 	s.awaitCommits()
 	s.mu.Lock()
 	m.End, m.Ready = c.seal(), c.now()
 	s.mu.Unlock()
 	// The manifest must not promise a commit that the chain had to give up, or has yet to ship.
-	for isShipped := false; !isShipped; {
-		if !wait.Sleep(ctx, pollInterval) {
-			return m, false
-		}
-		s.mu.Lock()
-		isShipped = s.chain == c && c.hasShipped(m.End)
-		s.mu.Unlock()
-	}
-	if !s.persist(ctx, job, func() error { return putDocument(ctx, s.config.Bucket, m.name(c.dir), m) }) {
+	if !s.awaitShipped(ctx, c, m.End) || !s.persist(ctx, snapshotJob, func() error { return putDocument(ctx, s.config.Bucket, m.name(c.dir), m) }) {
 		return m, false
 	}
 	s.mu.Lock()
@@ -123,11 +100,102 @@ func (s *Shipper) snapshot(ctx context.Context, c *chain) (_ manifest, ok bool) 
 	return m, s.chain == c
 }
 
-func (s *Shipper) readPage(ctx context.Context, namespace string, page store.Range) ([]store.Row, error) {
-	view, err := s.Snapshot(ctx, namespace)
-	if err != nil {
-		return nil, err
+// awaitShipped reports whether the segments before a number reached the archive before the chain ended.
+func (s *Shipper) awaitShipped(ctx context.Context, c *chain, before int64) (isShipped bool) {
+	for !isShipped && wait.Sleep(ctx, pollInterval) {
+		s.mu.Lock()
+		isShipped = s.chain == c && c.hasShipped(before)
+		s.mu.Unlock()
 	}
-	defer view.Close()
-	return view.Scan(ctx, page)
+	return isShipped
+}
+
+// snapshotWriter gathers rows into pages, and pages into parts. Its methods fail only if the chain ends.
+type snapshotWriter struct {
+	shipper *Shipper
+	chain   *chain
+	manifest
+
+	// page has rows of namespace.
+	namespace string
+	page      store.Batch
+	pageBytes int
+	part      []byte
+}
+
+func (w *snapshotWriter) copyNamespace(ctx context.Context, name string) (ok bool) {
+	all := store.Range{To: bytes.Repeat([]byte{0xff}, 32), MaxRows: pageRows, MaxBytes: w.chain.segmentBytes / 4}
+	var reached []byte
+	followsHole := false
+	skip := func(hole store.Hole) error {
+		if followsHole {
+			w.Holes[len(w.Holes)-1].To = hole.To
+		} else {
+			w.Holes = append(w.Holes, Hole{Namespace: name, From: hole.From, To: hole.To})
+			w.shipper.config.Logger.Error("a snapshot has met damage", "namespace", name, "error", hole.Cause)
+		}
+		if reached, followsHole = hole.To, true; !hole.OneRow {
+			return nil
+		}
+		// An empty row fails its checksum, so a restored store sees the damage, where it might not miss the row.
+		return w.add(ctx, name, hole.From, nil)
+	}
+	err := store.WalkPast(ctx, pager{w.shipper, name}, all, func(row store.Row) error {
+		reached, followsHole = row.Key, false
+		return w.add(ctx, name, row.Key, row.Value)
+	}, skip)
+	if errors.Is(err, store.ErrCorrupt) { // The end of the damage could not be found.
+		err = skip(store.Hole{From: reached, To: all.To, Cause: err})
+	}
+	return err == nil
+}
+
+func (w *snapshotWriter) add(ctx context.Context, namespace string, key, value []byte) error {
+	if namespace != w.namespace || len(w.page.Writes) == pageRows || w.pageBytes >= w.chain.segmentBytes/4 {
+		if w.endPage(); len(w.part) >= w.chain.segmentBytes && !w.flush(ctx) {
+			return ctx.Err()
+		}
+	}
+	w.page.Set(key, value)
+	w.namespace, w.pageBytes = namespace, w.pageBytes+len(value)
+	return nil
+}
+
+func (w *snapshotWriter) endPage() {
+	if !w.page.Empty() {
+		w.part = appendCommit(w.part, w.Began, w.namespace, &w.page)
+	}
+	w.page.Writes, w.pageBytes = w.page.Writes[:0], 0
+}
+
+func (w *snapshotWriter) flush(ctx context.Context) (ok bool) {
+	w.endPage()
+	name := partName(w.chain.dir, w.ID, len(w.PartBytes))
+	content := withChecksum(name, w.part)
+	w.PartBytes, w.part = append(w.PartBytes, int64(len(content))), content[:0]
+	return w.shipper.persist(ctx, snapshotJob, func() error { return w.shipper.config.Bucket.Put(ctx, name, content) })
+}
+
+// pager reads each page from a view of its own, and outlasts every error but damage.
+type pager struct {
+	shipper   *Shipper
+	namespace string
+}
+
+func (p pager) Scan(ctx context.Context, page store.Range) (rows []store.Row, damage error) {
+	ok := p.shipper.persist(ctx, snapshotJob, func() error {
+		view, err := p.shipper.Snapshot(ctx, p.namespace)
+		if err != nil {
+			return err
+		}
+		defer view.Close()
+		if rows, err = view.Scan(ctx, page); errors.Is(err, store.ErrCorrupt) {
+			damage, err = err, nil
+		}
+		return err
+	})
+	if !ok {
+		return nil, ctx.Err()
+	}
+	return rows, damage
 }

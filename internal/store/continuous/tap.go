@@ -79,13 +79,17 @@ func (s *Shipper) awaitCommits() {
 	begun.Wait()
 }
 
-// Scrub also ends every restore point that could hold what was deleted. It gives up on an archive that keeps
-// failing, so that its caller can say why it waits.
+// Scrub also ends each of the store's restore points that could hold what was deleted.
 func (t tap) Scrub(ctx context.Context) error {
 	if err := t.Store.Scrub(ctx); err != nil {
 		return err
 	}
-	s := t.shipper
+	return t.shipper.Cut(ctx)
+}
+
+// Cut takes a snapshot, and ends the store's restore points before it. It gives up on an archive that keeps
+// failing, so that its caller can say why it waits.
+func (s *Shipper) Cut(ctx context.Context) error {
 	s.mu.Lock()
 	s.cutsWanted++
 	cut := s.cutsWanted

@@ -88,7 +88,7 @@ func (s *site) serve(options harness.Options) {
 
 func (s *site) logIn(user client.User) {
 	var err error
-	s.client, err = client.New(s.server.URL(), client.Options{RetryFor: -1, Token: user.Secret})
+	s.client, err = client.New(s.server.URL(), client.Options{RetryFor: -1, Secret: user.Secret})
 	s.must(err)
 }
 

@@ -31,8 +31,11 @@ func (s *site) run(args ...string) string {
 
 func (s *site) wantRefusal(words string, args ...string) (out string) {
 	s.Helper()
-	out, err := s.server.Run(s.Context(), args...)
-	if s.Logf("waybill %s\n%s%v", strings.Join(args, " "), out, err); err == nil || !strings.Contains(err.Error(), words) {
+	cmd, err := s.server.Command(s.Context(), args...)
+	s.must(err)
+	printed, err := cmd.CombinedOutput()
+	out = string(printed)
+	if s.Logf("waybill %s\n%s", strings.Join(args, " "), out); err == nil || !strings.Contains(out, words) {
 		s.Fatalf("it should have failed with %q", words)
 	}
 	return out

@@ -122,9 +122,14 @@ func (db *DB) drainUnlessAllLive(file uint64) (isClean bool, _ error) {
 	case db.isSnapshotOn(file) || !db.bulk.retire(file):
 		return false, nil
 	case moved < len(live):
-		return false, db.moveIn(live[:moved])
+		err = db.moveIn(live[:moved])
+	default:
+		err = db.remove(file)
 	}
-	return false, db.remove(file)
+	if errors.Is(err, store.ErrCorrupt) {
+		return db.emptyDamaged(file)
+	}
+	return false, err
 }
 
 // scrubTables brings each delete down to the value that it deletes. That leaves the tables which were

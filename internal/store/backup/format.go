@@ -37,6 +37,9 @@ const (
 // maxFieldBytes is well above the largest row, which is one commit's events for one partition.
 const maxFieldBytes = 256 << 20
 
+// trustedFieldBytes is how much is allocated on the word of a length alone.
+const trustedFieldBytes = 2 << 20
+
 // ErrDamaged means the file is not a whole, unchanged backup.
 var ErrDamaged = errors.New("the backup is damaged")
 
@@ -127,17 +130,29 @@ func (d *decoder) next() (r record, err error) {
 	return r, io.EOF
 }
 
-func (d *decoder) field() ([]byte, error) {
-	size, err := binary.ReadUvarint(d.stream)
-	if err != nil {
-		return nil, err
+// field makes room for a large one as its bytes arrive, since its length may be false.
+func (d *decoder) field() (field []byte, _ error) {
+	size, err := d.length()
+	for field = []byte{}; len(field) < size && err == nil; {
+		have := len(field)
+		field = append(field, make([]byte, min(size-have, max(have, trustedFieldBytes)))...)
+		_, err = io.ReadFull(d.stream, field[have:])
 	}
-	if size > maxFieldBytes {
-		return nil, damaged("a record declares %d bytes, and the limit is %d", size, maxFieldBytes)
-	}
-	field := make([]byte, size)
-	_, err = io.ReadFull(d.stream, field)
 	return field, err
+}
+
+// length reads a uvarint. binary.ReadUvarint would not tell one that overflows from a failure to read.
+func (d *decoder) length() (int, error) {
+	var size uint64
+	for shift := 0; shift < 32; shift += 7 {
+		b, err := d.stream.ReadByte()
+		if size |= uint64(b&0x7f) << shift; err != nil || b < 0x80 && size <= maxFieldBytes {
+			return int(size), err
+		} else if b < 0x80 {
+			break
+		}
+	}
+	return 0, damaged("a record declares more bytes than the limit of %d", maxFieldBytes)
 }
 
 func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }

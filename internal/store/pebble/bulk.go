@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,6 +198,9 @@ func (b *bulkFiles) read(r reference) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
+	if err := r.checkWithin(file); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	value := make([]byte, r.length)
 	switch n, err := file.ReadAt(value, r.offset); {
 	case n < len(value) && errors.Is(err, io.EOF):
@@ -207,6 +211,23 @@ func (b *bulkFiles) read(r reference) ([]byte, error) {
 		return nil, fmt.Errorf("%w: %s: the %d bytes at %d fail their checksum", store.ErrCorrupt, path, r.length, r.offset)
 	}
 	return value, nil
+}
+
+// checkWithin keeps a damaged reference from costing much memory. A read finds out about a short one more cheaply.
+func (r reference) checkWithin(file vfs.File) error {
+	const shortBytes = 4 << 20
+	size := int64(math.MaxInt64)
+	if r.length > shortBytes {
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		size = info.Size()
+	}
+	if r.offset < 0 || r.length < 0 || r.length > size-r.offset {
+		return fmt.Errorf("%w: the file has been cut short, or never had %d bytes at %d", store.ErrCorrupt, r.length, r.offset)
+	}
+	return nil
 }
 
 // resolve returns the value that a stored one stands for. It is the caller's, and never nil.

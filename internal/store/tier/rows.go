@@ -142,6 +142,19 @@ type object struct {
 	pieces           []pieceInfo
 }
 
+// maxPieceBytes is well above the largest row. A piece is larger than a MiB only if it is one row.
+const maxPieceBytes = 256 << 20
+
+// unpackSize reads a number that is within one object or piece.
+func unpackSize(in *pack.Reader) int {
+	n := in.Uint()
+	if n > maxPieceBytes {
+		in.Fail()
+		return 0
+	}
+	return int(n)
+}
+
 // pieceInfo describes what one request reads: some whole values.
 type pieceInfo struct {
 	offset int64
@@ -172,7 +185,7 @@ func decodeObject(key, row []byte) (*object, error) {
 	o.name, o.state, o.span = in.Text(), state(in.Uint()), unpackKeys(in)
 	o.since, o.newest, o.liveBytes = in.Int(), in.Int(), in.Int()
 	for range in.Count() {
-		p := pieceInfo{o.bytes, int(in.Uint()), in.Uint()}
+		p := pieceInfo{o.bytes, unpackSize(in), in.Uint()}
 		o.pieces, o.bytes = append(o.pieces, p), o.bytes+int64(p.length)
 	}
 	if in.Err() != nil {
@@ -216,7 +229,7 @@ func encodeManifest(rows []placed) (row []byte) {
 func (o *object) decodeManifest(row []byte) (rows []placed, intact bool) {
 	in := pack.NewCheckedReader(row)
 	for in.More() {
-		rows = append(rows, placed{append([]byte(o.group), in.Bytes()...), stub{o.id, int(in.Uint()), int(in.Uint()), int(in.Uint())}})
+		rows = append(rows, placed{append([]byte(o.group), in.Bytes()...), stub{o.id, unpackSize(in), unpackSize(in), unpackSize(in)}})
 	}
 	return rows, in.Err() == nil
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
 	"waybill/internal/door/common/jsoncheck"
@@ -28,6 +29,11 @@ const (
 	maxBatchBytes = 100 << 20
 	// maxJSONValues bounds what parsing allocates, which for tiny values is far more than they take to send.
 	maxJSONValues = 4 << 20
+	// maxCallValues is for a request that carries no list of events. Its values are decoded more than once, and
+	// take hundreds of bytes each. No valid request of maxJSONBytes has so many.
+	maxCallValues = 1 << 18
+	// maxEventValues leaves room for an event's own fields beside its headers.
+	maxEventValues = event.MaxHeaders + 64
 	// transferTimeout is how long a body may take to arrive, and an answer to be read.
 	transferTimeout = 2 * time.Minute
 )
@@ -71,7 +77,27 @@ func (c *Caller) readJSON(w http.ResponseWriter, r *http.Request, limit int) ([]
 	if err != nil {
 		return nil, err
 	}
+	if values, tooMany := jsoncheck.TooManyValues(body, maxCallValues); tooMany {
+		return nil, event.TooLarge("JSON values", values, maxCallValues)
+	}
 	return cleanJSON(body)
+}
+
+// cleanBatch is cleanJSON for a body whose longest list is one of events. It counts them before any is made.
+func cleanBatch(body []byte) ([]byte, error) {
+	body, err := cleanJSON(body)
+	if longest := jsoncheck.Measure(body, broker.MaxPublishEvents).LongestList; longest > broker.MaxPublishEvents {
+		return nil, event.TooLarge("events or other items in a list", longest, broker.MaxPublishEvents)
+	}
+	return body, err
+}
+
+// checkEventValues comes before an event is decoded, which would make all its headers.
+func checkEventValues(values int) error {
+	if values > maxEventValues {
+		return event.TooLarge("headers and fields", values, event.MaxHeaders)
+	}
+	return nil
 }
 
 // cleanJSON takes a body as people save it, and refuses text that encoding/json would silently

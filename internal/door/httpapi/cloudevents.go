@@ -13,6 +13,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"waybill/internal/broker"
+	"waybill/internal/door/common/jsoncheck"
 	"waybill/internal/event"
 )
 
@@ -79,6 +81,9 @@ func readEnvelopes(mode string, body []byte, template event.Event) ([]event.Even
 		e, err := readEnvelope(body, template)
 		return []event.Event{e}, err
 	}
+	if count := jsoncheck.Measure(body, broker.MaxPublishEvents).Members; count > broker.MaxPublishEvents {
+		return nil, event.TooLarge("events", count, broker.MaxPublishEvents)
+	}
 	var envelopes []json.RawMessage
 	if err := decodeStrictly(body, &envelopes); err != nil {
 		return nil, err
@@ -87,6 +92,9 @@ func readEnvelopes(mode string, body []byte, template event.Event) ([]event.Even
 }
 
 func readEnvelope(envelope []byte, e event.Event) (event.Event, error) {
+	if err := checkEventValues(jsoncheck.Measure(envelope, maxEventValues).Members); err != nil {
+		return e, err
+	}
 	// Members stay raw, so that data keeps its spacing and its numbers their digits.
 	var members map[string]json.RawMessage
 	if err := decodeStrictly(envelope, &members); err != nil {

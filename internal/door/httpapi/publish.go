@@ -17,6 +17,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker"
+	"waybill/internal/door/common/jsoncheck"
 	"waybill/internal/event"
 	"waybill/internal/protocol/wire"
 )
@@ -268,7 +269,7 @@ func markTombstones(header http.Header, events []event.Event) (err error) {
 }
 
 func readJSONBatch(body []byte) ([]event.Event, error) {
-	body, err := cleanJSON(body)
+	body, err := cleanBatch(body)
 	if err != nil {
 		return nil, err
 	}
@@ -285,6 +286,9 @@ func readJSONBatch(body []byte) ([]event.Event, error) {
 }
 
 func readJSONEvent(item []byte) (event.Event, error) {
+	if err := checkEventValues(jsoncheck.Measure(item, maxEventValues).Values); err != nil {
+		return event.Event{}, err
+	}
 	shape := client.Event{Delay: noDelay}
 	if err := decodeStrictly(item, &shape); err != nil {
 		return event.Event{}, err

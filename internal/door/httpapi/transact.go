@@ -114,7 +114,7 @@ func (c *Caller) transactCost(body []byte) int {
 
 func readTransaction(body []byte, user *auth.User) (step broker.Step, err error) {
 	var in transaction
-	if body, err = cleanJSON(body); err == nil {
+	if body, err = cleanBatch(body); err == nil {
 		err = decodeStrictly(body, &in)
 	}
 	if err == nil {

@@ -6,15 +6,16 @@ import (
 	"waybill/internal/door/common/jsoncheck"
 )
 
-func TestOnlyCommasOutsideStringsCount(t *testing.T) {
+func TestValuesAreCountedAtAnyDepthAndNotInStrings(t *testing.T) {
 	for text, want := range map[string]bool{
 		`[1,2,3]`:      false,
 		`[1,2,3,4]`:    true,
+		`[[[[0]]]]`:    true,
 		`[",,,,"]`:     false,
 		`["\",,,,"]`:   false,
 		`["\\",1,2,3]`: true,
 	} {
-		if _, got := jsoncheck.TooManyValues([]byte(text), 2); got != want {
+		if _, got := jsoncheck.TooManyValues([]byte(text), 3); got != want {
 			t.Errorf("%s has too many values: %t, want %t", text, got, want)
 		}
 	}

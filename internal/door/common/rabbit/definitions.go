@@ -17,6 +17,7 @@ import (
 
 	"waybill/internal/admin"
 	"waybill/internal/core/route"
+	"waybill/internal/door/common/jsoncheck"
 )
 
 // Definitions is the topology of one virtual host, in the words of RabbitMQ's export.
@@ -99,6 +100,9 @@ type exportFile struct {
 	Parameters       []struct{ Component, Name string }
 }
 
+// maxExportObjects is what the largest file holds, if it is all bindings with the shortest of names.
+const maxExportObjects = 1_500_000
+
 // ReadExport reads what "rabbitmqctl export_definitions" or the management API wrote.
 func ReadExport(r io.Reader) (*Export, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), admin.MaxImportBytes+1))
@@ -110,6 +114,9 @@ func ReadExport(r io.Reader) (*Export, error) {
 	}
 	if !utf8.Valid(text) {
 		return nil, errors.New("not RabbitMQ's definitions in JSON: save the file as UTF-8")
+	}
+	if objects := jsoncheck.Measure(text, maxExportObjects).Objects; objects > maxExportObjects {
+		return nil, fmt.Errorf("the definitions have %d JSON objects, and the limit is %d", objects, maxExportObjects)
 	}
 	var file exportFile
 	if err := decodeJSON(text, &file); err != nil {

@@ -3,6 +3,7 @@ package log
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/topic"
@@ -102,6 +103,13 @@ func (l *Log) Seal() {
 
 // Encode adds the sealed commit's chunks to its batch. It needs no lock.
 func (l *Log) Encode(batch *store.Batch, arena []byte) []byte {
+	// Each row keeps the array that it was appended to, so an arena that grew as it went would be held five times over.
+	const chunkOverheadBytes = 256
+	room := 0
+	for _, chunk := range l.sealed {
+		room += chunk.Size() + chunkOverheadBytes
+	}
+	arena = slices.Grow(arena, room)
 	for _, chunk := range l.sealed {
 		start, p := len(arena), chunk.partition
 		arena = chunk.Encode(arena)

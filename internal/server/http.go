@@ -93,6 +93,7 @@ func (d *httpServer) followRelayed(next http.Handler) http.Handler {
 }
 
 func (d *httpServer) track(conn net.Conn, state http.ConnState) {
+	followHeaders(conn, state)
 	switch state {
 	case http.StateNew:
 		d.silent.Store(conn, nil)

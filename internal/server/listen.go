@@ -56,6 +56,9 @@ func (s *Server) listen() (err error) {
 		if err != nil {
 			return err
 		}
+		if d.name != broker.DoorAMQP && d.name != broker.DoorKafka {
+			listener = limitLargeHeaders(listener)
+		}
 		if s.Settings.TLS.Covers(d.name) {
 			listener = s.certificate.protect(listener)
 		} else if !isLoopback(listener) {

@@ -4,7 +4,7 @@ TOOLS := $(or $(WAYBILL_TOOLS),$(HOME)/.cache/waybill-tools)
 SDK_MODULES := $(TOOLS)/sdk/node/node_modules
 MODULES := . interop bench
 
-.PHONY: build test race tools interop soak lint bench dist
+.PHONY: build test race tools interop soak fuzz lint bench dist
 
 build:
 	go build -o bin/waybill ./cmd/waybill
@@ -29,6 +29,10 @@ CRASHES ?= 1000
 SEED ?= 1
 soak:
 	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -crashes $(CRASHES) -seed $(SEED)
+
+# make fuzz ONLY=amqp QUIET=10 CAP=60 runs some of the targets, briefly.
+fuzz:
+	.ci/fuzz.sh '$(ONLY)'
 
 # The linter's cache names files by their full paths. Under -trimpath another checkout would be given
 # this one's findings, and would look for their nolint comments here.

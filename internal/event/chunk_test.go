@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"waybill/internal/base/fuzztest"
 	"waybill/internal/event/pack"
 )
 
@@ -62,13 +63,17 @@ func FuzzDecodeChunk(f *testing.F) {
 	stored := c.Encode(nil)
 	f.Add(stored[:len(stored)-pack.ChecksumBytes])
 	f.Fuzz(func(t *testing.T, content []byte) {
-		c, err := DecodeChunk(pack.AppendChecksum(content, 0))
-		if err != nil {
+		var c *Chunk
+		var err error
+		fuzztest.InProportion(t, len(content), func() { c, err = DecodeChunk(pack.AppendChecksum(content, 0)) })
+		if at := ChunkTime(content); err != nil {
 			return
+		} else if at != c.Batches[0].Time {
+			t.Fatalf("the chunk's time is %d, and its first batch's %d", at, c.Batches[0].Time)
 		}
 		for _, b := range c.Batches {
-			if events, err := b.Events(); err == nil && len(events) != b.Count {
-				t.Fatalf("%d events in a batch of %d", len(events), b.Count)
+			if events, err := b.Events(); err == nil && len(events) != b.Held() {
+				t.Fatalf("%d events in a batch that holds %d", len(events), b.Held())
 			}
 		}
 	})

@@ -121,26 +121,3 @@ func TestAReloadIsNoticedEvenOnceItIsOver(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-// FuzzConnection sends anything on an open channel. The server must end the connection once the
-// client has, and go on serving.
-func FuzzConnection(f *testing.F) {
-	c := &rawClient{}
-	c.out.Method(1, wire.QueueDeclare).Short(0).ShortString("q").Flags().LongBytes(wire.Table{}.With("x-max-length", wire.Int(1))).End()
-	c.out.Method(1, wire.QueueBind).Short(0).ShortString("").ShortString("amq.match").ShortString("").Flags().LongBytes(nil).End()
-	c.out.Method(1, wire.TxSelect).End()
-	c.publish("q", true, (&wire.Properties{wire.Headers: wire.Table{}.With("BCC", wire.Array(wire.String("q")))}).Append(nil), []byte("m"))
-	c.out.Method(1, wire.TxCommit).End()
-	c.out.Method(1, wire.BasicGet).Short(0).ShortString("").Flags().End()
-	c.out.Method(1, wire.BasicNack).LongLong(1).Flags(true, true).End()
-	c.out.Method(1, wire.BasicConsume).Short(0).ShortString("").ShortString("").Flags().LongBytes(nil).End()
-	f.Add(c.out.Bytes)
-	f.Fuzz(func(t *testing.T, input []byte) {
-		d := startDoor(t, Config{}, broker.Options{})
-		c := d.connectRaw()
-		_, _ = c.socket.Write(input)
-		_ = c.socket.CloseWrite()
-		c.wantDropped()
-		d.check(d.channel().sync())
-	})
-}

@@ -21,6 +21,7 @@ import (
 	"waybill/internal/core/ledger"
 	"waybill/internal/protocol/remote"
 	"waybill/internal/protocol/webhook"
+	"waybill/internal/push/http1"
 )
 
 const (
@@ -54,7 +55,7 @@ func HTTP(guard Guard, roots *x509.CertPool) Opener {
 		}
 		secured.RootCAs = cmp.Or(secured.RootCAs, roots)
 		e := &endpoint{target: target, headers: headers, classes: p.StatusClasses, proxy: guard.Proxy}
-		e.transport = newTransport(guard, roots, target, secured, p)
+		e.transport = http1.New(target, newTransport(guard, roots, target, secured, p))
 		if p.OAuth2 != nil {
 			e.tokens, err = newTokenCache(guard, roots, secured.Certificates, p)
 		}
@@ -86,7 +87,7 @@ type endpoint struct {
 	target    *url.URL
 	headers   *headerMaker
 	classes   map[int]ledger.Class
-	transport *http.Transport
+	transport *http1.Transport
 	// tokens and proxy may be nil.
 	tokens *tokenCache
 	proxy  *Proxy

@@ -154,6 +154,12 @@ func TestWithoutATokenNothingIsSent(t *testing.T) {
 	moved := newHook(t, func(w http.ResponseWriter, c call) { http.Redirect(w, c.Request, h.URL, http.StatusTemporaryRedirect) })
 	wantOutcome(t, pushOnce(t, open, catalog.Push{URL: h.URL, OAuth2: loginAt(moved.URL)}), ledger.Auth, "answered 307")
 
+	garbled := newHook(t, func(w http.ResponseWriter, _ call) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, `{"access_token": "a\u0000b"}`)
+	})
+	wantOutcome(t, pushOnce(t, open, catalog.Push{URL: h.URL, OAuth2: loginAt(garbled.URL)}), ledger.Unavailable, "control character")
+
 	// The guard's predicate refuses before anything connects.
 	asked := len(tokens.seen())
 	wantOutcome(t, pushOnce(t, HTTP(Guard{}, nil), catalog.Push{URL: h.URL, OAuth2: loginAt(tokens.URL)}), ledger.Unavailable, "no token")

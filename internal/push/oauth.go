@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
@@ -89,6 +91,10 @@ func (c *tokenCache) get(ctx context.Context, refused string) (string, error) {
 	issued, err := c.config.Token(context.WithValue(ctx, oauth2.HTTPClient, c.client))
 	if err != nil {
 		return "", err
+	}
+	// An endpoint would answer 400 to such a header, and the event would be blamed.
+	if strings.ContainsFunc(issued.AccessToken, unicode.IsControl) {
+		return "", errors.New("the token holds a line break or other control character")
 	}
 	if c.token = issued.AccessToken; !issued.Expiry.IsZero() {
 		life := time.Until(issued.Expiry)

@@ -54,7 +54,7 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents
 	defer k.settingAside.Unlock()
 	e := &m.Event
 	text, err := json.Marshal(setAsideMessage{
-		Source: k.source.Name, Position: m.Position, Reason: m.fault().Error(), DedupKey: e.DedupKey,
+		Source: k.source.Name, Position: m.position(), Reason: m.fault().Error(), DedupKey: e.DedupKey,
 		Key: e.Key, Type: e.Type, Version: e.Version, ContentType: e.ContentType, Body: e.Body,
 		Headers: lists.Map(e.Headers, func(h event.Header) setAsideHeader { return setAsideHeader{h.Name, h.Value} }),
 	})
@@ -66,7 +66,7 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents
 	repeat := false
 	for i := range parts {
 		part := fmt.Sprintf("%d/%d", i+1, parts)
-		placements, err := k.publish(ctx, func() broker.Publication {
+		w := newWrite(func() broker.Publication {
 			k.ensureSetAsideTopic(ctx)
 			return broker.Publication{Topic: SetAsideTopic, Events: []event.Event{{
 				Key: []byte(k.source.Name), Type: "set-aside", ContentType: "application/json",
@@ -75,10 +75,10 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents
 				DedupKey: fmt.Sprintf("%x:%s", digest, part),
 			}}}
 		}, nil)
-		if err != nil {
+		if err := k.finish(ctx, w); err != nil {
 			return err
 		}
-		repeat = placements[0].Duplicate
+		repeat = w.placements[0].Duplicate
 	}
 	return k.tally(ctx, m, repeat, checkpoints)
 }
@@ -100,7 +100,7 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 	const shown = "%.300s"
 	tally := Tally{
 		Count: k.Status().SetAside.Count, At: k.ns.Now().UTC(),
-		Position: fmt.Sprintf(shown, m.Position), Reason: fmt.Sprintf(shown, m.fault()),
+		Position: fmt.Sprintf(shown, m.position()), Reason: fmt.Sprintf(shown, m.fault()),
 	}
 	if !repeat || tally.Count == 0 {
 		tally.Count++

@@ -206,7 +206,7 @@ func TestACheckpointCommitsWithItsEventsAndGoesWithItsGroup(t *testing.T) {
 	r := newRig(t, broker.Options{})
 	first, second := r.start("first"), r.start("second")
 	store := func(ctx context.Context, messages ...Message) error {
-		return first.StoreWith(ctx, messages, func(_, to int) []Checkpoint { return []Checkpoint{{"0", messages[to-1].Event.Body}} })
+		return first.storeWith(ctx, messages, func(_, to int) []Checkpoint { return []Checkpoint{{"0", messages[to-1].Event.Body}} })
 	}
 	want := func(value string) {
 		t.Helper()

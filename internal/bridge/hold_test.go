@@ -25,10 +25,16 @@ type fault struct {
 	word      string
 	committed bool
 	struck    atomic.Bool
+	// stall, if set, is called before each commit that holds stallAt.
+	stallAt string
+	stall   func()
 }
 
 func (s faultyStore) Commit(ctx context.Context, batch *store.Batch) error {
 	for _, w := range batch.Writes {
+		if s.stall != nil && bytes.Contains(w.Value, []byte(s.stallAt)) {
+			s.stall()
+		}
 		if bytes.Contains(w.Value, []byte(s.word)) && !s.struck.Swap(true) {
 			if s.committed {
 				return errors.Join(errors.New("the answer was lost"), s.Store.Commit(ctx, batch))
@@ -39,19 +45,23 @@ func (s faultyStore) Commit(ctx context.Context, batch *store.Batch) error {
 	return s.Store.Commit(ctx, batch)
 }
 
+func newFaultyRig(t *testing.T, f *fault) *rig {
+	open := brokertest.OpenDB(t, vfs.NewMem()).Opener("default")
+	ns := sure(broker.Open(t.Context(), "default", func(ctx context.Context) (store.Store, error) {
+		s, err := open(ctx)
+		return faultyStore{s, f}, err
+	}, broker.Options{}))
+	t.Cleanup(func() { _ = ns.Close() })
+	return newRigOn(t, ns)
+}
+
 func TestMessagesAreHeldThroughAFailedCommitAndStoredOnce(t *testing.T) {
 	for name, f := range map[string]*fault{
 		"the events' commit is lost": {word: "second"}, "its answer is lost": {word: "second", committed: true},
 		"the tally's commit is lost": {word: `"count":1`}, "the tally's answer is lost": {word: `"count":1`, committed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			open := brokertest.OpenDB(t, vfs.NewMem()).Opener("default")
-			ns := sure(broker.Open(t.Context(), "default", func(ctx context.Context) (store.Store, error) {
-				s, err := open(ctx)
-				return faultyStore{s, f}, err
-			}, broker.Options{}))
-			t.Cleanup(func() { _ = ns.Close() })
-			r := newRigOn(t, ns)
+			r := newFaultyRig(t, f)
 			s := r.start("in")
 
 			withNoID := func(body string) Message { return Message{Event: event.Event{Body: []byte(body)}} }

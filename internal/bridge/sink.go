@@ -27,10 +27,19 @@ const BatchBytes = 4 << 20
 type Message struct {
 	// Event's DedupKey is what keeps a message that is read twice from being published twice.
 	Event event.Event
-	// Position says where it is upstream, for whoever finds it set aside.
+	// Position says where it is upstream, for whoever finds it set aside. Offset, if set, completes
+	// it, which spares a quick reader the making of a text for each message.
 	Position string
+	Offset   *int64
 	// Unfit, if set, is why the reader could make no proper event of it.
 	Unfit error
+}
+
+func (m *Message) position() string {
+	if m.Offset == nil {
+		return m.Position
+	}
+	return fmt.Sprintf("%s offset %d", m.Position, *m.Offset)
 }
 
 func (m *Message) fault() error {
@@ -100,12 +109,11 @@ func (k *Sink) Namespace() string { return k.ns.Name() }
 // A commit that has begun is awaited even if ctx ends, so that a reader that is being stopped can
 // still tell upstream.
 func (k *Sink) Store(ctx context.Context, messages []Message) error {
-	return k.StoreWith(ctx, messages, func(int, int) []Checkpoint { return nil })
+	return k.storeWith(ctx, messages, func(int, int) []Checkpoint { return nil })
 }
 
-// StoreWith is Store for a reader of a log. Each commit, of messages[from:to], also holds what
-// reached returns for them.
-func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(from, to int) []Checkpoint) error {
+// storeWith adds to each commit, of messages[from:to], what reached returns for them.
+func (k *Sink) storeWith(ctx context.Context, messages []Message, reached func(from, to int) []Checkpoint) error {
 	most := broker.MaxPublishEvents
 	for from := 0; from < len(messages); {
 		run := messages[from:][:publishable(messages[from:], most)]
@@ -115,7 +123,7 @@ func (k *Sink) StoreWith(ctx context.Context, messages []Message, reached func(f
 		if len(run) == 0 {
 			err = k.setAside(ctx, &messages[from], checkpoints)
 		} else {
-			err = k.publishRun(ctx, run, checkpoints)
+			err = k.publish(ctx, k.writeOf(run, checkpoints))
 		}
 		switch {
 		case errors.Is(err, errs.ErrTooLarge) && len(run) > 1:
@@ -147,15 +155,12 @@ func publishable(messages []Message, most int) (count int) {
 	return count
 }
 
-func (k *Sink) publishRun(ctx context.Context, run []Message, checkpoints []documents.Document) error {
-	placements, err := k.publish(ctx, func() broker.Publication {
-		events := lists.Map(run, func(m Message) event.Event { return m.Event })
-		return broker.Publication{Topic: k.source.Topic, Events: events}
-	}, checkpoints)
-	if err != nil {
+// publish finishes a write of messages, and counts them.
+func (k *Sink) publish(ctx context.Context, w *write) error {
+	if err := k.finish(ctx, w); err != nil {
 		return err
 	}
-	duplicates := len(lists.Filter(placements, func(p broker.Placement) bool { return p.Duplicate }))
-	k.count(len(run)-duplicates, duplicates)
+	duplicates := len(lists.Filter(w.placements, func(p broker.Placement) bool { return p.Duplicate }))
+	k.count(len(w.placements)-duplicates, duplicates)
 	return nil
 }

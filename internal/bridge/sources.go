@@ -33,7 +33,7 @@ type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Reader connects to a source and reads into the sink until ctx ends or something fails. It is
 // then called again, after a backoff, so it need not reconnect. It tells upstream that a message
-// is taken only once Sink.Store has returned nil for it. Its error is shown to operators.
+// is taken only once the sink has said that it is stored. Its error is shown to operators.
 type Reader func(ctx context.Context, source Source, sink *Sink, dial Dial) error
 
 // Sources is the sources of every namespace of a server. The zero value stores them; to Run

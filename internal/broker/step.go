@@ -31,6 +31,8 @@ type Step struct {
 	Strict bool
 	// Admitted says that the door has asked the quotas itself, so they count the step and do not refuse it.
 	Admitted bool
+	// After, if set, is the commit of an earlier step without which this one must not be stored.
+	After *commit.Commit
 
 	once *once
 	// screening is nil until the step meets a namespace that has filters.
@@ -81,6 +83,10 @@ func (n *Namespace) Begin(ctx context.Context, step Step) (placements []Placemen
 		}
 	}
 	e, placements := n.engine.Load(), make([]Placement, size.Records)
+	// If that commit is still under way then it is this engine's, whose later commits fail with it.
+	if step.After != nil && step.After.Failed() {
+		return nil, nil, errs.Unavailable("the commit before this one has failed")
+	}
 	for _, s := range step.Settlements {
 		size.Records += len(s.Receipts)
 	}

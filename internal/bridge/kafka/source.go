@@ -15,7 +15,6 @@ import (
 
 	"waybill/internal/base/wait"
 	"waybill/internal/bridge"
-	"waybill/internal/event"
 )
 
 const (
@@ -26,6 +25,9 @@ const (
 	// leaveTimeout bounds a commit that is waited for, and the leaving of the group.
 	leaveTimeout = 2 * time.Second
 	pollRecords  = 8192
+	// A rebalance waits for up to pollsInARow, each of which waits up to nextFetchWait for its records.
+	pollsInARow   = 32
+	nextFetchWait = 10 * time.Millisecond
 	// errorPause keeps a partition that fails at once from costing a core.
 	errorPause = 250 * time.Millisecond
 )
@@ -45,10 +47,6 @@ type reader struct {
 	mu sync.Mutex
 	// ahead holds the checkpoints that partitions resumed from, until the group has been told.
 	ahead map[int32]kgo.EpochOffset
-
-	// These are reused by each poll.
-	records  []*kgo.Record
-	messages []bridge.Message
 }
 
 // Read is the bridge.Reader for Kafka.
@@ -74,7 +72,7 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 	group.Go(func() error { return r.watch(ctx) })
 	group.Go(func() (err error) {
 		for err == nil && ctx.Err() == nil {
-			err = r.poll(ctx)
+			err = r.readAWhile(ctx)
 		}
 		return err
 	})
@@ -151,59 +149,43 @@ func (r *reader) tellGroup(ctx context.Context, polled map[int32]kgo.EpochOffset
 		})
 }
 
-func (r *reader) poll(ctx context.Context) error {
+// readAWhile polls for as long as records keep coming, up to pollsInARow, and returns with all of them stored.
+func (r *reader) readAWhile(ctx context.Context) error {
 	defer r.consumer.AllowRebalance()
 	// An idle poll ends too, so that the group catches up with a checkpoint that it was behind.
-	waiting, cancel := context.WithTimeout(ctx, commitInterval)
-	defer cancel()
-	fetches := r.consumer.PollRecords(waiting, pollRecords)
-
-	next := map[int32]kgo.EpochOffset{}
-	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
-		for _, record := range p.Records {
-			if !record.Attrs.IsControl() {
-				r.add(record)
-			}
+	feed, patience := r.sink.Feed(), commitInterval
+	for polls := 1; ; polls, patience = polls+1, nextFetchWait {
+		fetches, failure := r.poll(ctx, patience)
+		if err := feed.Add(ctx, r.batchOf(ctx, fetches)); err != nil {
+			return err
 		}
-		if n := len(p.Records); n > 0 {
-			next[p.Partition] = after(p.Records[n-1])
+		idle := fetches.NumRecords() == 0
+		if !idle && failure == nil && polls < pollsInARow {
+			continue
 		}
-	})
-	err := r.sink.StoreWith(ctx, r.messages, func(from, to int) []bridge.Checkpoint { return r.checkpoints(r.records[from:to]) })
-	clear(r.records)
-	clear(r.messages)
-	r.records, r.messages = r.records[:0], r.messages[:0]
-	if err != nil {
-		return err
+		if err := feed.Flush(ctx); err != nil || failure == nil {
+			return err
+		}
+		r.troubleAt.Store(time.Now().UnixNano())
+		r.sink.Failing(fmt.Errorf("read %s as group %s: %w", r.topic, r.group, failure))
+		if idle {
+			wait.Sleep(ctx, errorPause)
+		}
+		return nil
 	}
-	r.tellGroup(ctx, next)
-
-	for _, failure := range fetches.Errors() {
-		if !errors.Is(failure.Err, waiting.Err()) && !coordinatorIsMoving(failure.Err) {
-			r.troubleAt.Store(time.Now().UnixNano())
-			r.sink.Failing(fmt.Errorf("read %s as group %s: %w", r.topic, r.group, failure.Err))
-			if len(next) == 0 {
-				wait.Sleep(waiting, errorPause)
-			}
-		}
-	}
-	return nil
 }
 
-func (r *reader) add(record *kgo.Record) {
-	r.records, r.messages = append(r.records, record), append(r.messages, bridge.Message{})
-	m := &r.messages[len(r.messages)-1]
-	e := &m.Event
-	e.Origin, e.Key, e.Body, e.ProducedAt = event.Kafka, record.Key, record.Value, max(record.Timestamp.UnixMilli(), 0)
-	e.Headers = make([]event.Header, len(record.Headers))
-	for i, h := range record.Headers {
-		e.Headers[i] = event.Header{Name: h.Key, Value: h.Value}
-		e.ReadKafkaLabel(&e.Headers[i], e)
-	}
-	// Formatting a position for every record would cost more than all the above.
-	if m.Unfit = e.CheckLimits(); m.Unfit != nil {
-		m.Position = fmt.Sprintf("%s partition %d offset %d", record.Topic, record.Partition, record.Offset)
-	}
+// poll may give both records and the failure of some partition.
+func (r *reader) poll(ctx context.Context, patience time.Duration) (_ kgo.Fetches, failure error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	fetches := r.consumer.PollRecords(ctx, pollRecords)
+	fetches.EachError(func(_ string, _ int32, err error) {
+		if !errors.Is(err, ctx.Err()) && !coordinatorIsMoving(err) {
+			failure = err
+		}
+	})
+	return fetches, failure
 }
 
 // watch reports health and lag. The consumer reconnects by itself, and says nothing meanwhile.

@@ -59,13 +59,10 @@ func messageOf(d *amqp.Delivery, settings *bridge.RabbitMQSource, incoming *scre
 		e.Key = []byte(key)
 	}
 	e.DedupKey = partOf(d, settings.IDFrom)
-	m.Unfit = e.CheckLimits()
 	if removed, ok := incoming.take(d.DeliveryTag); ok {
 		e.Headers, m.Unfit = append(e.Headers, event.Header{Name: unreadableHeader, Value: removed.table}), removed.fault
 	}
-	if m.Unfit != nil {
-		m.Position = fmt.Sprintf("queue %s, routing key %q, message id %q", settings.Queue, d.RoutingKey, d.MessageId)
-	}
+	m.Position = fmt.Sprintf("queue %s, routing key %q, message id %q", settings.Queue, d.RoutingKey, d.MessageId)
 	return m
 }
 

@@ -77,7 +77,7 @@ func decodeBody(e *event.Event, encoding string) error {
 		e.Body = []byte{}
 		return nil
 	}
-	decoded, err := base64.StdEncoding.AppendDecode(nil, e.Body)
+	decoded, err := base64.StdEncoding.AppendDecode([]byte{}, e.Body) // Nil would be a tombstone.
 	if encoding != base64Body || err != nil {
 		return fmt.Errorf("its body is not in the encoding %.40q that %s names", encoding, rules.BodyEncodingAttribute)
 	}

@@ -63,6 +63,16 @@ func (c *Commit) Wait(ctx context.Context) error {
 	}
 }
 
+// Failed reports whether the commit has ended with an error.
+func (c *Commit) Failed() bool {
+	select {
+	case <-c.done:
+		return c.err != nil
+	default:
+		return false
+	}
+}
+
 func (c *Commit) full() bool {
 	return c.Bytes >= MaxBytes || len(c.batch.Writes) >= maxRows || c.Records >= maxRecords
 }

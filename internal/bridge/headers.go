@@ -4,7 +4,6 @@ import (
 	"strconv"
 
 	"waybill/internal/broker/delivery"
-	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
 
@@ -49,9 +48,4 @@ func WithLabel(headers []event.Header, name, value string) []event.Header {
 		return headers
 	}
 	return append(headers, event.Header{Name: name, Value: []byte(value)})
-}
-
-// Refused is the outcome of an attempt that failed for a known reason.
-func Refused(class ledger.Class, err error) ledger.Outcome {
-	return ledger.Outcome{Action: ledger.Nack, Class: class, Excerpt: err.Error()}
 }

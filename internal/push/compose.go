@@ -49,7 +49,7 @@ func (c composing) Send(ctx context.Context, d *delivery.Delivery) ledger.Outcom
 	case errors.Is(err, ErrNothingToSend):
 		return ledger.Outcome{Action: ledger.Ack}
 	case errors.Is(err, errs.ErrInvalid):
-		return ledger.Outcome{Action: ledger.Nack, Class: ledger.InvalidPayload, Excerpt: err.Error()}
+		return Refused(ledger.InvalidPayload, err)
 	case err != nil:
 		return Failed(ctx, err)
 	}

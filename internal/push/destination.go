@@ -29,7 +29,20 @@ func Failed(ctx context.Context, err error) ledger.Outcome {
 	if ctx.Err() != nil {
 		return ledger.Outcome{Action: ledger.Nack, Class: ledger.Timeout, Excerpt: "no answer within push.timeout"}
 	}
-	return ledger.Outcome{Action: ledger.Nack, Class: ledger.Unavailable, Excerpt: err.Error()}
+	return Refused(ledger.Unavailable, err)
+}
+
+// Refused is the outcome of an attempt that failed for a known reason.
+func Refused(class ledger.Class, err error) ledger.Outcome {
+	return ledger.Outcome{Action: ledger.Nack, Class: class, Excerpt: err.Error()}
+}
+
+func (open Opener) orUnusable(subscription catalog.Subscription) Destination {
+	destination, err := open(subscription)
+	if err != nil {
+		return unusable{err}
+	}
+	return destination
 }
 
 // unusable stands in for a destination that could not be made, so that the reason shows in the

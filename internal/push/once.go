@@ -12,10 +12,7 @@ import (
 // SendOnce makes one attempt with an event that has no record. It opens a destination of its own,
 // so a sender's breaker, rate and connections neither affect it nor learn of it.
 func (open Opener) SendOnce(ctx context.Context, subscription catalog.Subscription, e *event.Event) ledger.Outcome {
-	destination, err := open(subscription)
-	if err != nil {
-		destination = unusable{err}
-	}
+	destination := open.orUnusable(subscription)
 	defer destination.Close()
 	ctx, cancel := context.WithTimeout(ctx, subscription.Push.Deadline())
 	defer cancel()

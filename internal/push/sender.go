@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"waybill/internal/base/wait"
@@ -14,7 +12,6 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
-	"waybill/internal/core/ledger"
 )
 
 const (
@@ -52,15 +49,6 @@ type sender struct {
 	acks     heldAcks
 	// shares is what the deliveries with large bodies hold of the budget, until they are settled.
 	shares map[delivery.Receipt]buffers.Share
-}
-
-// link is a destination under one version of the settings. Attempts outlive a change of those.
-type link struct {
-	destination Destination
-	timeout     time.Duration
-	secrets     secrets
-	attempts    sync.WaitGroup
-	retired     atomic.Bool
 }
 
 type pauses struct {
@@ -178,58 +166,6 @@ func (s *sender) awaitRoom(ctx context.Context, wait time.Duration) {
 	}
 }
 
-var errNotPushed = errors.Join(errs.ErrConflict, errors.New("the subscription is no longer pushed"))
-
-// refresh brings the settings up to date. It costs nothing while nothing has changed.
-func (s *sender) refresh() error {
-	if s.changed != nil && !closed(s.changed) {
-		return nil
-	}
-	s.changed = s.engine.Namespace.Changed()
-	settings, err := s.engine.Subscriptions.Settings(s.name)
-	if err != nil {
-		return err
-	}
-	if settings.Push == nil {
-		return errNotPushed
-	}
-
-	old := s.settings
-	s.settings = settings
-	samePush := reflect.DeepEqual(settings.Push, old.Push)
-	if !samePush {
-		s.retireLink()
-		s.link = s.openLink()
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !samePush || settings.Retry != old.Retry || settings.ID != old.ID {
-		s.throttle.configure(settings, time.Now())
-	}
-	// A reload makes the engine forget the breaker.
-	s.engine.Subscriptions.SetBreaker(s.name, s.throttle.open)
-	return nil
-}
-
-func (s *sender) openLink() *link {
-	destination, err := s.config.Open(s.settings)
-	if err != nil {
-		destination = unusable{err}
-	}
-	return &link{destination: destination, timeout: s.settings.Push.Deadline(), secrets: secretsOf(s.settings.Push)}
-}
-
-func (s *sender) retireLink() {
-	if old := s.link; old != nil {
-		old.retired.Store(true)
-		s.closing.Go(func() {
-			old.attempts.Wait()
-			old.destination.Close()
-		})
-	}
-}
-
 // readPauses restarts the ramp for a resume. For a whole subscription it does so at the pause too,
 // because the receive that is waiting is served the moment it resumes.
 func (s *sender) readPauses() {
@@ -249,74 +185,4 @@ func (s *sender) readPauses() {
 		wait.Wake(s.wake)
 	}
 	s.pauses = now
-}
-
-// attempt sends one delivery, and returns the next for the same link, if there is one.
-func (s *sender) attempt(ctx context.Context, link *link, d *delivery.Delivery, k ticket) (*delivery.Delivery, ticket) {
-	deadline, cancel := context.WithTimeout(ctx, link.timeout)
-	outcome := link.destination.Send(deadline, d)
-	cancel()
-
-	cutOff := outcome.Action == ledger.Nack && ctx.Err() != nil && outcome.Status == 0
-	if cutOff {
-		// The receiver may have it, so the attempt stays on record; but it is not to blame.
-		outcome = ledger.Outcome{Action: ledger.Nack, Class: ledger.WorkerLost, Uncharged: true, Excerpt: "cut off: the sender stopped"}
-	} else if outcome.Action == ledger.Nack {
-		outcome.Excerpt = link.secrets.hide(outcome.Excerpt)
-	}
-
-	// The slot is freed and the outcome reported in one step. Otherwise the next receive could
-	// come between them, and pass a 410 that is about to pause the subscription.
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	if !cutOff {
-		wasOpen := s.throttle.open
-		outcome.Uncharged = s.throttle.finish(k, outcome, now)
-		if open := s.throttle.open; open != wasOpen {
-			s.engine.Subscriptions.SetBreaker(s.name, open)
-			s.logBreaker(open, outcome.Class)
-		}
-	}
-	receipt := d.Receipt
-	s.releaseShare(receipt)
-	s.dropStaleStock(ctx, now)
-	if d = nil; !link.retired.Load() {
-		d, k = s.takeFromStock(now)
-	}
-	if d != nil && outcome.Action == ledger.Ack {
-		s.holdAck(ctx, outcome, receipt)
-	} else {
-		s.reportAcks(ctx)
-		s.settle(ctx, outcome, receipt)
-	}
-	if d == nil || len(s.stock.deliveries) <= s.throttle.ahead(now)/2 {
-		wait.Wake(s.wake)
-	}
-	return d, k
-}
-
-// releaseShare needs mu.
-func (s *sender) releaseShare(receipt delivery.Receipt) {
-	if share, holds := s.shares[receipt]; holds {
-		share.Release()
-		delete(s.shares, receipt)
-	}
-}
-
-func (s *sender) logBreaker(open bool, class ledger.Class) {
-	if open {
-		s.logger.Warn("breaker opened", "error_class", class.String())
-	} else {
-		s.logger.Info("breaker closed")
-	}
-}
-
-// settle does not wait for the commit: nobody is owed an answer, and the lease of whatever the
-// outcome releases is committed after it.
-func (s *sender) settle(ctx context.Context, outcome ledger.Outcome, receipts ...delivery.Receipt) {
-	_, _, err := s.engine.Workers.BeginSettle(context.WithoutCancel(ctx), s.name, outcome, receipts...)
-	if err != nil && !errors.Is(err, errs.ErrUnavailable) && !errors.Is(err, errs.ErrNotFound) {
-		s.logger.Error("cannot record the outcome of a push", "error", err)
-	}
 }

@@ -70,35 +70,3 @@ func (s *sender) giveBack(ctx context.Context, deliveries []delivery.Delivery) {
 	}
 	s.settle(ctx, ledger.Outcome{Action: ledger.Unsent}, receipts...)
 }
-
-// heldAcks are successes that wait to share the commit of the next receive. They are held only
-// while there is stock, and never longer than aheadTime.
-type heldAcks struct {
-	outcome  ledger.Outcome
-	receipts []delivery.Receipt
-	timer    *time.Timer
-}
-
-// holdAck needs mu.
-func (s *sender) holdAck(ctx context.Context, outcome ledger.Outcome, receipt delivery.Receipt) {
-	if outcome != s.acks.outcome {
-		s.reportAcks(ctx)
-	}
-	if len(s.acks.receipts) == 0 {
-		s.acks.timer = time.AfterFunc(aheadTime, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.reportAcks(ctx)
-		})
-	}
-	s.acks.outcome, s.acks.receipts = outcome, append(s.acks.receipts, receipt)
-}
-
-// reportAcks needs mu.
-func (s *sender) reportAcks(ctx context.Context) {
-	if len(s.acks.receipts) > 0 {
-		s.acks.timer.Stop()
-		s.settle(ctx, s.acks.outcome, s.acks.receipts...)
-		s.acks.receipts = s.acks.receipts[:0]
-	}
-}

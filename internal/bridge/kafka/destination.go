@@ -60,7 +60,7 @@ func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) led
 	case class == ledger.NoClass:
 		return push.Failed(ctx, err)
 	}
-	return bridge.Refused(class, err)
+	return push.Refused(class, err)
 }
 
 func (d *destination) send(ctx context.Context, delivery *delivery.Delivery) error {

@@ -74,7 +74,7 @@ func (d *destination) Close() {
 func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) ledger.Outcome {
 	routingKey := cmp.Or(d.settings.RoutingKey, delivery.Event.Type)
 	if len(routingKey) > remote.MaxAMQPNameBytes || !utf8.ValidString(routingKey) {
-		return bridge.Refused(ledger.InvalidPayload, errors.New("the event's type cannot be a routing key, which is up to 255 bytes of UTF-8"))
+		return push.Refused(ledger.InvalidPayload, errors.New("the event's type cannot be a routing key, which is up to 255 bytes of UTF-8"))
 	}
 	l, err := d.link(ctx)
 	if err != nil {
@@ -85,7 +85,7 @@ func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) led
 	room := cmp.Or(l.Config.FrameSize, defaultFrameBytes) - reservedFrameBytes
 	err = l.publish(d.settings.Exchange, routingKey, publishingOf(d.subscription, delivery, routingKey == delivery.Event.Type, room))
 	if alarm := l.blockedBy.Load(); err != nil && alarm != nil {
-		return bridge.Refused(ledger.Unavailable, fmt.Errorf("RabbitMQ is blocking publishers: %s", *alarm))
+		return push.Refused(ledger.Unavailable, fmt.Errorf("RabbitMQ is blocking publishers: %s", *alarm))
 	}
 	return outcomeOf(ctx, err)
 }
@@ -167,16 +167,16 @@ func outcomeOf(ctx context.Context, err error) ledger.Outcome {
 		return ledger.Outcome{Action: ledger.Ack}
 	}
 	if errors.Is(err, errUnroutable) {
-		return bridge.Refused(ledger.Rejected, err)
+		return push.Refused(ledger.Rejected, err)
 	}
 	if refusal, ok := errors.AsType[*amqp.Error](err); ok && ctx.Err() == nil {
 		switch refusal.Code {
 		case amqp.AccessRefused, amqp.NotAllowed:
-			return bridge.Refused(ledger.Auth, err)
+			return push.Refused(ledger.Auth, err)
 		case amqp.NotFound:
-			return bridge.Refused(ledger.Rejected, err)
+			return push.Refused(ledger.Rejected, err)
 		case amqp.PreconditionFailed, amqp.ContentTooLarge:
-			return bridge.Refused(ledger.InvalidPayload, err)
+			return push.Refused(ledger.InvalidPayload, err)
 		}
 	}
 	return push.Failed(ctx, err)

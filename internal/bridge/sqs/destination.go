@@ -42,14 +42,14 @@ func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) led
 		return ledger.Outcome{Action: ledger.Ack}
 	}
 	if unusable, ok := errors.AsType[identityError](err); ok {
-		return bridge.Refused(ledger.Auth, unusable)
+		return push.Refused(ledger.Auth, unusable)
 	}
 	refusal, refused := errors.AsType[smithy.APIError](err)
 	response, answered := errors.AsType[*smithyhttp.ResponseError](err)
 	if !refused || !answered {
 		return push.Failed(ctx, cause(err))
 	}
-	outcome := bridge.Refused(classOf(refusal.ErrorCode(), response.HTTPStatusCode()), cause(err))
+	outcome := push.Refused(classOf(refusal.ErrorCode(), response.HTTPStatusCode()), cause(err))
 	outcome.Status = response.HTTPStatusCode()
 	return outcome
 }

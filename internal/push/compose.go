@@ -15,7 +15,7 @@ import (
 type Payload struct {
 	Body        []byte
 	ContentType string
-	// Header is added to a request. A destination that is not HTTP ignores it.
+	// Header is added to a request, with one value for each name. A destination that is not HTTP ignores it.
 	Header http.Header
 }
 

@@ -13,6 +13,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/event"
 	"waybill/internal/protocol/webhook"
+	"waybill/internal/push/http1"
 )
 
 // An event may carry a megabyte of key and headers, and common servers refuse a request with more
@@ -26,35 +27,29 @@ const (
 // headerMaker builds the headers of a subscription's requests.
 type headerMaker struct {
 	subscription string
-	fixed        http.Header
+	fixed        http1.Header
 	signer       *signer
 }
 
 func newHeaderMaker(subscription string, p *catalog.Push, user *url.Userinfo) (*headerMaker, error) {
-	m := &headerMaker{subscription: subscription, fixed: http.Header{"User-Agent": {"Waybill"}}}
+	m := &headerMaker{subscription: subscription, fixed: http1.Header{{Name: "User-Agent", Value: "Waybill"}}}
 	if user != nil {
 		m.fixed.Set("Authorization", "Basic "+basicCredentials(user))
 	}
 	for name, value := range p.Headers {
-		m.fixed.Set(name, value)
+		m.fixed.Set(http.CanonicalHeaderKey(name), value)
 	}
 	var err error
 	m.signer, err = newSigner(p.Secret, p.PreviousSecret)
 	return m, err
 }
 
-func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http.Header {
-	const ownHeaders = 13
-	header := make(http.Header, ownHeaders+len(m.fixed))
-	for name, values := range m.fixed {
-		header[name] = values[:1:1]
-	}
-	// One array backs all the values, and the names are already canonical.
-	values := make([]string, 0, ownHeaders)
+func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http1.Header {
+	const usualHeaders = 13
+	header := append(make(http1.Header, 0, len(m.fixed)+usualHeaders), m.fixed...)
 	set := func(name, value string) {
 		if value != "" {
-			values = append(values, value)
-			header[name] = values[len(values)-1 : len(values) : len(values)]
+			header.Set(name, value)
 		}
 	}
 
@@ -80,7 +75,7 @@ func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http.Header {
 		digest := sha256.Sum256(e.Key)
 		set("Waybill-Key-Sha256", hex.EncodeToString(digest[:]))
 	}
-	if omitted := addEventHeaders(header, e); omitted > 0 {
+	if omitted := addEventHeaders(&header, e); omitted > 0 {
 		set("Waybill-Headers-Omitted", strconv.Itoa(omitted))
 	}
 
@@ -93,12 +88,12 @@ func (m *headerMaker) make(d *delivery.Delivery, now time.Time) http.Header {
 
 // addEventHeaders adds those that fit, the trace context first, and counts the rest. A prefix
 // keeps a producer from setting a header that means something to the receiver or its proxies.
-func addEventHeaders(header http.Header, e *event.Event) (omitted int) {
+func addEventHeaders(header *http1.Header, e *event.Event) (omitted int) {
 	bytesLeft, linesLeft := maxEventHeaderBytes, maxEventHeaders
 	add := func(name, value string) {
 		if size := len(name) + len(value); size <= bytesLeft && linesLeft > 0 {
 			bytesLeft, linesLeft = bytesLeft-size, linesLeft-1
-			header.Add(name, value)
+			header.Add(http.CanonicalHeaderKey(name), value)
 		} else {
 			omitted++
 		}
@@ -117,7 +112,7 @@ func addEventHeaders(header http.Header, e *event.Event) (omitted int) {
 	}
 	// Baggage also went under the prefix, where released receivers look for it. This copy comes last so
 	// that it displaces nothing, and gives way to a fixed header of that name.
-	if header["Baggage"] == nil {
+	if !header.Has("Baggage") {
 		for _, h := range e.Headers {
 			if strings.EqualFold(h.Name, "baggage") {
 				add("Baggage", verbatimIfSafe(string(h.Value)))
@@ -125,7 +120,7 @@ func addEventHeaders(header http.Header, e *event.Event) (omitted int) {
 		}
 	}
 	// A CloudEvent's type is kept as the event's own, not among its headers.
-	if header["Ce-Specversion"] != nil && header["Ce-Type"] == nil {
+	if header.Has("Ce-Specversion") && !header.Has("Ce-Type") {
 		header.Set("Ce-Type", encodeAttribute(e.Type))
 	}
 	return omitted

@@ -1,14 +1,11 @@
 package push
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"io"
-	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -48,7 +45,7 @@ func HTTP(guard Guard, roots *x509.CertPool) Opener {
 		}
 		secured.RootCAs = cmp.Or(secured.RootCAs, roots)
 		e := &endpoint{target: target, headers: headers, classes: p.StatusClasses, proxy: guard.Proxy}
-		e.transport = http1.New(target, newTransport(guard, roots, target, secured, p))
+		e.client = http1.New(target, newTransport(guard, roots, target, secured, p))
 		if p.OAuth2 != nil {
 			e.tokens, err = newTokenCache(guard, roots, secured.Certificates, p)
 		}
@@ -77,17 +74,17 @@ func newTransport(guard Guard, roots *x509.CertPool, target *url.URL, secured *t
 }
 
 type endpoint struct {
-	target    *url.URL
-	headers   *headerMaker
-	classes   map[int]ledger.Class
-	transport *http1.Transport
+	target  *url.URL
+	headers *headerMaker
+	classes map[int]ledger.Class
+	client  *http1.Client
 	// tokens and proxy may be nil.
 	tokens *tokenCache
 	proxy  *Proxy
 }
 
 func (e *endpoint) Close() {
-	if e.transport.CloseIdleConnections(); e.tokens != nil {
+	if e.client.CloseIdleConnections(); e.tokens != nil {
 		e.tokens.client.CloseIdleConnections()
 	}
 }
@@ -114,35 +111,17 @@ func (e *endpoint) post(ctx context.Context, d *delivery.Delivery, more http.Hea
 }
 
 func (e *endpoint) request(ctx context.Context, d *delivery.Delivery, more http.Header, token string) ledger.Outcome {
-	request := &http.Request{Method: http.MethodPost, URL: e.target, Header: e.headers.make(d, time.Now())}
-	if maps.Copy(request.Header, more); token != "" {
-		request.Header.Set("Authorization", "Bearer "+token)
+	header := e.headers.make(d, time.Now())
+	for name := range more {
+		header.Set(name, more.Get(name))
 	}
-	setBody(request, d.Event.Body)
-
-	response, err := e.transport.RoundTrip(request.WithContext(ctx))
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := e.client.Post(ctx, header, d.Event.Body)
 	if err != nil {
 		return Failed(ctx, err)
 	}
 	defer response.Body.Close()
 	return e.outcomeOf(response)
-}
-
-var errHungUp = errors.New("the endpoint closed the connection without answering")
-
-// setBody lets the transport send the request once more if a kept-alive connection turns out to
-// be closed. Without the limit, a body that crashes its handler would be tried on every one.
-func setBody(request *http.Request, body []byte) {
-	if len(body) == 0 {
-		return
-	}
-	sends := 0
-	request.ContentLength = int64(len(body))
-	request.GetBody = func() (io.ReadCloser, error) {
-		if sends++; sends > 2 {
-			return nil, errHungUp
-		}
-		return io.NopCloser(bytes.NewReader(body)), nil
-	}
-	request.Body, _ = request.GetBody()
 }

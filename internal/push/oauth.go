@@ -92,7 +92,7 @@ func (c *tokenCache) get(ctx context.Context, refused string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// An endpoint would answer 400 to such a header, and the event would be blamed.
+	// No request could carry it, so no 401 would ever have it renewed.
 	if strings.ContainsFunc(issued.AccessToken, unicode.IsControl) {
 		return "", errors.New("the token holds a line break or other control character")
 	}

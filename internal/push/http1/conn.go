@@ -22,11 +22,12 @@ const (
 
 var errNoAnswer = errors.New("the connection ended without an answer")
 
-// conn belongs to one request at a time, and between requests to its transport.
+// conn belongs to one request at a time, and between requests to its client.
 type conn struct {
-	transport *Transport
-	socket    net.Conn
-	out       *bufio.Writer
+	client *Client
+	socket net.Conn
+	// out is reused for each request's headers, and its body if that is small.
+	out []byte
 	// in reads the socket through limit, which bounds the headers of an answer.
 	in    *bufio.Reader
 	limit io.LimitedReader
@@ -38,34 +39,33 @@ type conn struct {
 	watched chan error
 }
 
-func newConn(t *Transport, socket net.Conn) *conn {
-	c := &conn{
-		transport: t, socket: socket, out: bufio.NewWriterSize(socket, t.standard.WriteBufferSize),
-		limit: io.LimitedReader{R: socket}, written: make(chan error, 1), watched: make(chan error, 1),
-	}
+func newConn(cl *Client, socket net.Conn) *conn {
+	c := &conn{client: cl, socket: socket, limit: io.LimitedReader{R: socket}, written: make(chan error, 1), watched: make(chan error, 1)}
 	c.in = bufio.NewReader(&c.limit)
 	return c
 }
 
 func (c *conn) close() { _ = c.socket.Close() }
 
-// roundTrip gives the connection up: at once on an error, and otherwise when the answer's body ends.
-func (c *conn) roundTrip(request *http.Request) (*http.Response, error) {
-	stopCancelling := context.AfterFunc(request.Context(), c.close)
-	// A host may refuse a large body without reading it, and the refusal is the answer.
-	if request.ContentLength > smallBodyBytes {
-		go c.write(request)
+// post gives the connection up: at once on an error, and otherwise when the answer's body ends.
+func (c *conn) post(ctx context.Context, header Header, body []byte) (*http.Response, error) {
+	stopCancelling := context.AfterFunc(ctx, c.close)
+	c.out = header.appendTo(append(c.out[:0], c.client.start...), len(body))
+	if len(body) <= smallBodyBytes {
+		c.out = append(c.out, body...)
+		c.write(nil)
 	} else {
-		c.write(request)
+		// A host may refuse a large body without reading it, and the refusal is the answer.
+		go c.write(body)
 	}
 	// If the write failed then so does the read, once it has had what the host sent.
-	response, err := c.readHead(request)
+	response, err := c.readHead()
 	if err != nil {
 		stopCancelling()
 		c.close()
 		return nil, err
 	}
-	b := &body{
+	b := &answerBody{
 		content: response.Body, conn: c, stopCancelling: stopCancelling,
 		keepAlive: !response.Close && response.StatusCode >= http.StatusOK,
 	}
@@ -77,23 +77,24 @@ func (c *conn) roundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func (c *conn) write(request *http.Request) {
-	err := request.Write(c.out)
-	if err == nil {
-		err = c.out.Flush()
+// write sends out, and then rest.
+func (c *conn) write(rest []byte) {
+	_, err := c.socket.Write(c.out)
+	if err == nil && len(rest) > 0 {
+		_, err = c.socket.Write(rest)
 	}
 	c.written <- err
 }
 
 // readHead passes over interim answers, whose headers count towards the same limit.
-func (c *conn) readHead(request *http.Request) (*http.Response, error) {
-	maxBytes := c.transport.standard.MaxResponseHeaderBytes
+func (c *conn) readHead() (*http.Response, error) {
+	maxBytes := c.client.standard.MaxResponseHeaderBytes
 	c.limit.N = maxBytes
 	if _, err := c.in.Peek(1); err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	for {
-		response, err := http.ReadResponse(c.in, request)
+		response, err := http.ReadResponse(c.in, nil)
 		switch {
 		case err != nil && c.limit.N <= 0:
 			return nil, fmt.Errorf("the answer's headers are over the limit of %d bytes", maxBytes)
@@ -119,8 +120,8 @@ func (c *conn) wroteAll() bool {
 	}
 }
 
-// body is that of an answer. It never closes content, which would read on to the end.
-type body struct {
+// answerBody never closes content, which would read on to the end.
+type answerBody struct {
 	content        io.Reader
 	conn           *conn
 	stopCancelling func() bool
@@ -128,7 +129,7 @@ type body struct {
 	ended          atomic.Bool
 }
 
-func (b *body) Read(p []byte) (int, error) {
+func (b *answerBody) Read(p []byte) (int, error) {
 	n, err := b.content.Read(p)
 	if err != nil {
 		b.end(errors.Is(err, io.EOF))
@@ -136,19 +137,19 @@ func (b *body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *body) Close() error {
+func (b *answerBody) Close() error {
 	b.end(false)
 	return nil
 }
 
 // end keeps the connection only if both sides have said all and no more. Whatever was left over
 // would be taken for the answer to the next request.
-func (b *body) end(whole bool) {
+func (b *answerBody) end(whole bool) {
 	if b.ended.Swap(true) {
 		return
 	}
 	if c := b.conn; b.stopCancelling() && whole && b.keepAlive && c.in.Buffered() == 0 && c.wroteAll() {
-		c.transport.putIdle(c)
+		c.client.putIdle(c)
 	} else {
 		c.close()
 	}

@@ -12,17 +12,17 @@ import (
 const watchAfter = 10 * time.Millisecond
 
 // takeIdle returns nil if no connection is fit for another request.
-func (t *Transport) takeIdle() *conn {
+func (cl *Client) takeIdle() *conn {
 	for {
-		t.mu.Lock()
-		last := len(t.idle) - 1
+		cl.mu.Lock()
+		last := len(cl.idle) - 1
 		if last < 0 {
-			t.mu.Unlock()
+			cl.mu.Unlock()
 			return nil
 		}
-		c := t.idle[last]
-		t.idle = slices.Delete(t.idle, last, last+1)
-		t.mu.Unlock()
+		c := cl.idle[last]
+		cl.idle = slices.Delete(cl.idle, last, last+1)
+		cl.mu.Unlock()
 		if c.stopWatching() {
 			return c
 		}
@@ -30,45 +30,45 @@ func (t *Transport) takeIdle() *conn {
 	}
 }
 
-func (t *Transport) putIdle(c *conn) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (cl *Client) putIdle(c *conn) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
 	if c.watcher == nil {
 		c.watcher = time.AfterFunc(watchAfter, c.watch)
 	} else {
 		c.watcher.Reset(watchAfter)
 	}
-	t.idle = append(t.idle, c)
+	cl.idle = append(cl.idle, c)
 }
 
 // removeIdle reports whether the connection was still idle.
-func (t *Transport) removeIdle(c *conn) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	i := slices.Index(t.idle, c)
+func (cl *Client) removeIdle(c *conn) bool {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	i := slices.Index(cl.idle, c)
 	if i >= 0 {
-		t.idle = slices.Delete(t.idle, i, i+1)
+		cl.idle = slices.Delete(cl.idle, i, i+1)
 	}
 	return i >= 0
 }
 
 // CloseIdleConnections closes those that no request is using.
-func (t *Transport) CloseIdleConnections() {
-	for c := t.takeIdle(); c != nil; c = t.takeIdle() {
+func (cl *Client) CloseIdleConnections() {
+	for c := cl.takeIdle(); c != nil; c = cl.takeIdle() {
 		c.close()
 	}
-	t.standard.CloseIdleConnections()
+	cl.standard.CloseIdleConnections()
 }
 
 // watch closes an idle connection when its time is up, when the host closes it, or when the host
 // says something unasked, as some do with a 408 before they close.
 func (c *conn) watch() {
-	expiry := time.AfterFunc(c.transport.standard.IdleConnTimeout, c.close)
+	expiry := time.AfterFunc(c.client.standard.IdleConnTimeout, c.close)
 	_, err := c.in.Peek(1)
 	if !expiry.Stop() {
 		err = net.ErrClosed
 	}
-	if c.transport.removeIdle(c) {
+	if c.client.removeIdle(c) {
 		c.close()
 	} else {
 		c.watched <- err

@@ -2,7 +2,6 @@ package http1
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/url"
 	"strings"
 	"sync"
@@ -28,18 +28,17 @@ const (
 )
 
 type caller struct {
-	*Transport
-	url   string
+	*Client
 	dials atomic.Int64
 }
 
 func newCaller(t *testing.T, address string, secured *tls.Config) *caller {
-	c := &caller{url: address}
+	c := new(caller)
 	target, err := url.Parse(address)
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.Transport = New(target, &http.Transport{
+	c.Client = New(target, &http.Transport{
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			c.dials.Add(1)
 			return new(net.Dialer).DialContext(ctx, network, address)
@@ -52,8 +51,7 @@ func newCaller(t *testing.T, address string, secured *tls.Config) *caller {
 
 // post gives the answer's status and body, or the error.
 func (c *caller) post(ctx context.Context, body []byte) string {
-	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(body))
-	response, err := c.RoundTrip(request)
+	response, err := c.Post(ctx, nil, body)
 	if err != nil {
 		return err.Error()
 	}
@@ -265,5 +263,43 @@ func TestEachRequestGetsItsOwnAnswerInEitherVersionOverTLS(t *testing.T) {
 				t.Error("an idle connection was not used")
 			}
 		})
+	}
+}
+
+func TestARequestArrivesAsNetHTTPWouldSendIt(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		dump, _ := httputil.DumpRequest(r, true)
+		_, _ = w.Write(dump)
+	}))
+	defer server.Close()
+	to := newCaller(t, server.URL+"/a b/é?q=%20#part", nil)
+	to.standard.DisableCompression = true
+	arrival := func(byStandard bool, header Header, body []byte) string {
+		to.useStandard.Store(byStandard)
+		response, err := to.Post(t.Context(), header, body)
+		if err != nil {
+			return "refused"
+		}
+		defer response.Body.Close()
+		dump, _ := io.ReadAll(response.Body)
+		return string(dump)
+	}
+	for _, header := range []Header{{{"User-Agent", ""}, {"A", ""}}, {{"User-Agent", "a"}, {"B", " é\t1 "}, {"B", "2"}}} {
+		for _, body := range [][]byte{nil, []byte("x")} {
+			if got, want := arrival(false, header, body), arrival(true, header, body); got != want || !strings.HasPrefix(got, "POST /a%20b") {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+	}
+	for c := range 256 {
+		for _, f := range []Field{{"A" + string([]byte{byte(c)}), "v"}, {"A", "v" + string([]byte{byte(c)}) + "w"}} {
+			response, err := to.postByStandard(t.Context(), Header{f}, nil)
+			if err == nil {
+				response.Body.Close()
+			}
+			if refused := arrival(false, Header{f}, nil) == "refused"; refused != (err != nil) {
+				t.Errorf("%q: that it is refused is %v, and net/http gives %v", f, refused, err)
+			}
+		}
 	}
 }

@@ -57,26 +57,29 @@ func compareAMQPConfirm() comparison {
 // amqpWork is one run against the broker at url, whose process is pid.
 type amqpWork func(ctx context.Context, url string, pid, messages int) (figures, error)
 
-func amqpContenders(work amqpWork) []contender {
-	const durability = "syncs before each confirm"
-	against := func(url string, pid int) runner {
-		return func(ctx context.Context, messages int) (figures, error) { return work(ctx, url, pid, messages) }
+func (work amqpWork) against(url string, pid int) runner {
+	return func(ctx context.Context, messages int) (figures, error) { return work(ctx, url, pid, messages) }
+}
+
+// onRabbitMQ is a starter.
+func (work amqpWork) onRabbitMQ(ctx context.Context) (runner, func(), error) {
+	dir, err := os.MkdirTemp("", "rabbitmq-")
+	if err != nil {
+		return nil, nil, err
 	}
+	r, err := peers.StartRabbitMQ(ctx, dir)
+	if err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return work.against(r.URL(), r.PID()), func() { r.Kill(); _ = os.RemoveAll(dir) }, nil
+}
+
+func amqpContenders(work amqpWork) []contender {
 	return []contender{
 		onServer(amqpWaybill, "", func(_ context.Context, s *server) (runner, error) {
-			return against("amqp://guest:guest@"+s.AMQP, s.PID()), nil
+			return work.against("amqp://guest:guest@"+s.AMQP, s.PID()), nil
 		}),
-		{name: amqpRabbitMQ, durability: durability, start: func(ctx context.Context) (runner, func(), error) {
-			dir, err := os.MkdirTemp("", "rabbitmq-")
-			if err != nil {
-				return nil, nil, err
-			}
-			r, err := peers.StartRabbitMQ(ctx, dir)
-			if err != nil {
-				return nil, nil, errors.Join(err, os.RemoveAll(dir))
-			}
-			return against(r.URL(), r.PID()), func() { r.Kill(); _ = os.RemoveAll(dir) }, nil
-		}},
+		{name: amqpRabbitMQ, durability: "syncs before each confirm", start: work.onRabbitMQ},
 	}
 }
 
@@ -167,16 +170,22 @@ func (r *amqpRun) publishAll(ctx context.Context, messages int) error {
 	return nil
 }
 
-// consumer attaches to a queue. What it returns takes the messages, each once and in order.
-func (r *amqpRun) consumer(queue string, messages int) (func(context.Context) error, error) {
+// attach consumes from a queue on a connection of its own.
+func (r *amqpRun) attach(queue string, prefetch int) (*amqp.Channel, <-chan amqp.Delivery, error) {
 	ch, err := r.connect()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := ch.Qos(amqpPrefetch, 0, false); err != nil {
-		return nil, err
+	if err := ch.Qos(prefetch, 0, false); err != nil {
+		return nil, nil, err
 	}
 	deliveries, err := ch.Consume(queue, "", false, false, false, false, nil)
+	return ch, deliveries, err
+}
+
+// consumer attaches to a queue. What it returns takes the messages, each once and in order.
+func (r *amqpRun) consumer(queue string, messages int) (func(context.Context) error, error) {
+	ch, deliveries, err := r.attach(queue, amqpPrefetch)
 	return func(ctx context.Context) error {
 		defer context.AfterFunc(ctx, func() { _ = ch.Close() })()
 		for want := range uint64(messages) {
@@ -204,16 +213,10 @@ func amqpThroughput(queues int) amqpWork {
 				}
 				group.Go(func() error { return consume(ctx) })
 			}
-			began := time.Now()
-			cpu, err := cpuDuring(pid, func() error {
+			return rateAndCPU(pid, messages*queues, func() error {
 				group.Go(func() error { return r.publishAll(ctx, messages) })
 				return group.Wait()
 			})
-			deliveries := float64(messages * queues)
-			return figures{
-				perSecond:     deliveries / time.Since(began).Seconds(),
-				cpuPerMillion: cpu.Seconds() / deliveries * 1e6,
-			}, err
 		})
 	}
 }

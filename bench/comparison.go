@@ -21,6 +21,7 @@ var comparisons = append([]comparison{
 	compareAMQPConfirm(),
 	compareKafka(),
 	compareKafkaSmallBatches(),
+	compareLatency(),
 	compareShare(),
 	compareTransactions("kafka-transactions-1", 1),
 	compareTransactions("kafka-transactions-8", 8),
@@ -99,7 +100,8 @@ type starter func(ctx context.Context) (run runner, stop func(), err error)
 // the far end.
 type runner func(ctx context.Context, messages int) (figures, error)
 
-// figures maps a unit, such as perSecond, to what one run measured.
+// figures maps a unit, such as perSecond, to what one run measured. A latency is infinite for a side
+// that did not keep the rate.
 type figures map[string]float64
 
 // The usual units.
@@ -108,7 +110,9 @@ const (
 	p50Millis     = "p50 ms"
 	p99Millis     = "p99 ms"
 	cpuPerMillion = "server CPU s per million"
-	peakMemory    = "peak memory MiB"
+	// clientCPUPerMillion is this process's, which shares the cores with the server.
+	clientCPUPerMillion = "client CPU s per million"
+	peakMemory          = "peak memory MiB"
 )
 
 // A target bounds the ratio of two contenders' medians, or with no over the median itself. One of

@@ -31,7 +31,7 @@ func compareFootprint() comparison {
 				nats, err = buildNATS(ctx)
 				return err
 			}, func(ctx context.Context) (int, func(), error) {
-				_, pid, stop, err := startNATS(ctx, nats)
+				_, pid, stop, err := startNATS(ctx, nats, "")
 				return pid, stop, err
 			}),
 			footprintOf("RabbitMQ", nil, launchRabbitMQ),

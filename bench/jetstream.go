@@ -22,17 +22,26 @@ import (
 func jetStream(consumers int) contender {
 	return contender{
 		name: "JetStream", durability: "default: syncs every 2 minutes",
-		start: func(ctx context.Context) (runner, func(), error) {
-			program, err := buildNATS(ctx)
-			if err != nil {
-				return nil, nil, err
-			}
-			address, _, stop, err := startNATS(ctx, program)
-			run := func(ctx context.Context, messages int) (figures, error) {
+		start: onNATS("", func(address string) runner {
+			return func(ctx context.Context, messages int) (figures, error) {
 				return runJetStream(ctx, address, messages, consumers)
 			}
-			return run, stop, err
-		},
+		}),
+	}
+}
+
+// syncAlways is the setting by which JetStream syncs each message.
+const syncAlways = "sync_interval: always"
+
+// onNATS starts a server with settings for its jetstream block.
+func onNATS(settings string, against func(address string) runner) starter {
+	return func(ctx context.Context) (runner, func(), error) {
+		program, err := buildNATS(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		address, _, stop, err := startNATS(ctx, program, settings)
+		return against(address), stop, err
 	}
 }
 
@@ -45,13 +54,17 @@ func buildNATS(ctx context.Context) (string, error) {
 	return strings.TrimSpace(string(program)), nil
 }
 
-func startNATS(ctx context.Context, program string) (address string, pid int, stop func(), _ error) {
+func startNATS(ctx context.Context, program, settings string) (address string, pid int, stop func(), _ error) {
 	dir, err := os.MkdirTemp("", "nats-")
 	if err != nil {
 		return "", 0, nil, err
 	}
 	port := fmt.Sprint(harness.FreePort())
-	cmd := exec.Command(program, "--jetstream", "--store_dir", dir, "--addr", "127.0.0.1", "--port", port)
+	config := filepath.Join(dir, "nats.conf")
+	if err := os.WriteFile(config, []byte("jetstream {\n"+settings+"\n}\n"), 0o600); err != nil {
+		return "", 0, nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	cmd := exec.Command(program, "--config", config, "--store_dir", dir, "--addr", "127.0.0.1", "--port", port)
 	server, err := harness.StartProcess(cmd, filepath.Join(dir, "log"))
 	if err != nil {
 		return "", 0, nil, errors.Join(err, os.RemoveAll(dir))

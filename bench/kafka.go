@@ -79,17 +79,17 @@ func (run kafkaRun) warmed(address string, pid int) runner {
 	}
 }
 
-func (work kafkaWork) run(ctx context.Context, address string, pid, messages int) (figures, error) {
+// withKafkaClients makes a topic, a producer and a group's consumer for measure, and removes them afterwards.
+func withKafkaClients(ctx context.Context, address string, partitions int32, batching kgo.Opt, measure func(producer, consumer *kgo.Client) (figures, error)) (figures, error) {
 	topic := "bench-" + rand.Text()
 	shared := []kgo.Opt{kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics()}
-	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic),
-		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(work.batchBytes))...)
+	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), batching)...)
 	if err != nil {
 		return nil, err
 	}
 	defer producer.Close()
 	admin := kadm.NewClient(producer)
-	if _, err := admin.CreateTopic(ctx, kafkaPartitions, 1, nil, topic); err != nil {
+	if _, err := admin.CreateTopic(ctx, partitions, 1, nil, topic); err != nil {
 		return nil, err
 	}
 	defer admin.DeleteTopic(ctx, topic) //nolint:errcheck // The figures stand without it.
@@ -98,25 +98,17 @@ func (work kafkaWork) run(ctx context.Context, address string, pid, messages int
 		return nil, err
 	}
 	defer consumer.Close()
+	return measure(producer, consumer)
+}
 
-	// One message first, so that joining the group is not timed.
-	if err := exchangeKafka(ctx, producer, consumer, 1); err != nil {
-		return nil, err
-	}
-	cpuBefore, err := cpuTime(pid)
-	if err != nil {
-		return nil, err
-	}
-	start := time.Now()
-	if err := exchangeKafka(ctx, producer, consumer, messages); err != nil {
-		return nil, err
-	}
-	elapsed := time.Since(start)
-	cpuAfter, err := cpuTime(pid)
-	return figures{
-		perSecond:     float64(messages) / elapsed.Seconds(),
-		cpuPerMillion: (cpuAfter - cpuBefore).Seconds() * 1e6 / float64(messages),
-	}, err
+func (work kafkaWork) run(ctx context.Context, address string, pid, messages int) (figures, error) {
+	return withKafkaClients(ctx, address, kafkaPartitions, kgo.ProducerBatchMaxBytes(work.batchBytes), func(producer, consumer *kgo.Client) (figures, error) {
+		// One message first, so that joining the group is not timed.
+		if err := exchangeKafka(ctx, producer, consumer, 1); err != nil {
+			return nil, err
+		}
+		return rateAndCPU(pid, messages, func() error { return exchangeKafka(ctx, producer, consumer, messages) })
+	})
 }
 
 // exchangeKafka returns once each message has been acknowledged, read exactly once and committed.

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"text/tabwriter"
@@ -86,6 +88,11 @@ func (r result) describe(t target) string {
 	if t.over == "" {
 		return fmt.Sprintf("%s, %s: %s%s", t.of, t.unit, figure(value), r.verdict(t))
 	}
+	for _, side := range []string{t.of, t.over} {
+		if math.IsInf(r.median(side, t.unit), 0) {
+			return fmt.Sprintf("%s / %s, %s: %s did not keep the rate%s", t.of, t.over, t.unit, side, r.verdict(t))
+		}
+	}
 	return fmt.Sprintf("%s / %s, %s: %.2fx%s%s", t.of, t.over, t.unit, value, r.verdict(t), r.ratioSpread(t))
 }
 
@@ -119,7 +126,21 @@ func (r result) verdict(t target) string {
 	return " (target " + bound + ": MISSED)"
 }
 
+// MarshalJSON gives null for an infinite latency, for which JSON has no number.
+func (f figures) MarshalJSON() ([]byte, error) {
+	finite := map[string]*float64{}
+	for unit, value := range f {
+		if finite[unit] = &value; math.IsInf(value, 0) {
+			finite[unit] = nil
+		}
+	}
+	return json.Marshal(finite)
+}
+
 func figure(v float64) string {
+	if math.IsInf(v, 0) {
+		return "unbounded"
+	}
 	if v >= 100 {
 		return strconv.FormatFloat(v, 'f', 0, 64)
 	}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
@@ -87,24 +86,11 @@ func sqsRunner(address string, pid int) runner {
 			return nil, err
 		}
 		load := &sqsLoad{client: client, queueURL: queue.QueueUrl, total: int64(max(1, messages/sqsBatch) * sqsBatch)}
-		cpuBefore, err := cpuTime(pid)
-		if err != nil {
-			return nil, err
+		measured, err := rateAndCPU(pid, int(load.total), func() error { return load.run(ctx) })
+		if err == nil {
+			_, err = client.DeleteQueue(ctx, &sqs.DeleteQueueInput{QueueUrl: queue.QueueUrl})
 		}
-		began := time.Now()
-		if err := load.run(ctx); err != nil {
-			return nil, err
-		}
-		elapsed := time.Since(began)
-		cpuAfter, err := cpuTime(pid)
-		if err != nil {
-			return nil, err
-		}
-		_, err = client.DeleteQueue(ctx, &sqs.DeleteQueueInput{QueueUrl: queue.QueueUrl})
-		return figures{
-			perSecond:     float64(load.total) / elapsed.Seconds(),
-			cpuPerMillion: (cpuAfter - cpuBefore).Seconds() * 1e6 / float64(load.total),
-		}, err
+		return measured, err
 	}
 }
 

@@ -76,6 +76,21 @@ func cpuDuring(pid int, work func() error) (time.Duration, error) {
 	return after - before, err
 }
 
+// rateAndCPU times work on that many messages, and says what the server and its clients spent on them.
+func rateAndCPU(pid, messages int, work func() error) (figures, error) {
+	var server time.Duration
+	began := time.Now()
+	clients, err := cpuDuring(os.Getpid(), func() (err error) {
+		server, err = cpuDuring(pid, work)
+		return err
+	})
+	millions := float64(messages) / 1e6
+	return figures{
+		perSecond:     float64(messages) / time.Since(began).Seconds(),
+		cpuPerMillion: server.Seconds() / millions, clientCPUPerMillion: clients.Seconds() / millions,
+	}, err
+}
+
 // rest leaves the servers alone.
 func rest(ctx context.Context, d time.Duration) error {
 	select {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/commit"
@@ -23,8 +22,6 @@ const (
 
 	// storedCopies is how many times over a message is in memory until it is durable.
 	storedCopies = 2
-
-	diskPollInterval = 100 * time.Millisecond
 )
 
 // batch gathers the publishes and acks that arrived together, so that they cost the broker one
@@ -242,24 +239,4 @@ func (c *connection) giveBack(m *message) {
 			ShortString(m.exchange).ShortString(m.Type).End()
 		w.Content(m.channel.id, properties, m.Body, c.frameBytes)
 	})
-}
-
-// awaitDisk holds a publishing connection, unread, until the disk has room.
-func (c *connection) awaitDisk() error {
-	c.blocked.Store(true)
-	defer c.blocked.Store(false)
-	if c.wantsBlocked {
-		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString("low on disk").End() })
-	}
-	for short := true; short; short = c.ns.DiskShort() {
-		select {
-		case <-time.After(diskPollInterval):
-		case <-c.ctx.Done():
-			return context.Cause(c.ctx)
-		}
-	}
-	if c.wantsBlocked {
-		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUnblocked).End() })
-	}
-	return nil
 }

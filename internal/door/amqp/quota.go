@@ -3,7 +3,6 @@ package amqp
 import (
 	"context"
 	"errors"
-	"time"
 
 	"waybill/internal/access/auth"
 	"waybill/internal/access/connections"
@@ -14,9 +13,6 @@ import (
 
 // A quota blocks a connection by leaving its publishes in the batch. It is still read until the batch
 // is full, so that its consumers' acks get through. They are the only way to make room.
-
-// quotaPollInterval is how often a blocked connection looks at the quota again.
-const quotaPollInterval = 50 * time.Millisecond
 
 // throttle is a connection's standing with the quotas.
 type throttle struct {
@@ -65,7 +61,7 @@ func (c *connection) flush() error {
 		}
 		// Nothing holds a share while it waits for something other than the server.
 		c.share.Release()
-		if wait.Sleep(c.ctx, quotaPollInterval) {
+		if wait.Sleep(c.ctx, blockedPollInterval) {
 			continue
 		}
 		if c.throttle.overtaken {
@@ -85,7 +81,7 @@ func (c *connection) flushWhatFits() error {
 		count, refusal := c.countWhatFits()
 		t.admitted, t.overtaken = false, count < len(b.messages) && (t.overtaken || len(b.acks) > 0)
 		if err := c.flushFirst(count); err != nil || refusal != nil || len(b.messages) == 0 {
-			c.showBlocked(refusal)
+			c.noteQuota(refusal)
 			return err
 		}
 	}
@@ -116,27 +112,17 @@ func (c *connection) flushAheadOf(method wire.Method) error {
 func (c *connection) awaitQuota() error {
 	for {
 		_, refusal := c.ns.Quotas.RoomFor(c.counted(), c.throttle.blocked)
-		if c.showBlocked(refusal); refusal == nil {
+		if c.noteQuota(refusal); refusal == nil {
 			return nil
 		}
-		if !wait.Sleep(c.ctx, quotaPollInterval) {
+		if !wait.Sleep(c.ctx, blockedPollInterval) {
 			return context.Cause(c.ctx)
 		}
 	}
 }
 
-// showBlocked tells the client of a change. A nil refusal unblocks it.
-func (c *connection) showBlocked(refusal error) {
-	if c.throttle.blocked == (refusal != nil) {
-		return
-	}
+// noteQuota takes the quotas' latest answer. A nil refusal unblocks the connection.
+func (c *connection) noteQuota(refusal error) {
 	c.throttle.blocked = refusal != nil
-	c.blocked.Store(c.throttle.blocked)
-	switch {
-	case !c.wantsBlocked:
-	case refusal != nil:
-		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionBlocked).ShortString(refusal.Error()).End() })
-	default:
-		c.out.answer(func(w *wire.Writer) { w.Method(0, wire.ConnectionUnblocked).End() })
-	}
+	c.showBlocked(refusal)
 }

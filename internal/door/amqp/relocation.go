@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"time"
 
 	"waybill/internal/broker"
 	"waybill/internal/door/common/accept"
@@ -58,6 +59,21 @@ func (ch *channel) relocation(elsewhere *broker.NotOwnerError, method wire.Metho
 	w.Bytes = append(w.Bytes, fields...)
 	w.End()
 	return &relocation{elsewhere, append(w.Bytes, c.frames.Unread()...), answered}
+}
+
+// relocate returns nil once the other node has served the connection to its end.
+func (c *connection) relocate(move *relocation) error {
+	ctx, cancel := context.WithTimeout(c.server.running, c.server.config.HandshakeTimeout)
+	defer cancel()
+	owner, err := move.reach(ctx, &c.terms, c.socket.RemoteAddr())
+	if err != nil {
+		return err
+	}
+	_ = c.socket.SetDeadline(time.Now().Add(closeTimeout))
+	c.out.close(func(*wire.Writer) {})
+	c.out.writer.Wait()
+	c.server.splice(c.socket, owner)
+	return nil
 }
 
 // reach returns a connection to the owner that is ready to be spliced to the client's.

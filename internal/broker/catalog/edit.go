@@ -44,8 +44,10 @@ func (c *Catalog) Edit(ctx context.Context, edit Edit) ([]route.Binding, error) 
 
 func (c *Catalog) tryEdit(edit *Edit) (*commit.Commit, *Rebinding, error) {
 	var to Target
+	var inheritances int
 	was, err := commit.View(c.commits, func() (Snapshot, error) {
-		if to = edit.Read(); to == (Target{}) || edit.KeepBindings {
+		to = edit.Read()
+		if inheritances = to.inheritances(); to == (Target{}) || edit.KeepBindings {
 			return Snapshot{}, nil
 		}
 		return c.Snapshot(to), nil
@@ -66,7 +68,7 @@ func (c *Catalog) tryEdit(edit *Edit) (*commit.Commit, *Rebinding, error) {
 		lostSource := c.topicDeletedIn > was.revision && slices.ContainsFunc(was.list, func(b *binding) bool {
 			return b.source.deletedIn.Load() > was.revision
 		})
-		if lostSource || to.deleted() {
+		if lostSource || to.deleted() || to.inheritances() != inheritances {
 			return errOvertaken
 		}
 		return edit.Apply(plan)

@@ -34,6 +34,8 @@ type SubscriptionEntry struct {
 	InboxTopic *TopicEntry
 	bindings   bindingSet
 	visit      uint64
+	// inheritances counts the deleted subscriptions that have left it their SNS terms.
+	inheritances int
 
 	filterFailures failureCounts
 }
@@ -134,6 +136,7 @@ func (c *Catalog) applySubscription(s *SubscriptionEntry) {
 
 // DeleteSubscription frees the name and removes the bindings.
 func (c *Catalog) DeleteSubscription(s *SubscriptionEntry) {
+	c.passOnSNSTerms(s)
 	delete(c.subscriptions, s.Name)
 	s.Deleted, s.Forward, s.Push, s.Inbox = true, nil, nil, Retention{}
 	c.applySubscription(s)

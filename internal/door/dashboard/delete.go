@@ -7,7 +7,6 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/common/notification"
 	"waybill/internal/text/units"
 )
 
@@ -58,9 +57,6 @@ var subscriptionDeletion = deletion{
 		return err
 	},
 	act: func(v *Visit, name string, expect *int64) error {
-		if err := notification.KeepEnvelopes(v.Ctx, v.operator().Namespace, name); err != nil {
-			return err
-		}
 		_, err := v.operator().DeleteSubscription(v.Ctx, name, delivery.DeleteGuard{}, expect)
 		return err
 	},

@@ -10,7 +10,6 @@ import (
 	"waybill/internal/admin/settings"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/door/common/notification"
 )
 
 const subscriptionPath = "/v1/subscriptions/{subscription}"
@@ -38,9 +37,6 @@ func subscriptionRoutes(s *Server) {
 			ExpectQuery
 			IfEmpty bool `query:"if_empty" doc:"Refuse while records are waiting."`
 		}) (noContent, error) {
-			if err := notification.KeepEnvelopes(ctx, s.operator(c).Namespace, c.name); err != nil {
-				return noContent{}, err
-			}
 			_, err := s.operator(c).DeleteSubscription(ctx, c.name, delivery.DeleteGuard{IfEmpty: in.IfEmpty}, in.limit())
 			return noContent{}, err
 		})

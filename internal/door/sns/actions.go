@@ -37,17 +37,20 @@ func (c *call) lockSubscriptions() (unlock func()) {
 	return lock.Unlock
 }
 
-// action is a handler and the roles, any of which allows it.
+// action is a handler and what it needs.
 type action struct {
-	roles auth.Role
+	awsapi.Needs
 	// run gives a nil result for an action that answers with nothing.
 	run func(*call, *awsapi.Form) (result any, err error)
 }
 
+func (a action) creating() action   { a.Creates = true; return a }
+func (a action) publishing() action { a.Publishes = true; return a }
+
 var actions = map[string]action{
 	// Programs often create and subscribe at each start, only to learn ARNs. So these two ask for Admin
 	// themselves, when they would change something.
-	"CreateTopic": answers(auth.AnyRole, (*call).createTopic),
+	"CreateTopic": answers(auth.AnyRole, (*call).createTopic).creating(),
 	"Subscribe":   answers(auth.AnyRole, (*call).subscribe),
 
 	"DeleteTopic":         does(auth.Admin, (*call).deleteTopic),
@@ -68,8 +71,8 @@ var actions = map[string]action{
 	"GetSubscriptionAttributes": answers(auth.AnyRole, (*call).getSubscriptionAttributes),
 	"SetSubscriptionAttributes": does(auth.Admin, (*call).setSubscriptionAttributes),
 
-	"Publish":      answers(auth.Publish, (*call).publish),
-	"PublishBatch": answers(auth.Publish, (*call).publishBatch),
+	"Publish":      answers(auth.Publish, (*call).publish).publishing(),
+	"PublishBatch": answers(auth.Publish, (*call).publishBatch).publishing(),
 }
 
 func actionNamed(name string) (action, error) {
@@ -94,7 +97,7 @@ func actionNamed(name string) (action, error) {
 func Actions() []string { return slices.Sorted(maps.Keys(actions)) }
 
 func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
-	return action{roles, func(c *call, form *awsapi.Form) (any, error) {
+	return action{awsapi.Needs{Roles: roles}, func(c *call, form *awsapi.Form) (any, error) {
 		var in In
 		if err := form.Decode(&in); err != nil {
 			return nil, err

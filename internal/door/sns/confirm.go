@@ -136,7 +136,7 @@ func (s *Server) serveLink(r *http.Request, out *awsapi.Response) error {
 	if !known {
 		return awsapi.UnknownAction(name)
 	}
-	result, err := act.run(s.newCall(r, ns), form)
+	result, err := act.run(s.newCall(r, s.service.Operator(ns)), form)
 	if err != nil {
 		return err
 	}

@@ -2,23 +2,48 @@ package sns_test
 
 import (
 	"encoding/json"
+	"sync"
 	"testing"
+	"time"
 
 	"waybill/client"
+	"waybill/internal/broker"
+	"waybill/internal/broker/catalog"
 	"waybill/internal/door/sns/snstest"
 )
 
-func TestADeadLetterKeepsItsEnvelopeWhicheverDoorDeletesItsQueue(t *testing.T) {
+func TestADeadLetterKeepsItsEnvelopeHoweverItsQueueGoes(t *testing.T) {
 	t.Parallel()
 	f := start(t, t.TempDir())
-	for _, path := range []string{"/v1/subscriptions/", "/api/queues/default/"} {
+	deleteAt := func(path string) func(queue, dead string) {
+		return func(queue, _ string) { f.OK(f.api.Do(t.Context(), "DELETE", path+queue, nil, nil)) }
+	}
+	ns, err := f.server.Directory.Namespace(t.Context(), broker.DefaultNamespace)
+	f.OK(err)
+	expire := func(queue, _ string) {
+		_, err := ns.Subscriptions.PutSettings(t.Context(), queue, func(s *catalog.Subscription, _ bool) error { s.IdleExpiry = time.Millisecond; return nil })
+		f.OK(err)
+		for {
+			changed := ns.Changed()
+			if _, err := ns.Subscriptions.Settings(queue); err != nil {
+				return
+			}
+			<-changed
+		}
+	}
+	deleteDuringAnEdit := func(queue, dead string) {
+		remove := sync.OnceFunc(func() { deleteAt("/v1/subscriptions/")(queue, dead) })
+		_, err := ns.Subscriptions.PutSettings(t.Context(), dead, func(*catalog.Subscription, bool) error { remove(); return nil })
+		f.OK(err)
+	}
+	for _, remove := range []func(queue, dead string){deleteAt("/v1/subscriptions/"), deleteAt("/api/queues/default/"), expire, deleteDuringAnEdit} {
 		topic, dead := f.Topic(), f.Queue()
 		q := f.Queue(dead.AfterOneReceive())
 		topic.Subscribe(q)
 		topic.Publish("poison")
 		q.Release(q.Take(1)[0])
 		dead.Release(dead.Take(1)[0])
-		f.OK(f.api.Do(t.Context(), "DELETE", path+q.Name, nil, nil))
+		remove(q.Name, dead.Name)
 		f.Envelope(dead.Take(1)[0], "poison")
 
 		q = f.QueueNamed(q.Name, dead.AfterOneReceive())

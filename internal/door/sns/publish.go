@@ -166,13 +166,7 @@ func (t *topic) event(m *outgoing, sender string) (event.Event, error) {
 		e.Key = []byte(m.GroupID)
 	}
 	if t.fifo() {
-		if own.DeduplicationID == "" {
-			own.DeduplicationID = awsapi.SHA256Hex([]byte(m.Message))
-		}
-		if e.DedupKey = own.DeduplicationID; t.note(throughputScope) == "MessageGroup" {
-			// Neither id can hold a space, so no two pairs give the same key.
-			e.DedupKey = m.GroupID + " " + own.DeduplicationID
-		}
+		own.DeduplicationID, e.DedupKey = awsapi.Deduplication(m.DeduplicationID, m.Message, m.GroupID, t.note(throughputScope) == "MessageGroup")
 	}
 	e.Properties = own.Pack()
 	awsapi.SetHeaders(&e, m.MessageAttributes)

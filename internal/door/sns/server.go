@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/access/connections"
 	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/buffers"
@@ -24,8 +23,6 @@ const (
 	maxUnverifiedBytes = 64 << 20
 
 	wire awsapi.XMLNamespace = "http://sns.amazonaws.com/doc/2010-03-31/"
-	// via is the way in, in the action log.
-	via = "sns"
 )
 
 // Config is what the door needs.
@@ -53,7 +50,8 @@ func New(cfg Config) *Server {
 	cfg.Buffers = cmp.Or(cfg.Buffers, buffers.New(buffers.Config{}))
 	cfg.Signers = cmp.Or(cfg.Signers, &notification.Signers{})
 	return &Server{Config: cfg, service: &awsapi.Service{
-		Name: "sns", Users: cfg.Users, Logger: cfg.Logger, Buffers: cfg.Buffers, AsError: asAPIError,
+		Name: "sns", Kinds: []auth.Kind{auth.Topic, auth.Subscription}, Directory: cfg.Directory,
+		Users: cfg.Users, Logger: cfg.Logger, Buffers: cfg.Buffers, AsError: asAPIError,
 		MaxRequestBytes: maxRequestBytes, MaxMessageBytes: maxMessageBytes, MaxUnverifiedBytes: maxUnverifiedBytes,
 	}}
 }
@@ -106,30 +104,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 	if err != nil {
 		return err
 	}
-	namespace, err := caller.User.Resolve("")
-	if err = cmp.Or(caller.User.CheckSome(act.roles, auth.Topic, auth.Subscription), err); err != nil {
-		return err
-	}
-	find := s.Directory.Peek
-	if name == "CreateTopic" {
-		// Every other action reads, or needs a topic that exists.
-		find = s.Directory.Namespace
-	}
-	ns, err := find(r.Context(), namespace)
+	operator, _, err := s.service.Enter(r, caller.User, act.Needs)
 	if err != nil {
 		return err
 	}
-	listed := connections.Admitted(r, caller.User.Name, namespace)
-	if name == "Publish" || name == "PublishBatch" {
-		if err := ns.Quotas.AdmitPublisher(listed); err != nil {
-			return err
-		}
-	}
-	c := s.newCall(r, ns)
-	c.roles = act.roles
-	if c.user, c.region = caller.User, caller.Region; !s.Users.Open() {
-		c.operator.User = c.user.Name
-	}
+	c := s.newCall(r, operator)
+	c.user, c.roles, c.region = caller.User, act.Roles, caller.Region
 	result, err := act.run(c, form)
 	if err != nil {
 		return err
@@ -137,6 +117,6 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, out *awsapi.Respo
 	return wire.WriteResult(out, name, result)
 }
 
-func (s *Server) newCall(r *http.Request, ns *broker.Namespace) *call {
-	return &call{Server: s, ctx: r.Context(), baseURL: awsapi.BaseURL(r), ns: ns, operator: admin.Operator{Namespace: ns, Via: via, Logger: s.Logger}}
+func (s *Server) newCall(r *http.Request, operator admin.Operator) *call {
+	return &call{Server: s, ctx: r.Context(), baseURL: awsapi.BaseURL(r), ns: operator.Namespace, operator: operator}
 }

@@ -118,7 +118,7 @@ func (c *call) queueFor(t *topic, arn string) (*catalog.Subscription, error) {
 		return nil, invalid("Endpoint Reason: The queue %s does not exist. Create it first", awsapi.Quoted(name))
 	case err != nil:
 		return nil, err
-	case isFIFO(&queue) && !t.fifo():
+	case awsapi.IsFIFOQueue(&queue) && !t.fifo():
 		return nil, invalid("Invalid parameter: Endpoint Reason: FIFO SQS Queues can not be subscribed to standard SNS topics")
 	case queue.ShareGroup || queue.Owner != "":
 		return nil, invalid("Endpoint Reason: %s is a Kafka share group or an exclusive AMQP queue", awsapi.Quoted(name))

@@ -161,7 +161,7 @@ func (c *call) check(anyOf auth.Role, s *subscription) error {
 
 // checkReach checks that the user may take the topic's events, and send those that fail where the policy says.
 func (c *call) checkReach(topic, redrivePolicy string) error {
-	if queue, has := notification.DeadLetterQueue(strings.TrimPrefix(redrivePolicy, "\uFEFF")); has {
+	if queue, has := notification.DeadLetterQueue(redrivePolicy); has {
 		if err := c.user.Check(auth.Publish, auth.Subscription, queue); err != nil {
 			return err
 		}
@@ -200,7 +200,7 @@ func (c *call) editSubscription(was *subscription, change func(*subscription) er
 				holder.Bindings[i].SNS = s.binding.SNS
 			}
 		}
-		s.settle(mark, notification.LatestTerms(holder, s.binding.Topic).BaseURL)
+		s.settle(mark, holder.LatestSNSTerms(s.binding.Topic).BaseURL)
 		return nil
 	})
 	return err
@@ -213,18 +213,15 @@ func (s *subscription) settle(mark uint64, baseURL string) {
 		push := s.holder.Push.SNS
 		push.Raw, push.Pending, baseURL = sns.Raw, sns.Pending, push.BaseURL
 	}
-	notification.SetTerms(s.holder, s.binding.Topic,
-		notification.Terms{From: mark, SubscriptionARN: s.arn(), Protocol: s.protocol(), Raw: sns.Raw, BaseURL: baseURL})
+	s.holder.SetSNSTerms(s.binding.Topic,
+		catalog.SNSTerms{From: mark, SubscriptionARN: s.arn(), Protocol: s.protocol(), Raw: sns.Raw, BaseURL: baseURL})
 }
 
 // remove deletes an endpoint's subscription with what it has yet to send. A queue keeps its messages.
 func (c *call) remove(s *subscription) error {
 	name := s.holder.Name
 	if s.pushed() {
-		err := notification.HandOver(c.ctx, c.ns, name)
-		if err == nil {
-			_, err = c.operator.DeleteSubscription(c.ctx, name, delivery.DeleteGuard{}, nil)
-		}
+		_, err := c.operator.DeleteSubscription(c.ctx, name, delivery.DeleteGuard{}, nil)
 		return err
 	}
 	_, err := c.ns.Subscriptions.Put(context.WithoutCancel(c.ctx), name, func(holder *catalog.Subscription, exists bool) error {

@@ -78,10 +78,10 @@ func (s *subscription) setAttribute(t *topic, name, value string) (err error) {
 	case filterPolicyName:
 		sns.FilterPolicy = value
 	case filterScopeName:
-		value, err = oneOf(scopeAttributes, scopeBody)(cmp.Or(value, scopeAttributes))
+		value, err = awsapi.OneOf(scopeAttributes, scopeBody)(cmp.Or(value, scopeAttributes))
 		sns.FilterBody = value == scopeBody
 	case rawName:
-		value, err = oneOf("true", "false")(value)
+		value, err = awsapi.OneOf("true", "false")(value)
 		sns.Raw = value == "true"
 	case redrivePolicyName:
 		if value == "{}" {
@@ -119,12 +119,8 @@ func (s *subscription) applyRedrivePolicy() {
 	}
 }
 
-func isFIFO(queue *catalog.Subscription) bool {
-	return queue.Ordered && strings.HasSuffix(queue.Name, awsapi.FIFOSuffix)
-}
-
 func (c *call) checkDeadLetterQueue(t *topic, redrivePolicy string) error {
-	name, has := notification.DeadLetterQueue(strings.TrimPrefix(redrivePolicy, "\uFEFF"))
+	name, has := notification.DeadLetterQueue(redrivePolicy)
 	if !has {
 		return nil
 	}
@@ -135,7 +131,7 @@ func (c *call) checkDeadLetterQueue(t *topic, redrivePolicy string) error {
 	switch {
 	case errors.Is(err, errs.ErrNotFound):
 		return invalid("RedrivePolicy: The queue %s does not exist", awsapi.Quoted(name))
-	case err == nil && isFIFO(&queue) && !t.fifo():
+	case err == nil && awsapi.IsFIFOQueue(&queue) && !t.fifo():
 		return invalid("RedrivePolicy: A standard topic's dead-letter queue must be a standard queue")
 	}
 	return err

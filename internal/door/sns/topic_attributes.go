@@ -43,31 +43,31 @@ type topicAttribute struct {
 var topicAttributes = withFeedbackAttributes(map[string]topicAttribute{
 	"FifoTopic":               {get: (*topic).fifoFlag, set: (*topic).keepFifoFlag},
 	"ArchivePolicy":           {get: (*topic).archivePolicy, set: (*topic).setArchivePolicy},
-	"SignatureVersion":        noted("SignatureVersion", oneOf("1", "2")),
+	"SignatureVersion":        noted("SignatureVersion", awsapi.OneOf("1", "2")),
 	deliveryPolicyName:        noted(deliveryPolicyName, normalTopicDeliveryPolicy),
-	maximumMessageSize:        noted(maximumMessageSize, numberBetween(1024, maxMessageBytes)),
+	maximumMessageSize:        noted(maximumMessageSize, awsapi.NumberBetween(1024, maxMessageBytes)),
 	contentBasedDeduplication: fifoChoice(contentBasedDeduplication, "false", "true"),
 	throughputScope:           fifoChoice(throughputScope, "Topic", "MessageGroup"),
 
 	// These are kept and returned, so that programs and templates written for AWS run, and do nothing.
-	"DisplayName":    noted("DisplayName", normalText),
+	"DisplayName":    noted("DisplayName", awsapi.TextUpTo(maxTextBytes)),
 	"Policy":         noted("Policy", normalJSON),
-	"KmsMasterKeyId": noted("KmsMasterKeyId", normalText),
-	"TracingConfig":  noted("TracingConfig", oneOf("PassThrough", "Active")),
+	"KmsMasterKeyId": noted("KmsMasterKeyId", awsapi.TextUpTo(maxTextBytes)),
+	"TracingConfig":  noted("TracingConfig", awsapi.OneOf("PassThrough", "Active")),
 })
 
 // withFeedbackAttributes adds the settings of AWS's delivery logs, which do nothing either.
 func withFeedbackAttributes(all map[string]topicAttribute) map[string]topicAttribute {
 	for _, protocol := range []string{"Application", "Firehose", "HTTP", "Lambda", "SQS"} {
 		for _, setting := range []string{"SuccessFeedbackRoleArn", "SuccessFeedbackSampleRate", "FailureFeedbackRoleArn"} {
-			all[protocol+setting] = noted(protocol+setting, normalText)
+			all[protocol+setting] = noted(protocol+setting, awsapi.TextUpTo(maxTextBytes))
 		}
 	}
 	return all
 }
 
-// noted is an attribute kept in Notes. normal checks a value and gives its usual spelling. An empty one removes it.
-func noted(name string, normal func(string) (string, error)) topicAttribute {
+// noted is an attribute kept in Notes. An empty value removes it.
+func noted(name string, normal awsapi.Normalizer) topicAttribute {
 	return topicAttribute{
 		get: func(t *topic) string { return t.note(name) },
 		set: func(t *topic, value string) (err error) {
@@ -82,38 +82,12 @@ func noted(name string, normal func(string) (string, error)) topicAttribute {
 
 // fifoChoice is an attribute of FIFO topics whose default is the first choice.
 func fifoChoice(name string, choices ...string) topicAttribute {
-	return topicAttribute{fifoOnly: true, set: noted(name, oneOf(choices...)).set, get: func(t *topic) string {
+	return topicAttribute{fifoOnly: true, set: noted(name, awsapi.OneOf(choices...)).set, get: func(t *topic) string {
 		if !t.fifo() {
 			return ""
 		}
 		return cmp.Or(t.note(name), choices[0])
 	}}
-}
-
-func oneOf(choices ...string) func(string) (string, error) {
-	return func(value string) (string, error) {
-		if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(value, choice) }); i >= 0 {
-			return choices[i], nil
-		}
-		return "", fmt.Errorf("it must be %s", strings.Join(choices, " or "))
-	}
-}
-
-func numberBetween(least, most int) func(string) (string, error) {
-	return func(value string) (string, error) {
-		n, err := strconv.Atoi(value)
-		if err != nil || n < least || n > most {
-			return "", fmt.Errorf("it must be an integer from %d to %d", least, most)
-		}
-		return strconv.Itoa(n), nil
-	}
-}
-
-func normalText(value string) (string, error) {
-	if len(value) > maxTextBytes || !sqs.IsText(value) {
-		return "", fmt.Errorf("it must be text of at most %d bytes", maxTextBytes)
-	}
-	return value, nil
 }
 
 // normalJSON drops the byte order mark that a policy read from a file may have.

@@ -17,6 +17,7 @@ import (
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/log"
 	"waybill/internal/buffers"
+	"waybill/internal/door/common/awsapi"
 	"waybill/internal/protocol/sqs"
 )
 
@@ -25,6 +26,7 @@ type namespace struct {
 	engine
 	Subscriptions delivery.Subscriptions
 	Workers       delivery.Workers
+	Records       delivery.Records
 	Logs          log.Logs
 	Documents     documents.Documents
 }
@@ -36,7 +38,7 @@ type engine interface {
 }
 
 func partsOf(ns *broker.Namespace) namespace {
-	return namespace{ns, ns.Subscriptions, ns.Workers, ns.Logs, ns.Documents}
+	return namespace{ns, ns.Subscriptions, ns.Workers, ns.Records, ns.Logs, ns.Documents}
 }
 
 // call is one authenticated request. The handlers are its methods.
@@ -61,16 +63,19 @@ func (c *call) record(verb audit.Verb, queue, detail string, count int64) {
 	c.operator.Record(c.ctx, audit.Action{Verb: verb, Subscription: queue, Detail: detail, Count: count})
 }
 
-// action is a handler and the roles, any of which allows it.
+// action is a handler and what it needs.
 type action struct {
-	roles auth.Role
+	awsapi.Needs
 	// run gives a nil result for an action that answers with nothing.
 	run func(c *call, decode func(input any) error) (result any, err error)
 }
 
+func (a action) creating() action   { a.Creates = true; return a }
+func (a action) publishing() action { a.Publishes = true; return a }
+
 var actions = map[string]action{
 	// Workers often "create" a queue only to learn its URL, so createQueue asks for Admin itself.
-	"CreateQueue":        answers(auth.AnyRole, (*call).createQueue),
+	"CreateQueue":        answers(auth.AnyRole, (*call).createQueue).creating(),
 	"DeleteQueue":        does(auth.Admin, (*call).deleteQueue),
 	"GetQueueUrl":        answers(auth.AnyRole, (*call).getQueueURL),
 	"ListQueues":         answers(auth.AnyRole, (*call).listQueues),
@@ -83,8 +88,8 @@ var actions = map[string]action{
 	"AddPermission":      does(auth.Admin, (*call).addPermission),
 	"RemovePermission":   does(auth.Admin, (*call).removePermission),
 
-	"SendMessage":                  answers(auth.Publish, (*call).sendMessage),
-	"SendMessageBatch":             answers(auth.Publish, (*call).sendMessageBatch),
+	"SendMessage":                  answers(auth.Publish, (*call).sendMessage).publishing(),
+	"SendMessageBatch":             answers(auth.Publish, (*call).sendMessageBatch).publishing(),
 	"ReceiveMessage":               answers(auth.Consume, (*call).receiveMessage),
 	"DeleteMessage":                does(auth.Consume, outcomeOf(deletion).one),
 	"DeleteMessageBatch":           answers(auth.Consume, outcomeOf(deletion).batch),
@@ -101,7 +106,7 @@ var actions = map[string]action{
 func Actions() []string { return slices.Sorted(maps.Keys(actions)) }
 
 func answers[In, Out any](roles auth.Role, handle func(*call, *In) (Out, error)) action {
-	return action{roles, func(c *call, decode func(any) error) (any, error) {
+	return action{awsapi.Needs{Roles: roles}, func(c *call, decode func(any) error) (any, error) {
 		var in In
 		err := decode(&in)
 		if ref, named := any(&in).(interface{ find(*call) (*queue, error) }); named && err == nil {

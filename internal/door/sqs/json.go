@@ -60,7 +60,7 @@ func (jsonProtocol) WriteError(out *awsapi.Response, e *awsapi.Error) {
 
 func writeJSON(out *awsapi.Response, v any) error {
 	out.Header.Set("Content-Type", "application/x-amz-json-1.0")
-	encoder := json.NewEncoder(&out.Body)
+	encoder := json.NewEncoder(out.Body)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(v)
 }

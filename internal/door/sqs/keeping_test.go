@@ -3,13 +3,16 @@ package sqs_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
+	"waybill/internal/event"
 )
 
 func (f *fixture) limitToOne(q sqstest.Queue) {
@@ -84,4 +87,19 @@ func TestWhoeverRemovesMessagesIsRecorded(t *testing.T) {
 		"admin sqs delete q 1", "admin sqs discard q 2",
 		"admin sqs update dead 0", "admin sqs redrive dead 10", "admin sqs update q 0",
 	})
+}
+
+func TestARepeatedReceiveHasTheCorrectedBody(t *testing.T) {
+	t.Parallel()
+	f := start(t, door.Config{})
+	q := f.FIFO()
+	f.edit(q.Name(), func(s *catalog.Subscription) { s.Retry.MaxAttempts = 1 })
+	id, err := event.ParseID(*q.Send("wrong").MessageId)
+	f.OK(err)
+	f.OK(q.Hide(q.Take("wrong")[0], 0))
+	f.Pass(time.Second)
+	f.Must(f.ns.Records.Correct(f.Context(), q.Name(), delivery.Filter{Event: &id}, []byte("right"), delivery.Author{}, false))
+	attempt := sqs.ReceiveMessageInput{ReceiveRequestAttemptId: new("attempt")}
+	q.TakeWith(attempt, "right")
+	q.TakeWith(attempt, "right")
 }

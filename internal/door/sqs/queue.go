@@ -36,9 +36,7 @@ func newSubscription(name string) catalog.Subscription {
 	return s
 }
 
-// fifo is false for an ordered subscription with a plain name: it keeps its key order, but its
-// clients expect a standard queue and may work on the messages of one receive side by side.
-func (q *queue) fifo() bool { return q.Ordered && strings.HasSuffix(q.Name, fifoSuffix) }
+func (q *queue) fifo() bool { return awsapi.IsFIFOQueue(&q.Subscription) }
 
 func (q *queue) note(name string) string { return q.Notes[notePrefix+name] }
 

@@ -72,9 +72,9 @@ var queueAttributes = map[string]queueAttribute{
 
 	// These are kept and returned, so that programs and templates written for AWS run, and do nothing.
 	policyName:                     noted(policyName, "", normalPolicy),
-	"KmsMasterKeyId":               noted("KmsMasterKeyId", "", normalKeyID),
-	"KmsDataKeyReusePeriodSeconds": noted("KmsDataKeyReusePeriodSeconds", "", numberBetween(60, 86_400)),
-	"SqsManagedSseEnabled":         noted("SqsManagedSseEnabled", "false", oneOf("false", "true")),
+	"KmsMasterKeyId":               noted("KmsMasterKeyId", "", awsapi.TextUpTo(maxKeyIDBytes)),
+	"KmsDataKeyReusePeriodSeconds": noted("KmsDataKeyReusePeriodSeconds", "", awsapi.NumberBetween(60, 86_400)),
+	"SqsManagedSseEnabled":         noted("SqsManagedSseEnabled", "false", awsapi.OneOf("false", "true")),
 }
 
 var queueCounts = map[string]func(*delivery.Stats) int64{
@@ -183,13 +183,13 @@ func unknownAttribute(name string) error {
 }
 
 func (q *queue) setVisibility(value string) error {
-	n, err := parseBetween(value, 0, maxVisibilitySeconds)
+	n, err := awsapi.ParseBetween(value, 0, maxVisibilitySeconds)
 	q.Lease = seconds(n)
 	return err
 }
 
 func (q *queue) setDelay(value string) error {
-	n, err := parseBetween(value, 0, maxDelaySeconds)
+	n, err := awsapi.ParseBetween(value, 0, maxDelaySeconds)
 	q.Delay = seconds(n)
 	return err
 }
@@ -202,7 +202,7 @@ func (q *queue) retention() string {
 }
 
 func (q *queue) setRetention(value string) error {
-	n, err := parseBetween(value, 60, maxRetentionSeconds)
+	n, err := awsapi.ParseBetween(value, 60, maxRetentionSeconds)
 	q.TTL, q.HasTTL = seconds(n), true
 	return err
 }
@@ -221,8 +221,8 @@ func (q *queue) keepFifoFlag(value string) error {
 	return nil
 }
 
-// noted is an attribute kept in Notes. normal checks a value and gives its usual spelling.
-func noted(name, fallback string, normal func(string) (string, error)) queueAttribute {
+// noted is an attribute kept in Notes.
+func noted(name, fallback string, normal awsapi.Normalizer) queueAttribute {
 	return queueAttribute{
 		get: func(q *queue) string { return cmp.Or(q.note(name), fallback) },
 		set: func(q *queue, value string) error {
@@ -235,7 +235,7 @@ func noted(name, fallback string, normal func(string) (string, error)) queueAttr
 
 // fifoChoice is an attribute of FIFO queues whose default is the first choice.
 func fifoChoice(name string, choices ...string) queueAttribute {
-	stored := noted(name, choices[0], oneOf(choices...))
+	stored := noted(name, choices[0], awsapi.OneOf(choices...))
 	return queueAttribute{fifoOnly: true, set: stored.set, get: func(q *queue) string {
 		if !q.fifo() {
 			return ""
@@ -245,7 +245,7 @@ func fifoChoice(name string, choices ...string) queueAttribute {
 }
 
 func (n notedNumber) attribute() queueAttribute {
-	return noted(n.name, strconv.Itoa(n.fallback), numberBetween(n.least, n.most))
+	return noted(n.name, strconv.Itoa(n.fallback), awsapi.NumberBetween(n.least, n.most))
 }
 
 func (n notedNumber) of(q *queue) int {

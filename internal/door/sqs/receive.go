@@ -76,17 +76,19 @@ func (q *queue) receiveOptions(in *receiveInput) (delivery.ReceiveOptions, error
 
 func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
 	c.listed.StartConsuming(q.Name)
-	opts.MaxInFlight = c.MaxInFlight
-	opts.BeforeRead = func(ctx context.Context, count, bodyBytes int) error {
-		const attributeBytes = 1024
-		return c.share.Reserve(ctx, awsapi.BodyCopies*(bodyBytes+count*attributeBytes))
-	}
+	opts.MaxInFlight, opts.BeforeRead = c.MaxInFlight, c.reserve
 	c.share.Release()
 	deliveries, err := c.ns.Workers.Receive(c.ctx, q.Name, opts)
 	if errors.Is(err, errs.ErrInFlightLimit) {
 		return nil, c.refuseOverLimit(q, opts.Wait)
 	}
 	return deliveries, err
+}
+
+// reserve waits for the memory that an answer of that many messages takes.
+func (c *call) reserve(ctx context.Context, count, bodyBytes int) error {
+	const attributeBytes = 1024
+	return c.share.Reserve(ctx, awsapi.BodyCopies*(bodyBytes+count*attributeBytes))
 }
 
 // refuseOverLimit follows AWS: only a short poll of a standard queue gets an error, and the others

@@ -27,6 +27,7 @@ type attemptID struct {
 type receiveAttempt struct {
 	deliveries []delivery.Delivery
 	events     []event.ID
+	bodyBytes  int
 }
 
 // receiveOnce repeats the receive that had this token, if it can, and otherwise makes a new one.
@@ -45,6 +46,7 @@ func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions)
 	attempt := &receiveAttempt{deliveries: slices.Clone(got)}
 	for i, d := range got {
 		attempt.events = append(attempt.events, d.Event.ID)
+		attempt.bodyBytes += len(d.Event.Body)
 		attempt.deliveries[i].Event = nil
 		c.attempts.byReceipt.put(now, d.Receipt, id)
 	}
@@ -54,10 +56,14 @@ func (c *call) receiveOnce(q *queue, token string, opts delivery.ReceiveOptions)
 
 // repeat restarts the visibility of an earlier receive's messages. It gives none unless all are still in flight.
 func (c *call) repeat(q *queue, earlier *receiveAttempt, opts delivery.ReceiveOptions) ([]delivery.Delivery, error) {
+	c.share.Release()
+	if err := c.reserve(c.ctx, len(earlier.events), earlier.bodyBytes); err != nil {
+		return nil, err
+	}
 	again := slices.Clone(earlier.deliveries)
 	receipts := make([]delivery.Receipt, len(again))
 	for i, id := range earlier.events {
-		e, _, err := c.ns.Logs.Event(c.ctx, id)
+		e, err := c.delivered(q, id)
 		if errors.Is(err, errs.ErrNotFound) {
 			return nil, nil
 		} else if err != nil {
@@ -70,6 +76,19 @@ func (c *call) repeat(q *queue, earlier *receiveAttempt, opts delivery.ReceiveOp
 		return nil, err
 	}
 	return again, nil
+}
+
+// delivered reads an event as the queue delivers it, which is with any body that an operator has corrected.
+func (c *call) delivered(q *queue, id event.ID) (*event.Event, error) {
+	stored, _, err := c.ns.Logs.Event(c.ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	corrected := *stored
+	if corrected.Body, err = c.ns.Records.CorrectedBody(c.ctx, q.Name, id); errors.Is(err, errs.ErrNotFound) {
+		return stored, nil
+	}
+	return &corrected, err
 }
 
 // forgetAttempt notes that a message was deleted or had its visibility changed, after which its

@@ -10,6 +10,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
+	"waybill/internal/door/common/awsapi"
 )
 
 const (
@@ -67,7 +68,7 @@ func (q *queue) setRedrivePolicy(value string) error {
 	if !ok {
 		return badRedrivePolicy("deadLetterTargetArn must be the ARN of a queue")
 	}
-	count, err := parseBetween(cmp.Or(policy.MaxReceiveCount.String(), defaultReceiveCount), 1, maxReceiveCount)
+	count, err := awsapi.ParseBetween(cmp.Or(policy.MaxReceiveCount.String(), defaultReceiveCount), 1, maxReceiveCount)
 	if err != nil {
 		return badRedrivePolicy("Invalid value for maxReceiveCount: " + err.Error())
 	}

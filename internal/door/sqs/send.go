@@ -120,14 +120,7 @@ func (q *queue) event(m *outgoing, sender string) (event.Event, error) {
 		e.Key = []byte(m.GroupID)
 	}
 	if q.fifo() {
-		if own.DeduplicationID == "" {
-			own.DeduplicationID = awsapi.SHA256Hex(e.Body)
-		}
-		e.DedupKey = own.DeduplicationID
-		if q.note(deduplicationScope) == scopeGroup {
-			// Neither id can hold a space, so no two pairs give the same key.
-			e.DedupKey = m.GroupID + " " + own.DeduplicationID
-		}
+		own.DeduplicationID, e.DedupKey = awsapi.Deduplication(m.DeduplicationID, m.MessageBody, m.GroupID, q.note(deduplicationScope) == scopeGroup)
 	}
 	e.Properties = own.Pack()
 	awsapi.SetHeaders(&e, m.MessageAttributes)

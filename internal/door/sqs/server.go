@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/access/connections"
-	"waybill/internal/admin"
 	"waybill/internal/broker"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/buffers"
@@ -66,7 +64,8 @@ func New(cfg Config) *Server {
 	return &Server{
 		Config: cfg,
 		service: &awsapi.Service{
-			Name: "sqs", Users: cfg.Users, Logger: cfg.Logger, Buffers: cfg.Buffers, AsError: asAPIError,
+			Name: broker.DoorSQS, Kinds: []auth.Kind{auth.Subscription}, Directory: cfg.Directory,
+			Users: cfg.Users, Logger: cfg.Logger, Buffers: cfg.Buffers, AsError: asAPIError,
 			MaxRequestBytes: maxRequestBytes, MaxMessageBytes: maxMessageBytes, MaxUnverifiedBytes: cfg.MaxUnverifiedBytes,
 		},
 		purged:   newRecent[queueName, struct{}](cooldown),
@@ -116,33 +115,13 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, wire protocol, ou
 	if !known {
 		return awsapi.UnknownAction(name)
 	}
-	if err := caller.User.CheckSome(act.roles, auth.Subscription); err != nil {
-		return err
-	}
-	namespaceName, err := caller.User.Resolve("")
+	operator, listed, err := s.service.Enter(r, caller.User, act.Needs)
 	if err != nil {
 		return err
 	}
-	find := s.Directory.Peek
-	if name == "CreateQueue" {
-		// Every other action reads, or needs a queue that exists.
-		find = s.Directory.Namespace
-	}
-	ns, err := find(r.Context(), namespaceName)
-	if err != nil {
-		return err
-	}
-	c := &call{Server: s, ctx: r.Context(), request: r, ns: partsOf(ns), user: caller.User, region: caller.Region, share: &out.Share}
-	c.roles = act.roles
-	c.listed = connections.Admitted(r, caller.User.Name, namespaceName)
-	if name == "SendMessage" || name == "SendMessageBatch" {
-		if err := ns.Quotas.AdmitPublisher(c.listed); err != nil {
-			return err
-		}
-	}
-	c.operator = admin.Operator{Namespace: ns, Via: broker.DoorSQS, Logger: s.Logger}
-	if !s.Users.Open() {
-		c.operator.User = c.user.Name
+	c := &call{
+		Server: s, ctx: r.Context(), request: r, ns: partsOf(operator.Namespace), operator: operator,
+		user: caller.User, roles: act.Roles, region: caller.Region, share: &out.Share, listed: listed,
 	}
 	result, err := act.run(c, decode)
 	if err != nil {

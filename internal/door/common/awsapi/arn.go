@@ -5,9 +5,6 @@ import "strings"
 // AccountID stands where AWS puts an account. The namespace comes from the caller, never from an ARN or a URL.
 const AccountID = "000000000000"
 
-// FIFOSuffix ends the name of a FIFO queue or topic.
-const FIFOSuffix = ".fifo"
-
 // ARN names a resource of a service.
 func ARN(service, region, resource string) string {
 	return "arn:aws:" + service + ":" + region + ":" + AccountID + ":" + resource

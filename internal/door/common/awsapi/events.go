@@ -2,7 +2,6 @@ package awsapi
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -127,9 +126,6 @@ func textOrBinary(value []byte) AttributeValue {
 	}
 	return NewAttributeValue(TypeBinary, value)
 }
-
-// SequenceNumber has AWS's 20 digits, so it sorts alike as text and as a number.
-func SequenceNumber(id event.ID) string { return fmt.Sprintf("1%019d", id.Seq) }
 
 // FirstSent gives the id and time that a message had before any move to a dead-letter queue, where
 // it is a new event to the engine but the same message to SQS.

@@ -36,7 +36,7 @@ func (space XMLNamespace) WriteError(out *Response, e *Error) {
 func writeXML(out *Response, v any) error {
 	out.Header.Set("Content-Type", "text/xml")
 	out.Body.WriteString(xml.Header)
-	return xml.NewEncoder(&out.Body).Encode(v)
+	return xml.NewEncoder(out.Body).Encode(v)
 }
 
 // NamedElement is an element whose name is not known until it is written.

@@ -11,10 +11,12 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"waybill/internal/access/auth"
+	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
 	"waybill/internal/buffers"
 )
@@ -35,11 +37,14 @@ const (
 
 // Service takes in the requests of one AWS service, and sends out their answers.
 type Service struct {
-	// Name is the service's in a signature's scope.
-	Name    string
-	Users   *auth.Users
-	Logger  *slog.Logger
-	Buffers *buffers.Budget
+	// Name is the service's in a signature's scope, and in the action log.
+	Name string
+	// Kinds are what its actions are about.
+	Kinds     []auth.Kind
+	Directory broker.Directory
+	Users     *auth.Users
+	Logger    *slog.Logger
+	Buffers   *buffers.Budget
 	// MaxRequestBytes bounds a request. MaxMessageBytes is only quoted in the refusal of a larger one.
 	MaxRequestBytes, MaxMessageBytes int64
 	// MaxUnverifiedBytes bounds the large requests that are arriving, together.
@@ -53,7 +58,7 @@ type Service struct {
 // Response is an answer while it is being put together.
 type Response struct {
 	Header    http.Header
-	Body      bytes.Buffer
+	Body      *bytes.Buffer
 	RequestID string
 	// Share is what the request holds of the budget for buffers, until its answer is built.
 	Share buffers.Share
@@ -77,7 +82,8 @@ func (s *Service) NamespaceOf(r *http.Request) (name string, ok bool) {
 
 // Respond sends what answer writes or, if that fails, what writeError does.
 func (s *Service) Respond(w http.ResponseWriter, answer func(*Response) error, writeError func(*Response, *Error)) {
-	out := &Response{Header: w.Header(), RequestID: rand.Text(), Share: s.Buffers.Share()}
+	buffer := responseBuffers.Get().(*bytes.Buffer)
+	out := &Response{Header: w.Header(), Body: buffer, RequestID: rand.Text(), Share: s.Buffers.Share()}
 	defer out.Share.Release()
 	status := http.StatusOK
 	if err := answer(out); err != nil {
@@ -92,13 +98,21 @@ func (s *Service) Respond(w http.ResponseWriter, answer func(*Response) error, w
 	out.Header.Set("X-Amzn-Requestid", out.RequestID)
 	out.Header.Set("X-Content-Type-Options", "nosniff")
 	out.Header.Set("Content-Length", strconv.Itoa(out.Body.Len()))
-	body := s.Buffers.Outgoing(nil, out.Body.Bytes())
+	body := s.Buffers.Outgoing(func() { recycle(buffer) }, buffer.Bytes())
 	defer body.Close()
-	out.Body = bytes.Buffer{}
+	out.Body = nil
 	out.Share.Release()
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	w.WriteHeader(status)
 	_, _ = body.WriteTo(w)
+}
+
+var responseBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func recycle(buffer *bytes.Buffer) {
+	if buffer.Reset(); buffer.Cap() <= buffers.Allowance {
+		responseBuffers.Put(buffer)
+	}
 }
 
 // Admit reads a request, and checks its signature.

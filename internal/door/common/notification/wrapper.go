@@ -22,7 +22,7 @@ type Wrapper struct {
 	// BaseURL, if set, replaces the one that the subscriber used.
 	BaseURL string
 
-	histories map[[2]string]history
+	histories map[[2]string]catalog.SNSHistory
 }
 
 // Wrap returns the delivery's own event unless it came by an SNS subscription. A dead letter has the
@@ -37,9 +37,9 @@ func (w *Wrapper) Wrap(ctx context.Context, d *delivery.Delivery) (*event.Event,
 		return d.Event, nil
 	}
 	h, err := w.history(subscriber, topic)
-	terms := h.at(id.Seq)
+	terms := h.At(id.Seq)
 	if d.Generation > 0 && d.Topic != "" {
-		terms = h.at(math.MaxUint64) // A replay goes by today's settings.
+		terms = h.At(math.MaxUint64) // A replay goes by today's settings.
 	}
 	if terms == nil {
 		return d.Event, err
@@ -60,7 +60,7 @@ func (w *Wrapper) Wrap(ctx context.Context, d *delivery.Delivery) (*event.Event,
 }
 
 // history is read after the receive, during whose wait the queue may have been subscribed.
-func (w *Wrapper) history(subscriber, topic string) (history, error) {
+func (w *Wrapper) history(subscriber, topic string) (catalog.SNSHistory, error) {
 	h, known := w.histories[[2]string{subscriber, topic}]
 	if known {
 		return h, nil
@@ -70,19 +70,19 @@ func (w *Wrapper) history(subscriber, topic string) (history, error) {
 		return nil, err
 	}
 	if w.histories == nil {
-		w.histories = map[[2]string]history{}
+		w.histories = map[[2]string]catalog.SNSHistory{}
 	}
 	w.histories[[2]string{subscriber, topic}] = h
 	return h, nil
 }
 
-func (w *Wrapper) findHistory(subscriber, topic string) (history, error) {
+func (w *Wrapper) findHistory(subscriber, topic string) (catalog.SNSHistory, error) {
 	s, err := w.Namespace.Subscriptions.Settings(subscriber)
-	if err == nil && hasTerms(&s) {
-		if s, err = w.Namespace.Subscriptions.Get(subscriber); boundPlainly(&s, topic) {
+	if err == nil && s.HasSNSTerms() {
+		if s, err = w.Namespace.Subscriptions.Get(subscriber); s.BoundWithoutSNS()[topic] {
 			return nil, nil
 		}
-		h := historyIn(&s, subscriber, topic)
+		h := s.SNSHistory(subscriber, topic)
 		if h == nil && err == nil {
 			h, err = w.historyThrough(&s, topic)
 		}
@@ -95,7 +95,7 @@ func (w *Wrapper) findHistory(subscriber, topic string) (history, error) {
 	}
 	// The subscriber may have been deleted, and have left its terms here.
 	s, err = w.Namespace.Subscriptions.Settings(w.Queue)
-	return historyIn(&s, subscriber, topic), err
+	return s.SNSHistory(subscriber, topic), err
 }
 
 // maxTopicsSearched bounds the work of historyThrough.
@@ -103,7 +103,7 @@ const maxTopicsSearched = 256
 
 // historyThrough is for an event that was published to origin, and passed from there through a topic that s
 // subscribes to. A delivery does not record its route, so if an ordinary binding could have brought it, it has no terms.
-func (w *Wrapper) historyThrough(s *catalog.Subscription, origin string) (found history, _ error) {
+func (w *Wrapper) historyThrough(s *catalog.Subscription, origin string) (found catalog.SNSHistory, _ error) {
 	feeders := map[string][]route.Binding{}
 	for _, own := range s.Bindings {
 		for upstream, i := []string{own.Topic}, 0; i < len(upstream); i++ {
@@ -111,7 +111,7 @@ func (w *Wrapper) historyThrough(s *catalog.Subscription, origin string) (found 
 			if name == origin && own.SNS == nil {
 				return nil, nil
 			} else if name == origin {
-				found = historyIn(s, s.Name, own.Topic)
+				found = s.SNSHistory(s.Name, own.Topic)
 				break
 			}
 			if _, read := feeders[name]; !read {

@@ -12,7 +12,6 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
-	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/amqp/wire"
 )
 
@@ -246,9 +245,7 @@ func (v Vhost) DeleteQueue(ctx context.Context, name string, guard delivery.Dele
 	case q.Owner != "":
 		stats, err = v.Operator.DeleteExclusive(ctx, name, guard)
 	default:
-		if err = notification.KeepEnvelopes(ctx, v.ns(), name); err == nil {
-			stats, err = v.Operator.DeleteSubscription(ctx, name, guard, nil)
-		}
+		stats, err = v.Operator.DeleteSubscription(ctx, name, guard, nil)
 	}
 	switch {
 	case errors.Is(err, errs.ErrInUse):

@@ -83,7 +83,8 @@ func (run kafkaRun) warmed(address string, pid int) runner {
 func withKafkaClients(ctx context.Context, address string, partitions int32, batching kgo.Opt, measure func(producer, consumer *kgo.Client) (figures, error)) (figures, error) {
 	topic := "bench-" + rand.Text()
 	shared := []kgo.Opt{kgo.SeedBrokers(address), kgo.MetadataMinAge(10 * time.Millisecond), kgo.DisableClientMetrics()}
-	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(kgo.NoCompression()), batching)...)
+	// A busy Kafka takes a while to know a topic that it has just made.
+	producer, err := kgo.NewClient(append(shared, kgo.DefaultProduceTopic(topic), kgo.UnknownTopicRetries(-1), kgo.ProducerBatchCompression(kgo.NoCompression()), batching)...)
 	if err != nil {
 		return nil, err
 	}

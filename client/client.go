@@ -65,13 +65,7 @@ func New(server string, opts Options) (*Client, error) {
 	opts.RetryFor = cmp.Or(opts.RetryFor, defaultRetryFor)
 	c := &Client{base: strings.TrimSuffix(u.String(), "/"), opts: opts, http: opts.HTTPClient}
 	if c.http == nil {
-		c.http = &http.Client{Transport: &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			MaxIdleConnsPerHost: 256,
-			IdleConnTimeout:     time.Minute,
-			TLSHandshakeTimeout: 10 * time.Second,
-			DisableCompression:  true,
-		}}
+		c.http = &http.Client{Transport: newTransport()}
 	}
 	if c.http.CheckRedirect == nil {
 		c.http = new(*c.http)

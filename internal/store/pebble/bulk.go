@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
 
 	"waybill/internal/event/pack"
 	"waybill/internal/store"
@@ -125,17 +126,24 @@ func (b *bulkFiles) append(writes []store.Write) (references []reference, _ erro
 	b.counting.Lock()
 	b.pending[b.newest.Load()]++
 	b.counting.Unlock()
+	// The disk syncs one part while the next is copied, if both are large enough to earn another sync.
+	var early errgroup.Group
+	early.SetLimit(1)
+	syncedTo, end := b.length, b.length+int64(b.takes(writes))
 	for i := range writes {
 		if w := &writes[i]; b.isLarge(w) {
+			if min(b.length-syncedTo, end-b.length) >= 2*int64(b.minCommit) && early.TryGo(b.file.SyncData) {
+				syncedTo = b.length
+			}
 			// Not Write, which vfs allows to change the bytes that it is given.
 			if _, err := b.file.WriteAt(w.Value, b.length); err != nil {
-				return nil, err
+				return nil, errors.Join(err, early.Wait())
 			}
 			references = append(references, reference{b.newest.Load(), b.length, int64(len(w.Value)), crc32.Checksum(w.Value, castagnoli)})
 			b.length += int64(len(w.Value))
 		}
 	}
-	err := b.file.SyncData()
+	err := errors.Join(b.file.SyncData(), early.Wait())
 	if b.length >= b.fileBytes {
 		b.closeNewest()
 	}

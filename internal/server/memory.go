@@ -103,10 +103,16 @@ func (m *memory) use() metrics.MemoryUse {
 	return all
 }
 
-// LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT overrides it.
+// gcPercent lets the heap grow to three times what is in use, where Go's default is two, since the limit bounds it anyway.
+const gcPercent = 200
+
+// LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT and GOGC override it.
 func (s *Settings) LimitMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		followHeap(int64(s.Memory - programBytes))
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 }
 

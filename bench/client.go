@@ -6,11 +6,16 @@ import (
 	"waybill/internal/show/loadgen"
 )
 
+// maxUnacked is how many deliveries each system lets a consumer have at once. An ack that waits for a
+// sync keeps its place for longer, so a small window slows only Waybill.
+const maxUnacked = 20_000
+
 func compareClient() comparison {
+	const narrow = "Waybill, 4,096 unacked"
 	return comparison{
 		name: "client", work: "publish, receive and ack through each system's Go client", messages: 300_000,
-		contenders: []contender{goClient("Waybill", loadgen.Options{}), jetStream(1)},
-		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 3}},
+		contenders: []contender{goClient("Waybill", loadgen.Options{Prefetch: maxUnacked}), jetStream(1), goClient(narrow, loadgen.Options{})},
+		targets:    []target{{unit: perSecond, of: "Waybill", over: "JetStream", atLeast: 3}, {unit: perSecond, of: narrow, over: "JetStream"}},
 	}
 }
 

@@ -107,7 +107,7 @@ func runJetStream(ctx context.Context, address string, messages, consumers int) 
 		}
 		defer own.Conn().Close()
 		consumer, err := own.CreateConsumer(ctx, "bench", jetstream.ConsumerConfig{
-			Durable: fmt.Sprint("c", i), AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 5 * jetStreamWindow,
+			Durable: fmt.Sprint("c", i), AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: maxUnacked,
 		})
 		if err != nil {
 			return nil, err

@@ -105,31 +105,42 @@ func (c *Client) publishAll(ctx context.Context, path string, events []Event) ([
 		}
 		body = wire.AppendEvent(body, e)
 	}
-	placements, _, err := c.publishEncoded(ctx, path, body, len(events))
+	return c.store(ctx, &encodedBatch{path: path, idempotencyKey: rand.Text(), body: body, count: len(events)})
+}
+
+// encodedBatch is events that are sent, however often, under one idempotency key.
+type encodedBatch struct {
+	path, idempotencyKey string
+	body                 []byte
+	count                int
+	// hasFailed is set by a failed attempt, after which the transport may still be reading body.
+	hasFailed bool
+}
+
+// store sends a batch until it is answered.
+func (c *Client) store(ctx context.Context, b *encodedBatch) (placements []Placement, err error) {
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		placements, err = c.storeAfter(ctx, b, "")
+		return err
+	})
 	return placements, err
 }
 
-// publishEncoded sends a batch under one idempotency key until it is answered. After a failed
-// attempt the transport may still be reading body, so the caller reuses it only if attempts is 1.
-func (c *Client) publishEncoded(ctx context.Context, path string, body []byte, count int) (placements []Placement, attempts int, err error) {
-	req := request{
-		method: http.MethodPost, path: path, contentType: wire.MediaType, accept: wire.MediaType,
-		idempotencyKey: rand.Text(), body: body,
-	}
-	var answer []byte
-	err = c.retry(ctx, func(ctx context.Context) (err error) {
-		attempts++
-		answer, err = c.send(ctx, req)
-		return err
+// storeAfter sends a batch once. If earlierKey is set, it is stored only after the batch that has that idempotency key.
+func (c *Client) storeAfter(ctx context.Context, b *encodedBatch, earlierKey string) ([]Placement, error) {
+	answer, err := c.send(ctx, request{
+		method: http.MethodPost, path: withQuery(b.path, wire.AfterParameter, earlierKey), contentType: wire.MediaType, accept: wire.MediaType,
+		idempotencyKey: b.idempotencyKey, body: b.body,
 	})
 	if err != nil {
-		return nil, attempts, err
+		b.hasFailed = true
+		return nil, err
 	}
-	placements, err = wire.ReadPlacements(answer, func(p wire.Placement) Placement { return Placement(p) })
-	if err == nil && len(placements) != count {
-		err = fmt.Errorf("the server placed %d events of %d", len(placements), count)
+	placements, err := wire.ReadPlacements(answer, func(p wire.Placement) Placement { return Placement(p) })
+	if err == nil && len(placements) != b.count {
+		err = fmt.Errorf("the server placed %d events of %d", len(placements), b.count)
 	}
-	return placements, attempts, err
+	return placements, err
 }
 
 // encoder converts events without allocating, by reusing what it returns.

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -24,19 +25,25 @@ type PublisherOptions struct {
 }
 
 const (
-	// With one batch in flight the rate rises with its size, but nginx by default refuses more than 1 MiB.
+	// The rate rises with the size of a batch, but nginx by default refuses more than 1 MiB.
 	defaultBatchBytes  = 1 << 20
 	maxBatchBytes      = 2<<20 - 64<<10
 	defaultBufferBytes = 8 << 20
 	maxSpareBuffers    = 16
+	// maxSending lets one batch travel while another is being synced.
+	maxSending = 2
+	// After a failure this many batches go alone. A server that is older, or a topic that keeps no
+	// dedup keys, refuses every batch that follows another.
+	aloneAfterFailure = 64
 )
 
 // Publisher gathers the events of any number of goroutines into batches for one topic. No timer
 // delays an event: a batch is whatever arrived while the one before was being confirmed.
 //
-// Only one batch is on its way at a time, and it is retried under one idempotency key. So events
-// are stored once each, in the order in which they were given. If a batch fails for good, those
-// behind it fail too, since storing them would leave a gap in a key's events.
+// A batch is retried under one idempotency key. A full one may follow another that is not confirmed
+// yet, and the server then stores it only after that one. So events are stored once each, in the order in
+// which they were given. If a batch fails for good, those behind it fail too, since storing them would
+// leave a gap in a key's events.
 type Publisher struct {
 	client *Client
 	path   string
@@ -46,10 +53,12 @@ type Publisher struct {
 	cancel context.CancelFunc
 
 	mu sync.Mutex
-	// queue holds the batches not yet sent, oldest first; the last may still grow.
-	queue []*outgoing
-	// sending is the batch on its way. A goroutine runs exactly while there is one.
-	sending  *outgoing
+	// queue holds the batches that have no result, oldest first. The first few are sending, each on a
+	// goroutine of its own, and finish in order. If the last is not, it may still grow.
+	queue   []*outgoing
+	sending int
+	// alone is how many more batches must wait for the answer to the one before.
+	alone    int
 	buffered int
 	// failure is an error that no caller is known to have seen. It stops the publisher until a
 	// Flush has returned it.
@@ -60,8 +69,7 @@ type Publisher struct {
 }
 
 type outgoing struct {
-	body  []byte
-	count int
+	encodedBatch
 	// unwatched is set if an event came from Send, whose caller may never look at the result.
 	unwatched bool
 
@@ -117,7 +125,7 @@ func (p *Publisher) add(ctx context.Context, e *Event, unwatched bool) (Promise,
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.buffered >= p.opts.BufferBytes && !p.closed {
-		if err := p.await(ctx, p.sending); err != nil {
+		if err := p.await(ctx, p.queue[0]); err != nil {
 			return Promise{}, err
 		}
 	}
@@ -133,9 +141,7 @@ func (p *Publisher) add(ctx context.Context, e *Event, unwatched bool) (Promise,
 	}
 	batch := p.enqueue(converted)
 	batch.unwatched = batch.unwatched || unwatched
-	if p.sending == nil {
-		go p.send(p.takeNext())
-	}
+	p.dispatch()
 	return Promise{batch, batch.count - 1}, nil
 }
 
@@ -153,7 +159,7 @@ func (p *Publisher) await(ctx context.Context, batch *outgoing) error {
 
 // enqueue encodes the event at the end of the queue, and returns the batch that holds it.
 func (p *Publisher) enqueue(e *event.Event) *outgoing {
-	if len(p.queue) == 0 {
+	if len(p.queue) == p.sending {
 		p.beginBatch()
 	}
 	batch := p.queue[len(p.queue)-1]
@@ -174,42 +180,64 @@ func (p *Publisher) beginBatch() *outgoing {
 	if n := len(p.spare); n > 0 {
 		buffer, p.spare = p.spare[n-1], p.spare[:n-1]
 	}
-	batch := &outgoing{body: wire.Begin(buffer, 0), done: make(chan struct{})}
+	batch := &outgoing{encodedBatch: encodedBatch{path: p.path, idempotencyKey: rand.Text(), body: wire.Begin(buffer, 0)}, done: make(chan struct{})}
 	p.buffered += len(batch.body)
 	p.queue = append(p.queue, batch)
 	return batch
 }
 
-func (p *Publisher) takeNext() *outgoing {
-	p.sending = nil
-	if len(p.queue) > 0 {
-		p.sending, p.queue[0], p.queue = p.queue[0], nil, p.queue[1:]
+// dispatch sends the batches whose turn it is.
+func (p *Publisher) dispatch() {
+	if p.sending == 0 && len(p.queue) > 0 {
+		p.sending, p.alone = 1, max(p.alone-1, 0)
+		go p.send(p.queue[0], nil)
 	}
-	return p.sending
-}
-
-func (p *Publisher) send(batch *outgoing) {
-	for batch != nil {
-		wire.SetCount(batch.body, batch.count)
-		placements, attempts, err := p.client.publishEncoded(p.ctx, p.path, batch.body, batch.count)
-
-		p.mu.Lock()
-		if err == nil && attempts == 1 && len(p.spare) < maxSpareBuffers && cap(batch.body) <= 2*p.opts.BatchBytes {
-			p.spare = append(p.spare, batch.body)
-		}
-		p.finish(batch, placements, err)
-		if err != nil {
-			for _, behind := range p.queue {
-				p.finish(behind, nil, fmt.Errorf("not sent, because an earlier batch failed: %w", err))
-			}
-			p.queue = nil
-		}
-		batch = p.takeNext()
-		p.mu.Unlock()
+	for ; p.sending < min(maxSending, len(p.queue)-1) && p.alone == 0; p.sending++ {
+		go p.send(p.queue[p.sending], p.queue[p.sending-1])
 	}
 }
 
-func (p *Publisher) finish(batch *outgoing, placements []Placement, err error) {
+func (p *Publisher) send(batch, earlier *outgoing) {
+	wire.SetCount(batch.body, batch.count)
+	placements, err := p.storeInOrder(batch, earlier)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if batch.hasFailed {
+		p.alone = aloneAfterFailure
+	} else if len(p.spare) < maxSpareBuffers && cap(batch.body) <= 2*p.opts.BatchBytes {
+		p.spare = append(p.spare, batch.body)
+	}
+	p.finishFirst(placements, err)
+	// A batch that is on its way may yet show that this one was stored, so it decides for the rest.
+	for p.sending--; err != nil && p.sending == 0 && len(p.queue) > 0; {
+		p.finishFirst(nil, givenUp(err))
+	}
+	p.dispatch()
+}
+
+// storeInOrder tries once to follow the earlier batch, if there is one, and otherwise waits for its result.
+func (p *Publisher) storeInOrder(batch, earlier *outgoing) ([]Placement, error) {
+	if earlier != nil {
+		attempt, cancel := context.WithTimeout(p.ctx, attemptTimeout)
+		placements, err := p.client.storeAfter(attempt, &batch.encodedBatch, earlier.idempotencyKey)
+		cancel()
+		if <-earlier.done; err == nil {
+			return placements, nil
+		} else if earlier.err != nil {
+			return nil, givenUp(earlier.err)
+		}
+	}
+	return p.client.store(p.ctx, &batch.encodedBatch)
+}
+
+func givenUp(cause error) error {
+	return fmt.Errorf("given up, because an earlier batch failed: %w", cause)
+}
+
+func (p *Publisher) finishFirst(placements []Placement, err error) {
+	batch := p.queue[0]
+	p.queue[0], p.queue = nil, p.queue[1:]
 	p.buffered -= len(batch.body)
 	batch.body, batch.placements, batch.err = nil, placements, err
 	if batch.unwatched && p.failure == nil {
@@ -223,12 +251,8 @@ func (p *Publisher) finish(batch *outgoing, placements []Placement, err error) {
 func (p *Publisher) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	last := p.sending
 	if n := len(p.queue); n > 0 {
-		last = p.queue[n-1]
-	}
-	if last != nil {
-		if err := p.await(ctx, last); err != nil {
+		if err := p.await(ctx, p.queue[n-1]); err != nil {
 			return err
 		}
 	}

@@ -136,3 +136,74 @@ func TestOnlyAnEventAloneMakesARequestOfMoreThanAMebibyte(t *testing.T) {
 		equal(t, "body", len(must(r.Event(t.Context(), placed.ID)).Body), sizes[i])
 	}
 }
+
+// sendSingly sends events that each fill a batch, and returns their promises.
+func sendSingly(t *testing.T, p *client.Publisher, count int) (promises []client.Promise) {
+	for i := range count {
+		promises = append(promises, must(p.Send(t.Context(), client.Event{Key: "parcel-7", Body: []byte(strconv.Itoa(i))})))
+	}
+	return promises
+}
+
+func wantInOrder(t *testing.T, r *rig, promises []client.Promise) {
+	t.Helper()
+	for i, promise := range promises {
+		equal(t, "offset", must(promise.Wait(t.Context())).Offset, int64(i))
+	}
+	equal(t, "stored", r.stats().Pending, int64(len(promises)))
+}
+
+func TestABatchThatOvertakesAnotherIsStoredAfterIt(t *testing.T) {
+	r := newRig(t)
+	overtaken := make(chan struct{})
+	overtake := sync.OnceFunc(func() { close(overtaken) })
+	r.between(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		if req.URL.Query().Has("after") {
+			overtake()
+		}
+		<-overtaken
+		server.ServeHTTP(w, req)
+	})
+	wantInOrder(t, r, sendSingly(t, r.NewPublisher("shipments", client.PublisherOptions{BatchBytes: 1}), 50))
+}
+
+func TestABatchIsNotStoredIfTheOneThatItFollowsIsRefused(t *testing.T) {
+	r := newRig(t)
+	followerAnswered := make(chan struct{})
+	r.between(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		if req.URL.Query().Has("after") {
+			server.ServeHTTP(w, req)
+			close(followerAnswered)
+			return
+		}
+		<-followerAnswered
+		w.WriteHeader(http.StatusForbidden)
+	})
+	p := r.NewPublisher("shipments", client.PublisherOptions{BatchBytes: 1})
+	for _, promise := range sendSingly(t, p, 4) {
+		_, err := promise.Wait(t.Context())
+		equal(t, "status", client.StatusOf(err), 403)
+	}
+	equal(t, "stored", r.stats().Pending, 0)
+}
+
+func TestBatchesGoAloneToAServerThatCannotOrderThem(t *testing.T) {
+	r := newRig(t)
+	queued := make(chan struct{})
+	var refused atomic.Int64
+	r.between(func(w http.ResponseWriter, req *http.Request, server http.Handler) {
+		if <-queued; req.URL.RawQuery == "" {
+			server.ServeHTTP(w, req)
+			return
+		}
+		refused.Add(1)
+		w.WriteHeader(http.StatusUnprocessableEntity)
+	})
+	promises := sendSingly(t, r.NewPublisher("shipments", client.PublisherOptions{BatchBytes: 1}), 50)
+	close(queued)
+	wantInOrder(t, r, promises)
+	// The third batch may set out before the second has been refused.
+	if n := refused.Load(); n < 1 || n > 2 {
+		t.Errorf("%d batches were refused", n)
+	}
+}

@@ -1,9 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
@@ -29,6 +31,9 @@ type Publication struct {
 	Events []event.Event
 	// DedupKey makes the whole publication idempotent at the cost of one row, not one for each event.
 	DedupKey string
+	// After, if set, is the DedupKey of a publication to the same place. This one is ErrConflict unless that one
+	// came first, so a publisher can keep its order without waiting for each answer.
+	After string
 	// Partition counts only if HasPartition is set. Otherwise a key goes where Kafka's Java client
 	// would put it, and events with no key share one partition, a different one each time.
 	Partition    int32
@@ -66,6 +71,18 @@ func (n *Namespace) Publish(ctx context.Context, pubs ...Publication) ([]Placeme
 	return n.Commit(ctx, Step{Publications: pubs})
 }
 
+// turnPatience is how long a publication waits for one that it has overtaken on the way.
+const turnPatience = time.Second
+
+// AwaitTurn gives the publication that pub must follow a moment to arrive. A door calls it before it
+// reads pub's events, so that the wait holds no memory. If pub's turn has still not come, its step says so.
+func (n *Namespace) AwaitTurn(ctx context.Context, pub Publication) {
+	e := n.engine.Load()
+	if t, err := commit.View(e.commits, func() (*catalog.TopicEntry, error) { return e.destination(&pub) }); err == nil {
+		_, _ = e.log.AwaitPublication(ctx, t.ID, pub.After, turnPatience)
+	}
+}
+
 // Reserves reports whether a client's publish to the topic gets ErrReserved. It lets a door that
 // gathers many clients' events into one step refuse such an event alone.
 func (n *Namespace) Reserves(topic string) bool { return slices.Contains(n.opts.ReservedTopics, topic) }
@@ -86,8 +103,8 @@ func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err er
 		if count += len(pub.Events); count > MaxPublishEvents {
 			return size, false, event.TooLarge("events in one publish", count, MaxPublishEvents)
 		}
-		if len(pub.DedupKey) > event.MaxLabelBytes {
-			return size, false, event.TooLarge("dedup key bytes", len(pub.DedupKey), event.MaxLabelBytes)
+		if n := max(len(pub.DedupKey), len(pub.After)); n > event.MaxLabelBytes {
+			return size, false, event.TooLarge("dedup key bytes", n, event.MaxLabelBytes)
 		}
 		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
 			return size, false, errs.Invalid("a producer's batch needs a partition and an event")
@@ -95,7 +112,7 @@ func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err er
 		if err := checkTransactional(pub); err != nil {
 			return size, false, err
 		}
-		keyed = keyed || pub.DedupKey != ""
+		keyed = keyed || pub.DedupKey != "" || pub.After != ""
 		for j := range pub.Events {
 			ev := &pub.Events[j]
 			if err := ev.CheckLimits(); err != nil {
@@ -150,6 +167,11 @@ func (e *engine) holdDedupKeys(ctx context.Context, pubs []Publication) (*log.De
 	}
 	var keys []log.DedupKey
 	for i, pub := range pubs {
+		if pub.After != "" {
+			if taken, err := e.log.AwaitPublication(ctx, topics[i].ID, pub.After, 0); !taken {
+				return nil, cmp.Or(err, errs.Conflict("the batch that this one must follow has not been stored"))
+			}
+		}
 		if pub.DedupKey != "" {
 			keys = append(keys, log.DedupKey{Topic: topics[i].ID, Scope: log.WholePublication, Key: pub.DedupKey})
 		}

@@ -167,6 +167,7 @@ func (l *Log) unlockDedup(ids []dedupID) {
 	}
 	for _, id := range ids {
 		delete(l.dedupLocks, id)
+		delete(l.unrevealedKeys, id)
 	}
 }
 
@@ -194,6 +195,9 @@ func (d *DedupSession) Remember(t *Topic, scope DedupScope, dedupKey string, eve
 	d.entries[id] = entry
 	d.written[t] = append(d.written[t], id.digest[:]...)
 	d.log.commits.Set(id.key(), entry.encode())
+	if scope == WholePublication {
+		d.log.notePublication(id)
+	}
 }
 
 // Close hands the keys to the open commit, and queues what was written for deletion.

@@ -64,6 +64,7 @@ type engine interface {
 	Now() time.Time
 	DiskShort() bool
 	IsStandIn() bool
+	AwaitTurn(context.Context, broker.Publication)
 	Publish(context.Context, ...broker.Publication) ([]broker.Placement, error)
 	CommitOnce(ctx context.Context, step broker.Step, dedupKey string) (_ []broker.Placement, repeat bool, _ error)
 }

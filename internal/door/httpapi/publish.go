@@ -30,6 +30,8 @@ const noDelay = client.Forever - 1
 // singleEventHeaders are spelt as net/http does.
 var singleEventHeaders = []string{"Waybill-Key", "Waybill-Type", "Waybill-Version", "Waybill-Priority", "Waybill-Delay", "Waybill-Ttl", "Waybill-Tombstone"}
 
+var errQuery = invalid("a publish takes no query, but for a batch's after: the key and the type go in the headers Waybill-Key and Waybill-Type")
+
 type (
 	batch struct {
 		Events []client.Event `json:"events" required:"true"`
@@ -58,6 +60,8 @@ func publishRoutes(s *Server) {
 		op = handleRaw(s, Route{Method: http.MethodPost, Path: to.path + "/batch", ID: to.id + "-batch",
 			Summary: "Send several events " + to.name + ", all or none", Role: auth.Publish}, withinQuota(s.publishBatch))
 		documentPublish(op, schemaOf[placements](s), map[string]*huma.MediaType{"application/json": {Schema: schemaOf[batch](s)}})
+		op.Parameters = append(op.Parameters, textParameter("query", wire.AfterParameter,
+			"The idempotency key of a batch that may still be on its way. This one is stored after it, or gets 409."))
 	}
 }
 
@@ -72,6 +76,9 @@ func documentPublish(op *huma.Operation, answer *huma.Schema, bodies map[string]
 
 // publishBody takes one event as the request's body, or CloudEvents.
 func (s *Server) publishBody(w http.ResponseWriter, r *http.Request, c *Caller) error {
+	if r.URL.RawQuery != "" {
+		return errQuery
+	}
 	template, err := eventFromHeaders(r.Header)
 	if err != nil {
 		return err
@@ -127,6 +134,13 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 	if err := refuseSingleEventHeaders(r.Header); err != nil {
 		return err
 	}
+	query := r.URL.Query()
+	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader), After: query.Get(wire.AfterParameter)}
+	if pub.After != "" && len(query) == 1 {
+		c.Namespace.AwaitTurn(r.Context(), c.addressed(r, pub))
+	} else if r.URL.RawQuery != "" {
+		return errQuery
+	}
 	body, err := c.readBody(w, r, maxBatchBytes, func(body []byte) int {
 		if sendsBinary(r) {
 			return c.binaryPublishCost(r, body)
@@ -136,7 +150,6 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 	if err != nil {
 		return err
 	}
-	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader)}
 	if sendsBinary(r) {
 		pub.Events, err = wire.ReadEvents(body, broker.MaxPublishEvents)
 	} else {
@@ -162,14 +175,17 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 	return nil
 }
 
-// publish completes a publication from what every form of request has in common.
-func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (placed []broker.Placement, err error) {
+// addressed gives a publication the topic or subscription that the request's path names.
+func (c *Caller) addressed(r *http.Request, pub broker.Publication) broker.Publication {
 	if pub.Topic = c.name; r.PathValue("subscription") != "" {
 		pub.Topic, pub.Subscription = "", c.name
 	}
-	if r.URL.RawQuery != "" {
-		return nil, invalid("a publish takes no query: the key and the type go in the headers Waybill-Key and Waybill-Type")
-	}
+	return pub
+}
+
+// publish completes a publication from what every form of request has in common.
+func (s *Server) publish(r *http.Request, c *Caller, pub broker.Publication) (placed []broker.Placement, err error) {
+	pub = c.addressed(r, pub)
 	if text := r.Header.Get("Waybill-Partition"); text != "" {
 		partition, err := strconv.ParseUint(text, 10, 31)
 		if err != nil {

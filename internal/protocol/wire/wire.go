@@ -23,6 +23,10 @@ const NamespaceHeader = "Waybill-Namespace"
 // IdempotencyHeader makes a repeat of a publish store nothing.
 const IdempotencyHeader = "Idempotency-Key"
 
+// AfterParameter holds the idempotency key of the batch that a batch must follow. It is in the query
+// because an older server refuses any query there, and would ignore a header.
+const AfterParameter = "after"
+
 // OriginsHeader, on a receive, asks for the marks of AppendFromServer. The first clients refuse an
 // answer that has them, and the first servers refuse any other Accept, so neither can be the default.
 const OriginsHeader = "Waybill-Origins"

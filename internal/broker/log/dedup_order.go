@@ -1,0 +1,56 @@
+package log
+
+import (
+	"context"
+	"time"
+)
+
+// AwaitPublication reports whether a publication to the topic was given that dedup key, and waits up to
+// patience for one. It may not be durable yet. But commits end in order, and none follows one that fails,
+// so whatever this log takes from then on is stored only if that publication is.
+func (l *Log) AwaitPublication(ctx context.Context, topic uint32, dedupKey string, patience time.Duration) (taken bool, _ error) {
+	id, arrived := newDedupID(topic, WholePublication, dedupKey), make(chan struct{})
+	err := l.commits.Locked(func() error {
+		if t := l.topics[topic]; t == nil || t.Retention.DedupWindow == 0 {
+			patience = 0
+		}
+		if _, taken = l.unrevealedKeys[id]; !taken {
+			l.awaitedKeys[id] = arrived
+		}
+		return nil
+	})
+	if taken || err != nil {
+		return taken, err
+	}
+	defer l.stopAwaiting(id, arrived)
+	if stored, err := l.readDedup(ctx, []dedupID{id}); len(stored) > 0 || err != nil {
+		return err == nil, err
+	}
+	select {
+	case <-arrived:
+		return true, nil
+	case <-time.After(patience):
+		return false, nil
+	case <-l.commits.Done():
+		return false, l.commits.Err()
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
+func (l *Log) stopAwaiting(id dedupID, arrived chan struct{}) {
+	l.commits.Lock()
+	defer l.commits.Unlock()
+	if l.awaitedKeys[id] == arrived {
+		delete(l.awaitedKeys, id)
+	}
+}
+
+// notePublication is for a key that has just been written in the open commit.
+func (l *Log) notePublication(id dedupID) {
+	l.unrevealedKeys[id] = struct{}{}
+	if arrived := l.awaitedKeys[id]; arrived != nil {
+		delete(l.awaitedKeys, id)
+		close(arrived)
+	}
+}

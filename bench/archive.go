@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -28,6 +29,7 @@ import (
 const (
 	megabytesPerSecond = "MB per second"
 	archivedTopic      = "history"
+	localTopic         = "local"
 )
 
 // archiveSite is a server whose archive is SeaweedFS.
@@ -35,8 +37,9 @@ type archiveSite struct {
 	*server
 	front *faulty.Front
 	// bucket goes through the front too.
-	bucket *archive.Bucket
-	events int
+	bucket  *archive.Bucket
+	events  int
+	seaweed *peers.Seaweed
 }
 
 func (a *archiveSite) start(ctx context.Context, opts harness.Options) (stop func(), _ error) {
@@ -50,7 +53,7 @@ func (a *archiveSite) start(ctx context.Context, opts harness.Options) (stop fun
 	if a.bucket, err = seaweed.Bucket(ctx, peers.SeaweedURL, endpoint); err == nil {
 		a.server, err = startServer(ctx, opts)
 	}
-	if a.front = front; err != nil {
+	if a.front, a.seaweed = front, seaweed; err != nil {
 		stopArchive()
 		return nil, err
 	}
@@ -68,8 +71,8 @@ func (a *archiveSite) objects(ctx context.Context) (all []archive.Object, total 
 }
 
 // produce sends numbered records that do not compress, at that many bytes a second, or at any rate for zero. The first refusal fails it.
-func (a *archiveSite) produce(ctx context.Context, events int, bytesPerSecond float64) error {
-	producer, err := kgo.NewClient(kgo.SeedBrokers(a.Kafka), kgo.DisableClientMetrics(), kgo.DefaultProduceTopic(archivedTopic),
+func (a *archiveSite) produce(ctx context.Context, topic string, events int, bytesPerSecond float64) error {
+	producer, err := kgo.NewClient(kgo.SeedBrokers(a.Kafka), kgo.DisableClientMetrics(), kgo.DefaultProduceTopic(topic),
 		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(256<<10), kgo.RecordRetries(1))
 	if err != nil {
 		return err
@@ -77,8 +80,8 @@ func (a *archiveSite) produce(ctx context.Context, events int, bytesPerSecond fl
 	defer producer.Close()
 	outcome, began := kgo.AbortingFirstErrPromise(producer), time.Now()
 	for n := range events {
-		if bytesPerSecond > 0 && n%64 == 0 {
-			time.Sleep(time.Duration(float64(n*payloadBytes)/bytesPerSecond*float64(time.Second)) - time.Since(began))
+		if n%64 == 0 {
+			keepRate(began, n, bytesPerSecond)
 		}
 		value := make([]byte, payloadBytes)
 		_, _ = rand.Read(value) // never fails
@@ -89,15 +92,22 @@ func (a *archiveSite) produce(ctx context.Context, events int, bytesPerSecond fl
 	return outcome.Err()
 }
 
-// fetchAll reads the topic in order as a Kafka consumer, and returns the megabytes per second.
-func (a *archiveSite) fetchAll(ctx context.Context) (float64, error) {
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(a.Kafka), kgo.DisableClientMetrics(), kgo.ConsumeTopics(archivedTopic), kgo.FetchMaxPartitionBytes(4<<20))
+func keepRate(began time.Time, events int, bytesPerSecond float64) {
+	if bytesPerSecond > 0 {
+		time.Sleep(time.Duration(float64(events*payloadBytes)/bytesPerSecond*float64(time.Second)) - time.Since(began))
+	}
+}
+
+// fetchAll reads a topic in order as a Kafka consumer, at a rate as for produce, and returns the megabytes per second.
+func (a *archiveSite) fetchAll(ctx context.Context, topic string, bytesPerSecond float64) (float64, error) {
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(a.Kafka), kgo.DisableClientMetrics(), kgo.ConsumeTopics(topic), kgo.FetchMaxPartitionBytes(4<<20))
 	if err != nil {
 		return 0, err
 	}
 	defer consumer.Close()
 	began := time.Now()
 	for next := 0; next < a.events; {
+		keepRate(began, next, bytesPerSecond)
 		fetches := consumer.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return 0, err
@@ -157,7 +167,7 @@ func (a *archiveSite) outgrow(ctx context.Context, disk string, events int) (fig
 		}
 	}()
 	began := time.Now()
-	if err := a.produce(ctx, events, 20e6); err != nil {
+	if err := a.produce(ctx, archivedTopic, events, 20e6); err != nil {
 		return nil, err
 	}
 	measured := figures{megabytesPerSecond: float64(events*payloadBytes) / 1e6 / time.Since(began).Seconds()}
@@ -167,7 +177,7 @@ func (a *archiveSite) outgrow(ctx context.Context, disk string, events int) (fig
 	}
 	gibibytes := float64(events*payloadBytes) / (1 << 30)
 	measured["objects per GiB"], measured["GiB archived"] = float64(len(objects))/gibibytes, float64(total)/(1<<30)
-	if measured["MB per second, Kafka consumer"], err = a.fetchAll(ctx); err != nil {
+	if measured["MB per second, Kafka consumer"], err = a.fetchAll(ctx, archivedTopic, 0); err != nil {
 		return nil, err
 	}
 	if err := a.subscribe(ctx, client.Topic{Name: archivedTopic}, client.Subscription{Name: "replayed"}); err != nil {
@@ -189,7 +199,12 @@ func (a *archiveSite) outgrow(ctx context.Context, disk string, events int) (fig
 
 func compareArchiveColdRead() comparison {
 	const idle, plain, cold = "nothing read", "plain download", "Kafka consumer"
+	// These two show what the cores allow: with no archive to serve, and with time to spare.
+	const local, paced = "Kafka consumer of a local log", "Kafka consumer at 100 MB/s"
 	a := &archiveSite{}
+	consumer := func(topic string, bytesPerSecond float64) func(context.Context) (float64, error) {
+		return func(ctx context.Context) (float64, error) { return a.fetchAll(ctx, topic, bytesPerSecond) }
+	}
 	sharing := func(name string, read func(context.Context) (float64, error)) contender {
 		return contender{name: name, durability: syncsAlways, start: func(context.Context) (runner, func(), error) {
 			return func(ctx context.Context, _ int) (figures, error) { return a.probeDuring(ctx, read) }, func() {}, nil
@@ -209,19 +224,29 @@ func compareArchiveColdRead() comparison {
 	}}
 	return comparison{
 		name: "archive-cold-read", family: "archive", messages: 1 << 20, growth: true,
-		work:       "read 1 GiB that is only in the archive, with 30 ms added to each request, beside a live subscriber; the download takes eight whole objects at a time",
-		contenders: []contender{first, sharing(plain, a.download), sharing(cold, a.fetchAll)},
+		work: "read 1 GiB that is only in the archive, with 30 ms added to each request, beside a live subscriber; the download takes eight whole objects at a time",
+		contenders: []contender{
+			first, sharing(plain, a.download), sharing(cold, consumer(archivedTopic, 0)),
+			sharing(local, consumer(localTopic, 0)), sharing(paced, consumer(archivedTopic, 100e6)),
+		},
 		targets: []target{
 			{unit: megabytesPerSecond, of: cold, over: plain, atLeast: 0.7},
 			{unit: p99Millis, of: cold, over: idle, atMost: 2}, {unit: p99Millis, of: cold, over: plain},
+			{unit: megabytesPerSecond, of: cold, over: local}, {unit: p99Millis, of: paced, over: idle},
 		},
 	}
 }
 
 func (a *archiveSite) fillArchive(ctx context.Context, events int) error {
 	_, err := a.client.PutTopic(ctx, client.Topic{Name: archivedTopic, LocalRetention: new(client.Duration(0))})
-	if err = errors.Join(err, a.subscribeHealthy(ctx)); err == nil {
-		err = a.produce(ctx, events, 0)
+	err = errors.Join(err, a.subscribeHealthy(ctx))
+	// An upload of the live topic would fall in some runs and not in others, and could raise the p99 that all are held to.
+	for _, name := range []string{localTopic, "live"} {
+		_, putErr := a.client.PutTopic(ctx, client.Topic{Name: name, LocalRetention: new(client.Forever)})
+		err = errors.Join(err, putErr)
+	}
+	if err == nil {
+		err = errors.Join(a.produce(ctx, archivedTopic, events, 0), a.produce(ctx, localTopic, events, 0))
 	}
 	for total := int64(0); err == nil && total < int64(events*payloadBytes); {
 		if err = rest(ctx, time.Second); err == nil {
@@ -229,7 +254,7 @@ func (a *archiveSite) fillArchive(ctx context.Context, events int) error {
 		}
 	}
 	if err == nil {
-		err = rest(ctx, 20*time.Second) // The last object leaves, and the store reclaims its disk.
+		err = rest(ctx, 12*time.Second) // The last object leaves, and the store reclaims its disk.
 	}
 	a.front.Delay(30 * time.Millisecond)
 	return err
@@ -237,18 +262,49 @@ func (a *archiveSite) fillArchive(ctx context.Context, events int) error {
 
 // probeDuring needs no restart to read cold: the log is many times the caches, which keep only its end.
 func (a *archiveSite) probeDuring(ctx context.Context, read func(context.Context) (float64, error)) (measured figures, _ error) {
-	group, ctx := errgroup.WithContext(ctx)
-	reading, done := context.WithCancel(ctx)
-	group.Go(func() (err error) {
-		measured, err = a.probe(ctx, func(sent int) bool { return sent == 0 || reading.Err() == nil })
-		return err
+	pids := map[string]int{"server": a.PID(), "SeaweedFS": a.seaweed.PID(), "reader and front": os.Getpid()}
+	used, rate := map[string]time.Duration{}, 0.0
+	addCPU := func(sign time.Duration) error {
+		for name, pid := range pids {
+			total, err := cpuTime(pid)
+			if err != nil {
+				return err
+			}
+			used[name] += sign * total
+		}
+		return nil
+	}
+	err := a.besideProcess(ctx, liveProbeFlag, &measured, func() (err error) {
+		if err = addCPU(-1); err == nil {
+			rate, err = read(ctx)
+		}
+		return errors.Join(err, addCPU(1))
 	})
-	rate, err := read(ctx)
-	done()
-	if err = errors.Join(err, group.Wait()); err == nil && rate > 0 {
+	if err == nil && rate > 0 {
 		measured[megabytesPerSecond] = rate
+		for name, cpu := range used {
+			measured["CPU s per GB, "+name] = cpu.Seconds() * 1e9 / float64(a.events*payloadBytes)
+		}
 	}
 	return measured, err
+}
+
+const liveProbeFlag = "live-probe"
+
+// probeLive is a process of its own, or it would also wait for the goroutines and the garbage of the reader and the front.
+func probeLive(url string) error {
+	c, err := client.New(url, client.Options{})
+	if err != nil {
+		return err
+	}
+	var done *atomic.Bool
+	measured, err := (&server{client: c}).probe(context.Background(), func(sent int) bool {
+		if sent == 0 {
+			done = sayReady()
+		}
+		return sent == 0 || !done.Load()
+	})
+	return errors.Join(err, json.NewEncoder(os.Stdout).Encode(measured))
 }
 
 func (a *archiveSite) download(ctx context.Context) (float64, error) {

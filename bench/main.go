@@ -30,7 +30,12 @@ func main() {
 	jsonPath := flag.String("json", "", "also write every run's figures to this file")
 	chartPath := flag.String("chart", "", "draw the comparisons with peers in this SVG file")
 	smallPublisher := flag.String(smallPublisherFlag, "", "be the memory benchmarks' small publisher to this URL, until the input ends")
+	liveProbe := flag.String(liveProbeFlag, "", "be the archive benchmark's live subscriber and its publisher at this URL, until the input ends")
 	flag.Parse()
+	if *liveProbe != "" {
+		exitOn(probeLive(*liveProbe))
+		return
+	}
 	if *smallPublisher != "" {
 		exitOn(publishSmall(*smallPublisher))
 		return

@@ -22,23 +22,39 @@ const smallPublisherFlag = "small-publisher"
 // besideSmallPublisher does some work, and returns the latencies of a small publisher meanwhile. That is
 // a process of its own, or it would also wait for the goroutines and the garbage of the work's clients.
 func (s *server) besideSmallPublisher(ctx context.Context, work func() error) (millis []float64, _ error) {
+	err := s.besideProcess(ctx, smallPublisherFlag, &millis, work)
+	return millis, err
+}
+
+// besideProcess does some work while this program runs with a flag, and decodes what that prints at its end.
+func (s *server) besideProcess(ctx context.Context, flag string, result any, work func() error) error {
 	program, err := os.Executable()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	publisher := exec.CommandContext(ctx, program, "-"+smallPublisherFlag, s.URL())
+	publisher := exec.CommandContext(ctx, program, "-"+flag, s.URL())
 	publisher.Stderr = os.Stderr
 	input, inputErr := publisher.StdinPipe()
 	output, outputErr := publisher.StdoutPipe()
 	if err := errors.Join(inputErr, outputErr, publisher.Start()); err != nil {
-		return nil, err
+		return err
 	}
 	lines := bufio.NewReader(output)
 	if _, err = lines.ReadString('\n'); err == nil {
 		err = work()
 	}
-	err = errors.Join(err, input.Close(), json.NewDecoder(lines).Decode(&millis), publisher.Wait())
-	return millis, err
+	return errors.Join(err, input.Close(), json.NewDecoder(lines).Decode(result), publisher.Wait())
+}
+
+// sayReady is for such a process. Its result is set once the work is done.
+func sayReady() (done *atomic.Bool) {
+	done = new(atomic.Bool)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // An error ends the input too.
+		done.Store(true)
+	}()
+	fmt.Println("ready")
+	return done
 }
 
 // publishSmall says that it is ready, and publishes 100 events a second until its input ends, none waiting
@@ -49,12 +65,7 @@ func publishSmall(url string) error {
 	if err != nil {
 		return err
 	}
-	var done atomic.Bool
-	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin) // An error ends the input too.
-		done.Store(true)
-	}()
-	fmt.Println("ready")
+	done := sayReady()
 	var group errgroup.Group
 	group.SetLimit(mostAtOnce)
 	var results []*float64

@@ -40,7 +40,13 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 	}
 	loadSettings := addSettingsFlags(cmd, "data", "store", "archive")
 	target := cmd.Flags().String("salvage", "", "new `directory` to copy all that is readable into")
+	var lost server.LostObjects
+	cmd.Flags().BoolVar(&lost.WriteOff, "write-off", false, "with --salvage, pass the archive's objects that are missing or wrong, and list them as lost")
+	cmd.Flags().BoolVar(&lost.Force, "force", false, forceUsage)
 	return local(cmd, func(cmd *cobra.Command, _ []string) error {
+		if lost.Force && !lost.WriteOff || lost.WriteOff && !cmd.Flags().Changed("salvage") {
+			return misuse("--write-off needs --salvage, and --force needs both")
+		}
 		settings, err := loadSettings()
 		if err != nil {
 			return err
@@ -50,7 +56,7 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 			return err
 		}
 		if cmd.Flags().Changed("salvage") {
-			return salvage(cmd, settings, keys, *target)
+			return salvage(cmd, settings, keys, *target, lost)
 		}
 		db, err := server.OpenToRead(cmd.Context(), settings)
 		if err != nil {

@@ -12,13 +12,13 @@ import (
 )
 
 // salvage makes the copy and checks it. Its exit status is that of the check, whatever was lost.
-func salvage(cmd *cobra.Command, settings *server.Settings, keys *encryption.Keys, target string) error {
+func salvage(cmd *cobra.Command, settings *server.Settings, keys *encryption.Keys, target string, objects server.LostObjects) error {
 	if target == "" {
 		return errors.New("--salvage needs the name of a new directory")
 	} else if cmd.Flags().Changed("namespace") {
 		return errors.New("--salvage copies every namespace, so leave out --namespace")
 	}
-	lost, err := server.Salvage(cmd.Context(), settings, target)
+	lost, err := server.Salvage(cmd.Context(), settings, target, objects)
 	if err != nil {
 		return err
 	}

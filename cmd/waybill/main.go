@@ -75,7 +75,7 @@ func newRootCommand() *cobra.Command {
 		newTraceCommand(), newPendingCommand(), newDeliveredCommand(), newDeadCommand(), newActionsCommand(),
 		newPauseCommand(), newResumeCommand(), newReplayCommand(), newGroupsCommand(), newTransactionsCommand(),
 		newTrafficCommand(), newConnectionsCommand(),
-		newEraseCommand(),
+		newEraseCommand(), newArchiveCommand(),
 		newBackupCommand(), newRestoreCommand(), newOriginCommand(), newCheckCommand(), newClusterCommand())
 	return root
 }

@@ -339,5 +339,5 @@ func TestADamagedChunkIsFetchedFromItsCopy(t *testing.T) {
 	})
 	f.wantWholeLog()
 	f.advance(0)
-	equal(f.fixture, "the events checked", f.check().Events, archivedEvents)
+	equal(f.fixture, "the events in the store itself", f.checked().Events, archivedEvents)
 }

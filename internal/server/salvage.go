@@ -27,8 +27,11 @@ type Loss struct {
 	damage.Loss
 }
 
+// LostObjects says whether a salvage passes the objects that the archive has lost. Force is as in tier.WriteOff.
+type LostObjects struct{ WriteOff, Force bool }
+
 // Salvage copies all that can be read of the data directory into a new one, which appears only once it is whole.
-func Salvage(ctx context.Context, settings *Settings, target string) ([]Loss, error) {
+func Salvage(ctx context.Context, settings *Settings, target string, objects LostObjects) ([]Loss, error) {
 	source := cmp.Or(settings.Data, DefaultData)
 	if settings.Store != "" {
 		return nil, errors.New("--salvage reads a data directory, and not PostgreSQL")
@@ -37,7 +40,7 @@ func Salvage(ctx context.Context, settings *Settings, target string) ([]Loss, er
 	if err != nil {
 		return nil, err
 	}
-	job := salvageJob{}
+	job := salvageJob{objects: objects}
 	if job.keys, err = settings.EncryptionKeys(); err != nil {
 		return nil, err
 	}
@@ -101,6 +104,7 @@ type salvageJob struct {
 	to      *pebble.DB
 	keys    *encryption.Keys
 	archive *tier.Archive
+	objects LostObjects
 }
 
 func (j *salvageJob) run(ctx context.Context) (lost []Loss, _ error) {
@@ -113,7 +117,9 @@ func (j *salvageJob) run(ctx context.Context) (lost []Loss, _ error) {
 	}
 	for _, name := range names {
 		losses, err := j.namespace(ctx, name)
-		if err != nil {
+		if errors.Is(err, tier.ErrUnreadable) && tier.SeemsLost(err) && !j.objects.WriteOff {
+			return nil, fmt.Errorf("namespace %q: %w: check --archive, and put the object back or, if it is lost for good, add --write-off", name, err)
+		} else if err != nil {
 			return nil, fmt.Errorf("namespace %q: %w", name, err)
 		}
 		for _, loss := range losses {
@@ -133,10 +139,16 @@ func (j *salvageJob) namespace(ctx context.Context, name string) ([]damage.Loss,
 	if err := backup.RequireWhole(ctx, from); err != nil && !errors.Is(err, store.ErrCorrupt) {
 		return nil, err
 	}
+	var objects []damage.Loss
 	if j.archive != nil {
 		tiered, err := j.archive.Open(ctx, name, from)
 		if err != nil {
 			return nil, fmt.Errorf("read what it has in the archive: %w", err)
+		}
+		if tiered.BePatient(); j.objects.WriteOff {
+			tiered.PassLost(j.objects.Force, func(url string) {
+				objects = append(objects, damage.Loss{Detail: fmt.Sprintf("The object %s is missing or wrong, and was written off.", url)})
+			})
 		}
 		source.Store, source.Spare = persistent{tiered}, tiered.Spare
 	} else if err := tier.RequireLocal(ctx, from); err != nil && !errors.Is(err, store.ErrCorrupt) {
@@ -150,10 +162,11 @@ func (j *salvageJob) namespace(ctx context.Context, name string) ([]damage.Loss,
 	if name == store.GlobalNamespace {
 		return salvage.Documents(ctx, source, to)
 	}
-	return salvage.Namespace(ctx, source, to, j.keys)
+	lost, err := salvage.Namespace(ctx, source, to, j.keys)
+	return append(objects, lost...), err
 }
 
-// persistent keeps one slow answer of the archive from ending a salvage of hours.
+// persistent keeps a short outage of the archive from ending a salvage of hours.
 type persistent struct{ store.Store }
 
 func (s persistent) Scan(ctx context.Context, r store.Range) ([]store.Row, error) {

@@ -84,7 +84,7 @@ func start(t *testing.T, store string) *site {
 	var err error
 	s.bucket, err = seaweed.Bucket(t.Context(), url, seaweed.Endpoint)
 	s.must(err)
-	options := harness.Options{Settings: "memory: 96MiB\n", Store: store, Env: append(seaweed.Env(endpoint), "WAYBILL_ARCHIVE="+url)}
+	options := harness.Options{Settings: "memory: 96MiB\nalerts: {interval: 200ms}\n", Store: store, Env: append(seaweed.Env(endpoint), "WAYBILL_ARCHIVE="+url)}
 	if store != "" {
 		options.Settings += "cluster: {lease: 3s}\n"
 	}

@@ -77,7 +77,7 @@ func (a *Archiver) Finish(ctx context.Context) (err error) {
 	return err
 }
 
-// round gives each partition one object, so that a short disk is relieved by all alike.
+// round gives each partition one step, so that a short disk is relieved by all alike.
 func (a *Archiver) round(ctx context.Context, paced bool) (more bool, _ error) {
 	if err := acquire(ctx, a.busy); err != nil {
 		return false, err

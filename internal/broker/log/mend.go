@@ -96,13 +96,17 @@ func (p *Partition) orMended(ctx context.Context, offset int64, chunks []*event.
 	if kept, err := commit.View(l.commits, func() (bool, error) { return offset < p.durableEnd.Offset && p.Keeps(offset), nil }); !kept {
 		return chunks, err
 	}
-	// The archive's copy is only read. Writing it here would outdate the copies of its neighbours.
+	// The tier mends a row from its copy, which then stays one. But no write of a row hides a bad block of keys.
+	_, oneRow := errors.AsType[*store.CorruptValue](err)
+	blind := errors.Is(err, store.ErrCorrupt) && !oneRow
 	_, rewrites := l.cache.get(p, offset)
 	chunk, err := p.spareChunk(ctx, offset)
 	if chunk != nil {
-		l.cache.addRead(p, chunk, rewrites)
+		if l.cache.addRead(p, chunk, rewrites); blind {
+			_, _ = p.mend(ctx, offset, nil) // It reports a block that it cannot pass.
+		}
 	} else if err == nil {
-		chunk, err = p.mend(ctx, offset)
+		chunk, err = p.mend(ctx, offset, nil)
 	}
 	if chunk == nil {
 		return nil, err
@@ -119,8 +123,8 @@ func (p *Partition) otherCopy(ctx context.Context, offset int64) (_ *event.Chunk
 	return cached, false, nil
 }
 
-// mend replaces the chunks that cannot be read around an offset, and then is firstChunk.
-func (p *Partition) mend(ctx context.Context, offset int64) (*event.Chunk, error) {
+// mend replaces the chunks that cannot be read around an offset, and then is firstChunk. why is set if the caller knows why they are lost.
+func (p *Partition) mend(ctx context.Context, offset int64, why error) (*event.Chunk, error) {
 	l := p.log
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
@@ -134,7 +138,7 @@ func (p *Partition) mend(ctx context.Context, offset int64) (*event.Chunk, error
 	from, err := p.soundBefore(ctx, offset)
 	if err == nil {
 		err = p.eachBreak(ctx, from, offset, func(b chunkBreak) error {
-			if b.blind {
+			if b.cause = cmp.Or(why, b.cause); b.blind {
 				p.blindAt = time.Now()
 			}
 			pieces, err := p.replacementsFor(ctx, b)
@@ -233,14 +237,13 @@ type piece struct {
 }
 
 func (p *Partition) replacementsFor(ctx context.Context, b chunkBreak) ([]piece, error) {
-	// A bad block is hidden by deleting from a row before it to one after it. And it may hold what tells
-	// where in the archive a chunk is, whose object would be collected once the chunk was written off.
-	if b.blind && (b.before.Key == nil || b.after.Key == nil || p.log.tier != nil) {
+	// A bad block is hidden by deleting from a row before it to one after it.
+	if b.blind && (b.before.Key == nil || b.after.Key == nil) {
 		return nil, b.cause
 	}
 	pieces, err := p.piecesOf(ctx, b)
 	for i, total := 0, 0; i < len(pieces) && err == nil; i++ {
-		err = p.fill(ctx, &pieces[i])
+		err = p.fill(ctx, b, &pieces[i])
 		if total += len(pieces[i].row); total > maxMendBytes && b.blind {
 			return nil, b.cause
 		}
@@ -287,7 +290,9 @@ func (p *Partition) piecesOf(ctx context.Context, b chunkBreak) (pieces []piece,
 }
 
 // fill gives a chunk up only after reading it once more, and by its key, which does not need every block that a scan does.
-func (p *Partition) fill(ctx context.Context, c *piece) error {
+// That read comes last, because the tier may meanwhile mend the row or put a stub there, and then has no spare.
+func (p *Partition) fill(ctx context.Context, b chunkBreak, c *piece) error {
+	other, archived, otherErr := p.otherCopy(ctx, c.End-1)
 	key := p.key(rows.Chunk, c.End-1)
 	values, err := p.log.commits.Store.Get(ctx, key)
 	if err != nil && !errors.Is(err, errs.ErrDamaged) {
@@ -298,13 +303,19 @@ func (p *Partition) fill(ctx context.Context, c *piece) error {
 			return nil
 		}
 	}
-	switch chunk, archived, err := p.otherCopy(ctx, c.End-1); {
-	case err != nil:
-		return err
-	case chunk == nil || chunk.First() != c.First || chunk.End() != c.End:
+	switch {
+	case otherErr != nil:
+		return otherErr
+	case other == nil || other.First() != c.First || other.End() != c.End:
+		// A bad block may hide the stub of a chunk whose object is whole, and would be collected once the chunk was written off.
+		if b.blind && p.log.tier != nil {
+			if may, err := p.log.tier.MayHold(ctx, key); may || err != nil {
+				return cmp.Or(rows.StoreError(err), b.cause)
+			}
+		}
 		c.row, c.lost = event.EmptyChunk(c.First, c.End).Encode(nil), true
-	case !archived:
-		c.row = chunk.Encode(nil)
+	case !archived || b.blind:
+		c.row = other.Encode(nil)
 	}
 	return nil
 }
@@ -321,7 +332,8 @@ func (p *Partition) replace(b chunkBreak, pieces []piece) {
 		l.commits.Set(b.after.Key, b.after.Value)
 	}
 	for _, last := range b.damaged {
-		if !slices.ContainsFunc(pieces, func(c piece) bool { return c.End-1 == last && c.row == nil }) {
+		i, found := slices.BinarySearchFunc(pieces, last+1, func(c piece, end int64) int { return cmp.Compare(c.End, end) })
+		if !found || pieces[i].row != nil {
 			l.commits.Set(p.key(rows.Chunk, last), nil)
 		}
 	}

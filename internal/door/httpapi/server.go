@@ -75,7 +75,7 @@ func New(config Config) *Server {
 		publishRoutes, deliveryRoutes, transactRoute, logRoutes, groupRoutes, kafkaTransactionRoutes,
 		statusRoutes, recordRoutes, alertRoutes, operatorRoutes, actionRoutes,
 		testPushRoute,
-		backupRoute, originRoutes, clusterRoutes,
+		backupRoute, archiveRoute, originRoutes, clusterRoutes,
 		trafficRoutes,
 		namespaceRoutes,
 		userRoutes,

@@ -97,3 +97,48 @@ func TestOnlyOneOfTwoClonesKeepsADirectory(t *testing.T) {
 		t.Errorf("from %s, the original has %s, its clone %s and its copy %s", first.Dir, third.Dir, clone.Dir, copied.Dir)
 	}
 }
+
+func TestAMissingFileOfCredentialsIsNotAMissingObject(t *testing.T) {
+	for _, variable := range append(archivetest.Start(t).Env(), "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=",
+		"AWS_ROLE_ARN=arn:aws:iam::123456789012:role/test", "AWS_WEB_IDENTITY_TOKEN_FILE="+t.TempDir()+"/missing") {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	bucket, err := archive.Open(t.Context(), archivetest.URL, archive.Options{})
+	must(t, err)
+	if err := bucket.Delete(t.Context(), "a"); err == nil || !strings.Contains(err.Error(), "/missing") {
+		t.Errorf("a delete gives %v", err)
+	}
+}
+
+func TestAReadOfPartsGoesOnFromTheOneThatFailed(t *testing.T) {
+	bucket := archivetest.Start(t).Open()
+	must(t, bucket.Put(t.Context(), "a", []byte("-onetwosix")))
+	parts := [][]byte{make([]byte, 3), make([]byte, 3), make([]byte, 3)}
+	var offered []string
+	must(t, bucket.ReadParts(t.Context(), "a", 1, parts, func(i int) bool {
+		offered = append(offered, string(parts[i]))
+		return len(offered) != 2
+	}))
+	if want := []string{"one", "two", "two", "six"}; !slices.Equal(offered, want) {
+		t.Errorf("the parts were %q, want %q", offered, want)
+	}
+}
+
+func TestAClaimOutlivesATokenThatWasStoredWrong(t *testing.T) {
+	t.Parallel()
+	server := archivetest.Start(t)
+	var held claim.Claim
+	renew := func() error {
+		_, err := held.Renew(t.Context(), server.Direct, "one/", func(next claim.Claim) error { held = next; return nil })
+		return err
+	}
+	must(t, renew())
+	dir := held.Dir
+	token := server.Objects()[dir+claim.TokenName]
+	token[3]++
+	must(t, server.Direct.Put(t.Context(), dir+claim.TokenName, token))
+	if must(t, renew()); held.Dir != dir {
+		t.Errorf("the claim has moved from %s to %s", dir, held.Dir)
+	}
+}

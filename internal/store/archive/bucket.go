@@ -36,7 +36,7 @@ type Options struct {
 }
 
 // Bucket is the objects under one prefix. Names are relative to that, and have slashes between their parts.
-// Each call is tried a few times and has a time limit. For a missing object it gives fs.ErrNotExist.
+// Each call is tried a few times and has a time limit. For a missing object it gives fs.ErrNotExist, and for wrong bytes fs.ErrInvalid.
 type Bucket struct {
 	client       *s3.Client
 	name, prefix string

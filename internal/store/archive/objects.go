@@ -17,7 +17,12 @@ import (
 	"github.com/aws/smithy-go"
 )
 
-var errWrongBytes = errors.New("the archive returned other bytes than were stored")
+var errWrongBytes error = wrongBytes{}
+
+type wrongBytes struct{}
+
+func (wrongBytes) Error() string        { return "the archive returned other bytes than were stored" }
+func (wrongBytes) Is(target error) bool { return target == fs.ErrInvalid }
 
 // classify reports whether another attempt would meet the same answer.
 func classify(err error) (final bool, _ error) {
@@ -25,9 +30,14 @@ func classify(err error) (final bool, _ error) {
 		switch refusal.ErrorCode() {
 		case "NoSuchKey":
 			return true, fs.ErrNotExist
+		case "InvalidRange":
+			return true, errWrongBytes
 		case "RequestTimeout":
 			return false, err
 		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, errors.New(err.Error()) // A file of credentials is missing, which must not pass for the object.
 	}
 	if reply, ok := errors.AsType[*awshttp.ResponseError](err); ok {
 		status := reply.HTTPStatusCode()
@@ -99,13 +109,28 @@ func (b *Bucket) Get(ctx context.Context, name string, maxBytes int64, intact fu
 
 // ReadAt fills into, which is not empty, from an offset of an object. intact is as for Get.
 func (b *Bucket) ReadAt(ctx context.Context, name string, offset int64, into []byte, intact func([]byte) bool) error {
-	byteRange := fmt.Sprintf("bytes=%d-%d", offset, offset+int64(len(into))-1)
-	return b.try(ctx, "get", name, int64(len(into)), func(ctx context.Context) error {
-		return b.read(ctx, name, &byteRange, func(body io.Reader, size int64) error {
-			if size != int64(len(into)) {
+	return b.ReadParts(ctx, name, offset, [][]byte{into}, func(int) bool { return intact == nil || intact(into) })
+}
+
+// ReadParts is ReadAt for parts that follow one another, with one request. accept is told of each as it arrives.
+// One that it has accepted is not touched again.
+func (b *Bucket) ReadParts(ctx context.Context, name string, offset int64, parts [][]byte, accept func(part int) bool) error {
+	next, end := 0, offset
+	for _, part := range parts {
+		end += int64(len(part))
+	}
+	return b.try(ctx, "get", name, end-offset, func(ctx context.Context) error {
+		return b.read(ctx, name, new(fmt.Sprintf("bytes=%d-%d", offset, end-1)), func(body io.Reader, size int64) error {
+			if size != end-offset {
 				return errWrongBytes
 			}
-			return fill(into, body, intact)
+			for ; next < len(parts); next++ {
+				if err := fill(parts[next], body, func([]byte) bool { return accept(next) }); err != nil {
+					return err
+				}
+				offset += int64(len(parts[next]))
+			}
+			return nil
 		})
 	})
 }

@@ -31,6 +31,7 @@ func LocalOnly(ctx context.Context) context.Context { return context.WithValue(c
 type Bucket interface {
 	claim.Bucket
 	ReadAt(ctx context.Context, name string, offset int64, into []byte, intact func([]byte) bool) error
+	ReadParts(ctx context.Context, name string, offset int64, parts [][]byte, accept func(part int) bool) error
 	Delete(ctx context.Context, name string) error
 	ReadOnly() bool
 	String() string
@@ -51,7 +52,7 @@ type Archive struct {
 	bucket                  Bucket
 	objectBytes, pieceBytes int
 	cache                   cache
-	// uploading admits one object at a time, which bounds their memory.
+	// uploading admits one upload at a time, which bounds their memory. Its second object borrows from the cache.
 	uploading chan struct{}
 	buffers   sync.Pool
 	// snapshots counts those that are open, for which objects are kept. readers numbers the stores and snapshots.
@@ -70,10 +71,11 @@ const DefaultMemoryBytes = 40 << 20
 func New(bucket Bucket, memoryBytes int) *Archive {
 	objectBytes := min(memoryBytes*2/5, 16<<20)
 	cacheBytes := memoryBytes - objectBytes
+	pieceBytes := min(cacheBytes/8, 1<<20)
 	return &Archive{
 		Now: time.Now, Logger: slog.New(slog.DiscardHandler), bucket: bucket, uploading: make(chan struct{}, 1),
-		objectBytes: objectBytes, pieceBytes: min(cacheBytes/8, 1<<20),
-		cache: cache{limit: cacheBytes, pieces: map[pieceKey]*piece{}, changed: make(chan struct{})},
+		objectBytes: objectBytes, pieceBytes: pieceBytes,
+		cache: cache{limit: cacheBytes, bufferBytes: pieceBytes, pieces: map[pieceKey]*piece{}, changed: make(chan struct{})},
 	}
 }
 

@@ -1,6 +1,7 @@
 package tier
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -30,12 +31,13 @@ func (s *Store) Collect(ctx context.Context, paced bool) (more bool, _ error) {
 	err := s.work(ctx, func() (err error) {
 		var idle, changed bool
 		s.locked(func() { idle, changed = len(s.groups) == 0, len(s.changedGroups()) > 0 })
-		if idle {
+		if s.retrySuspects(ctx); idle {
 			s.setUsage(Status{Counted: true})
 			return nil
 		} else if err := s.renew(ctx); err != nil {
 			return err
 		}
+		mendErr := s.mendSpared(ctx)
 		now := s.archive.Now()
 		if !paced || (changed || len(s.repacks) == 0 && !now.Before(s.collectAt)) && time.Now().After(s.restUntil) {
 			if more, err = s.pass(ctx); err != nil {
@@ -50,7 +52,7 @@ func (s *Store) Collect(ctx context.Context, paced bool) (more bool, _ error) {
 				s.collectAt = now
 			}
 		}
-		return err
+		return cmp.Or(err, mendErr)
 	})
 	return more, err
 }
@@ -68,7 +70,7 @@ func (s *Store) survey(ctx context.Context) error {
 		s.locked(func() { span = whole(g.changed); g.changed = [2]keys{1: span} })
 		err := eachObject(ctx, s.Store, under(objectPrefix+g.prefix), func(o *object) (_ bool, err error) {
 			if o.span.meets(span) && o.state == copied {
-				err = s.change(ctx, func(b *store.Batch) { s.dropCopy(b, g, o) })
+				err = s.releaseCopy(ctx, o, nil)
 			} else if o.span.meets(span) && o.state == moved {
 				err = s.recount(ctx, o)
 			}
@@ -248,12 +250,12 @@ func (s *Store) Scrub(ctx context.Context) error {
 		return err
 	}
 	return eachObject(ctx, s.Store, under(objectPrefix), func(seen *object) (bool, error) {
-		if seen.state == moved || seen.state == copied {
+		if seen.needed() {
 			return true, nil
 		}
 		return true, s.work(ctx, func() error {
 			switch o, err := getObject(ctx, s.Store, seen.key()); {
-			case o == nil || o.state == moved || o.state == copied || o.state == retired && o.since > retiredBy:
+			case o == nil || o.needed() || o.state == retired && o.since > retiredBy:
 				return err
 			case o.state == orphaned:
 				o.state = uploading // It is still to be deleted a last time.

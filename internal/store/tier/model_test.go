@@ -18,6 +18,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"waybill/internal/event/pack"
 	"waybill/internal/store"
 	"waybill/internal/store/archive/claim"
 	"waybill/internal/store/pebble"
@@ -52,6 +53,16 @@ func (b *bucket) ReadAt(ctx context.Context, name string, offset int64, into []b
 	}
 	if copy(into, content[offset:]); intact != nil && !intact(into) {
 		return errors.New("the piece fails its hash")
+	}
+	return nil
+}
+
+func (b *bucket) ReadParts(ctx context.Context, name string, offset int64, parts [][]byte, accept func(int) bool) error {
+	for i, part := range parts {
+		if err := b.ReadAt(ctx, name, offset, part, func([]byte) bool { return accept(i) }); err != nil {
+			return err
+		}
+		offset += int64(len(part))
 	}
 	return nil
 }
@@ -98,6 +109,7 @@ func (f failing) Commit(ctx context.Context, batch *store.Batch) error {
 }
 
 // model holds a store with a tier to a map. Each value has its time and a number that no other has.
+// Some lack a checksum, and so are mended from their copies whenever that is allowed.
 type model struct {
 	*testing.T
 	random    *rand.Rand
@@ -148,6 +160,9 @@ func (m *model) write() {
 		remove(n)
 		m.values++
 		value := fmt.Appendf(binary.BigEndian.AppendUint64(nil, uint64(m.now.Load())), "<value %08d>%*s", m.values, m.random.IntN(900), "")
+		if m.values%4 != 0 {
+			value = pack.AppendChecksum(value, 0)
+		}
 		batch.Set(key(n), value)
 		m.rows[string(key(n))], m.written = value, m.written+int64(len(value))
 	}
@@ -256,7 +271,10 @@ func newModel(t *testing.T, seed uint64) *model {
 	m := &model{T: t, random: rand.New(rand.NewPCG(seed, 0)), db: db, rows: map[string][]byte{}, faulty: true}
 	m.must(err)
 	t.Cleanup(func() { m.must(db.Close()) })
+	var oneAtATime sync.Mutex
 	m.bucket = &bucket{objects: map[string][]byte{}, duringPut: func() error {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
 		if m.faulty && m.random.IntN(2) == 0 {
 			m.write()
 		}
@@ -316,5 +334,38 @@ func TestARowThatIsReplacedWhileTheFirstObjectIsReadStaysReplaced(t *testing.T) 
 		t.Fatal("no row was read")
 	}
 	m.verify()
+	m.must(m.store.Close())
+}
+
+func TestABacklogIsUploadedTwoObjectsAtATime(t *testing.T) {
+	m := newModel(t, 1)
+	m.faulty = false
+	m.write()
+	m.settle()
+	for start := m.written; m.written-start < 60<<10; {
+		m.write()
+	}
+	var puts atomic.Int32
+	both := make(chan struct{})
+	m.bucket.duringPut = func() error {
+		if puts.Add(1) == 2 {
+			close(both)
+		}
+		select {
+		case <-both:
+		case <-time.After(10 * time.Second):
+			t.Error("one object was uploaded alone")
+		}
+		if held := m.archive.MemoryBytes(); held > 20<<10 {
+			t.Errorf("the archive holds %d bytes", held)
+		}
+		return nil
+	}
+	_, err := m.work()
+	m.must(err)
+	m.bucket.duringPut = func() error { return nil }
+	if m.verify(); puts.Load() != 2 {
+		t.Errorf("%d objects were put", puts.Load())
+	}
 	m.must(m.store.Close())
 }

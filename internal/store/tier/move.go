@@ -32,7 +32,7 @@ type Progress struct {
 	oldest int64
 }
 
-// Advance does at most one object's worth of a plan, and reports whether it did any.
+// Advance does at most two objects' worth of a plan, and reports whether it did any.
 func (s *Store) Advance(ctx context.Context, plan Plan, progress *Progress) (advanced bool, _ error) {
 	err := s.work(ctx, func() (err error) {
 		m := move{Store: s, Plan: plan, g: s.group(plan.End), enough: int64(s.archive.objectBytes)}
@@ -89,18 +89,13 @@ func (m *move) takeNew(ctx context.Context, progress *Progress) (bool, error) {
 	if progress.oldest = max(m.TimeOf(first[0].Value), 1); !due() {
 		return false, nil
 	}
-	u := &upload{span: span, pieceBytes: m.archive.pieceBytes}
-	u.take = func(row store.Row) ([]byte, bool, error) { return row.Value, false, nil }
-	u.wanted = func() bool {
-		last := u.rows[len(u.rows)-1]
-		u.newest = m.TimeOf(u.content[len(u.content)-last.length:])
-		return u.full || u.bytes >= m.enough || overdue()
-	}
-	u.stays = func() bool { return u.newest > m.leaving }
-	u.also = func(g *group, _ *store.Batch) {
-		if g.taken = m.Written; u.full {
-			g.taken = min(progress.taken+u.bytes, m.Written-1)
+	u := m.newRows(span, progress.taken, func(u *upload) bool { return u.full || u.bytes >= m.enough || overdue() })
+	u.following = func() *upload {
+		taken := progress.taken + u.bytes
+		if m.Written-taken < int64(m.archive.objectBytes) {
+			return nil
 		}
+		return m.newRows(keys{u.object.span.to, span.to}, taken, func(next *upload) bool { return next.full && (m.Early || next.newest <= m.leaving) })
 	}
 	made, err := m.upload(ctx, u)
 	if made {
@@ -109,6 +104,24 @@ func (m *move) takeNew(ctx context.Context, progress *Progress) (bool, error) {
 		progress.taken = m.Written - u.bytes
 	}
 	return made, err
+}
+
+// newRows is an upload of rows that have never been in an object, and that follow taken bytes of those that have.
+func (m *move) newRows(span keys, taken int64, wanted func(*upload) bool) *upload {
+	u := &upload{span: span, pieceBytes: m.archive.pieceBytes}
+	u.take = func(row store.Row) ([]byte, bool, error) { return row.Value, false, nil }
+	u.wanted = func() bool {
+		last := u.rows[len(u.rows)-1]
+		u.newest = m.TimeOf(u.content[len(u.content)-last.length:])
+		return wanted(u)
+	}
+	u.stays = func() bool { return u.newest > m.leaving }
+	u.also = func(g *group, _ *store.Batch) {
+		if g.taken = m.Written; u.full {
+			g.taken = min(taken+u.bytes, m.Written-1)
+		}
+	}
+	return u
 }
 
 // firstCopy returns the oldest object of the group whose rows are still whole, or nil.
@@ -126,20 +139,17 @@ func (m *move) firstCopy(ctx context.Context) (_ *object, manifest []byte, _ err
 
 // evict replaces the rows of a copied object with stubs.
 func (m *move) evict(ctx context.Context) (evicted bool, _ error) {
-	g, spared := m.g, m.g.spared.Load()
-	if g.copyNewest > m.leaving && spared == 0 {
+	g := m.g
+	if g.copyNewest > m.leaving {
 		return false, nil
 	}
 	o, manifest, err := m.firstCopy(ctx)
 	if err != nil {
 		return false, err
-	} else if o == nil || o.id > spared {
-		g.spared.CompareAndSwap(spared, 0)
-	}
-	if o == nil {
+	} else if o == nil {
 		g.copyNewest = math.MaxInt64
 		return false, nil
-	} else if g.copyNewest = o.newest; o.newest > m.leaving && o.id > spared {
+	} else if g.copyNewest = o.newest; o.newest > m.leaving {
 		return false, nil
 	}
 	// It was verified when it was put, but someone may have emptied the bucket since, or named another.
@@ -154,12 +164,12 @@ func (m *move) evict(ctx context.Context) (evicted bool, _ error) {
 	err = m.change(ctx, func(b *store.Batch) {
 		if evicted = usable && !whole(g.changed).meets(o.span); evicted {
 			m.replace(b, o, rows)
-		} else {
-			m.dropCopy(b, g, o)
 		}
 	})
 	if evicted && err == nil {
 		m.archive.noteFreed(o.bytes)
+	} else if err == nil {
+		err = m.releaseCopy(ctx, o, nil)
 	}
 	return err == nil, err
 }

@@ -21,6 +21,8 @@ type reader struct {
 	number  int64
 	// patient reads wait for as long as the bucket keeps trying.
 	patient bool
+	// passing is set if a lost object is to be read as empty values.
+	passing *passing
 	// life ends at Close, and the fetches with it.
 	life context.Context
 	end  context.CancelFunc
@@ -30,6 +32,7 @@ type reader struct {
 	groups           map[string]*group
 	usage            Status
 	working, reading *failure
+	suspects         map[pieceKey]suspect
 }
 
 type failure struct {
@@ -42,7 +45,7 @@ func newReader(ctx context.Context, a *Archive, inner store.Store) (*reader, err
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{Store: inner, archive: a, groups: groups}
+	r := &reader{Store: inner, archive: a, groups: groups, suspects: map[pieceKey]suspect{}}
 	if r.life, r.end = context.WithCancel(context.Background()); a != nil {
 		r.number = a.readers.Add(1)
 	}
@@ -109,14 +112,25 @@ func (r *reader) Get(ctx context.Context, keys ...[]byte) ([][]byte, error) {
 	})
 }
 
-// Scan may end early, if it has MaxBytes, before a row that it would have to wait for.
+// Scan may end early, if it has MaxBytes, before a row that it would have to wait for or did not expect to need.
 func (r *reader) Scan(ctx context.Context, span store.Range) ([]store.Row, error) {
+	g := r.group(span.From)
+	if g != nil && span.MaxBytes > 0 {
+		// Stubs are too small for MaxBytes to end the store's own scan, which would read hundreds for each that is used.
+		if usual := int(g.stubBytes.Load()); usual > 0 {
+			span.MaxRows = min(span.MaxRows, span.MaxBytes/usual+2)
+		}
+	}
 	return again(func() ([]store.Row, error) {
 		found, err := r.Store.Scan(ctx, span)
 		total := 0
 		for i := 0; i < len(found) && err == nil; i++ {
 			row, mayEnd := &found[i], i > 0 && span.MaxBytes > 0
-			if s, is := r.stubOf(row.Key, row.Value); is && mayEnd {
+			s, is := r.stubOf(row.Key, row.Value)
+			if g != nil {
+				g.stubBytes.Store(int64(s.length))
+			}
+			if is && mayEnd {
 				if row.Value, err = r.resolve(LocalOnly(ctx), row.Key, s, !span.Reverse); err != nil {
 					return found[:i], nil
 				}
@@ -140,51 +154,20 @@ func (r *reader) resolve(ctx context.Context, key []byte, s stub, inOrder bool) 
 		return nil, ErrNoArchive
 	}
 	at := pieceKey{r.number, string(groupOf(key)), s.object, s.piece}
+	if r.passing.has(at) {
+		return []byte{}, nil
+	}
 	p, err := r.piece(ctx, at)
-	if err != nil {
+	if SeemsLost(err) && r.passing != nil {
+		return []byte{}, r.passLost(ctx, at, err)
+	} else if err != nil {
 		return nil, err
 	} else if s.offset > len(p.content) || s.length > len(p.content)-s.offset {
 		return nil, damaged(key)
 	}
+	value := bytes.Clone(p.content[s.offset : s.offset+s.length])
 	if ahead := r.archive.cache.use(at, p, inOrder && s.offset+s.length == len(p.content)); ahead > 0 {
 		go r.readAhead(at, ahead)
 	}
-	return bytes.Clone(p.content[s.offset : s.offset+s.length]), nil
-}
-
-// Spare returns the archive's copy of the first row from a key on, if that row is still whole here. It is for
-// a row that turns out to be damaged.
-func (s *Store) Spare(ctx context.Context, from []byte) (key, value []byte, _ error) {
-	g := s.group(from)
-	if g == nil {
-		return nil, nil, nil
-	}
-	var holder *object
-	err := eachObject(ctx, s.Store, under(objectPrefix+g.prefix), func(o *object) (bool, error) {
-		if o.state == copied && o.span.to > string(from) {
-			holder = o
-		}
-		return holder == nil, nil
-	})
-	if holder == nil {
-		return nil, nil, err
-	}
-	// A row that was replaced since the copy must not come back as it was. Once a survey has seen that, the manifest is gone.
-	outdated := false
-	if s.locked(func() { outdated = whole(g.changed).meets(holder.span) }); outdated {
-		return nil, nil, nil
-	}
-	manifest, err := s.Store.Get(ctx, holder.manifestKey())
-	if err != nil {
-		return nil, nil, err
-	}
-	rows, _ := holder.decodeManifest(manifest[0])
-	for _, row := range rows {
-		if bytes.Compare(row.key, from) >= 0 {
-			g.spared.Store(max(g.spared.Load(), holder.id))
-			value, err = s.resolve(ctx, row.key, row.stub, false)
-			return row.key, value, err
-		}
-	}
-	return nil, nil, nil
+	return value, nil
 }

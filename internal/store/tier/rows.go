@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/cespare/xxhash/v2"
+
 	"waybill/internal/event/pack"
 	"waybill/internal/store"
 )
@@ -162,6 +164,11 @@ type pieceInfo struct {
 	hash   uint64
 }
 
+func (p pieceInfo) matches(content []byte) bool { return xxhash.Sum64(content) == p.hash }
+
+// needed reports whether a read may go to the object.
+func (o *object) needed() bool { return o != nil && (o.state == moved || o.state == copied) }
+
 func (o *object) key() []byte         { return rowKey(objectPrefix, o.group, o.id) }
 func (o *object) manifestKey() []byte { return rowKey(manifestPrefix, o.group, o.id) }
 
@@ -251,8 +258,8 @@ type group struct {
 	leftBytes, leftSince int64
 	// leftOldest and copyNewest spare a look at what is not due: the first row of left, and the first copied object.
 	leftOldest, copyNewest int64
-	// spared is a copied object that has stood in for a damaged row, or zero. It is evicted at once, before any change can drop it.
-	spared atomic.Uint64
+	// stubBytes is the length of the last value that a scan gave, if that was in the archive, and otherwise zero.
+	stubBytes atomic.Int64
 }
 
 func (g *group) key() []byte { return []byte(groupPrefix + g.prefix) }

@@ -20,18 +20,22 @@ type Store struct {
 	*reader
 	namespace string
 
-	// commits keeps the tier's own commits apart from the engine's, and guards the next three and the groups' fields.
+	// commits keeps the tier's own commits apart from the engine's, and guards the next four and the groups' fields.
 	commits sync.Mutex
 	// broken is set once a commit's outcome is unknown. The engine meets it, and loads again.
 	broken error
 	// kinds marks the first bytes of the keys of groups and watches, so that other rows cost a commit nothing.
-	kinds [256]bool
-	watch *watch
+	kinds   [256]bool
+	watches []*watch
+	// spared has the rows of the copied objects that have stood in for a damaged row, which is yet to be mended.
+	spared map[string]bool
 
 	// turn admits one piece of background work at a time, and guards the rest.
 	turn      chan struct{}
 	claim     claim.Claim
 	renewedAt time.Time
+	// retriedAt is when the suspects were last read.
+	retriedAt time.Time
 	// A pass of collection is due at collectAt, but not before restUntil. repacks has the rows of the objects that it chose.
 	collectAt, restUntil time.Time
 	repacks              [][]byte
@@ -48,6 +52,15 @@ func (w *watch) saw(key []byte) bool {
 	return w.written[string(key)] || slices.ContainsFunc(w.ranges, func(k keys) bool { return k.has(key) })
 }
 
+// startWatch returns one that lasts until endWatches.
+func (s *Store) startWatch(span keys) *watch {
+	w := &watch{span: span, written: map[string]bool{}}
+	s.locked(func() { s.watches, s.kinds[span.from[0]] = append(s.watches, w), true })
+	return w
+}
+
+func (s *Store) endWatches() { s.locked(func() { s.watches = nil }) }
+
 // Open wraps a namespace's store, which it does not close if it fails.
 func (a *Archive) Open(ctx context.Context, namespace string, inner store.Store) (*Store, error) {
 	stored, err := inner.Get(ctx, []byte(claimKey))
@@ -58,7 +71,7 @@ func (a *Archive) Open(ctx context.Context, namespace string, inner store.Store)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{reader: r, namespace: namespace, turn: make(chan struct{}, 1), claim: claim.Decode(stored[0])}
+	s := &Store{reader: r, namespace: namespace, spared: map[string]bool{}, turn: make(chan struct{}, 1), claim: claim.Decode(stored[0])}
 	for prefix := range r.groups {
 		s.kinds[prefix[0]] = true
 	}
@@ -100,8 +113,10 @@ func (s *Store) noteRange(deleted keys, affected map[*group]bool) {
 	if deleted.empty() || deleted.from != "" && deleted.from[0] == deleted.to[0] && !s.kinds[deleted.from[0]] {
 		return
 	}
-	if s.watch != nil && s.watch.span.meets(deleted) {
-		s.watch.ranges = append(s.watch.ranges, deleted)
+	for _, w := range s.watches {
+		if w.span.meets(deleted) {
+			w.ranges = append(w.ranges, deleted)
+		}
 	}
 	note := func(g *group) {
 		if part := deleted.and(keys{g.prefix, g.top}); !part.empty() {
@@ -118,8 +133,10 @@ func (s *Store) noteRange(deleted keys, affected map[*group]bool) {
 }
 
 func (s *Store) noteWrite(w *store.Write, affected map[*group]bool) {
-	if s.watch != nil && s.watch.span.has(w.Key) {
-		s.watch.written[string(w.Key)] = true
+	for _, watch := range s.watches {
+		if watch.span.has(w.Key) {
+			watch.written[string(w.Key)] = true
+		}
 	}
 	if g := s.groups[string(groupOf(w.Key))]; g != nil && string(w.Key) < g.top {
 		if g.changed[0], affected[g] = g.changed[0].widened(only(w.Key)), true; !w.Delete {
@@ -214,6 +231,8 @@ type Status struct {
 	// Failure is nil unless moves or reads have been failing since FailingSince.
 	Failure      error
 	FailingSince time.Time
+	// Unreadable has, in order, the URLs of the objects that reads have found missing or wrong.
+	Unreadable []string
 }
 
 // Status waits for nothing.
@@ -221,7 +240,13 @@ func (s *Store) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status, worst := s.usage, cmp.Or(s.working, s.reading)
-	if worst != nil {
+	for _, suspect := range s.suspects {
+		if status.Unreadable = append(status.Unreadable, suspect.url); worst == nil || suspect.since.Before(worst.since) {
+			worst = &suspect.failure
+		}
+	}
+	slices.Sort(status.Unreadable)
+	if status.Unreadable = slices.Compact(status.Unreadable); worst != nil {
 		status.Failure, status.FailingSince = worst.err, worst.since
 	}
 	return status

@@ -2,8 +2,10 @@ package tier
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -29,41 +31,76 @@ type upload struct {
 	stays func() bool
 	// also, if set, adds to the commit that makes the object count.
 	also func(*group, *store.Batch)
+	// following, if set, may return an upload of the rows that did not fit, to go at the same time.
+	following func() *upload
 
 	object
-	rows    []placed
+	rows  []placed
+	watch *watch
+	// content is in buffer, unless one value is larger.
 	content []byte
+	buffer  *[]byte
 	full    bool
 }
 
 // upload reports whether it made an object. Nothing local changes until that has been read back.
-func (s *Store) upload(ctx context.Context, u *upload) (made bool, _ error) {
+func (s *Store) upload(ctx context.Context, first *upload) (made bool, _ error) {
 	a := s.archive
 	if err := s.renew(ctx); err != nil {
 		return false, err
 	}
-	err := inTurn(ctx, a.uploading, func() (err error) {
-		buffer, _ := a.buffers.Get().(*[]byte)
-		if buffer == nil {
-			buffer = new(make([]byte, 0, a.objectBytes))
+	err := inTurn(ctx, a.uploading, func() error {
+		defer s.endWatches()
+		if ready, err := s.prepare(ctx, first); !ready {
+			return err
 		}
-		u.content, u.group = *buffer, u.span.from[:groupBytes]
-		w := &watch{span: u.span, written: map[string]bool{}}
-		s.locked(func() { s.watch, s.kinds[u.group[0]] = w, true })
-		defer s.locked(func() { s.watch = nil })
-		if err = u.gather(ctx, s.Store, a.objectBytes); err == nil && len(u.rows) > 0 && (u.wanted == nil || u.wanted()) {
-			s.locked(func() { w.span = u.object.span })
-			// After an error, a request may still be reading the buffer.
-			if err = s.put(ctx, u); err != nil {
+		uploads := []*upload{first}
+		if first.full && first.following != nil {
+			if second := first.following(); second != nil && a.cache.lend(a.objectBytes) {
+				defer a.cache.takeBack(a.objectBytes)
+				if ready, err := s.prepare(ctx, second); ready {
+					uploads = append(uploads, second)
+				} else if err != nil && !errors.Is(err, store.ErrCorrupt) { // Damage waits for the next upload.
+					return err
+				}
+			}
+		}
+		var puts sync.WaitGroup
+		failures := make([]error, len(uploads))
+		for i, u := range uploads {
+			puts.Go(func() { failures[i] = a.bucket.Put(ctx, u.name, u.content) })
+		}
+		puts.Wait()
+		// They count in order, since no row below a group's top may be passed over.
+		for i, u := range uploads {
+			if failures[i] != nil {
+				return failures[i] // A request may still be reading its buffer.
+			}
+			a.buffers.Put(u.buffer)
+			if err := s.adopt(ctx, u); err != nil {
 				return err
 			}
 			made = true
 		}
-		u.content = nil
-		a.buffers.Put(buffer)
-		return err
+		return nil
 	})
 	return made, err
+}
+
+// prepare reads an upload's rows and, if it is wanted, stores that its object may soon exist.
+func (s *Store) prepare(ctx context.Context, u *upload) (ready bool, _ error) {
+	a := s.archive
+	if u.buffer, _ = a.buffers.Get().(*[]byte); u.buffer == nil {
+		u.buffer = new(make([]byte, 0, a.objectBytes))
+	}
+	u.content, u.group, u.watch = *u.buffer, u.span.from[:groupBytes], s.startWatch(u.span)
+	if err := u.gather(ctx, s.Store, a.objectBytes); err != nil || len(u.rows) == 0 || u.wanted != nil && !u.wanted() {
+		a.buffers.Put(u.buffer)
+		return false, err
+	}
+	s.locked(func() { u.watch.span.to = u.object.span.to })
+	err := s.announce(ctx, &u.object)
+	return err == nil, err
 }
 
 func (u *upload) gather(ctx context.Context, s store.Store, maxBytes int) error {
@@ -96,12 +133,12 @@ func (u *upload) add(key, value []byte) {
 	last.length += len(value)
 }
 
-func (s *Store) put(ctx context.Context, u *upload) error {
-	a, o := s.archive, &u.object
+func (s *Store) announce(ctx context.Context, o *object) error {
+	a := s.archive
 	s.collectAt = a.Now()
-	var g *group
-	err := s.change(ctx, func(b *store.Batch) {
-		if g = s.groups[o.group]; g == nil {
+	return s.change(ctx, func(b *store.Batch) {
+		g := s.groups[o.group]
+		if g == nil {
 			g = &group{prefix: o.group}
 			s.mu.Lock()
 			s.groups[g.prefix] = g
@@ -114,19 +151,19 @@ func (s *Store) put(ctx context.Context, u *upload) error {
 		b.Set(g.key(), g.encode())
 		b.Set(o.key(), o.encode())
 	})
-	if err == nil {
-		err = a.bucket.Put(ctx, o.name, u.content)
-	}
-	if err != nil {
-		return err
-	}
-	err = s.change(ctx, func(b *store.Batch) {
-		intact := slices.DeleteFunc(slices.Clone(u.rows), func(row placed) bool { return s.watch.saw(row.key) })
+}
+
+// adopt makes an object count, once it has been verified.
+func (s *Store) adopt(ctx context.Context, u *upload) error {
+	o := &u.object
+	err := s.change(ctx, func(b *store.Batch) {
+		g := s.groups[o.group]
+		intact := slices.DeleteFunc(slices.Clone(u.rows), func(row placed) bool { return u.watch.saw(row.key) })
 		if len(intact) < len(u.rows) {
 			g.changed[0] = g.changed[0].widened(o.span)
 		}
-		if len(s.watch.written) > 0 {
-			s.leave(g, o.span, 0)
+		if len(u.watch.written) > 0 {
+			s.leave(g, u.watch.span, 0)
 		}
 		if g.top = max(g.top, o.span.to); u.stays != nil && u.stays() {
 			o.state, g.copyNewest = copied, min(g.copyNewest, o.newest)
@@ -141,7 +178,7 @@ func (s *Store) put(ctx context.Context, u *upload) error {
 		b.Set(g.key(), g.encode())
 	})
 	if err == nil && o.state == moved && !u.repacks {
-		a.noteFreed(o.bytes)
+		s.archive.noteFreed(o.bytes)
 	}
 	return err
 }

@@ -43,8 +43,8 @@ const TokenName = "owner"
 func (c Claim) Renew(ctx context.Context, bucket Bucket, parent string, save func(Claim) error) (Claim, error) {
 	next := Claim{Dir: parent + RandomName() + "/"}
 	if strings.HasPrefix(c.Dir, parent) {
-		stored, err := bucket.Get(ctx, c.Dir+TokenName, 64, func(b []byte) bool { return pack.NewCheckedReader(b).More() })
-		switch found := pack.NewCheckedReader(stored).Text(); {
+		stored, err := bucket.Get(ctx, c.Dir+TokenName, 64, func(b []byte) bool { return c.tokenIn(b) != "" })
+		switch found := c.tokenIn(stored); {
 		case errors.Is(err, fs.ErrNotExist):
 			next.Dir = c.Dir
 		case err != nil:
@@ -59,7 +59,29 @@ func (c Claim) Renew(ctx context.Context, bucket Bucket, parent string, save fun
 	if err := save(next); err != nil {
 		return c, err
 	}
-	return next, bucket.Put(ctx, next.Dir+TokenName, pack.AppendChecksum(pack.String(nil, token), 0))
+	return next, bucket.Put(ctx, next.Dir+TokenName, encodeToken(token))
+}
+
+func encodeToken(token string) []byte { return pack.AppendChecksum(pack.String(nil, token), 0) }
+
+// tokenIn also knows a token of its own in which a few bytes are wrong. A put that stored it so would otherwise end all renewals.
+func (c Claim) tokenIn(stored []byte) string {
+	if in := pack.NewCheckedReader(stored); in.More() {
+		return in.Text()
+	}
+	const mostWrongBytes = 4
+	for _, token := range c.Tokens {
+		wrong := 0
+		for i, b := range encodeToken(token) {
+			if i >= len(stored) || stored[i] != b {
+				wrong++
+			}
+		}
+		if wrong <= mostWrongBytes {
+			return token
+		}
+	}
+	return ""
 }
 
 // RandomName is 16 hexadecimal digits.

@@ -24,11 +24,11 @@ tools:
 interop: build
 	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test -vet=off -p 2 -count 1 -timeout 15m ./...
 
-# make soak CRASHES=25 SEED=7 runs one round again.
-CRASHES ?= 1000
+# make soak FAULTS=50 SEED=7 runs one round again.
+FAULTS ?= 2000
 SEED ?= 1
 soak:
-	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -crashes $(CRASHES) -seed $(SEED)
+	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -faults $(FAULTS) -seed $(SEED)
 
 # make fuzz ONLY=amqp QUIET=10 CAP=60 runs some of the targets, briefly.
 fuzz:

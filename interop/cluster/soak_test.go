@@ -1,7 +1,6 @@
 package cluster_test
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -17,7 +16,7 @@ import (
 var (
 	faultCount  = flag.Int("faults", len(faults), "how many faults must strike")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first round; each later round has the next")
-	countsFile  = flag.String("counts", "", "append each round's counts to this file, as a line of JSON")
+	reportFile  = flag.String("report", "", "append each round's counts and times to this file, as a line of JSON")
 	evidenceDir = flag.String("evidence", os.TempDir(), "keep the logs, history and database of a round that fails under this directory")
 )
 
@@ -35,10 +34,15 @@ func TestPromisesHoldInACluster(t *testing.T) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			counts := &workload.Counts{}
-			t.Cleanup(func() { report(t, counts) })
-			r := newRig(t, shortestLease, workload.Config{
-				Seed: seed, Parts: workload.DrawParts(seed), FollowKafkaMetadata: seed%2 == 0, Counts: counts,
-			})
+			workload.Report(t, *reportFile, "cluster", seed, counts)
+			t.Cleanup(func() { t.Log(counts) })
+			config := workload.Config{Seed: seed, Parts: workload.DrawParts(seed), FollowKafkaMetadata: seed%4 < 2, Counts: counts}
+			t.Log("parts", config.Parts)
+			counts.Add(1, "rounds")
+			for _, part := range config.Parts {
+				counts.Add(1, "rounds with", part)
+			}
+			r := newRig(t, shortestLease, config)
 			for _, f := range r.deal(min(faultsPerRound, *faultCount-i*faultsPerRound)) {
 				if r.random.IntN(4) == 0 {
 					r.note("provoked %s", r.Provoke(r.random))
@@ -58,18 +62,6 @@ func (r *rig) deal(count int) (dealt []fault) {
 		}
 	}
 	return dealt[:count]
-}
-
-func report(t *testing.T, counts *workload.Counts) {
-	counts.Add(1, "cluster rounds")
-	if t.Failed() {
-		counts.Add(1, "cluster rounds that failed")
-	}
-	if *countsFile == "" {
-		t.Log(counts)
-	} else {
-		must(t, counts.AppendTo(*countsFile))
-	}
 }
 
 // keepEvidence runs once the load has stopped, and does nothing for a test that passed.
@@ -98,8 +90,7 @@ func (r *rig) keepEvidence(seed uint64) {
 		keep(fmt.Sprintf("postgres-%d.log", i), log, err)
 	}
 	if r.Load != nil {
-		history, err := json.Marshal(r.History)
-		keep("history.json", history, err)
+		must(r.t, r.SaveHistory(filepath.Join(dir, "history.json")))
 	}
 	must(r.t, os.CopyFS(filepath.Join(dir, "primary"), os.DirFS(filepath.Join(r.hosts[r.primary].Dir(), "data"))))
 }

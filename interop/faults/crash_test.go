@@ -5,146 +5,160 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
-	"time"
 
 	"waybill/interop/workload"
 )
 
 var (
-	crashes   = flag.Int("crashes", 50, "how many times the server must crash")
+	faults    = flag.Int("faults", faultsPerRound, "how many times the server must crash")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first round; each later round has the next")
+	report    = flag.String("report", "", "a file to which each round appends its counts, as a line of JSON")
+	evidence  = flag.String("evidence", os.TempDir(), "where a round that fails leaves its data, logs and history")
 )
-
-// crashesPerRound bounds a history, and so what a failure takes to run again.
-const crashesPerRound = 25
-
-const pace = workload.Pace
-
-// occasion is what the server is made to be doing when it is struck.
-type occasion string
 
 const (
-	inService   occasion = "in service"
-	inRecovery  occasion = "in recovery"
-	inReplay    occasion = "in a replay"
-	inRedrive   occasion = "in a redrive"
-	inRetention occasion = "in retention"
+	// faultsPerRound bounds a history, and so what a failure takes to run again.
+	faultsPerRound = 50
+	// longSoak is the number of faults from which a run must reach every mechanism.
+	longSoak = 2000
+
+	roundsWith = "rounds with"
 )
 
-// round is one data directory's life. The seed fixes the faults and the events, not the timing.
+// round is one data directory's life. The seed fixes the parts, the faults and the events, but not the timing.
 type round struct {
 	*workload.Load
+	t       *testing.T
 	machine *machine
 	random  *rand.Rand
-	t       *testing.T
+	counts  *workload.Counts
+	// archive is nil in a round that has none.
+	archive *archived
+	faults  int
 }
 
 func TestPromisesHoldThroughCrashes(t *testing.T) {
+	t.Parallel()
 	total := &workload.Counts{}
-	t.Cleanup(func() { t.Log(total) })
-	for i := 0; i*crashesPerRound < *crashes; i++ {
+	t.Cleanup(func() {
+		t.Log(total)
+		if unreached := total.Unreached(); *faults >= longSoak && len(unreached) > 0 {
+			t.Errorf("never reached: %q", unreached)
+		}
+	})
+	for i := 0; i*faultsPerRound < *faults; i++ {
 		seed := *firstSeed + uint64(i)
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			m := newMachine(t)
-			m.start()
-			r := round{workload.New(t, workload.Config{Seed: seed, Doors: m.addresses, Parts: workload.Parts, Counts: total}), m, rand.New(rand.NewPCG(seed, 0)), t}
+			r := &round{t: t, random: rand.New(rand.NewPCG(seed, 0)), counts: &workload.Counts{}}
+			workload.Report(t, *report, "directory", seed, r.counts)
+			t.Cleanup(func() { total.AddRound(workload.Round{Counts: r.counts.All()}) })
+			lookForEverything(r.counts)
+			r.machine = newMachine(t)
+			defer r.keepEvidence(seed)
+			r.begin(seed)
 			r.run()
 		})
 	}
 }
 
+// begin starts the server and the load. The first seed has everything that a round can have.
+func (r *round) begin(seed uint64) {
+	config := workload.Config{Seed: seed, Doors: r.machine.addresses, Parts: workload.DrawParts(seed), Counts: r.counts}
+	hasArchive, migrates := r.random.IntN(6) == 0 || seed == 1, r.random.IntN(6) == 0 || seed == 1
+	if migrates && !config.Has(workload.Backlog) {
+		config.Parts = append(config.Parts, workload.Backlog)
+	}
+	r.t.Logf("parts %v, archive %t, migration %t", config.Parts, hasArchive, migrates)
+	r.counts.Add(1, "rounds")
+	for _, part := range config.Parts {
+		r.counts.Reached(1, roundsWith, part)
+	}
+	if hasArchive {
+		r.startArchive()
+	}
+	if migrates {
+		handOver := r.machine.startRelease()
+		r.Load = workload.New(r.t, config)
+		r.StartConsumers()
+		r.StartProducers()
+		r.StartParts(workload.Backlog)
+		r.AwaitConfirms(10)
+		handOver()
+		r.migrate()
+		r.start()
+		r.StartParts(r.Parts...)
+		r.AwaitConfirms(2)
+	} else {
+		r.machine.start()
+		r.Load = workload.New(r.t, config)
+		r.Start()
+	}
+	if hasArchive {
+		archiveEverything(r.machine, r.Load)
+	}
+}
+
 func (r *round) run() {
-	r.Start()
-	r.machine.Kill()
-	for range crashesPerRound {
+	r.kill()
+	for r.faults < faultsPerRound {
 		r.liveAndCrash()
 	}
 	// No crash follows, so the server must get over these by itself.
-	r.machine.start()
-	for _, trouble := range []workload.Trouble{workload.Stalled, workload.AnswersLost, workload.Cut, workload.HalfOpen} {
-		r.AwaitConfirms(2)
+	r.start()
+	for _, trouble := range slices.Concat(networkTroubles[r.Seed%4:], networkTroubles)[:2] {
+		r.AwaitConfirms(2, doors...)
 		r.troubleNetwork(trouble)
 	}
 	r.AwaitConfirms(2)
+	r.Drain()
+	if r.archive != nil {
+		r.loseDisk()
+	}
+	if r.Has(workload.Erasure) {
+		r.kill()
+		r.searchForErased()
+		r.start()
+	}
 	r.Verify()
-	r.machine.Kill()
+	r.kill()
 	r.machine.start() // which verifies every row
 }
 
-func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+// start and kill are for the lives that no fault ends, and are not counted.
+func (r *round) start() {
+	r.machine.start()
+	r.Network.Hold(false)
+}
 
-func (r *round) liveAndCrash() {
-	p := plan{
-		Seed: r.random.Uint64(), Ending: pick(r.random, killed, killed, powerLost, powerLost, syncFailed),
-		SurvivingPercent: pick(r.random, 0, 0, 50, 100), Verify: r.random.IntN(5) == 0,
+func (r *round) kill() {
+	r.machine.Kill()
+	r.machine.awaitEnd(nil)
+	r.countLife()
+}
+
+func (r *round) keepEvidence(seed uint64) {
+	if !r.t.Failed() || r.Load == nil {
+		return
 	}
-	when := pick(r.random, inService, inService, inRecovery, inReplay, inRedrive, inRetention)
-	if when == inRecovery {
-		p.StrikeAfter = 1 + r.random.Int64N(45)
+	if r.machine.Process != nil {
+		r.machine.Kill()
 	}
-	want := struck
-	if p.Ending == syncFailed {
-		want = namedTheFault
-	}
-	switch ready := r.machine.boot(p); {
-	case ready && when == inRecovery:
-		when = inService // Recovery took fewer operations than that.
-	case ready:
-		if r.serve(); when == inService && p.Ending == killed {
-			r.machine.Kill()
-			want = nil
-		} else {
-			r.provoke(when)
+	must(r.t, os.MkdirAll(*evidence, 0o700))
+	dir, err := os.MkdirTemp(*evidence, fmt.Sprintf("soak-seed-%d-", seed))
+	must(r.t, err)
+	must(r.t, os.CopyFS(dir, os.DirFS(r.machine.dir)))
+	must(r.t, r.SaveHistory(filepath.Join(dir, "history.json")))
+	if r.machine.archive != nil {
+		for name, content := range r.machine.archive.Objects() {
+			path := filepath.Join(dir, "archive", name)
+			must(r.t, os.MkdirAll(filepath.Dir(path), 0o700))
+			must(r.t, os.WriteFile(path, content, 0o600))
 		}
-	case when != inRecovery:
-		r.t.Fatal("the server does not start")
 	}
-	r.machine.awaitEnd(want)
-	r.Counts.Add(1, "crashes")
-	r.Counts.Add(1, "crashes by", p.Ending, when)
-}
-
-// serve lets the clients work for a while, and troubles the clock and the network meanwhile.
-func (r *round) serve() {
-	if r.random.IntN(4) == 0 {
-		offset := pick(r.random, time.Second, time.Minute, time.Hour, 24*time.Hour) * time.Duration(pick(r.random, -1, 1))
-		if offset != r.machine.clockOffset {
-			r.Counts.Add(1, "clock jumps", map[bool]string{true: "forwards", false: "backwards"}[offset > r.machine.clockOffset])
-		}
-		r.machine.clockOffset = offset
-		r.machine.tell(order{ClockOffset: &offset})
-	}
-	if r.random.IntN(8) == 0 {
-		r.Replay(r.Context())
-	}
-	r.AwaitConfirms(1+r.random.Int64N(4), pick(r.random, "http", "amqp", "kafka", "sqs", "transact", "kafka-transaction"))
-	if r.random.IntN(4) == 0 {
-		r.troubleNetwork(pick(r.random, workload.Cut, workload.Stalled, workload.AnswersLost, workload.HalfOpen))
-	}
-	time.Sleep(time.Duration(r.random.Int64N(int64(4 * pace))))
-}
-
-func (r *round) troubleNetwork(trouble workload.Trouble) {
-	// Some stalls outlast a lease.
-	lasting := pick(r.random, 3*pace, 3*pace, 3*pace, 500*time.Millisecond)
-	r.Network.Strike(trouble, lasting)
-	r.Counts.Add(1, "network:", trouble)
-}
-
-// provoke sets the strike a few disk operations ahead, and starts the work that it should land in.
-func (r *round) provoke(when occasion) {
-	o := order{StrikeAfter: 1 + r.random.Int64N(12), Tidy: when == inRetention}
-	if when == inService || (when == inReplay && r.random.IntN(2) == 0) {
-		// This reaches flushes and compactions, and the deliveries that follow a replay.
-		o.StrikeAfter = 1 + r.random.Int64N(150)
-	}
-	r.machine.tell(o)
-	switch when {
-	case inReplay:
-		r.Replay(r.Context())
-	case inRedrive:
-		r.Redrive(r.Context())
-	}
+	r.t.Logf("seed %d failed after %d faults; its data, the log of each life and the history are in %s", seed, r.faults, dir)
 }

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -42,22 +44,24 @@ const (
 // and that is written back as the life ends.
 type faultyDisk struct {
 	vfs.FS
-	plan   plan
+	plan plan
+	// dir is relative, so that it is also the real directory to the one file that the server keeps without this file system.
 	dir    string
 	memory *vfs.MemFS
 
 	countdown atomic.Int64
-	failsSync atomic.Bool
+	// awaited, if set, must be under way for an operation to count.
+	awaited              atomic.Pointer[activity]
+	failsSync, hasFailed atomic.Bool
 	// power is held shared by each operation. Once it is taken whole, nothing more reaches the disk.
 	power sync.RWMutex
 }
 
 func newFaultyDisk(p plan) (*faultyDisk, error) {
-	d := &faultyDisk{FS: vfs.Default, plan: p, dir: p.Data}
-	d.countdown.Store(p.StrikeAfter)
+	d := &faultyDisk{FS: vfs.Default, plan: p, dir: filepath.Base(p.Data)}
 	if p.Ending != killed {
 		d.memory = vfs.NewCrashableMem()
-		d.FS, d.dir = d.memory, "data"
+		d.FS = d.memory
 		if err := d.load(); err != nil {
 			return nil, err
 		}
@@ -96,7 +100,7 @@ func (d *faultyDisk) loadUnsynced() error {
 
 func (d *faultyDisk) overwrite(from string, finish func(vfs.File) error) error {
 	entries, err := os.ReadDir(from)
-	for _, entry := range entries {
+	for _, entry := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return isBackupNote(e.Name()) }) {
 		content, err := os.ReadFile(filepath.Join(from, entry.Name()))
 		if err != nil {
 			return err
@@ -114,20 +118,28 @@ func (d *faultyDisk) overwrite(from string, finish func(vfs.File) error) error {
 }
 
 func (d *faultyDisk) save(from vfs.FS, to string) error {
-	if err := os.RemoveAll(to); err != nil {
-		return err
+	old, _ := os.ReadDir(to) // It may not exist.
+	for _, file := range old {
+		if !isBackupNote(file.Name()) {
+			if err := os.Remove(filepath.Join(to, file.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
 	}
 	names, err := from.List(d.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	err = errors.Join(err, os.Mkdir(to, 0o700))
-	for _, name := range names {
+	err = errors.Join(err, os.MkdirAll(to, 0o700))
+	for _, name := range slices.DeleteFunc(names, isBackupNote) {
 		content, readErr := readAll(from, from.PathJoin(d.dir, name))
 		err = errors.Join(err, readErr, os.WriteFile(filepath.Join(to, name), content, 0o600))
 	}
 	return err
 }
+
+// isBackupNote knows the file that continuous backup writes straight to the real disk, and syncs.
+func isBackupNote(name string) bool { return strings.HasPrefix(name, "WAYBILL_BACKUP") }
 
 func readAll(from vfs.FS, path string) ([]byte, error) {
 	info, err := from.Stat(path)
@@ -158,6 +170,19 @@ func (d *faultyDisk) leave() error {
 	return errors.Join(d.save(d.memory, d.plan.Data), saveSynced(syncedSuffix), dir.Sync(), saveSynced(contentsSuffix))
 }
 
+func (d *faultyDisk) aim(o order) {
+	if o.StrikeAfter == 0 {
+		return
+	}
+	if o.During != "" {
+		d.awaited.Store(&o.During)
+	}
+	if o.Within > 0 {
+		time.AfterFunc(o.Within, func() { d.awaited.Store(nil) })
+	}
+	d.countdown.Store(o.StrikeAfter)
+}
+
 func (d *faultyDisk) strike(operation, path string) {
 	fmt.Println(struckLine, operation, filepath.Base(path))
 	if d.plan.Ending == syncFailed {
@@ -165,6 +190,7 @@ func (d *faultyDisk) strike(operation, path string) {
 		return
 	}
 	d.power.Lock()
+	reportActivities()
 	time.Sleep(lastGasp)
 	if d.plan.Ending == powerLost {
 		random := rand.New(rand.NewPCG(d.plan.Seed, 0))
@@ -177,7 +203,7 @@ func (d *faultyDisk) strike(operation, path string) {
 }
 
 func operate[T any](d *faultyDisk, operation, path string, do func() (T, error)) (T, error) {
-	if d.countdown.Add(-1) == 0 {
+	if d.countdown.Load() > 0 && d.awaited.Load().isUnderWay() && d.countdown.Add(-1) == 0 {
 		d.strike(operation, path)
 	}
 	d.power.RLock()
@@ -219,8 +245,32 @@ func (d *faultyDisk) Rename(old, path string) error {
 }
 
 func (d *faultyDisk) Remove(path string) error {
-	return d.change("remove", path, func() error { return d.FS.Remove(path) })
+	err := d.change("remove", path, func() error { return d.FS.Remove(path) })
+	if err == nil && filepath.Ext(path) == ".bulk" && isCalledBy(sweeping) {
+		reach(bulkFileSwept)
+	}
+	return err
 }
+
+func (d *faultyDisk) Open(path string, opts ...vfs.OpenOption) (vfs.File, error) {
+	if filepath.Ext(path) == ".bulk" && isCalledBy(sweeping) {
+		reach(bulkValueMoved)
+	}
+	return d.FS.Open(path, opts...)
+}
+
+// Stat hides the inode of the file that identifies the store. A life in memory writes that back, which would make the store a copy.
+func (d *faultyDisk) Stat(path string) (vfs.FileInfo, error) {
+	info, err := d.FS.Stat(path)
+	if err == nil && filepath.Base(path) == "WAYBILL_ID" {
+		info = withoutInode{info}
+	}
+	return info, err
+}
+
+type withoutInode struct{ vfs.FileInfo }
+
+func (withoutInode) Sys() any { return nil }
 
 type faultyFile struct {
 	vfs.File
@@ -244,6 +294,8 @@ func (f faultyFile) sync(do func() error) error {
 		// Only one fails. On Linux the next then succeeds, though the pages never reached the disk.
 		if f.disk.failsSync.CompareAndSwap(true, false) {
 			fmt.Println("victim: failed the sync of", filepath.Base(f.path))
+			f.disk.hasFailed.Store(true)
+			reportActivities()
 			return &fs.PathError{Op: "sync", Path: f.path, Err: syscall.EIO}
 		}
 		if f.disk.plan.IgnoresSyncs {

@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"waybill/internal/store/archive/archivetest"
 	"waybill/interop/harness"
 	"waybill/interop/workload"
 )
@@ -22,6 +24,10 @@ type machine struct {
 	doors       workload.Doors
 	clockOffset time.Duration
 	orders      io.Writer
+	// archive is nil if there is none.
+	archive *archivetest.Server
+	cmd     *exec.Cmd
+	lives   int
 }
 
 func newMachine(t *testing.T) *machine {
@@ -31,7 +37,7 @@ func newMachine(t *testing.T) *machine {
 			return
 		}
 		if m.Kill(); t.Failed() {
-			t.Logf("the last victim's log:\n%.6000s", m.Log())
+			t.Logf("the last victim's log:\n%.6000s", reachedLine.ReplaceAllString(m.Log(), ""))
 		}
 	})
 	return m
@@ -50,21 +56,31 @@ func (m *machine) addresses() workload.Doors { return m.doors }
 
 func (m *machine) data() string { return filepath.Join(m.dir, "data") }
 
+func (m *machine) logName() string { return fmt.Sprintf("life-%03d.log", m.lives) }
+
 // boot reports whether the victim lived to be ready.
 func (m *machine) boot(p plan) bool {
 	m.t.Helper()
 	p.Data, p.ClockOffset = m.data(), m.clockOffset
+	if m.archive != nil {
+		p.Archive = m.archive.Access
+	}
 	p.Listen = map[string]string{"http": m.doors.HTTP, "amqp": m.doors.AMQP, "kafka": m.doors.Kafka, "sqs": m.doors.SQS}
 	text, err := json.Marshal(p)
 	must(m.t, err)
 	program, err := os.Executable()
 	must(m.t, err)
 	cmd := exec.Command(program)
-	cmd.Env = append(os.Environ(), planVariable+"="+string(text))
+	// A life is too short for its garbage to matter.
+	cmd.Dir, cmd.Env = m.dir, append(os.Environ(), planVariable+"="+string(text), "GOGC=400", "AWS_EC2_METADATA_DISABLED=true")
+	if p.IsSingleThreaded {
+		cmd.Env = append(cmd.Env, "GOMAXPROCS=1")
+	}
 	m.orders, err = cmd.StdinPipe()
 	must(m.t, err)
-	log := filepath.Join(m.dir, "victim.log")
-	must(m.t, os.RemoveAll(log))
+	m.cmd, m.lives = cmd, m.lives+1
+	log := filepath.Join(m.dir, m.logName())
+	must(m.t, os.WriteFile(log, append(text, '\n'), 0o600))
 	m.Process, err = harness.StartProcess(cmd, log)
 	must(m.t, err)
 	return m.AwaitLog(m.t.Context(), readyLine) == nil

@@ -26,7 +26,6 @@ type plant struct {
 	keyOf func(http.Header) string
 	// readsUncommitted is for the Kafka consumer of the transactional load.
 	readsUncommitted bool
-	parts            []workload.Part
 	// run is the clients' life, if it is not the usual one.
 	run func(*workload.Load, *machine)
 }
@@ -39,10 +38,15 @@ func isPublish(r *http.Request) bool {
 // isSome picks the publishes with long bodies.
 func isSome(r *http.Request) bool { return r.ContentLength > 2000 }
 
-// edited is a request with the last of some byte in its body replaced.
-func edited(r *http.Request, from, to byte) *http.Request {
+func bodyOf(r *http.Request) []byte {
 	original, _ := r.GetBody() // It is in memory.
 	body, _ := io.ReadAll(original)
+	return body
+}
+
+// edited is a request with the last of some byte in its body replaced.
+func edited(r *http.Request, from, to byte) *http.Request {
+	body := bodyOf(r)
 	body[bytes.LastIndexByte(body, from)] = to
 	r = r.Clone(r.Context())
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -180,13 +184,14 @@ func hasDelivered(l *workload.Load, queue string, count int64) error {
 }
 
 func TestCheckerFindsPlantedFaults(t *testing.T) {
-	for _, p := range slices.Concat(plants, transactionPlants) {
+	t.Parallel()
+	for _, p := range slices.Concat(plants, transactionPlants, partPlants) {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
 			m := newMachine(t)
 			m.start()
 			l := workload.New(t, workload.Config{
-				Seed: 1, Doors: m.addresses, Parts: p.parts,
+				Seed: 1, Doors: m.addresses,
 				Tamper: workload.Tamper{HTTP: p.intercept, PushedKey: p.keyOf, ReadsUncommitted: p.readsUncommitted},
 			})
 			if p.run == nil {

@@ -53,8 +53,7 @@ const transactPath = "/v1/transact"
 var refusals atomic.Int64
 
 func runTransactions(l *workload.Load, _ *machine) {
-	l.Parts = []workload.Part{workload.Transactions}
-	l.StartParts()
+	l.StartParts(workload.Transactions)
 	l.AwaitConfirms(15)
 	l.Drain()
 }

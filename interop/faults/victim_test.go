@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -17,6 +18,8 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/server"
+	"waybill/internal/store/archive"
+	"waybill/internal/store/archive/archivetest"
 	"waybill/internal/store/backup"
 	"waybill/internal/text/units"
 )
@@ -41,24 +44,35 @@ type plan struct {
 	SurvivingPercent int
 	// IgnoresSyncs plants a disk that only says that it has synced.
 	IgnoresSyncs bool
-	// StrikeAfter, if positive, is a number of disk operations from the start.
-	StrikeAfter int64
+	// First is carried out before the server starts.
+	First       order
 	ClockOffset time.Duration
+	// Both of these vary the order in which things happen. The first saves time, and the second costs it.
+	IsSingleThreaded, HasTinyCache bool
+	// Archive has no endpoint if there is none.
+	Archive archive.Options
 	// Verify checks that the recovered rows agree with each other, before the victim says that it is ready.
 	Verify bool
 }
 
 // order is one line of standard input.
 type order struct {
+	// StrikeAfter, if positive, is a number of disk operations from now.
 	StrikeAfter int64
+	// During, if set, has only the operations count that come while that is under way. It holds for Within, or until Tidy is done.
+	During      activity
+	Within      time.Duration
 	ClockOffset *time.Duration
-	// Tidy runs retention now, which a life is mostly too short to see.
+	// Tidy runs compaction, retention and archiving now, which a life is mostly too short to see.
 	Tidy bool
+	// Stop is SIGTERM.
+	Stop bool
 }
 
 func TestMain(m *testing.M) {
 	text := os.Getenv(planVariable)
 	if text == "" {
+		debug.SetGCPercent(400)
 		os.Exit(m.Run())
 	}
 	var p plan
@@ -76,6 +90,7 @@ func (p plan) live(ctx context.Context) error {
 		return err
 	}
 	vfs.Default = disk
+	disk.aim(p.First)
 	var offset atomic.Int64
 	offset.Store(int64(p.ClockOffset))
 
@@ -84,20 +99,31 @@ func (p plan) live(ctx context.Context) error {
 	settings.Logger = slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelError}))
 	settings.Clock = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
 	// These are small so that a short life has flushes, compactions, paging and reads of the disk.
-	settings.WriteBuffer, settings.CacheSize, settings.Window = 256*units.KiB, 64*units.KiB, 200
+	settings.WriteBuffer, settings.CacheSize, settings.Window = 256*units.KiB, 4*units.MiB, 200
+	if p.HasTinyCache {
+		settings.CacheSize = 64 * units.KiB
+	}
+	if p.Ending == syncFailed {
+		settings.ShutdownTimeout = time.Second
+	}
+	if p.Archive.Endpoint != "" {
+		// The least memory gives the smallest objects.
+		settings.Archive, settings.ArchiveAccess, settings.Memory = archivetest.URL, p.Archive, 96*units.MiB
+		settings.Backup.Retention = 8 * time.Second
+	}
 
 	s, err := server.Start(ctx, settings)
 	if err != nil {
 		return errors.Join(err, disk.leave())
 	}
-	if p.Verify {
-		if err := verifyRows(ctx, s); err != nil {
-			return fmt.Errorf("after recovery: %w", err)
-		}
+	if err := inspectRows(ctx, s.Directory.(backup.Source).Database(), p.Verify); err != nil && !disk.hasFailed.Load() {
+		return fmt.Errorf("after recovery: %w", err)
+	} else if err != nil {
+		return errors.Join(s.Close(), disk.leave())
 	}
 	ns, err := s.Directory.Namespace(ctx, broker.DefaultNamespace)
 	if err != nil {
-		return err
+		return errors.Join(err, s.Close(), disk.leave())
 	}
 	fmt.Println(readyLine)
 	go func() {
@@ -109,26 +135,20 @@ func (p plan) live(ctx context.Context) error {
 			if o.ClockOffset != nil {
 				offset.Store(int64(*o.ClockOffset))
 			}
-			if o.StrikeAfter > 0 {
-				disk.countdown.Store(o.StrikeAfter)
-			}
+			disk.aim(o)
 			if o.Tidy {
-				go func() { _ = ns.Tick(ctx) }() // The strike is meant to cut it short.
+				go func() {
+					_ = ns.Tick(ctx) // The strike is meant to cut it short.
+					disk.awaited.Store(nil)
+				}()
+			}
+			if o.Stop {
+				go func() { _ = s.Close() }() // Its error is given again below.
 			}
 		}
 	}()
 	<-s.Done()
 	return errors.Join(s.Close(), disk.leave())
-}
-
-func verifyRows(ctx context.Context, s *server.Server) error {
-	snapshot, err := s.Directory.(backup.Source).Database().Snapshot(ctx, broker.DefaultNamespace)
-	if err != nil {
-		return err
-	}
-	defer snapshot.Close()
-	_, err = broker.Check(ctx, snapshot)
-	return err
 }
 
 func die() {

@@ -23,6 +23,11 @@ const (
 	AbortedRead      Kind = "a write of an aborted or open transaction was read"
 	LostWrite        Kind = "a write of a committed transaction was lost"
 	TornTransaction  Kind = "only part of a transaction took effect"
+	OffsetWrong      Kind = "a group's offset was not the last that it committed"
+	LatestRemoved    Kind = "compaction removed the latest event of a key"
+	Undeleted        Kind = "a key outlived its tombstone"
+	ErasedRead       Kind = "an erased event was read"
+	ErasedKept       Kind = "an erased event was still stored"
 )
 
 // Violation is one broken promise.
@@ -46,6 +51,8 @@ type checker struct {
 	seenAt map[addressed]Position
 	// firstHad is when a reader first had each event, in either way.
 	firstHad map[addressed]Moment
+	// erasures are by key.
+	erasures map[string]*Erasure
 	found    []Violation
 }
 
@@ -53,7 +60,7 @@ type checker struct {
 func (h *History) Check() []Violation {
 	c := checker{
 		History: h, published: map[string]*Publish{}, seenAt: map[addressed]Position{}, firstHad: map[addressed]Moment{},
-		deliveries: map[addressed][]Delivery{}, acks: map[addressed][]*Ack{},
+		deliveries: map[addressed][]Delivery{}, acks: map[addressed][]*Ack{}, erasures: map[string]*Erasure{},
 	}
 	for _, p := range h.Publishes {
 		c.published[p.Body] = p
@@ -65,6 +72,9 @@ func (h *History) Check() []Violation {
 	for _, a := range h.Acks {
 		c.acks[a.Of.addressed()] = append(c.acks[a.Of.addressed()], a)
 	}
+	for _, e := range h.Erasures {
+		c.erasures[e.Key] = e
+	}
 	c.checkLogs()
 	c.checkOrigins()
 	c.checkNothingLost()
@@ -73,6 +83,9 @@ func (h *History) Check() []Violation {
 	c.checkAcksHold()
 	c.checkIdempotencyKeys()
 	c.checkReplays()
+	c.checkOffsets()
+	c.checkCompaction()
+	c.checkErasures()
 	for _, books := range h.Books {
 		c.checkBooks(books)
 	}
@@ -128,7 +141,7 @@ func (c *checker) has(e addressed) bool {
 func (c *checker) checkNothingLost() {
 	for _, p := range c.Publishes {
 		without := slices.DeleteFunc(slices.Clone(p.Readers), func(reader string) bool { return c.has(addressed{reader, p.Body}) })
-		if p.transaction == nil && len(without) > 0 && (p.Outcome == Done || len(without) < len(p.Readers)) {
+		if p.transaction == nil && c.erasures[p.Key] == nil && len(without) > 0 && (p.Outcome == Done || len(without) < len(p.Readers)) {
 			c.report(Lost, "%s never reached %v", p.Body, without)
 		}
 	}

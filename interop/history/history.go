@@ -10,6 +10,9 @@ import (
 	"sync/atomic"
 )
 
+// FinalReader reads the logs once everything has drained.
+const FinalReader = "the log in the end"
+
 // Outcome is how an operation ended for its client.
 type Outcome int
 
@@ -37,6 +40,8 @@ type Publish struct {
 	Door, Key, Body string
 	// Readers are the subscriptions and logs that must come to hold it.
 	Readers []string
+	// Compacted says that a later event of its key may take its place in the log. A Tombstone deletes its key.
+	Compacted, Tombstone bool
 	// transaction is nil unless it is a write of one.
 	transaction *Transaction
 }
@@ -100,6 +105,10 @@ type History struct {
 	Sightings    []Sighting
 	Books        []Books
 	Transactions []*Transaction
+	Commits      []*OffsetCall
+	OffsetReads  []OffsetCall
+	Erasures     []*Erasure
+	Remnants     []Remnant
 
 	mu    sync.Mutex
 	clock atomic.Int64

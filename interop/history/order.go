@@ -28,7 +28,11 @@ func (c *checker) checkPair(first, second addressed) {
 			c.report(OutOfOrder, "%s is at %v, and the later %s at %v", first.body, before, second.body, at)
 		}
 	}
+	erasure := c.erasures[c.published[first.body].Key]
 	for _, d := range c.deliveries[second] {
+		if erasure != nil && erasure.Began < d.Received {
+			continue // The erasure may have discarded the first.
+		}
 		// An ack whose outcome is unknown may have settled it, so it is enough that one had begun.
 		since := c.pendingSince(first, d.Asked)
 		mayBeSettled := func(a *Ack) bool { return a.Outcome != Failed && since < a.Began && a.Began < d.Received }

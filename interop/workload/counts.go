@@ -1,11 +1,8 @@
 package workload
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,8 +12,9 @@ import (
 
 // Counts is what a run did, by name. The zero value is ready for concurrent use.
 type Counts struct {
-	mu sync.Mutex
-	of map[string]int
+	mu      sync.Mutex
+	of      map[string]int
+	seconds map[string][]float64
 }
 
 // Add counts under a name that is made of words.
@@ -26,7 +24,19 @@ func (c *Counts) Add(n int, words ...any) {
 	if c.of == nil {
 		c.of = map[string]int{}
 	}
-	c.of[strings.TrimSpace(fmt.Sprintln(words...))] += n
+	c.of[phrase(words)] += n
+}
+
+func phrase(words []any) string { return strings.TrimSpace(fmt.Sprintln(words...)) }
+
+// Time notes how long something took, under a name that is made of words.
+func (c *Counts) Time(seconds float64, words ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.seconds == nil {
+		c.seconds = map[string][]float64{}
+	}
+	c.seconds[phrase(words)] = append(c.seconds[phrase(words)], seconds)
 }
 
 // All returns a copy of the counts.
@@ -36,22 +46,39 @@ func (c *Counts) All() map[string]int {
 	return maps.Clone(c.of)
 }
 
+func (c *Counts) times() map[string][]float64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.seconds)
+}
+
+const reachedPrefix = "reached:"
+
+// Reached counts how often a mechanism was seen at work. A count of zero says that it was looked for.
+func (c *Counts) Reached(n int, words ...any) { c.Add(n, reachedPrefix, phrase(words)) }
+
+// Unreached lists the mechanisms that were looked for and never seen.
+func (c *Counts) Unreached() (names []string) {
+	for name, n := range c.All() {
+		if mechanism, is := strings.CutPrefix(name, reachedPrefix+" "); is && n == 0 {
+			names = append(names, mechanism)
+		}
+	}
+	return slices.Sorted(slices.Values(names))
+}
+
 func (c *Counts) String() string {
 	var text strings.Builder
 	all := c.All()
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		fmt.Fprintf(&text, "\n%10d  %s", all[name], name)
 	}
-	return text.String()
-}
-
-// AppendTo adds the counts to a file as one line of JSON, so that several runs can be added up.
-func (c *Counts) AppendTo(path string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
+	times := c.times()
+	for _, name := range slices.Sorted(maps.Keys(times)) {
+		seconds := slices.Sorted(slices.Values(times[name]))
+		fmt.Fprintf(&text, "\n%10d  %s: median %.2f s, longest %.2f s", len(seconds), name, seconds[len(seconds)/2], seconds[len(seconds)-1])
 	}
-	return errors.Join(json.NewEncoder(file).Encode(c.All()), file.Close())
+	return text.String()
 }
 
 func (l *Load) countHistory() {

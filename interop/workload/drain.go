@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,10 +25,11 @@ func must(t *testing.T, err error) {
 // Eventually waits for check to pass, for as long as Patience.
 func Eventually(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(Pace) {
+	// The pauses grow with the wait, so that a long one costs little.
+	for began := time.Now(); ; time.Sleep(Pace/2 + time.Since(began)/16) {
 		if err := check(); err == nil {
 			return
-		} else if time.Now().After(deadline) {
+		} else if time.Since(began) > Patience {
 			t.Fatal(err)
 		}
 	}
@@ -79,7 +81,15 @@ func (l *Load) Drain() {
 
 // Drained says what is still to be settled or read, if anything is.
 func (l *Load) Drained() error {
-	l.Redrive(l.consuming)
+	for _, queue := range l.redriven {
+		_, _ = l.Admin.Redrive(l.consuming, queue, client.Selection{All: true}) // If it is lost, the dead letters show below.
+	}
+	// These come first, because what they wait for may feed a subscription.
+	for _, drained := range l.drains {
+		if err := drained(); err != nil {
+			return err
+		}
+	}
 	status, err := l.Admin.Status(l.consuming)
 	for _, s := range status.Subscriptions {
 		if s.Pending+s.DeadLettered > 0 || s.CatchingUp {
@@ -104,15 +114,11 @@ func (l *Load) Audit() []history.Violation {
 	l.t.Helper()
 	var sightings []history.Sighting
 	var books []history.Books
-	topics, queues := []string{OrdersTopic}, []string{HTTPQueue, amqpQueue, sqsQueue, PushQueue, pickyQueue, ReplayedQueue}
-	if l.transfers != nil {
-		topics, queues = append(topics, transferTopics...), append(queues, clearingQueue, accountsQueue)
-	}
 	// A request whose client gave up may still land, so the reading counts only if nothing moved under it.
 	Eventually(l.t, func() error {
 		before := l.settled.Load()
-		sightings, books = l.readLogs(topics...), nil
-		for _, queue := range queues {
+		sightings, books = l.readLogs(l.logs...), nil
+		for _, queue := range l.books {
 			books = append(books, l.readBooks(queue))
 		}
 		if err := l.Drained(); err != nil || l.settled.Load() == before {
@@ -120,6 +126,9 @@ func (l *Load) Audit() []history.Violation {
 		}
 		return errors.New("deliveries keep coming")
 	})
+	for _, closing := range l.closings {
+		closing(l.consuming)
+	}
 	l.stopConsuming()
 	for _, s := range sightings {
 		l.See(s)
@@ -132,22 +141,25 @@ func (l *Load) Audit() []history.Violation {
 
 func (l *Load) readLogs(topics ...string) (sightings []history.Sighting) {
 	for _, topic := range topics {
-		sightings = append(sightings, l.readLog(topic)...)
+		for _, e := range l.readEvents(l.consuming, l.Admin, topic) {
+			at := history.Position{Topic: topic, Partition: e.Partition, Offset: e.Offset}
+			sightings = append(sightings, history.Sighting{Position: at, Body: nameOfEvent(e.Body, e.Type, e.Tombstone), Reader: finalReader})
+		}
 	}
 	return sightings
 }
 
-func (l *Load) readLog(topic string) (sightings []history.Sighting) {
+func (l *Load) readEvents(ctx context.Context, from *client.Client, topic string) (events []client.StoredEvent) {
 	for query := (client.EventQuery{Limit: 1000}); ; {
-		page := insist(l.t, func() (client.EventPage, error) { return l.Admin.Events(l.consuming, topic, query) })
-		for _, e := range page.Events {
-			at := history.Position{Topic: topic, Partition: e.Partition, Offset: e.Offset}
-			sightings = append(sightings, history.Sighting{Position: at, Body: nameOf(e.Body), Reader: finalReader})
-		}
-		if query.Cursor = page.Next; !page.More {
-			return sightings
+		page := insist(l.t, func() (client.EventPage, error) { return from.Events(ctx, topic, query) })
+		if events, query.Cursor = append(events, page.Events...), page.Next; !page.More {
+			return events
 		}
 	}
+}
+
+func (l *Load) topic(ctx context.Context, name string) client.Topic {
+	return insist(l.t, func() (client.Topic, error) { return l.Admin.Topic(ctx, name) })
 }
 
 func (l *Load) readBooks(queue string) history.Books {

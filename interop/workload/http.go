@@ -22,10 +22,10 @@ func (l *Load) sendHTTP(p parcel) history.Outcome {
 		return OutcomeOf(l.http.Do(l.producing, http.MethodPost, "/v1/topics/"+p.topic+"/batch", object{"events": events}, nil))
 	}
 	for try := 1; ; try++ {
-		placed, err := l.http.Publish(l.producing, p.topic, client.Event{Key: p.key, Type: p.kind, DedupKey: p.name, Body: p.body})
+		placed, err := l.http.Publish(l.producing, p.topic, p.event())
 		switch outcome := OutcomeOf(err); {
 		case outcome == history.Done:
-			l.See(history.Sighting{Position: history.Position{Topic: p.topic, Partition: placed.Partition, Offset: placed.Offset}, Body: p.name})
+			l.seePlaced(p, placed)
 			return outcome
 		case outcome == history.Failed && try == 1:
 			return outcome
@@ -33,6 +33,10 @@ func (l *Load) sendHTTP(p parcel) history.Outcome {
 			return history.Unknown
 		}
 	}
+}
+
+func (l *Load) seePlaced(p parcel, placed client.Placement) {
+	l.See(history.Sighting{Position: history.Position{Topic: p.topic, Partition: placed.Partition, Offset: placed.Offset}, Body: p.name})
 }
 
 // OutcomeOf is what the error of an HTTP call says of its effect.
@@ -48,14 +52,17 @@ func OutcomeOf(err error) history.Outcome {
 
 // receiveHTTP returns deliveries and their places in the history, or none after an error.
 func (l *Load) receiveHTTP(queue string) (deliveries []client.Delivery, got []history.Delivery) {
-	asked := l.Now()
-	deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: 50, Wait: client.Duration(l.CallTimeout / 2)})
+	asked, most := l.Now(), 50
+	if queue == BacklogQueue {
+		most = map[bool]int{false: slowReceive, true: backlogBatch}[l.healed.Load()]
+	}
+	deliveries, err := l.http.Receive(l.consuming, queue, client.ReceiveOptions{Max: most, Wait: client.Duration(l.CallTimeout / 2)})
 	if err != nil {
 		return nil, nil
 	}
 	for _, d := range deliveries {
 		got = append(got, l.Receive(history.Delivery{
-			Subscription: queue, Body: nameOf(d.Body), IdempotencyKey: d.IdempotencyKey,
+			Subscription: queue, Body: nameOfEvent(d.Body, d.Type, d.Tombstone), IdempotencyKey: d.IdempotencyKey,
 			Attempt: d.Attempt, Generation: d.Generation, Asked: asked,
 		}))
 	}
@@ -80,7 +87,7 @@ func (l *Load) workHTTP(queue string) {
 			l.End(&acks[i].Span, map[client.Result]history.Outcome{client.OK: history.Done, client.Stale: history.Failed}[result])
 		}
 		failure := client.Failure{Class: client.Rejected}
-		if queue == pickyQueue {
+		if queue == pickyQueue || queue == peopleQueue {
 			failure.Class = client.InvalidPayload
 		}
 		_, _ = l.http.Nack(l.consuming, queue, failure, failed...) // If it is lost, the lease runs out.

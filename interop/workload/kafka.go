@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -15,11 +16,11 @@ import (
 	"waybill/interop/history"
 )
 
-func (l *Load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
+func (l *Load) kafkaOptions(opts ...kgo.Opt) []kgo.Opt {
 	if l.User != "" {
 		opts = append(opts, kgo.SASL(plain.Auth{User: l.User, Pass: l.Secret}.AsMechanism()))
 	}
-	c, err := kgo.NewClient(append(opts,
+	return append(opts,
 		kgo.SeedBrokers(l.routed.Kafka), kgo.MetadataMinAge(Pace), kgo.RetryBackoffFn(func(int) time.Duration { return l.pacing.Load().rest }),
 		kgo.RequestTimeoutOverhead(l.CallTimeout), kgo.ProduceRequestTimeout(l.CallTimeout/2), kgo.DisableClientMetrics(),
 		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -28,14 +29,33 @@ func (l *Load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
 			}
 			return (&net.Dialer{Timeout: l.CallTimeout}).DialContext(ctx, network, address)
 		}),
-	)...)
-	must(l.t, err)
+	)
+}
+
+// kafkaClient lasts until ctx ends. Its options are constants, so an error in them is a panic, which any goroutine may have.
+func (l *Load) kafkaClient(ctx context.Context, opts ...kgo.Opt) *kgo.Client {
+	c, err := kgo.NewClient(append(l.kafkaOptions(opts...), kgo.WithContext(ctx))...)
+	if err != nil {
+		panic(err)
+	}
 	context.AfterFunc(ctx, c.Close)
 	return c
 }
 
 func positionOf(r *kgo.Record) history.Position {
 	return history.Position{Topic: r.Topic, Partition: r.Partition, Offset: r.Offset}
+}
+
+// deliveryOf is for a consumer that is told no idempotency key, and has the record's position for one.
+func deliveryOf(reader string, r *kgo.Record, asked history.Moment) history.Delivery {
+	return history.Delivery{Subscription: reader, Body: nameOf(r.Value), IdempotencyKey: fmt.Sprint(positionOf(r), reader), Asked: asked}
+}
+
+func recordsOf(parcels []parcel) (records []*kgo.Record) {
+	for _, p := range parcels {
+		records = append(records, &kgo.Record{Topic: p.topic, Key: []byte(p.key), Value: p.body})
+	}
+	return records
 }
 
 // kafkaSender leaves retries to the client's idempotent producer.
@@ -58,7 +78,7 @@ func (l *Load) kafkaSender() sender {
 }
 
 func (l *Load) kafkaConsumer() *kgo.Client {
-	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(OrdersTopic), kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
+	return l.kafkaClient(l.consuming, kgo.ConsumeTopics(OrdersTopic), kgo.FetchMaxWait(idlePoll), kgo.AlwaysRetryEOF())
 }
 
 func (l *Load) readKafka(c *kgo.Client, reader string, read *atomic.Int64) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,8 +16,7 @@ const kafkaTransactionDoor = "kafka-transaction"
 // startKafkaTransactions has one producer after another under one transactional id. Each lives until its first
 // error, and leaves what it had open for the next to fence.
 func (l *Load) startKafkaTransactions() {
-	committed, random := &atomic.Int64{}, rand.New(rand.NewPCG(l.Seed, 1<<32))
-	l.confirmed[kafkaTransactionDoor] = committed
+	committed, random := l.counter(kafkaTransactionDoor), rand.New(rand.NewPCG(l.Seed, 1<<32))
 	l.producers.Go(func() {
 		for n := 0; l.producing.Err() == nil; {
 			life, end := context.WithCancel(l.consuming)
@@ -43,10 +41,7 @@ func (l *Load) startKafkaTransactions() {
 func (l *Load) kafkaTransaction(ctx context.Context, c *kgo.Client, keys []string, n int) (outcome history.Outcome, sound bool) {
 	t, parcels := l.beginTransfers(kafkaTransactionDoor, keys, nil)
 	defer func() { l.EndTransaction(t, outcome) }()
-	var records []*kgo.Record
-	for _, p := range parcels {
-		records = append(records, &kgo.Record{Topic: p.topic, Key: []byte(p.key), Value: p.body})
-	}
+	records := recordsOf(parcels)
 	if c.BeginTransaction() != nil || c.ProduceSync(ctx, records...).FirstErr() != nil {
 		return history.Failed, false
 	}

@@ -5,12 +5,11 @@ package workload
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,7 +35,7 @@ const (
 	ReplayedQueue = "replayed"
 	scansQueue    = "scans"
 	kafkaReader   = "a Kafka consumer"
-	finalReader   = "the log in the end"
+	finalReader   = history.FinalReader
 
 	// auditedType is the share of the orders that ReplayedQueue and pickyQueue take.
 	auditedType = "audited"
@@ -96,14 +95,16 @@ type Load struct {
 	settled   atomic.Int64
 	kafkaRead atomic.Int64
 	// transfers is nil in a load that has no transactions.
-	transfers *transfers
-}
+	transfers    *transfers
+	erasures     erasures
+	memberLeaves atomic.Bool
 
-// parcel is one event. A spoiled one is sent in a way that its door must refuse.
-type parcel struct {
-	topic, key, kind, name string
-	body                   []byte
-	spoiled                bool
+	// The parts that have started add to these. The audit reads those logs and books, after redriving those
+	// subscriptions until every drain passes. It then runs the closings, which record what is left to record.
+	started               []Part
+	logs, books, redriven []string
+	drains                []func() error
+	closings              []func(context.Context)
 }
 
 // sender gives up only when it is unsafe to try again, or when the load stops.
@@ -126,9 +127,9 @@ func New(t *testing.T, config Config) *Load {
 	}})
 	l.http = l.newClient(l.routed.HTTP, l.Tamper.transport(&http.Transport{MaxIdleConnsPerHost: 16}))
 	consuming, stopConsuming := context.WithCancel(context.Background())
-	producing, StopProducing := context.WithCancel(consuming)
+	producing, stopProducing := context.WithCancel(consuming)
 	l.consuming, l.stopConsuming = consuming, func() { stopConsuming(); l.consumers.Wait() }
-	l.producing, l.StopProducing = producing, func() { StopProducing(); l.producers.Wait() }
+	l.producing, l.StopProducing = producing, func() { stopProducing(); l.producers.Wait() }
 	t.Cleanup(func() { l.StopProducing(); l.stopConsuming() })
 	l.declare()
 	return l
@@ -143,41 +144,34 @@ func (l *Load) newClient(address string, transport http.RoundTripper) *client.Cl
 
 type object = map[string]any
 
+var quickRetries = object{"initial": "2ms", "max": "10ms", "max_age": "forever"}
+
 func (l *Load) declare() {
-	must(l.t, errors.Join(
-		l.Admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+OrdersTopic,
-			object{"partitions": 3, "retention": "forever", "dedup_window": longerThanAnyJump}, nil),
-		l.Admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+scansTopic,
-			object{"retention": "1ms", "dedup_window": longerThanAnyJump}, nil),
-	))
+	l.declareTopic(OrdersTopic, object{"partitions": 3})
+	l.declareTopic(scansTopic, object{"partitions": 1, "retention": "1ms"})
+	audited := []object{{"topic": OrdersTopic, "pattern": auditedType}}
+	l.declareQueue(HTTPQueue, OrdersTopic, nil)
+	l.declareQueue(amqpQueue, OrdersTopic, nil)
+	l.declareQueue(PushQueue, OrdersTopic, object{"push": object{"url": l.startReceiver(), "timeout": "1s", "breaker_failures": -1}})
+	l.declareQueue(pickyQueue, OrdersTopic, object{"bindings": audited})
+	l.declareQueue(ReplayedQueue, OrdersTopic, object{"bindings": audited})
+	l.declareQueue(scansQueue, scansTopic, object{"record_retention": "0s"})
 	l.declareSQS()
-	orders, audited := []object{{"topic": OrdersTopic}}, []object{{"topic": OrdersTopic, "pattern": auditedType}}
-	for name, settings := range map[string]object{
-		HTTPQueue:     {"bindings": orders},
-		amqpQueue:     {"bindings": orders},
-		sqsQueue:      {"bindings": orders, "ttl": nil, "inbox": object{"dedup_window": longerThanAnyJump}},
-		PushQueue:     {"bindings": orders, "push": object{"url": l.startReceiver(), "timeout": "1s", "breaker_failures": -1}},
-		pickyQueue:    {"bindings": audited},
-		ReplayedQueue: {"bindings": audited},
-		scansQueue:    {"bindings": []object{{"topic": scansTopic}}, "record_retention": "0s"},
-	} {
-		settings["retry"] = object{"initial": "2ms", "max": "10ms", "max_age": "forever"}
-		if name != scansQueue {
-			settings["record_retention"] = longerThanAnyJump
-		}
-		method := http.MethodPatch
-		if name != sqsQueue {
-			method, settings["lease"] = http.MethodPut, "400ms"
-		}
-		must(l.t, l.Admin.Do(l.consuming, method, "/v1/subscriptions/"+name, settings, nil))
-	}
+	_, err := l.Admin.PatchSubscription(l.consuming, sqsQueue, object{
+		"bindings": []object{{"topic": OrdersTopic}}, "ttl": nil, "inbox": object{"dedup_window": longerThanAnyJump},
+		"retry": quickRetries, "record_retention": longerThanAnyJump,
+	})
+	must(l.t, err)
+	l.logs, l.redriven = []string{OrdersTopic}, []string{pickyQueue}
+	l.books = []string{HTTPQueue, amqpQueue, sqsQueue, PushQueue, pickyQueue, ReplayedQueue}
+	l.closings = append(l.closings, func(ctx context.Context) { l.countRemovals(ctx, scansTopic, scansQueue) })
 }
 
 // Start starts every client, and returns once each has been served. The server must stay up until then.
 func (l *Load) Start() {
 	l.StartConsumers()
 	l.StartProducers()
-	l.StartParts()
+	l.StartParts(l.Parts...)
 	l.AwaitConfirms(2)
 }
 
@@ -189,11 +183,12 @@ func (l *Load) Heal() { l.healed.Store(true) }
 
 // StartProducers starts a publisher on each door.
 func (l *Load) StartProducers() {
-	l.produce("http", OrdersTopic, l.sendHTTP)
-	l.produce("scanner", scansTopic, l.sendHTTP)
-	l.produce("amqp", OrdersTopic, l.amqpSender())
-	l.produce("kafka", OrdersTopic, l.kafkaSender())
-	l.produce("sqs", "", l.sqsSender())
+	readers := []string{HTTPQueue, amqpQueue, sqsQueue, PushQueue, kafkaReader, finalReader}
+	l.produceOn("http", OrdersTopic, l.sendHTTP, readers...)
+	l.produceOn("amqp", OrdersTopic, l.amqpSender(), readers...)
+	l.produceOn("kafka", OrdersTopic, l.kafkaSender(), readers...)
+	l.produceOn("scanner", scansTopic, l.sendHTTP, scansQueue)
+	l.produceOn("sqs", "", l.sqsSender(), sqsQueue)
 }
 
 // StartConsumers starts the workers of each door.
@@ -208,19 +203,13 @@ func (l *Load) StartConsumers() {
 	l.consumers.Go(func() { l.readKafka(kafka, kafkaReader, &l.kafkaRead) })
 }
 
-func (l *Load) produce(door, topic string, send sender) {
-	confirmed := &atomic.Int64{}
-	l.confirmed[door] = confirmed
-	random := rand.New(rand.NewPCG(l.Seed, uint64(len(l.confirmed))))
+// produce sends one parcel after another, and numbers them from 1.
+func (l *Load) produce(door string, send sender, next func(n int) parcel) {
+	confirmed := l.counter(door)
 	l.producers.Go(func() {
 		for n := 1; l.rest(l.producing); n++ {
-			p := parcel{topic: topic, key: fmt.Sprint(door, random.IntN(keysPerProducer)), kind: "plain", spoiled: n%25 == 5}
-			if n%4 == 0 {
-				p.kind = auditedType
-			}
-			p.name = fmt.Sprintf("%s/%d", p.key, n)
-			p.body = bodyOf(p.name)
-			publish := l.BeginPublish(history.Publish{Door: door, Key: p.key, Body: p.name, Readers: p.readers()})
+			p := next(n)
+			publish := l.BeginPublish(p.publish(door))
 			outcome := send(p)
 			if l.End(&publish.Span, outcome); outcome == history.Done {
 				confirmed.Add(1)
@@ -229,36 +218,16 @@ func (l *Load) produce(door, topic string, send sender) {
 	})
 }
 
-func (p parcel) readers() []string {
-	switch p.topic {
-	case "":
-		return []string{sqsQueue}
-	case scansTopic:
-		return []string{scansQueue}
-	case paymentsTopic:
-		return []string{clearingQueue}
-	}
-	readers := []string{HTTPQueue, amqpQueue, sqsQueue, PushQueue, kafkaReader, finalReader}
-	if p.kind == auditedType {
-		readers = append(readers, pickyQueue, ReplayedQueue)
-	}
-	return readers
-}
-
-// bodyOf repeats the name, so that any changed byte shows. The sizes straddle those from which
-// the store keeps a value in a blob file, and in a bulk file.
-func bodyOf(name string) []byte {
-	times := []int{1, 10, 100, 800}[(name[len(name)-1]-'0')%4]
-	return []byte(strings.Repeat(name+" ", times))
-}
-
-// nameOf is the inverse of bodyOf. Any other body gives a name that nobody sent.
-func nameOf(body []byte) string {
-	name, _, _ := strings.Cut(string(body), " ")
-	if name == "" || string(bodyOf(name)) != string(body) {
-		return fmt.Sprintf("garbled: %.60q", body)
-	}
-	return name
+// produceOn is produce with a few keys, two types and a spoiled parcel now and then.
+func (l *Load) produceOn(door, topic string, send sender, readers ...string) {
+	random := rand.New(rand.NewPCG(l.Seed, uint64(len(l.confirmed))))
+	l.produce(door, send, func(n int) parcel {
+		p := parcel{topic: topic, key: fmt.Sprint(door, random.IntN(keysPerProducer)), kind: "plain", readers: readers, spoiled: n%25 == 5}
+		if n%4 == 0 && topic == OrdersTopic {
+			p.kind, p.readers = auditedType, slices.Concat(readers, []string{pickyQueue, ReplayedQueue})
+		}
+		return p.numbered(n)
+	})
 }
 
 // fumbles decides whether a worker fails a delivery on purpose.

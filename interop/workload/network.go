@@ -27,6 +27,8 @@ type Network struct {
 	t     *testing.T
 	mu    sync.Mutex
 	wires map[*wire]struct{}
+	// held is not nil while new connections to the server must wait for it to be closed.
+	held chan struct{}
 }
 
 // wire is one connection through the network.
@@ -43,6 +45,7 @@ type wire struct {
 func newNetwork(t *testing.T) *Network {
 	n := &Network{t: t, wires: map[*wire]struct{}{}}
 	t.Cleanup(func() {
+		n.Hold(false)
 		for _, w := range n.all() {
 			w.reset()
 		}
@@ -61,14 +64,32 @@ func (n *Network) route(target func() string, toServer bool) string {
 			if err != nil {
 				return
 			}
-			go n.connect(caller.(*net.TCPConn), target(), toServer)
+			go n.connect(caller.(*net.TCPConn), target, toServer)
 		}
 	}()
 	return listener.Addr().String()
 }
 
-func (n *Network) connect(caller *net.TCPConn, target string, toServer bool) {
-	called, err := net.Dial("tcp", target)
+// Hold has new connections wait, or lets them go on. While the server is known to be down, that costs less than refusing them.
+func (n *Network) Hold(hold bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if hold && n.held == nil {
+		n.held = make(chan struct{})
+	} else if !hold && n.held != nil {
+		close(n.held)
+		n.held = nil
+	}
+}
+
+func (n *Network) connect(caller *net.TCPConn, target func() string, toServer bool) {
+	n.mu.Lock()
+	held := n.held
+	n.mu.Unlock()
+	if held != nil && toServer {
+		<-held
+	}
+	called, err := net.Dial("tcp", target())
 	if err != nil {
 		reset(caller)
 		return

@@ -2,9 +2,7 @@ package workload
 
 import (
 	"fmt"
-	"net/http"
 	"sync/atomic"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -37,31 +35,33 @@ type transfers struct {
 	read atomic.Int64
 }
 
-// startTransactions adds the transactional load, both its writers and its readers.
 func (l *Load) startTransactions() {
-	l.transfers = &transfers{}
-	for _, topic := range append(transferTopics, paymentsTopic) {
-		must(l.t, l.Admin.Do(l.consuming, http.MethodPut, "/v1/topics/"+topic,
-			object{"partitions": 2, "retention": "forever", "dedup_window": longerThanAnyJump}, nil))
-	}
-	for name, bindings := range map[string][]object{
-		clearingQueue: {{"topic": paymentsTopic}}, accountsQueue: {{"topic": debitsTopic}, {"topic": creditsTopic}},
-	} {
-		must(l.t, l.Admin.Do(l.consuming, http.MethodPut, "/v1/subscriptions/"+name, object{
-			"bindings": bindings, "lease": "400ms", "retry": object{"initial": "2ms", "max": "10ms", "max_age": "forever"},
-			"record_retention": longerThanAnyJump, "inbox": object{"dedup_window": longerThanAnyJump},
-		}, nil))
-	}
+	l.startTransfers()
+	l.declareTopic(paymentsTopic, nil)
+	l.declareQueue(clearingQueue, paymentsTopic, object{"inbox": object{"dedup_window": longerThanAnyJump}})
+	l.books = append(l.books, clearingQueue)
 	l.startKafkaTransactions()
-	l.produce("payer", paymentsTopic, l.sendHTTP)
-	cleared := &atomic.Int64{}
-	l.confirmed[transactDoor] = cleared
+	l.produceOn("payer", paymentsTopic, l.sendHTTP, clearingQueue)
+	cleared := l.counter(transactDoor)
 	for range 2 {
 		l.consumers.Go(func() { l.clearPayments(cleared) })
 	}
+}
+
+// startTransfers starts the readers of the debits and credits, unless another part has.
+func (l *Load) startTransfers() {
+	if l.transfers != nil {
+		return
+	}
+	l.transfers = &transfers{}
+	for _, topic := range transferTopics {
+		l.declareTopic(topic, nil)
+	}
+	l.declareQueue(accountsQueue, debitsTopic, object{"bindings": []object{{"topic": debitsTopic}, {"topic": creditsTopic}}})
+	l.logs, l.books = append(l.logs, transferTopics...), append(l.books, accountsQueue)
 	l.consumers.Go(func() { l.workHTTP(accountsQueue) })
 	reader := l.kafkaClient(l.consuming, kgo.ConsumeTopics(transferTopics...), kgo.FetchIsolationLevel(l.Tamper.isolation()),
-		kgo.FetchMaxWait(100*time.Millisecond), kgo.AlwaysRetryEOF())
+		kgo.FetchMaxWait(idlePoll), kgo.AlwaysRetryEOF())
 	l.consumers.Go(func() { l.readKafka(reader, committedReader, &l.transfers.read) })
 }
 
@@ -70,11 +70,9 @@ func (l *Load) beginTransfers(door string, keys []string, acks []*history.Ack) (
 	var writes []history.Publish
 	for _, topic := range transferTopics {
 		for _, key := range keys {
-			p := parcel{topic: topic, key: topic + ":" + key}
-			p.name = fmt.Sprintf("%s/%d", p.key, l.transfers.serial.Add(1))
-			p.body = bodyOf(p.name)
-			parcels = append(parcels, p)
-			writes = append(writes, history.Publish{Key: p.key, Body: p.name, Readers: []string{accountsQueue, committedReader, finalReader}})
+			p := parcel{topic: topic, key: topic + ":" + key, readers: []string{accountsQueue, committedReader, finalReader}}
+			p = p.numbered(int(l.transfers.serial.Add(1)))
+			parcels, writes = append(parcels, p), append(writes, p.publish(door))
 		}
 	}
 	return l.BeginTransaction(door, writes, acks), parcels

@@ -98,10 +98,11 @@ func (k *Sink) SetLag(messages int64) {
 }
 
 func (k *Sink) count(published, duplicates int) {
+	now := k.ns.Now() // It takes the namespace's lock, which a reader of the status must not wait for.
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.status.Published += int64(published)
 	k.status.Duplicates += int64(duplicates)
-	k.status.LastMessageAt = k.ns.Now()
+	k.status.LastMessageAt = now
 	k.markRunning()
 }

@@ -50,7 +50,7 @@ type Registry struct {
 }
 
 // NewRegistry opens nothing yet: call Namespace for each that exists in the store.
-// onOpen, if set, is called once for each namespace as it opens.
+// onOpen, if set, is called once for each namespace, before anyone else can find it. So it must not ask the registry for it.
 func NewRegistry(opener func(namespace string) store.Opener, opts Options, onOpen func(*Namespace)) *Registry {
 	return &Registry{opener: opener, opts: opts, onOpen: onOpen, open: map[string]*Namespace{}}
 }
@@ -78,12 +78,12 @@ func (r *Registry) Namespace(ctx context.Context, name string) (*Namespace, erro
 	if err != nil {
 		return nil, err
 	}
-	r.mu.Lock()
-	r.open[name] = n
-	r.mu.Unlock()
 	if r.onOpen != nil {
 		r.onOpen(n)
 	}
+	r.mu.Lock()
+	r.open[name] = n
+	r.mu.Unlock()
 	return n, nil
 }
 

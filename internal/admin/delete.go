@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 
 	"waybill/internal/admin/audit"
@@ -31,12 +30,12 @@ func (o Operator) DeleteExclusive(ctx context.Context, name string, guard delive
 // DeleteTopic removes a topic and the bindings to it. expect counts the events in its log.
 func (o Operator) DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error {
 	action := audit.On(audit.Delete, "topic", name)
-	partitions, err := o.Namespace.Logs.Partitions(name)
-	for _, p := range partitions {
-		action.Count += p.Events()
+	err := o.Namespace.Logs.DeleteTopic(context.WithoutCancel(ctx), name, ifUnused, func(events int64) error {
+		action.Count = events
+		return CheckCount(events, expect)
+	})
+	if err == nil {
+		o.Record(ctx, action)
 	}
-	if err = cmp.Or(err, CheckCount(action.Count, expect)); err != nil {
-		return err
-	}
-	return o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Topics.Delete(ctx, name, ifUnused) })
+	return err
 }

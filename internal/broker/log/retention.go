@@ -191,6 +191,23 @@ func (ls Logs) Truncate(ctx context.Context, topicName string, partition int32, 
 	return start, err
 }
 
+// DeleteTopic is Topics.Delete that counts the events in the log as it acts, with those that are still on
+// their way to disk. allow is given that count under the lock, and can refuse.
+func (ls Logs) DeleteTopic(ctx context.Context, name string, ifUnused bool, allow func(events int64) error) error {
+	l := ls.Current()
+	return l.catalog.DeleteTopic(ctx, name, ifUnused, func(entry *catalog.TopicEntry) error {
+		var events int64
+		for _, p := range l.Topic(entry).partitions {
+			bounds := p.Bounds()
+			if entry.Retention.Age != 0 { // Otherwise the log would not have kept them.
+				bounds.End = p.NextOffset()
+			}
+			events += bounds.Events()
+		}
+		return allow(events)
+	})
+}
+
 // sweep deletes the chunks that have left the log and have no pin. Doing that once a second, not
 // at each ack, turns a busy queue's deletes into one range.
 func (l *Log) sweep(t *Topic) {

@@ -35,9 +35,13 @@ func (l *Ledger) Review(now int64, first uint64, kept func(event.ID) (retention 
 			return due
 		}
 		for _, r := range p.records {
-			if r.State == DeadLettered && !r.Settled() && r.EndedAt+retention <= now {
+			if r.State == DeadLettered && !r.Settled() && !r.ForwardDue() && r.EndedAt+retention <= now {
 				l.Discard(now, r)
 			}
+		}
+		// One that is on its way elsewhere may yet find nowhere to go, which would ask for no new review.
+		if slices.ContainsFunc(p.records, (*Record).ForwardDue) {
+			return now + time.Minute.Milliseconds()
 		}
 	case summary.SettledAt == 0:
 	case summary.Active: // A record is releasing its key, which takes a moment.

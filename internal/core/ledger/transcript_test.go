@@ -162,6 +162,8 @@ func (d *driver) run(command string, names []string) (outcomes []string) {
 		d.ledger.Discard(d.now, d.record(names[0]))
 	case "forward":
 		return d.forward()
+	case "cancel-forward": // there is nowhere to go
+		d.ledger.CancelForward(d.now, d.record(names[0]))
 	case "request-replay": // holds every record until "end-replay"
 		d.ledger.HoldFrom(0, d.now)
 	case "end-replay":
@@ -205,7 +207,8 @@ func (d *driver) configure() {
 		"limit_bytes":    func(v string) { p.MaxWaitingBytes = number(v) },
 		"overflow":       func(v string) { p.RejectNew = v == "new" },
 		"dead_letters": func(v string) {
-			p.Forward, p.ForwardExpired, p.BriefDeadLetters = v == "forward", v == "forward", v == "brief"
+			p.Forward, p.BriefDeadLetters = strings.Contains(v, "forward"), strings.Contains(v, "brief")
+			p.ForwardExpired = p.Forward
 		},
 		"record_retention": func(v string) { p.RecordRetention = millis(v) },
 		"topic_retention":  func(v string) { d.retention = millis(v) },

@@ -63,6 +63,9 @@ func (c *Catalog) Route(reached []Target, t *TopicEntry, ev *event.Event, screen
 	if t.InboxOf != nil {
 		return append(reached, Target{Subscription: t.InboxOf})
 	}
+	if t.Deleted { // A replay may still be reading it. With no bindings, its alternate would get every event.
+		return reached
+	}
 	c.visit++
 	t.visit = c.visit
 	return c.tap(c.routeFrom(reached, t, ev, screening), t)
@@ -76,9 +79,7 @@ func (c *Catalog) routeFrom(reached []Target, t *TopicEntry, ev *event.Event, sc
 		}
 	}
 	start := len(c.matches)
-	if !t.Deleted { // A replay may still be reading it.
-		c.matches = t.routes().Match(c.matches, ev, hash)
-	}
+	c.matches = t.routes().Match(c.matches, ev, hash)
 	matched := len(c.matches) > start
 	if c.HasFilters() {
 		matched = c.screenMatches(start, ev, screening)

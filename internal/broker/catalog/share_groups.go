@@ -18,7 +18,7 @@ func (t Target) taps() bool { return t.Subscription != nil && t.Subscription.Sha
 
 // tap appends the share groups that are bound to the topic whose log takes the event.
 func (c *Catalog) tap(reached []Target, t *TopicEntry) []Target {
-	if t.table == nil || t.Deleted {
+	if t.table == nil {
 		return reached
 	}
 	for _, to := range t.table.Taps() {

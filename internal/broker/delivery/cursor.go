@@ -104,15 +104,18 @@ func (d *Dispatcher) endCursor(s *subscription) {
 	}
 }
 
-// hurryCursor does the first slices itself, so that a caller sees a short replay complete.
-func (d *Dispatcher) hurryCursor(ctx context.Context, s *subscription) error {
+// hurryCursor does the first slices itself, so that a caller sees a short replay complete. A failure is
+// not the caller's: the cursor is stored, and the chores go on with it.
+func (d *Dispatcher) hurryCursor(ctx context.Context, s *subscription) {
 	_, err := unlessArchived(ctx, s, func(ctx context.Context, s *subscription) (err error) {
 		for i := 0; i < 16 && err == nil; i++ {
 			err = d.cursorSlice(ctx, s)
 		}
 		return err
 	})
-	return err
+	if err != nil {
+		d.commits.Complain(ctx, "a replay could not begin, and will be tried again", err)
+	}
 }
 
 // The bits of a stored cursor. One that is narrowed has its end and its key before its sources.

@@ -67,7 +67,8 @@ func (ss Subscriptions) ReplayPart(ctx context.Context, name string, r Replay) e
 	if err != nil {
 		return err
 	}
-	return d.hurryCursor(ctx, s)
+	d.hurryCursor(ctx, s)
+	return nil
 }
 
 // mayReplay refuses what one cursor could not do exactly. Two replays that run to the end of the log

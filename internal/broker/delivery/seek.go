@@ -40,10 +40,7 @@ func (ss Subscriptions) Seek(ctx context.Context, name, topic string, offsets ma
 	if err != nil {
 		return err
 	}
-	// The seek stands whatever this gives, and the chores go on with it.
-	if err := d.hurryCursor(ctx, s); err != nil {
-		d.commits.Complain(ctx, "a replay could not begin", err)
-	}
+	d.hurryCursor(ctx, s)
 	return nil
 }
 

@@ -180,9 +180,9 @@ func (d *Dispatcher) put(ctx context.Context, name string, edit func(*catalog.Su
 		return none, err
 	}
 	if settings.Bindings = bindings; joining != nil {
-		err = d.hurryCursor(ctx, joining)
+		d.hurryCursor(ctx, joining)
 	}
-	return settings, err
+	return settings, nil
 }
 
 // ChangeBinding adds or removes one of a subscription's bindings, and reports whether it did.

@@ -33,6 +33,9 @@ func (l *Ledger) Replay(now, requestedAt int64, ev *event.Event, generation uint
 	if a, ok := r.Current(); ok {
 		l.noteAttempt(r, a)
 	}
+	if !r.chained { // OrderBy may have changed since the record settled.
+		r.KeyHash = event.HashKey(l.policy.OrderBy.Of(ev))
+	}
 	l.revive(r, l.policy.expiry(dueAt, ev))
 	r.flags |= voided
 	r.Generation++

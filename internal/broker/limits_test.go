@@ -158,3 +158,21 @@ func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {
 		f.ack(name, f.next(consumers[turn%3], fmt.Sprint(turn/3+1))...)
 	}
 }
+
+func TestABatchThatWasRejectedWholeCanBeSentAgainUnderItsKey(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.subscribe("s", func(s *catalog.Subscription) {
+		s.Limit = &catalog.LengthLimit{Count: 2, Bytes: -1, Overflow: catalog.RejectNew}
+	})
+	send := func() broker.Placement {
+		placements, err := f.ns.Publish(f.Context(), broker.Publication{Subscription: "s", DedupKey: "batch", Events: numbered(0, 2, 0)})
+		f.ok(err)
+		return placements[0]
+	}
+	f.publish("a1", "b1")
+	equal(f, "being rejected", send().Overflowed, true)
+	f.drain("s")
+	equal(f, "being a duplicate once there is room", send().Duplicate, false)
+	equal(f, "being a duplicate once it is queued", send().Duplicate, true)
+	f.expect("s", "0", "1")
+}

@@ -203,20 +203,24 @@ func (e *engine) place(t *log.Topic, pub *Publication, routes *routes, seen *log
 				p = t.PartitionFor(ev.Key)
 			}
 			placements[i] = e.placeEvent(p, pub.Events[i:i+1], reached)
-			// A send that its only subscription refused will be tried again, and must not then be
-			// answered as a duplicate of something that was never queued.
-			if refused := t.InboxOf != nil && placements[i].Overflowed; ev.DedupKey != "" && !refused {
+			if ev.DedupKey != "" && !refused(t, placements[i:i+1]) {
 				seen.Remember(t, log.OneEvent, ev.DedupKey, []event.ID{ev.ID})
 			}
 		}
 	}
-	if pub.DedupKey != "" {
+	if pub.DedupKey != "" && !refused(t, placements) {
 		ids := make([]event.ID, len(placements))
 		for i := range placements {
 			ids[i] = placements[i].ID
 		}
 		seen.Remember(t, log.WholePublication, pub.DedupKey, ids)
 	}
+}
+
+// refused reports whether the events were sent straight to a subscription, which rejected them all. They will be
+// sent again, and must not then be answered as duplicates of something that was never queued.
+func refused(t *log.Topic, placements []Placement) bool {
+	return t.InboxOf != nil && len(placements) > 0 && !slices.ContainsFunc(placements, func(p Placement) bool { return !p.Overflowed })
 }
 
 // placeEvent logs the one event in events, and gives it to what it reached.

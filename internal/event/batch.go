@@ -67,7 +67,7 @@ func (b *Batch) unpackKafka() ([]*Event, error) {
 	}
 	decoded, err := DecodeKafka(b.Kafka)
 	if err != nil {
-		return nil, fmt.Errorf("%w: Kafka batch at offset %d: %w", pack.ErrDamaged, b.First.Offset, err)
+		return nil, b.damaged(err)
 	}
 	if len(decoded) != b.Count {
 		return nil, fmt.Errorf("%w: Kafka batch at offset %d has the wrong count", pack.ErrDamaged, b.First.Offset)

@@ -166,3 +166,7 @@ func (e *Event) Clone() *Event {
 	c.decode(pack.NewReader(e.encode(make([]byte, 0, e.Size()+framingBytes))), e)
 	return c
 }
+
+// AppendContent appends all of the event but its ID and Time, in a form that differs if any of it does.
+// It is the stored encoding, so a digest of it stays good from one release to the next.
+func (e *Event) AppendContent(b []byte) []byte { return e.encode(b) }

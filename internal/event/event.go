@@ -70,7 +70,7 @@ type Event struct {
 	Headers     []Header
 	// CaselessHeaders is set if the names came as HTTP headers, whose letter case means nothing.
 	CaselessHeaders bool
-	// Body is never parsed. Nil makes the event a tombstone, and empty does not.
+	// Body is stored as it came. Nil makes the event a tombstone, and empty does not.
 	Body []byte
 
 	DedupKey string

@@ -147,3 +147,10 @@ func (b *Batch) decodeCount(r *pack.Reader) {
 		r.Fail()
 	}
 }
+
+// EmptyChunk returns a chunk that has lost every event from offset first up to end.
+func EmptyChunk(first, end int64) *Chunk {
+	c := &Chunk{}
+	c.add(emptyBatch(first, end))
+	return c
+}

@@ -67,10 +67,10 @@ func (b KafkaBatch) flags() byte          { return b[kafkaAttributesAt+1] }
 func (b KafkaBatch) Codec() KafkaCodec { return KafkaCodec(b.flags() & 7) }
 
 // Transactional reports whether the batch is part of a transaction.
-func (b KafkaBatch) Transactional() bool { return b.flags()&(1<<4) != 0 }
+func (b KafkaBatch) Transactional() bool { return b.flags()&kafkaTransactional != 0 }
 
 // Control reports whether the batch holds a transaction's marker, not data.
-func (b KafkaBatch) Control() bool { return b.flags()&(1<<5) != 0 }
+func (b KafkaBatch) Control() bool { return b.flags()&kafkaControl != 0 }
 
 // Producer returns the fields of an idempotent producer; id is negative for any other.
 func (b KafkaBatch) Producer() (id int64, epoch int16, firstSequence int32) {

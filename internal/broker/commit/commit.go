@@ -82,11 +82,3 @@ func (c *Commit) finish(err error) {
 	c.batch, c.onDurable, c.err = store.Batch{}, nil, err
 	close(c.done)
 }
-
-// Signal wakes whoever waits on a channel with room for one, and never blocks.
-func Signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

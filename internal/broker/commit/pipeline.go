@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/event/pack"
@@ -141,7 +142,7 @@ func (p *Pipeline) Err() error {
 func (p *Pipeline) Done() <-chan struct{} { return p.done }
 
 // Wake has the timers looked at. The pipeline sleeps by a steady clock, and would miss a jump of the wall clock.
-func (p *Pipeline) Wake() { Signal(p.wake) }
+func (p *Pipeline) Wake() { wait.Wake(p.wake) }
 
 // Complain logs an error of background work, unless it only says that the pipeline is stopping.
 func (p *Pipeline) Complain(ctx context.Context, message string, err error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -72,7 +73,7 @@ func (d *Dispatcher) queueChores(s *subscription) {
 		if !s.inLine[line] && len(d.choresIn(line, s)) > 0 {
 			s.inLine[line] = true
 			d.chores[line] = append(d.chores[line], s)
-			commit.Signal(d.choresWake)
+			wait.Wake(d.choresWake)
 		}
 	}
 }

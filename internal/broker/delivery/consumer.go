@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"waybill/internal/broker/commit"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/store/tier"
@@ -204,7 +204,7 @@ func (c *Consumer) reveal() {
 		c.ready = append(c.ready, c.syncing...)
 	}
 	c.syncing = nil
-	commit.Signal(c.wake)
+	wait.Wake(c.wake)
 }
 
 var errDetached = errs.Unavailable("the consumer is detached")
@@ -234,7 +234,7 @@ func (c *Consumer) end(reason error) {
 		c.dispatcher.touch(c.subscription)
 	}
 	c.ready, c.syncing, c.open, c.ended = nil, nil, nil, reason
-	commit.Signal(c.wake)
+	wait.Wake(c.wake)
 }
 
 // leave takes the consumer out of the running for new deliveries.
@@ -255,4 +255,16 @@ func (c *Consumer) leave() {
 	if s.usedAt = c.dispatcher.commits.Now; s.IdleExpiry > 0 {
 		c.dispatcher.touch(s)
 	}
+}
+
+// Turn reports whether the subscription has a single active consumer, and if so whether that is another.
+func (c *Consumer) Turn() (singleActive, waiting bool) {
+	commits, s := c.dispatcher.commits, c.subscription
+	commits.Lock()
+	defer commits.Unlock()
+	active := s.active
+	if active == nil && len(s.consumers) > 0 {
+		active = s.consumers[0]
+	}
+	return s.SingleActive, s.SingleActive && active != c
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/commit"
 	"waybill/internal/core/ledger"
 )
@@ -50,7 +51,7 @@ func (l *failureLog) add(failures []failedAttempt) {
 		}
 		l.counts[f.subscription] = count
 	}
-	commit.Signal(l.wake)
+	wait.Wake(l.wake)
 }
 
 func (l *failureLog) run(ctx context.Context) {

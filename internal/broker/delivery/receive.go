@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
@@ -140,7 +141,7 @@ func (s *subscription) noteDecided() {
 	for _, c := range s.receivers {
 		if !c.decided && !s.ledger.Undecided(c.enlistedAt) && !s.resolving(c.enlistedAt) {
 			if c.decided = true; c.overdue {
-				commit.Signal(c.wake)
+				wait.Wake(c.wake)
 			}
 		}
 	}
@@ -155,15 +156,15 @@ func (s *subscription) failUndecided(err error) {
 	}
 }
 
-func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.Commit, wait time.Duration) (leases []lease, err error) {
+func (d *Dispatcher) await(ctx context.Context, c *Consumer, firstLook *commit.Commit, longest time.Duration) (leases []lease, err error) {
 	var patience, grace <-chan time.Time
-	if wait > 0 {
-		timer := time.NewTimer(wait)
+	if longest > 0 {
+		timer := time.NewTimer(longest)
 		defer timer.Stop()
 		patience = timer.C
 	}
 	looked := firstLook.Done()
-	if wait > 0 {
+	if longest > 0 {
 		looked = nil
 	}
 	for {

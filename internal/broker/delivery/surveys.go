@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"waybill/internal/broker/commit"
+	"waybill/internal/base/wait"
 	"waybill/internal/core/ledger"
 	"waybill/internal/event"
 )
@@ -133,7 +133,7 @@ func (d *Dispatcher) largeSurveys(s *subscription) (running, finished *largeSurv
 	if now := time.Now(); its.running == nil && (its.finished == nil || now.After(its.finished.staleAt)) {
 		its.running = &largeSurvey{askedAt: now, done: make(chan struct{})}
 		d.toSurvey = append(d.toSurvey, s)
-		commit.Signal(d.surveysWake)
+		wait.Wake(d.surveysWake)
 	}
 	return its.running, its.finished
 }

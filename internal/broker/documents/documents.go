@@ -25,7 +25,8 @@ type Document struct {
 	Value      []byte
 }
 
-func key(kind, name string) rows.Key {
+// Key is the key of a document's row. With an empty name it is the start of every key of the kind.
+func Key(kind, name string) rows.Key {
 	return append(append(append(rows.Document.All(), kind...), 0), name...)
 }
 
@@ -47,7 +48,7 @@ func Validate(docs []Document) error {
 // Set adds valid documents to the open commit. The lock must be held.
 func Set(commits *commit.Pipeline, docs []Document) {
 	for _, doc := range docs {
-		commits.Set(key(doc.Kind, doc.Name), doc.Value)
+		commits.Set(Key(doc.Kind, doc.Name), doc.Value)
 	}
 }
 
@@ -82,7 +83,7 @@ func (d Documents) Put(ctx context.Context, docs ...Document) error {
 
 // Get returns nil if there is none.
 func (d Documents) Get(ctx context.Context, kind, name string) ([]byte, error) {
-	k := key(kind, name)
+	k := Key(kind, name)
 	docs, err := d.scan(ctx, kind, store.Range{From: k, To: k.Next()}, 1)
 	if len(docs) == 0 {
 		return nil, err
@@ -100,7 +101,7 @@ type Query struct {
 
 // List lists documents of one kind.
 func (d Documents) List(ctx context.Context, q Query) ([]Document, error) {
-	prefix, after := key(q.Kind, q.Prefix), key(q.Kind, q.After)
+	prefix, after := Key(q.Kind, q.Prefix), Key(q.Kind, q.After)
 	r := store.Range{From: prefix, To: prefix.End(), Reverse: q.Reverse}
 	switch {
 	case q.After == "":

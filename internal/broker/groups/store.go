@@ -193,7 +193,7 @@ func (tx *turn) log(name string) groupLog {
 	if seen {
 		return log
 	}
-	topic, err := tx.owner.topics.Get(name)
+	topic, err := tx.owner.topics.Settings(name)
 	if err == nil {
 		log.uid = topic.UID
 		log.partitions, err = tx.owner.logs.Partitions(name)

@@ -88,10 +88,9 @@ func (p *Partition) swapCut(c *cutChunk) {
 	if c.entryRow != nil {
 		l.commits.Set(p.key(rows.ChunkEntry, last), c.entryRow)
 	}
-	if start, gaps := p.books.Start.Offset, &p.books.Gaps; last >= start {
+	if start := p.books.Start.Offset; last >= start {
 		beforeStart, _ := slices.BinarySearch(c.offsets, start)
-		gaps.Removed, gaps.BeforeStart = gaps.Plus(c.removed), gaps.BeforeStart+int64(beforeStart)
-		l.hasGaps.Store(true)
+		p.addGaps(c.removed, p.books.Gaps.BeforeStart+int64(beforeStart))
 	}
 	p.moved = true
 	p.touch()

@@ -26,8 +26,16 @@ func (l *Log) Gone(ctx context.Context, reader *Reader, id event.ID) (bool, erro
 	return ev == nil && err == nil, err
 }
 
-// HasGaps is false if compaction and erasure have removed nothing, so that Keeps tells all. It needs no lock.
+// HasGaps is false if compaction, erasure and damage have removed nothing, so that Keeps tells all. It needs no lock.
 func (l *Log) HasGaps() bool { return l.hasGaps.Load() }
+
+// addGaps counts what a retained chunk has just lost. beforeStart is the new value of Gaps.BeforeStart.
+func (p *Partition) addGaps(lost topic.Removed, beforeStart int64) {
+	p.books.Gaps = topic.Gaps{Removed: p.books.Gaps.Plus(lost), BeforeStart: beforeStart}
+	p.log.hasGaps.Store(true)
+	p.moved = true
+	p.touch()
+}
 
 // offsetsIn lists the offsets of some batches' events before end.
 func offsetsIn(batches []*event.Batch, end int64) (offsets []int64, _ error) {

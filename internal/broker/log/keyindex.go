@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sort"
 
-	"waybill/internal/broker/commit"
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/core/keyindex"
@@ -136,7 +136,7 @@ func (p *Partition) sealTail() {
 		hurry = true
 	}
 	if p.queueIndexing(); hurry {
-		commit.Signal(p.log.indexWake)
+		wait.Wake(p.log.indexWake)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/cleanup"
 	"waybill/internal/broker/commit"
@@ -52,7 +53,7 @@ type Log struct {
 	trimming sync.Mutex
 	// tended holds the topics that retention may have work on, so that idle ones cost nothing.
 	tended map[*Topic]struct{}
-	// compacted holds the topics that ask for it. hasGaps is set once any partition has lost events to it.
+	// compacted holds the topics that ask for it. hasGaps is set once any partition has lost events to that, to erasure or to damage.
 	compacted map[*Topic]struct{}
 	hasGaps   atomic.Bool
 	// erasing is the erasure under way, and erasures counts those that have ended.
@@ -198,6 +199,6 @@ func (t *Topic) PartitionFor(key []byte) *Partition {
 
 func (t *Topic) wakeWatchers() {
 	for wake := range t.watchers {
-		commit.Signal(*wake)
+		wait.Wake(*wake)
 	}
 }

@@ -66,7 +66,7 @@ func (p *Partition) touch() {
 type Bounds struct {
 	Start, End int64
 	Bytes      int64
-	// Gaps counts the offsets whose events have been compacted away.
+	// Gaps counts the offsets whose events have been compacted away, erased or lost.
 	Gaps int64
 	// Stable is the last stable offset, from Start to End. No event before it is in an open transaction.
 	Stable int64

@@ -237,10 +237,6 @@ func (p *Partition) swap(r *replacement, entryRow []byte) {
 		commits.Set(p.key(rows.Abort, marker), nil)
 	}
 	p.noteRemoved(r.removed)
-	gaps := &p.books.Gaps
-	gaps.Removed = gaps.Plus(r.entry.Removed).Minus(r.before)
-	gaps.BeforeStart = max(gaps.BeforeStart, p.books.Start.Offset-r.entry.Start.Offset)
-	p.log.hasGaps.Store(true)
-	p.moved = true
-	p.touch()
+	// The rewrite has dropped every event before the start.
+	p.addGaps(r.entry.Removed.Minus(r.before), max(p.books.Gaps.BeforeStart, p.books.Start.Offset-r.entry.Start.Offset))
 }

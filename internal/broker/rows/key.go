@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 )
 
-// Kind is the first byte of a key. Only the package named above a kind reads or writes its rows.
+// Kind is the first byte of a key. The package named above a kind owns its rows.
 type Kind byte
 
 // The kinds, each with the rest of its key.

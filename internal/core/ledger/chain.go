@@ -23,7 +23,7 @@ func (l *Ledger) belongsInChain(r *Record) bool {
 
 // shrinkChains gives back the memory of a map that a burst has made large, which Go never does.
 func (l *Ledger) shrinkChains() {
-	if n := len(l.chains); l.mostChains > 8*pageRecords && n < l.mostChains/8 && n <= 4*sliceRecords {
+	if n := len(l.chains); l.mostChains > 8*PageRecords && n < l.mostChains/8 && n <= 4*sliceRecords {
 		chains := make(map[uint64]*chain, n)
 		maps.Copy(chains, l.chains)
 		l.chains, l.mostChains = chains, n

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// SlicePages is about how many pages one read brings in, and PageRecords how many records a page has.
-const SlicePages, PageRecords = sliceRecords / pageRecords, pageRecords
+// SlicePages is about how many pages one read brings in.
+const SlicePages = sliceRecords / PageRecords
 
 // Want is what a ledger needs from the store.
 type Want struct {
@@ -50,7 +50,7 @@ func (w *Window) Congested() bool {
 }
 
 // slice is how many pages one read may bring in.
-func (w *Window) slice() int { return max(1, min(SlicePages, w.limit()/4/pageRecords)) }
+func (w *Window) slice() int { return max(1, min(SlicePages, w.limit()/4/PageRecords)) }
 
 // readsAhead reports whether the pages at the frontier are wanted.
 func (w *Window) readsAhead() bool {
@@ -58,7 +58,7 @@ func (w *Window) readsAhead() bool {
 		return false
 	}
 	_, room := w.front()
-	return room >= w.slice()*pageRecords
+	return room >= w.slice()*PageRecords
 }
 
 // stretches returns what is wanted for the ledger's own purposes, whether or not a worker waits.

@@ -51,7 +51,7 @@ func (h *heap) remove(r *Record) {
 	default:
 		h.down(i, moved)
 	}
-	if cap(h.items) > 4*pageRecords && last < cap(h.items)/8 {
+	if cap(h.items) > 4*PageRecords && last < cap(h.items)/8 {
 		h.items = append(make([]heapItem, 0, 2*last), h.items...) // a drained backlog gives its memory back
 	}
 }

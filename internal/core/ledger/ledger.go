@@ -191,7 +191,7 @@ func (l *Ledger) Flush(commit uint64, arena []byte) (Effects, []byte) {
 
 // reuse empties a buffer, and lets go of one that a burst has made large.
 func reuse[T any](buffer []T) []T {
-	if cap(buffer) > 8*pageRecords {
+	if cap(buffer) > 8*PageRecords {
 		return nil
 	}
 	return buffer[:0]

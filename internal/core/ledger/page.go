@@ -7,9 +7,9 @@ import (
 	"waybill/internal/event/pack"
 )
 
-// pageRecords is how many records a page is filled to. A change rewrites its whole page, so this
+// PageRecords is how many records a page is filled to. A change rewrites its whole page, so this
 // weighs rows for each commit against bytes for each lone ack.
-const pageRecords = 128
+const PageRecords = 128
 
 // Page is a stored run of records, in order of sequence. A subscription's pages never overlap.
 type Page struct {

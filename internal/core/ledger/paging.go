@@ -151,7 +151,7 @@ func (w *Window) evict(p *page) {
 // thin splits stragglers from their settled neighbours once those take an eighth of the limit, so that
 // the neighbours can leave memory. Beyond the frontier it is cheaper to park the whole page.
 func (w *Window) thin() {
-	surplus := w.resident - w.active - max(w.limit()/8, pageRecords)
+	surplus := w.resident - w.active - max(w.limit()/8, PageRecords)
 	for _, p := range w.idle {
 		surplus -= len(p.records)
 	}

@@ -106,7 +106,7 @@ func (w *Window) parkSurplus(park func(*page)) {
 			}
 		}
 	}
-	if surplus > w.limit()+4*pageRecords {
+	if surplus > w.limit()+4*PageRecords {
 		w.splitOffLeases(front, budget)
 	}
 }
@@ -129,7 +129,7 @@ func (r *Record) firstInQueue() bool { return r.queue.offersWork() && r.slots[0]
 // tail with room: a slow publisher would otherwise park one page for each event.
 func (w *Window) mustStay(p *page) bool {
 	l := w.ledger
-	if top := l.queues[forwardQueue].top(); p == w.next || top != nil && top.page == p || p == w.tail && len(p.records) < pageRecords {
+	if top := l.queues[forwardQueue].top(); p == w.next || top != nil && top.page == p || p == w.tail && len(p.records) < PageRecords {
 		return true
 	}
 	// No lane could wake the first record of a key when a later one leaves flight.

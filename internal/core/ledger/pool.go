@@ -45,9 +45,9 @@ func (p *Pool) resize(from, to int) {
 		return
 	}
 	p.used.Add(int64(to - from))
-	if from <= pageRecords && to > pageRecords {
+	if from <= PageRecords && to > PageRecords {
 		p.users.Add(1)
-	} else if from > pageRecords && to <= pageRecords {
+	} else if from > PageRecords && to <= PageRecords {
 		p.users.Add(-1)
 	}
 }

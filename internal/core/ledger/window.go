@@ -158,10 +158,10 @@ func (p *page) count(r *Record, n int) {
 }
 
 func (w *Window) append(r *Record) {
-	if w.tail == nil || len(w.tail.records) >= pageRecords {
+	if w.tail == nil || len(w.tail.records) >= PageRecords {
 		filled := w.tail != nil
 		if w.tail = (&page{first: r.Event.Seq}); filled {
-			w.tail.records = make([]*Record, 0, pageRecords)
+			w.tail.records = make([]*Record, 0, PageRecords)
 		}
 		w.pages = append(w.pages, w.tail)
 	}
@@ -178,7 +178,7 @@ func (w *Window) insert(r *Record) {
 	if i >= 0 {
 		at, _ = search(w.pages[i].records, r.Event.Seq)
 	}
-	if i < 0 || at == len(w.pages[i].records) && at >= pageRecords {
+	if i < 0 || at == len(w.pages[i].records) && at >= PageRecords {
 		if i >= 0 && w.pages[i] == w.tail {
 			w.tail = nil
 		}
@@ -189,9 +189,9 @@ func (w *Window) insert(r *Record) {
 	r.page.records = slices.Insert(r.page.records, at, r)
 	w.resident++
 	w.added++
-	if len(r.page.records) >= 2*pageRecords {
+	if len(r.page.records) >= 2*PageRecords {
 		// The caller has yet to end its change of r, so it must not be counted as active here.
-		w.split(i, func(at int) bool { return at == pageRecords }, r)
+		w.split(i, func(at int) bool { return at == PageRecords }, r)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"waybill/internal/base/wait"
 	"waybill/internal/broker"
-	"waybill/internal/broker/commit"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
@@ -79,7 +79,7 @@ func (s *Server) RunMoves(ctx context.Context, ns *broker.Namespace) {
 	}
 }
 
-func (m *mover) notify() { commit.Signal(m.wake) }
+func (m *mover) notify() { wait.Wake(m.wake) }
 
 func (m *mover) stepAll(ctx context.Context) error {
 	documents, err := m.ns.Documents.List(ctx, documents.Query{Kind: historyKind})

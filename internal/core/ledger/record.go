@@ -168,13 +168,6 @@ func (r *Record) Current() (a Attempt, ok bool) {
 	return a, r.State == Delivered || r.InFlight()
 }
 
-// Snapshot returns a copy that later changes to the ledger do not reach.
-func (r *Record) Snapshot() *Record {
-	c, progress := *r, *r.Progress
-	c.Progress, c.page, c.prev, c.next = &progress, nil, nil, nil
-	return &c
-}
-
 // HasHistory reports whether any of the record's attempts may have a row of its own.
 func (r *Record) HasHistory() bool { return r.is(hasHistory) }
 

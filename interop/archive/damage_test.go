@@ -76,7 +76,11 @@ func (s *site) wantEvents(count int) {
 	var report struct{ Namespaces []struct{ Events int } }
 	s.must(json.Unmarshal([]byte(s.run("check", "--json")), &report))
 	const mostAlerts = 8 // fewer than any chunk's events
-	if got := report.Namespaces[0].Events; got < count || got > count+mostAlerts {
+	got := 0
+	for _, namespace := range report.Namespaces {
+		got += namespace.Events
+	}
+	if got < count || got > count+mostAlerts {
 		s.Fatalf("the store has %d events, want %d", got, count)
 	}
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net"
@@ -30,9 +29,11 @@ func newTransport() *http.Transport {
 // wholeBodyConn sends a body that is in memory with one write. net/http would copy it 32 KiB at a time.
 type wholeBodyConn struct{ net.Conn }
 
+// ReadFrom gets the body wrapped in an io.NopCloser, which hides all but its WriteTo. The limit is the
+// request's length, and Open gives one only to a body that is in memory, so it is never below the body's own.
 func (c wholeBodyConn) ReadFrom(r io.Reader) (int64, error) {
 	if limited, ok := r.(*io.LimitedReader); ok {
-		if body, ok := limited.R.(*bytes.Reader); ok && int64(body.Len()) == limited.N {
+		if body, ok := limited.R.(io.WriterTo); ok {
 			return body.WriteTo(c.Conn)
 		}
 	}

@@ -232,3 +232,11 @@ func listAll[Page, T any](ctx context.Context, c *Client, path string, open func
 		}
 	}
 }
+
+// exactKey moves a key that is not UTF-8 to its base64 field. JSON would silently make it another key.
+func exactKey(text string, raw []byte) (string, []byte) {
+	if raw != nil {
+		return text, raw
+	}
+	return wire.Split(text)
+}

@@ -26,7 +26,7 @@ func (c *Client) RedriveWithBody(ctx context.Context, subscription string, s Sel
 	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "redrive"), struct {
 		Selection
 		wire.ExactBody
-	}{s, wire.ExactBodyOf(body)})
+	}{s.exact(), wire.ExactBodyOf(body)})
 }
 
 // CorrectedBody returns what RedriveWithBody last gave. If it never did, the error's status is 404.

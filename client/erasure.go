@@ -41,6 +41,7 @@ type Erasure struct {
 
 // Erase begins to remove a key's events for good, and returns once the server is sure to finish that.
 func (c *Client) Erase(ctx context.Context, r ErasureRequest) (Erasure, error) {
+	r.Key, r.KeyBase64 = exactKey(r.Key, r.KeyBase64)
 	return call[Erasure](ctx, c, http.MethodPost, Path("v1", "erase"), r)
 }
 

@@ -108,6 +108,11 @@ type Selection struct {
 	Mark   uint64 `json:"mark,omitempty" doc:"The mark that a dry run gave. Records of events published since are left out."`
 }
 
+func (s Selection) exact() Selection {
+	s.Key, s.KeyBase64 = exactKey(s.Key, s.KeyBase64)
+	return s
+}
+
 // Affected is the answer to a redrive, a discard or a replay.
 type Affected struct {
 	Count  int64  `json:"count"`
@@ -145,25 +150,25 @@ func (c *Client) Resume(ctx context.Context, subscription string, class Class) e
 
 // Redrive makes the selected dead letters pending again, and counts them.
 func (c *Client) Redrive(ctx context.Context, subscription string, s Selection) (int64, error) {
-	return c.affect(ctx, subscriptionPath(subscription, "redrive"), s)
+	return c.affect(ctx, subscriptionPath(subscription, "redrive"), s.exact())
 }
 
 // Discard settles the selected pending records and dead letters as discarded, and counts them.
 func (c *Client) Discard(ctx context.Context, subscription string, s Selection) (int64, error) {
-	return c.affect(ctx, subscriptionPath(subscription, "discard"), s)
+	return c.affect(ctx, subscriptionPath(subscription, "discard"), s.exact())
 }
 
 // CountRedrive is a dry run of Redrive. To keep to what it counted, put the answer's Count and Mark
 // into the Selection, as Expect and Mark. A server that gives no Mark knows neither field.
 func (c *Client) CountRedrive(ctx context.Context, subscription string, s Selection) (Affected, error) {
 	s.DryRun = true
-	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "redrive"), s)
+	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "redrive"), s.exact())
 }
 
 // CountDiscard is to Discard what CountRedrive is to Redrive.
 func (c *Client) CountDiscard(ctx context.Context, subscription string, s Selection) (Affected, error) {
 	s.DryRun = true
-	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "discard"), s)
+	return call[Affected](ctx, c, http.MethodPost, subscriptionPath(subscription, "discard"), s.exact())
 }
 
 // Replay delivers again the retained events from a point on: Earliest or an RFC 3339 time.

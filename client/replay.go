@@ -15,5 +15,6 @@ type Replay struct {
 // ReplayPart is Client.Replay for a range of time, one key, or both. While another replay of the
 // subscription is still reading the log, the error's status is 409.
 func (c *Client) ReplayPart(ctx context.Context, subscription string, r Replay) (int64, error) {
+	r.Key, r.KeyBase64 = exactKey(r.Key, r.KeyBase64)
 	return c.affect(ctx, subscriptionPath(subscription, "replay"), r)
 }

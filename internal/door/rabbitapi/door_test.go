@@ -284,3 +284,32 @@ func TestLimits(t *testing.T) {
 	}
 	d.do("GET queues/%2F/q", "", 200, `"messages_ready":3`)
 }
+
+func TestAnEmptySegmentNamesNoVhost(t *testing.T) {
+	d := startDoor(t, broker.Options{}, testUsers...)
+	d.do("PUT queues/%2F/orders", "", 201)
+	d.publish("orders")
+	for _, path := range []string{"queues//orders/contents", "queues//orders", "vhosts//"} {
+		d.do("DELETE "+path, "", 404)
+	}
+	d.do("GET queues/%2F/orders", "", 200, `"messages":1,`)
+}
+
+type timedRecorder struct {
+	*httptest.ResponseRecorder
+	readBy time.Time
+}
+
+func (w *timedRecorder) SetReadDeadline(at time.Time) error { w.readBy = at; return nil }
+
+// A read deadline that passes would end a long purge halfway.
+func TestNoReadDeadlineOutlastsABody(t *testing.T) {
+	d := startDoor(t, broker.Options{})
+	for _, c := range []struct{ method, path, body string }{{"PUT", "orders", "{}"}, {"DELETE", "orders/contents", ""}} {
+		w := &timedRecorder{ResponseRecorder: httptest.NewRecorder()}
+		d.server.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), c.method, "http://localhost/api/queues/%2F/"+c.path, strings.NewReader(c.body)))
+		if w.Code >= 300 || !w.readBy.IsZero() {
+			t.Errorf("%s got %d, with the deadline %v", c.method, w.Code, w.readBy)
+		}
+	}
+}

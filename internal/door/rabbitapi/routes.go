@@ -176,8 +176,15 @@ func splitPath(escaped string) []string {
 	return segments
 }
 
+// matches takes no empty segment for a virtual host. It would stand for the caller's own, so a script
+// with an unset variable would purge or delete there.
 func (r *route) matches(segments []string) bool {
-	return slices.EqualFunc(r.path, segments, func(want, got string) bool { return want[0] == '{' || want == got })
+	return slices.EqualFunc(r.path, segments, func(want, got string) bool {
+		if got == "" && (want == "{vhost}" || want == "{name}") {
+			return false
+		}
+		return want[0] == '{' || want == got
+	})
 }
 
 // find gives the route of a request, and the values of its wildcards.

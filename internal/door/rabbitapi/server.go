@@ -69,7 +69,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// A stand-in for a namespace lasts as long as its context.
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout))
+	if r.ContentLength != 0 {
+		// Only reading a body lifts this, and when it passes the request's context ends.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(transferTimeout))
+	}
 	c, err := s.admit(r)
 	if err != nil {
 		s.WriteError(w, r, err)

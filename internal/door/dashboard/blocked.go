@@ -6,7 +6,6 @@ import (
 
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
-	"waybill/internal/broker/errs"
 )
 
 // blockedKeyList is what the template "blocked-keys" shows.
@@ -34,7 +33,7 @@ func loadBlocked(v *Visit) (any, error) {
 	name := v.Param("name")
 	cursor, err := strconv.ParseUint(cmp.Or(v.Param("cursor"), "0"), 10, 64)
 	if err != nil {
-		return nil, errs.Invalid("the cursor is not one that this page gave")
+		return nil, errBadCursor
 	}
 	keys, cursor, err := v.NS.Subscriptions.BlockedKeys(v.Ctx, name, cursor, pageRows)
 	var next string

@@ -23,7 +23,8 @@ const (
 	maxShownBinary = 2 << 10
 )
 
-var protocolNames = []string{event.HTTP: "HTTP", event.AMQP: "AMQP", event.Kafka: "Kafka", event.SQS: "SQS", event.SNS: "SNS"}
+// protocolNames lacks event.Server, which is no door.
+var protocolNames = map[event.Protocol]string{event.HTTP: "HTTP", event.AMQP: "AMQP", event.Kafka: "Kafka", event.SQS: "SQS", event.SNS: "SNS"}
 
 type eventPage struct {
 	ID    event.ID

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -62,7 +63,7 @@ func (d *Dashboard) answer(w http.ResponseWriter, v *Visit, p *servedPage, resul
 	case Download:
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": result.Name}))
-		_, _ = w.Write(result.Content)
+		writeBody(w, result.Content)
 	default:
 		f := d.frame(v.request, v)
 		f.Data, f.Live, f.Section, f.Notice = result, p.Live && v.status == http.StatusOK, p.Section, notice(v)
@@ -151,5 +152,13 @@ func (d *Dashboard) render(w http.ResponseWriter, status int, t *template.Templa
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = w.Write(spellOutControls(page.Bytes()))
+	writeBody(w, spellOutControls(page.Bytes()))
+}
+
+// writeTimeout keeps a visitor who stops reading from holding a page, or an event's whole body, for ever.
+const writeTimeout = 2 * time.Minute
+
+func writeBody(w http.ResponseWriter, body []byte) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout))
+	_, _ = w.Write(body) // A failure means that the visitor has gone.
 }

@@ -142,8 +142,7 @@ func oldestAnswered(key kmsg.Key) int16 {
 	return apis[key].min
 }
 
-// feature is one of Kafka's feature flags, by which clients choose among protocols. Its level is
-// fixed, and zero means that it is off.
+// feature is one of Kafka's feature flags, by which clients choose among protocols. Its level is fixed.
 type feature struct {
 	name          string
 	lowest, level int16
@@ -184,9 +183,6 @@ func (r *request) apiVersions(req *kmsg.ApiVersionsRequest, resp *kmsg.ApiVersio
 	resp.ApiKeys = r.versions
 	resp.FinalizedFeaturesEpoch = 0
 	for _, f := range features {
-		if f.level == 0 {
-			continue
-		}
 		// Clients that ask in an older version cannot read a range that starts at zero.
 		if f.lowest > 0 || req.Version >= 4 {
 			resp.SupportedFeatures = append(resp.SupportedFeatures, kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: f.lowest, MaxVersion: f.level})

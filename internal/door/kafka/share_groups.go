@@ -3,7 +3,6 @@ package kafka
 import (
 	"cmp"
 	"errors"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -204,10 +203,9 @@ func (r *request) takeShareHeartbeat(g *group.Share, req *kmsg.ShareGroupHeartbe
 		resp.MemberEpoch = shareCloses
 		return g.Leave(req.MemberID)
 	}
-	host, _, _ := net.SplitHostPort(r.socket.RemoteAddr().String())
 	member, err := g.Admit(group.ShareMember{
 		ID: req.MemberID, Epoch: req.MemberEpoch, Topics: req.SubscribedTopicNames,
-		Rack: text(req.RackID), ClientID: clip(r.clientID, maxLabelBytes), Host: host,
+		Rack: text(req.RackID), ClientID: clip(r.clientID, maxLabelBytes), Host: r.host(),
 	})
 	if err != nil {
 		return err

@@ -15,36 +15,19 @@ import (
 
 func (v Vhost) policyNamed(name string) Resource { return Resource{"policy", name, v.Name} }
 
-func (v Vhost) definitionOf(p *policy) PolicyDefinition {
-	def := p.PolicyDefinition
-	def.Vhost = v.Name
-	return def
-}
-
 // Policies lists by name. Their definitions are shared, and must not be changed.
 func (v Vhost) Policies(ctx context.Context) ([]PolicyDefinition, error) {
 	defs := []PolicyDefinition{}
 	err := v.withRules(ctx, func(r *rules) error {
 		for _, p := range r.policies {
-			defs = append(defs, v.definitionOf(p))
+			def := p.PolicyDefinition
+			def.Vhost = v.Name
+			defs = append(defs, def)
 		}
 		return nil
 	})
 	slices.SortFunc(defs, func(a, b PolicyDefinition) int { return strings.Compare(a.Name, b.Name) })
 	return defs, err
-}
-
-// Policy finds one.
-func (v Vhost) Policy(ctx context.Context, name string) (def PolicyDefinition, _ error) {
-	err := v.withRules(ctx, func(r *rules) error {
-		i := slices.IndexFunc(r.policies, func(p *policy) bool { return p.Name == name })
-		if i < 0 {
-			return v.policyNamed(name).Missing()
-		}
-		def = v.definitionOf(r.policies[i])
-		return nil
-	})
-	return def, err
 }
 
 // PutPolicy makes or replaces a policy, and returns once it is in effect everywhere.

@@ -157,7 +157,7 @@ func TestKeysThatWillNotWorkAreKeptAndWarnedAbout(t *testing.T) {
 	s := newSite(t)
 	s.want(s.put("p", "", 0, object{"ha-mode": "all", "delivery-limit": 3}),
 		"[delivery-limit is not for classic queues, so none of the policy applies to them ha-mode has no effect]")
-	s.want(must(s.Policy(t.Context(), "p")).Definition, "map[delivery-limit:3 ha-mode:all]")
+	s.want(must(s.Policies(t.Context()))[0].Definition, "map[delivery-limit:3 ha-mode:all]")
 }
 
 func TestBadPoliciesAreRefused(t *testing.T) {

@@ -28,7 +28,7 @@ interop: build
 FAULTS ?= 2000
 SEED ?= 1
 soak:
-	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -parallel 4 -timeout 0 -faults $(FAULTS) -seed $(SEED)
+	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -timeout 0 -faults $(FAULTS) -seed $(SEED)
 
 # make fuzz ONLY=amqp QUIET=10 CAP=60 runs some of the targets, briefly.
 fuzz:

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -66,27 +67,62 @@ func archiveEverything(m *machine, l *workload.Load) {
 	}
 }
 
-// verifyRestorePoint restores what the archive holds while the server is down, and verifies every row of that, with the archived log.
-func (r *round) verifyRestorePoint() {
-	ctx, bucket := r.t.Context(), r.machine.archive.Direct
+// checkRestorePoint restores what the archive holds while the server is down, and verifies every row of that, with the archived log.
+func (m *machine) checkRestorePoint() error {
+	ctx, bucket := m.t.Context(), m.archive.Direct
 	point, err := continuous.Find(ctx, bucket, "", time.Time{})
-	if errors.Is(err, continuous.ErrNoPoint) && !r.archive.hasHadPoint {
-		return
+	if err != nil {
+		return err
 	}
-	must(r.t, err)
-	r.archive.hasHadPoint = true
 	db, err := pebble.Open("restored", pebble.Options{FS: vfs.NewMem()})
-	must(r.t, err)
+	must(m.t, err)
 	defer db.Close()
-	_, err = point.Restore(ctx, db, "", func(int64) {})
-	must(r.t, err)
+	if _, err := point.Restore(ctx, db, "", func(int64) {}); err != nil {
+		return err
+	}
 	snapshot, err := tier.New(bucket, tier.DefaultMemoryBytes).Snapshots(db).Snapshot(ctx, broker.DefaultNamespace)
-	must(r.t, err)
+	if err != nil {
+		return err
+	}
 	defer snapshot.Close()
-	if _, err = broker.Check(ctx, snapshot); err != nil {
+	_, err = broker.Check(ctx, snapshot)
+	return err
+}
+
+func (r *round) verifyRestorePoint() {
+	switch err := r.machine.checkRestorePoint(); {
+	case err == nil:
+		r.archive.hasHadPoint = true
+		r.Counts.Reached(1, pointsVerified)
+	case r.archive.hasHadPoint || !errors.Is(err, continuous.ErrNoPoint):
 		r.t.Fatalf("the restore point is not sound: %v", err)
 	}
-	r.Counts.Reached(1, pointsVerified)
+}
+
+func TestARestorePointThatLacksItsArchivedLogIsFound(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.archive = archivetest.Start(t)
+	m.start()
+	l := workload.New(t, workload.Config{Seed: 1, Doors: m.addresses})
+	archiveEverything(m, l)
+	l.StartProducers()
+	l.AwaitConfirms(5)
+	l.StopProducing()
+	m.tell(order{ClockOffset: new(time.Minute)})
+	m.tell(order{Tidy: true})
+	await(m, "the log is archived", func() bool { return strings.Contains(m.Log(), tidiedLine) })
+	awaitBackup(m, l)
+	m.Kill()
+	must(t, m.checkRestorePoint())
+	for name := range m.archive.Objects() {
+		if logObject.MatchString(name) {
+			must(t, m.archive.Direct.Delete(t.Context(), name))
+		}
+	}
+	if err := m.checkRestorePoint(); !strings.Contains(fmt.Sprint(err), tier.ErrUnreadable.Error()) {
+		t.Fatalf("without its objects, the restore point gives %v", err)
+	}
 }
 
 // awaitBackup returns once the server says that a restore would have all that it had committed at the call.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -30,6 +31,7 @@ import (
 const (
 	planVariable = "FAULTS_VICTIM_PLAN"
 	readyLine    = "victim: ready"
+	tidiedLine   = "victim: tidied"
 	struckLine   = "victim: struck at"
 )
 
@@ -73,6 +75,10 @@ func TestMain(m *testing.M) {
 	text := os.Getenv(planVariable)
 	if text == "" {
 		debug.SetGCPercent(400)
+		// These tests wait more than they compute. The command line can still say otherwise.
+		if err := flag.Set("test.parallel", "4"); err != nil {
+			panic(err)
+		}
 		os.Exit(m.Run())
 	}
 	var p plan
@@ -140,6 +146,7 @@ func (p plan) live(ctx context.Context) error {
 				go func() {
 					_ = ns.Tick(ctx) // The strike is meant to cut it short.
 					disk.awaited.Store(nil)
+					fmt.Println(tidiedLine)
 				}()
 			}
 			if o.Stop {

@@ -50,8 +50,12 @@ func (c *connection) rest() {
 }
 
 func (c *connection) beforeWaiting() error {
+	streaming := c.isStreaming()
 	if err := c.flushWhatFits(); err != nil {
 		return err
+	}
+	if streaming {
+		c.pauseReading()
 	}
 	if err := c.out.awaitAnswerRoom(c.ctx); err != nil {
 		return err

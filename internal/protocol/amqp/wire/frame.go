@@ -75,6 +75,9 @@ func (r *Reader) Ready() bool {
 // Progressed reports whether the latest wait for the source brought any bytes.
 func (r *Reader) Progressed() bool { return r.progressed }
 
+// Drained reports whether the latest read left room in the buffer, and so took all that the source had.
+func (r *Reader) Drained() bool { return r.end < len(r.buf) }
+
 // HasSpareRoom reports whether Shrink would free enough to be worth it.
 func (r *Reader) HasSpareRoom() bool { return len(r.buf) > MinFrameBytes && !r.shrunk }
 

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package amqp
+
+import "net"
+
+func setLowWater(*net.TCPConn, int) {}

@@ -87,10 +87,14 @@ func sqsRunner(address string, pid int) runner {
 		}
 		load := &sqsLoad{client: client, queueURL: queue.QueueUrl, total: int64(max(1, messages/sqsBatch) * sqsBatch)}
 		measured, err := rateAndCPU(pid, int(load.total), func() error { return load.run(ctx) })
-		if err == nil {
-			_, err = client.DeleteQueue(ctx, &sqs.DeleteQueueInput{QueueUrl: queue.QueueUrl})
+		if err != nil {
+			return nil, err
 		}
-		return measured, err
+		if _, err = client.DeleteQueue(ctx, &sqs.DeleteQueueInput{QueueUrl: queue.QueueUrl}); err != nil {
+			return nil, err
+		}
+		// A JVM goes on compiling after its run, which would take a core from the next contender.
+		return measured, awaitIdle(ctx, pid)
 	}
 }
 

@@ -91,6 +91,17 @@ func rateAndCPU(pid, messages int, work func() error) (figures, error) {
 	}, err
 }
 
+// awaitIdle waits until a process uses at most a tenth of a core, or until it has had ten seconds to.
+func awaitIdle(ctx context.Context, pid int) error {
+	const look, looks = 200 * time.Millisecond, 50
+	for range looks {
+		if used, err := cpuDuring(pid, func() error { return rest(ctx, look) }); err != nil || used <= look/10 {
+			return err
+		}
+	}
+	return nil
+}
+
 // rest leaves the servers alone.
 func rest(ctx context.Context, d time.Duration) error {
 	select {

@@ -142,7 +142,7 @@ func (b *Batch) decodeCount(r *pack.Reader) {
 	if b.Count = int(r.Uint()); b.Count == 0 {
 		b.Count, b.gaps = int(r.Uint()), int(r.Uint())
 	}
-	if b.gaps < 0 || b.Held() < 0 || b.Kafka == nil && b.Held() > r.Len() {
+	if b.gaps < 0 || b.Held() < 0 || b.Kafka == nil && b.Held() > r.Len() || b.Kafka != nil && b.Held() > MaxKafkaBatchRecords {
 		b.Count, b.gaps = 0, 0
 		r.Fail()
 	}

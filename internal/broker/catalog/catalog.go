@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"waybill/internal/broker/commit"
+	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 )
 
@@ -65,11 +66,15 @@ func (c *Catalog) Load(ctx context.Context) (all []*SubscriptionEntry, _ error) 
 	targets := map[uint32]Target{}
 	err := c.commits.Store.Decode(ctx, rows.Topic, func(k rows.Key, value []byte) error {
 		t := &TopicEntry{ID: k.Owner()}
-		err := json.Unmarshal(value, &t.storedTopic)
+		if err := json.Unmarshal(value, &t.storedTopic); err != nil {
+			return err
+		} else if t.Partitions < 1 || t.Partitions > MaxPartitions {
+			return errs.Invalid("it has %d partitions", t.Partitions)
+		}
 		t.upgrade()
 		c.applyTopic(t)
 		targets[t.ID] = Target{Topic: t}
-		return err
+		return nil
 	})
 	err = cmp.Or(err, c.commits.Store.Decode(ctx, rows.Subscription, func(_ rows.Key, value []byte) error {
 		var stored storedSubscription

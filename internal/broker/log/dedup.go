@@ -3,6 +3,7 @@ package log
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -67,7 +68,12 @@ func decodeDedupEntry(row []byte) (dedupEntry, error) {
 	d := dedupEntry{storedAt: r.Int(), events: []event.ID{}}
 	for r.More() {
 		id, n := event.UnpackID(r), r.Uint()
-		for range min(n, MaxBatchEvents) {
+		if n > uint64(MaxBatchEvents-len(d.events)) {
+			r.Fail()
+			break
+		}
+		d.events = slices.Grow(d.events, int(n))
+		for range n {
 			d.events, id = append(d.events, id), following(id)
 		}
 	}

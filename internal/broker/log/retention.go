@@ -113,7 +113,8 @@ func (p *Partition) entries(ctx context.Context, offset int64, limit int) ([]top
 	})
 	entries := make([]topic.Entry, len(found))
 	for i, row := range found {
-		if entries[i], err = topic.DecodeEntry(row.Value); err != nil {
+		// One that ends before its key would keep a walk from ever getting past it.
+		if entries[i], err = topic.DecodeEntry(row.Value); err != nil || entries[i].End.Offset <= offset {
 			return nil, errs.Damaged("the index of topic %d, partition %d is malformed", p.Topic.ID, p.Index)
 		}
 	}

@@ -45,14 +45,18 @@ func (r Reader) Scan(ctx context.Context, keys store.Range) ([]store.Row, error)
 	return found, StoreError(err)
 }
 
-// Each visits the rows whose keys start with prefix, reading a bounded number at a time.
+// Each visits the rows whose keys start with prefix, reading a bounded number at a time. Each key has its kind's length.
 func (r Reader) Each(ctx context.Context, prefix Key, visit func(k Key, value []byte) error) error {
+	kind := kinds[Kind(prefix[0])]
 	for from := prefix; ; {
 		found, err := r.Scan(ctx, store.Range{From: from, To: prefix.End(), MaxRows: 4096, MaxBytes: 4 << 20})
 		if err != nil || len(found) == 0 {
 			return err
 		}
 		for _, row := range found {
+			if kind.keyBytes != 0 && len(row.Key) != kind.keyBytes {
+				return errs.Damaged("%s in row %x: %v", kind.name, row.Key, pack.ErrDamaged)
+			}
 			if err := visit(row.Key, row.Value); err != nil {
 				return err
 			}
@@ -64,11 +68,7 @@ func (r Reader) Each(ctx context.Context, prefix Key, visit func(k Key, value []
 // Decode is Each for all rows of a kind, where any error of decode means that the row is damaged.
 func (r Reader) Decode(ctx context.Context, kind Kind, decode func(k Key, value []byte) error) error {
 	return r.Each(ctx, kind.All(), func(k Key, value []byte) error {
-		err := pack.ErrDamaged
-		if len(k) == kinds[kind].keyBytes {
-			err = decode(k, value)
-		}
-		if err != nil {
+		if err := decode(k, value); err != nil {
 			return errs.Damaged("%s in row %x: %v", kinds[kind].name, []byte(k), err)
 		}
 		return nil

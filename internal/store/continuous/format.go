@@ -184,10 +184,10 @@ func eachCommit(body []byte, visit func(at time.Time, namespace string, batch *s
 		var batch store.Batch
 		at, namespace := time.UnixMilli(int64(d.number())), string(d.field())
 		for n := d.number(); n > 0 && !d.failed; n-- {
-			batch.DeleteRange(d.field(), d.field())
+			batch.DeleteRange(d.key(), d.field())
 		}
 		for n := d.number(); n > 0 && !d.failed; n-- {
-			key, value := d.field(), d.field()
+			key, value := d.key(), d.field()
 			batch.Writes = append(batch.Writes, store.Write{Key: key, Value: value, Delete: value == nil})
 		}
 		if d.failed {
@@ -213,6 +213,13 @@ func (d *decoder) number() uint64 {
 	}
 	d.rest = d.rest[size:]
 	return n
+}
+
+// key reads a field that cannot be absent.
+func (d *decoder) key() []byte {
+	key := d.field()
+	d.failed = d.failed || key == nil
+	return key
 }
 
 func (d *decoder) field() (field []byte) {

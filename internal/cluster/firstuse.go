@@ -3,10 +3,15 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"waybill/internal/broker/errs"
 )
 
 // firstUse is the response to a request for a namespace that does not exist yet. Only the door
@@ -19,19 +24,43 @@ type firstUse struct {
 
 type firstUseKey struct{}
 
+// maxKeptBytes bounds the copies of all the first uses in flight, which are outside the doors' memory budget.
+const maxKeptBytes = 8 << 20
+
+var errFirstUseTooLarge = fmt.Errorf("%w: the namespace has just been made on another node", errs.ErrUnavailable)
+
+// keptBody is what the door has read of a body, unless that outgrew the room that was left.
+type keptBody struct {
+	bytes.Buffer
+	room     *semaphore.Weighted
+	outgrown bool
+}
+
+func (k *keptBody) Write(p []byte) (int, error) {
+	if k.outgrown = k.outgrown || !k.room.TryAcquire(int64(len(p))); k.outgrown {
+		return len(p), nil
+	}
+	return k.Buffer.Write(p)
+}
+
 // serveFirstUse reports whether the request was answered. If not, w and r are ready to be forwarded.
-func serveFirstUse(local http.Handler, w http.ResponseWriter, r *http.Request) (answered bool) {
+func (n *Node) serveFirstUse(front Frontage, local http.Handler, w http.ResponseWriter, r *http.Request) (answered bool) {
 	use, header := &firstUse{ResponseWriter: w}, w.Header().Clone()
-	var consumed bytes.Buffer // within the door's own limit on a body
+	consumed := &keptBody{room: n.keptRoom}
+	defer func() { n.keptRoom.Release(int64(consumed.Len())) }()
 	attempt := r.Clone(context.WithValue(r.Context(), firstUseKey{}, use))
-	attempt.Body = io.NopCloser(io.TeeReader(r.Body, &consumed))
+	attempt.Body = io.NopCloser(io.TeeReader(r.Body, consumed))
 	local.ServeHTTP(use, attempt)
 	if !use.elsewhere.Load() {
 		return true
 	}
 	clear(w.Header())
 	maps.Copy(w.Header(), header)
-	r.Body = io.NopCloser(io.MultiReader(&consumed, r.Body))
+	if consumed.outgrown {
+		front.WriteError(w, r, errFirstUseTooLarge)
+		return true
+	}
+	r.Body = io.NopCloser(io.MultiReader(&consumed.Buffer, r.Body))
 	return false
 }
 

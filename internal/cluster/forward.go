@@ -43,7 +43,7 @@ func (n *Node) Forward(front Frontage, local http.Handler) http.Handler {
 			return
 		}
 		exists, err := n.exists(r.Context(), namespace)
-		if err == nil && !exists && serveFirstUse(local, w, r) {
+		if err == nil && !exists && n.serveFirstUse(front, local, w, r) {
 			return
 		}
 		var transport http.RoundTripper

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"waybill/internal/base/lists"
 	"waybill/internal/base/wait"
 	"waybill/internal/broker"
@@ -62,6 +64,8 @@ type Node struct {
 	peers      *peers
 	wakeUp     chan struct{}
 	purgeDue   chan struct{}
+	// keptRoom is what is left of maxKeptBytes.
+	keptRoom *semaphore.Weighted
 
 	life        context.Context
 	end         context.CancelFunc
@@ -92,6 +96,7 @@ func New(config Config) (*Node, error) {
 	n := &Node{
 		config: config, wakeUp: make(chan struct{}, 1), purgeDue: make(chan struct{}, 1), trouble: errNoLease,
 		tenancies: map[string]*tenancy{}, routes: map[string]*route{}, changed: make(chan struct{}),
+		keptRoom: semaphore.NewWeighted(maxKeptBytes),
 	}
 	doors := map[string]string{broker.DoorNamespaces: config.PeerAddress}
 	maps.Copy(doors, config.Doors)

@@ -2,8 +2,14 @@ package cluster
 
 import (
 	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/errs"
@@ -22,5 +28,23 @@ func TestAThawedNodeServesNothingEvenBeforeItsTimerFires(t *testing.T) {
 	n.renewedAt = n.renewedAt.Add(-time.Minute)
 	if _, err := n.Namespace(t.Context(), "shop"); !errors.Is(err, errs.ErrUnavailable) {
 		t.Fatalf("after its lease: %v", err)
+	}
+}
+
+func TestAFirstUseIsForwardedWholeOrRefusedForNow(t *testing.T) {
+	n := &Node{keptRoom: semaphore.NewWeighted(8)}
+	door := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		noteElsewhere(r.Context())
+	})
+	for _, body := range []string{"8 bytes.", "more than there is room for", "8 again."} {
+		var refusal error
+		front := Frontage{WriteError: func(_ http.ResponseWriter, _ *http.Request, err error) { refusal = err }}
+		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))
+		answered := n.serveFirstUse(front, door, httptest.NewRecorder(), r)
+		forwarded, _ := io.ReadAll(r.Body)
+		if fits := len(body) <= 8; answered == fits || fits && string(forwarded) != body || !fits && !errors.Is(refusal, errs.ErrUnavailable) {
+			t.Errorf("%q: answered %t with %v, and left %q to forward", body, answered, refusal, forwarded)
+		}
 	}
 }

@@ -65,7 +65,7 @@ func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
 		}
 	default:
 	}
-	db.logger.Warn("connections to the database went silent, and are being replaced", "database", db.String())
+	db.logger.Warn("connections to the database stopped answering, and are being replaced", "database", db.String())
 	db.pool.Reset()
 	db.dialer.cutSilentSince(asked)
 	return successor

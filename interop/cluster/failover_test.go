@@ -3,8 +3,6 @@ package cluster_test
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"math"
 	"net/http"
 	"slices"
 	"testing"
@@ -47,6 +45,7 @@ func TestFailover(t *testing.T) {
 func (r *rig) suffer(f fault) (served, everyDoor time.Duration) {
 	r.t.Helper()
 	owner := r.owner()
+	r.Observe()
 	r.SetPace(burstPace)
 	time.Sleep(r.upTo(6 * burstPace))
 	r.note("%s (the owner is %s)", f.name, owner.HTTP)
@@ -60,7 +59,7 @@ func (r *rig) suffer(f fault) (served, everyDoor time.Duration) {
 	served = time.Since(since)
 	r.note("a publish is confirmed")
 	r.takeOut(o.gone)
-	r.SetPace(easyPace)
+	r.SetPace(easyPace) // which wakes those who rest
 	r.AwaitConfirms(1, doors...)
 	everyDoor = time.Since(since)
 	r.note("every door confirms")
@@ -70,10 +69,9 @@ func (r *rig) suffer(f fault) (served, everyDoor time.Duration) {
 	if everyDoor > stated+clientsMargin {
 		r.t.Errorf("%s: the last door took %v to confirm a publish, and may take %v", f.name, everyDoor, stated+clientsMargin)
 	}
-	r.Counts.Add(1, "cluster faults")
-	r.Counts.Add(1, "cluster faults:", f.name)
-	r.Counts.Add(1, "cluster failovers:", f.name+":", within(served))
-	r.Counts.Add(1, "cluster failovers of every door:", within(everyDoor))
+	r.Counts.Add(1, "faults")
+	r.Counts.Time(served.Seconds(), "served after:", f.name)
+	r.Counts.Time(everyDoor.Seconds(), "every door served, after any fault")
 
 	if o.repair != nil {
 		o.repair()
@@ -88,9 +86,6 @@ func (r *rig) strikeAndEase(f fault, owner *harness.Waybill) outage {
 	time.AfterFunc(3*burstPace, func() { r.SetPace(easyPace) })
 	return f.strike(r, owner)
 }
-
-// within names a time by the tenth of a second above it. Counts of such names add up over runs, as a median would not.
-func within(d time.Duration) string { return fmt.Sprintf("%04.1f s", math.Ceil(d.Seconds()*10)/10) }
 
 // awaitService publishes through one of the nodes that are left. It gives up on no try, so a node that
 // holds a request for too long fails the test too.

@@ -166,11 +166,11 @@ func (r *rig) cutInACommit(node *harness.Waybill) *link {
 	r.SetPace(burstPace)
 	select {
 	case <-link.cutAt(commitMarker, r.random.IntN(3) > 0):
-		r.Counts.Add(1, "cluster links cut in a commit")
+		r.Counts.Add(1, "links cut in a commit")
 	case <-time.After(callTimeout):
 		// On a busy machine the namespace may have moved.
 		link.cut()
-		r.Counts.Add(1, "cluster links cut outside a commit")
+		r.Counts.Add(1, "links cut outside a commit")
 	}
 	r.SetPace(easyPace)
 	return link

@@ -24,8 +24,9 @@ const (
 )
 
 // The faults end processes and never the machine, so a sync to disk would change nothing but how long they take.
+// A standby has no replication slot, so the primary keeps the log that it may yet need.
 var rigPostgresSettings = []string{
-	"fsync=off", "wal_init_zero=off", "shared_buffers=16MB", "wal_retrieve_retry_interval=100ms",
+	"fsync=off", "wal_keep_size=256MB", "wal_init_zero=off", "shared_buffers=16MB", "wal_retrieve_retry_interval=100ms",
 }
 
 // rig is three nodes behind a load balancer, on a primary with a synchronous standby, under the crash soak's load.
@@ -59,7 +60,7 @@ func newRig(t *testing.T, lease time.Duration, config workload.Config) *rig {
 			must(t, server.Close())
 		}
 	})
-	r.hosts[0] = r.adopt(peers.StartPostgres(t.Context(), rigPostgresSettings...))
+	r.hosts[0] = r.adopt(peers.StartSmallPostgres(t.Context(), rigPostgresSettings...))
 	r.hosts[1] = r.adopt(r.hosts[0].StartStandby(t.Context()))
 	for range 3 {
 		links := [2]*link{newLink(t, r.hosts[0].Addr), newLink(t, r.hosts[1].Addr)}

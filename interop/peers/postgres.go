@@ -34,12 +34,29 @@ type Postgres struct {
 
 // StartPostgres makes and starts a server. Each setting is NAME=value. The caller must Close it.
 func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
-	return startPostgres(ctx, settings, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+	return startPostgres(ctx, settings, "initdb", initdbFlags...)
+}
+
+var initdbFlags = []string{"--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"}
+
+// StartSmallPostgres is StartPostgres for a server that is often copied to standbys. It has a
+// quarter of the bytes, and no template from which NewDatabase could make a database.
+func StartSmallPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
+	p, err := startPostgres(ctx, settings, "initdb", append([]string{"--wal-segsize=1"}, initdbFlags...)...)
+	if err != nil {
+		return nil, err
+	}
+	for _, sql := range []string{"UPDATE pg_database SET datistemplate = false", "DROP DATABASE template0", "DROP DATABASE template1"} {
+		if err := p.Exec(ctx, sql); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	return p, nil
 }
 
 // StartStandby starts a streaming replica, and returns once p's commits wait for it.
 func (p *Postgres) StartStandby(ctx context.Context) (*Postgres, error) {
-	standby, err := startPostgres(ctx, p.settings, "pg_basebackup", "--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	standby, err := startPostgres(ctx, p.settings, "pg_basebackup", "--dbname="+p.URL("postgres"), "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,9 @@ import (
 // closeWait is how long a namespace that is being handed over may take to finish its commits.
 const closeWait = 5 * time.Second
 
+// shortestOpenWait allows, under a short lease too, for a new connection and for ending an old owner's session.
+const shortestOpenWait = 5 * time.Second
+
 // errMisplaced guards against a node whose settings would open an empty or stale copy.
 var errMisplaced = errors.New("this node's settings put it in a different database from the one it was last served from: " +
 	"correct namespace_stores or, if it was moved on purpose, run 'waybill cluster rehome'")
@@ -134,7 +137,7 @@ func (n *Node) vacate(t *tenancy) {
 func (n *Node) opener(t *tenancy) store.Opener {
 	forgetLast := func() bool { return false }
 	return func(ctx context.Context) (store.Store, error) {
-		ctx, cancel := context.WithTimeout(ctx, 2*n.roundTimeout())
+		ctx, cancel := context.WithTimeout(ctx, max(2*n.roundTimeout(), shortestOpenWait))
 		defer cancel()
 		defer context.AfterFunc(t.held, cancel)()
 		db, err := n.config.Databases.For(ctx, t.namespace)

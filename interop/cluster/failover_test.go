@@ -50,10 +50,7 @@ func (r *rig) suffer(f fault) (served, everyDoor time.Duration) {
 	time.Sleep(r.upTo(6 * burstPace))
 	r.note("%s (the owner is %s)", f.name, owner.HTTP)
 	o := r.strikeAndEase(f, owner)
-	since, stated := cmp.Or(o.since, time.Now()), statedMargin
-	if o.awaitsLease {
-		stated += r.lease
-	}
+	since, stated := cmp.Or(o.since, time.Now()), o.wait+statedMargin
 
 	r.awaitService(o.gone)
 	served = time.Since(since)

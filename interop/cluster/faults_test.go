@@ -18,8 +18,8 @@ type fault struct {
 type outage struct {
 	// since is when the stated time began to run. Zero means when the strike returned.
 	since time.Time
-	// awaitsLease is set if the nodes may wait for a lease to end.
-	awaitsLease bool
+	// wait is what the docs allow beside statedMargin: a lease, or the time that a silent host is given.
+	wait time.Duration
 	// gone are the nodes that are of no use until the repair.
 	gone   fleet
 	repair func()
@@ -31,7 +31,7 @@ var (
 
 	ownerCutOff = fault{"the owner's link is cut in a commit", func(r *rig, owner *harness.Waybill) outage {
 		link := r.cutInACommit(owner)
-		return outage{awaitsLease: true, gone: fleet{owner}, repair: func() {
+		return outage{wait: r.lease, gone: fleet{owner}, repair: func() {
 			awaitRefusals(r.t, owner)
 			link.restore()
 		}}
@@ -67,7 +67,7 @@ var (
 		}
 		r.hosts[r.primary].Crash()
 		r.promote()
-		return outage{repair: r.replaceStandby}
+		return outage{wait: connectTimeout, repair: r.replaceStandby}
 	}}
 )
 
@@ -99,12 +99,12 @@ var faults = []fault{
 			return heir >= 0
 		})
 		second := r.killOrFreeze(others[heir])
-		return outage{since: second.since, awaitsLease: true, gone: fleet{owner, others[heir]}, repair: func() { first.repair(); second.repair() }}
+		return outage{since: second.since, wait: r.lease, gone: fleet{owner, others[heir]}, repair: func() { first.repair(); second.repair() }}
 	}},
 
 	{"another node is killed or frozen", func(r *rig, owner *harness.Waybill) outage {
 		lost := r.killOrFreeze(r.nodes.without(owner)[r.random.IntN(2)])
-		lost.awaitsLease = false
+		lost.wait = 0
 		return lost
 	}},
 
@@ -142,12 +142,12 @@ func (r *rig) upTo(most time.Duration) time.Duration {
 func (r *rig) kill(node *harness.Waybill) outage {
 	since := time.Now()
 	node.Kill()
-	return outage{since: since, awaitsLease: true, gone: fleet{node}, repair: func() { r.restart(node) }}
+	return outage{since: since, wait: r.lease, gone: fleet{node}, repair: func() { r.restart(node) }}
 }
 
 func (r *rig) freeze(node *harness.Waybill) outage {
 	node.Signal(syscall.SIGSTOP)
-	return outage{since: time.Now(), awaitsLease: true, gone: fleet{node}, repair: func() { node.Signal(syscall.SIGCONT) }}
+	return outage{since: time.Now(), wait: r.lease, gone: fleet{node}, repair: func() { node.Signal(syscall.SIGCONT) }}
 }
 
 func (r *rig) killOrFreeze(node *harness.Waybill) outage {

@@ -19,6 +19,8 @@ import (
 const (
 	// callTimeout is how long the load's clients wait on a node that says nothing.
 	callTimeout = 2 * time.Second
+	// connectTimeout is how long a node waits on a host of the database that says nothing.
+	connectTimeout = time.Second
 	// easyPace is the load's, but for a burst before each fault.
 	easyPace = 250 * time.Millisecond
 )
@@ -65,8 +67,8 @@ func newRig(t *testing.T, lease time.Duration, config workload.Config) *rig {
 	for range 3 {
 		links := [2]*link{newLink(t, r.hosts[0].Addr), newLink(t, r.hosts[1].Addr)}
 		node := harness.StartForTest(t, harness.Options{
-			Store:    fmt.Sprintf("postgres://postgres@%s,%s/postgres?sslmode=disable&connect_timeout=1", links[0].addr, links[1].addr),
-			Settings: fmt.Sprintf("cluster: {lease: %s}\nwindow: 200\nkafka: {consumer_heartbeat_interval: 100ms}\n", lease),
+			Store:    fmt.Sprintf("postgres://postgres@%s,%s/postgres?sslmode=disable&connect_timeout=%.0f", links[0].addr, links[1].addr, connectTimeout.Seconds()),
+			Settings: fmt.Sprintf("cluster: {lease: %s}\nwindow: %d\nkafka: {consumer_heartbeat_interval: 100ms}\n", lease, workload.BacklogEvents/4),
 		})
 		r.nodes, r.links[node], r.probes[node] = append(r.nodes, node), links, clientOf(t, node, client.Options{RetryFor: -1})
 	}
@@ -147,7 +149,9 @@ func (r *rig) verify() {
 	r.owner()
 	r.SetPace(workload.Pace)
 	r.AwaitConfirms(2)
+	began := time.Now()
 	r.Verify()
+	r.Counts.Time(time.Since(began).Seconds(), "drained and checked")
 	mustRun(r.t, r.nodes[0], "check")
 }
 

@@ -4,7 +4,7 @@ TOOLS := $(or $(WAYBILL_TOOLS),$(HOME)/.cache/waybill-tools)
 SDK_MODULES := $(TOOLS)/sdk/node/node_modules
 MODULES := . interop bench
 
-.PHONY: build test race tools interop soak fuzz lint bench dist
+.PHONY: build test race tools interop soak soak-cluster fuzz lint bench dist
 
 build:
 	go build -o bin/waybill ./cmd/waybill
@@ -29,6 +29,11 @@ FAULTS ?= 2000
 SEED ?= 1
 soak:
 	cd interop && go test ./faults -run TestPromisesHoldThroughCrashes -v -count 1 -timeout 0 -faults $(FAULTS) -seed $(SEED)
+
+# make soak-cluster FAULTS=25 SEED=7 runs one round again.
+soak-cluster: FAULTS = 1000
+soak-cluster: build
+	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test ./cluster -run TestPromisesHoldInACluster -v -count 1 -parallel 4 -timeout 0 -faults $(FAULTS) -seed $(SEED)
 
 # make fuzz ONLY=amqp QUIET=10 CAP=60 runs some of the targets, briefly.
 fuzz:

@@ -51,7 +51,7 @@ type rig struct {
 	journal []string
 }
 
-// newRig sets the Doors, CallTimeout and Tamper of the load's configuration, and starts the load.
+// newRig sets the Doors, IsDown, CallTimeout and Tamper of the load's configuration, and starts the load.
 func newRig(t *testing.T, lease time.Duration, config workload.Config) *rig {
 	r := &rig{
 		t: t, random: rand.New(rand.NewPCG(config.Seed, 0)), lease: lease,
@@ -78,6 +78,7 @@ func newRig(t *testing.T, lease time.Duration, config workload.Config) *rig {
 	must(t, err)
 
 	config.Doors, config.CallTimeout, config.Tamper.HTTP = r.balancer.doors, callTimeout, wantRetryable(t)
+	config.IsDown = r.balancer.isDown
 	r.Load = workload.New(t, config)
 	r.Start()
 	return r
@@ -173,6 +174,12 @@ func (b *balancer) doors() workload.Doors {
 	defer b.mu.Unlock()
 	b.turn++
 	return workload.DoorsOf(b.nodes[b.turn%len(b.nodes)])()
+}
+
+func (b *balancer) isDown(kafkaAddress string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return !slices.ContainsFunc(b.nodes, func(node *harness.Waybill) bool { return node.Kafka == kafkaAddress })
 }
 
 // takeOut is the balancer's health check noticing a node: it gets no new connections, and loses those it has.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -26,6 +27,8 @@ func (l *Load) kafkaOptions(opts ...kgo.Opt) []kgo.Opt {
 		kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 			if !l.FollowKafkaMetadata {
 				address = l.routed.Kafka
+			} else if address != l.routed.Kafka && l.IsDown != nil && l.IsDown(address) {
+				return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
 			}
 			return (&net.Dialer{Timeout: l.CallTimeout}).DialContext(ctx, network, address)
 		}),

@@ -67,6 +67,8 @@ type Config struct {
 	CallTimeout time.Duration
 	// FollowKafkaMetadata has Kafka clients dial the address that the server names, and so go around Doors and the Network.
 	FollowKafkaMetadata bool
+	// IsDown, if set, keeps those clients from dialling a node that the load balancer has taken out.
+	IsDown func(kafkaAddress string) bool
 	// Counts, if set, is told what the load did and what it reached.
 	Counts *Counts
 	Tamper Tamper

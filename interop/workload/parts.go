@@ -71,7 +71,7 @@ func (l *Load) Provoke(random *rand.Rand) string {
 
 func (l *Load) put(path string, settings object) {
 	l.t.Helper()
-	must(l.t, l.Admin.Do(l.consuming, http.MethodPut, path, settings, nil))
+	Eventually(l.t, func() error { return l.Admin.Do(l.consuming, http.MethodPut, path, settings, nil) })
 }
 
 // declareTopic makes one that keeps everything, unless the settings say otherwise.

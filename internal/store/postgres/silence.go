@@ -54,7 +54,12 @@ func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
 	}
 	if successor == nil {
 		<-answer
-		return canary
+		if canary.PgConn().ParameterStatus("default_transaction_read_only") != "on" {
+			return canary
+		}
+		// After a switchover it must watch the new primary.
+		_ = canary.Close(db.life)
+		return db.connectCanary(db.life)
 	}
 	select {
 	case err := <-answer:

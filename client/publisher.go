@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"waybill/internal/base/wait"
@@ -167,7 +168,8 @@ func (p *Publisher) enqueue(e *event.Event) *outgoing {
 	encoded := grown[len(batch.body):]
 	if len(grown) > p.opts.BatchBytes && batch.count > 0 {
 		batch = p.beginBatch()
-		grown = append(batch.body, encoded...)
+		// After one full batch the next is likely to fill too.
+		grown = append(slices.Grow(batch.body, len(grown)-len(batch.body)), encoded...)
 	}
 	batch.body = grown
 	batch.count++

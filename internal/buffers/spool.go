@@ -213,8 +213,8 @@ func (s *Spool) copyOut(p []byte, offset int) error {
 // A call that blocks on a peer is given a copy in one of these, so that it pins none of the content.
 var transferBuffers = sync.Pool{New: func() any { return new([Allowance]byte) }}
 
-// maxPinnedBytes is the largest content that is ever spared that copy.
-const maxPinnedBytes = 2 << 20
+// maxPinnedBytes is the largest content that is ever spared that copy. It takes in the usual Kafka fetch, and the fullest receive.
+const maxPinnedBytes = 10 << 20
 
 // pin reports whether the content may be used directly, which keeps it in memory however slow the peer
 // is. Such spools together take at most half of the room, so that stalled ones cannot starve the rest.

@@ -165,7 +165,8 @@ func writeJSON(w http.ResponseWriter, value any) error {
 	return err
 }
 
-const maxPooledBytes = 4 << 20
+// maxPooledBytes takes in the fullest receive of ordinary events.
+const maxPooledBytes = 12 << 20
 
 var answerBuffers = sync.Pool{New: func() any { return new([]byte) }}
 

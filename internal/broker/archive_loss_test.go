@@ -72,6 +72,8 @@ func TestALostObjectCostsOnlyWhatItHeld(t *testing.T) {
 			}
 			f.wantUnreadable()
 			f.wantLosses(name + " was written off")
+			_, err = f.writeOff(name, false)
+			f.fails(err, errs.ErrNotFound) // What was left of it has moved to another.
 			equal(f.fixture, "the events checked", f.check().Events, int64(archivedEvents-lost))
 			equal(f.fixture, "deliveries", len(f.drainPastReloads("s")), archivedEvents-lost)
 			f.erase(f.erasureOf("k470"))
@@ -152,6 +154,32 @@ func TestADamagedChunkThatNobodyHasReadOutlivesAChangeToItsNeighbour(t *testing.
 	equal(f.fixture, "having the erased event", f.inArchive("<event 130>"), false)
 	equal(f.fixture, "the events checked", f.check().Events, archivedEvents-1)
 	f.wantLosses()
+}
+
+func TestACopyOfAStoreMendsItsChunksBeforeItForgetsTheOriginsObjects(t *testing.T) {
+	f := startArchived(t)
+	f.fill()
+	f.spoil(rows.Chunk, 3)
+	other := f.copyAs("two")
+	other.open()
+	other.advance(0)
+	other.advance(time.Minute)
+	other.wantWholeLog()
+	other.wantLosses()
+}
+
+func TestWritingOffTheCopyOfADamagedChunkCountsThatChunk(t *testing.T) {
+	f := startArchived(t)
+	f.fill()
+	f.spoil(rows.Chunk, 3)
+	name, _ := f.objectOf(60)
+	f.ok(f.s3.Direct.Delete(t.Context(), name))
+	for _, dryRun := range []bool{true, false} {
+		loss, err := f.ns.Logs.WriteOffObject(t.Context(), tier.WriteOff{URL: archivetest.URL + "/" + name, Force: true, DryRun: dryRun})
+		f.ok(err)
+		equal(f.fixture, "chunks lost", loss.Chunks, 1)
+	}
+	f.wantLosses("offsets 60 to 79")
 }
 
 // badBlock cannot read some keys, until a range that has them is deleted.

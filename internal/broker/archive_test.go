@@ -275,24 +275,30 @@ func TestAReplayThatWaitsForTheArchiveHoldsUpNoOtherChore(t *testing.T) {
 	equal(f.fixture, "the replay", len(f.drain("old")), archivedEvents)
 }
 
+// copyAs returns a server that has not started yet, on a copy of the store.
+func (f *archived) copyAs(id string) *archived {
+	other := newArchived(f.T, f.s3, id)
+	f.reopenAfter(func(from store.Store) {
+		to, err := other.disk.Open(f.Context())
+		f.ok(err)
+		f.ok(store.Walk(f.Context(), from, func(found []store.Row) error {
+			var batch store.Batch
+			for _, row := range found {
+				batch.Set(row.Key, row.Value)
+			}
+			return to.Commit(f.Context(), &batch)
+		}))
+		f.ok(to.Close())
+	})
+	return other
+}
+
 func TestACopyOfAStoreTakesItsOwnObjectsAndHarmsNone(t *testing.T) {
 	for name, id := range map[string]string{"restored": "two", "cloned": "one"} {
 		t.Run(name, func(t *testing.T) {
 			f := startArchived(t)
 			f.fillAndMove()
-			other := newArchived(t, f.s3, id)
-			f.reopenAfter(func(from store.Store) {
-				to, err := other.disk.Open(t.Context())
-				f.ok(err)
-				f.ok(store.Walk(t.Context(), from, func(found []store.Row) error {
-					var batch store.Batch
-					for _, row := range found {
-						batch.Set(row.Key, row.Value)
-					}
-					return to.Commit(t.Context(), &batch)
-				}))
-				f.ok(to.Close())
-			})
+			other := f.copyAs(id)
 			f.advance(0)
 			before := f.objects("")
 			other.clock.Advance(3 * time.Hour)

@@ -138,7 +138,7 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 		case copied:
 			goes = !own
 		case retired:
-			if goes = !own || waited(o, retiredGrace); goes && own && (a.snapshots.Load() > 0 || a.restorable(o.since)) {
+			if goes = !own || waited(o, retiredGrace); goes && own && (a.HasSnapshots() || a.restorable(o.since)) {
 				goes = waited(&object{since: now.UnixMilli()}, retiredGrace)
 			}
 		case uploading:
@@ -170,6 +170,10 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 
 // discard deletes an object that no stub refers to. One in another store's directory is only forgotten.
 func (s *Store) discard(ctx context.Context, o *object) error {
+	if o.state == copied {
+		s.collectAt = s.archive.Now()
+		return s.releaseCopy(ctx, o, nil)
+	}
 	if err := s.renew(ctx); err != nil {
 		return err
 	}
@@ -180,12 +184,9 @@ func (s *Store) discard(ctx context.Context, o *object) error {
 		}
 	}
 	return s.change(ctx, func(b *store.Batch) {
-		switch s.collectAt = s.archive.Now(); {
-		case o.state == copied:
-			s.dropCopy(b, s.groups[o.group], o)
-		case o.state == uploading && own:
+		if s.collectAt = s.archive.Now(); o.state == uploading && own {
 			s.become(b, o, orphaned)
-		default:
+		} else {
 			b.Delete(o.key())
 		}
 	})

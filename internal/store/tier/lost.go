@@ -165,6 +165,10 @@ type Loss struct {
 	Bytes int64
 }
 
+func (l *Loss) add(key []byte, at stub) {
+	l.Keys, l.Bytes = append(l.Keys, key), l.Bytes+int64(at.length)
+}
+
 // WriteOff empties the rows that are lost with an object. They then fail their checksums, as any damaged row does.
 func (s *Store) WriteOff(ctx context.Context, w WriteOff) (loss Loss, _ error) {
 	var named *object
@@ -191,8 +195,15 @@ func (s *Store) WriteOff(ctx context.Context, w WriteOff) (loss Loss, _ error) {
 			return cmp.Or(err, ErrUnknownObject)
 		case o.state == moved:
 			return s.emptyStubs(ctx, o, lost, w.DryRun, &loss)
-		case w.DryRun:
-			return nil
+		}
+		damaged, err := s.damagedRows(ctx, o)
+		for _, row := range damaged {
+			if slices.Contains(lost, row.piece) {
+				loss.add(row.key, row.stub)
+			}
+		}
+		if err != nil || w.DryRun {
+			return err
 		}
 		return s.releaseCopy(ctx, o, lost)
 	})
@@ -207,14 +218,14 @@ func (s *Store) emptyStubs(ctx context.Context, o *object, pieces []int, dryRun 
 	defer s.endWatches()
 	err := each(ctx, s.Store, o.span, func(row store.Row) (bool, error) {
 		if stub, is := decodeStub(row.Value); is && stub.object == o.id && slices.Contains(pieces, stub.piece) {
-			loss.Keys, loss.Bytes = append(loss.Keys, row.Key), loss.Bytes+int64(stub.length)
+			loss.add(row.Key, stub)
 		}
 		return true, nil
 	})
 	if err != nil || dryRun {
 		return err
 	}
-	return s.change(ctx, func(b *store.Batch) {
+	err = s.change(ctx, func(b *store.Batch) {
 		loss.Keys = slices.DeleteFunc(loss.Keys, watch.saw)
 		for _, key := range loss.Keys {
 			b.Set(key, []byte{})
@@ -223,6 +234,13 @@ func (s *Store) emptyStubs(ctx context.Context, o *object, pieces []int, dryRun 
 		g.changed[0] = g.changed[0].widened(o.span)
 		b.Set(g.key(), g.encode())
 	})
+	// A restore would go on missing the object for as long as a row needs what is left of it.
+	if err == nil {
+		if err := s.repack(ctx, o.key()); err != nil {
+			s.archive.Logger.Warn("the rest of an object that was written off stays in it", "namespace", s.namespace, "object", s.url(o), "error", err)
+		}
+	}
+	return err
 }
 
 // passing is what a reader has found of the lost objects that it passes.

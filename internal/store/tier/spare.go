@@ -71,25 +71,29 @@ func (s *Store) mendSpared(ctx context.Context) error {
 	return nil
 }
 
-// mendFrom writes again those rows of a copied object that cannot be read or fail their checksums, but for the ones in
-// its lost pieces. They get the bytes that they had, so the object stays a true copy.
-func (s *Store) mendFrom(ctx context.Context, o *object, lost []int) error {
+// damagedRows returns those rows of a copied object that cannot be read here or fail their checksums.
+func (s *Store) damagedRows(ctx context.Context, o *object) ([]placed, error) {
 	sound := map[string]bool{}
 	err := store.WalkPast(ctx, s.Store, o.span.scan(1024), func(row store.Row) error {
 		sound[string(row.Key)] = pack.NewCheckedReader(row.Value).More()
 		return nil
 	}, func(store.Hole) error { return nil })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rows, err := s.copiedRows(ctx, o)
+	var changed keys
+	s.locked(func() { changed = whole(s.groups[o.group].changed) })
+	return slices.DeleteFunc(rows, func(row placed) bool { return sound[string(row.key)] || changed.has(row.key) }), err
+}
+
+// mendFrom writes again the damaged rows of a copied object, but for the ones in its lost pieces. They get the
+// bytes that they had, so the object stays a true copy.
+func (s *Store) mendFrom(ctx context.Context, o *object, lost []int) error {
+	rows, err := s.damagedRows(ctx, o)
 	g := s.group([]byte(o.group))
 	for _, row := range rows {
-		if sound[string(row.key)] || slices.Contains(lost, row.piece) {
-			continue
-		}
-		var outdated bool
-		if s.locked(func() { outdated = whole(g.changed).has(row.key) }); outdated {
+		if slices.Contains(lost, row.piece) {
 			continue
 		}
 		value, err := s.resolve(ctx, row.key, row.stub, false)

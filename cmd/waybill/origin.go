@@ -36,12 +36,13 @@ This server then deletes that one's restore points and archived log: once it has
 log and backup.retention has passed, or sooner for an erasure. The origin's data directory or
 database is of no use after that, and nor is any other copy that still reads its log.
 
-It listens for 15 s first, and refuses if the origin is running.`,
+It listens for 15 s first, and refuses if it hears the origin. It cannot hear one that runs with
+--no-outbound or cannot write to the archive, so make sure yourself that the origin is stopped.`,
 		Example: "  waybill origin list\n  waybill origin replace 5f0c2a9e41d7b386",
 	}
 	confirm := addConfirmation(cmd)
 	return remote(cmd, func(ctx context.Context, s *session, args []string) error {
-		if err := confirm.ask("let this server delete the restore points and the archived log of server %s", args[0]); err != nil {
+		if err := confirm.ask("declare server %s stopped for good, and let this one delete its restore points and its archived log", args[0]); err != nil {
 			return err
 		}
 		origin, err := s.client.ReplaceOrigin(ctx, args[0])

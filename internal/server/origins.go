@@ -98,6 +98,8 @@ func (a originArchive) Needed(ctx context.Context, id string) (bytes int64, miss
 	return bytes, missing, err
 }
 
+func (a originArchive) IsBeingRead() bool { return a.server.tier.HasSnapshots() }
+
 func (a originArchive) Twins() []string {
 	if a.server.backup == nil {
 		return nil

@@ -53,6 +53,8 @@ type Archive interface {
 	MarkErased(ctx context.Context, id string, at time.Time) error
 	Delete(ctx context.Context, id string) error
 
+	// IsBeingRead reports whether a backup is reading the store, as it may have been before the log was copied.
+	IsBeingRead() bool
 	// Twins are origins that the store has gained while running, by turning out to be a clone of a disk.
 	Twins() []string
 	// ReachesBack reports whether this server may have a restore point from a time or before. Cut ends all but the latest.

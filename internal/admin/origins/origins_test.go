@@ -22,6 +22,7 @@ type site struct {
 	*testing.T
 	docs                           *global.Documents
 	isRunning, isDeleted, isMarked bool
+	isBeingRead                    bool
 	heard, quietUntil, oldestPoint time.Time
 	neededBytes                    int64
 	looks                          chan struct{}
@@ -80,6 +81,7 @@ func (s *site) Needed(context.Context, string) (int64, []string, error) {
 }
 func (s *site) MarkErased(context.Context, string, time.Time) error { s.isMarked = true; return nil }
 func (s *site) Delete(context.Context, string) error                { s.isDeleted = true; return nil }
+func (s *site) IsBeingRead() bool                                   { return s.isBeingRead }
 func (s *site) ReachesBack(to time.Time) bool                       { return !s.oldestPoint.After(to) }
 func (s *site) Cut(context.Context) error                           { s.oldestPoint = time.Now(); return nil }
 
@@ -152,7 +154,9 @@ func TestAReplacedOriginStaysWhileAnythingNeedsIt(t *testing.T) {
 	wantKept("kept until")
 	r = s.open("new", 0)
 	wantKept("older restore points")
-	s.oldestPoint = time.Now().Add(time.Second)
+	s.oldestPoint, s.isBeingRead = time.Now().Add(time.Second), true
+	wantKept("running backup")
+	s.isBeingRead = false
 	if s.tendOnce(r); !s.isDeleted {
 		t.Errorf("nothing needs it: %+v", r.List())
 	}

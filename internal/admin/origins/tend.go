@@ -143,6 +143,8 @@ func (r *Registry) letGo(ctx context.Context, o origin) (waiting string, _ error
 	switch {
 	case o.CopiedAt.IsZero():
 		return "this server is still copying the archived log", nil
+	case archive.IsBeingRead():
+		return "a running backup may need its archived log", nil
 	case !isErased && time.Now().Before(expiry):
 		return "its restore points are kept until " + expiry.Format(time.RFC3339), nil
 	case !isErased && archive.ReachesBack(o.CopiedAt):

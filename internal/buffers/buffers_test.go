@@ -101,16 +101,16 @@ func TestRequestsThatEachNeedTheWholeBudgetAllFinish(t *testing.T) {
 func TestASlowPeerHoldsNoMemoryAndLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
-		b, sent := New(Config{Dir: dir}), noise(4*mebibyte)
+		b, sent := New(Config{Dir: dir}), noise(maxPinnedBytes+mebibyte)
 		incoming, outgoing := b.Incoming(len(sent), nil), b.Outgoing(nil, sent[:7], sent[7:])
 		peerReads, peerWrites := io.Pipe()
 		go func() { _, _ = outgoing.WriteTo(peerWrites); outgoing.Close() }()
 		if _, err := io.CopyN(incoming, peerReads, mebibyte); err != nil {
 			t.Fatal(err)
 		}
-		wantUse(t, b, Use{Bytes: 8 * mebibyte})
+		wantUse(t, b, Use{Bytes: 2 * int64(len(sent))})
 		time.Sleep(patience)
-		wantUse(t, b, Use{DiskBytes: 5 * mebibyte})
+		wantUse(t, b, Use{DiskBytes: int64(len(sent)) + mebibyte})
 		if files, _ := os.ReadDir(dir); len(files) > 0 {
 			t.Errorf("a crash would leave %v", files)
 		}

@@ -29,7 +29,8 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Verify a data directory or database, without a server",
 		Long: `Read every row of every namespace, or of the one named by --namespace, and verify the checksums and
-the references between rows. The exit status is 1 if anything is wrong. Nothing is repaired.
+the references between rows. The exit status is 1 if anything is wrong. Nothing is repaired,
+but opening a data directory writes to it.
 
 With --salvage, copy all that can be read of a data directory into a new one, list what is lost, and check
 the copy. The original is not changed.
@@ -60,11 +61,14 @@ A data directory must not be in use. A PostgreSQL store may be.`,
 		}
 		db, err := server.OpenToRead(cmd.Context(), settings)
 		if err != nil {
-			return err
+			return withSalvageAdvice(settings, err)
 		}
 		verdicts, err := checkNamespaces(cmd.Context(), keys.Snapshots(db), flagOrVariable(cmd, "namespace"))
 		if err := errors.Join(err, db.Close()); err != nil {
-			return err
+			return withSalvageAdvice(settings, err)
+		}
+		if settings.Store == "" && !allSound(verdicts) {
+			defer cmd.PrintErrln(printable(salvageAdvice(settings)))
 		}
 		return showVerdicts(newOutput(cmd), verdicts)
 	})
@@ -83,7 +87,7 @@ func checkNamespaces(ctx context.Context, db store.Database, only string) ([]ver
 		if errors.Is(err, errs.ErrDamaged) || errors.Is(err, store.ErrCorrupt) || errors.Is(err, backup.ErrInterrupted) {
 			verdicts[i].Fault = err.Error()
 		} else if err != nil {
-			return nil, fmt.Errorf("namespace %q: %w", name, err)
+			return nil, fmt.Errorf("%s: %w", backup.Describe(name), err)
 		}
 	}
 	return verdicts, nil

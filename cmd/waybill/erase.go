@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -94,7 +95,7 @@ func awaitErasure(ctx context.Context, cmd *cobra.Command, c *client.Client, id 
 	problem := ""
 	e, err := c.AwaitErasure(ctx, id, func(e client.Erasure) {
 		if e.Problem != problem && e.Problem != "" {
-			cmd.PrintErrf("It failed and will be tried again: %s\n", printable(e.Problem))
+			printProblem(cmd.ErrOrStderr(), e.Problem)
 		}
 		problem = e.Problem
 	})
@@ -102,4 +103,11 @@ func awaitErasure(ctx context.Context, cmd *cobra.Command, c *client.Client, id 
 		return e, fmt.Errorf("the erasure goes on, and \"waybill erase --id %s\" waits for it: %w", id, err)
 	}
 	return e, nil
+}
+
+// printProblem gives a line to each of the errors in a problem.
+func printProblem(w io.Writer, problem string) {
+	for line := range strings.SplitSeq(problem, "\n") {
+		fmt.Fprintf(w, "It failed and will be tried again: %s\n", printable(line))
+	}
 }

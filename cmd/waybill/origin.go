@@ -20,7 +20,7 @@ func printOrigins(out *output, origins []client.Origin) {
 		out.linef("No server that this one was made from has objects in the archive.")
 		return
 	}
-	table := out.table("ORIGIN", "COPIED", "BYTES TO COPY", "MISSING OBJECTS", "KEPT BECAUSE")
+	table := out.table("ORIGIN", "COPY FIRST RAN", "BYTES TO COPY", "MISSING OBJECTS", "KEPT BECAUSE")
 	for _, o := range origins {
 		table.row(o.ID, timestamp(o.Since), o.NeededBytes, o.MissingObjects, o.Waiting)
 	}

@@ -17,12 +17,12 @@ import (
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore [FILE]",
-		Short: "Load a backup into an empty data directory or database",
+		Short: "Load a backup into a data directory or database that holds no namespace",
 		Long: `Load a backup into the store named by --data, --store or --config, which no server may be using.
 
-The whole file is verified before anything is written. The store must be empty; with --namespace,
-only that namespace is restored, and only it must be absent. A backup of either kind of store
-restores into either.
+The whole file is verified before anything is written. The store must hold no namespace, and other
+files in its directory are left alone. With --namespace, only that namespace is restored, and only
+it must be absent. A backup of either kind of store restores into either.
 
 With --archive in place of a file, it restores a continuous backup: to the latest moment, or --at
 a time. The exit status is 1 if the result lacks anything, such as objects of the archived log.

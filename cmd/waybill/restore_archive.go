@@ -71,6 +71,9 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	if result.Missing, err = continuous.Missing(ctx, bucket, needs); err != nil {
 		return err
 	}
+	for i := range result.Missing {
+		result.Missing[i].Name = bucket.String() + result.Missing[i].Name
+	}
 	out := newOutput(cmd)
 	if err := out.show(result, func() { result.print(out, bucket, dryRun, only == "") }); err != nil {
 		return err
@@ -102,7 +105,7 @@ func (r restoreResult) print(out *output, bucket *archive.Bucket, dryRun, isWhol
 		out.linef("The archive has the %s of log that it needs. To read them too, run waybill check --archive on the restored store.", counted(r.LogObjects, "object"))
 	}
 	for _, n := range r.Missing {
-		out.linef("Missing from namespace %s: %s%s, of %d bytes", n.Namespace, bucket, n.Name, n.Bytes)
+		out.linef("Missing from namespace %s: %s, of %d bytes", n.Namespace, n.Name, n.Bytes)
 	}
 	for _, h := range r.Lost {
 		out.linef("Lost in namespace %s: the rows from key %x up to key %x", namespaceLabel(h.Namespace), h.From, h.To)

@@ -38,7 +38,7 @@ both win over the settings file. With no users, the server listens on loopback o
 		settings.LimitMemory()
 		s, err := server.Start(cmd.Context(), settings)
 		if err != nil {
-			return err
+			return withSalvageAdvice(settings, err)
 		}
 		server.ReleaseProgramPages()
 		// Nothing waits for this goroutine, so a file that blocks its reader cannot hold up a stop.
@@ -53,7 +53,7 @@ both win over the settings file. With no users, the server listens on loopback o
 		if !wait.For(cmd.Context(), s.Done()) {
 			s.Logger.Info("stopping")
 		}
-		return s.Close()
+		return withSalvageAdvice(settings, s.Close())
 	})
 }
 

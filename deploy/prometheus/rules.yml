@@ -23,7 +23,7 @@ groups:
         annotations:
           summary: "The breaker of {{ $labels.subscription }} is open."
 
-      # The server judges these four, because they depend on more than its counters show.
+      # The server judges these five, because they depend on more than its counters show.
       - alert: WaybillAllFailing
         expr: waybill_subscription_alert{kind="all_failing"} == 1
         labels: {severity: critical}
@@ -35,6 +35,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A key of {{ $labels.subscription }} is blocked."
+
+      - alert: WaybillBacklogUnreadable
+        expr: waybill_subscription_alert{kind="backlog_unreadable"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The backlog of {{ $labels.subscription }} cannot be read."
 
       - alert: WaybillNoConsumer
         expr: waybill_subscription_alert{kind="no_consumer"} == 1

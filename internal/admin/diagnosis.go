@@ -49,13 +49,20 @@ func Diagnose(ctx context.Context, ns *broker.Namespace, name string) (*Diagnosi
 	d.Backlog, backlogErr = ns.Subscriptions.QuickBacklog(ctx, name)
 	d.Settings, settingsErr = ns.Subscriptions.Get(name)
 	d.Stats, statsErr = ns.Subscriptions.Stats(name)
-	if err := cmp.Or(settingsErr, statsErr, backlogErr); err != nil {
+	// The count and the example may fail for the very reason that is to be reported.
+	unlessKnown := func(err error) error {
+		if d.Stats.Unreadable.Fault != delivery.NoReadFault {
+			return nil
+		}
+		return err
+	}
+	if err := cmp.Or(settingsErr, statsErr, unlessKnown(backlogErr)); err != nil {
 		return nil, err
 	}
 	targets := &deadLetterTargets{ns: ns}
 	d.Health = healthOf(&d.Settings, &d.Stats, targets)
 	d.Warnings = slices.Concat(UnkeyedWarnings(&d.Settings, &d.Stats), FilterWarnings(d.Stats.FilterFailures), d.ungroupedWarnings(), SubscriptionWarnings(ns, d.Settings))
-	if err := cmp.Or(targets.err, d.findExample(ctx, ns)); err != nil {
+	if err := cmp.Or(targets.err, unlessKnown(d.findExample(ctx, ns))); err != nil {
 		return nil, err
 	}
 	if d.State != client.Healthy {

@@ -57,6 +57,7 @@ func (e examination) findings() (found []Finding) {
 		applies bool
 	}{
 		{e.paused(), true},
+		{e.unreadable(), true},
 		{e.breakerOpen(), true},
 		{absent, lasting(absent)},
 		{allFailing, e.refusesAll() || retrying != nil && retrying.Class == latest},
@@ -294,7 +295,7 @@ func (e examination) recovering() *Finding {
 }
 
 func (e examination) catchingUp() *Finding {
-	if !e.CatchingUp {
+	if !e.CatchingUp || e.Unreadable.Fault != delivery.NoReadFault {
 		return nil
 	}
 	return &Finding{

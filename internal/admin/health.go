@@ -38,6 +38,7 @@ const (
 	AllFailing
 	KeyBlocked
 	NoConsumer
+	Unreadable
 )
 
 // Finding is one thing that is out of the ordinary in a subscription.

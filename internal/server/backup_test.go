@@ -72,6 +72,8 @@ func TestBackupLagIsAnAlertAndAStopShipsTheRest(t *testing.T) {
 	_, err = point.Restore(ctx, db, "", func(int64) {})
 	succeed(t, err)
 	succeed(t, db.Close())
+	_, err = OpenToRestore(ctx, settings, "")
+	wantError(t, err, "it holds a server's stored settings")
 	s, c = startLocal(t, settings)
 	if _, err := c.Topic(ctx, "orders"); err != nil || string(s.global.View().Get("test", "name")) != "value" {
 		t.Errorf("the restored server lacks its topic or its documents: %v", err)

@@ -78,7 +78,10 @@ func (s *Server) openCluster(ctx context.Context) (storage, error) {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	if s.tier != nil {
-		if s.tier.StoreID, err = config.Databases.Main.Identity(ctx); err != nil {
+		if s.tier.StoreID, err = config.Databases.Main.Identity(ctx); err == nil {
+			err = s.requireOwnArchive(ctx, config.Databases.Main)
+		}
+		if err != nil {
 			return nil, errors.Join(err, config.Listener.Close(), config.Databases.Close())
 		}
 	}

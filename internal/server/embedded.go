@@ -25,7 +25,7 @@ type embedded struct {
 	stopBackup func()
 }
 
-func (s *Server) openEmbedded() (storage, error) {
+func (s *Server) openEmbedded(ctx context.Context) (storage, error) {
 	dir := cmp.Or(s.Settings.Data, DefaultData)
 	db, err := pebble.Open(dir, pebble.Options{MemTableBytes: int(s.memory.shares.writeBuffer), Logger: s.Logger, OnFatal: s.Fail})
 	if errors.Is(err, store.ErrCorrupt) || errors.Is(err, store.ErrNewerFormat) {
@@ -34,7 +34,10 @@ func (s *Server) openEmbedded() (storage, error) {
 		return nil, fmt.Errorf("%w: choose another directory with --data", err)
 	}
 	if s.tier != nil {
-		if s.tier.StoreID, err = db.Identity(); err != nil {
+		if s.tier.StoreID, err = db.Identity(); err == nil {
+			err = s.requireOwnArchive(ctx, db)
+		}
+		if err != nil {
 			return nil, errors.Join(err, db.Close())
 		}
 		s.relieveDisk(db.DiskSpace, db.WantSpace)

@@ -28,6 +28,7 @@ func Flags() []Flag {
 		textFlag("data", "`directory` of the embedded store (default "+DefaultData+")", func(s *Settings) *string { return &s.Data }),
 		textFlag("store", "postgres:// `URL` of a store to use in place of --data", func(s *Settings) *string { return &s.Store }),
 		textFlag("archive", "s3://BUCKET/PREFIX `URL` of object storage, reached by the AWS_ variables", func(s *Settings) *string { return &s.Archive }),
+		textFlag("previous-archive", "`URL` of the archive that the store is to leave for --archive", func(s *Settings) *string { return &s.PreviousArchive }),
 		textFlag("cluster", "`address` for other nodes, with --store (default: a free port)", func(s *Settings) *string { return &s.Cluster.Listen }),
 		textFlag("node-name", "`name` of this node, with --store (default: its HTTP address)", func(s *Settings) *string { return &s.Cluster.NodeName }),
 		textFlag("advertise", "`host` by which clients and other nodes reach this one", func(s *Settings) *string { return &s.Advertise }),

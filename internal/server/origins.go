@@ -21,7 +21,7 @@ func (s *Server) openOrigins(ctx context.Context) (err error) {
 		return nil
 	}
 	s.origins, err = origins.Open(ctx, origins.Config{
-		ID: s.tier.StoreID, Documents: s.global, Archive: originArchive{s}, ReadOnly: s.bucket.ReadOnly(), Logger: s.Logger,
+		ID: s.tier.StoreID, URL: s.bucket.String(), Documents: s.global, Archive: originArchive{s}, ReadOnly: s.bucket.ReadOnly(), Logger: s.Logger,
 		Retention: cmp.Or(s.Settings.Backup.Retention, continuous.DefaultRetention), Silence: continuous.Silence,
 	})
 	if err != nil {
@@ -92,7 +92,7 @@ func (a originArchive) Needed(ctx context.Context, id string) (bytes int64, miss
 	}
 	for _, need := range absent {
 		if isNeeded[need] {
-			missing = append(missing, need.Name)
+			missing = append(missing, a.server.bucket.String()+need.Name)
 		}
 	}
 	return bytes, missing, err

@@ -120,7 +120,7 @@ func (j *salvageJob) run(ctx context.Context) (lost []Loss, _ error) {
 		if errors.Is(err, tier.ErrUnreadable) && tier.SeemsLost(err) && !j.objects.WriteOff {
 			return nil, fmt.Errorf("namespace %q: %w: check --archive, and put the object back or, if it is lost for good, add --write-off", name, err)
 		} else if err != nil {
-			return nil, fmt.Errorf("namespace %q: %w", name, err)
+			return nil, fmt.Errorf("%s: %w", backup.Describe(name), err)
 		}
 		for _, loss := range losses {
 			lost = append(lost, Loss{name, loss})

@@ -32,6 +32,8 @@ type Settings struct {
 	Store string `yaml:"store"`
 	// Archive is the s3:// URL of the object storage, if there is any.
 	Archive string `yaml:"archive"`
+	// PreviousArchive lets a store that uses that archive change to Archive. Being a URL, it allows no later change.
+	PreviousArchive string `yaml:"previous_archive"`
 	// Listen holds each door's address, or Off, by the door's name.
 	Listen map[string]string `yaml:"listen"`
 	// Advertise is the host by which clients and other nodes reach this one.
@@ -143,6 +145,9 @@ func (s *Settings) check() error {
 	}
 	if _, _, err := archive.ParseURL(s.Archive); err != nil && s.Archive != "" {
 		return s.file.At("archive", err)
+	}
+	if _, _, err := archive.ParseURL(s.PreviousArchive); err != nil && s.PreviousArchive != "" {
+		return s.file.At("previous_archive", err)
 	}
 	for _, rule := range []struct {
 		field   string

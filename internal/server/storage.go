@@ -30,7 +30,7 @@ func (s *Server) openStorage(ctx context.Context) (storage, error) {
 		if !reflect.DeepEqual(s.Settings.Cluster, ClusterSettings{Lease: cluster.DefaultLease}) {
 			s.Logger.Warn("--cluster, --node-name and the cluster settings have no effect without --store: this server runs alone, on its data directory")
 		}
-		return s.openEmbedded()
+		return s.openEmbedded(ctx)
 	}
 	if scheme, _, _ := strings.Cut(s.Settings.Store, "://"); scheme == "postgres" || scheme == "postgresql" {
 		return s.openCluster(ctx)

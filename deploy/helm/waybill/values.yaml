@@ -31,6 +31,8 @@ tls:
 persistence:
   size: 20Gi
   storageClass: ""
+  # The data directory is /data/DIRECTORY. Change it to serve a restored or salvaged copy.
+  directory: waybill
 
 # Zero closes a door. The probes need the HTTP door.
 ports:

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ const (
 
 // document is named by a server's id.
 type document struct {
+	Archives
 	// Left is when a copy first started, and zero while the store is still that server's.
 	Left time.Time `json:"left,omitzero"`
 	// IsPartial says that only some namespaces came from it.
@@ -47,7 +49,7 @@ type Archive interface {
 	Exists(ctx context.Context, id string) (bool, error)
 	// LastHeard is by the archive's clock. Until quietUntil, the origin may be running and give no other sign.
 	LastHeard(ctx context.Context, id string) (at, quietUntil time.Time, _ error)
-	// Needed is how much of an origin's log the store refers to, and which of those objects are gone.
+	// Needed is how much of an origin's log the store refers to, and the URLs of those objects that are gone.
 	Needed(ctx context.Context, id string) (bytes int64, missing []string, _ error)
 	// MarkErased keeps a restore from taking the origin's restore points unawares.
 	MarkErased(ctx context.Context, id string, at time.Time) error
@@ -65,7 +67,9 @@ type Archive interface {
 // Config is what a Registry needs.
 type Config struct {
 	// ID is that of this server's store.
-	ID        string
+	ID string
+	// URL is that of the archive, which Open notes unless it is ReadOnly.
+	URL       string
 	Documents *global.Documents
 	Archive   Archive
 	ReadOnly  bool
@@ -99,8 +103,13 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	r := &Registry{config: config, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), marked: map[string]time.Time{}}
 	return r, config.Documents.Update(ctx, func(c *global.Change) error {
 		all, err := global.Decode[document](c.View, documentKind)
-		if own, known := all[config.ID]; err == nil && (!known || own != document{}) {
-			err = c.PutJSON(documentKind, config.ID, document{})
+		stored, known := all[config.ID]
+		own := document{Archives: stored.Archives}
+		if !config.ReadOnly {
+			own.Archives = own.movedTo(config.URL)
+		}
+		if err == nil && (!known || !reflect.DeepEqual(stored, own)) {
+			err = c.PutJSON(documentKind, config.ID, own)
 		}
 		for id, d := range all {
 			if err == nil && id != config.ID && d.Left.IsZero() {

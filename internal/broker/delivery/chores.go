@@ -150,6 +150,9 @@ func (d *Dispatcher) choreSlice(ctx context.Context, line int, s *subscription) 
 		d.commits.Complain(ctx, "a key index is damaged and will be built again", err)
 		return d.dropKeyIndex(ctx, s)
 	}
+	if line == workLine {
+		d.noteChores(ctx, s, err)
+	}
 	return err
 }
 

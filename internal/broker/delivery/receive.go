@@ -209,6 +209,7 @@ func (d *Dispatcher) deliveries(ctx context.Context, s *subscription, leases []l
 	reader := log.Reader{}
 	for i := range leases {
 		if reader.Full() {
+			s.noteEventsRead(leases[:i])
 			return deliveries, d.giveBack(s, leases[i:])
 		}
 		l := &leases[i]
@@ -223,12 +224,15 @@ func (d *Dispatcher) deliveries(ctx context.Context, s *subscription, leases []l
 			if errors.Is(err, errs.ErrDamaged) {
 				d.commits.Logger.Error("a delivery cannot be read", "subscription", s.id, "error", err)
 			}
+			s.noteEventsRead(leases[:i])
+			d.noteReadFailure(s, &s.readFailures.ofEvent, faultOf(ctx, err), l.Receipt.Seq)
 			return nil, cmp.Or(d.giveBack(s, leases), err)
 		}
 		if l.Event = ev; ev != nil {
 			deliveries = append(deliveries, l.Delivery)
 		}
 	}
+	s.noteEventsRead(leases)
 	return deliveries, nil
 }
 

@@ -50,6 +50,7 @@ type Stats struct {
 	// BreakerOpenedAt is zero while the breaker is closed.
 	BreakerOpenedAt time.Time
 	CatchingUp      bool
+	Unreadable      Unreadable
 	// Consumers counts attached consumers, Receivers the receives that are waiting.
 	Consumers, Receivers int
 	// InMemory is how many of its records are in memory.
@@ -135,7 +136,7 @@ func (d *Dispatcher) stats(s *subscription) Stats {
 		PausedAt: commit.TimeOf(status.PausedAt[ledger.NoClass]), Gone: status.Gone, BreakerOpenedAt: commit.TimeOf(s.breakerOpenedAt), CatchingUp: s.cursor != nil,
 		Consumers: len(s.consumers), Receivers: len(s.receivers), InMemory: int(status.InMemory), PagesToLoad: status.Unloaded, Latency: s.latency,
 	}
-	stats.FilterFailures = s.FilterFailures()
+	stats.FilterFailures, stats.Unreadable = s.FilterFailures(), d.unreadable(s)
 	stats.Blockages, stats.KeysCounted = s.blockages()
 	for class := ledger.NoClass + 1; class < ledger.NumClasses; class++ {
 		if status.PausedAt[class] != 0 {

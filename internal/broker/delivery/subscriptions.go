@@ -43,6 +43,7 @@ type subscription struct {
 	latency         commit.Histogram
 	surveys         surveys
 	traces          traces
+	readFailures    readFailures
 
 	keys    keyIndex
 	sources keySources

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
@@ -29,6 +30,9 @@ func (ls Logs) WriteOffObject(ctx context.Context, w WriteOff) (result ObjectLos
 	l := ls.Current()
 	if l.tier == nil {
 		return result, errs.Conflict("this server has no archive")
+	}
+	if !strings.HasPrefix(w.URL, "s3://") {
+		return result, errs.Invalid("name the object by its whole URL, s3://BUCKET/PREFIX/..., as the alert archive_failing does")
 	}
 	loss, err := l.tier.WriteOff(ctx, w)
 	switch {

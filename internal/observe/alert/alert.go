@@ -31,6 +31,8 @@ const (
 	AllFailing       = "all_failing"
 	NoConsumer       = "no_consumer"
 	LowDisk          = "low_disk"
+
+	BacklogUnreadable = "backlog_unreadable"
 )
 
 // Severity is how soon someone should look.

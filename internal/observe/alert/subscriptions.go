@@ -18,6 +18,8 @@ const (
 	breakerPatience = 5 * time.Second
 	// A breaker starts closed, and needs some failed attempts to open again.
 	breakerRelearn = 2 * time.Minute
+	// Reads that have failed for a minute are no passing fault.
+	unreadablePatience = time.Minute
 )
 
 // subscriptionCheck turns the findings of the diagnosis into conditions, once they have lasted.
@@ -84,6 +86,11 @@ func (c *subscriptionCheck) appendFindings(conditions []Condition, s *admin.Stan
 	}
 	if f := s.Health.Find(admin.EndpointGone); f != nil {
 		raise(EndpointGone, Critical, f)
+	}
+	if f := s.Health.Find(admin.Unreadable); f != nil {
+		condition := raise(BacklogUnreadable, Critical, f)
+		condition.For, condition.Relearn = min(unreadablePatience, c.config.StuckAfter), unreadablePatience
+		condition.Detail += " " + f.Advice
 	}
 	if f := s.Health.Find(admin.BreakerOpen); f != nil {
 		raise(BreakerOpen, Warning, f).For = breakerPatience

@@ -177,6 +177,7 @@ func (w *Watcher) fire(conditions []Condition, now time.Time) {
 			// It fires anew once its resolving has been announced.
 			continue
 		case r.Detail != c.Detail:
+			r.Severity = cmp.Or(c.Severity, r.Severity)
 			r.Detail, r.OldDeadLetters, r.reworded = c.Detail, c.oldDeadLetters, true
 		}
 		r.keepUntil = now.Add(w.clearTime())

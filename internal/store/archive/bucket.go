@@ -57,6 +57,15 @@ func ParseURL(text string) (bucket, prefix string, _ error) {
 	return u.Host, prefix, nil
 }
 
+// Canonical gives a URL as its Bucket would print it.
+func Canonical(url string) (string, error) {
+	name, prefix, err := ParseURL(url)
+	if err != nil {
+		return "", err
+	}
+	return (&Bucket{name: name, prefix: prefix}).String(), nil
+}
+
 // Open sends no request, so a server can start while its archive is down.
 func Open(ctx context.Context, url string, opts Options) (*Bucket, error) {
 	name, prefix, err := ParseURL(url)

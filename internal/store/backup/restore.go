@@ -99,12 +99,20 @@ func RequireEmpty(ctx context.Context, db store.Database, only string) error {
 		err = RequireWhole(ctx, snapshot)
 		_ = snapshot.Close()
 		if err == nil {
-			return fmt.Errorf("%w: it holds namespace %q", ErrNotEmpty, name)
+			return fmt.Errorf("%w: it holds %s", ErrNotEmpty, Describe(name))
 		} else if !errors.Is(err, ErrInterrupted) {
 			return err
 		}
 	}
 	return nil
+}
+
+// Describe names a namespace in a message. The global one has no name that a person knows.
+func Describe(namespace string) string {
+	if namespace == store.GlobalNamespace {
+		return "a server's stored settings"
+	}
+	return fmt.Sprintf("namespace %q", namespace)
 }
 
 // loader gathers rows into commits.

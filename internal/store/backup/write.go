@@ -57,7 +57,7 @@ func WriteOffline(ctx context.Context, w io.Writer, db Offline, namespaces []str
 		for _, name := range namespaces {
 			format, err := db.Format(ctx, name)
 			if err != nil {
-				return 0, fmt.Errorf("namespace %q: %w", name, err)
+				return 0, fmt.Errorf("%s: %w", Describe(name), err)
 			}
 			newest = max(newest, format)
 		}
@@ -79,7 +79,7 @@ func write(ctx context.Context, w io.Writer, db store.Database, namespaces []str
 	err = e.write(record{kindBegin, []byte(strconv.Itoa(format)), []byte(time.Now().UTC().Format(time.RFC3339))})
 	for i := 0; i < len(namespaces) && err == nil; i++ {
 		if err = writeNamespace(ctx, e, db, namespaces[i]); err != nil {
-			err = fmt.Errorf("namespace %q: %w", namespaces[i], err)
+			err = fmt.Errorf("%s: %w", Describe(namespaces[i]), err)
 		}
 	}
 	if err != nil {

@@ -66,7 +66,7 @@ spec:
             {{- else }}
             # The root of a volume may hold lost+found, and a salvaged copy needs a place beside the data.
             - name: WAYBILL_DATA
-              value: /data/waybill
+              value: {{ printf "/data/%s" (default "waybill" .Values.persistence.directory) | quote }}
             {{- end }}
             {{- with .Values.encryption.existingSecret }}
             {{- include "waybill.secretVariable" (list "WAYBILL_ENCRYPTION_KEY" . "encryption-key") | nindent 12 }}

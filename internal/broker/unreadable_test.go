@@ -67,7 +67,10 @@ func TestAReplayThatAnOutageHoldsUpIsDiagnosedAsStuck(t *testing.T) {
 	}
 	f.wantDiagnosis("replay or late start is stuck", "the archive fails")
 	f.s3.Set(faulty.None)
-	f.advance(0)
+	// Just after an outage, a read has little patience.
+	for deadline := time.Now().Add(time.Minute); f.ns.Tick(t.Context()) != nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 	f.wantDiagnosis()
 }
 

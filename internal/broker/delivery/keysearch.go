@@ -23,6 +23,15 @@ const (
 	neededPages = 2 * ledger.SlicePages
 )
 
+// A call to the store costs about as much as reading callRows more rows, or callRuns more postings. So a search reads
+// spansAhead entries of the parked pages' lane at a time, until it knows of manySpans.
+const (
+	callRows   = 256
+	callRuns   = 8 << 10
+	spansAhead = 32
+	manySpans  = 1024
+)
+
 // keySearch looks keys up among a subscription's parked pages, within one read of withPages.
 type keySearch struct {
 	d *Dispatcher
@@ -56,11 +65,7 @@ func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admittin
 	if k.recent = &recent; err != nil || !recent.last {
 		return err
 	}
-	// When most buckets are asked for, a few long scans cost less than one for each.
-	width := uint16(1)
-	if len(queries) >= keyindex.Buckets/2 {
-		width = uint16(max(1, min(64, scanRuns*keyindex.Buckets/(k.s.keys.inUse().runs+1))))
-	}
+	width := scanWidth(k.s.keys.inUse(), len(queries))
 	scanOf := func(q ledger.KeyQuery) uint16 { return keyindex.PrefixOf(q.Hash).Bucket() / width }
 	byScan := map[uint16][]int{}
 	for i, q := range queries {
@@ -79,6 +84,16 @@ func (k *keySearch) run(ctx context.Context, queries []ledger.KeyQuery, admittin
 		}
 	}
 	return nil
+}
+
+// scanWidth is how many neighbouring buckets share a scan: as many as cost no more to read than another call would.
+// When most buckets are asked for, little of a scan is wasted, and it may be longer.
+func scanWidth(g generation, queries int) uint16 {
+	width := keyindex.Buckets / max(1, g.rows/callRows+g.runs/callRuns)
+	if queries >= keyindex.Buckets/2 {
+		width = max(width, min(64, scanRuns*keyindex.Buckets/(g.runs+1)))
+	}
+	return uint16(max(1, width))
 }
 
 // spent is never true for an operator's search, which has no chain to keep its progress in.
@@ -158,21 +173,38 @@ func (k *keySearch) found(q ledger.KeyQuery, sp *span, r *ledger.Record, admitti
 
 // spanAt returns the first parked page that ends at or after seq. The result is good until the next call.
 func (k *keySearch) spanAt(ctx context.Context, seq uint64) (*span, error) {
-	i, _ := slices.BinarySearchFunc(k.spans, seq, func(sp span, seq uint64) int { return cmp.Compare(sp.last, seq) })
+	i := k.spanIndex(seq)
 	if i < len(k.spans) && k.spans[i].from <= seq {
 		return &k.spans[i], nil
 	}
-	found := span{from: seq, first: math.MaxUint64, last: math.MaxUint64}
-	entries, err := k.d.scanLane(ctx, k.s, ledger.Entry{Lane: ledger.ParkedPages, Key: seq}, 1)
-	if len(entries) > 0 {
-		found.from, found.first, found.last = min(seq, entries[0].First), entries[0].First, entries[0].Key
+	limit := 1
+	if len(k.spans) < manySpans {
+		limit = spansAhead
 	}
-	if i < len(k.spans) && k.spans[i].last == found.last {
-		k.spans[i].from = found.from
+	entries, err := k.d.scanLane(ctx, k.s, ledger.Entry{Lane: ledger.ParkedPages, Key: seq}, limit)
+	from := seq
+	for _, e := range entries {
+		k.noteSpan(span{from: min(from, e.First), first: e.First, last: e.Key})
+		from = e.Key + 1
+	}
+	if len(entries) < limit {
+		k.noteSpan(span{from: from, first: math.MaxUint64, last: math.MaxUint64})
+	}
+	return &k.spans[i], err
+}
+
+// spanIndex is that of the first known span that ends at or after seq.
+func (k *keySearch) spanIndex(seq uint64) int {
+	i, _ := slices.BinarySearchFunc(k.spans, seq, func(sp span, seq uint64) int { return cmp.Compare(sp.last, seq) })
+	return i
+}
+
+func (k *keySearch) noteSpan(found span) {
+	if i := k.spanIndex(found.last); i < len(k.spans) && k.spans[i].last == found.last {
+		k.spans[i].from = min(k.spans[i].from, found.from)
 	} else {
 		k.spans = slices.Insert(k.spans, i, found)
 	}
-	return &k.spans[i], err
 }
 
 func (k *keySearch) firstOfKey(ctx context.Context, sp *span, hash uint64) (*ledger.Record, error) {

@@ -33,7 +33,7 @@ soak:
 # make soak-cluster FAULTS=25 SEED=7 runs one round again.
 soak-cluster: FAULTS = 1000
 soak-cluster: build
-	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test ./cluster -run TestPromisesHoldInACluster -v -count 1 -parallel 4 -timeout 0 -faults $(FAULTS) -seed $(SEED)
+	cd interop && WAYBILL_BIN=$(CURDIR)/bin/waybill go test ./cluster -run TestPromisesHoldInACluster -v -count 1 -parallel 4 -timeout 0 -retakes 0 -faults $(FAULTS) -seed $(SEED)
 
 # make fuzz ONLY=amqp QUIET=10 CAP=60 runs some of the targets, briefly.
 fuzz:

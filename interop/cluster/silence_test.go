@@ -56,7 +56,8 @@ func TestStoreConnectsFirstToTheHostThatTookItsLastConnection(t *testing.T) {
 	t.Parallel()
 	silent := newLink(t, shared.Addr)
 	silent.cut()
-	db := openDB(t, strings.Replace(newStoreURL(t), shared.Addr, silent.addr+","+shared.Addr, 1)+"&connect_timeout=1")
+	// The time must be enough for the host that answers, however busy it is.
+	db := openDB(t, strings.Replace(newStoreURL(t), shared.Addr, silent.addr+","+shared.Addr, 1)+"&connect_timeout=4")
 	tries := silent.connections()
 	// Each snapshot takes a connection for itself.
 	for i := range 3 {

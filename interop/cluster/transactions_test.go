@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -74,15 +75,18 @@ func TestTransactAndAShareGroupGoOnAfterAFailover(t *testing.T) {
 	mustRun(t, heir, "topic", "create", "orders")
 	mustRun(t, heir, "topic", "create", "priced")
 	mustRun(t, heir, "sub", "create", "pricing", "--topic", "orders")
-	member := kafkaClient(t, heir, kgo.ShareGroup("packers"), kgo.ConsumeTopics("priced"), kgo.FetchMaxWait(100*time.Millisecond))
+	var confirmed atomic.Bool
+	member := kafkaClient(t, heir, kgo.ShareGroup("packers"), kgo.ConsumeTopics("priced"), kgo.FetchMaxWait(100*time.Millisecond),
+		kgo.ShareAckCallback(func(_ *kgo.Client, results kgo.ShareAckResults) {
+			if len(results) > 0 && results.Ok() {
+				confirmed.Store(true)
+			}
+		}))
 	api := clientOf(t, heir, client.Options{})
-	packers := func(want func(*client.Stats) bool) func() bool {
-		return func() bool {
-			s, err := api.Subscription(ctx, "packers")
-			return err == nil && len(s.Bindings) == 1 && want(s.Stats)
-		}
-	}
-	eventually(t, "the share group is bound", packers(func(*client.Stats) bool { return true }))
+	eventually(t, "the share group is bound", func() bool {
+		s, err := api.Subscription(ctx, "packers")
+		return err == nil && len(s.Bindings) == 1
+	})
 	mustRun(t, heir, "publish", "orders", "tea")
 	received, err := api.Receive(ctx, "pricing", client.ReceiveOptions{Wait: client.Duration(10 * time.Second)})
 	must(t, err)
@@ -92,28 +96,40 @@ func TestTransactAndAShareGroupGoOnAfterAFailover(t *testing.T) {
 	}
 	_, err = api.Transact(ctx, step)
 	must(t, err)
-	take := func() *kgo.Record {
-		for {
-			if records := member.PollFetches(ctx).Records(); len(records) > 0 {
-				return records[0]
+	taken := 0
+	take := func() {
+		poll, stop := context.WithTimeout(ctx, 100*time.Millisecond)
+		defer stop()
+		for _, record := range member.PollFetches(poll).Records() {
+			if taken++; string(record.Value) != "2.10" || record.Offset != 0 {
+				t.Fatalf("got %+v", record)
 			}
-			must(t, ctx.Err())
 		}
 	}
-	take()
+	eventually(t, "the member has the record", func() bool { take(); return taken > 0 })
 
 	owner.Kill()
 	eventually(t, "the repeat is a duplicate", func() bool {
 		again, err := api.Transact(ctx, step)
 		return err == nil && again.Duplicate
 	})
-	// The record was never accepted, so it comes again.
-	if record := take(); string(record.Value) != "2.10" || record.Offset != 0 {
-		t.Fatalf("got %+v", record)
+	// The member may fetch from the heir before a heartbeat tells it to join again. It then starts a new session, and
+	// drops its accept of what it had fetched, which FlushAcks does not report. That record comes again when its lock ends.
+	eventually(t, "it is delivered once", func() bool {
+		take()
+		member.MarkAcks(kgo.AckAccept)
+		must(t, member.FlushAcks(ctx))
+		promised := confirmed.Load()
+		s, err := api.Subscription(ctx, "packers")
+		delivered := err == nil && s.Stats.Delivered == 1 && s.Stats.Pending == 0
+		if err == nil && promised && !delivered {
+			t.Fatalf("an accept was confirmed, and the group has %+v", s.Stats)
+		}
+		return delivered
+	})
+	if taken < 2 {
+		t.Error("the record was not accepted before the failover, and did not come again")
 	}
-	member.MarkAcks(kgo.AckAccept)
-	must(t, member.FlushAcks(ctx))
-	eventually(t, "it is delivered once", packers(func(s *client.Stats) bool { return s.Delivered == 1 && s.Pending == 0 }))
 }
 
 // kafkaClient keeps trying through a failover.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -68,10 +69,14 @@ func (l *Load) configureGroup(group string, configs map[string]string) {
 	ctx, cancel := context.WithCancel(l.consuming)
 	defer cancel()
 	request := kmsg.IncrementalAlterConfigsRequest{Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
-	response, err := request.RequestWith(ctx, l.kafkaClient(ctx))
-	if must(l.t, err); response.Resources[0].ErrorCode != 0 {
-		l.t.Fatalf("configure %s: %s", group, *response.Resources[0].ErrorMessage)
-	}
+	admin := l.kafkaClient(ctx)
+	Eventually(l.t, func() error {
+		response, err := request.RequestWith(ctx, admin)
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(response.Resources[0].ErrorCode)
+	})
 }
 
 // memberOptions has short times, so that a member who has gone holds the others up for less than a round.

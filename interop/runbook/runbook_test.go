@@ -1,4 +1,4 @@
-// Package runbook_test takes the commands of a procedure from docs/runbook.md, and runs them in a
+// Package runbook_test takes the commands of a procedure from docs/runbook.md or the README, and runs them in a
 // shell against the built program.
 package runbook_test
 
@@ -24,16 +24,29 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// commandsUnder returns the lines of the sh blocks in one section of the page.
-func commandsUnder(t *testing.T, heading string) (commands []string) {
-	page, err := os.ReadFile("../../docs/runbook.md")
+// commandsBetween returns the lines of the sh blocks in one part of a page.
+func commandsBetween(t *testing.T, path, from, to string) (commands []string) {
+	page, err := os.ReadFile("../../" + path)
 	check(t, err)
-	_, section, _ := strings.Cut(string(page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
+	_, section, _ := strings.Cut(string(page), from)
+	section, _, _ = strings.Cut(section, to)
 	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(section, -1) {
 		commands = append(commands, strings.Split(block[1], "\n")...)
 	}
 	return commands
+}
+
+// shellFor returns what runs scripts in one directory, where waybill is the built program and talks to the server.
+func shellFor(t *testing.T, server *harness.Waybill) func(script string) ([]byte, error) {
+	binary, err := harness.Binary()
+	check(t, err)
+	dir := t.TempDir()
+	check(t, os.Symlink(binary, filepath.Join(dir, "waybill")))
+	return func(script string) ([]byte, error) {
+		shell := exec.CommandContext(t.Context(), "sh", "-ec", script)
+		shell.Dir, shell.Env = dir, []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "WAYBILL_SERVER=" + server.URL()}
+		return shell.CombinedOutput()
+	}
 }
 
 // warehouse is a receiver that refuses what is not JSON, and version 2 until it is upgraded.
@@ -102,24 +115,18 @@ func TestTheProcedureForAMalformedPayload(t *testing.T) {
 		{"dead list", `^None.\n$`, ""},
 		{"actions", `(?s)replay.*discard.*redrive.*corrected body`, ""},
 	}
-	commands := commandsUnder(t, "A malformed payload")
+	commands := commandsBetween(t, "docs/runbook.md", "\n## A malformed payload\n", "\n## ")
 	if len(commands) != len(steps) {
 		t.Fatalf("the page has %d commands, and this test %d steps", len(commands), len(steps))
 	}
-	binary, err := harness.Binary()
-	check(t, err)
-	dir := t.TempDir()
-	check(t, os.Symlink(binary, filepath.Join(dir, "waybill")))
-	check(t, os.WriteFile(filepath.Join(dir, "event"), nil, 0o600))
+	shell := shellFor(t, server)
 	for i, command := range commands {
 		step := steps[i]
 		if !strings.Contains(command, step.command) {
 			t.Fatalf("command %d is %q, and its step is about %q", i+1, command, step.command)
 		}
 		// The file carries the page's one variable from shell to shell.
-		shell := exec.CommandContext(t.Context(), "sh", "-ec", "EVENT=$(cat event)\n"+command+"\necho \"$EVENT\" > event")
-		shell.Dir, shell.Env = dir, []string{"PATH=" + dir + ":" + os.Getenv("PATH"), "WAYBILL_SERVER=" + server.URL()}
-		printed, err := shell.CombinedOutput()
+		printed, err := shell("touch event\nEVENT=$(cat event)\n" + command + "\necho \"$EVENT\" > event")
 		if err != nil || !regexp.MustCompile(step.prints).Match(printed) {
 			t.Fatalf("%s\nwant %s, got %v:\n%s", command, step.prints, err, printed)
 		}

@@ -70,7 +70,7 @@ func TestAFeedKeepsItsOrderThroughAFailedCommit(t *testing.T) {
 				f.add("first")
 				f.check(f.feed.Flush(f.ctx))
 				if third == shared {
-					_, _, err := f.rig.ns.Begin(f.ctx, broker.Step{Documents: []documents.Document{{Kind: "test", Name: "a", Value: []byte("elsewhere")}}})
+					_, _, err := f.ns.Begin(f.ctx, broker.Step{Documents: []documents.Document{{Kind: "test", Name: "a", Value: []byte("elsewhere")}}})
 					f.check(err)
 					<-stalled
 				}
@@ -78,7 +78,7 @@ func TestAFeedKeepsItsOrderThroughAFailedCommit(t *testing.T) {
 				if <-stalled; third == afterReload {
 					release()
 					<-f.feed.pending.begun.Done()
-					for f.rig.ns.Documents.Put(f.ctx, documents.Document{Kind: "test", Name: "a", Value: []byte("b")}) != nil {
+					for f.ns.Documents.Put(f.ctx, documents.Document{Kind: "test", Name: "a", Value: []byte("b")}) != nil {
 						time.Sleep(time.Millisecond)
 					}
 				}

@@ -77,7 +77,7 @@ func newRig(t *testing.T, lease time.Duration, config workload.Config) *rig {
 	_, err := clientOf(t, r.owner(), client.Options{}).PutTopic(t.Context(), client.Topic{Name: probeTopic})
 	must(t, err)
 
-	config.Doors, config.CallTimeout, config.Tamper.HTTP = r.balancer.doors, callTimeout, wantRetryable(t)
+	config.Doors, config.CallTimeout, config.Tamper.HTTP = r.balancer.doors, callTimeout, wantRetryable(t) //nolint:bodyclose // It only looks at answers that the load closes.
 	config.IsDown = r.balancer.isDown
 	r.Load = workload.New(t, config)
 	r.Start()

@@ -39,7 +39,7 @@ func (l *Load) startErasure() {
 	l.declareQueue(peopleQueue, peopleTopic, nil)
 	confirmed := l.counter("people")
 	l.producers.Go(func() {
-		for n := 0; l.rest(l.producing) && l.rest(l.producing); n++ {
+		for n := 0; l.restLonger(l.producing); n++ {
 			var batch []parcel
 			for i := range cohortSize {
 				p := parcel{topic: peopleTopic, key: person(int64(n/batchesPerCohort), i), readers: []string{peopleQueue, finalReader}}

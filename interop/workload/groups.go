@@ -152,7 +152,7 @@ func readingOffset(partition int32, offset int64) history.GroupOffset {
 }
 
 func (l *Load) watchOffsets() {
-	for l.rest(l.consuming) && l.rest(l.consuming) {
+	for l.restLonger(l.consuming) {
 		asked := l.Now()
 		group, err := l.http.Group(l.consuming, ReadingGroup)
 		if err != nil && client.StatusOf(err) != http.StatusNotFound {

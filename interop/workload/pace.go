@@ -33,3 +33,9 @@ func (l *Load) rest(ctx context.Context) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// restLonger is rest for a client that should run at half the pace.
+func (l *Load) restLonger(ctx context.Context) bool {
+	l.rest(ctx)
+	return l.rest(ctx)
+}

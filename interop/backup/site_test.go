@@ -203,10 +203,10 @@ func (s *site) objects(part string) (names []string) {
 	return names
 }
 
-// awaitArchived waits for a second object, which is begun only when the first has replaced its rows.
+// awaitArchived waits for a third object. Two go at a time, so it is begun only when the first has replaced its rows.
 func (s *site) awaitArchived() {
 	s.Helper()
-	s.eventually("some of the log moved to the archive", func() bool { return len(s.objects("/log/")) > 1 })
+	s.eventually("some of the log moved to the archive", func() bool { return len(s.objects("/log/")) > 2 })
 }
 
 func (s *site) erase(key string) client.Erasure {

@@ -72,7 +72,12 @@ func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
 	}
 	db.logger.Warn("connections to the database stopped answering, and are being replaced", "database", db.String())
 	db.pool.Reset()
-	db.dialer.cutSilentSince(asked)
+	db.dialer.cut(func(s *socket) bool { return s.isSilentSince(asked) })
+	// Others may have been heard since the ping, by a server that was then lost too. They get a moment to show life.
+	replaced := time.Now()
+	time.AfterFunc(canaryInterval, func() {
+		db.dialer.cut(func(s *socket) bool { return s.waiting.Load() > 0 && s.isSilentSince(replaced) })
+	})
 	return successor
 }
 
@@ -102,6 +107,8 @@ type dialer struct {
 type socket struct {
 	net.Conn
 	heardAt atomic.Pointer[time.Time]
+	// waiting counts the reads and writes under way.
+	waiting atomic.Int32
 	// cut closes every socket of its connection. The driver opens a second to cancel a failed call, and
 	// the connection would keep its place in the pool for 15 s while that waits on the same silent host.
 	cut    func()
@@ -161,19 +168,29 @@ func (d *dialer) startAtPrimary(ctx context.Context, config *pgconn.Config) {
 	}
 }
 
-// cutSilentSince fails the calls of every connection that has heard nothing since a moment.
-func (d *dialer) cutSilentSince(moment time.Time) {
+// cut fails the calls of every connection that has a dead socket.
+func (d *dialer) cut(isDead func(*socket) bool) {
 	d.mu.Lock()
 	sockets := slices.Collect(maps.Keys(d.sockets))
 	d.mu.Unlock()
 	for _, s := range sockets {
-		if s.heardAt.Load().Before(moment) {
+		if isDead(s) {
 			s.cut()
 		}
 	}
 }
 
+func (s *socket) isSilentSince(moment time.Time) bool { return s.heardAt.Load().Before(moment) }
+
+func (s *socket) Write(p []byte) (int, error) {
+	s.waiting.Add(1)
+	defer s.waiting.Add(-1)
+	return s.Conn.Write(p)
+}
+
 func (s *socket) Read(p []byte) (int, error) {
+	s.waiting.Add(1)
+	defer s.waiting.Add(-1)
 	n, err := s.Conn.Read(p)
 	if n > 0 {
 		s.heardAt.Store(new(time.Now()))

@@ -59,26 +59,34 @@ func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
 		}
 		// After a switchover it must watch the new primary.
 		_ = canary.Close(db.life)
+		defer db.renewUnwatched()
 		return db.connectCanary(db.life)
 	}
 	select {
 	case err := <-answer:
 		// A server that answers, even by ending the session, is not silent.
 		if err == nil || sqlState(err) != "" {
-			_ = canary.Close(db.life)
+			if _ = canary.Close(db.life); err != nil {
+				db.renewUnwatched()
+			}
 			return successor
 		}
 	default:
 	}
 	db.logger.Warn("connections to the database stopped answering, and are being replaced", "database", db.String())
-	db.pool.Reset()
+	db.renewUnwatched()
 	db.dialer.cut(func(s *socket) bool { return s.isSilentSince(asked) })
-	// Others may have been heard since the ping, by a server that was then lost too. They get a moment to show life.
+	return successor
+}
+
+// renewUnwatched follows the replacement of a lost canary. A connection made meanwhile may lead to a server that
+// has since gone silent too, and that no canary saw. Idle ones are closed, and calls get a moment to show life.
+func (db *DB) renewUnwatched() {
+	db.pool.Reset()
 	replaced := time.Now()
 	time.AfterFunc(canaryInterval, func() {
 		db.dialer.cut(func(s *socket) bool { return s.waiting.Load() > 0 && s.isSilentSince(replaced) })
 	})
-	return successor
 }
 
 // connectCanary keeps trying, and gives nil once ctx ends.

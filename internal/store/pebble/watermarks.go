@@ -121,7 +121,13 @@ func (w *watermarks) begin(manifest string) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := w.forget(func(name string) bool { return isManifest(name) && name != manifest }); err != nil {
+	// The last run may have ended between forgetting a file and syncing that. This one would then remove the
+	// file, and a power loss bring back its mark. After a failed sync, only a new write is sure to reach the disk.
+	w.marks = slices.DeleteFunc(w.marks, func(m watermark) bool { return isManifest(m.name) && m.name != manifest })
+	if _, err = w.file.WriteAt(w.encode(), 0); err == nil {
+		err = w.file.SyncData()
+	}
+	if err != nil {
 		return errors.Join(err, w.file.Close())
 	}
 	return nil

@@ -6,6 +6,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gochecknoinits
     - misspell
     - unconvert
@@ -13,6 +14,9 @@ linters:
     presets:
       - std-error-handling
   settings:
+    forbidigo:
+      forbid:
+        - {pattern: ^rapid\.Check$, msg: "use proptest.Check, which fixes the seed"}
     depguard:
       # Imports point one way: doors, push and bridges -> admin -> broker -> its parts -> core, store -> event.
       # Each layer lists what it may import, so a new package is out of its reach until it is added.

@@ -6,6 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"waybill/client"
+	"waybill/internal/base/proptest"
 )
 
 func TestDurationText(t *testing.T) {
@@ -19,7 +20,7 @@ func TestDurationText(t *testing.T) {
 			t.Errorf("%q was read as %v", text, d)
 		}
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		d := client.Duration(rapid.Int64Min(-1).Draw(t, "d"))
 		if got, err := client.ParseDuration(d.String()); got != d {
 			t.Fatalf("%v came back as %v, %v", d, got, err)

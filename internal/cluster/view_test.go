@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"waybill/internal/base/proptest"
 	"waybill/internal/store/postgres"
 )
 
@@ -26,7 +27,7 @@ func drawView(t *rapid.T) (v view) {
 }
 
 func TestPlanSettlesEvenly(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		v := drawView(t)
 		for _, m := range v.plan() {
 			i := slices.IndexFunc(v.assignments, func(a postgres.Assignment) bool { return a.Namespace == m.namespace })

@@ -17,6 +17,7 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"pgregory.net/rapid"
 
+	"waybill/internal/base/proptest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/core/ledger"
@@ -97,7 +98,7 @@ func TestAnyBytesSurviveInHeaders(t *testing.T) {
 	defer destination.Close()
 
 	awkward := rapid.SliceOfN(rapid.OneOf(rapid.Byte(), rapid.SampledFrom([]byte(" %\r\n\t\x00:"))), 0, 40)
-	rapid.Check(t, func(rt *rapid.T) {
+	proptest.Check(t, func(rt *rapid.T) {
 		name, value := string(awkward.Draw(rt, "name")), awkward.Draw(rt, "value")
 		e := &event.Event{
 			Key: value, Type: string(value), Version: string(value), ContentType: string(value),

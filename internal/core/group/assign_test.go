@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"waybill/internal/base/proptest"
 )
 
 func testTopic(number int, partitions int32) Topic {
@@ -41,7 +43,7 @@ func drawPresent(t *rapid.T, members int) []Assignment {
 }
 
 func TestEachPartitionGoesToOneOfItsSubscribers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		members := rapid.IntRange(1, 6).Draw(t, "members")
 		demands, name := drawDemands(t, members, false), rapid.SampledFrom(Assignors()).Draw(t, "assignor")
 		targets := assignors[name](demands, drawPresent(t, members))
@@ -66,7 +68,7 @@ func TestEachPartitionGoesToOneOfItsSubscribers(t *testing.T) {
 }
 
 func TestUniformMovesAsFewAsItCanAmongLikeMembers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		members := rapid.IntRange(1, 6).Draw(t, "members")
 		demands, present := drawDemands(t, members, true), drawPresent(t, members)
 		targets := assignUniformly(demands, present)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"waybill/internal/base/proptest"
 )
 
 const (
@@ -102,7 +104,7 @@ func TestAStaticMemberThatReturnsForOtherTopicsRebalances(t *testing.T) {
 }
 
 func TestWhateverMembersDoEachIsAnsweredAndSilenceEmptiesTheGroup(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		g, now := emptyGroup(), testStart
 		var unanswered []func() bool
 		someone := func(t *rapid.T) Identity {

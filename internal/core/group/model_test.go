@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"waybill/internal/base/proptest"
 )
 
 // world is a group with clients of both protocols, which lose answers and are slow to let partitions
@@ -284,7 +286,8 @@ func (w *world) pass(d time.Duration) {
 func (w *world) checkOwners() {
 	readers := map[Partition]*client{}
 	for _, c := range w.clients {
-		for _, p := range c.reading {
+		// A deleted topic has nothing to read, and a classic client has no name by which to claim it.
+		for _, p := range c.reading.only(func(p Partition) bool { return w.catalog.Name(p.Topic) != "" }) {
 			if other := readers[p]; other != nil {
 				w.Fatalf("%s and %s both read %v in %s", other.id, c.id, p, w.encode(w.group.Roster()))
 			}
@@ -327,7 +330,7 @@ func (w *world) converge() {
 }
 
 func TestNoPartitionEverHasTwoReadersAndInTheEndEachHasOne(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		w := &world{T: t, group: Restore(Roster{}, testStart), now: testStart, topics: map[string]Topic{}}
 		for range 3 {
 			w.changeTopic()

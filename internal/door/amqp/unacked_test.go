@@ -5,10 +5,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"waybill/internal/base/proptest"
 )
 
 func TestUnackedAgreesWithAPlainList(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		var u unacked
 		var model []uint64
 		var last uint64

@@ -50,6 +50,8 @@ type segment struct {
 	first, last time.Time
 	// name is empty while it is open.
 	name string
+	// memoryBytes is what it counts for in the chain's.
+	memoryBytes int
 	// isTaken gives the rest to the one goroutine that is sending or spilling it.
 	isTaken     bool
 	body        []byte
@@ -83,9 +85,17 @@ func (c *chain) open() *segment {
 	return nil
 }
 
-// add reports whether there was room. One commit may pass the bound, so that a large one always fits an empty queue.
+// isFull leaves out the largest segment that one commit has stretched. A commit may be larger than the whole bound,
+// and those that follow it must have room while it is being sent.
+func (c *chain) isFull() bool {
+	return c.memoryBytes >= c.maxBytes && !slices.ContainsFunc(c.segments, func(s *segment) bool {
+		return s.memoryBytes > c.segmentBytes && c.memoryBytes-s.memoryBytes < c.maxBytes
+	})
+}
+
+// add reports whether there was room.
 func (c *chain) add(namespace string, batch *store.Batch) bool {
-	if c.memoryBytes >= c.maxBytes {
+	if c.isFull() {
 		return false
 	}
 	size, now := commitBytes(namespace, batch)+crc32.Size, c.now()
@@ -98,9 +108,8 @@ func (c *chain) add(namespace string, batch *store.Batch) bool {
 		c.segments, c.nextNumber = append(c.segments, open), c.nextNumber+1
 		wait.Wake(c.shippable)
 	}
-	c.memoryBytes -= cap(open.body)
-	open.body, open.last = appendCommit(c.grow(open.body, size), now, namespace, batch), now
-	c.memoryBytes += cap(open.body)
+	c.setBody(open, appendCommit(c.grow(open.body, size), now, namespace, batch))
+	open.last = now
 	c.addedBytes += int64(size)
 	if len(open.body) >= c.segmentBytes {
 		c.seal()
@@ -124,12 +133,17 @@ func (c *chain) grow(body []byte, by int) []byte {
 	return append(make([]byte, 0, c.segmentBytes), body...)
 }
 
+func (c *chain) setBody(s *segment, body []byte) {
+	c.memoryBytes += cap(body) - s.memoryBytes
+	s.body, s.memoryBytes = body, cap(body)
+}
+
 // freeMemory drops a segment's body.
 func (c *chain) freeMemory(s *segment) {
-	if c.memoryBytes -= cap(s.body); cap(s.body) == c.segmentBytes {
+	if cap(s.body) == c.segmentBytes {
 		c.buffers.Put(new(s.body[:0]))
 	}
-	s.body = nil
+	c.setBody(s, nil)
 }
 
 // seal closes the open segment, if there is one, and returns the number of the next.
@@ -149,12 +163,11 @@ func (c *chain) hasShipped(before int64) bool {
 func (c *chain) takeToShip() (taken []*segment) {
 	total := 0
 	for _, s := range c.segments[:min(len(c.segments), maxUploads)] {
-		if total += max(cap(s.body), s.fileBytes); s.name == "" || s.isTaken || len(taken) > 0 && total > c.maxBytes/2 {
+		if total += max(s.memoryBytes, s.fileBytes); s.name == "" || s.isTaken || len(taken) > 0 && total > c.maxBytes/2 {
 			break
 		}
 		if s.file != nil {
-			s.body = c.grow(nil, s.fileBytes)[:s.fileBytes]
-			c.memoryBytes += cap(s.body)
+			c.setBody(s, c.grow(nil, s.fileBytes)[:s.fileBytes])
 		}
 		s.isTaken, taken = true, append(taken, s)
 	}

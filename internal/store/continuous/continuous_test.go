@@ -284,6 +284,22 @@ func TestAFaultShowsAsLagAndPasses(t *testing.T) {
 	}
 }
 
+func TestACommitLargerThanTheQueueBreaksNoChain(t *testing.T) {
+	t.Parallel()
+	s3 := archivetest.Start(t)
+	s := newSite(t, s3).start()
+	s.catchUp()
+	s3.Set(faulty.Down)
+	s.set("large", strings.Repeat("x", 2*s.config.MemoryBytes))
+	s.set("next", "1")
+	s3.Set(faulty.None)
+	s.catchUp()
+	wantRestored(t, s3, time.Time{}, s.rows())
+	if snapshots := named(s3, "/snapshots/"); len(snapshots) != 1 {
+		t.Errorf("it left the snapshots %q", snapshots)
+	}
+}
+
 func TestALongOutageHoldsNothingAndItsLagOutlivesARestart(t *testing.T) {
 	t.Parallel()
 	s3 := archivetest.Start(t)
@@ -389,6 +405,11 @@ func TestACopyLeavesARunningOriginalAlone(t *testing.T) {
 	if after := named(s3, original.config.StoreID); !slices.Equal(after, objects) {
 		t.Errorf("the original had %q, and has %q", objects, after)
 	}
+	born := moment()
+	eventually(t, "the original has been seen since the trial began", func() bool {
+		servers, _ := continuous.Servers(t.Context(), original.config.Bucket)
+		return slices.ContainsFunc(servers, func(s continuous.Server) bool { return s.ID == original.config.StoreID && s.LastSeen.After(born) })
+	})
 	original.crash()
 	moment()
 	trial.set("k", "the trial goes on")

@@ -123,6 +123,28 @@ func TestStoreIsFencedByANewerEpoch(t *testing.T) {
 	wantKeys(t, successor, "before")
 }
 
+func TestOnlyItsOwnerDropsANamespaceFromADatabaseOfItsOwn(t *testing.T) {
+	group, err := postgres.OpenGroup(t.Context(), newStoreURL(t), map[string]string{"n": newStoreURL(t)}, postgres.Options{})
+	must(t, err)
+	defer group.Close()
+	membership, err := group.Main.OpenMembership()
+	must(t, err)
+	defer membership.Close()
+	owner, err := membership.Join(t.Context(), postgres.Member{Name: "owner", PeerAddress: "owner:1", Doors: map[string]string{}}, time.Minute)
+	must(t, errors.Join(err, membership.Register(t.Context(), "n"), membership.Assign(t.Context(), "n", 0, owner)))
+	db, err := group.For(t.Context(), "n")
+	must(t, err)
+	s := takeStore(t, db)
+	must(t, setRow(t, s, "kept"))
+
+	if err := group.Drop(t.Context(), "n", owner+1); !errors.Is(err, store.ErrFenced) {
+		t.Fatalf("a deposed node got %v", err)
+	}
+	wantKeys(t, s, "kept")
+	must(t, group.Drop(t.Context(), "n", owner))
+	wantKeys(t, takeStore(t, db), "")
+}
+
 func TestStoreNoticesThatTheDatabaseLostACommit(t *testing.T) {
 	url := newStoreURL(t)
 	s := takeStore(t, openDB(t, url))

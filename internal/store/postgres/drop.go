@@ -18,7 +18,11 @@ const (
 		UPDATE waybill_namespaces SET name = chr(1) || 'dropped ' || id, epoch = epoch + 1,
 			deleted_ranges = waybill_ranges(waybill_range(NULL::bytea, NULL::bytea))
 		WHERE name = $1`
-	sqlDropOwned = `
+	sqlDropEpoch = `
+		WITH dropped AS (` + sqlDrop + ` AND ARRAY[id, epoch] = $2::bigint[] RETURNING 1)
+		SELECT waybill_fence(EXISTS (SELECT FROM dropped))`
+	sqlFenceOwned = `SELECT waybill_fence(EXISTS (SELECT FROM waybill_owners WHERE namespace = $1 AND node = $2))`
+	sqlDropOwned  = `
 		WITH owned AS (DELETE FROM waybill_owners WHERE namespace = $1 AND node = $2 RETURNING 1),
 		dropped AS (` + sqlDrop + ` AND EXISTS (SELECT FROM owned))
 		SELECT waybill_fence(EXISTS (SELECT FROM owned))`
@@ -42,12 +46,25 @@ const (
 func (g *Group) Drop(ctx context.Context, namespace string, node int32) error {
 	db, err := g.For(ctx, namespace)
 	if err == nil && db != g.Main {
-		err = db.execDurably(ctx, sqlDrop, namespace)
+		err = g.dropSeparate(ctx, db, namespace, node)
 	}
 	if err != nil {
 		return err
 	}
 	return g.Main.execDurably(ctx, sqlDropOwned, namespace, node)
+}
+
+// dropSeparate cannot ask who owns the namespace in the statement that drops it. So it drops only the epoch that
+// it saw before it asked, and a node that was frozen meanwhile takes nothing from its successor.
+func (g *Group) dropSeparate(ctx context.Context, db *DB, namespace string, node int32) error {
+	seen, err := column[[]int64](ctx, db, `SELECT ARRAY[id, epoch] FROM waybill_namespaces WHERE name = $1`, namespace)
+	if err != nil || len(seen) == 0 {
+		return err
+	}
+	if err := g.Main.execDurably(ctx, sqlFenceOwned, namespace, node); err != nil {
+		return err
+	}
+	return db.execDurably(ctx, sqlDropEpoch, namespace, seen[0])
 }
 
 func (db *DB) execDurably(ctx context.Context, sql string, args ...any) error {

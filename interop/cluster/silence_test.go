@@ -52,6 +52,18 @@ func TestStoreWaitsForAServerThatIsOnlySlow(t *testing.T) {
 	must(t, <-outcome)
 }
 
+func TestStoreReplacesALostCanaryOnce(t *testing.T) {
+	t.Parallel()
+	const canary = `FROM pg_stat_activity WHERE application_name = 'ended' AND query = '-- ping'`
+	admin := connect(t, shared.URL("postgres"))
+	openDB(t, newStoreURL(t)+"&application_name=ended")
+	eventually(t, "the canary is connected", func() bool { return queryNumber(t, admin, `SELECT count(*) `+canary) > 0 })
+	queryNumber(t, admin, `SELECT count(pg_terminate_backend(pid, 10000)) `+canary)
+	eventually(t, "a new canary has lasted for several pings", func() bool {
+		return queryNumber(t, admin, `SELECT count(*) `+canary+` AND query_start - backend_start > interval '1.5 s'`) > 0
+	})
+}
+
 func TestStoreConnectsFirstToTheHostThatTookItsLastConnection(t *testing.T) {
 	t.Parallel()
 	silent := newLink(t, shared.Addr)

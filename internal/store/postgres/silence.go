@@ -25,19 +25,20 @@ const canaryInterval = 500 * time.Millisecond
 
 // watchForSilence runs for the life of the database.
 func (db *DB) watchForSilence() {
-	canary := db.connectCanary(db.life)
+	canary, replacedAt := db.connectCanary(db.life), time.Time{}
 	for canary != nil {
-		if wait.Sleep(db.life, canaryInterval) {
-			canary = db.ping(canary)
-		} else {
+		if !wait.Sleep(db.life, canaryInterval) {
 			_ = canary.Close(db.life)
 			return
 		}
+		// The calls that were under way have had their moment. This comes between pings, or it would cut the new canary too.
+		db.dialer.cut(func(s *socket) bool { return s.waiting.Load() > 0 && s.isSilentSince(replacedAt) })
+		canary, replacedAt = db.ping(canary)
 	}
 }
 
-// ping returns the canary to go on with, or nil once the database is closed.
-func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
+// ping returns the canary to go on with, or nil once the database is closed. replacedAt is zero unless the last one was lost.
+func (db *DB) ping(canary *pgx.Conn) (_ *pgx.Conn, replacedAt time.Time) {
 	asked, answer := time.Now(), make(chan error, 1)
 	unanswered, answered := context.WithCancel(db.life)
 	defer answered()
@@ -55,38 +56,34 @@ func (db *DB) ping(canary *pgx.Conn) *pgx.Conn {
 	if successor == nil {
 		<-answer
 		if canary.PgConn().ParameterStatus("default_transaction_read_only") != "on" {
-			return canary
+			return canary, time.Time{}
 		}
 		// After a switchover it must watch the new primary.
 		_ = canary.Close(db.life)
-		defer db.renewUnwatched()
-		return db.connectCanary(db.life)
+		return db.connectCanary(db.life), db.renewUnwatched()
 	}
 	select {
 	case err := <-answer:
 		// A server that answers, even by ending the session, is not silent.
 		if err == nil || sqlState(err) != "" {
 			if _ = canary.Close(db.life); err != nil {
-				db.renewUnwatched()
+				replacedAt = db.renewUnwatched()
 			}
-			return successor
+			return successor, replacedAt
 		}
 	default:
 	}
 	db.logger.Warn("connections to the database stopped answering, and are being replaced", "database", db.String())
-	db.renewUnwatched()
+	replacedAt = db.renewUnwatched()
 	db.dialer.cut(func(s *socket) bool { return s.isSilentSince(asked) })
-	return successor
+	return successor, replacedAt
 }
 
 // renewUnwatched follows the replacement of a lost canary. A connection made meanwhile may lead to a server that
 // has since gone silent too, and that no canary saw. Idle ones are closed, and calls get a moment to show life.
-func (db *DB) renewUnwatched() {
+func (db *DB) renewUnwatched() time.Time {
 	db.pool.Reset()
-	replaced := time.Now()
-	time.AfterFunc(canaryInterval, func() {
-		db.dialer.cut(func(s *socket) bool { return s.waiting.Load() > 0 && s.isSilentSince(replaced) })
-	})
+	return time.Now()
 }
 
 // connectCanary keeps trying, and gives nil once ctx ends.

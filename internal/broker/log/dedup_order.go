@@ -5,29 +5,40 @@ import (
 	"time"
 )
 
+// awaitedKey is the key of a publication that has not come. A batch and its retry may both be waiting for it.
+type awaitedKey struct {
+	arrived chan struct{}
+	waiters int
+}
+
 // AwaitPublication reports whether a publication to the topic was given that dedup key, and waits up to
 // patience for one. It may not be durable yet. But commits end in order, and none follows one that fails,
 // so whatever this log takes from then on is stored only if that publication is.
 func (l *Log) AwaitPublication(ctx context.Context, topic uint32, dedupKey string, patience time.Duration) (taken bool, _ error) {
-	id, arrived := newDedupID(topic, WholePublication, dedupKey), make(chan struct{})
+	id := newDedupID(topic, WholePublication, dedupKey)
+	var awaited *awaitedKey
 	err := l.commits.Locked(func() error {
 		if t := l.topics[topic]; t == nil || t.Retention.DedupWindow == 0 {
 			patience = 0
 		}
 		if _, taken = l.unrevealedKeys[id]; !taken {
-			l.awaitedKeys[id] = arrived
+			if awaited = l.awaitedKeys[id]; awaited == nil {
+				awaited = &awaitedKey{arrived: make(chan struct{})}
+				l.awaitedKeys[id] = awaited
+			}
+			awaited.waiters++
 		}
 		return nil
 	})
 	if taken || err != nil {
 		return taken, err
 	}
-	defer l.stopAwaiting(id, arrived)
+	defer l.stopAwaiting(id, awaited)
 	if stored, err := l.readDedup(ctx, []dedupID{id}); len(stored) > 0 || err != nil {
 		return err == nil, err
 	}
 	select {
-	case <-arrived:
+	case <-awaited.arrived:
 		return true, nil
 	case <-time.After(patience):
 		return false, nil
@@ -38,10 +49,10 @@ func (l *Log) AwaitPublication(ctx context.Context, topic uint32, dedupKey strin
 	}
 }
 
-func (l *Log) stopAwaiting(id dedupID, arrived chan struct{}) {
+func (l *Log) stopAwaiting(id dedupID, awaited *awaitedKey) {
 	l.commits.Lock()
 	defer l.commits.Unlock()
-	if l.awaitedKeys[id] == arrived {
+	if awaited.waiters--; awaited.waiters == 0 && l.awaitedKeys[id] == awaited {
 		delete(l.awaitedKeys, id)
 	}
 }
@@ -49,8 +60,8 @@ func (l *Log) stopAwaiting(id dedupID, arrived chan struct{}) {
 // notePublication is for a key that has just been written in the open commit.
 func (l *Log) notePublication(id dedupID) {
 	l.unrevealedKeys[id] = struct{}{}
-	if arrived := l.awaitedKeys[id]; arrived != nil {
+	if awaited := l.awaitedKeys[id]; awaited != nil {
 		delete(l.awaitedKeys, id)
-		close(arrived)
+		close(awaited.arrived)
 	}
 }

@@ -45,10 +45,9 @@ type Log struct {
 
 	// dedupLocks holds, for each key in use, what is closed when it is free.
 	dedupLocks map[dedupID]chan struct{}
-	// unrevealedKeys are those of the publications that are not durable yet. awaitedKeys holds, for each
-	// key of one that has not come, what is closed when it does.
+	// unrevealedKeys are those of the publications that are not durable yet.
 	unrevealedKeys map[dedupID]struct{}
-	awaitedKeys    map[dedupID]chan struct{}
+	awaitedKeys    map[dedupID]*awaitedKey
 	// trimming admits one at a time of those who move the starts of partitions.
 	trimming sync.Mutex
 	// tended holds the topics that retention may have work on, so that idle ones cost nothing.
@@ -87,7 +86,7 @@ func New(commits *commit.Pipeline, settings *catalog.Catalog, tasks *cleanup.Que
 	l := &Log{
 		commits: commits, catalog: settings, cleanup: tasks, nonce: commits.Random.Uint64N(1 << 49), // seven bytes as a varint
 		topics: map[uint32]*Topic{}, cache: cache, indexWake: make(chan struct{}, 1), loadedAt: commits.Now,
-		dedupLocks: map[dedupID]chan struct{}{}, unrevealedKeys: map[dedupID]struct{}{}, awaitedKeys: map[dedupID]chan struct{}{},
+		dedupLocks: map[dedupID]chan struct{}{}, unrevealedKeys: map[dedupID]struct{}{}, awaitedKeys: map[dedupID]*awaitedKey{},
 		tended: map[*Topic]struct{}{}, compacted: map[*Topic]struct{}{},
 	}
 	settings.OnTopic = l.applySettings

@@ -99,6 +99,8 @@ type lease struct {
 	err     error
 	// reported is set as the result is sent, and lost if the server gave the delivery to another.
 	reported, lost atomic.Bool
+	// forgotten is set once the report is over. The consumer's mu guards it.
+	forgotten bool
 }
 
 func (c *consumer) run(ctx context.Context) error {

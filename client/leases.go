@@ -115,7 +115,7 @@ func (c *consumer) forget(batch []*lease) {
 	size := 0
 	c.mu.Lock()
 	for _, l := range batch {
-		size, l.output = size+l.size, Output{}
+		size, l.output, l.forgotten = size+l.size, Output{}, true
 		if l.haul.left--; l.haul.left == 0 {
 			delete(c.held, l.haul)
 		}
@@ -126,7 +126,7 @@ func (c *consumer) forget(batch []*lease) {
 	wait.Wake(c.freed)
 }
 
-// keepAlive extends every lease that has not been reported, waiting or running.
+// keepAlive extends every lease until its report is over, since a quota can make results wait for long.
 func (c *consumer) keepAlive(ctx context.Context) {
 	var renewals sync.WaitGroup
 	defer renewals.Wait()
@@ -156,7 +156,7 @@ func (c *consumer) dueForRenewal() (due map[time.Duration][]*lease, next time.Ti
 		if !h.renewAt.After(now) {
 			h.renewAt = h.nextRenewal()
 			for i := range h.leases {
-				if l := &h.leases[i]; !l.reported.Load() && !l.lost.Load() {
+				if l := &h.leases[i]; !l.forgotten && !l.lost.Load() {
 					due[h.length] = append(due[h.length], l)
 				}
 			}

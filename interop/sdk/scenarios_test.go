@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"strings"
 	"sync"
@@ -55,7 +56,7 @@ var scenarios = map[string]func(*scene){
 		s.publish(numbered(1, 1)...)
 		s.spoilNext("receive", loseTheAnswer)
 		s.spoilNext("ack", loseTheAnswer)
-		s.start(job{Op: "consume", Name: "work", LeaseMillis: 2000, Max: 1}, nil).succeed()
+		s.start(job{Op: "consume", Name: "work", LeaseMillis: 5000, Max: 1}, nil).succeed()
 		s.want("the attempt that was handled", s.handled()[0].Attempt, uint32(2))
 		s.want("acks", s.count("ack"), 2)
 		s.want("delivered", s.stats().Delivered, int64(1))
@@ -140,13 +141,26 @@ var scenarios = map[string]func(*scene){
 	"a slow handler keeps its lease and those that wait behind it": func(s *scene) {
 		s.publish(numbered(3, 3)...)
 		pass, open := s.gate()
-		working := s.start(job{Op: "consume", Name: "work", LeaseMillis: 2400, Max: 3}, pass)
+		working := s.start(job{Op: "consume", Name: "work", LeaseMillis: 6000, Max: 3}, pass)
 		eventually(s.T, "more than a whole lease has passed", func() bool { return s.count("extend") >= 4 })
 		s.want("handlers begun", len(s.handled()), 1)
 		open()
 		working.succeed()
 		stats := s.stats()
 		s.want("delivered, attempts and failures", []int64{stats.Delivered, stats.Attempts, int64(len(stats.Failures))}, []int64{3, 3, 0})
+	},
+	"results that wait to be committed keep their lease": func(s *scene) {
+		s.publish(numbered(1, 1)...)
+		waited, letThrough := context.WithCancel(s.Context())
+		s.spoilNext("transact", func(w http.ResponseWriter, r *http.Request, destination http.Handler) {
+			<-waited.Done()
+			destination.ServeHTTP(w, r)
+		})
+		working := s.start(job{Op: "process", Name: "work", LeaseMillis: 6000, Max: 1}, copyTo("results"))
+		eventually(s.T, "the lease has been renewed meanwhile", func() bool { return s.count("extend") >= 2 })
+		letThrough()
+		working.succeed()
+		s.want("results", len(s.log("results")), 1)
 	},
 	"a stop finishes what runs and gives back the rest": func(s *scene) {
 		s.publish(numbered(6, 6)...)

@@ -236,13 +236,13 @@ export class Consumer {
     this.#changed();
   }
 
-  /** Extends every lease that has not been reported, waiting or running, when the oldest is due. */
+  /** Extends every lease when the oldest is due. That goes on during a report, which a quota can make wait. */
   #planRenewal(): void {
     if (this.#held.size === 0) return;
     this.#renewal ??= setTimeout(() => {
       this.#renewal = undefined;
       this.#planRenewal();
-      const leases = [...this.#held].filter((lease) => !lease.reported && !lease.lost);
+      const leases = [...this.#held].filter((lease) => !lease.lost);
       while (leases.length > 0) void this.#renew(leases.splice(0, MAX_RECEIPTS));
     }, Math.max(this.#leaseMs / RENEWALS_PER_LEASE, 10));
   }

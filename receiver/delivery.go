@@ -17,7 +17,7 @@ func deliveryOf(idempotencyKey string, header http.Header, body []byte) *client.
 		Attempt: count(header.Get("Waybill-Attempt")), Generation: count(header.Get("Waybill-Generation")),
 		Key: decode(header.Get("Waybill-Key")), Type: decode(header.Get("Waybill-Type")), Version: decode(header.Get("Waybill-Version")),
 		ContentType: header.Get("Content-Type"), Headers: eventHeaders(header), Body: body,
-		Tombstone: len(body) == 0 && header.Get("Waybill-Tombstone") == "true",
+		Tombstone: len(body) == 0 && header.Get("Waybill-Tombstone") == "true", FromServer: header.Get("Waybill-From-Server") == "true",
 	}
 }
 

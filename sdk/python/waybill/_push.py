@@ -145,6 +145,7 @@ def _delivery(idempotency_key: str, named: dict[str, str], body: bytes) -> Deliv
         headers=headers,
         body=body,
         tombstone=not body and named.get("waybill-tombstone") == "true",
+        from_server=named.get("waybill-from-server") == "true",
     )
 
 

@@ -128,7 +128,7 @@ function deliveryOf(idempotencyKey: string, named: Map<string, string>, body: Bu
     headers: Object.fromEntries(headers),
     body,
     tombstone: body.length === 0 && named.get("waybill-tombstone") === "true",
-    fromServer: false,
+    fromServer: named.get("waybill-from-server") === "true",
   };
 }
 

@@ -93,11 +93,7 @@ func withinQuota(publish rawHandler) rawHandler {
 		if r.Header.Get("Expect") == "" {
 			_, _ = io.CopyN(io.Discard, r.Body, maxBatchBytes)
 		}
-		if refusal, ok := errors.AsType[*quotas.Refusal](err); ok && refusal.Kind == quota.Connections {
-			// A client with a pool then comes round to the connections that are counted.
-			w.Header().Set("Connection", "close")
-		}
-		return err
+		return closeIfUncounted(w, err)
 	}
 }
 
@@ -107,4 +103,13 @@ func (s *Server) quotaUses(c *Caller) ([]client.QuotaUse, error) {
 		return nil, nil
 	}
 	return namespaces.Uses(c.Namespace.whole, s.config.Connections)
+}
+
+// closeIfUncounted passes on a quota's refusal. If that is for lack of room for the connection, it closes
+// it, so that a client with a pool comes round to the connections that are counted.
+func closeIfUncounted(w http.ResponseWriter, err error) error {
+	if refusal, ok := errors.AsType[*quotas.Refusal](err); ok && refusal.Kind == quota.Connections {
+		w.Header().Set("Connection", "close")
+	}
+	return err
 }

@@ -35,6 +35,7 @@ type call struct {
 	namespace string
 	ns        *broker.Namespace
 	vhost     rabbit.Vhost
+	listed    *connections.Connection
 }
 
 // run serves the route, in its virtual host if it has one.
@@ -52,7 +53,7 @@ func (c *call) run() (result any, err error) {
 	case err != nil:
 		return nil, err
 	}
-	connections.Admitted(c.request, c.user.Name, c.namespace)
+	c.listed = connections.Admitted(c.request, c.user.Name, c.namespace)
 	vhost := c.path["vhost"]
 	if c.flag(asListed) {
 		vhost = vhostOf(c.namespace)

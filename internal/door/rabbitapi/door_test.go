@@ -16,6 +16,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker"
 	"waybill/internal/broker/brokertest"
+	"waybill/internal/broker/delivery"
 )
 
 // What the door shares with RabbitMQ is tested beside RabbitMQ, in interop/management. These tests
@@ -240,6 +241,22 @@ func TestAShortDiskFailsTheChecksAndRefusesPublishes(t *testing.T) {
 	d.do("GET aliveness-test/%2F", "", 503, `"status":"failed"`)
 	d.do("GET nodes", "", 200, `"disk_free_alarm":true`)
 	d.do("POST exchanges/%2F/amq.default/publish", `{"routing_key": "q", "payload": "", "payload_encoding": "string", "properties": {}}`, 503, "disk")
+}
+
+func TestAnEmptyPayloadIsNoTombstone(t *testing.T) {
+	d := startDoor(t, broker.Options{})
+	d.do("PUT queues/%2F/q", "", 201)
+	for _, encoding := range []string{"string", "base64"} {
+		d.do("POST exchanges/%2F//publish", `{"routing_key": "q", "payload": "", "payload_encoding": "`+encoding+`", "properties": {}}`, 200)
+		ns, err := d.server.config.Directory.Namespace(t.Context(), broker.DefaultNamespace)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := ns.Workers.Receive(t.Context(), "q", delivery.ReceiveOptions{AutoAck: true})
+		if err != nil || len(got) != 1 || got[0].Event.Tombstone() {
+			t.Errorf("as %s: got %+v, %v", encoding, got, err)
+		}
+	}
 }
 
 func TestAnImportSaysWhatItLeftOut(t *testing.T) {

@@ -3,6 +3,7 @@ package rabbitapi
 import (
 	"context"
 	"encoding/base64"
+	"io"
 	"math"
 	"unicode/utf8"
 
@@ -38,7 +39,8 @@ func readMessage(f *fields) (message, error) {
 	case "string":
 	case "base64":
 		var err error
-		if m.payload, err = base64.StdEncoding.AppendDecode(nil, m.payload); err != nil {
+		// A nil body would be a tombstone.
+		if m.payload, err = base64.StdEncoding.AppendDecode([]byte{}, m.payload); err != nil {
 			f.fail("the payload is not base64")
 		}
 	default:
@@ -101,6 +103,11 @@ func decodeProperties(raw []byte) object {
 }
 
 func publish(c *call) (any, error) {
+	if err := c.ns.Quotas.AdmitPublisher(c.listed); err != nil {
+		// Many clients read no answer until they have sent the whole body.
+		_, _ = io.CopyN(io.Discard, c.request.Body, maxPublishBytes)
+		return nil, err
+	}
 	f, err := c.readFields(maxPublishBytes)
 	if err != nil {
 		return nil, err

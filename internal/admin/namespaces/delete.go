@@ -68,7 +68,7 @@ func (s Server) delete(ctx context.Context, ns *broker.Namespace, expect *int64,
 	}
 	s.Connections.CloseAll(ctx, ns.Name(), fmt.Sprintf("namespace %q was deleted", ns.Name()))
 	if err := deleter.Delete(ctx, ns.Name()); err != nil {
-		return err
+		return fmt.Errorf("%w. It may remain, but its stored users have lost their rights: delete it again, or grant them again", err)
 	}
 	s.Logger.Info("deleted a namespace", "namespace", ns.Name(), "user", a.User)
 	if err := record(loss); err != nil {

@@ -104,7 +104,8 @@ func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 	now := time.Now()
 	s.dropStaleStock(attempts, now)
 	s.startStock(attempts, now)
-	room, wait := s.throttle.room(now)
+	slots, wait := s.throttle.room(now)
+	room := slots
 	if ahead := s.throttle.ahead(now); len(s.stock.deliveries) <= ahead/2 {
 		room += ahead - len(s.stock.deliveries)
 	}
@@ -141,6 +142,11 @@ func (s *sender) receiveAndStart(ctx, attempts context.Context) error {
 	if err != nil || ctx.Err() != nil || s.throttle.open && !probe {
 		s.giveBack(attempts, deliveries)
 		return err
+	}
+	// What was leased ahead must not take a slot that has come free since a pause.
+	if closed(changed) && len(deliveries) > slots {
+		s.giveBack(attempts, deliveries[slots:])
+		deliveries = deliveries[:slots]
 	}
 	for i := 0; i < len(deliveries) && share.Holds(); i++ {
 		s.shares[deliveries[i].Receipt] = share.Split(len(deliveries[i].Event.Body))

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,16 +44,15 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 
 	random := rand.New(rand.NewPCG(*firstSeed, 0))
 	for _, pattern := range []string{"*.log", "*.sst", "*.blob", "*.bulk", "MANIFEST-*", "OPTIONS-*", "WAYBILL_SYNCED", "WAYBILL_FORMAT"} {
-		for harm, apply := range map[string]func([]byte) []byte{
-			"truncated": func(b []byte) []byte { return b[:random.IntN(len(b))] },
-			"flipped":   func(b []byte) []byte { b[random.IntN(len(b))] ^= 1 << random.IntN(8); return b },
-		} {
+		for _, harm := range []string{"truncated", "flipped"} {
 			restore()
-			path := newestOf(t, filepath.Join(w.DataDir, pattern))
-			content, err := os.ReadFile(path)
-			must(t, err)
-			// Zeros at the end are room that was never written.
-			must(t, os.WriteFile(path, apply(bytes.TrimRight(content, "\x00")), 0o600))
+			path, content := newestOf(t, filepath.Join(w.DataDir, pattern))
+			if at := random.IntN(len(content)); harm == "truncated" {
+				content = content[:at]
+			} else {
+				content[at] ^= 1 << random.IntN(8)
+			}
+			must(t, os.WriteFile(path, content, 0o600))
 			name := strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 			report, err := check()
 			t.Logf("%s %s: %.200s", filepath.Base(path), harm, report)
@@ -74,10 +74,16 @@ func TestDamagedFilesAreNamed(t *testing.T) {
 	l.Verify()
 }
 
-func newestOf(t *testing.T, pattern string) string {
+// newestOf leaves out the zeros at a file's end, which are room that was never written. A kill may leave nothing else.
+func newestOf(t *testing.T, pattern string) (path string, written []byte) {
 	paths, err := filepath.Glob(pattern)
-	if len(paths) == 0 {
-		t.Fatalf("no %s: %v", pattern, err)
+	for _, path := range slices.Backward(paths) {
+		content, err := os.ReadFile(path)
+		must(t, err)
+		if written = bytes.TrimRight(content, "\x00"); len(written) > 0 {
+			return path, written
+		}
 	}
-	return paths[len(paths)-1]
+	t.Fatalf("no %s: %v", pattern, err)
+	return "", nil
 }

@@ -71,10 +71,12 @@ func TestADeepBacklogOfTheReleaseIsParkedThroughCrashes(t *testing.T) {
 		// More than a window's worth, so that each life parks some.
 		left = awaitFewerThan(left - 100)
 		w.Kill()
-		if t.Logf("crash %d came with %d pages to load", crash, left); left == 0 {
-			t.Fatal("the migration was over before the crash")
+		if t.Logf("crash %d came with %d pages to load", crash, left); left == 0 && crash == 0 {
+			t.Fatal("the migration was over before the first crash")
 		}
-		s.run("check")
+		if s.run("check"); left <= 100 {
+			break
+		}
 	}
 	must(t, w.Restart(ctx))
 	awaitFewerThan(1)

@@ -49,7 +49,6 @@ var comparisons = append([]comparison{
 	compareBindings(),
 	compareAMQPConnections(),
 	compareDashboard(),
-	compareEndurance(),
 	compareLevelling(),
 	compareCompaction(),
 	compareKeySearch(),

@@ -125,22 +125,30 @@ func exchangeKafka(ctx context.Context, producer, consumer *kgo.Client, messages
 		return outcome.Err()
 	})
 	both.Go(func() error {
-		seen := make([]bool, messages)
-		for left := messages; left > 0; {
-			fetches := consumer.PollFetches(ctx)
-			if err := fetches.Err(); err != nil {
-				return err
-			}
-			for record := range fetches.RecordsAll() {
-				n := binary.BigEndian.Uint32(record.Key)
-				if seen[n] || len(record.Value) != payloadBytes {
-					return fmt.Errorf("message %d came twice, or with %d bytes", n, len(record.Value))
-				}
-				seen[n] = true
-				left--
-			}
+		if err := readEachOnce(ctx, consumer, messages); err != nil {
+			return err
 		}
 		return consumer.CommitUncommittedOffsets(ctx)
 	})
 	return both.Wait()
+}
+
+// readEachOnce reads whole payloads until it has seen every number below messages as a key.
+func readEachOnce(ctx context.Context, consumer *kgo.Client, messages int) error {
+	seen := make([]bool, messages)
+	for left := messages; left > 0; {
+		fetches := consumer.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+		for record := range fetches.RecordsAll() {
+			n := binary.BigEndian.Uint32(record.Key)
+			if seen[n] || len(record.Value) != payloadBytes {
+				return fmt.Errorf("message %d came twice, or with %d bytes", n, len(record.Value))
+			}
+			seen[n] = true
+			left--
+		}
+	}
+	return nil
 }

@@ -96,24 +96,7 @@ func exchangeTransactions(ctx context.Context, producers []*kgo.Client, consumer
 			return err
 		})
 	}
-	all.Go(func() error {
-		seen := make([]bool, len(producers)*each)
-		for left := len(seen); left > 0; {
-			fetches := consumer.PollFetches(ctx)
-			if err := fetches.Err(); err != nil {
-				return err
-			}
-			for record := range fetches.RecordsAll() {
-				n := binary.BigEndian.Uint32(record.Key)
-				if seen[n] || len(record.Value) != payloadBytes {
-					return fmt.Errorf("message %d came twice, or with %d bytes", n, len(record.Value))
-				}
-				seen[n] = true
-				left--
-			}
-		}
-		return nil
-	})
+	all.Go(func() error { return readEachOnce(ctx, consumer, len(producers)*each) })
 	return all.Wait()
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"waybill/internal/admin/audit"
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
 )
@@ -55,4 +57,18 @@ func (o Operator) stepsTo(ctx context.Context, name string, reset groups.Reset, 
 // DeleteGroup removes the offsets of a group that has no members.
 func (o Operator) DeleteGroup(ctx context.Context, name string) error {
 	return o.do(ctx, audit.On(audit.Delete, "group", name), func(ctx context.Context) error { return o.Namespace.Groups.Delete(ctx, name) })
+}
+
+// DeleteGroupOffsets makes a group forget its positions in some partitions. The record says where it stood,
+// which is what it takes to put it back.
+func (o Operator) DeleteGroupOffsets(ctx context.Context, name string, partitions []groups.TopicPartition) error {
+	deleted, err := o.Namespace.Groups.DeleteOffsets(context.WithoutCancel(ctx), name, partitions...)
+	if err == nil && len(deleted) > 0 {
+		action := audit.On(audit.Reset, "group", name)
+		action.Detail = "deleted offsets: " + strings.Join(lists.Map(deleted, func(p groups.Position) string {
+			return fmt.Sprintf("%s partition %d was at %d", p.Topic, p.Partition, p.Offset)
+		}), ", ")
+		o.Record(ctx, action)
+	}
+	return err
 }

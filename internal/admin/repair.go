@@ -101,10 +101,10 @@ func (o Operator) Replay(ctx context.Context, subscription string, r delivery.Re
 		return 0, event.TooLarge("key bytes", len(r.Key), event.MaxKeyBytes)
 	}
 	r.From = cmp.Or(r.From, catalog.Earliest)
-	count, err := o.Namespace.Subscriptions.CountReplayPart(ctx, subscription, r)
+	count, err := o.Namespace.Subscriptions.CountReplay(ctx, subscription, r)
 	if err = cmp.Or(err, CheckCount(count, terms.Expect)); err != nil || terms.DryRun {
 		return count, err
 	}
 	action := audit.Action{Verb: audit.Replay, Subscription: subscription, Detail: audit.ReplayDetail(r), Count: count}
-	return count, o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Subscriptions.ReplayPart(ctx, subscription, r) })
+	return count, o.do(ctx, action, func(ctx context.Context) error { return o.Namespace.Subscriptions.Replay(ctx, subscription, r) })
 }

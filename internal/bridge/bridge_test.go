@@ -219,7 +219,7 @@ func TestACheckpointCommitsWithItsEventsAndGoesWithItsGroup(t *testing.T) {
 	r.check(store(t.Context(), text("c")))
 	want("c")
 
-	r.check(r.ns.Topics.Delete(t.Context(), "orders", false))
+	r.check(r.ns.Logs.DeleteTopic(t.Context(), "orders", false, nil))
 	briefly, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	if err := store(briefly, text("d")); err == nil {

@@ -9,6 +9,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/admin/settings"
 	"waybill/internal/broker"
+	"waybill/internal/broker/errs"
 )
 
 // Settings is how operators plan and make changes to sources.
@@ -29,6 +30,25 @@ func (s *Sources) DeleteAs(ctx context.Context, o admin.Operator, name string) e
 		o.Record(ctx, audit.On(audit.Delete, "source", name))
 	}
 	return err
+}
+
+// PauseAs pauses or resumes a source, as an operator's action.
+func (s *Sources) PauseAs(ctx context.Context, o admin.Operator, name string, paused bool) error {
+	_, err := s.Put(ctx, o.Namespace, name, func(source *Source, exists bool) error {
+		if source.Paused = paused; !exists {
+			return errs.NotFound("source", name)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	action := audit.On(audit.Resume, "source", name)
+	if paused {
+		action.Verb = audit.Pause
+	}
+	o.Record(ctx, action)
+	return nil
 }
 
 // Shape is the settings as the API has them, without what is read-only.

@@ -161,7 +161,7 @@ func TestAnArchivedLogIsReadAsIfItWereLocal(t *testing.T) {
 	f.wantFound(byKey("k7"), placed[7])
 	equal(f.fixture, "the backlog", len(f.drain("s")), archivedEvents)
 	f.crash()
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
 	equal(f.fixture, "the replay", len(f.drain("s")), archivedEvents)
 	equal(f.fixture, "the events checked", f.check().Events, archivedEvents)
 
@@ -260,7 +260,7 @@ func TestAReplayThatWaitsForTheArchiveHoldsUpNoOtherChore(t *testing.T) {
 		}
 		return faulty.None
 	})
-	f.ok(f.ns.Subscriptions.ReplayPart(t.Context(), "old", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(t.Context(), "old", delivery.Replay{From: catalog.Earliest}))
 	<-asked
 
 	_, err := f.ns.Publish(t.Context(), broker.Publication{Subscription: "live", Events: []event.Event{{Body: []byte("x")}}})
@@ -310,7 +310,7 @@ func TestACopyOfAStoreTakesItsOwnObjectsAndHarmsNone(t *testing.T) {
 				equal(f.fixture, "having "+name, after[name] != nil, true)
 			}
 
-			f.ok(f.ns.Topics.Delete(t.Context(), "t", false))
+			f.ok(f.ns.Logs.DeleteTopic(t.Context(), "t", false, nil))
 			for range 3 {
 				f.advance(time.Hour)
 			}
@@ -321,16 +321,22 @@ func TestACopyOfAStoreTakesItsOwnObjectsAndHarmsNone(t *testing.T) {
 	}
 }
 
-func TestACopyThatIsMissingIsNotEvicted(t *testing.T) {
-	f := startArchived(t)
-	f.fill()
-	for name := range f.objects("") {
-		f.ok(f.s3.Direct.Delete(t.Context(), name))
+func TestACopyThatIsMissingOrCutShortIsNotEvicted(t *testing.T) {
+	for _, harm := range []string{"missing", "cut short"} {
+		t.Run(harm, func(t *testing.T) {
+			f := startArchived(t)
+			f.fill()
+			for name, content := range f.objects("") {
+				if f.ok(f.s3.Direct.Delete(t.Context(), name)); harm == "cut short" {
+					f.ok(f.s3.Direct.Put(t.Context(), name, content[:len(content)/2]))
+				}
+			}
+			f.advance(3 * time.Hour)
+			f.advance(3 * time.Hour)
+			f.wantLocal(rows.Chunk, 0, 4<<10)
+			f.wantWholeLog()
+		})
 	}
-	f.advance(3 * time.Hour)
-	f.advance(3 * time.Hour)
-	f.wantLocal(rows.Chunk, 0, 4<<10)
-	f.wantWholeLog()
 }
 
 func TestADamagedChunkIsFetchedFromItsCopy(t *testing.T) {

@@ -123,10 +123,10 @@ func TestReplayUsesTodaysBindingsAndDoublesNothingPending(t *testing.T) {
 	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings = []route.Binding{{Topic: "t"}} })
 	f.advance(time.Minute)
 
-	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "s", from)
+	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "s", delivery.Replay{From: from})
 	f.ok(err)
 	equal(f, "count", count, 3)
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", from))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: from}))
 	f.settle("s", ledger.Outcome{Action: ledger.Ack}, ledger.Stale, done[1]) // must not cancel the replay
 	var got []string
 	for _, d := range f.drain("s") {

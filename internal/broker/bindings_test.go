@@ -127,7 +127,7 @@ func TestBindingsKeepTheirOrderThroughAnyChanges(t *testing.T) {
 			want = slices.Insert(want, random.IntN(len(want)+1), b)
 			f.subscribe("s", func(s *catalog.Subscription) { s.Bindings = slices.Concat(want, want[:1]) })
 		case choice == 18:
-			f.ok(f.ns.Topics.Delete(t.Context(), "u", false))
+			f.ok(f.ns.Logs.DeleteTopic(t.Context(), "u", false, nil))
 			f.topic("u", nil)
 			want = slices.DeleteFunc(want, func(b route.Binding) bool { return b.Topic == "u" })
 		case round%3 == 0:
@@ -190,7 +190,7 @@ func TestBindingsOfADeletedTopicStayGoneAfterACrashHalfway(t *testing.T) {
 		}
 	})
 	f.open()
-	f.ok(f.ns.Topics.Delete(t.Context(), "u", false))
+	f.ok(f.ns.Logs.DeleteTopic(t.Context(), "u", false, nil))
 	f.topic("u", nil)
 	f.offline(func(s store.Store) { f.ok(s.Commit(t.Context(), &before)) })
 
@@ -213,7 +213,7 @@ func TestAPutThatADeletionOvertakesStartsAgain(t *testing.T) {
 	f.topic("u", nil)
 	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings = append(s.Bindings, route.Binding{Topic: "u"}) })
 	f.subscribe("s", func(s *catalog.Subscription) {
-		if err := f.ns.Topics.Delete(t.Context(), "u", false); !errors.Is(err, errs.ErrNotFound) {
+		if err := f.ns.Logs.DeleteTopic(t.Context(), "u", false, nil); !errors.Is(err, errs.ErrNotFound) {
 			f.ok(err)
 		}
 		s.Bindings = append(s.Bindings, route.Binding{Topic: "t", Pattern: "new"})

@@ -78,7 +78,7 @@ func TestAPublishAfterAReplayFilledTheLastPage(t *testing.T) {
 	f.expect("s", "straggler")
 	f.send(numbered(0, 512, 0)...)
 	f.subscribe("s", func(s *catalog.Subscription) { s.Bindings[0].Pattern = "" })
-	f.ok(f.ns.Subscriptions.Replay(t.Context(), "s", time.UnixMilli(1)))
+	f.ok(f.ns.Subscriptions.Replay(t.Context(), "s", delivery.Replay{From: time.UnixMilli(1)}))
 	for i, d := range f.receive("s", 512) {
 		if i%100 != 0 {
 			f.ack("s", d)

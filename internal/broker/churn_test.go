@@ -32,7 +32,7 @@ func TestDeletedObjectsLeaveNothingInMemory(t *testing.T) {
 		f.ok(err)
 		_, err = f.ns.Subscriptions.Delete(f.Context(), name, delivery.DeleteGuard{})
 		f.ok(err)
-		f.ok(f.ns.Topics.Delete(f.Context(), name, false))
+		f.ok(f.ns.Logs.DeleteTopic(f.Context(), name, false, nil))
 	}
 	for range 3 {
 		f.advance(0)

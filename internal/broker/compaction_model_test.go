@@ -242,7 +242,7 @@ func TestReadersAndReplaysRunBesideCompaction(t *testing.T) {
 			}
 		})
 		if round%3 == 0 {
-			f.ok(f.ns.Subscriptions.Replay(ctx, "s", catalog.Earliest))
+			f.ok(f.ns.Subscriptions.Replay(ctx, "s", delivery.Replay{From: catalog.Earliest}))
 		}
 		f.drain("s")
 		compacting.Wait()

@@ -170,10 +170,10 @@ func TestALateSubscriptionGetsTheStateAndThenTheChanges(t *testing.T) {
 	equal(f, "deliveries", fmt.Sprint(bodies(f.drain("late"))), "[b1 a2 b2]")
 	f.expectLog("3:a2 5:b2")
 
-	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "late", catalog.Earliest)
+	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "late", delivery.Replay{From: catalog.Earliest})
 	f.ok(err)
 	equal(f, "a replay's count", count, 2)
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "late", catalog.Earliest))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "late", delivery.Replay{From: catalog.Earliest}))
 	equal(f, "the replay", fmt.Sprint(bodies(f.drain("late"))), "[a2 b2]")
 }
 

@@ -80,7 +80,7 @@ func TestErasureTakesOneKeyOutOfChunksThatOthersPin(t *testing.T) {
 	equal(f, "the neighbours' ids", [2]event.ID{logged[0].ID, logged[1].ID}, [2]event.ID{placed[1].ID, placed[3].ID})
 	f.wantNoRowWith("private")
 
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
 	equal(f, "the replay", fmt.Sprint(bodies(f.drain("s"))), "[b1 c1 a-later]")
 }
 
@@ -91,7 +91,7 @@ func TestErasureReachesWhatTheLogNoLongerRetains(t *testing.T) {
 			_, err := f.ns.Logs.Truncate(f.Context(), "t", 0, 1)
 			f.ok(err)
 		},
-		"deletion": func(f *fixture) { f.ok(f.ns.Topics.Delete(f.Context(), "t", false)) },
+		"deletion": func(f *fixture) { f.ok(f.ns.Logs.DeleteTopic(f.Context(), "t", false, nil)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t, broker.Options{})
@@ -205,7 +205,7 @@ func TestErasuresLeaveADeepBacklogWhole(t *testing.T) {
 
 	erased := []string{"k1", "k4"}
 	for _, key := range erased {
-		f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "replayed", delivery.Replay{From: catalog.Earliest}))
+		f.ok(f.ns.Subscriptions.Replay(f.Context(), "replayed", delivery.Replay{From: catalog.Earliest}))
 		if discarded := f.erase(f.erasureOf(key)); discarded < count/keys {
 			t.Fatalf("%d records of %s were discarded", discarded, key)
 		}

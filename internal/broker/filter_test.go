@@ -8,6 +8,7 @@ import (
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/catalog"
+	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
 	"waybill/internal/core/route"
@@ -44,7 +45,7 @@ func TestAFilterDecidesLiveInReplaysAndAfterACrash(t *testing.T) {
 	f.send(withN(3, 4)...)
 	f.ack("odd", f.expect("odd", bodyN(3))...)
 	f.subscribe("odd", func(s *catalog.Subscription) { s.Bindings = where("t", "1, 4") })
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "odd", catalog.Earliest))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "odd", delivery.Replay{From: catalog.Earliest}))
 	f.expect("odd", bodyN(1), bodyN(4))
 }
 

@@ -210,7 +210,7 @@ func TestTheIndexLeavesWithItsEvents(t *testing.T) {
 
 	f.send(numbered(0, 2500, 2500)...)
 	f.advance(indexAge)
-	f.ok(f.ns.Topics.Delete(f.Context(), "t", false))
+	f.ok(f.ns.Logs.DeleteTopic(f.Context(), "t", false, nil))
 	f.advance(time.Second)
 	f.advance(time.Second)
 	f.wantFound(byKey("k7"))
@@ -328,7 +328,7 @@ func TestKeyFiltersMatchAWalkOverAllRecords(t *testing.T) {
 				case 1:
 					f.crash()
 				case 2:
-					f.ok(f.ns.Topics.Delete(f.Context(), "brief", false))
+					f.ok(f.ns.Logs.DeleteTopic(f.Context(), "brief", false, nil))
 					define()
 				case 3, 4, 5:
 					f.ack("s", f.receive("s", 150)...)

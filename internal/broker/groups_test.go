@@ -137,7 +137,7 @@ func TestOffsetsOfADeletedTopicDoNotApplyToItsNamesake(t *testing.T) {
 	r := newGroupRig(t)
 	r.publish(3)
 	r.commit(3)
-	r.want(r.ns.Topics.Delete(t.Context(), "orders", false), nil)
+	r.want(r.ns.Logs.DeleteTopic(t.Context(), "orders", false, nil), nil)
 	r.createTopic()
 	if offsets := r.group().Offsets; len(offsets) != 0 {
 		t.Fatalf("kept %+v", offsets)
@@ -199,8 +199,9 @@ func TestOnlyAGroupWithNothingInItLapses(t *testing.T) {
 	r.commit(0)
 	r.advance(365 * 24 * time.Hour)
 	r.group()
-	r.want(r.ns.Groups.DeleteOffsets(t.Context(), "billing", ordersAt(0, 0).TopicPartition), nil)
-	_, err := r.ns.Groups.Get(t.Context(), "billing")
+	_, err := r.ns.Groups.DeleteOffsets(t.Context(), "billing", ordersAt(0, 0).TopicPartition)
+	r.want(err, nil)
+	_, err = r.ns.Groups.Get(t.Context(), "billing")
 	r.want(err, errs.ErrNotFound)
 }
 

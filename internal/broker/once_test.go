@@ -77,7 +77,7 @@ func TestRepeatOfAStepGetsItsFirstAnswer(t *testing.T) {
 	f.crash()
 	repeat("after a power loss")
 	f.ack("in", f.expect("in", "a2")...)
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "in", f.clock.Now().Add(-time.Hour)))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "in", delivery.Replay{From: f.clock.Now().Add(-time.Hour)}))
 	f.advance(time.Hour)
 	repeat("after a replay")
 	f.expect("in", "a1", "b1")

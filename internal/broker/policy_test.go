@@ -92,7 +92,7 @@ func TestCaselessHeadersOrderAndRouteInAnyCase(t *testing.T) {
 	equal(f, "events with no key to order by", f.stats("ordered").Unkeyed, 1)
 	f.expect("ordered", "first", "exact")
 	f.ack("bound", f.expect("bound", "first", "second")...)
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "bound", catalog.Earliest))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "bound", delivery.Replay{From: catalog.Earliest}))
 	f.expect("bound", "first", "second")
 }
 

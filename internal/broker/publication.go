@@ -31,9 +31,9 @@ type Publication struct {
 	Events []event.Event
 	// DedupKey makes the whole publication idempotent at the cost of one row, not one for each event.
 	DedupKey string
-	// After, if set, is the DedupKey of a publication to the same place. This one is ErrConflict unless that one
+	// FollowsKey, if set, is the DedupKey of a publication to the same place. This one is ErrConflict unless that one
 	// came first, so a publisher can keep its order without waiting for each answer.
-	After string
+	FollowsKey string
 	// Partition counts only if HasPartition is set. Otherwise a key goes where Kafka's Java client
 	// would put it, and events with no key share one partition, a different one each time.
 	Partition    int32
@@ -79,7 +79,7 @@ const turnPatience = time.Second
 func (n *Namespace) AwaitTurn(ctx context.Context, pub Publication) {
 	e := n.engine.Load()
 	if t, err := commit.View(e.commits, func() (*catalog.TopicEntry, error) { return e.destination(&pub) }); err == nil {
-		_, _ = e.log.AwaitPublication(ctx, t.ID, pub.After, turnPatience)
+		_, _ = e.log.AwaitPublication(ctx, t.ID, pub.FollowsKey, turnPatience)
 	}
 }
 
@@ -103,7 +103,7 @@ func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err er
 		if count += len(pub.Events); count > MaxPublishEvents {
 			return size, false, event.TooLarge("events in one publish", count, MaxPublishEvents)
 		}
-		if n := max(len(pub.DedupKey), len(pub.After)); n > event.MaxLabelBytes {
+		if n := max(len(pub.DedupKey), len(pub.FollowsKey)); n > event.MaxLabelBytes {
 			return size, false, event.TooLarge("dedup key bytes", n, event.MaxLabelBytes)
 		}
 		if (pub.Kafka != nil || pub.Producer != nil) && (!pub.HasPartition || len(pub.Events) == 0) {
@@ -112,7 +112,7 @@ func checkPublications(pubs []Publication) (size commit.Size, keyed bool, err er
 		if err := checkTransactional(pub); err != nil {
 			return size, false, err
 		}
-		keyed = keyed || pub.DedupKey != "" || pub.After != ""
+		keyed = keyed || pub.DedupKey != "" || pub.FollowsKey != ""
 		for j := range pub.Events {
 			ev := &pub.Events[j]
 			if err := ev.CheckLimits(); err != nil {
@@ -167,8 +167,8 @@ func (e *engine) holdDedupKeys(ctx context.Context, pubs []Publication) (*log.De
 	}
 	var keys []log.DedupKey
 	for i, pub := range pubs {
-		if pub.After != "" {
-			if taken, err := e.log.AwaitPublication(ctx, topics[i].ID, pub.After, 0); !taken {
+		if pub.FollowsKey != "" {
+			if taken, err := e.log.AwaitPublication(ctx, topics[i].ID, pub.FollowsKey, 0); !taken {
 				return nil, cmp.Or(err, errs.Conflict("the batch that this one must follow has not been stored"))
 			}
 		}

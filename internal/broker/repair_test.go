@@ -53,7 +53,7 @@ func TestFiltersOnTheEventAgreeWithAPlainSearch(t *testing.T) {
 		}
 		f.advance(time.Minute)
 	}
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", catalog.Earliest))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
 	f.advance(0)
 
 	for round := range 12 {
@@ -103,10 +103,10 @@ func TestARecordThatHasOutlivedItsEventIsFoundByTimeAndVersion(t *testing.T) {
 
 func (f *fixture) replayPart(r delivery.Replay, wantCount int64) {
 	f.Helper()
-	count, err := f.ns.Subscriptions.CountReplayPart(f.Context(), "s", r)
+	count, err := f.ns.Subscriptions.CountReplay(f.Context(), "s", r)
 	f.ok(err)
 	equal(f, "the count of the replay", count, wantCount)
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "s", r))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", r))
 }
 
 func TestReplayOfARangeOrAKey(t *testing.T) {
@@ -140,7 +140,7 @@ func TestReplayOfARangeOrAKey(t *testing.T) {
 	f.drain("s")
 	f.replayPart(delivery.Replay{From: catalog.Earliest, Key: []byte("a")}, 1)
 	f.expect("s", "typed")
-	f.fails(f.ns.Subscriptions.ReplayPart(f.Context(), "s", delivery.Replay{From: at[1], To: at[0]}), errs.ErrInvalid)
+	f.fails(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: at[1], To: at[0]}), errs.ErrInvalid)
 }
 
 // The log takes many slices to walk, and most of it has no record in the subscription.

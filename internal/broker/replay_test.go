@@ -26,7 +26,7 @@ func TestAReplayKeepsToTodaysOrderBy(t *testing.T) {
 	)
 	f.drain("s")
 	f.subscribe("s", func(s *catalog.Subscription) { s.OrderBy = event.FieldType })
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
 	f.ack("s", f.expect("s", "x1", "y1")...)
 	f.expect("s", "x2")
 }
@@ -67,7 +67,7 @@ func TestAReplayThatHasBegunIsNotReportedAsRefused(t *testing.T) {
 	f.publish("a1", "b1")
 	f.subscribe("replayed", nil)
 	heal := f.failReadsOfTheLog()
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "replayed", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "replayed", delivery.Replay{From: catalog.Earliest}))
 	f.subscribe("late", func(s *catalog.Subscription) { s.Start = catalog.Earliest })
 	equal(f, "catching up", f.stats("replayed").CatchingUp && f.stats("late").CatchingUp, true)
 	heal()
@@ -83,8 +83,8 @@ func TestDeletingATopicUnderAReplaySendsNothingToItsAlternate(t *testing.T) {
 	f.subscribe("rest", func(s *catalog.Subscription) { s.Bindings = []route.Binding{{Topic: "unmatched"}} })
 	f.publish("a1")
 	heal := f.failReadsOfTheLog()
-	f.ok(f.ns.Subscriptions.ReplayPart(f.Context(), "rest", delivery.Replay{From: catalog.Earliest}))
-	f.ok(f.ns.Topics.Delete(f.Context(), "t", false))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "rest", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Logs.DeleteTopic(f.Context(), "t", false, nil))
 	heal()
 	equal(f, "the events that another binding had matched", len(f.drain("rest")), 0)
 }

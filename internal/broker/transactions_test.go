@@ -194,7 +194,7 @@ func TestAReplayAndALateStartGetOnlyWhatCommits(t *testing.T) {
 	equal(f, "delivered live", fmt.Sprint(bodies(f.drain("early"))), "[a2 d1]")
 
 	f.advance(time.Second)
-	f.ok(f.ns.Subscriptions.Replay(f.Context(), "early", catalog.Earliest))
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "early", delivery.Replay{From: catalog.Earliest}))
 	f.subscribe("late", func(s *catalog.Subscription) { s.Start = catalog.Earliest })
 	for _, name := range []string{"early", "late"} {
 		equal(f, name, fmt.Sprint(bodies(f.drain(name))), "[a2 d1]")
@@ -263,7 +263,7 @@ func TestOffsetsMoveWithTheirTransaction(t *testing.T) {
 	p.stage("h", "brief", 4)
 	f.crash()
 	equal(f, "while open", state("g"), "[] 1 unstable")
-	f.ok(f.ns.Topics.Delete(f.Context(), "brief", false))
+	f.ok(f.ns.Logs.DeleteTopic(f.Context(), "brief", false, nil))
 	f.topic("brief", nil)
 	p.end(true)
 	equal(f, "committed", state("g")+", "+state("h"), "[2] 0 unstable, [3] 0 unstable")
@@ -290,7 +290,7 @@ func TestATransactionOutlivesItsTopicAndItsSubscription(t *testing.T) {
 	_, err := p.trySend("other", 0, numbered(0, 1, 0))
 	f.ok(err)
 	_, err = f.ns.Subscriptions.Delete(f.Context(), "goes", delivery.DeleteGuard{AtMost: new(int64(0))})
-	f.ok(errors.Join(err, f.ns.Topics.Delete(f.Context(), "t", false), f.ns.Topics.Delete(f.Context(), "other", false)))
+	f.ok(errors.Join(err, f.ns.Logs.DeleteTopic(f.Context(), "t", false, nil), f.ns.Logs.DeleteTopic(f.Context(), "other", false, nil)))
 	for range 3 {
 		f.advance(time.Second)
 	}

@@ -61,7 +61,7 @@ func TestAReplayThatAnOutageHoldsUpIsDiagnosedAsStuck(t *testing.T) {
 	f.fillAndMove()
 	f.subscribe("s", nil)
 	f.s3.Set(faulty.Down)
-	f.ok(f.ns.Subscriptions.ReplayPart(t.Context(), "s", delivery.Replay{From: catalog.Earliest}))
+	f.ok(f.ns.Subscriptions.Replay(t.Context(), "s", delivery.Replay{From: catalog.Earliest}))
 	for deadline := time.Now().Add(time.Minute); f.stats("s").Unreadable.Fault == delivery.NoReadFault && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}

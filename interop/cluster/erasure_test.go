@@ -33,7 +33,7 @@ func TestNoRowOfPostgresHoldsAnErasedKey(t *testing.T) {
 	if n := rowsWith("private"); n != 2 {
 		t.Fatalf("%d rows hold the events before the erasure", n)
 	}
-	must(t, ns.Topics.Delete(t.Context(), "deleted", false))
+	must(t, ns.Logs.DeleteTopic(t.Context(), "deleted", false, nil))
 
 	_, err = erasure.Begin(t.Context(), admin.Operator{Namespace: ns, Logger: slog.New(slog.DiscardHandler)}, []byte("ann"), nil, admin.Terms{})
 	must(t, err)

@@ -295,7 +295,7 @@ func (m *model) discard(s *refSubscription) {
 
 func (m *model) replay(s *refSubscription) {
 	from := pick(m, catalog.Earliest, m.ns.Now().Add(-10*time.Second))
-	m.ok(m.ns.Subscriptions.Replay(m.t.Context(), s.name, from))
+	m.ok(m.ns.Subscriptions.Replay(m.t.Context(), s.name, delivery.Replay{From: from}))
 	m.addRetained(s, from, 1)
 }
 

@@ -143,13 +143,8 @@ func (ts Topics) ChangeBinding(ctx context.Context, name string, change BindingC
 	})
 }
 
-// Delete removes the topic and the bindings to it. Unsettled deliveries keep their events.
-// With ifUnused it gives ErrInUse while anything is bound to the topic.
-func (ts Topics) Delete(ctx context.Context, name string, ifUnused bool) error {
-	return ts.Current().DeleteTopic(ctx, name, ifUnused, func(*TopicEntry) error { return nil })
-}
-
-// DeleteTopic is Topics.Delete, and takes the lock. allow can refuse it, in the same hold.
+// DeleteTopic removes a topic and the bindings to it, and takes the lock. Unsettled deliveries keep their events.
+// With ifUnused it gives ErrInUse while anything is bound to the topic. allow can refuse it, in the same hold.
 func (c *Catalog) DeleteTopic(ctx context.Context, name string, ifUnused bool, allow func(*TopicEntry) error) error {
 	stored, err := c.commits.Begin(func() error {
 		t, err := c.Topic(name)

@@ -39,19 +39,9 @@ func (k keyChoice) indexed() bool {
 	return len(k.key) > 0 && cmp.Or(k.field, event.FieldKey) == event.FieldKey
 }
 
-// Replay is ReplayPart for everything that was published from then on.
-func (ss Subscriptions) Replay(ctx context.Context, name string, from time.Time) error {
-	return ss.ReplayPart(ctx, name, Replay{From: from})
-}
-
-// CountReplay is CountReplayPart likewise.
-func (ss Subscriptions) CountReplay(ctx context.Context, name string, from time.Time) (int64, error) {
-	return ss.CountReplayPart(ctx, name, Replay{From: from})
-}
-
-// ReplayPart delivers some retained events again. A short replay is over when it returns; a long one
+// Replay delivers some retained events again. A short replay is over when it returns; a long one
 // goes on in the background, also after a restart.
-func (ss Subscriptions) ReplayPart(ctx context.Context, name string, r Replay) error {
+func (ss Subscriptions) Replay(ctx context.Context, name string, r Replay) error {
 	d := ss.Current()
 	s, err := d.find(name)
 	if err != nil {
@@ -83,9 +73,9 @@ func (s *subscription) mayReplay(r Replay) error {
 	return checkRange(r.From, r.To)
 }
 
-// CountReplayPart is how many retained events a replay would look at, whether they match the bindings
+// CountReplay is how many retained events a replay would look at, whether they match the bindings
 // or not. Without a key, it may count too many in a compacted log.
-func (ss Subscriptions) CountReplayPart(ctx context.Context, name string, r Replay) (count int64, _ error) {
+func (ss Subscriptions) CountReplay(ctx context.Context, name string, r Replay) (count int64, _ error) {
 	d := ss.Current()
 	s, err := d.find(name)
 	if err != nil {

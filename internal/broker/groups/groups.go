@@ -262,16 +262,20 @@ func (gs *Groups) Delete(ctx context.Context, name string) error {
 	})
 }
 
-// DeleteOffsets makes a group forget its positions in those partitions.
-func (gs *Groups) DeleteOffsets(ctx context.Context, group string, partitions ...TopicPartition) error {
-	return gs.with(ctx, func(tx *turn) error {
+// DeleteOffsets makes a group forget its positions in those partitions, and returns the ones that it had.
+func (gs *Groups) DeleteOffsets(ctx context.Context, group string, partitions ...TopicPartition) (deleted []Position, err error) {
+	err = gs.with(ctx, func(tx *turn) error {
 		g, err := tx.find(group)
 		if err != nil {
 			return err
 		}
 		for _, at := range partitions {
-			tx.deleteOffset(g, at)
+			if was, had := g.offsets[at]; had {
+				deleted = append(deleted, was.Position)
+				tx.deleteOffset(g, at)
+			}
 		}
 		return nil
 	})
+	return deleted, err
 }

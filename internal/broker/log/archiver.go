@@ -94,7 +94,8 @@ func (a *Archiver) round(ctx context.Context, paced bool) (more bool, _ error) {
 			}
 		}
 	})
-	for i := 0; i < len(partitions) && (err == nil || errors.Is(err, store.ErrCorrupt)); i++ {
+	// A bad row or object is one partition's trouble. Any other error would meet the next one too.
+	for i := 0; i < len(partitions) && (err == nil || errors.Is(err, store.ErrCorrupt) || tier.SeemsLost(err)); i++ {
 		p := partitions[i]
 		advanced, stepErr := p.archive(ctx)
 		if more = more || advanced; stepErr != nil {

@@ -192,11 +192,14 @@ func (ls Logs) Truncate(ctx context.Context, topicName string, partition int32, 
 	return start, err
 }
 
-// DeleteTopic is Topics.Delete that counts the events in the log as it acts, with those that are still on
-// their way to disk. allow is given that count under the lock, and can refuse.
+// DeleteTopic is the catalog's DeleteTopic that counts the events in the log as it acts, with those that are still
+// on their way to disk. allow, if it is set, is given that count under the lock, and can refuse.
 func (ls Logs) DeleteTopic(ctx context.Context, name string, ifUnused bool, allow func(events int64) error) error {
 	l := ls.Current()
 	return l.catalog.DeleteTopic(ctx, name, ifUnused, func(entry *catalog.TopicEntry) error {
+		if allow == nil {
+			return nil
+		}
 		var events int64
 		for _, p := range l.Topic(entry).partitions {
 			bounds := p.Bounds()

@@ -133,7 +133,7 @@ func TestRetentionGivesAQueueReplay(t *testing.T) {
 	ch.send("x", "k", "m", nil)
 	d.check(ch.want("q", "m").Ack(false))
 	ch.want("q", "")
-	d.check(d.ns.Subscriptions.Replay(t.Context(), "q", catalog.Earliest))
+	d.check(d.ns.Subscriptions.Replay(t.Context(), "q", delivery.Replay{From: catalog.Earliest}))
 	ch.want("q", "m")
 }
 

@@ -57,6 +57,3 @@ func (v *Visit) actions(q audit.Query) (rows []actionRow, next string, err error
 func (v *Visit) operator() admin.Operator {
 	return admin.Operator{Namespace: v.NS.whole, User: v.signedIn(), Via: audit.ViaDashboard, Logger: v.dashboard.config.Logger}
 }
-
-// Record logs something that the visitor has done.
-func (v *Visit) Record(a audit.Action) { v.operator().Record(v.Ctx, a) }

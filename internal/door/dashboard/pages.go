@@ -47,8 +47,8 @@ func pagesOf(config Config) []Page {
 			sourceEditor(config.Sources).page("edit-source", "Sources"),
 			sourceEditor(config.Sources).rotating().page("rotate-source", "Sources"),
 			sourceDeletion.page("Sources"),
-			Page{Path: "pause-source", Submit: switchSource(audit.Pause)},
-			Page{Path: "resume-source", Submit: switchSource(audit.Resume)})
+			Page{Path: "pause-source", Submit: switchSource(true)},
+			Page{Path: "resume-source", Submit: switchSource(false)})
 	}
 	pages = append(pages,
 		Page{Path: "groups", Template: "groups.html", Section: "Groups", Opens: true, Live: true, Load: loadGroups},

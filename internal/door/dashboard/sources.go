@@ -5,10 +5,8 @@ import (
 	"slices"
 
 	"waybill/internal/admin"
-	"waybill/internal/admin/audit"
 	"waybill/internal/base/lists"
 	"waybill/internal/bridge"
-	"waybill/internal/broker/errs"
 	"waybill/internal/text/units"
 )
 
@@ -56,19 +54,8 @@ func newSourceRow(source bridge.Source, status bridge.Status) sourceRow {
 	return row
 }
 
-func switchSource(verb audit.Verb) func(*Visit) (any, error) {
+func switchSource(paused bool) func(*Visit) (any, error) {
 	return func(v *Visit) (any, error) {
-		name := v.Param("name")
-		_, err := v.dashboard.config.Sources.Put(v.Ctx, v.NS.whole, name, func(source *bridge.Source, exists bool) error {
-			if source.Paused = verb == audit.Pause; !exists {
-				return errs.NotFound("source", name)
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-		v.Record(audit.On(verb, "source", name))
-		return Redirect("sources"), nil
+		return Redirect("sources"), v.dashboard.config.Sources.PauseAs(v.Ctx, v.operator(), v.Param("name"), paused)
 	}
 }

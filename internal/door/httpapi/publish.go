@@ -135,8 +135,8 @@ func (s *Server) publishBatch(w http.ResponseWriter, r *http.Request, c *Caller)
 		return err
 	}
 	query := r.URL.Query()
-	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader), After: query.Get(wire.AfterParameter)}
-	if pub.After != "" && len(query) == 1 {
+	pub := broker.Publication{DedupKey: r.Header.Get(wire.IdempotencyHeader), FollowsKey: query.Get(wire.AfterParameter)}
+	if pub.FollowsKey != "" && len(query) == 1 {
 		c.Namespace.AwaitTurn(r.Context(), c.addressed(r, pub))
 	} else if r.URL.RawQuery != "" {
 		return errQuery

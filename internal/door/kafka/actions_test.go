@@ -52,8 +52,8 @@ func TestWhatDestroysIsAmongTheActions(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s via %s: %s %s, %d (%s)", a.User, a.Via, a.Verb, a.Subject, a.Count, a.Detail))
 	}
 	want := []string{
-		"ad=min via kafka: discard topic orders, 3 (DeleteRecords: partition 0 before 2, partition 1 before 1)",
-		"ad=min via kafka: reset group billing, 0 (OffsetDelete: orders partition 0 was at 4)",
+		"ad=min via kafka: discard topic orders, 3 (partition 0 before 2, partition 1 before 1)",
+		"ad=min via kafka: reset group billing, 0 (deleted offsets: orders partition 0 was at 4)",
 		"ad=min via kafka: delete group billing, 0 ()",
 		"ad=min via kafka: update topic orders, 0 (AlterConfigs: retention.bytes from -1 to 1000000)",
 		"ad=min via kafka: update topic orders, 0 (AlterConfigs: retention.ms from -1 to 604800000)",

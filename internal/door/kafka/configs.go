@@ -173,7 +173,7 @@ func (r *request) alter(kind kmsg.ConfigResourceType, name string, changes []con
 		err = cmp.Or(checkTopicName(name), applyConfigs(new(catalog.NewTopic(name)), changes), err)
 	}
 	if err == nil && !validateOnly && shortening != "" {
-		r.recordOnTopic(audit.Update, name, "AlterConfigs: "+shortening, 0)
+		r.ns.admin.Record(r.working, audit.Action{Verb: audit.Update, Subject: "topic " + name, Detail: "AlterConfigs: " + shortening})
 	}
 	return topicCodes.explain(err)
 }

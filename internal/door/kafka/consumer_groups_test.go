@@ -144,7 +144,7 @@ func TestAPatternFollowsTopicsThatAppearGrowAndGo(t *testing.T) {
 	r.await(group.ConsumerType, map[string]int{"a": 6})
 	r.putTopic("orders-eu", 3)
 	r.await(group.ConsumerType, map[string]int{"a": 7})
-	r.check(r.ns.Topics.Delete(t.Context(), "orders", false))
+	r.check(r.ns.Logs.DeleteTopic(t.Context(), "orders", false, nil))
 	r.await(group.ConsumerType, map[string]int{"a": 3})
 }
 

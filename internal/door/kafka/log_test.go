@@ -187,7 +187,7 @@ func TestALongPollEndsWhenItsTopicGoesOrTheDoorCloses(t *testing.T) {
 	}
 
 	c, req := poll("doomed")
-	r.check(r.ns.Topics.Delete(t.Context(), "doomed", false))
+	r.check(r.ns.Logs.DeleteTopic(t.Context(), "doomed", false, nil))
 	r.wantCode("deleted", code(c, req), "UNKNOWN_TOPIC_OR_PARTITION")
 
 	c, req = poll("orders")

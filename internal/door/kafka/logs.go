@@ -1,15 +1,13 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/groups"
@@ -177,38 +175,40 @@ func (r *request) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, re
 func (r *request) deleteRecords(req *kmsg.DeleteRecordsRequest, resp *kmsg.DeleteRecordsResponse) {
 	for _, t := range req.Topics {
 		target := r.openLog(topicRef{name: t.Topic}, auth.Admin)
-		answer := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
-		var removed int64
-		var cuts []string
+		before := map[int32]int64{}
 		for _, p := range t.Partitions {
-			start, err := r.truncate(&target, p.Partition, p.Offset)
-			if err == nil && start > target.bounds[p.Partition].Start {
-				removed += start - target.bounds[p.Partition].Start
-				target.bounds[p.Partition].Start = start
-				cuts = append(cuts, fmt.Sprintf("partition %d before %d", p.Partition, start))
+			if offset, refusal := target.cutAt(p.Partition, p.Offset); refusal == nil {
+				before[p.Partition] = max(before[p.Partition], offset)
 			}
-			answer.Partitions = append(answer.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
-				Partition: p.Partition, LowWatermark: start, ErrorCode: partitionCodes.of(err),
-			})
 		}
-		if len(cuts) > 0 {
-			r.recordOnTopic(audit.Discard, target.Name, "DeleteRecords: "+strings.Join(cuts, ", "), removed)
+		starts, err := r.ns.admin.TruncateLog(r.working, t.Topic, before)
+		answer := kmsg.DeleteRecordsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			out := kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition}
+			_, refusal := target.cutAt(p.Partition, p.Offset)
+			if start, done := starts[p.Partition]; done && refusal == nil {
+				out.LowWatermark = start
+			} else {
+				out.LowWatermark, out.ErrorCode = -1, partitionCodes.of(cmp.Or(refusal, err))
+			}
+			answer.Partitions = append(answer.Partitions, out)
 		}
 		resp.Topics = append(resp.Topics, answer)
 	}
 }
 
-func (r *request) truncate(target *topicLog, partition int32, offset int64) (start int64, err error) {
-	bounds, err := target.partition(partition, noEpoch)
+// cutAt gives the offset before which a request to delete records may take them.
+func (l *topicLog) cutAt(partition int32, asked int64) (int64, error) {
+	bounds, err := l.partition(partition, noEpoch)
 	switch {
 	case err != nil:
-		return -1, err
-	case target.Compact && !appliesRetention(&target.Topic):
-		return -1, kerr.PolicyViolation
-	case offset == atLatest:
-		offset = bounds.End
-	case offset < 0 || offset > bounds.End:
-		return -1, kerr.OffsetOutOfRange
+		return 0, err
+	case l.Compact && !appliesRetention(&l.Topic):
+		return 0, kerr.PolicyViolation
+	case asked == atLatest:
+		return bounds.End, nil
+	case asked < 0 || asked > bounds.End:
+		return 0, kerr.OffsetOutOfRange
 	}
-	return r.ns.Logs.Truncate(r.working, target.Name, partition, offset)
+	return asked, nil
 }

@@ -50,7 +50,9 @@ type engine interface {
 // operator records in the audit log what it does.
 type operator interface {
 	DeleteTopic(ctx context.Context, name string, ifUnused bool, expect *int64) error
+	TruncateLog(ctx context.Context, topic string, before map[int32]int64) (starts map[int32]int64, _ error)
 	DeleteGroup(ctx context.Context, name string) error
+	DeleteGroupOffsets(ctx context.Context, name string, partitions []groups.TopicPartition) error
 	AbortTransaction(context.Context, txn.Producer, groups.TopicPartition) error
 	Record(context.Context, audit.Action)
 
@@ -101,8 +103,4 @@ func (ns *namespace) footprintOf(t *kmsg.ProduceRequestTopic, events int) int {
 		name = topic.Name
 	}
 	return ns.PublishFootprint(name, events)
-}
-
-func (r *request) recordOnTopic(verb audit.Verb, topic, detail string, events int64) {
-	r.ns.admin.Record(r.working, audit.Action{Verb: verb, Subject: "topic " + topic, Detail: detail, Count: events})
 }

@@ -3,17 +3,12 @@ package kafka
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"waybill/internal/access/auth"
-	"waybill/internal/admin/audit"
 	"waybill/internal/admin/scope"
 	"waybill/internal/base/lists"
 	"waybill/internal/broker/commit"
@@ -213,7 +208,8 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 	if resp.ErrorCode = groupCodes.of(err); err != nil {
 		return
 	}
-	doomed, subscribed := map[groups.TopicPartition]bool{}, g.Subscribed()
+	var doomed []groups.TopicPartition
+	subscribed := g.Subscribed()
 	for _, t := range req.Topics {
 		target := r.openLog(topicRef{name: t.Topic}, scope.Read)
 		inUse := target.err == nil && subscribed(t.Topic)
@@ -223,23 +219,11 @@ func (r *request) offsetDelete(req *kmsg.OffsetDeleteRequest, resp *kmsg.OffsetD
 			if err == nil && inUse {
 				err = kerr.GroupSubscribedToTopic
 			} else if err == nil {
-				doomed[groups.TopicPartition{Topic: t.Topic, Partition: p.Partition}] = true
+				doomed = append(doomed, groups.TopicPartition{Topic: t.Topic, Partition: p.Partition})
 			}
 			topic.Partitions = append(topic.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: partitionCodes.of(err)})
 		}
 		resp.Topics = append(resp.Topics, topic)
 	}
-	// The record says where the group stood, which is what it takes to put it back.
-	var lost []string
-	for _, o := range g.Offsets {
-		if doomed[o.TopicPartition] {
-			lost = append(lost, fmt.Sprintf("%s partition %d was at %d", o.Topic, o.Partition, o.Offset))
-		}
-	}
-	err = r.ns.Groups.DeleteOffsets(r.working, req.Group, slices.Collect(maps.Keys(doomed))...)
-	if resp.ErrorCode = groupCodes.of(err); err == nil && len(lost) > 0 {
-		action := audit.On(audit.Reset, "group", req.Group)
-		action.Detail = "OffsetDelete: " + strings.Join(lost, ", ")
-		r.ns.admin.Record(r.working, action)
-	}
+	resp.ErrorCode = groupCodes.of(r.ns.admin.DeleteGroupOffsets(r.working, req.Group, doomed))
 }

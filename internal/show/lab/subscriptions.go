@@ -59,11 +59,11 @@ func (s *subscriptions) finish(ctx context.Context, service string, p *parcel, f
 }
 
 func (s *subscriptions) replay(ctx context.Context, service string) (int64, error) {
-	count, err := s.ns.Subscriptions.CountReplay(ctx, s.prefix+service, catalog.Earliest)
+	count, err := s.ns.Subscriptions.CountReplay(ctx, s.prefix+service, delivery.Replay{From: catalog.Earliest})
 	if err != nil {
 		return 0, err
 	}
-	return count, s.ns.Subscriptions.Replay(ctx, s.prefix+service, catalog.Earliest)
+	return count, s.ns.Subscriptions.Replay(ctx, s.prefix+service, delivery.Replay{From: catalog.Earliest})
 }
 
 func (s *subscriptions) redrive(ctx context.Context, label Label) error {

@@ -2,8 +2,6 @@ package tier
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"math"
 
 	"waybill/internal/store"
@@ -156,7 +154,7 @@ func (m *move) evict(ctx context.Context) (evicted bool, _ error) {
 	if err = m.renew(ctx); err == nil {
 		err = m.archive.bucket.ReadAt(ctx, o.name, o.bytes-1, make([]byte, 1), nil)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil && !SeemsLost(err) {
 		return false, err
 	}
 	rows, intact := o.decodeManifest(manifest)

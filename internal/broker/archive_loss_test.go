@@ -249,6 +249,9 @@ func TestABadBlockOfChunksIsPassedUnlessItHidesStubs(t *testing.T) {
 				f.wantWholeLog()
 			case "moved":
 				f.wantLosses("--salvage")
+				f.ok(f.ns.Logs.DeleteTopic(t.Context(), "t", false, nil))
+				f.advance(time.Minute)
+				f.wantLosses()
 			}
 		})
 	}

@@ -171,6 +171,37 @@ func TestADamagedPageOfHistoryCostsNoDelivery(t *testing.T) {
 	f.wantRows("after their retention", map[rows.Kind]int{rows.Page: 0})
 }
 
+func TestADamagedPageWhoseEventsAreLostInTheArchiveStopsNothingElse(t *testing.T) {
+	f := startArchived(t)
+	f.subscribe("s", nil)
+	f.fillAndMove()
+	objects := f.objects("")
+	for name := range objects {
+		f.ok(f.s3.Direct.Delete(t.Context(), name))
+	}
+	f.spoil(rows.Page, 0)
+	for deadline := time.After(time.Minute); ; {
+		reloaded := f.ns.Changed()
+		// The damage comes back as an error once the mend has been put off.
+		if err := f.ns.Tick(f.Context()); errors.Is(err, delivery.ErrPageDamaged) && f.ns.Err() == nil {
+			break
+		}
+		select {
+		case <-reloaded:
+		case <-time.After(100 * time.Millisecond):
+		case <-deadline:
+			t.Fatal("the namespace stayed shut:", f.ns.Err())
+		}
+	}
+	f.publish("a1")
+
+	for name, content := range objects {
+		f.ok(f.s3.Direct.Put(t.Context(), name, content))
+	}
+	f.crash()
+	equal(f.fixture, "deliveries", len(f.drainPastReloads("s")), archivedEvents-128+1)
+}
+
 func TestADamagedChunkWaitsForAnArchiveThatIsDown(t *testing.T) {
 	f := startArchived(t)
 	f.fill()

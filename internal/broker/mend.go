@@ -13,10 +13,13 @@ import (
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/rows"
 	"waybill/internal/store"
+	"waybill/internal/store/tier"
 )
 
 // A lost page leaves counters, lanes, keys and pins untrue, in memory as on disk. So it is mended in the store,
 // between two loads, where no rule of the running engine needs to know of it.
+
+const shortestMendRest, longestMendRest = time.Minute, 15 * time.Minute
 
 // mender decides when a namespace stops for that.
 type mender struct {
@@ -24,7 +27,7 @@ type mender struct {
 	// stop ends the engine that is running.
 	stop  context.CancelCauseFunc
 	asked bool
-	// A mend that finds nothing is followed by a rest, which doubles. One that cannot be done leaves stuck.
+	// A mend that changes nothing is followed by a rest, which doubles. One that damage prevents leaves stuck.
 	rest      time.Duration
 	restUntil time.Time
 	stuck     error
@@ -65,12 +68,16 @@ func (m *mender) load(ctx context.Context, lock *commit.Lock, s store.Store, opt
 		}
 	}
 	changed, err := mendPages(ctx, lock, s, opts)
-	if err != nil && !errors.Is(err, errs.ErrDamaged) {
+	if errors.Is(err, tier.ErrUnreadable) {
+		// The rest of the namespace must not wait for the archive. The next read of the page after the rest asks again.
+		opts.Logger.Warn("a damaged page of delivery records cannot be mended until the archive gives its events", "error", err)
+		changed, err = false, nil
+	} else if err != nil && !errors.Is(err, errs.ErrDamaged) {
 		return nil, err
 	}
 	m.mu.Lock()
 	if m.asked, m.stuck = false, err; !changed {
-		m.rest = max(2*m.rest, time.Minute)
+		m.rest = min(max(2*m.rest, shortestMendRest), longestMendRest)
 		m.restUntil = time.Now().Add(m.rest)
 	}
 	m.mu.Unlock()
@@ -82,7 +89,7 @@ func (m *mender) noteStuck(e *engine) *engine {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.stuck != nil && e != nil {
-		e.log.Damage().Stuck(e.commits, damage.Loss{Detail: fmt.Sprintf("Delivery records cannot be read, and cannot be passed: %v.", m.stuck)})
+		e.log.Damage().Stuck(e.commits, damage.Loss{Detail: fmt.Sprintf("Delivery records cannot be read, and cannot be passed: %v.", m.stuck)}, func() bool { return true })
 	}
 	return e
 }

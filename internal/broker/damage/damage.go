@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/documents"
 	"waybill/internal/broker/errs"
@@ -43,8 +44,14 @@ type Offsets struct {
 // Register is the recent losses of one load of a namespace. Its methods need the namespace's lock, once others know of it.
 type Register struct {
 	losses []Loss
-	// stuck is the damage that is still in the way. It is not stored, since a salvaged copy would inherit it.
-	stuck []Loss
+	// stuck is not stored, since a salvaged copy would inherit it.
+	stuck []obstacle
+}
+
+// obstacle is damage that is in the way for as long as remains says so.
+type obstacle struct {
+	Loss
+	remains func() bool
 }
 
 // Load reads the recent losses. Those that cannot be read must not keep a namespace from opening.
@@ -78,14 +85,17 @@ func (r *Register) Add(commits *commit.Pipeline, loss Loss) {
 }
 
 // Stuck notes damage that only a salvage can remove, in place of any earlier note about its topic or subscription.
-func (r *Register) Stuck(commits *commit.Pipeline, loss Loss) {
+// remains is called under the lock, and ends the note once the damage is no longer in the way.
+func (r *Register) Stuck(commits *commit.Pipeline, loss Loss, remains func() bool) {
 	loss.At = commit.TimeOf(commits.Now)
 	loss.Detail += ` Stop the server and run "waybill check --salvage".`
-	r.stuck = append(slices.DeleteFunc(r.stuck, func(l Loss) bool { return l.Topic == loss.Topic && l.Subscription == loss.Subscription }), loss)
+	r.stuck = slices.DeleteFunc(r.stuck, func(o obstacle) bool { return o.Topic == loss.Topic && o.Subscription == loss.Subscription })
+	r.stuck = append(r.stuck, obstacle{loss, remains})
 }
 
 // Since lists what is stuck, and then the losses from a time on.
 func (r *Register) Since(t time.Time) []Loss {
+	r.stuck = slices.DeleteFunc(r.stuck, func(o obstacle) bool { return !o.remains() })
 	first, _ := slices.BinarySearchFunc(r.losses, t, func(l Loss, t time.Time) int { return l.At.Compare(t) })
-	return slices.Concat(r.stuck, r.losses[first:])
+	return append(lists.Map(r.stuck, func(o obstacle) Loss { return o.Loss }), r.losses[first:]...)
 }

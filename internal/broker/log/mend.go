@@ -156,8 +156,8 @@ func (p *Partition) mend(ctx context.Context, offset int64, why error) (*event.C
 		defer l.commits.Unlock()
 		loss, place := p.newLoss()
 		loss.Detail = fmt.Sprintf("Offset %d of %s cannot be read, and cannot be passed: %v.", offset, place, err)
-		l.damage.Stuck(l.commits, loss)
-		p.blindAt = time.Now()
+		p.blindAt, p.stuckAt = time.Now(), &offset
+		l.damage.Stuck(l.commits, loss, func() bool { return p.stuckAt != nil && l.topics[p.Topic.ID] == p.Topic && p.Keeps(offset) })
 	}
 	return chunk, err
 }
@@ -326,6 +326,9 @@ func (p *Partition) replace(b chunkBreak, pieces []piece) {
 	if l.topics[p.Topic.ID] != p.Topic {
 		return
 	}
+	if at := p.stuckAt; at != nil && b.First <= *at && *at < b.End {
+		p.stuckAt = nil
+	}
 	if b.blind {
 		l.commits.DeleteRange(b.before.Key, rows.Key(b.after.Key).Next())
 		l.commits.Set(b.before.Key, b.before.Value)
@@ -374,11 +377,8 @@ func (p *Partition) writeOff(c piece) (wanted bool) {
 	left := int64(event.EmptyChunk(c.First, c.End).Size())
 	entry.Removed, entry.Marks = topic.Removed{Events: c.End - c.First, Bytes: entry.End.Bytes - entry.Start.Bytes - left}, nil
 	p.log.commits.Set(p.key(rows.ChunkEntry, c.End-1), entry.Encode(nil))
-	if gaps := &p.books.Gaps; c.End > start {
-		gaps.Removed, gaps.BeforeStart = gaps.Plus(entry.Removed).Minus(before), max(gaps.BeforeStart, start-c.First)
-		p.log.hasGaps.Store(true)
-		p.moved = true
-		p.touch()
+	if c.End > start {
+		p.addGaps(entry.Removed.Minus(before), max(p.books.Gaps.BeforeStart, start-c.First))
 	}
 	return wanted && entry.Removed.Events > before.Events
 }

@@ -41,6 +41,8 @@ type Partition struct {
 	// writeOffs counts the chunks given up as damaged. blindAt is when a bad block of keys was last met; trimming guards it.
 	writeOffs atomic.Uint64
 	blindAt   time.Time
+	// stuckAt, if set, is an offset that could be neither read nor passed. The namespace's lock guards it.
+	stuckAt *int64
 }
 
 func (p *Partition) rowsOf(kind rows.Kind) rows.Key {

@@ -96,11 +96,14 @@ func measureAll(ctx context.Context, names []string, released bool, rounds int, 
 		return nil, err
 	}
 	for _, c := range chosen {
+		began := time.Now()
 		r, err := measure(ctx, c, cmp.Or(rounds, usualRounds), max(1, int(float64(c.messages)*scale)))
 		if err != nil {
+			fmt.Printf("%s failed: %v\n\n", c.name, err)
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", c.name, err))
 			continue
 		}
+		r.Seconds = time.Since(began).Seconds()
 		r.print(os.Stdout)
 		results = append(results, r)
 	}

@@ -16,6 +16,8 @@ type result struct {
 	Work       string            `json:"work"`
 	Messages   int               `json:"messages"`
 	Contenders []contenderResult `json:"contenders"`
+	// Seconds is how long the whole comparison took.
+	Seconds float64 `json:"seconds"`
 
 	targets []target
 	growth  bool
@@ -65,7 +67,7 @@ func (r result) ratioSpread(t target) string {
 }
 
 func (r result) print(out io.Writer) {
-	fmt.Fprintf(out, "%s: %s (%d messages a run)\n", r.Name, r.Work, r.Messages)
+	fmt.Fprintf(out, "%s: %s (%d messages a run; it took %.0f s)\n", r.Name, r.Work, r.Messages, r.Seconds)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, c := range r.Contenders {
 		for _, unit := range slices.Sorted(maps.Keys(c.Runs[0])) {

@@ -2,10 +2,6 @@ package server
 
 import (
 	"cmp"
-	"os"
-	"runtime"
-	"runtime/debug"
-	runtimemetrics "runtime/metrics"
 
 	"waybill/internal/broker"
 	"waybill/internal/broker/log"
@@ -21,8 +17,6 @@ import (
 const (
 	defaultMemory = 440 * units.MiB
 	minMemory     = 96 * units.MiB
-	// programBytes is the code and data that the runtime does not count as its own.
-	programBytes = 32 * units.MiB
 	// fixedBytes is what does not shrink with the setting.
 	fixedBytes = 64 * units.MiB
 )
@@ -102,28 +96,3 @@ func (m *memory) use() metrics.MemoryUse {
 	}
 	return all
 }
-
-// gcPercent lets the heap grow to three times what is in use, where Go's default is two, since the limit bounds it anyway.
-const gcPercent = 200
-
-// LimitMemory has the collector work harder as the whole process nears Memory. GOMEMLIMIT and GOGC override it.
-func (s *Settings) LimitMemory() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		followHeap(int64(s.Memory - programBytes))
-	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
-}
-
-// followHeap sets the limit again after each collection. A fixed one would have the collector run
-// without a pause once the data in use outgrew it.
-func followHeap(target int64) {
-	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	runtimemetrics.Read(samples)
-	debug.SetMemoryLimit(softLimit(target, int64(samples[0].Value.Uint64()+samples[1].Value.Uint64())))
-	runtime.AddCleanup(new(*int), followHeap, target)
-}
-
-// softLimit leaves at least two fifths of what is in use for garbage and the runtime's own needs.
-func softLimit(target, inUse int64) int64 { return max(target, inUse*7/5) }

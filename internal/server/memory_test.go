@@ -1,6 +1,7 @@
 package server
 
 import (
+	"runtime"
 	"testing"
 	"testing/fstest"
 
@@ -12,9 +13,23 @@ func TestTheSharesLeaveTheCollectorRoom(t *testing.T) {
 	for _, memory := range []units.Size{minMemory, 150 * units.MiB, defaultMemory, 64 << 30} {
 		s := (&Settings{Memory: memory}).shares()
 		inUse := s.windows + s.buffers + s.cache + writeBuffers*s.writeBuffer
-		if target := int64(memory - programBytes); softLimit(target, int64(inUse)) > target {
+		if softLimit(int64(memory), 0, int64(inUse)) > int64(memory-programBytes) {
 			t.Errorf("the shares of %v are %+v", memory, s)
 		}
+	}
+}
+
+func TestTheHeapGivesWayToWhatIsResidentOutsideIt(t *testing.T) {
+	const mib = 1 << 20
+	for _, c := range []struct{ memory, outside, inUse, want int64 }{
+		{440, -100, 100, 408}, {440, 90, 100, 350}, {440, 90, 300, 420}, {96, 56, 25, 57},
+	} {
+		if got := softLimit(c.memory*mib, c.outside*mib, c.inUse*mib) / mib; got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+	if resident := residentBytes(); runtime.GOOS == "linux" && resident < mib {
+		t.Errorf("%d bytes are resident", resident)
 	}
 }
 

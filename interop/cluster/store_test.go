@@ -145,6 +145,19 @@ func TestOnlyItsOwnerDropsANamespaceFromADatabaseOfItsOwn(t *testing.T) {
 	wantKeys(t, takeStore(t, db), "")
 }
 
+func TestANodeKnowsOfASnapshotThatAnotherHasOpen(t *testing.T) {
+	url := newStoreURL(t)
+	group, err := postgres.OpenGroup(t.Context(), url, nil, postgres.Options{})
+	must(t, err)
+	defer group.Close()
+	snapshot, err := openDB(t, url).Snapshot(t.Context(), "n")
+	if must(t, err); !group.HasSnapshots() {
+		t.Error("it knows of none")
+	}
+	must(t, snapshot.Close())
+	eventually(t, "it knows that the snapshot is closed", func() bool { return !group.HasSnapshots() })
+}
+
 func TestStoreNoticesThatTheDatabaseLostACommit(t *testing.T) {
 	url := newStoreURL(t)
 	s := takeStore(t, openDB(t, url))

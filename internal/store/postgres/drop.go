@@ -79,12 +79,7 @@ func (db *DB) execDurably(ctx context.Context, sql string, args ...any) error {
 // PurgeDropped removes the rows of dropped namespaces from the databases that are open. It may be
 // stopped at any point, and run by several nodes at once.
 func (g *Group) PurgeDropped(ctx context.Context) error {
-	g.mu.Lock()
-	var opened []*DB
-	for _, db := range g.opened {
-		opened = append(opened, db)
-	}
-	g.mu.Unlock()
+	opened := g.databases()
 	if len(opened) == 0 {
 		return store.ErrClosed
 	}

@@ -62,6 +62,13 @@ func (g *Group) For(ctx context.Context, namespace string) (*DB, error) {
 	return db, nil
 }
 
+// databases lists those that are open, which is none once the group is closed.
+func (g *Group) databases() []*DB {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.opened))
+}
+
 // Separate lists the namespaces that have a database of their own.
 func (g *Group) Separate() []string { return slices.Sorted(maps.Keys(g.urls)) }
 

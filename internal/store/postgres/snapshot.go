@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -10,11 +11,15 @@ import (
 	"waybill/internal/store"
 )
 
+// snapshotLock is the advisory lock that open snapshots share. It follows schemaLock.
+const snapshotLock = "x'77617962696c6d'::bigint"
+
 // While a snapshot is open, vacuum can remove nothing newer, so one whose reader stalls is ended.
 // One that is being read lasts as long as its backup, which no transaction_timeout (PostgreSQL 17) may cut short.
 const sqlBeginSnapshot = `
 	BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 	SET LOCAL idle_in_transaction_session_timeout = '5min';
+	SELECT pg_advisory_xact_lock_shared(` + snapshotLock + `);
 	SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0'`
 
 // snapshot is a transaction on a connection of its own, so that it takes none from the owners.
@@ -65,6 +70,15 @@ func (db *DB) Snapshot(ctx context.Context, namespace string) (store.Store, erro
 		return nil, err
 	}
 	return s, nil
+}
+
+// HasSnapshots reports whether any process has a snapshot open in a database that this one uses. If it cannot tell, one may.
+func (g *Group) HasSnapshots() bool {
+	opened := g.databases()
+	return len(opened) == 0 || slices.ContainsFunc(opened, func(db *DB) bool {
+		free, err := column[bool](db.life, db, `SELECT pg_try_advisory_xact_lock(`+snapshotLock+`)`)
+		return err != nil || !free[0]
+	})
 }
 
 func (s *snapshot) use(ctx context.Context, exchange func(context.Context) error) error {

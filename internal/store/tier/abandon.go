@@ -59,11 +59,20 @@ func (j *Janitor) Sweep(ctx context.Context) error {
 		if err != nil || claimed == dir && now.Before(latest) {
 			return err
 		}
+		if claimed != dir && claimed != "" {
+			// It may have been restored, and be copying these objects. Its new restore points need them too, so the mark starts again.
+			if needs, err := appendNeedsOf(ctx, nil, j.Database, namespace, dir); err != nil {
+				return err
+			} else if len(needs) > 0 {
+				delete(j.goneSince, mark)
+				return a.bucket.Put(ctx, mark, []byte(namespace))
+			}
+		}
 		if claimed != dir {
 			if j.goneSince[mark].IsZero() {
 				j.goneSince[mark] = now
 			}
-			if a.snapshots.Load() > 0 || a.restorable(min(j.goneSince[mark].UnixMilli(), latest.UnixMilli())) {
+			if a.HasSnapshots() || a.restorable(min(j.goneSince[mark].UnixMilli(), latest.UnixMilli())) {
 				return nil
 			}
 			if err := j.List(ctx, dir, func(name string, _ time.Time) error { return a.bucket.Delete(ctx, name) }); err != nil {

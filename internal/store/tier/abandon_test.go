@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"waybill/internal/store"
+	"waybill/internal/store/archive/claim"
 	"waybill/internal/store/tier"
 )
 
-func TestObjectsGoWithTheirNamespaceAndNotBefore(t *testing.T) {
+// abandoned is a namespace with objects, which has been marked for deletion.
+func abandoned(t *testing.T) (*model, *tier.Janitor) {
 	m := newModel(t, 1)
 	m.faulty = false
 	for range 20 {
@@ -20,7 +22,7 @@ func TestObjectsGoWithTheirNamespaceAndNotBefore(t *testing.T) {
 	}
 	m.settle()
 	m.must(m.store.Abandon(t.Context()))
-	janitor := tier.Janitor{Archive: m.archive, Database: m.db}
+	janitor := &tier.Janitor{Archive: m.archive, Database: m.db}
 	janitor.List = func(_ context.Context, prefix string, visit func(string, time.Time) error) error {
 		for _, name := range slices.Sorted(maps.Keys(m.bucket.objects)) {
 			if strings.HasPrefix(name, prefix) {
@@ -29,6 +31,35 @@ func TestObjectsGoWithTheirNamespaceAndNotBefore(t *testing.T) {
 		}
 		return nil
 	}
+	return m, janitor
+}
+
+func TestARestoredNamespaceKeepsItsOldObjectsUntilItHasCopiedThem(t *testing.T) {
+	m, janitor := abandoned(t)
+	// A token that is not its own makes it take a new directory, as a restore to an earlier moment does.
+	var old string
+	for name := range m.bucket.objects {
+		if dir, found := strings.CutSuffix(name, claim.TokenName); found {
+			old, m.bucket.objects[name] = dir, []byte("a later token")
+		}
+	}
+	m.now.Add(time.Hour.Milliseconds())
+	m.must(m.store.Abandon(t.Context()))
+	m.must(janitor.Sweep(t.Context()))
+	m.verify()
+
+	m.settle()
+	m.must(janitor.Sweep(t.Context()))
+	m.verify()
+	for name := range m.bucket.objects {
+		if strings.HasPrefix(name, old) {
+			t.Errorf("%s is left", name)
+		}
+	}
+}
+
+func TestObjectsGoWithTheirNamespaceAndNotBefore(t *testing.T) {
+	m, janitor := abandoned(t)
 	m.must(janitor.Sweep(t.Context()))
 	m.verify()
 

@@ -46,6 +46,8 @@ type Archive struct {
 	Freed     func()
 	// OldestRestorePoint, if set, keeps each object that was still in use at that time. The zero time keeps all.
 	OldestRestorePoint func() time.Time
+	// SnapshotsElsewhere, if set, reports whether another process has a snapshot of the store open.
+	SnapshotsElsewhere func() bool
 	Now                func() time.Time
 	Logger             *slog.Logger
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"waybill/internal/store"
@@ -124,7 +125,7 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 	}
 	usage := Status{Counted: true}
 	var doomed []*object
-	inUse := map[string]bool{}
+	inUse, hasSnapshots := map[string]bool{}, sync.OnceValue(a.HasSnapshots)
 	err := eachObject(ctx, s.Store, under(objectPrefix), func(o *object) (bool, error) {
 		own, goes := o.in(s.claim.Dir), false
 		switch inUse[o.group] = true; o.state {
@@ -138,7 +139,7 @@ func (s *Store) pass(ctx context.Context) (more bool, _ error) {
 		case copied:
 			goes = !own
 		case retired:
-			if goes = !own || waited(o, retiredGrace); goes && own && (a.HasSnapshots() || a.restorable(o.since)) {
+			if goes = !own || waited(o, retiredGrace); goes && own && (a.restorable(o.since) || hasSnapshots()) {
 				goes = waited(&object{since: now.UnixMilli()}, retiredGrace)
 			}
 		case uploading:

@@ -25,29 +25,28 @@ func appendNeed(needs []Need, namespace string, o *object) []Need {
 
 // NeedsIn lists the objects under a directory of the bucket that a database needs.
 func NeedsIn(ctx context.Context, db store.Database, dir string) (needs []Need, _ error) {
+	names, err := db.Namespaces()
+	for i := 0; i < len(names) && err == nil; i++ {
+		needs, err = appendNeedsOf(ctx, needs, db, names[i], dir)
+	}
+	return needs, err
+}
+
+func appendNeedsOf(ctx context.Context, needs []Need, db store.Database, namespace, dir string) ([]Need, error) {
 	if tiered, is := db.(snapshots); is {
 		db = tiered.Database // Its snapshots hide the rows of the objects.
 	}
-	names, err := db.Namespaces()
+	view, err := db.Snapshot(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		view, err := db.Snapshot(ctx, name)
-		if err != nil {
-			return nil, err
+	err = eachObject(ctx, view, under(objectPrefix), func(o *object) (bool, error) {
+		if o.in(dir) {
+			needs = appendNeed(needs, namespace, o)
 		}
-		err = eachObject(ctx, view, under(objectPrefix), func(o *object) (bool, error) {
-			if o.in(dir) {
-				needs = appendNeed(needs, name, o)
-			}
-			return true, nil
-		})
-		if err := errors.Join(err, view.Close()); err != nil {
-			return nil, err
-		}
-	}
-	return needs, nil
+		return true, nil
+	})
+	return needs, errors.Join(err, view.Close())
 }
 
 // NeedTracker tells from a store's commits alone which objects it needs. It holds the objects' rows, by namespace and key.

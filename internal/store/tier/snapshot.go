@@ -13,8 +13,10 @@ import (
 // from one is self-contained. If a is nil, reading an archived row gives ErrNoArchive.
 func (a *Archive) Snapshots(db store.Database) store.Database { return snapshots{db, a} }
 
-// HasSnapshots reports whether one is open, and so may read any object that the store has ever needed.
-func (a *Archive) HasSnapshots() bool { return a.snapshots.Load() > 0 }
+// HasSnapshots reports whether one is open, in any process, and so may read any object that the store has ever needed.
+func (a *Archive) HasSnapshots() bool {
+	return a.snapshots.Load() > 0 || a.SnapshotsElsewhere != nil && a.SnapshotsElsewhere()
+}
 
 type snapshots struct {
 	store.Database

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/admin"
 	"waybill/internal/server"
 	"waybill/internal/store/archive"
+	"waybill/internal/store/backup"
 	"waybill/internal/store/continuous"
 	"waybill/internal/store/tier"
 )
@@ -53,17 +54,17 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 	}
 	result := restoreResult{Server: point.Server, Bytes: point.Bytes(), ErasedAt: point.ErasedAt}
 	var asOf time.Time
+	only := flagOrVariable(cmd, "namespace")
 	bar := newProgressBar(cmd.ErrOrStderr(), "Reading", point.Bytes(), progressbar.OptionShowBytes(true))
 	progress := func(bytes int64) { _ = bar.Add64(bytes) }
 	if dryRun {
-		asOf, err = point.Verify(ctx, progress)
+		asOf, err = point.Verify(ctx, only, progress)
 	} else {
 		asOf, err = restorePoint(cmd, settings, point, progress)
 	}
 	if _ = bar.Close(); err != nil {
 		return err
 	}
-	only := flagOrVariable(cmd, "namespace")
 	isLeftOut := func(namespace string) bool { return only != "" && namespace != only }
 	needs := slices.DeleteFunc(point.Needs(), func(n tier.Need) bool { return isLeftOut(n.Namespace) })
 	result.AsOf, result.LogObjects = asOf.UTC(), len(needs)
@@ -75,7 +76,7 @@ func (r *archiveRestore) run(cmd *cobra.Command, settings *server.Settings, dryR
 		result.Missing[i].Name = bucket.String() + result.Missing[i].Name
 	}
 	out := newOutput(cmd)
-	if err := out.show(result, func() { result.print(out, bucket, dryRun, only == "") }); err != nil {
+	if err := out.show(result, func() { result.print(out, bucket, dryRun, only) }); err != nil {
 		return err
 	}
 	if !point.ErasedAt.IsZero() {
@@ -95,12 +96,15 @@ type restoreResult struct {
 	Lost       []continuous.Hole `json:"lost_rows,omitempty"`
 }
 
-func (r restoreResult) print(out *output, bucket *archive.Bucket, dryRun, isWhole bool) {
-	did := "Restored"
+func (r restoreResult) print(out *output, bucket *archive.Bucket, dryRun bool, only string) {
+	did, what := "Restored", "the store"
 	if dryRun {
 		did = "Verified"
 	}
-	out.linef("%s the store as of %s, from %s", did, timestamp(r.AsOf), bucket)
+	if only != "" {
+		what = "only " + backup.Describe(only)
+	}
+	out.linef("%s %s as of %s, from %s", did, what, timestamp(r.AsOf), bucket)
 	if r.LogObjects > 0 && len(r.Missing) == 0 {
 		out.linef("The archive has the %s of log that it needs. To read them too, run waybill check --archive on the restored store.", counted(r.LogObjects, "object"))
 	}
@@ -110,7 +114,7 @@ func (r restoreResult) print(out *output, bucket *archive.Bucket, dryRun, isWhol
 	for _, h := range r.Lost {
 		out.linef("Lost in namespace %s: the rows from key %x up to key %x", namespaceLabel(h.Namespace), h.From, h.To)
 	}
-	if id, _, _ := strings.Cut(r.Server, "/"); !dryRun && isWhole {
+	if id, _, _ := strings.Cut(r.Server, "/"); !dryRun && only == "" {
 		out.linef("If server %s is gone for good, start the restored one and then run: waybill origin replace %s", id, id)
 	}
 }
@@ -137,8 +141,12 @@ func restorePoint(cmd *cobra.Command, settings *server.Settings, point *continuo
 	if err != nil {
 		return asOf, err
 	}
+	// Unmarked, a restore that failed at its first object would leave an empty store that passes for the lost one.
+	if only == "" {
+		err = backup.MarkUnfinished(cmd.Context(), db)
+	}
 	// The restore points of a whole server do not come before those of one that holds a single namespace of it.
-	if settings.Store == "" && only == "" {
+	if err == nil && settings.Store == "" && only == "" {
 		err = point.Bequeath(cmp.Or(settings.Data, server.DefaultData))
 	}
 	if err == nil {

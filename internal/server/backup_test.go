@@ -1,11 +1,13 @@
 package server
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"waybill/internal/observe/alert"
 	"waybill/internal/store/archive/archivetest"
 	"waybill/internal/store/archive/faulty"
+	"waybill/internal/store/backup"
 	"waybill/internal/store/continuous"
 )
 
@@ -69,6 +72,11 @@ func TestBackupLagIsAnAlertAndAStopShipsTheRest(t *testing.T) {
 	succeed(t, err)
 	db, err := OpenToRestore(ctx, settings, "")
 	succeed(t, err)
+	succeed(t, errors.Join(backup.MarkUnfinished(ctx, db), db.Close()))
+	_, err = Start(ctx, settings)
+	wantError(t, err, "run the restore again")
+	db, err = OpenToRestore(ctx, settings, "")
+	succeed(t, err)
 	_, err = point.Restore(ctx, db, "", func(int64) {})
 	succeed(t, err)
 	succeed(t, db.Close())
@@ -78,6 +86,23 @@ func TestBackupLagIsAnAlertAndAStopShipsTheRest(t *testing.T) {
 	if _, err := c.Topic(ctx, "orders"); err != nil || string(s.global.View().Get("test", "name")) != "value" {
 		t.Errorf("the restored server lacks its topic or its documents: %v", err)
 	}
+}
+
+func TestANewEncryptionKeyEndsNoRestorePoint(t *testing.T) {
+	t.Parallel()
+	ctx, s3 := t.Context(), archivetest.Start(t)
+	settings := backedUpSettings(t, s3)
+	s, c := startLocal(t, settings)
+	_, err := c.PutSubscription(ctx, client.Subscription{Name: "hook", Push: &client.Push{URL: "http://127.0.0.1/unused"}})
+	succeed(t, errors.Join(err, s.backup.Cut(ctx)))
+	before := time.Now()
+	succeed(t, s.Close())
+
+	settings.Encryption.Key = strings.Repeat("k", 32)
+	s, _ = startLocal(t, settings)
+	s.scrubFiles(ctx)
+	_, err = continuous.Find(ctx, s3.Open(), "", before)
+	succeed(t, err)
 }
 
 func TestWithNoOutboundNothingLeavesAndNothingIsLost(t *testing.T) {

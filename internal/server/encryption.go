@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"waybill/internal/broker"
 	"waybill/internal/broker/encryption"
 	"waybill/internal/broker/global"
 )
@@ -112,12 +111,9 @@ func (s *Server) noteScrubOwed(ctx context.Context, note []byte) error {
 	return s.global.Update(ctx, func(c *global.Change) error { c.Put(scrubOwedKind, "", note); return nil })
 }
 
-// scrubFiles asks one namespace, whose scrub covers them all.
+// scrubFiles goes straight to the files. A namespace's scrub would also end every restore point.
 func (s *Server) scrubFiles(ctx context.Context) {
-	ns, err := s.Directory.Namespace(ctx, broker.DefaultNamespace)
-	if err == nil {
-		err = ns.Scrub(ctx)
-	}
+	err := s.storage.(*embedded).db.Scrub(ctx)
 	if err == nil {
 		err = s.noteScrubOwed(ctx, nil)
 	}

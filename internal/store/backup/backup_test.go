@@ -153,7 +153,7 @@ func TestInterruptedRestoreIsNeverServedAndCanBeRepeated(t *testing.T) {
 			t.Fatalf("namespace %s: %v", name, err)
 		}
 	}
-	smaller := newDatabase(t, 1, 1, "a", "b")
+	smaller := newDatabase(t, 1, 1, "a")
 	file, manifest = take(t, smaller)
 	_, err := Restore(t.Context(), target, bytes.NewReader(file), manifest, "")
 	must(t, err)

@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"fmt"
 
 	"waybill/internal/store"
 )
@@ -10,11 +9,11 @@ import (
 // Replay is Restore for a source that gives commits in order, and not rows. It joins them into larger
 // ones, so a batch's keys and values must stay as they are after apply has returned.
 func Replay(ctx context.Context, db store.Database, only string, source func(apply func(namespace string, batch *store.Batch) error) error) error {
-	if err := RequireEmpty(ctx, db, only); err != nil {
-		return err
-	}
 	r := replayer{loader: loader{stores: map[string]store.Store{}}, pending: map[string]*store.Batch{}}
 	defer r.close()
+	if err := r.start(ctx, db, only); err != nil {
+		return err
+	}
 	err := source(func(namespace string, batch *store.Batch) error {
 		if only != "" && namespace != only {
 			return ctx.Err()
@@ -23,9 +22,6 @@ func Replay(ctx context.Context, db store.Database, only string, source func(app
 	})
 	if err != nil {
 		return err
-	}
-	if only != "" && r.stores[only] == nil {
-		return fmt.Errorf("%w: %q is not in the backup", ErrNoNamespace, only)
 	}
 	if err := r.commitAll(ctx); err != nil {
 		return err
@@ -41,10 +37,8 @@ type replayer struct {
 }
 
 func (r *replayer) apply(ctx context.Context, db store.Database, namespace string, batch *store.Batch) error {
-	if r.stores[namespace] == nil {
-		if err := r.begin(ctx, db, namespace); err != nil {
-			return err
-		}
+	if err := r.begin(ctx, db, namespace); err != nil {
+		return err
 	}
 	// A batch's range deletes come before all its writes, so they must start one. They may take the mark with them.
 	if len(batch.RangeDeletes) > 0 || r.pending[namespace] == nil {

@@ -60,11 +60,11 @@ func Restore(ctx context.Context, db store.Database, r io.Reader, verified Manif
 	if err != nil {
 		return Manifest{}, err
 	}
-	if err := RequireEmpty(ctx, db, only); err != nil {
-		return Manifest{}, err
-	}
 	loader := loader{stores: map[string]store.Store{}}
 	defer loader.close()
+	if err := loader.start(ctx, db, only); err != nil {
+		return Manifest{}, err
+	}
 	for _, name := range names {
 		if err := loader.begin(ctx, db, name); err != nil {
 			return Manifest{}, err
@@ -96,11 +96,14 @@ func RequireEmpty(ctx context.Context, db store.Database, only string) error {
 		if err != nil {
 			return err
 		}
-		err = RequireWhole(ctx, snapshot)
-		_ = snapshot.Close()
+		first, err := snapshot.Scan(ctx, store.Range{MaxRows: 1})
 		if err == nil {
+			err = RequireWhole(ctx, snapshot)
+		}
+		_ = snapshot.Close()
+		if err == nil && len(first) > 0 {
 			return fmt.Errorf("%w: it holds %s", ErrNotEmpty, Describe(name))
-		} else if !errors.Is(err, ErrInterrupted) {
+		} else if err != nil && !errors.Is(err, ErrInterrupted) {
 			return err
 		}
 	}
@@ -124,8 +127,33 @@ type loader struct {
 	batchBytes int
 }
 
-// begin leaves the namespace with nothing in it but the mark.
+// MarkUnfinished keeps a server from starting on a database that a whole restore is about to fill.
+func MarkUnfinished(ctx context.Context, db store.Database) error {
+	l := loader{stores: map[string]store.Store{}}
+	defer l.close()
+	if err := l.start(ctx, db, ""); err != nil {
+		return err
+	}
+	return l.begin(ctx, db, store.GlobalNamespace)
+}
+
+// start takes over what an interrupted restore left, which may be namespaces that this one lacks.
+func (l *loader) start(ctx context.Context, db store.Database, only string) error {
+	if err := RequireEmpty(ctx, db, only); err != nil || only != "" {
+		return err
+	}
+	names, err := db.Namespaces()
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = l.begin(ctx, db, names[i])
+	}
+	return err
+}
+
+// begin leaves the namespace with nothing in it but the mark, unless it has been begun.
 func (l *loader) begin(ctx context.Context, db store.Database, name string) error {
+	if l.stores[name] != nil {
+		return nil
+	}
 	s, err := db.Opener(name)(ctx)
 	if err != nil {
 		return err

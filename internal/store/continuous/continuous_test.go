@@ -446,6 +446,28 @@ func TestAServerOnAnEmptyDiskIsNotTakenForTheOneThatWasLost(t *testing.T) {
 	}
 }
 
+func TestANamespaceThatIsNotInARestorePointIsRefused(t *testing.T) {
+	t.Parallel()
+	s3 := archivetest.Start(t)
+	s := newSite(t, s3).start()
+	s.catchUp()
+	s.set("k", "v")
+	var wipe store.Batch
+	wipe.DeleteRange(nil, []byte{0xff})
+	must(t, s.with("a", func(opened store.Store) error { return opened.Commit(t.Context(), &wipe) }))
+	s.catchUp()
+	point, err := continuous.Find(t.Context(), s3.Direct, "", time.Time{})
+	must(t, err)
+	target := newSite(t, s3).config.Database
+	for name, want := range map[string]string{"a": "earlier --at", "typo": "not in the backup"} {
+		_, dryErr := point.Verify(t.Context(), name, func(int64) {})
+		_, err := point.Restore(t.Context(), target, name, func(int64) {})
+		if !strings.Contains(fmt.Sprint(dryErr), want) || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: a dry run gives %v, and a restore %v", name, dryErr, err)
+		}
+	}
+}
+
 func TestABackupThatWasDeletedIsMadeAgain(t *testing.T) {
 	t.Parallel()
 	s3 := archivetest.Start(t)

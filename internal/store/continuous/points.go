@@ -132,8 +132,9 @@ type Point struct {
 	// objects are the snapshot's parts and then its segments, in which commits after until do not count.
 	objects      []archive.Object
 	ready, until time.Time
-	// needs is known once the point has been read.
-	needs tier.NeedTracker
+	// needs, and which namespaces have rows, are known once the point has been read.
+	needs   tier.NeedTracker
+	hasRows map[string]bool
 }
 
 // Find returns the latest restore point that is not after a time, or the latest of all if that is zero.

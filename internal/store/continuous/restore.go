@@ -1,6 +1,8 @@
 package continuous
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,8 +34,9 @@ func (p *Point) Bytes() (total int64) {
 }
 
 // Verify reads all that Restore would, and returns the same time. progress is told each object's size.
-func (p *Point) Verify(ctx context.Context, progress func(bytes int64)) (time.Time, error) {
-	return p.read(ctx, progress, p.tracking(func(string, *store.Batch) error { return nil }))
+func (p *Point) Verify(ctx context.Context, only string, progress func(bytes int64)) (time.Time, error) {
+	asOf, err := p.read(ctx, progress, p.tracking(func(string, *store.Batch) error { return nil }))
+	return asOf, cmp.Or(err, p.require(only, asOf))
 }
 
 // Restore writes the restore point into db, on the terms of backup.Restore. It returns the time of its last commit.
@@ -42,13 +45,26 @@ func (p *Point) Restore(ctx context.Context, db store.Database, only string, pro
 		asOf, err = p.read(ctx, progress, p.tracking(apply))
 		return err
 	})
-	return asOf, err
+	return asOf, cmp.Or(err, p.require(only, asOf))
+}
+
+// require refuses a namespace of which the commits that were read leave nothing.
+func (p *Point) require(only string, asOf time.Time) error {
+	switch hasRows, seen := p.hasRows[only]; {
+	case only == "" || hasRows:
+		return nil
+	case seen:
+		return fmt.Errorf("%w: %q had been deleted by %s, so give an earlier --at", backup.ErrNoNamespace, only, asOf.UTC().Format(time.RFC3339))
+	}
+	return fmt.Errorf("%w: %q is not in the backup", backup.ErrNoNamespace, only)
 }
 
 func (p *Point) tracking(apply func(string, *store.Batch) error) func(string, *store.Batch) error {
-	p.needs = tier.NeedTracker{}
+	p.needs, p.hasRows = tier.NeedTracker{}, map[string]bool{}
+	wipes := func(r store.RangeDelete) bool { return len(r.From) == 0 && bytes.Equal(r.To, []byte{0xff}) }
 	return func(namespace string, batch *store.Batch) error {
 		p.needs.Apply(namespace, batch)
+		p.hasRows[namespace] = len(batch.Writes) > 0 || p.hasRows[namespace] && !slices.ContainsFunc(batch.RangeDeletes, wipes)
 		return apply(namespace, batch)
 	}
 }

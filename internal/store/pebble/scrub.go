@@ -24,15 +24,18 @@ const (
 	nudgeInterval = 500 * time.Millisecond
 )
 
-// Scrub covers every namespace, since they share their files. Each step waits only for what existed
-// when it began, so later writes cannot keep it from ending. No gate is held while it waits.
-//
-// The manifest names only keys, so it needs no step.
 func (s *namespaceStore) Scrub(ctx context.Context) error {
 	if s.snapshot != nil {
 		return store.ErrReadOnly
 	}
-	db := s.db
+	return s.db.Scrub(ctx)
+}
+
+// Scrub covers every namespace, since they share their files. Each step waits only for what existed
+// when it began, so later writes cannot keep it from ending. No gate is held while it waits.
+//
+// The manifest names only keys, so it needs no step.
+func (db *DB) Scrub(ctx context.Context) error {
 	select {
 	case db.scrubTurn <- struct{}{}:
 		defer func() { <-db.scrubTurn }()

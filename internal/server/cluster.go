@@ -57,6 +57,10 @@ type clustered struct {
 	tier      *tier.Archive
 }
 
+func (c *clustered) Identity(ctx context.Context) (string, error) {
+	return c.databases.Main.Identity(ctx)
+}
+
 func (c *clustered) Close() error {
 	c.Node.Close()
 	return c.databases.Close()
@@ -78,6 +82,7 @@ func (s *Server) openCluster(ctx context.Context) (storage, error) {
 		return nil, errors.Join(err, config.Listener.Close())
 	}
 	if s.tier != nil {
+		s.tier.SnapshotsElsewhere = config.Databases.HasSnapshots
 		if s.tier.StoreID, err = config.Databases.Main.Identity(ctx); err == nil {
 			err = s.requireOwnArchive(ctx, config.Databases.Main)
 		}

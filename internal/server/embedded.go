@@ -81,6 +81,8 @@ func (e *embedded) Ready() error {
 	return nil
 }
 
+func (e *embedded) Identity(context.Context) (string, error) { return e.db.Identity() }
+
 func (e *embedded) StoreUp() bool { return e.Ready() == nil }
 
 func (e *embedded) Close() error {

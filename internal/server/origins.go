@@ -15,10 +15,14 @@ import (
 	"waybill/internal/store/tier"
 )
 
-// openOrigins leaves them nil without an archive.
+// openOrigins leaves them nil for a store that has had nothing to do with an archive.
 func (s *Server) openOrigins(ctx context.Context) (err error) {
-	if s.tier == nil {
+	if s.tier == nil && !origins.Any(s.global.View()) {
 		return nil
+	} else if s.tier == nil {
+		id, err := s.storage.Identity(ctx)
+		s.origins = origins.Unreachable(id, s.global)
+		return err
 	}
 	s.origins, err = origins.Open(ctx, origins.Config{
 		ID: s.tier.StoreID, URL: s.bucket.String(), Documents: s.global, Archive: originArchive{s}, ReadOnly: s.bucket.ReadOnly(), Logger: s.Logger,

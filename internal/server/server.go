@@ -60,7 +60,7 @@ type Server struct {
 	global *global.Documents
 	// backup is nil unless a data directory is being backed up to the archive.
 	backup *continuous.Shipper
-	// origins is nil without an archive.
+	// origins may be nil.
 	origins *origins.Registry
 	// measureDisk is nil for a store that is not on this machine's disk.
 	measureDisk func() (alert.Disk, error)

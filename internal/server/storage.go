@@ -17,6 +17,8 @@ type storage interface {
 	broker.Directory
 	// Start begins to serve. No namespace opens before it, because the workers are not built yet.
 	Start(ctx context.Context) error
+	// Identity tells the store from every other, its copies too.
+	Identity(ctx context.Context) (string, error)
 	// Ready is nil while requests can be served.
 	Ready() error
 	// StoreUp is false while the store, or any namespace's part of it, cannot be used.

@@ -78,7 +78,7 @@ type Config struct {
 	Logger             *slog.Logger
 }
 
-// Registry is a server's origins. A nil one, which a server with no archive has, lists none.
+// Registry is a server's origins. A nil one lists none.
 type Registry struct {
 	config Config
 	wake   chan struct{}
@@ -119,6 +119,14 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 		}
 		return err
 	})
+}
+
+// Any reports whether the store, or one that it was made from, has ever been served with an archive.
+func Any(v global.View) bool { return len(v.Names(documentKind)) > 0 }
+
+// Unreachable is the registry of a server that has no archive. It can only note each erasure, for a later start that has one.
+func Unreachable(id string, documents *global.Documents) *Registry {
+	return &Registry{config: Config{ID: id, Documents: documents}}
 }
 
 // Restored is the document that names a server from which a store has been restored, whole or in part.
@@ -176,7 +184,7 @@ func (r *Registry) change(ctx context.Context, id string, edit func(*global.Chan
 func (r *Registry) List() []client.Origin {
 	list := []client.Origin{}
 	for _, o := range r.stored() {
-		if !o.isEmpty || o.missing > 0 {
+		if r.config.Archive != nil && (!o.isEmpty || o.missing > 0) {
 			list = append(list, r.shown(o))
 		}
 	}
@@ -197,6 +205,8 @@ func (r *Registry) Replace(ctx context.Context, id, by, via string) (none client
 		switch {
 		case o.id != id:
 			continue
+		case r.config.Archive == nil:
+			return none, errs.Conflict("this server was started without --archive, so it replaces no other")
 		case o.ReplacedBy == r.config.ID:
 			return r.shown(o), nil
 		case o.IsPartial:
@@ -247,11 +257,13 @@ func (r *Registry) listen(ctx context.Context, id string) (time.Time, error) {
 // Unreached says, for a person, where the events of an erasure that was done at a time may still be.
 func (r *Registry) Unreached(doneAt time.Time) (notes []string) {
 	for _, o := range r.stored() {
-		if o.isEmpty || doneAt.Before(o.Left) {
+		if o.isEmpty || o.Left.IsZero() || doneAt.Before(o.Left) {
 			continue
 		}
 		advice := fmt.Sprintf(`If it is gone for good, run "waybill origin replace %s". Otherwise erase the key there too.`, o.id)
-		if o.ReplacedBy == r.config.ID {
+		if r.config.Archive == nil {
+			advice = "Start this server with its --archive, so that no restore brings them back unawares, or delete that server's directory there."
+		} else if o.ReplacedBy == r.config.ID {
 			advice = `They are about to be deleted, as "waybill origin list" shows.`
 		} else if o.IsPartial {
 			advice = "Erase the key there too, or delete that server's directory in the archive."

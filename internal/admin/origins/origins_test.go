@@ -112,6 +112,20 @@ func TestSilenceDeletesNothingAndAnErasureSaysSo(t *testing.T) {
 	}
 }
 
+func TestAnErasureWithoutTheArchiveSaysSoAndIsMarkedLater(t *testing.T) {
+	s := newSite(t)
+	r := origins.Unreachable("new", s.docs)
+	s.must(r.Reach(t.Context()))
+	doneAt := time.Now()
+	if notes := r.Unreached(doneAt); len(notes) != 1 || !strings.Contains(notes[0], "--archive") || !errors.Is(s.replace(r), errs.ErrConflict) {
+		t.Errorf("the erasure says %q", notes)
+	}
+	r = s.open("new", 0)
+	if s.tendOnce(r); !s.isMarked || len(r.Unreached(doneAt)) != 1 {
+		t.Errorf("marked: %v, and the erasure says %q", s.isMarked, r.Unreached(doneAt))
+	}
+}
+
 func TestOnlyAnOriginThatStaysStoppedIsReplacedAndOnlyByTheServerThatWasTold(t *testing.T) {
 	s := newSite(t)
 	r := s.open("new", 0)

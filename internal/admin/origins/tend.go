@@ -34,6 +34,8 @@ func (r *Registry) Run(ctx context.Context) {
 func (r *Registry) Reach(ctx context.Context) error {
 	if r == nil {
 		return nil
+	} else if r.config.Archive == nil {
+		return r.noteErasure(ctx)
 	}
 	if err := r.tend(ctx, true); err != nil {
 		return err
@@ -44,6 +46,17 @@ func (r *Registry) Reach(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (r *Registry) noteErasure(ctx context.Context) (err error) {
+	now := time.Now().UTC()
+	for _, o := range r.stored() {
+		err = errors.Join(err, r.change(ctx, o.id, func(_ *global.Change, d *document) error {
+			d.Left, d.ErasedAt = cmp.Or(d.Left, now), now
+			return nil
+		}))
+	}
+	return err
 }
 
 func (r *Registry) tend(ctx context.Context, isErasing bool) error {

@@ -268,6 +268,17 @@ func TestAnotherPackagesCheck(t *testing.T) {
 	r.wantFiring()
 }
 
+func TestAChangeOfSeverityIsAnnounced(t *testing.T) {
+	found := []Condition{{Alert: Alert{Kind: ArchiveFailing, Severity: Warning}}}
+	r := newRig(t, Config{Checks: []Check{func(context.Context, *broker.Namespace) ([]Condition, error) { return found, nil }}})
+	r.pass(interval)
+	found[0].Severity = Critical
+	for range clearLooks + 1 {
+		r.pass(interval)
+	}
+	r.wantEvents("alert.firing.warning.archive_failing", "alert.resolved.warning.archive_failing", "alert.firing.critical.archive_failing")
+}
+
 func TestAlertmanagerHearsOfFiringAndResolving(t *testing.T) {
 	posts := make(chan postableAlert, 10)
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

@@ -176,8 +176,10 @@ func (w *Watcher) fire(conditions []Condition, now time.Time) {
 		case r.resolved():
 			// It fires anew once its resolving has been announced.
 			continue
+		case r.Severity != cmp.Or(c.Severity, r.Severity):
+			// Pagers go by the severity, so it is left to resolve under the old one and then fires under the new.
+			continue
 		case r.Detail != c.Detail:
-			r.Severity = cmp.Or(c.Severity, r.Severity)
 			r.Detail, r.OldDeadLetters, r.reworded = c.Detail, c.oldDeadLetters, true
 		}
 		r.keepUntil = now.Add(w.clearTime())

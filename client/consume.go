@@ -98,9 +98,8 @@ type lease struct {
 	output  Output
 	err     error
 	// reported is set as the result is sent, and lost if the server gave the delivery to another.
-	reported, lost atomic.Bool
-	// forgotten is set once the report is over. The consumer's mu guards it.
-	forgotten bool
+	// committing is set with reported, until the results that go with the ack have been answered.
+	reported, committing, lost atomic.Bool
 }
 
 func (c *consumer) run(ctx context.Context) error {

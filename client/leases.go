@@ -65,6 +65,7 @@ func (c *consumer) reportBatch(ctx context.Context, batch []*lease) error {
 	for _, l := range batch {
 		l.reported.Store(true)
 		if l.started && l.err == nil && len(l.output.publishes) > 0 {
+			l.committing.Store(true)
 			withResults = append(withResults, l)
 		} else if l.started && l.err == nil {
 			acks = append(acks, l.receipt)
@@ -115,7 +116,7 @@ func (c *consumer) forget(batch []*lease) {
 	size := 0
 	c.mu.Lock()
 	for _, l := range batch {
-		size, l.output, l.forgotten = size+l.size, Output{}, true
+		size, l.output = size+l.size, Output{}
 		if l.haul.left--; l.haul.left == 0 {
 			delete(c.held, l.haul)
 		}
@@ -126,7 +127,7 @@ func (c *consumer) forget(batch []*lease) {
 	wait.Wake(c.freed)
 }
 
-// keepAlive extends every lease until its report is over, since a quota can make results wait for long.
+// keepAlive extends every lease that has not been reported, and those whose results a quota may be holding up.
 func (c *consumer) keepAlive(ctx context.Context) {
 	var renewals sync.WaitGroup
 	defer renewals.Wait()
@@ -156,7 +157,7 @@ func (c *consumer) dueForRenewal() (due map[time.Duration][]*lease, next time.Ti
 		if !h.renewAt.After(now) {
 			h.renewAt = h.nextRenewal()
 			for i := range h.leases {
-				if l := &h.leases[i]; !l.forgotten && !l.lost.Load() {
+				if l := &h.leases[i]; (!l.reported.Load() || l.committing.Load()) && !l.lost.Load() {
 					due[h.length] = append(due[h.length], l)
 				}
 			}

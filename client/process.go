@@ -85,7 +85,11 @@ func (c *consumer) commitAll(ctx context.Context, leases []*lease) error {
 		for ; n < len(leases) && bytes+leases[n].output.bytes <= transactionBytes; n++ {
 			bytes += leases[n].output.bytes
 		}
-		failures, leases = append(failures, c.commit(ctx, leases[:n])), leases[n:]
+		failures = append(failures, c.commit(ctx, leases[:n]))
+		for _, l := range leases[:n] {
+			l.committing.Store(false)
+		}
+		leases = leases[n:]
 	}
 	return errors.Join(failures...)
 }

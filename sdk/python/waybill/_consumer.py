@@ -230,13 +230,13 @@ class Consumer:
             self._freed.set()
 
     async def _keep_alive(self) -> None:
-        """Extend every lease when the oldest is due. That goes on during a report, which a quota can make wait."""
+        """Extend every lease that needs it, when the oldest is due."""
         while not await self._ended.wait(max(min(self._renew_at - time.monotonic(), TICK_SECONDS), 0.01)):
             with self._lock:
                 now, seconds = time.monotonic(), self._lease_seconds
                 if now < self._renew_at:
                     continue
-                leases = [lease for lease in self._held if not lease.lost]
+                leases = [lease for lease in self._held if lease.needs_renewal()]
                 self._renew_at = now + seconds / RENEWALS_PER_LEASE if self._held else math.inf
             for start in range(0, len(leases), MAX_RECEIPTS):
                 await self._renew(leases[start : start + MAX_RECEIPTS], seconds)

@@ -22,6 +22,10 @@ class Lease:
         self.output: Output | None = None
         self.error: BaseException | None = None
 
+    def needs_renewal(self) -> bool:
+        """One that has been reported needs none, unless it has results, which a quota can make wait."""
+        return not self.lost and (not self.reported or (self.output is not None and self.error is None))
+
 
 def _sending(leases: list[Lease]) -> list[str]:
     """Return the receipts. A lease is extended until its own request goes, which may be after many others."""

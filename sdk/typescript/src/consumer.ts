@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { Api } from "./api.js";
 import { asError, Duplicate, Failure, WaybillError } from "./errors.js";
 import { Output } from "./output.js";
-import { type Lease, Reporter } from "./reports.js";
+import { type Lease, needsRenewal, Reporter } from "./reports.js";
 import { Backoff, type Transport } from "./transport.js";
 import type { Delivery } from "./types.js";
 
@@ -236,13 +236,13 @@ export class Consumer {
     this.#changed();
   }
 
-  /** Extends every lease when the oldest is due. That goes on during a report, which a quota can make wait. */
+  /** Extends every lease that needs it, when the oldest is due. */
   #planRenewal(): void {
     if (this.#held.size === 0) return;
     this.#renewal ??= setTimeout(() => {
       this.#renewal = undefined;
       this.#planRenewal();
-      const leases = [...this.#held].filter((lease) => !lease.lost);
+      const leases = [...this.#held].filter(needsRenewal);
       while (leases.length > 0) void this.#renew(leases.splice(0, MAX_RECEIPTS));
     }, Math.max(this.#leaseMs / RENEWALS_PER_LEASE, 10));
   }

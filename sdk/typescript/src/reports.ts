@@ -20,6 +20,11 @@ export interface Lease {
   error: Error | undefined;
 }
 
+/** One that has been reported needs none, unless it has results, which a quota can make wait. */
+export function needsRenewal(lease: Lease): boolean {
+  return !lease.lost && (!lease.reported || (lease.results.length > 0 && !lease.error));
+}
+
 /** Returns the receipts. A lease is extended until its own request goes, which may be after many others. */
 function sending(leases: Lease[]): string[] {
   for (const lease of leases) lease.reported = true;

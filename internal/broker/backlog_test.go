@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"waybill/internal/broker/brokertest"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/broker/log"
 	"waybill/internal/core/ledger"
 	"waybill/internal/core/route"
 	"waybill/internal/event"
@@ -65,6 +67,21 @@ func TestBacklogSeveralTimesTheWindow(t *testing.T) {
 	equal(f, "waits", backlog.ByWait, [ledger.NumWaits]int64{ledger.OnWorker: 300, ledger.OnKey: count - 300})
 	f.inKeyOrder(f.drain("s"), count)
 	equal(f, "in memory after the drain", f.stats("s").InMemory, 0)
+}
+
+func TestTheCacheCountsTheHeadersOfAKafkaBatchThatItHasUnpacked(t *testing.T) {
+	const events, headers = 10, 1000
+	cache := log.NewCache(16 << 20)
+	f := start(t, broker.Options{Cache: cache})
+	f.subscribe("s", nil)
+	sent := numbered(0, events, 0)
+	for i := range sent {
+		sent[i].Headers = slices.Repeat([]event.Header{{Name: "h"}}, headers)
+	}
+	_, err := f.ns.Publish(t.Context(), asKafkaBatch(sent))
+	f.ok(err)
+	f.drain("s")
+	equal(f, "whether it counts them", cache.Bytes() > events*headers*event.HeaderBytes, true)
 }
 
 func TestStragglersDoNotKeepTheirNeighboursInMemory(t *testing.T) {

@@ -3,6 +3,7 @@ package event
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"waybill/internal/event/pack"
 )
@@ -25,6 +26,9 @@ type Batch struct {
 	events       []*Event
 	unpack       sync.Once
 	unpackErr    error
+	// unpackedHeaders counts the headers of a Kafka batch, which is known only once it is unpacked. onUnpack is then called.
+	unpackedHeaders atomic.Int64
+	onUnpack        atomic.Pointer[func()]
 }
 
 // End is the offset after the batch's last.
@@ -56,9 +60,21 @@ func (b *Batch) Events() ([]*Event, error) {
 	b.unpack.Do(func() {
 		if b.events == nil {
 			b.events, b.unpackErr = b.unpackKafka()
+			b.countHeaders()
 		}
 	})
 	return b.events, b.unpackErr
+}
+
+func (b *Batch) countHeaders() {
+	headers := 0
+	for _, e := range b.events {
+		headers += len(e.Headers)
+	}
+	b.unpackedHeaders.Store(int64(headers))
+	if tell := b.onUnpack.Load(); tell != nil && headers > 0 {
+		(*tell)()
+	}
 }
 
 func (b *Batch) unpackKafka() ([]*Event, error) {

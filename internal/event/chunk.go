@@ -55,8 +55,23 @@ func (c *Chunk) End() int64 { return c.last().End() }
 // Size is about the number of bytes that the chunk takes in the log.
 func (c *Chunk) Size() int { return c.size }
 
-// Footprint is about the memory that the chunk holds once all of it is unpacked.
-func (c *Chunk) Footprint() int { return int(unsafe.Sizeof(*c)) + c.footprint }
+// Footprint is about the memory that the chunk holds once all of it is unpacked. The headers of a Kafka batch count only from then on.
+func (c *Chunk) Footprint() int {
+	n := int(unsafe.Sizeof(*c)) + c.footprint
+	for _, b := range c.Batches {
+		n += int(b.unpackedHeaders.Load()) * HeaderBytes
+	}
+	return n
+}
+
+// OnGrowth has grown called whenever a reader has added to the Footprint, in place of any function given before.
+func (c *Chunk) OnGrowth(grown func()) {
+	for _, b := range c.Batches {
+		if b.Kafka != nil {
+			b.onUnpack.Store(&grown)
+		}
+	}
+}
 
 const batchBytes = int(unsafe.Sizeof(Batch{}))
 

@@ -106,12 +106,13 @@ func TestFootprintCountsHeadersThatHaveNoBytes(t *testing.T) {
 	}
 }
 
-func TestFootprintDoesNotDependOnAnotherReadersUnpacking(t *testing.T) {
+func TestFootprintGrowsByTheHeadersThatAReaderUnpacks(t *testing.T) {
 	events := []Event{{Headers: []Header{{Name: "h"}}}}
 	var c Chunk
 	c.AppendKafka(kmsgBatch(0, 1, kmsgRecords(events)), events)
-	before := c.Footprint()
-	if _, err := c.At(0); err != nil || c.Footprint() != before {
-		t.Errorf("%d bytes became %d: %v", before, c.Footprint(), err)
+	before, after := c.Footprint(), 0
+	c.OnGrowth(func() { after = c.Footprint() })
+	if _, err := c.At(0); err != nil || after != before+HeaderBytes {
+		t.Errorf("%d bytes became %d: %v", before, after, err)
 	}
 }

@@ -144,7 +144,7 @@ func (b KafkaBatch) Estimate() (records, room int) {
 	if len(b) < kafkaRecordsAt {
 		return 0, 0
 	}
-	const usualHeaders, usualRatio, leastRoom = 4, 12, 16 << 10
+	const usualHeaders, usualRatio, leastRoom = 8, 12, 16 << 10
 	records = min(max(int(b.int32At(kafkaCountAt)), 0), MaxKafkaBatchRecords)
 	room = leastRoom + records*usualHeaders*HeaderBytes
 	if b.Codec() != KafkaUncompressed {

@@ -141,7 +141,9 @@ func (c *Cache) invalidate(p *Partition, span topic.Span) {
 }
 
 func (c *Cache) insert(p *Partition, chunk *event.Chunk) {
-	added := &cachedChunk{Chunk: chunk, partition: p, bytes: chunk.Footprint()}
+	added := &cachedChunk{Chunk: chunk, partition: p}
+	chunk.OnGrowth(func() { c.measureAgain(added) })
+	added.bytes = chunk.Footprint()
 	// A joined chunk can be read a moment before those that it replaces are invalidated.
 	i, _ := p.findCached(chunk.First())
 	overlaps := i < len(p.cached) && p.cached[i].First() < chunk.End()
@@ -152,6 +154,18 @@ func (c *Cache) insert(p *Partition, chunk *event.Chunk) {
 	p.cached, added.place = slices.Insert(p.cached, i, added), c.queue.PushBack(added)
 	c.bytes += added.bytes
 	c.evict()
+}
+
+// measureAgain charges for the headers that a reader has unpacked. Compressed, millions take a few kilobytes.
+func (c *Cache) measureAgain(chunk *cachedChunk) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := chunk.partition
+	if i, _ := p.findCached(chunk.First()); i < len(p.cached) && p.cached[i] == chunk {
+		bytes := chunk.Footprint()
+		c.bytes, chunk.bytes = c.bytes+bytes-chunk.bytes, bytes
+		c.evict()
+	}
 }
 
 // forget lets go of a partition that is gone, which its chunks would otherwise keep in memory.

@@ -35,7 +35,7 @@ type Reader struct {
 }
 
 // Full is for callers that chose their events by the size of the bodies, which leaves out headers.
-func (r *Reader) Full() bool { return r.eventBytes >= readerBytes }
+func (r *Reader) Full() bool { return r.eventBytes+r.structBytes >= readerBytes }
 
 // Read returns nil if the event is no longer stored. more is how many reads will follow.
 func (r *Reader) Read(ctx context.Context, p *Partition, offset int64, more int) (*event.Event, error) {

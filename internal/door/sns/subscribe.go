@@ -87,6 +87,8 @@ func (c *call) draftSubscription(t *topic, in *subscribeInput) (s *subscription,
 		err = invalid("Amazon SNS does not support this protocol string: %s", awsapi.Quoted(in.Protocol))
 	case t.fifo():
 		err = invalid("Invalid protocol type: %s", in.Protocol)
+	case c.ns.Reserves(t.Name):
+		err = invalid("TopicArn Reason: This topic takes only the server's own events, so no endpoint can be asked to confirm. Use a push subscription")
 	case schemeOf(in.Endpoint) != in.Protocol:
 		err = invalid("Endpoint must match the specified protocol")
 	default:

@@ -15,12 +15,12 @@ import (
 )
 
 // DeadLetterQueue gives the queue that a subscription's RedrivePolicy names. One that was read from a
-// file may start with a byte order mark.
+// file may start with a byte order mark. All of those are dropped, so that rights are checked on the queue that is then used.
 func DeadLetterQueue(redrivePolicy string) (name string, ok bool) {
 	var policy struct {
 		Target string `json:"deadLetterTargetArn"`
 	}
-	if json.Unmarshal([]byte(strings.TrimPrefix(redrivePolicy, "\uFEFF")), &policy) != nil {
+	if json.Unmarshal([]byte(strings.TrimLeft(redrivePolicy, "\uFEFF")), &policy) != nil {
 		return "", false
 	}
 	return awsapi.ResourceIn(policy.Target, "sqs")

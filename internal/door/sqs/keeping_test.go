@@ -10,6 +10,7 @@ import (
 	"waybill/internal/admin/audit"
 	"waybill/internal/broker/catalog"
 	"waybill/internal/broker/delivery"
+	"waybill/internal/core/ledger"
 	door "waybill/internal/door/sqs"
 	"waybill/internal/door/sqs/sqstest"
 	"waybill/internal/event"
@@ -48,6 +49,22 @@ func TestAMoveTaskLeavesWhatItsDestinationHasNoRoomFor(t *testing.T) {
 	f.Equal("moved", dead.AwaitMove("FAILED").ApproximateNumberOfMessagesMoved, int64(1))
 	q.Take("a1")
 	dead.Take("a2", "a3")
+}
+
+func TestAMoveTaskWaitsForMessagesThatItCannotTakeYet(t *testing.T) {
+	f := start(t, door.Config{})
+	q, dead, other := f.FIFO(), f.FIFO(), f.Standard()
+	q.DeadLetter(dead, "a1", "a2")
+	dead.AwaitVisible(2)
+	f.OK(f.ns.Subscriptions.Pause(f.Context(), dead.Name(), ledger.NoClass))
+	f.Must(dead.StartMove(sqs.StartMessageMoveTaskInput{}))
+	// A later task shows that the mover has been round.
+	f.Standard().DeadLetter(other, "b")
+	other.AwaitVisible(1)
+	f.Must(other.StartMove(sqs.StartMessageMoveTaskInput{}))
+	other.AwaitMove("COMPLETED")
+	f.OK(f.ns.Subscriptions.Resume(f.Context(), dead.Name(), ledger.NoClass))
+	f.Equal("moved", dead.AwaitMove("COMPLETED").ApproximateNumberOfMessagesMoved, int64(2))
 }
 
 func TestClearingARedrivePolicyThatIsNotThereKeepsOtherDoorsSettings(t *testing.T) {

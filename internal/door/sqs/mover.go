@@ -117,7 +117,12 @@ func (m *mover) step(ctx context.Context, queueID uint32) error {
 		if count == 0 {
 			return nil
 		}
-		moved, failure = m.move(ctx, source.Name, task.Destination, count)
+		if moved, failure = m.move(ctx, source.Name, task.Destination, count); moved == 0 && failure == nil {
+			// What is left may be paused, or behind a message of its group that someone is looking at.
+			if stats, err := m.ns.Subscriptions.Stats(source.Name); err == nil && visibleMessages(&stats) > 0 {
+				return nil
+			}
+		}
 	}
 	return m.update(context.WithoutCancel(ctx), queueID, func(history *moveHistory) error {
 		// A reload in the meantime may have undone the task's start.

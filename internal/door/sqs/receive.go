@@ -7,8 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"waybill/internal/base/lists"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/core/ledger"
 	"waybill/internal/door/common/awsapi"
 	"waybill/internal/door/common/notification"
 	"waybill/internal/protocol/sqs"
@@ -82,13 +84,28 @@ func (c *call) receive(q *queue, opts delivery.ReceiveOptions) ([]delivery.Deliv
 	if errors.Is(err, errs.ErrInFlightLimit) {
 		return nil, c.refuseOverLimit(q, opts.Wait)
 	}
-	return deliveries, err
+	return c.keepWhatFits(q, deliveries), err
+}
+
+// usualAttributeBytes is reserved for each message before its attributes have been read.
+const usualAttributeBytes = 1024
+
+// keepWhatFits gives back the messages for whose larger attributes there is no memory. The first always fits.
+func (c *call) keepWhatFits(q *queue, deliveries []delivery.Delivery) []delivery.Delivery {
+	for i, d := range deliveries {
+		if !c.share.TryAdd(awsapi.BodyCopies*(d.Event.Size()-len(d.Event.Body)-usualAttributeBytes)) && i > 0 {
+			receipts := lists.Map(deliveries[i:], func(d delivery.Delivery) delivery.Receipt { return d.Receipt })
+			// If this fails the leases have ended with their queue or engine.
+			_, _ = c.ns.Workers.Settle(context.WithoutCancel(c.ctx), q.Name, ledger.Outcome{Action: ledger.Unsent}, receipts...)
+			return deliveries[:i]
+		}
+	}
+	return deliveries
 }
 
 // reserve waits for the memory that an answer of that many messages takes.
 func (c *call) reserve(ctx context.Context, count, bodyBytes int) error {
-	const attributeBytes = 1024
-	return c.share.Reserve(ctx, awsapi.BodyCopies*(bodyBytes+count*attributeBytes))
+	return c.share.Reserve(ctx, awsapi.BodyCopies*(bodyBytes+count*usualAttributeBytes))
 }
 
 // refuseOverLimit follows AWS: only a short poll of a standard queue gets an error, and the others

@@ -115,6 +115,7 @@ func (ch *channel) publishLarge(spool *buffers.Spool) error {
 			err = c.awaitQuota()
 		}
 		c.throttle.admitted = err == nil
+		defer func() { c.throttle.admitted = false }() // A message that is refused leaves no pass for the next.
 	}
 	if err == nil && ch.tx == nil && c.ns.DiskShort() {
 		err = c.awaitDisk()

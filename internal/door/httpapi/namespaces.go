@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 
@@ -11,7 +10,6 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/admin/audit"
 	"waybill/internal/admin/namespaces"
-	"waybill/internal/broker/quotas"
 	"waybill/internal/core/quota"
 )
 
@@ -93,7 +91,7 @@ func withinQuota(publish rawHandler) rawHandler {
 		if r.Header.Get("Expect") == "" {
 			_, _ = io.CopyN(io.Discard, r.Body, maxBatchBytes)
 		}
-		return closeIfUncounted(w, err)
+		return err
 	}
 }
 
@@ -103,13 +101,4 @@ func (s *Server) quotaUses(c *Caller) ([]client.QuotaUse, error) {
 		return nil, nil
 	}
 	return namespaces.Uses(c.Namespace.whole, s.config.Connections)
-}
-
-// closeIfUncounted passes on a quota's refusal. If that is for lack of room for the connection, it closes
-// it, so that a client with a pool comes round to the connections that are counted.
-func closeIfUncounted(w http.ResponseWriter, err error) error {
-	if refusal, ok := errors.AsType[*quotas.Refusal](err); ok && refusal.Kind == quota.Connections {
-		w.Header().Set("Connection", "close")
-	}
-	return err
 }

@@ -63,7 +63,7 @@ func (s *Server) transact(w http.ResponseWriter, r *http.Request, c *Caller) err
 	// One that only acks is a consumer's, and passes every quota.
 	if slices.ContainsFunc(step.Publications, func(p broker.Publication) bool { return len(p.Events) > 0 }) {
 		if err := c.Namespace.whole.Quotas.Connect(c.listed); err != nil {
-			return closeIfUncounted(w, err)
+			return err
 		}
 	}
 	// The digest leaves out the trace, because a retry may have one of its own.

@@ -14,6 +14,7 @@ import (
 	"waybill/internal/access/auth"
 	"waybill/internal/broker/errs"
 	"waybill/internal/broker/quotas"
+	"waybill/internal/core/quota"
 	"waybill/internal/protocol/wire"
 )
 
@@ -82,6 +83,10 @@ func ProblemOf(header http.Header, err error) *huma.ErrorModel {
 	case overQuota != nil:
 		header.Set("Retry-After", strconv.Itoa(int(math.Ceil(overQuota.Wait.Seconds()))))
 		header.Set(wire.QuotaHeader, string(overQuota.Kind))
+		if overQuota.Kind == quota.Connections {
+			// A client with a pool then comes round to the connections that are counted.
+			header.Set("Connection", "close")
+		}
 	case status == http.StatusUnauthorized:
 		header["Www-Authenticate"] = []string{`Basic realm="Waybill", charset="UTF-8"`, `Bearer realm="Waybill"`}
 	case status == http.StatusServiceUnavailable, status == http.StatusTooManyRequests:

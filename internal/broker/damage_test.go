@@ -194,11 +194,14 @@ func TestADamagedPageWhoseEventsAreLostInTheArchiveStopsNothingElse(t *testing.T
 		}
 	}
 	f.publish("a1")
+	f.wantLosses("until the archive gives")
 
 	for name, content := range objects {
 		f.ok(f.s3.Direct.Put(t.Context(), name, content))
 	}
-	f.crash()
+	for deadline := time.Now().Add(time.Minute); f.ns.Tick(f.Context()) != nil; time.Sleep(50 * time.Millisecond) {
+		equal(f.fixture, "time is left", time.Now().Before(deadline), true)
+	}
 	equal(f.fixture, "deliveries", len(f.drainPastReloads("s")), archivedEvents-128+1)
 }
 

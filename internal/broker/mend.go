@@ -5,21 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"waybill/internal/broker/commit"
 	"waybill/internal/broker/damage"
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
+	"waybill/internal/broker/log"
 	"waybill/internal/broker/rows"
 	"waybill/internal/store"
-	"waybill/internal/store/tier"
 )
 
 // A lost page leaves counters, lanes, keys and pins untrue, in memory as on disk. So it is mended in the store,
 // between two loads, where no rule of the running engine needs to know of it.
-
-const shortestMendRest, longestMendRest = time.Minute, 15 * time.Minute
 
 // mender decides when a namespace stops for that.
 type mender struct {
@@ -31,6 +30,8 @@ type mender struct {
 	rest      time.Duration
 	restUntil time.Time
 	stuck     error
+	// putOff is set while a mend waits for the archive. Each try would be a reload, so none is made until that answers.
+	putOff atomic.Bool
 }
 
 // watch returns the context of an engine's run.
@@ -47,7 +48,7 @@ func (m *mender) watch(ctx context.Context) (context.Context, context.CancelCaus
 func (m *mender) ask() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.stuck != nil || time.Now().Before(m.restUntil) {
+	if m.stuck != nil || m.putOff.Load() || time.Now().Before(m.restUntil) {
 		return false
 	}
 	if m.asked = true; m.stop != nil {
@@ -62,34 +63,57 @@ func (m *mender) load(ctx context.Context, lock *commit.Lock, s store.Store, opt
 	asked := m.asked
 	m.mu.Unlock()
 	opts.askToMend = m.ask
-	if !asked {
+	if m.putOff.Store(false); !asked {
 		if e, err := load(ctx, lock, s, opts); !errors.Is(err, delivery.ErrPageDamaged) {
 			return m.noteStuck(e), err
 		}
 	}
 	changed, err := mendPages(ctx, lock, s, opts)
-	if errors.Is(err, tier.ErrUnreadable) {
-		// The rest of the namespace must not wait for the archive. The next read of the page after the rest asks again.
-		opts.Logger.Warn("a damaged page of delivery records cannot be mended until the archive gives its events", "error", err)
-		changed, err = false, nil
-	} else if err != nil && !errors.Is(err, errs.ErrDamaged) {
+	unread, needsArchive := errors.AsType[*log.UnreadChunks](err)
+	if err != nil && !needsArchive && !errors.Is(err, errs.ErrDamaged) {
 		return nil, err
 	}
 	m.mu.Lock()
-	if m.asked, m.stuck = false, err; !changed {
-		m.rest = min(max(2*m.rest, shortestMendRest), longestMendRest)
+	if m.asked = false; needsArchive {
+		m.putOff.Store(true)
+	} else if m.stuck = err; !changed {
+		m.rest = max(2*m.rest, time.Minute)
 		m.restUntil = time.Now().Add(m.rest)
 	}
 	m.mu.Unlock()
 	e, err := load(ctx, lock, s, opts)
+	if needsArchive && err == nil {
+		detail := fmt.Sprintf("A page of delivery records is damaged, and its subscription waits until the archive gives the page's events: %v.", unread)
+		e.log.Damage().Stuck(e.commits, pagesPlace, damage.Loss{Detail: detail}, m.putOff.Load)
+		go m.awaitArchive(e.commits, unread.Keys)
+	}
 	return m.noteStuck(e), err
 }
+
+// awaitArchive lets a mend be asked for again once some chunks can be read. It ends with the pipeline.
+func (m *mender) awaitArchive(commits *commit.Pipeline, chunks store.Range) {
+	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
+		select {
+		case <-commits.Done():
+			return
+		case <-time.After(pause):
+		}
+		if _, err := commits.Store.Scan(context.Background(), chunks); err == nil || errors.Is(err, errs.ErrDamaged) {
+			m.putOff.Store(false)
+			return
+		}
+	}
+}
+
+// pagesPlace is what the register of damage calls all the pages.
+const pagesPlace = "pages"
 
 func (m *mender) noteStuck(e *engine) *engine {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.stuck != nil && e != nil {
-		e.log.Damage().Stuck(e.commits, damage.Loss{Detail: fmt.Sprintf("Delivery records cannot be read, and cannot be passed: %v.", m.stuck)}, func() bool { return true })
+		detail := fmt.Sprintf("Delivery records cannot be read, and cannot be passed: %v. %s", m.stuck, damage.Salvage)
+		e.log.Damage().Stuck(e.commits, pagesPlace, damage.Loss{Detail: detail}, func() bool { return true })
 	}
 	return e
 }

@@ -51,6 +51,7 @@ type Register struct {
 // obstacle is damage that is in the way for as long as remains says so.
 type obstacle struct {
 	Loss
+	place   string
 	remains func() bool
 }
 
@@ -84,13 +85,14 @@ func (r *Register) Add(commits *commit.Pipeline, loss Loss) {
 	commits.Logger.Error("stored data is lost", "detail", loss.Detail)
 }
 
-// Stuck notes damage that only a salvage can remove, in place of any earlier note about its topic or subscription.
+// Salvage is the advice for damage that nothing else can remove.
+const Salvage = `Stop the server and run "waybill check --salvage".`
+
+// Stuck notes damage that is in the way, in place of any earlier note about the same place.
 // remains is called under the lock, and ends the note once the damage is no longer in the way.
-func (r *Register) Stuck(commits *commit.Pipeline, loss Loss, remains func() bool) {
+func (r *Register) Stuck(commits *commit.Pipeline, place string, loss Loss, remains func() bool) {
 	loss.At = commit.TimeOf(commits.Now)
-	loss.Detail += ` Stop the server and run "waybill check --salvage".`
-	r.stuck = slices.DeleteFunc(r.stuck, func(o obstacle) bool { return o.Topic == loss.Topic && o.Subscription == loss.Subscription })
-	r.stuck = append(r.stuck, obstacle{loss, remains})
+	r.stuck = append(slices.DeleteFunc(r.stuck, func(o obstacle) bool { return o.place == place }), obstacle{loss, place, remains})
 }
 
 // Since lists what is stuck, and then the losses from a time on.

@@ -155,9 +155,9 @@ func (p *Partition) mend(ctx context.Context, offset int64, why error) (*event.C
 		l.commits.Lock()
 		defer l.commits.Unlock()
 		loss, place := p.newLoss()
-		loss.Detail = fmt.Sprintf("Offset %d of %s cannot be read, and cannot be passed: %v.", offset, place, err)
+		loss.Detail = fmt.Sprintf("Offset %d of %s cannot be read, and cannot be passed: %v. %s", offset, place, err, damage.Salvage)
 		p.blindAt, p.stuckAt = time.Now(), &offset
-		l.damage.Stuck(l.commits, loss, func() bool { return p.stuckAt != nil && l.topics[p.Topic.ID] == p.Topic && p.Keeps(offset) })
+		l.damage.Stuck(l.commits, place, loss, func() bool { return p.stuckAt != nil && l.topics[p.Topic.ID] == p.Topic && p.Keeps(offset) })
 	}
 	return chunk, err
 }

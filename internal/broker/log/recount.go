@@ -12,6 +12,7 @@ import (
 	"waybill/internal/core/topic"
 	"waybill/internal/event"
 	"waybill/internal/store"
+	"waybill/internal/store/tier"
 )
 
 // What is here works on a log that is loaded and not running. It adds to the open commit.
@@ -44,6 +45,12 @@ func (r *Recount) Need(id event.ID) {
 	}
 }
 
+// UnreadChunks is the error of a recount that needs chunks which the archive does not give. A scan of Keys meets it again.
+type UnreadChunks struct {
+	Keys store.Range
+	error
+}
+
 // EachUnaccounted visits the readable, committed events that are pinned for more records than have been counted.
 func (r *Recount) EachUnaccounted(ctx context.Context, visit func(*Partition, *event.Event)) error {
 	for _, p := range r.log.allPartitions() {
@@ -52,9 +59,14 @@ func (r *Recount) EachUnaccounted(ctx context.Context, visit func(*Partition, *e
 				continue
 			}
 			keys := store.Range{From: p.key(rows.Chunk, pin.First), To: p.key(rows.Chunk, pin.End), MaxRows: 256, MaxBytes: chunkBytes}
-			err := store.WalkPast(ctx, r.log.commits.Store, keys,
-				func(row store.Row) error { return p.eachCommitted(ctx, row, visit) }, func(store.Hole) error { return nil })
-			if err != nil {
+			left := keys
+			err := store.WalkPast(ctx, r.log.commits.Store, keys, func(row store.Row) error {
+				left.From = rows.Key(row.Key).Next()
+				return p.eachCommitted(ctx, row, visit)
+			}, func(store.Hole) error { return nil })
+			if errors.Is(err, tier.ErrUnreadable) {
+				return &UnreadChunks{left, err}
+			} else if err != nil {
 				return err
 			}
 		}

@@ -44,6 +44,12 @@ func TopicWarnings(ns *broker.Namespace, t catalog.Topic) []string {
 		_, err := ns.Topics.Settings(t.Alternate)
 		w.addIf(errors.Is(err, errs.ErrNotFound), "alternate: %s", Missing("topic", t.Alternate))
 	}
+	for i := 0; t.Collect && i < len(t.Bindings); i++ {
+		if source, err := ns.Topics.Settings(t.Bindings[i].Topic); err == nil && source.Collect && source.Name != t.Name {
+			w.addIf(true, "collect: a copy is not collected again, so this topic gets only what is published straight to %q", source.Name)
+			break
+		}
+	}
 	w.bindings(t.Bindings, routingIn(ns))
 	return w
 }

@@ -11,6 +11,7 @@ import (
 	"waybill/internal/broker/delivery"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/ledger"
+	"waybill/internal/core/route"
 	"waybill/internal/event"
 )
 
@@ -139,6 +140,19 @@ func TestASubscriptionThatExpiresFirstForwardsWhatHasExpired(t *testing.T) {
 		equal(f, "time is left", time.Now().Before(deadline), true)
 	}
 	equal(f, "forwarded", f.stats("dead").Pending, 2)
+}
+
+func TestALimitBehindACollectingTopicIsToldToThePublisher(t *testing.T) {
+	f := start(t, broker.Options{})
+	f.topic("copies", func(t *catalog.Topic) { t.Collect, t.Bindings = true, []route.Binding{{Topic: "t"}} })
+	f.subscribe("full", func(s *catalog.Subscription) {
+		limitedTo(1, catalog.RejectNew)(s)
+		s.Bindings = []route.Binding{{Topic: "copies"}}
+	})
+	placed := f.publish("a1", "b1")
+	equal(f, "which overflowed", [2]bool{placed[0].Overflowed, placed[1].Overflowed}, [2]bool{false, true})
+	_, err := f.ns.Commit(t.Context(), broker.Step{Strict: true, Publications: []broker.Publication{{Topic: "t", Events: numbered(0, 1, 0)}}})
+	f.fails(err, errs.ErrConflict)
 }
 
 func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -40,7 +41,7 @@ var errNotKept = errors.New("nothing would keep the event")
 
 // planPublications routes the events, and fills in the placements of repeats. It changes nothing else.
 func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements []Placement, maxRecords int) error {
-	p, r, added := &e.plan, &e.plan.routes, additions{}
+	p, r, added, copiedRecords := &e.plan, &e.plan.routes, additions{}, 0
 	p.topics, r.reached, r.ends = p.topics[:0], r.reached[:0], r.ends[:0]
 	for i := range step.Publications {
 		pub := &step.Publications[i]
@@ -62,7 +63,8 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 			ev, start := &pub.Events[j], len(r.reached)
 			r.reached = e.route(r.reached, entry, ev)
 			r.ends = append(r.ends, len(r.reached))
-			e.screenCopies(r.reached[start:], ev)
+			byCopies := e.reachedByCopies(r.reached[start:], ev)
+			copiedRecords += len(byCopies)
 			switch {
 			case p.screening.Questions() > MaxPublishRecords && !pub.forwarded:
 				return event.TooLarge("filters to run for one publish", p.screening.Questions(), MaxPublishRecords)
@@ -70,12 +72,12 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 				r.reached = r.reached[:start]
 			case len(r.reached) > MaxPublishRecords:
 				return event.TooLarge("delivery records in one publish", len(r.reached), MaxPublishRecords)
-			case len(r.reached) > maxRecords:
+			case len(r.reached)+copiedRecords > maxRecords:
 				return commit.ErrNoRoom
 			case pub.forwarded && len(r.reached) == start && (t.InboxOf != nil || t.Retention.Age == 0):
 				return errNotKept
 			case step.Strict:
-				if err := e.checkRoom(added, r.reached[start:], ev); err != nil {
+				if err := cmp.Or(e.checkRoom(added, r.reached[start:], ev), e.checkRoom(added, byCopies, ev)); err != nil {
 					return err
 				}
 			}
@@ -87,13 +89,14 @@ func (e *engine) planPublications(step *Step, seen *log.DedupSession, placements
 	return nil
 }
 
-// screenCopies asks for the verdicts that collect will need, by which time it is too late to let go of the lock.
-func (e *engine) screenCopies(reached []catalog.Target, ev *event.Event) {
-	for i := 0; e.catalog.HasFilters() && i < len(reached); i++ {
-		if t := reached[i].Topic; t != nil {
-			e.route(nil, t, ev)
+// reachedByCopies also asks for the verdicts that collect will need, by which time it is too late to let go of the lock.
+func (e *engine) reachedByCopies(reached []catalog.Target, ev *event.Event) (onward []catalog.Target) {
+	for _, to := range reached {
+		if to.Topic != nil {
+			onward = e.route(onward, to.Topic, ev)
 		}
 	}
+	return onward
 }
 
 // route leaves out the subscriptions through which a dead letter would circle.
@@ -229,7 +232,7 @@ func (e *engine) placeEvent(p *log.Partition, events []event.Event, reached []ca
 	p.Identify(ev, 0)
 	placement, records := e.addRecords(ev, reached)
 	p.Append(events, nil, records)
-	e.collect(ev, reached)
+	placement.Overflowed = e.collect(ev, reached) || placement.Overflowed
 	return placement
 }
 
@@ -244,7 +247,7 @@ func (e *engine) placeBatch(p *log.Partition, pub *Publication, routes *routes, 
 	p.Append(pub.Events, pub.Kafka, total)
 	// Copies come afterwards, because a batch's sequence numbers must be consecutive.
 	for i := range pub.Events {
-		e.collect(&pub.Events[i], again.next())
+		placements[i].Overflowed = e.collect(&pub.Events[i], again.next()) || placements[i].Overflowed
 	}
 }
 
@@ -261,11 +264,12 @@ func (e *engine) addRecords(ev *event.Event, reached []catalog.Target) (_ Placem
 
 // collect logs a copy in each collecting topic that the event reached. A copy goes on to that
 // topic's subscriptions, but is not collected again.
-func (e *engine) collect(ev *event.Event, reached []catalog.Target) {
+func (e *engine) collect(ev *event.Event, reached []catalog.Target) (overflowed bool) {
 	for _, to := range reached {
 		if t := to.Topic; t != nil {
 			onward := slices.DeleteFunc(e.route(nil, t, ev), func(to catalog.Target) bool { return to.Topic != nil })
-			e.placeEvent(e.log.Topic(t).PartitionFor(ev.Key), []event.Event{*ev}, onward)
+			overflowed = e.placeEvent(e.log.Topic(t).PartitionFor(ev.Key), []event.Event{*ev}, onward).Overflowed || overflowed
 		}
 	}
+	return overflowed
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"waybill/internal/broker/catalog"
@@ -144,9 +145,12 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 	if err := e.planPublications(step, seen, placements, maxRecords); err != nil {
 		return err
 	}
-	e.placePublications(step.Publications, seen, placements)
-	for _, s := range step.Settlements {
-		e.delivery.Settle(s)
+	// Placing can hand a record whose lease has run out to another worker, and a step that happens once must not lose it.
+	if step.once != nil {
+		e.settle(step.Settlements)
+	}
+	if e.placePublications(step.Publications, seen, placements); step.once == nil {
+		e.settle(step.Settlements)
 	}
 	if e.delivery.ApplyLimits() && len(placements) > 0 {
 		placements[0].Forwarding = true
@@ -154,6 +158,12 @@ func (e *engine) take(step *Step, seen *log.DedupSession, placements []Placement
 	documents.Set(e.commits, step.Documents)
 	step.once.remember(placements)
 	return nil
+}
+
+func (e *engine) settle(settlements []delivery.Settlement) {
+	for _, s := range settlements {
+		e.delivery.Settle(s)
+	}
 }
 
 // forward takes the step that publishes a dead letter and settles its record, so a crash can neither lose nor double it.
@@ -166,5 +176,5 @@ func (e *engine) forward(letter []event.Event, to *catalog.Forward, settlement d
 		pub.Subscription = cmp.Or(to.Subscription, letter[0].Type)
 	}
 	step := &Step{Publications: []Publication{pub}, Settlements: []delivery.Settlement{settlement}, screening: screening}
-	return e.take(step, nil, make([]Placement, 1), MaxPublishRecords)
+	return e.take(step, nil, make([]Placement, 1), math.MaxInt)
 }

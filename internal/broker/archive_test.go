@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -242,6 +243,24 @@ func TestAFailingArchiveTakesNothingAndGivesNothingWrong(t *testing.T) {
 			equal(f.fixture, "the events checked", f.check().Events, archivedEvents)
 		})
 	}
+}
+
+func TestAConsumerKeepsItsOrderThroughAnOutageOfTheArchive(t *testing.T) {
+	f := startArchived(t)
+	f.subscribe("s", func(s *catalog.Subscription) { s.Ordered = false })
+	f.fillAndMove()
+	f.s3.Set(faulty.Down)
+	c := f.attach("s", delivery.ConsumerOptions{})
+	defer c.Detach()
+	var once sync.Once
+	// It is leased behind the archived events, and could be read at once.
+	c.BeforeRead = func(context.Context, int, int) error { once.Do(func() { f.publish("late") }); return nil }
+	got, err := c.Next(t.Context())
+	f.s3.Set(faulty.None)
+	for ; err == nil && len(got) == 0; got, err = c.Next(t.Context()) {
+	}
+	f.ok(err)
+	equal(f.fixture, "the first delivery", string(got[0].Event.Body), string(archivedBody(0)))
 }
 
 func TestAReplayThatWaitsForTheArchiveHoldsUpNoOtherChore(t *testing.T) {

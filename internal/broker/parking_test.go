@@ -149,6 +149,26 @@ func TestParkedRecordsExpireAndAreForwarded(t *testing.T) {
 	f.staysInWindow("s")
 }
 
+func TestADeepSubscriptionForwardsAllThatHasExpiredBeforeItGoes(t *testing.T) {
+	for _, idle := range []bool{false, true} {
+		t.Run(fmt.Sprint("idle=", idle), func(t *testing.T) {
+			f := startDeep(t, 0, func(s *catalog.Subscription) {
+				if s.Forward = (&catalog.Forward{Subscription: "dead"}); idle {
+					s.IdleExpiry = time.Hour
+				}
+			}, func(ev *event.Event) { ev.TTL, ev.HasTTL = time.Minute, true })
+			f.subscribe("dead", func(s *catalog.Subscription) { s.Bindings = nil })
+			if f.clock.Advance(2 * time.Hour); idle {
+				f.advance(0)
+			} else {
+				_, err := f.ns.Subscriptions.Delete(t.Context(), "s", delivery.DeleteGuard{})
+				f.ok(err)
+			}
+			equal(f, "forwarded", f.stats("dead").Pending, deep)
+		})
+	}
+}
+
 func TestLengthLimitDropsTheOldestOfADeepBacklog(t *testing.T) {
 	f := startDeep(t, 0, nil, nil)
 	f.subscribe("s", func(s *catalog.Subscription) {

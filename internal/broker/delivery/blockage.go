@@ -195,8 +195,8 @@ func (d *Dispatcher) wantsRecount(s *subscription) bool {
 		return false
 	case last.outdated || now.repaired != last.of.repaired || now.settingsAt != last.of.settingsAt:
 		return true
-	case keys > 0 && keys == now.dead:
-		return false // Each dead letter blocks its key, and will until it is repaired.
+	case keys > 0 && keys == now.dead && now.pending == last.of.pending && now.failures == last.of.failures:
+		return false // Each dead letter blocks its key, and will until it is repaired. Nor has anything come to wait.
 	}
 	return time.Since(last.endedAt) > time.Duration(max(recountFactor, sharedRecountFactor*d.largeBacklogs.Load()))*last.cost
 }

@@ -141,7 +141,12 @@ func (c *Consumer) Next(ctx context.Context) ([]Delivery, error) {
 			}
 			continue
 		}
-		if deliveries, err := c.read(ctx, leases); errors.Is(err, tier.ErrUnreadable) {
+		deliveries, err := c.read(ctx, leases)
+		if len(deliveries) < len(leases) {
+			// What was leased meanwhile must not overtake what has been given back. If the pipeline has stopped, so has the consumer.
+			_ = d.commits.Locked(func() error { c.takeBackQueued(); return nil })
+		}
+		if errors.Is(err, tier.ErrUnreadable) {
 			// An error would end the connection, with its other consumers.
 			const archiveRetry = 250 * time.Millisecond
 			time.Sleep(archiveRetry)
@@ -228,13 +233,19 @@ func (c *Consumer) Detach() {
 
 func (c *Consumer) end(reason error) {
 	c.leave()
-	c.dispatcher.takeBack(c.subscription, slices.Concat(c.ready, c.syncing, c.open))
+	c.takeBackQueued()
 	// With a single active consumer, the next in line is waiting.
 	if c.dispatcher.subscriptions[c.subscription.id] != nil {
 		c.dispatcher.touch(c.subscription)
 	}
-	c.ready, c.syncing, c.open, c.ended = nil, nil, nil, reason
+	c.ended = reason
 	wait.Wake(c.wake)
+}
+
+// takeBackQueued ends the leases that Next has not taken.
+func (c *Consumer) takeBackQueued() {
+	c.dispatcher.takeBack(c.subscription, slices.Concat(c.ready, c.syncing, c.open))
+	c.ready, c.syncing, c.open, c.openBytes = nil, nil, nil, 0
 }
 
 // leave takes the consumer out of the running for new deliveries.

@@ -19,11 +19,11 @@ type lease struct {
 // advance is a subscription's turn in the commit being sealed. Handing out comes here, after the
 // commit's publishes and acks, so that they and the leases they allow share one sync.
 func (d *Dispatcher) advance(s *subscription) {
-	if s.Forward != nil && s.idleDeadline() <= d.commits.Now {
+	if s.Forward != nil && s.idleDeadline(d.commits.Now) <= d.commits.Now {
 		// A late turn finds both due: records whose TTL has run out, and the subscription. They put its end off.
 		d.serveAndShed(s)
 	}
-	if s.idleDeadline() <= d.commits.Now {
+	if s.idleDeadline(d.commits.Now) <= d.commits.Now {
 		d.delete(s)
 	}
 	d.serveAndShed(s)
@@ -48,8 +48,8 @@ func (d *Dispatcher) serve(s *subscription) {
 	}
 }
 
-func (s *subscription) idleDeadline() int64 {
-	if s.IdleExpiry == 0 || s.Deleted || len(s.consumers)+len(s.receivers) > 0 || s.isForwarding() {
+func (s *subscription) idleDeadline(now int64) int64 {
+	if s.IdleExpiry == 0 || s.Deleted || len(s.consumers)+len(s.receivers) > 0 || s.isForwarding(now) {
 		return ledger.Never
 	}
 	return s.usedAt + s.IdleExpiry.Milliseconds()

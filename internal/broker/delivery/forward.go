@@ -11,17 +11,20 @@ import (
 	"waybill/internal/event"
 )
 
-// A slice of forwarding ends at either bound.
+// A slice of forwarding ends at any of these bounds. forwardedRecords counts the records that its letters make.
 const (
-	forwardRecords = 1024
-	forwardBytes   = commit.MaxBytes
+	forwardedRecords = 8 * forwardRecords
+	forwardRecords   = 1024
+	forwardBytes     = commit.MaxBytes
 )
 
 func (s *subscription) hasForwards() bool { return len(s.ledger.Forwards(1)) > 0 }
 
-func (s *subscription) isForwarding() bool { return s.Forward != nil && s.hasForwards() }
+func (s *subscription) isForwarding(now int64) bool {
+	return s.Forward != nil && (s.hasForwards() || s.ledger.MayForwardParked(now))
+}
 
-// forwardsAwaited bounds the slices of forwarding that a caller waits for.
+// forwardsAwaited bounds the slices of forwarding that a caller waits for, unless the rest would be deleted.
 const forwardsAwaited = 16
 
 // FinishForwards forwards now the dead letters that publishes and nacks have made, and those that
@@ -38,48 +41,17 @@ func (ws Workers) FinishForwards(ctx context.Context) error {
 		}
 		return err
 	}
-	return d.forwardNow(ctx, slice, func() *subscription {
+	next := func() (*subscription, error) {
 		for s := range d.forwarding {
 			if s.hasForwards() {
-				return s
+				return s, nil
 			}
 			delete(d.forwarding, s)
 		}
-		return nil
-	})
-}
-
-// forwardBeforeDeleting keeps a deletion from taking the dead letters that are already on their way.
-func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
-	// One that cannot be read must not make its subscription impossible to delete.
-	_ = d.forwardNow(ctx, d.forwardInTurn, func() *subscription {
-		if s, _ := d.named(name); s != nil && s.isForwarding() {
-			return s
-		}
-		return nil
-	})
-}
-
-// forwardBeforeAutoDelete is forwardBeforeDeleting for the consumer whose leaving deletes its subscription.
-func (c *Consumer) forwardBeforeAutoDelete() {
-	_ = c.dispatcher.forwardNow(context.Background(), c.dispatcher.forwardInTurn, func() *subscription {
-		if s := c.subscription; c.ended == nil && s.AutoDelete && len(s.consumers) == 1 && s.isForwarding() {
-			return s
-		}
-		return nil
-	})
-}
-
-func (d *Dispatcher) forwardInTurn(ctx context.Context, s *subscription) error {
-	s.working.Lock()
-	defer s.working.Unlock()
-	return d.forwardSlice(ctx, s)
-}
-
-// forwardNow does a slice for each subscription that next gives, under the lock, until it gives nil.
-func (d *Dispatcher) forwardNow(ctx context.Context, slice chore, next func() *subscription) error {
+		return nil, nil
+	}
 	for range forwardsAwaited {
-		s, err := commit.View(d.commits, func() (*subscription, error) { return next(), nil })
+		s, err := commit.View(d.commits, next)
 		if s == nil {
 			return err
 		}
@@ -88,6 +60,55 @@ func (d *Dispatcher) forwardNow(ctx context.Context, slice chore, next func() *s
 		}
 	}
 	return nil
+}
+
+// forwardBeforeDeleting keeps a deletion from taking the dead letters that are already on their way.
+func (d *Dispatcher) forwardBeforeDeleting(ctx context.Context, name string) {
+	d.forwardAll(ctx, func() *subscription { s, _ := d.named(name); return s })
+}
+
+// forwardBeforeAutoDelete is forwardBeforeDeleting for the consumer whose leaving deletes its subscription.
+func (c *Consumer) forwardBeforeAutoDelete() {
+	c.dispatcher.forwardAll(context.Background(), func() *subscription {
+		if s := c.subscription; c.ended == nil && s.AutoDelete && len(s.consumers) == 1 {
+			return s
+		}
+		return nil
+	})
+}
+
+// forwardAll does the chores that forward the letters of the subscription that doomed gives, under the lock. It stops at
+// an error, and after as many slices as the records that it first saw could need, so nothing makes a deletion impossible.
+func (d *Dispatcher) forwardAll(ctx context.Context, doomed func() *subscription) {
+	for slice, most := int64(0), int64(forwardsAwaited); slice < most; slice++ {
+		var next chore
+		s, _ := commit.View(d.commits, func() (*subscription, error) {
+			s := doomed()
+			if s == nil || s.Forward == nil {
+				return nil, nil
+			}
+			// The records of a page that has just been read may have expired.
+			d.touch(s)
+			if s.ledger.Advance(d.commits.Now); !s.isForwarding(d.commits.Now) {
+				return nil, nil
+			}
+			if tally := s.tally(); slice == 0 {
+				most += 2 * (tally.pending + tally.dead)
+			}
+			if next = d.pageIn; s.hasForwards() {
+				next = d.forwardSlice
+			}
+			return s, nil
+		})
+		if s == nil {
+			return
+		}
+		s.working.Lock()
+		err := next(ctx, s)
+		if s.working.Unlock(); err != nil {
+			return
+		}
+	}
 }
 
 // forwardSlice reads the events of some dead letters that wait to be forwarded, and forwards them.
@@ -127,8 +148,10 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 			if s.corrections != corrections {
 				return nil
 			}
-			for i, letter := range letters {
-				if letter.Event != nil {
+			// Each letter may reach many subscriptions.
+			open := d.commits.Open()
+			for i, limit := 0, open.Records+forwardedRecords; i < len(letters) && open.Records < limit; i++ {
+				if letter := letters[i]; letter.Event != nil {
 					d.forward(s, &letter, &outgoing[i], screening)
 				} else if r := s.ledger.Window.Find(letter.Receipt.Seq); r != nil && r.ForwardDue() && letter.partition.Keeps(letter.offset) {
 					s.ledger.CancelForward(d.commits.Now, r) // Its event has been written off.

@@ -20,7 +20,7 @@ func (d *Dispatcher) noteOverLimit(s *subscription) {
 func (d *Dispatcher) ApplyLimits() (forwarding bool) {
 	for i, s := range d.overLimit {
 		d.overLimit[i], s.listedOverLimit = nil, false
-		if d.applyLimits(s); s.isForwarding() {
+		if d.applyLimits(s); s.Forward != nil && s.hasForwards() {
 			d.forwarding[s], forwarding = struct{}{}, true
 		}
 	}

@@ -76,7 +76,7 @@ func (d *Dispatcher) flush(s *subscription, arena []byte) []byte {
 		d.forgetCorrections(s, seqs[0], seqs[1])
 	}
 	d.log.Unpin(fx.Settled)
-	d.setAlarm(s, min(s.ledger.NextDeadline(), s.idleDeadline()))
+	d.setAlarm(s, min(s.ledger.NextDeadline(), s.idleDeadline(d.commits.Now)))
 	return arena
 }
 

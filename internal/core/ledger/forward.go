@@ -21,6 +21,12 @@ func (l *Ledger) Forwards(limit int) (records []*Record) {
 	return records
 }
 
+// MayForwardParked reports whether parked pages hold dead letters to forward, or timers that are due and may make some.
+func (l *Ledger) MayForwardParked(now int64) bool {
+	timers := &l.queues[timerLane]
+	return l.Window.HasParked() && (l.queues[forwardQueue].parked || timers.parked && timers.head.Key <= uint64(now))
+}
+
 func (l *Ledger) settleForwarded(r *Record) Verdict {
 	if !r.ForwardDue() {
 		return Stale

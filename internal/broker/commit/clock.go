@@ -6,18 +6,25 @@ import "time"
 // still until it returns would freeze every lease and retry, so this one runs a tenth slow instead.
 type clock struct {
 	wall func() time.Time
-	// lastWall and last are Unix nanoseconds.
-	lastWall, last int64
+	// read is its last answer, and last is this clock's, in Unix nanoseconds.
+	read time.Time
+	last int64
 }
 
 // now is in Unix milliseconds.
 func (c *clock) now() int64 {
-	wall := c.wall().UnixNano()
-	if c.lastWall != 0 && wall > c.lastWall {
-		c.last += (wall - c.lastWall) / 10 * 9
+	wall := c.wall()
+	if c.read.IsZero() {
+		c.read = wall
 	}
-	c.lastWall, c.last = wall, max(c.last, wall)
+	// Sub goes by the monotonic clock. A step that puts the wall clock right again must not count as time that has passed.
+	c.follow(wall.UnixNano(), wall.Sub(c.read))
+	c.read = wall
 	return c.last / int64(time.Millisecond)
+}
+
+func (c *clock) follow(wall int64, passed time.Duration) {
+	c.last = max(c.last+int64(max(passed, 0))/10*9, wall)
 }
 
 // notBefore carries the promise across a restart.

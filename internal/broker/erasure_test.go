@@ -118,6 +118,19 @@ func TestErasureTakesTheStartOfAChunkThatNothingKeeps(t *testing.T) {
 	equal(f, "the events left", len(f.logged(log.Query{})), 1)
 }
 
+func TestErasureTakesTheStartOfAChunkThatAReplayHasPinnedAgain(t *testing.T) {
+	f := start(t, broker.Options{StretchEvents: 1})
+	f.publish("a-private", "b1", "c1")
+	_, err := f.ns.Logs.Truncate(f.Context(), "t", 0, 1)
+	f.ok(err)
+	f.advance(indexAge)
+	f.subscribe("s", nil)
+	f.ok(f.ns.Subscriptions.Replay(f.Context(), "s", delivery.Replay{From: catalog.Earliest}))
+	f.advance(400 * 24 * time.Hour)
+	f.erase(f.erasureOf("a"))
+	f.wantNoRowWith("private")
+}
+
 func TestErasureTakesHistoriesThatOutlivedTheirEvents(t *testing.T) {
 	f := start(t, broker.Options{})
 	f.subscribe("s", nil)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"waybill/internal/base/wait"
+	"waybill/internal/broker/commit"
 	"waybill/internal/broker/errs"
 	"waybill/internal/core/keyindex"
 	"waybill/internal/core/topic"
@@ -167,6 +168,14 @@ func (p *Partition) placesToErase(ctx context.Context, e *Erasure) (topic.Spans,
 	first, err := p.entries(ctx, start, 1)
 	if len(first) > 0 {
 		places = append(places, topic.Span{First: first[0].Start.Offset, End: start})
+	}
+	if err != nil {
+		return nil, err
+	}
+	// A replay may have pinned all of such a chunk after the index had left its first events out. Any pin that retention has passed may be that one.
+	v, err := p.viewIndex()
+	if retains, _ := commit.View(p.log.commits, func() (bool, error) { return p.Topic.Retention.Age != 0, nil }); retains {
+		places = append(places, v.kept.Within(topic.Span{End: start})...)
 	}
 	return topic.Union(places), err
 }

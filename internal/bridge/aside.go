@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -62,6 +63,10 @@ func (k *Sink) setAside(ctx context.Context, m *Message, checkpoints []documents
 		return err
 	}
 	digest := sha256.Sum256(text)
+	if m.Offset == nil && e.DedupKey == "" {
+		// Nothing tells it from an equal message, which must be kept too.
+		_, _ = rand.Read(digest[:])
+	}
 	parts := (len(text) + setAsidePartBytes - 1) / setAsidePartBytes
 	repeat := false
 	for i := range parts {
@@ -115,6 +120,7 @@ func (k *Sink) tally(ctx context.Context, m *Message, repeat bool, checkpoints [
 	}
 	k.logger.Warn("a message was set aside", "position", tally.Position, "reason", tally.Reason)
 	k.setTally(tally)
+	k.Healthy()
 	return nil
 }
 

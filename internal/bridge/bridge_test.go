@@ -168,7 +168,7 @@ func TestAnOversizedMessageIsKeptWholeAndOnce(t *testing.T) {
 	clock := brokertest.NewClock()
 	r := newRig(t, broker.Options{Now: clock.Now})
 	s := r.start("in")
-	huge := Message{Position: "offset 1", Event: event.Event{Key: []byte("k"), Body: bytes.Repeat([]byte("abc"), event.MaxBodyBytes/3+1)}}
+	huge := Message{Position: "log", Offset: new(int64(1)), Event: event.Event{Key: []byte("k"), Body: bytes.Repeat([]byte("abc"), event.MaxBodyBytes/3+1)}}
 	for range 2 {
 		r.check(s.Store(s.ctx, []Message{text("before"), huge, text("after")}))
 	}
@@ -186,7 +186,7 @@ func TestAnOversizedMessageIsKeptWholeAndOnce(t *testing.T) {
 	}
 	var kept setAsideMessage
 	r.check(json.Unmarshal(joined, &kept))
-	if !bytes.Equal(kept.Body, huge.Event.Body) || string(kept.Key) != "k" || kept.Position != "offset 1" || !strings.Contains(kept.Reason, "body bytes") {
+	if !bytes.Equal(kept.Body, huge.Event.Body) || string(kept.Key) != "k" || kept.Position != "log offset 1" || !strings.Contains(kept.Reason, "body bytes") {
 		t.Errorf("kept %d bytes from %q for %q", len(kept.Body), kept.Position, kept.Reason)
 	}
 	if end := sure(r.ns.Logs.Partitions(SetAsideTopic))[0].End; end != 3 {
@@ -206,7 +206,8 @@ func TestACheckpointCommitsWithItsEventsAndGoesWithItsGroup(t *testing.T) {
 	r := newRig(t, broker.Options{})
 	first, second := r.start("first"), r.start("second")
 	store := func(ctx context.Context, messages ...Message) error {
-		return first.storeWith(ctx, messages, func(_, to int) []Checkpoint { return []Checkpoint{{"0", messages[to-1].Event.Body}} })
+		_, err := first.storeWith(ctx, messages, func(_, to int) []Checkpoint { return []Checkpoint{{"0", messages[to-1].Event.Body}} })
+		return err
 	}
 	want := func(value string) {
 		t.Helper()

@@ -20,7 +20,7 @@ func TestEditsAndDeletionsLeaveNothingStored(t *testing.T) {
 		}
 	}
 	store := func(s session) {
-		r.check(s.storeWith(s.ctx, []Message{text("a"), {Unfit: errors.New("unfit")}}, func(int, int) []Checkpoint { return []Checkpoint{{"0", []byte("at")}} }))
+		sure(s.storeWith(s.ctx, []Message{text("a"), {Unfit: errors.New("unfit")}}, func(int, int) []Checkpoint { return []Checkpoint{{"0", []byte("at")}} }))
 	}
 	store(r.start("neighbour"))
 	store(r.start("in"))

@@ -40,7 +40,7 @@ func (f *Feed) Add(ctx context.Context, b Batch) error {
 		f.pending, f.stored = next, b.Stored
 		return nil
 	}
-	err := f.sink.storeWith(ctx, b.Messages, b.Reached)
+	_, err := f.sink.storeWith(ctx, b.Messages, b.Reached)
 	if err == nil {
 		b.Stored()
 	}

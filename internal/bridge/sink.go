@@ -109,11 +109,17 @@ func (k *Sink) Namespace() string { return k.ns.Name() }
 // A commit that has begun is awaited even if ctx ends, so that a reader that is being stopped can
 // still tell upstream.
 func (k *Sink) Store(ctx context.Context, messages []Message) error {
+	_, err := k.StoreSome(ctx, messages)
+	return err
+}
+
+// StoreSome is Store that also counts the first messages that are known to be durable.
+func (k *Sink) StoreSome(ctx context.Context, messages []Message) (stored int, _ error) {
 	return k.storeWith(ctx, messages, func(int, int) []Checkpoint { return nil })
 }
 
 // storeWith adds to each commit, of messages[from:to], what reached returns for them.
-func (k *Sink) storeWith(ctx context.Context, messages []Message, reached func(from, to int) []Checkpoint) error {
+func (k *Sink) storeWith(ctx context.Context, messages []Message, reached func(from, to int) []Checkpoint) (stored int, _ error) {
 	most := broker.MaxPublishEvents
 	for from := 0; from < len(messages); {
 		run := messages[from:][:publishable(messages[from:], most)]
@@ -131,12 +137,12 @@ func (k *Sink) storeWith(ctx context.Context, messages []Message, reached func(f
 		case errors.Is(err, errs.ErrNoKey) && len(run) > 0:
 			k.markKeyless(run)
 		case err != nil:
-			return fmt.Errorf("publish to %s: %w", k.source.Topic, err)
+			return from, fmt.Errorf("publish to %s: %w", k.source.Topic, err)
 		default:
 			from = to
 		}
 	}
-	return nil
+	return len(messages), nil
 }
 
 // markKeyless has the messages set aside that a compacted topic refuses.

@@ -79,24 +79,27 @@ func mechanism(login *remote.SASL) sasl.Mechanism {
 }
 
 // findTopic asks a broker, and so also finds out whether the cluster can be reached and takes the login.
-func findTopic(ctx context.Context, client *kgo.Client, topic string) (id [16]byte, _ error) {
+func findTopic(ctx context.Context, client *kgo.Client, topic string) (id [16]byte, clusterID string, _ error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
 	response, err := request.RequestWith(ctx, client)
 	if err != nil {
-		return id, fmt.Errorf("connect to Kafka: %w", err)
+		return id, "", fmt.Errorf("connect to Kafka: %w", err)
 	}
 	err = kerr.UnknownTopicOrPartition
 	for _, found := range response.Topics {
 		id, err = found.TopicID, kerr.ErrorForCode(found.ErrorCode)
 	}
 	if err != nil {
-		return id, fmt.Errorf("topic %s: %w", topic, err)
+		return id, "", fmt.Errorf("topic %s: %w", topic, err)
+	}
+	if response.ClusterID != nil {
+		clusterID = *response.ClusterID
 	}
 	// Before Kafka 2.8 a topic has no id, and the cluster's at least tells two clusters apart.
 	if id == [16]byte{} && response.ClusterID != nil {
 		digest := sha256.Sum256([]byte(*response.ClusterID))
 		copy(id[:], digest[:])
 	}
-	return id, nil
+	return id, clusterID, nil
 }

@@ -66,7 +66,7 @@ func (d *destination) Send(ctx context.Context, delivery *delivery.Delivery) led
 func (d *destination) send(ctx context.Context, delivery *delivery.Delivery) error {
 	// The producer would sit on a wrong address, login or topic, and then report only a timeout.
 	if !d.working.Load() {
-		if _, err := findTopic(ctx, d.batching, d.topic); err != nil {
+		if _, _, err := findTopic(ctx, d.batching, d.topic); err != nil {
 			return err
 		}
 	}

@@ -41,8 +41,9 @@ func openCluster(ctx context.Context, source bridge.Source, sink *bridge.Sink, d
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	if c.topicID, err = findTopic(ctx, c.admin, c.topic); err == nil && source.Kafka.Start == "latest" {
-		err = c.checkpointLatest(ctx, sink)
+	var clusterID string
+	if c.topicID, clusterID, err = findTopic(ctx, c.admin, c.topic); err == nil && source.Kafka.Start == "latest" {
+		err = c.checkpointLatest(ctx, sink, clusterID)
 	}
 	if err != nil {
 		c.admin.Close()
@@ -51,17 +52,19 @@ func openCluster(ctx context.Context, source bridge.Source, sink *bridge.Sink, d
 	return c, nil
 }
 
-// checkpointLatest makes checkpoints of the log's end, once. Left to the consumer, "latest" would be
+// checkpointLatest makes checkpoints of the log's end, once for each cluster. Left to the consumer, "latest" would be
 // judged anew at each start until a first commit, and what came in between would be skipped.
-func (c *cluster) checkpointLatest(ctx context.Context, sink *bridge.Sink) error {
-	if started, err := sink.Checkpoint(ctx, startedPart); err != nil || started != nil {
+func (c *cluster) checkpointLatest(ctx context.Context, sink *bridge.Sink, clusterID string) error {
+	// The first release stored only the first byte, which stands for any cluster.
+	here := append([]byte{1}, clusterID...)
+	if started, err := sink.Checkpoint(ctx, startedPart); err != nil || len(started) == 1 || bytes.Equal(started, here) {
 		return err
 	}
 	ends, committed, err := c.offsets(ctx)
 	if err != nil {
 		return err
 	}
-	checkpoints := []bridge.Checkpoint{{Part: startedPart, Value: []byte{1}}}
+	checkpoints := []bridge.Checkpoint{{Part: startedPart, Value: here}}
 	for partition, end := range ends {
 		_, found, err := c.loadCheckpoint(ctx, sink, partition)
 		if err != nil {
@@ -101,7 +104,7 @@ func coordinatorIsMoving(err error) bool {
 func (c *cluster) lag(ctx context.Context) (lag int64, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	if id, err := findTopic(ctx, c.admin, c.topic); err != nil || id != c.topicID {
+	if id, _, err := findTopic(ctx, c.admin, c.topic); err != nil || id != c.topicID {
 		return 0, cmp.Or(err, errTopicReplaced)
 	}
 	ends, committed, err := c.offsets(ctx)

@@ -63,11 +63,15 @@ func Read(ctx context.Context, source bridge.Source, sink *bridge.Sink, dial bri
 		if len(messages) == 0 || c.channel.IsClosed() {
 			return fmt.Errorf("consume from %s: %w", settings.Queue, whyClosed(c.closed, errCancelled))
 		}
-		if err := sink.Store(ctx, messages); err != nil {
-			return err
+		// A pause may come between two commits of a batch, and what the first has stored must not come again.
+		stored, err := sink.StoreSome(ctx, messages)
+		if stored > 0 {
+			if err := c.channel.Ack(lastTag-uint64(len(messages)-stored), true); err != nil {
+				return fmt.Errorf("acknowledge: %w", whyClosed(c.closed, err))
+			}
 		}
-		if err := c.channel.Ack(lastTag, true); err != nil {
-			return fmt.Errorf("acknowledge: %w", whyClosed(c.closed, err))
+		if err != nil {
+			return err
 		}
 	}
 }

@@ -106,7 +106,13 @@ func (d *Directory) join(settings *auth.Users) error {
 	for _, name := range slices.Sorted(maps.Keys(d.stored)) {
 		account := d.stored[name]
 		u := account.User(name)
-		if err := next.Add(*u); err != nil {
+		err := next.Add(*u)
+		if err != nil && u.Previous.Secret != "" {
+			// It may have been given a new secret because the settings have its old one.
+			u.Previous = auth.Credential{}
+			err = next.Add(*u)
+		}
+		if err != nil {
 			if hidden[name] = true; !d.hidden[name] {
 				d.logger.Warn("a stored user cannot log in while the settings have one with the same name or secret", "error", err)
 			}

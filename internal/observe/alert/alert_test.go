@@ -273,9 +273,9 @@ func TestAChangeOfSeverityIsAnnounced(t *testing.T) {
 	r := newRig(t, Config{Checks: []Check{func(context.Context, *broker.Namespace) ([]Condition, error) { return found, nil }}})
 	r.pass(interval)
 	found[0].Severity = Critical
-	for range clearLooks + 1 {
-		r.pass(interval)
-	}
+	r.pass(interval)
+	r.restart()
+	r.pass(interval)
 	r.wantEvents("alert.firing.warning.archive_failing", "alert.resolved.warning.archive_failing", "alert.firing.critical.archive_failing")
 }
 

@@ -2,6 +2,7 @@ package alert
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -31,6 +32,8 @@ type record struct {
 	Nonce string `json:"nonce,omitempty"`
 	// Announced is set once the firing is on the topic. A record goes when its resolving is.
 	Announced bool `json:"announced,omitempty"`
+	// Was is the alert under its former severity, until its resolving has been announced with this firing.
+	Was *record `json:"was,omitempty"`
 
 	// keepUntil is when it resolves unless a check reports it again.
 	keepUntil time.Time
@@ -39,6 +42,14 @@ type record struct {
 }
 
 func (r *record) resolved() bool { return !r.ResolvedAt.IsZero() }
+
+// changeSeverity has the alert announced again, since pagers choose by the severity.
+func (r *record) changeSeverity(to Severity, now time.Time) {
+	if r.Announced {
+		r.Was = &record{Alert: r.Alert, FiredAt: r.FiredAt, ResolvedAt: now, Nonce: r.Nonce}
+	}
+	r.Severity, r.Nonce, r.Announced, r.unsaved = to, rand.Text(), false, true
+}
 
 // name has a fixed length, which a subject does not.
 func (r *record) name() string {

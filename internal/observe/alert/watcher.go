@@ -177,8 +177,8 @@ func (w *Watcher) fire(conditions []Condition, now time.Time) {
 			// It fires anew once its resolving has been announced.
 			continue
 		case r.Severity != cmp.Or(c.Severity, r.Severity):
-			// Pagers go by the severity, so it is left to resolve under the old one and then fires under the new.
-			continue
+			r.changeSeverity(c.Severity, now)
+			fallthrough
 		case r.Detail != c.Detail:
 			r.Detail, r.OldDeadLetters, r.reworded = c.Detail, c.oldDeadLetters, true
 		}
@@ -244,7 +244,7 @@ func (w *Watcher) announce(ctx context.Context) error {
 			deletions = append(deletions, documents.Document{Kind: documentKind, Name: r.name()})
 			delete(w.records, key)
 		} else if !r.Announced {
-			r.Announced, r.unsaved = true, true
+			r.Announced, r.Was, r.unsaved = true, nil, true
 		}
 	}
 	if err = w.save(ctx, deletions...); err != nil {
@@ -258,6 +258,13 @@ func (w *Watcher) unannounced() ([]event.Event, error) {
 	var events []event.Event
 	for _, key := range slices.Sorted(maps.Keys(w.records)) {
 		r := w.records[key]
+		if r.Was != nil {
+			e, err := r.Was.event(w.ns.Name(), StatusResolved)
+			if err != nil {
+				return nil, err
+			}
+			events = append(events, e)
+		}
 		var statuses []string
 		if !r.Announced {
 			statuses = append(statuses, StatusFiring)

@@ -200,7 +200,12 @@ func (c *Consumer) takeReady() []lease {
 	return taken
 }
 
-func (c *Consumer) seal() { c.syncing, c.open, c.openBytes = c.open, nil, 0 }
+// seal may come twice in a commit, if the consumer's leases were taken back in it.
+func (c *Consumer) seal() {
+	if len(c.open) > 0 {
+		c.syncing, c.open, c.openBytes = c.open, nil, 0
+	}
+}
 
 func (c *Consumer) reveal() {
 	if c.ready == nil {

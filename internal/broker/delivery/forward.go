@@ -77,26 +77,32 @@ func (c *Consumer) forwardBeforeAutoDelete() {
 	})
 }
 
-// forwardAll does the chores that forward the letters of the subscription that doomed gives, under the lock. It stops at
-// an error, and after as many slices as the records that it first saw could need, so nothing makes a deletion impossible.
+// forwardAll does the chores that forward the letters of the subscription that doomed gives, under the lock. Nothing may
+// make a deletion impossible. So it stops at an error, after a few slices of the letters that keep dying meanwhile, and in
+// any case after as many as the records that it first saw could need.
 func (d *Dispatcher) forwardAll(ctx context.Context, doomed func() *subscription) {
-	for slice, most := int64(0), int64(forwardsAwaited); slice < most; slice++ {
+	var began int64
+	for slice, most, stragglers := int64(0), int64(forwardsAwaited), 0; slice < most && stragglers < forwardsAwaited; slice++ {
 		var next chore
 		s, _ := commit.View(d.commits, func() (*subscription, error) {
 			s := doomed()
 			if s == nil || s.Forward == nil {
 				return nil, nil
 			}
+			if tally := s.tally(); slice == 0 {
+				began, most = d.commits.Now, most+2*(tally.pending+tally.dead)
+			}
 			// The records of a page that has just been read may have expired.
 			d.touch(s)
-			if s.ledger.Advance(d.commits.Now); !s.isForwarding(d.commits.Now) {
+			if s.ledger.Advance(d.commits.Now); !s.isForwarding(began) {
 				return nil, nil
 			}
-			if tally := s.tally(); slice == 0 {
-				most += 2 * (tally.pending + tally.dead)
-			}
-			if next = d.pageIn; s.hasForwards() {
-				next = d.forwardSlice
+			// Paging takes every other turn, or a steady trickle of letters would keep the parked ones waiting.
+			letters, parked := len(s.ledger.Forwards(forwardRecords)), s.ledger.MayForwardParked(began)
+			if next = d.forwardSlice; letters == 0 || parked && slice%2 == 1 && letters < forwardRecords {
+				next = d.pageIn
+			} else if !parked && letters < forwardRecords {
+				stragglers++
 			}
 			return s, nil
 		})

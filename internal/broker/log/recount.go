@@ -51,6 +51,8 @@ type UnreadChunks struct {
 	error
 }
 
+func (u *UnreadChunks) Unwrap() error { return u.error }
+
 // EachUnaccounted visits the readable, committed events that are pinned for more records than have been counted.
 func (r *Recount) EachUnaccounted(ctx context.Context, visit func(*Partition, *event.Event)) error {
 	for _, p := range r.log.allPartitions() {
@@ -105,7 +107,9 @@ func (r *Recount) Finish(ctx context.Context) error {
 		p, span := r.log.PartitionOf(id), topic.Span{First: id.Offset, End: id.Offset + 1}
 		if p.books.PinAt(id.Offset) == nil {
 			chunk, err := p.firstChunk(ctx, id.Offset)
-			if err != nil && !errors.Is(err, errs.ErrDamaged) {
+			if errors.Is(err, tier.ErrUnreadable) {
+				return &UnreadChunks{store.Range{From: p.key(rows.Chunk, id.Offset), To: p.rowsOf(rows.Chunk).End(), MaxRows: 1}, err}
+			} else if err != nil && !errors.Is(err, errs.ErrDamaged) {
 				return err
 			} else if chunk != nil && chunk.First() <= id.Offset {
 				span = topic.Span{First: chunk.First(), End: chunk.End()}

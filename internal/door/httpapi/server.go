@@ -34,7 +34,7 @@ type Config struct {
 	Connections *connections.Registry
 	// Accounts changes the users. Without it they are fixed.
 	Accounts *accounts.Directory
-	// Origins is nil in a server with no archive.
+	// Origins may be nil.
 	Origins *origins.Registry
 	// Hosts is as in httpguard.Guard.
 	Hosts []string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -98,7 +99,14 @@ func (s *snapshot) queryAlone(ctx context.Context, sql string, args ...any) (fou
 
 func (s *snapshot) Commit(context.Context, *store.Batch) error { return store.ErrReadOnly }
 
+// Close lets go of snapshotLock before it returns, unless a read is under way, so that HasSnapshots does not then find it.
 func (s *snapshot) Close() error {
+	if s.mu.TryLock() {
+		ctx, cancel := context.WithTimeout(s.life, time.Second)
+		_, _ = s.conn.Exec(ctx, `ROLLBACK`) // The end of the connection does the same, a little later.
+		cancel()
+		s.mu.Unlock()
+	}
 	s.end()
 	return nil
 }

@@ -24,7 +24,7 @@ class Lease:
 
     def needs_renewal(self) -> bool:
         """One that has been reported needs none, unless it has results, which a quota can make wait."""
-        return not self.lost and (not self.reported or (self.output is not None and self.error is None))
+        return not self.lost and (not self.reported or (self.error is None and bool(entries_of(self.output))))
 
 
 def _sending(leases: list[Lease]) -> list[str]:

@@ -111,9 +111,12 @@ func (s *site) books() history.Books {
 
 func TestADirectoryThatIsDeletedUnderLoadIsRestoredButForItsLastMoments(t *testing.T) {
 	// Another package's tests may hold the processors for a second. A slow backup misses too much both times.
-	if loseAndRestore(t) > mayMiss && loseAndRestore(t) > mayMiss {
-		t.Errorf("a restore may miss only %v", mayMiss)
+	for range 2 {
+		if loseAndRestore(t) <= mayMiss {
+			return
+		}
 	}
+	t.Errorf("a restore may miss only %v", mayMiss)
 }
 
 // loseAndRestore checks that the restore is consistent, and returns how much time it misses.

@@ -8,7 +8,7 @@ import (
 	"waybill/internal/broker/brokertest"
 )
 
-var modelSeeds = flag.Uint64("seeds", 6, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("seeds", 12, "how many seeds the model test runs")
 
 func TestModel(t *testing.T) {
 	seeds, steps := *modelSeeds, 220

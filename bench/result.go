@@ -128,11 +128,11 @@ func (r result) verdict(t target) string {
 	return " (target " + bound + ": MISSED)"
 }
 
-// MarshalJSON gives null for an infinite latency, for which JSON has no number.
+// MarshalJSON gives null for an infinite latency, or a ratio of nothing to nothing, for which JSON has no number.
 func (f figures) MarshalJSON() ([]byte, error) {
 	finite := map[string]*float64{}
 	for unit, value := range f {
-		if finite[unit] = &value; math.IsInf(value, 0) {
+		if finite[unit] = &value; math.IsInf(value, 0) || math.IsNaN(value) {
 			finite[unit] = nil
 		}
 	}

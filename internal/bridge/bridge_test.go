@@ -164,6 +164,32 @@ func TestAReaderIsHeldBackWhileTheDiskIsShort(t *testing.T) {
 	}
 }
 
+func TestAMessageThatIsSetAsideEndsAFailure(t *testing.T) {
+	r := newRig(t, broker.Options{})
+	s := r.start("in")
+	s.Failing(errors.New("the disk was short"))
+	if r.check(s.Store(s.ctx, []Message{{Unfit: errors.New("unfit")}})); s.Status().State != Running {
+		t.Errorf("got %+v", s.Status())
+	}
+}
+
+func TestAStoreThatIsStoppedHalfwayCountsWhatIsDurable(t *testing.T) {
+	var short atomic.Bool
+	r := newRig(t, broker.Options{DiskShort: short.Load})
+	s := r.start("in")
+	ctx, pause := context.WithCancel(s.ctx)
+	stored, err := s.storeWith(ctx, []Message{text("a"), text("b"), {Unfit: errors.New("unfit")}}, func(from, _ int) []Checkpoint {
+		if from > 0 {
+			short.Store(true)
+			pause()
+		}
+		return nil
+	})
+	if stored != 2 || err == nil {
+		t.Errorf("got %d, %v", stored, err)
+	}
+}
+
 func TestAnOversizedMessageIsKeptWholeAndOnce(t *testing.T) {
 	clock := brokertest.NewClock()
 	r := newRig(t, broker.Options{Now: clock.Now})

@@ -3,6 +3,7 @@ package broker_test
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -171,6 +172,25 @@ func TestConsumersTakeTurnsAtSharedCredit(t *testing.T) {
 		equal(f, "in flight", f.stats(name).InFlight, 1)
 		f.ack(name, f.next(consumers[turn%3], fmt.Sprint(turn/3+1))...)
 	}
+}
+
+func TestEveryPublicationThatWaitsForAKeyIsWoken(t *testing.T) {
+	const waiters = 2
+	f := start(t, broker.Options{})
+	topic, disk := f.publish("a1")[0].ID.Topic, f.watched()
+	before, woken := disk.reads.Load(), make(chan bool, waiters)
+	for range waiters {
+		go func() {
+			taken, _ := f.ns.Logs.Current().AwaitPublication(t.Context(), topic, "first", time.Minute)
+			woken <- taken
+		}()
+	}
+	for disk.reads.Load() < before+waiters { // Each looks in the store before it waits.
+		runtime.Gosched()
+	}
+	_, err := f.ns.Publish(t.Context(), broker.Publication{Topic: "t", DedupKey: "first", Events: numbered(0, 1, 0)})
+	f.ok(err)
+	equal(f, "who was woken", [waiters]bool{<-woken, <-woken}, [waiters]bool{true, true})
 }
 
 func TestABatchThatWasRejectedWholeCanBeSentAgainUnderItsKey(t *testing.T) {

@@ -107,6 +107,15 @@ func TestAServerThatHasHadAUserStaysClosed(t *testing.T) {
 	}
 }
 
+func TestANewSecretLetsInAUserWhoseOldOneIsInTheSettings(t *testing.T) {
+	dir := t.TempDir()
+	s := start(t, settingsOf(dir, rootSecret))
+	clashing := s.add("ann", "", "admin")
+	ok(t, s.Close())
+	s = start(t, settingsOf(dir, clashing))
+	s.wantLogins("ann", must(s.root.RotateUserSecret(t.Context(), "ann", client.UserRotation{})).Secret, true)
+}
+
 func TestAnAdminOfOneNamespaceReachesNoFurther(t *testing.T) {
 	s := start(t, settingsOf(t.TempDir(), rootSecret))
 	secret, viewer, other := s.add("ann", "shop", "admin"), s.add("vic", "shop", "view"), s.add("oli", "bank", "view")

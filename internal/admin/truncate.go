@@ -27,7 +27,7 @@ func (o Operator) TruncateLog(ctx context.Context, topic string, before map[int3
 	starts = map[int32]int64{}
 	for _, partition := range slices.Sorted(maps.Keys(before)) {
 		if partition < 0 || int(partition) >= len(bounds) {
-			return starts, errs.NotFound("partition", fmt.Sprint(partition))
+			return starts, errs.NoPartition(topic, partition)
 		}
 		start, err := o.Namespace.Logs.Truncate(context.WithoutCancel(ctx), topic, partition, before[partition])
 		if err != nil {

@@ -18,13 +18,9 @@ func (c *clock) now() int64 {
 		c.read = wall
 	}
 	// Sub goes by the monotonic clock. A step that puts the wall clock right again must not count as time that has passed.
-	c.follow(wall.UnixNano(), wall.Sub(c.read))
-	c.read = wall
+	passed := max(wall.Sub(c.read), 0)
+	c.read, c.last = wall, max(c.last+int64(passed)/10*9, wall.UnixNano())
 	return c.last / int64(time.Millisecond)
-}
-
-func (c *clock) follow(wall int64, passed time.Duration) {
-	c.last = max(c.last+int64(max(passed, 0))/10*9, wall)
 }
 
 // notBefore carries the promise across a restart.

@@ -11,11 +11,11 @@ import (
 	"waybill/internal/event"
 )
 
-// A slice of forwarding ends at any of these bounds. forwardedRecords counts the records that its letters make.
+// A slice of forwarding ends at any of these bounds. forwardFanOut counts the records that its letters make.
 const (
-	forwardedRecords = 8 * forwardRecords
-	forwardRecords   = 1024
-	forwardBytes     = commit.MaxBytes
+	forwardFanOut  = 8 * forwardRecords
+	forwardRecords = 1024
+	forwardBytes   = commit.MaxBytes
 )
 
 func (s *subscription) hasForwards() bool { return len(s.ledger.Forwards(1)) > 0 }
@@ -156,7 +156,7 @@ func (d *Dispatcher) forwardSlice(ctx context.Context, s *subscription) error {
 			}
 			// Each letter may reach many subscriptions.
 			open := d.commits.Open()
-			for i, limit := 0, open.Records+forwardedRecords; i < len(letters) && open.Records < limit; i++ {
+			for i, limit := 0, open.Records+forwardFanOut; i < len(letters) && open.Records < limit; i++ {
 				if letter := letters[i]; letter.Event != nil {
 					d.forward(s, &letter, &outgoing[i], screening)
 				} else if r := s.ledger.Window.Find(letter.Receipt.Seq); r != nil && r.ForwardDue() && letter.partition.Keeps(letter.offset) {

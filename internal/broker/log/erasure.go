@@ -173,8 +173,10 @@ func (p *Partition) placesToErase(ctx context.Context, e *Erasure) (topic.Spans,
 		return nil, err
 	}
 	// A replay may have pinned all of such a chunk after the index had left its first events out. Any pin that retention has passed may be that one.
-	v, err := p.viewIndex()
-	if retains, _ := commit.View(p.log.commits, func() (bool, error) { return p.Topic.Retention.Age != 0, nil }); retains {
+	retains, err := commit.View(p.log.commits, func() (bool, error) { return p.Topic.Retention.Age != 0, nil })
+	if retains {
+		var v indexView
+		v, err = p.viewIndex()
 		places = append(places, v.kept.Within(topic.Span{End: start})...)
 	}
 	return topic.Union(places), err
